@@ -1,0 +1,58 @@
+"""What every command and subcommand has: -h with examples, --version and --traceback."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from aitools import __version__
+from aitools.commands.boundary import TRACEBACK_OPTION
+from aitools.terminal.console import Console, write_line
+
+pass_console = click.make_pass_decorator(Console)
+
+
+def _print_version(context: click.Context, option: click.Parameter, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
+        write_line(f"{context.find_root().info_name} (aitools) {__version__}")
+        context.exit()
+
+
+class Command(click.Command):
+    """Use as `@click.command("ai-x", cls=Command, examples=["ai-x ..."])`."""
+
+    def __init__(self, *args: Any, examples: Sequence[str], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.examples = examples
+        self.context_settings.setdefault("help_option_names", ["-h", "--help"])
+        self.context_settings.setdefault("max_content_width", 120)
+        flag: dict[str, Any] = {"is_flag": True, "expose_value": False}
+        self.params += [
+            click.Option([TRACEBACK_OPTION], help="Show where an error came from.", **flag),
+            click.Option(["--version"], is_eager=True, callback=_print_version, help="Show the version.", **flag),
+        ]
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Examples"):
+            for example in self.examples:
+                formatter.write(f"  {example}\n")
+
+
+class Group(Command, click.Group):
+    """A command with subcommands. With none named, it runs `default`, so `ai-chat --json` is `ai-chat list --json`."""
+
+    command_class = Command
+
+    def __init__(self, *args: Any, default: str = "list", **kwargs: Any) -> None:
+        super().__init__(*args, no_args_is_help=False, subcommand_metavar="[COMMAND] [ARGS]...", **kwargs)
+        self.default = default
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        own = (*ctx.help_option_names, "--version", TRACEBACK_OPTION)
+        first = next((argument for argument in args if argument != TRACEBACK_OPTION), None)
+        if (first is None and not ctx.resilient_parsing) or (first and first.startswith("-") and first not in own):
+            args = [self.default, *args]
+        return super().parse_args(ctx, args)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)

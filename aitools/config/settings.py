@@ -1,0 +1,38 @@
+"""This host's settings file: global `params` and `tools`, added `providers`, and `trust`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from aitools.config import files, paths
+from aitools.core import codec, params
+from aitools.core.errors import UsageError
+from aitools.core.version import FORMAT_VERSION, check_format
+
+FILE_NAME = "settings.json"
+
+
+def read() -> dict[str, Any]:
+    path = paths.config_dir() / FILE_NAME
+    stored = files.read_object(path) or {}
+    check_format(stored.get("version", FORMAT_VERSION), str(path))
+    empty = {"version": FORMAT_VERSION, "params": {}, "providers": {}, "tools": [], "trust": {}}
+    for section, default in empty.items():
+        if not isinstance(stored.get(section, default), type(default)):
+            raise UsageError(f"{path} is damaged (look at {section!r}); mend it or move it away")
+    return empty | stored
+
+
+@contextmanager
+def edit() -> Iterator[dict[str, Any]]:
+    """Change the settings without losing another process's change."""
+    folder = paths.config_dir()
+    with files.lock(folder / ".settings.lock"):
+        settings = read()
+        yield settings
+        files.write_whole(folder / FILE_NAME, codec.dumpb(settings, indent=True) + b"\n", locked=True)
+
+
+def layers(stored: dict[str, params.Params], flags: params.Params) -> dict[str, params.Params]:
+    """Each source of parameters by its name, weakest first. `stored` holds a chat's and a thread's."""
+    return {"global": read()["params"], **stored, "environment": params.from_environment(), "flag": flags}

@@ -1,0 +1,108 @@
+"""The one JSON codec: orjson's speed without its losses.
+
+orjson rounds integers beyond 64 bits on reading and refuses them on writing, refuses lone surrogates, and cannot
+read NaN. Documents that hold any of these take a slower, exact path.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import orjson
+
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+_BEYOND_64_BITS = b"0" * 19
+
+
+class Number(float):
+    """A number that is written again as it was spelt: `1.10`, `1e400`, `NaN`."""
+
+    __slots__ = ("text",)
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def loads(document: str | bytes, *, strict: bool = False) -> Any:
+    """Parse one document, or raise ValueError. `strict` refuses NaN and Infinity, which are not JSON."""
+    raw = document.encode(errors="surrogatepass") if isinstance(document, str) else document
+    if _BEYOND_64_BITS not in raw.translate(_DIGITS_TO_ZERO):
+        try:
+            return orjson.loads(raw)
+        except orjson.JSONDecodeError:
+            pass
+    import json
+
+    try:
+        return json.loads(document, parse_float=Number, parse_constant=_refuse if strict else Number)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def dumpb(value: object, *, indent: bool = False) -> bytes:
+    """Write compact (or indented) UTF-8 JSON. Raises TypeError for what JSON cannot hold."""
+    option = orjson.OPT_INDENT_2 if indent else 0
+    try:
+        return orjson.dumps(value, _spelling, option)
+    except TypeError:
+        return orjson.dumps(_exact(value), _spelling, option)
+
+
+def dumps(value: object, *, indent: bool = False) -> str:
+    return dumpb(value, indent=indent).decode()
+
+
+def loads_or_text(text: str) -> Any:
+    """A value typed on a command line: JSON where it is JSON, and otherwise the text itself."""
+    try:
+        return loads(text, strict=True)
+    except ValueError:
+        return text
+
+
+def scrub(text: str) -> str:
+    """Join surrogate pairs and replace lone halves, which providers and UTF-8 both refuse."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def merge_patch(target: Any, patch: Any) -> Any:
+    """Apply a JSON merge patch (RFC 7386) to a copy of `target`: objects merge, and null removes a key."""
+    if not isinstance(patch, Mapping):
+        return patch
+    merged = dict(target) if isinstance(target, Mapping) else {}
+    for key, value in patch.items():
+        if value is None:
+            merged.pop(key, None)
+        else:
+            merged[key] = merge_patch(merged.get(key), value)
+    return merged
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is not JSON")
+
+
+def _spelling(value: object) -> orjson.Fragment:
+    if isinstance(value, Number):
+        return orjson.Fragment(value.text)
+    raise TypeError
+
+
+def _exact(value: object) -> object:
+    """Spell out beforehand the values that orjson refuses."""
+    if isinstance(value, dict):
+        return {scrub(key) if isinstance(key, str) else key: _exact(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_exact(item) for item in value]
+    if type(value) is int:
+        return orjson.Fragment(str(value))
+    if isinstance(value, str) and not value.isascii():
+        import json
+
+        return orjson.Fragment(json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace"))
+    return value

@@ -1,0 +1,96 @@
+"""Every failure that a user can meet, with its exit status. A message names the cause and the next step."""
+
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from aitools.core.events import Result
+
+
+class Status(IntEnum):
+    OK = 0
+    NO = 1
+    USAGE = 2
+    REFUSED = 3
+    TEMPORARY = 4
+    INCOMPLETE = 5
+    LIMIT = 6
+    BUG = 70
+
+
+class AitoolsError(Exception):
+    status = Status.BUG
+    result: "Result | None" = None
+    """The answer so far, where there is one."""
+
+
+class UsageError(AitoolsError):
+    """Wrong usage, input or configuration."""
+
+    status = Status.USAGE
+
+
+class RefusedError(AitoolsError):
+    """The provider said no, and asking again will not help."""
+
+    status = Status.REFUSED
+
+
+class FilteredError(RefusedError):
+    """The provider refused this content. Unlike a bad key, that says nothing about other requests."""
+
+
+class TemporaryError(AitoolsError):
+    """A rate limit, overload, lost connection or time-out that outlasted the retries."""
+
+    status = Status.TEMPORARY
+
+
+class IncompleteError(AitoolsError):
+    """Only part of the job was done."""
+
+    status = Status.INCOMPLETE
+
+
+class StoreError(IncompleteError):
+    """Something could not be written to, or read from, the place where it is kept."""
+
+
+class LimitError(AitoolsError):
+    """The input or the chat does not fit."""
+
+    status = Status.LIMIT
+
+
+class WindowError(LimitError):
+    """The request is larger than the model's window. The sizes are in tokens, where the provider gave them."""
+
+    def __init__(self, message: str, window: int | None = None, tokens: int | None = None) -> None:
+        super().__init__(message)
+        self.window = window
+        self.tokens = tokens
+
+
+def unknown(kind: str, name: str, known: Iterable[str], hint: str) -> UsageError:
+    """The error for a name that does not exist: with the nearest known name, or else with `hint`."""
+    from difflib import get_close_matches
+
+    folded = {candidate.lower(): candidate for candidate in known}
+    close = get_close_matches(name.lower(), folded, n=1)
+    return UsageError(f"no {kind} named {name!r}; " + (f"did you mean {folded[close[0]]!r}?" if close else hint))
+
+
+def missing_extra(extra: str, purpose: str) -> UsageError:
+    """The error for an optional dependency, with a command that installs it into this very environment."""
+    import shlex
+    import sys
+    from importlib.metadata import requires
+    from importlib.util import find_spec
+
+    # The packages are named one by one, because `aitools[extra]` would fetch a stranger's project from PyPI.
+    marked = (line.replace('"', "'").partition(";") for line in requires("aitools") or ())
+    packages = [package.strip() for package, _, marker in marked if f"extra == '{extra}'" in marker]
+    pip = [sys.executable, "-m", "pip", "install"]
+    installer = pip if find_spec("pip") else ["uv", "pip", "install", "--python", sys.executable]
+    return UsageError(f"{purpose} needs the extra {extra!r}. Install it with:\n  {shlex.join(installer + packages)}")

@@ -1,0 +1,65 @@
+"""The one stream of plain values that a send yields. Every kind of output is a consumer of it."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from aitools.core.messages import Message, ToolCall, ToolResult, Usage
+
+Finish = Literal["stop", "length", "tool_calls"]
+
+
+class TextDelta(NamedTuple):
+    text: str
+
+
+class ReasoningDelta(NamedTuple):
+    text: str
+
+
+class Reply(NamedTuple):
+    """The end of one model call."""
+
+    message: Message
+    finish: Finish
+
+
+class ToolStarted(NamedTuple):
+    call: ToolCall
+
+
+class ToolFinished(NamedTuple):
+    result: ToolResult
+
+
+class Result(NamedTuple):
+    """The end of a send."""
+
+    text: str
+    finish: Finish
+    model: str
+    usage: Usage
+    messages: tuple[Message, ...]  # the question and all that followed, as sent
+    value: Any = None  # the checked answer: parsed JSON, a verdict, or a code block
+    chat: str | None = None
+    thread: str | None = None
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [call for message in self.messages for call in message.calls]
+
+
+Event = TextDelta | ReasoningDelta | Reply | ToolStarted | ToolFinished | Result
+
+
+class Notice(NamedTuple):
+    """Something for the user that is not the answer. A warning is always shown; a note, on a terminal or with -v."""
+
+    level: Literal["warning", "note"]
+    text: str
+
+
+Notify = Callable[[Notice], None]
+
+
+def ignore(notice: Notice) -> None:
+    """A `Notify` for work that has no audience."""

@@ -1,0 +1,107 @@
+"""What goes to a model and comes back, in no provider's terms.
+
+Records are named tuples throughout: a frozen dataclass costs about a millisecond to define, on every start.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+
+class Text(NamedTuple):
+    text: str
+
+
+class Attachment(NamedTuple):
+    """An image or a PDF. Attached text is a `Text`."""
+
+    media_type: str
+    data: str  # base64
+    name: str
+
+
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    arguments: str  # JSON as the model wrote it, which may be malformed
+
+
+class ToolResult(NamedTuple):
+    call_id: str
+    name: str
+    text: str
+    is_error: bool = False
+
+
+Part = Text | Attachment | ToolCall | ToolResult
+
+
+class Payload(NamedTuple):
+    """What a provider needs back unchanged, such as reasoning signatures. Only `origin` may see it."""
+
+    origin: str
+    data: Any
+
+
+class Usage(NamedTuple):
+    input: int = 0  # includes `cached`
+    output: int = 0  # includes reasoning
+    cached: int = 0
+    cost: float | None = None  # US dollars, only where the provider reports them
+
+
+def total_usage(usages: Iterable[Usage]) -> Usage:
+    """The sum. Its cost is known only if every part's is."""
+    parts = list(usages)
+    costs = [part.cost for part in parts if part.cost is not None]
+    return Usage(
+        sum(part.input for part in parts),
+        sum(part.output for part in parts),
+        sum(part.cached for part in parts),
+        sum(costs) if parts and len(costs) == len(parts) else None,
+    )
+
+
+class Message(NamedTuple):
+    """A `tool` message holds the results of all the calls in the `assistant` message before it, in their order."""
+
+    role: Literal["user", "assistant", "tool"]
+    parts: tuple[Part, ...]
+    payload: Payload | None = None
+    usage: Usage | None = None  # of the model call that produced it
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+    @property
+    def results(self) -> list[ToolResult]:
+        return [part for part in self.parts if isinstance(part, ToolResult)]
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        return [part for part in self.parts if isinstance(part, Attachment)]
+
+
+def user_message(text: str) -> Message:
+    return Message("user", (Text(text),))
+
+
+class ToolSpec(NamedTuple):
+    """A tool as the model sees it."""
+
+    name: str
+    description: str
+    parameters: Mapping[str, Any]  # JSON Schema
+
+
+class Request(NamedTuple):
+    """The content of one model call. The model and its settings come from the parameters."""
+
+    messages: Sequence[Message]
+    system: str | None = None
+    tools: Sequence[ToolSpec] = ()
+    schema: Mapping[str, Any] | None = None  # the answer is JSON of this shape; {} is any JSON

@@ -1,0 +1,83 @@
+"""Checks for values as people type them. Each takes text or a JSON value, and raises ValueError with what it wanted."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from aitools.core import codec
+
+Parser = Callable[[Any], Any]
+
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_BYTES = {"": 1, "b": 1} | {
+    prefix + suffix: 1024**power for power, prefix in enumerate("kmg", 1) for suffix in ("", "b", "ib")
+}
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("text")
+    return codec.scrub(value)
+
+
+def boolean(value: Any) -> bool:
+    truth = _TRUTH.get(str(value).strip().lower())
+    if truth is None:
+        raise ValueError("true or false")
+    return truth
+
+
+def integer(least: int) -> Parser:
+    def parse(value: Any) -> int:
+        if not re.fullmatch(r"\s*-?[0-9]+(_[0-9]+)*\s*", str(value)) or int(value) < least:
+            raise ValueError(f"a whole number, {least} or more")
+        return int(value)
+
+    return parse
+
+
+def number(least: float, most: float) -> Parser:
+    def parse(value: Any) -> float:
+        try:
+            if least <= float(str(value)) <= most:
+                return float(value)
+        except ValueError:
+            pass
+        raise ValueError(f"a number from {least} to {most}")
+
+    return parse
+
+
+def size(value: Any) -> int:
+    return max(1, int(_quantity(value, _BYTES, "a size, such as 4096, 32KiB or 64M")))
+
+
+def seconds(value: Any) -> float:
+    return _quantity(value, _SECONDS, "a time, such as 30, 90s, 5m, 12h or 30d")
+
+
+def texts(value: Any) -> list[str]:
+    """One string, or a JSON array of them."""
+    items = codec.loads_or_text(value) if isinstance(value, str) else value
+    if not isinstance(items, list | tuple):
+        items = [value]
+    if not all(isinstance(item, str) and item for item in items):
+        raise ValueError("text, or a JSON array of texts")
+    return list(items)
+
+
+def show_size(count: float) -> str:
+    for unit in ("bytes", "KiB", "MiB"):
+        if count < 1024:
+            return f"{count:.4g} {unit}"
+        count /= 1024
+    return f"{count:.4g} GiB"
+
+
+def _quantity(value: Any, units: dict[str, Any], wanted: str) -> float:
+    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]*)?|\.[0-9]+) *([a-z]*)", str(value).strip().lower())
+    if not match or match[2] not in units or not float(match[1]):
+        raise ValueError(wanted)
+    amount: float = float(match[1]) * units[match[2]]
+    return int(amount) if amount.is_integer() else amount

@@ -1,0 +1,61 @@
+"""A command's two output streams: results on stdout, and all else on stderr."""
+
+import os
+import sys
+
+from aitools.core import codec
+from aitools.core.errors import IncompleteError
+from aitools.core.events import Notice
+from aitools.terminal.safe import visible
+
+
+def write_bytes(content: bytes) -> None:
+    """Send bytes to stdout at once, exactly as they are."""
+    view = memoryview(content)
+    try:
+        while view:
+            view = view[os.write(1, view) :]
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise IncompleteError(f"cannot write to stdout: {error.strerror}") from error
+
+
+def write(text: str) -> None:
+    """Send text to stdout at once: unchanged to a pipe or file, and harmless to a terminal."""
+    write_bytes((visible(text) if os.isatty(1) else text).encode(errors="backslashreplace"))
+
+
+def write_line(text: str) -> None:
+    write(text if text.endswith("\n") else text + "\n")
+
+
+def write_json(value: object) -> None:
+    write_line(codec.dumps(value, indent=os.isatty(1)))
+
+
+class Console:
+    """Stderr. Warnings always show, activity unless `quiet`, and notes on a terminal or if `verbose`."""
+
+    def __init__(self, program: str) -> None:
+        self.program = program
+        self.quiet = False
+        self.verbose = False
+
+    def say(self, text: str) -> None:
+        sys.stderr.write(f"{self.program}: {visible(text)}\n")
+        sys.stderr.flush()
+
+    def activity(self, text: str) -> None:
+        if not self.quiet:
+            self.say(text)
+
+    def note(self, text: str) -> None:
+        if self.verbose or os.isatty(2):
+            self.activity(text)
+
+    def warn(self, text: str) -> None:
+        self.say(f"warning: {text}")
+
+    def notify(self, notice: Notice) -> None:
+        (self.warn if notice.level == "warning" else self.note)(notice.text)

@@ -1,0 +1,37 @@
+import json
+import os
+
+import pytest
+
+from tests.server import Server
+from tests.shell import Shell
+
+MACHINE_ENVIRONMENT = dict(os.environ)
+"""For the few tests that download a model or look for an installed server. The product never gets it whole."""
+
+
+@pytest.fixture
+def server():
+    server = Server()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(autouse=True)
+def bare(tmp_path, server, monkeypatch):
+    """A user with no provider. The library, in this process, gets the same cleared environment as the commands."""
+    shell = Shell(tmp_path, server)
+    for name in list(os.environ):
+        if not name.startswith("PYTEST"):
+            monkeypatch.delenv(name)
+    for name, value in shell.env.items():
+        monkeypatch.setenv(name, value)
+    return shell
+
+
+@pytest.fixture
+def ai(bare, server):
+    """A user whose model is `fake:m`, on the scripted server."""
+    settings = {"version": 1, "params": {"model": "fake:m"}, "providers": {"fake": {"url": server.url}}}
+    bare.write("home/aitools/settings.json", json.dumps(settings), 0o600)
+    return bare
