@@ -1,0 +1,88 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from aitools.core import params
+from aitools.core.errors import UsageError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """One decorator that adds `options` in the order given."""
+
+    def add(function: F) -> F:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return add
+
+
+def _names(short: str, long: str, with_short: bool) -> list[str]:
+    return [short, long] if with_short else [long]
+
+
+def make_chat_options(*, short: bool = True) -> Callable[[F], F]:
+    return together(
+        click.option(*_names("-c", "--chat", short), metavar="CHAT", help="Use this chat instead of the active one."),
+        click.option(*_names("-t", "--thread", short), metavar="THREAD", help="Use this thread of the chat."),
+    )
+
+
+def make_param_options(*, short: bool = True) -> Callable[[F], F]:
+    """This call's parameters. `param_flags` gathers them."""
+    return together(
+        click.option(*_names("-m", "--model", short), metavar="MODEL", help="The model, as PROVIDER:MODEL."),
+        click.option(*_names("-s", "--system", short), metavar="TEXT", help="The system message for this call."),
+        click.option(
+            *_names("-p", "--param", short),
+            "assignments",
+            metavar="NAME=VALUE",
+            multiple=True,
+            help="Set a parameter for this call; repeatable.",
+        ),
+    )
+
+
+def param_flags(assignments: Sequence[str], **named: Any) -> dict[str, Any]:
+    """The checked parameters from `-p NAME=VALUE` and from options that stand for one parameter each."""
+    flags = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise UsageError(f"--param takes NAME=VALUE, not {assignment!r}")
+        flags[name] = value
+    return params.check_all(flags | {name: value for name, value in named.items() if value is not None})
+
+
+def _split_fields(context: click.Context, option: click.Parameter, value: str | None) -> list[str]:
+    return [field.strip() for field in (value or "").split(",") if field.strip()]
+
+
+def _set_on_console(context: click.Context, option: click.Parameter, value: bool) -> None:
+    if value and not context.resilient_parsing:
+        setattr(context.obj, str(option.name), True)
+
+
+def _console_flag(*names: str, help: str) -> Callable[[F], F]:
+    return click.option(*names, is_flag=True, expose_value=False, callback=_set_on_console, help=help)
+
+
+chat_options: Callable[[Any], Any] = make_chat_options()
+param_options: Callable[[Any], Any] = make_param_options()
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+input_option = click.option(
+    "-i", "--input", "input_kind", type=click.Choice(params.INPUTS, case_sensitive=False), help="How to read the data."
+)
+fields_option = click.option("--fields", metavar="A,B.C", callback=_split_fields, help="Send only these fields.")
+encoding_option = click.option("--encoding", metavar="NAME", help="The data's encoding, if it is not UTF-8.")
+schema_option = click.option("--schema", metavar="FILE_OR_JSON", help="The answer is JSON that meets this JSON Schema.")
+yes_option = click.option("-y", "--yes", is_flag=True, help="Run tools that would ask first.")
+noise_options: Callable[[Any], Any] = together(
+    _console_flag("-q", "--quiet", help="Show neither tool calls nor notes."),
+    _console_flag("-v", "--verbose", help="Show notes even when stderr is not a terminal."),
+)
