@@ -1,0 +1,132 @@
+"""The vendors that are known by name. A compatible vendor is one more row."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+PROTOCOLS = ("chat", "responses", "anthropic", "gemini", "ollama")
+CAPABILITIES = ("chat", "tools", "schema", "images", "pdf")
+LOCAL = "local"
+
+
+class Provider(NamedTuple):
+    name: str
+    url: str | None
+    key_variables: tuple[str, ...] = ()  # the first that is set wins
+    model: str | None = None  # used when only the provider is named
+    protocol: str = "chat"
+    lacks: tuple[str, ...] = ()  # only what no model there can do: an unknown model is assumed capable
+    needs_key: bool = True
+    url_variable: str | None = None
+    key_command: str | None = None
+    key_header: str | None = None  # where it is not the protocol's own
+    headers: Mapping[str, str] = {}
+    schemas: Literal["any", "objects", "none"] = "objects"  # those that the server enforces; others go in words
+    renames: Mapping[str, str | None] = {}  # Chat Completions fields that it calls otherwise, or refuses
+    call_ids: str = "[A-Za-z0-9_-]{1,40}"  # the ids that it accepts for tool calls
+
+    @property
+    def supports(self) -> list[str]:
+        lacks = (*self.lacks, "pdf") if self.protocol == "ollama" else self.lacks
+        return [capability for capability in CAPABILITIES if capability not in lacks]
+
+
+def own_server(name: str, url: str | None) -> Provider:
+    """A server that the user runs, or one of which nothing is known."""
+    return Provider(name, url, needs_key=False, schemas="any")
+
+
+_NO_PDF = ("pdf",)
+_NEW_CAP = {"max_tokens": "max_completion_tokens"}
+
+# The first pick tries the keys in this order.
+PRESETS = {
+    provider.name: provider
+    for provider in (
+        Provider(
+            "openai",
+            "https://api.openai.com/v1",
+            ("OPENAI_API_KEY",),
+            "gpt-6-luna",
+            "responses",
+            url_variable="OPENAI_BASE_URL",
+            renames=_NEW_CAP,
+        ),
+        Provider(
+            "anthropic",
+            "https://api.anthropic.com/v1",
+            ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_API_KEY"),
+            "claude-haiku-5-5",
+            "anthropic",
+            url_variable="ANTHROPIC_BASE_URL",
+        ),
+        Provider(
+            "gemini",
+            "https://generativelanguage.googleapis.com/v1beta",
+            ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+            "gemini-flash-lite-latest",
+            "gemini",
+            url_variable="GOOGLE_GEMINI_BASE_URL",
+            schemas="any",
+        ),
+        Provider(
+            "azure",
+            None,
+            ("AZURE_OPENAI_AD_TOKEN", "AZURE_OPENAI_API_KEY"),
+            protocol="responses",
+            url_variable="AZURE_OPENAI_ENDPOINT",
+            key_header="api-key",
+            renames=_NEW_CAP,
+        ),
+        Provider("groq", "https://api.groq.com/openai/v1", ("GROQ_API_KEY",), "openai/gpt-oss-20b", lacks=_NO_PDF),
+        Provider(
+            "mistral",
+            "https://api.mistral.ai/v1",
+            ("MISTRAL_API_KEY",),
+            "mistral-small-latest",
+            renames={"seed": "random_seed", "stream_options": None},
+            call_ids="[A-Za-z0-9]{9}",
+        ),
+        Provider(
+            "deepseek",
+            "https://api.deepseek.com/v1",
+            ("DEEPSEEK_API_KEY",),
+            "deepseek-flash",
+            lacks=_NO_PDF,
+            schemas="none",
+        ),
+        Provider("xai", "https://api.x.ai/v1", ("XAI_API_KEY",), "grok-4.3"),
+        Provider(
+            "cohere",
+            "https://api.cohere.ai/compatibility/v1",
+            ("CO_API_KEY", "COHERE_API_KEY"),
+            "command-r7b-12-2024",
+            lacks=_NO_PDF,
+        ),
+        Provider("maritalk", "https://chat.maritaca.ai/api", ("MARITACA_API_KEY", "MARITALK_API_KEY"), "sabia-4"),
+        Provider("openrouter", "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",)),
+        Provider("together", "https://api.together.ai/v1", ("TOGETHER_API_KEY",)),
+        Provider("huggingface", "https://router.huggingface.co/v1", ("HF_TOKEN", "HF_API_TOKEN"), lacks=_NO_PDF),
+        own_server("ollama", "http://127.0.0.1:11434")._replace(
+            protocol="ollama", key_variables=("OLLAMA_API_KEY",), url_variable="OLLAMA_HOST"
+        ),
+        # llama.cpp serves its one model under any name.
+        own_server("llama.cpp", "http://127.0.0.1:9931/v1")._replace(
+            key_variables=("LLAMA_API_KEY",), model="default", lacks=_NO_PDF
+        ),
+        own_server("lmstudio", "http://127.0.0.1:1234/v1")._replace(lacks=_NO_PDF),
+        own_server("vllm", "http://127.0.0.1:8000/v1")._replace(key_variables=("VLLM_API_KEY",), lacks=_NO_PDF),
+        own_server(LOCAL, None)._replace(model="HuggingFaceTB/SmolLM2-1.7B-Instruct", lacks=("images", "pdf")),
+    )
+}
+ALIASES = {
+    "claude": "anthropic",
+    "google": "gemini",
+    "llamacpp": "llama.cpp",
+    "llama-cpp": "llama.cpp",
+    "lm-studio": "lmstudio",
+}
+BEARER_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN")
+"""These hold tokens, which go in `Authorization` even where a key has a header of its own."""
+
+MODEL_FAMILIES = {"gpt": "openai", "claude": "anthropic", "gemini": "gemini", "grok": "xai"}
+"""Whose a model probably is, for the suggestion when the provider was left out."""

@@ -1,0 +1,123 @@
+"""Finds a provider by name: a preset, one that the user added, or a preset that the user changed.
+
+An entry under `providers` in the settings has a `url`, and may have `protocol`, `model`, `key_env`, `key_command`,
+`headers` and `lacks`. With `pinned`, it only records where a preset was when the user chose it.
+"""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from aitools.config import addresses, settings
+from aitools.config.presets import ALIASES, LOCAL, MODEL_FAMILIES, PRESETS, PROTOCOLS, Provider, own_server
+from aitools.core.errors import UsageError, unknown
+
+_FIELDS = {"url": str, "protocol": str, "model": str, "key_env": str, "key_command": str}
+_FIELDS_OF_MANY = {"headers": dict, "lacks": list}
+
+
+def entries() -> dict[str, dict[str, Any]]:
+    stored: dict[str, Any] = settings.read()["providers"]
+    for name, entry in stored.items():
+        kinds = (_FIELDS | _FIELDS_OF_MANY).items()
+        sound = isinstance(entry, dict) and all(isinstance(entry[key], kind) for key, kind in kinds if key in entry)
+        if not sound or entry.get("protocol", "chat") not in PROTOCOLS:
+            raise UsageError(f"the provider {name!r} is damaged in the settings; run 'ai-provider rm {name}'")
+    return stored
+
+
+def names() -> list[str]:
+    return list(dict.fromkeys([*settings.read()["providers"], *PRESETS, *ALIASES]))
+
+
+def spelling(name: str) -> str:
+    """The one name that stands for all of a provider's aliases."""
+    return ALIASES.get(name.lower(), name.lower())
+
+
+def find(name: str) -> Provider:
+    stored = entries()
+    name = name if name in stored else spelling(name)
+    if name not in stored and name not in PRESETS:
+        raise unknown("provider", name, names(), "'ai-provider list' shows them, and 'ai-provider add' adds one")
+    return build(name, stored.get(name, {}))
+
+
+def build(name: str, entry: Mapping[str, Any]) -> Provider:
+    provider = PRESETS.get(name) or own_server(name, None)
+    url = entry.get("url") or url_from_environment(provider)
+    if url:
+        if name not in PRESETS and addresses.is_azure(url):
+            provider = PRESETS["azure"]._replace(name=name, url_variable=None)
+        address = addresses.read(url, entry.get("protocol", provider.protocol), azure=bool(provider.key_header))
+        provider = provider._replace(
+            url=address.url, protocol=address.protocol or provider.protocol, model=address.model or provider.model
+        )
+        if addresses.DEPLOYMENTS in address.url:
+            provider = provider._replace(key_header=PRESETS["azure"].key_header)
+    if "key_env" in entry:
+        provider = provider._replace(key_variables=(entry["key_env"],), needs_key=True)
+    changed = {key: entry[key] for key in ("protocol", "model", "key_command", "headers") if key in entry}
+    return provider._replace(**changed, lacks=(*provider.lacks, *entry.get("lacks", ())))
+
+
+def url_from_environment(provider: Provider) -> str | None:
+    value = os.environ.get(provider.url_variable or "", "").strip()
+    if not value:
+        return None
+    try:
+        return addresses.split(addresses.ollama_host(value) if provider.name == "ollama" else value).geturl()
+    except UsageError as error:
+        raise UsageError(f"{provider.url_variable}: {error}") from None
+
+
+def pin(stored: dict[str, Any], name: str) -> None:
+    """Record where a preset is now, so that a variable exported later for some other program cannot move it."""
+    entry = stored["providers"].get(name)
+    if name in PRESETS and PRESETS[name].url_variable and (entry is None or entry.get("pinned")):
+        url = url_from_environment(PRESETS[name]) or (entry or {}).get("url") or PRESETS[name].url
+        if url:
+            stored["providers"][name] = {"url": url, "pinned": True}
+
+
+def choose(model: str) -> None:
+    """Make a canonical model the global one."""
+    with settings.edit() as stored:
+        stored["params"]["model"] = model
+        pin(stored, model.partition(":")[0])
+
+
+def resolve(model: str) -> tuple[Provider, str]:
+    """The provider in `PROVIDER[:MODEL]`, and the model's name there."""
+    name, _, wanted = (part.strip() for part in model.partition(":"))
+    try:
+        provider = find(name)
+    except UsageError as error:
+        if name in names() or spelling(name) in PRESETS or "did you mean" in str(error):
+            raise
+        raise UsageError(
+            f"no provider named {name!r}; a model is written PROVIDER:MODEL, as in {_likely_owner(model)}:{model}\n"
+            "'ai-provider list' shows the providers."
+        ) from None
+    wanted = wanted or provider.model or ""
+    if not wanted:
+        raise UsageError(f"name a model, as {provider.name}:MODEL; 'ai-provider models {provider.name}' lists them")
+    return provider, _absolute(wanted) if provider.name == LOCAL else wanted
+
+
+def canonical_model(model: str) -> str:
+    provider, name = resolve(model)
+    return f"{provider.name}:{name}"
+
+
+def _likely_owner(model: str) -> str:
+    if model.lower().endswith(".gguf"):
+        return LOCAL
+    return MODEL_FAMILIES.get(model.lower().partition("-")[0], "ollama")
+
+
+def _absolute(model: str) -> str:
+    """A path is made absolute, so that cron finds it. OWNER/REPO and OWNER/REPO/FILE.gguf are on the hub."""
+    path = os.path.expanduser(model)
+    is_path = os.path.exists(path) or path.startswith((".", "/")) or (path.endswith(".gguf") and path.count("/") < 2)
+    return os.path.abspath(path) if is_path else model

@@ -1,0 +1,186 @@
+"""OpenAI's Chat Completions, as it is spoken by the many servers that copy it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+from aitools.config import addresses
+from aitools.config.presets import PRESETS, Provider
+from aitools.core import codec
+from aitools.core.events import ReasoningDelta, TextDelta
+from aitools.core.messages import Attachment, Message, Request, Usage
+from aitools.core.params import PARAMS, Params
+from aitools.providers import failures, schemas
+from aitools.providers.adapter import (
+    Adapter,
+    Draft,
+    Fetch,
+    Json,
+    ModelInfo,
+    arguments_text,
+    content_parts,
+    count,
+    data_url,
+    function_tools,
+    is_image,
+    joined_text,
+    present,
+)
+from aitools.providers.failures import Fault
+from aitools.providers.sifter import Delta
+
+_WINDOW_FIELDS = ("context_length", "context_window", "max_context_length", "max_model_len")
+_CAP_NAMES = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+
+
+class OpenAIFamily(Adapter):
+    """What both of OpenAI's protocols share: the list of models."""
+
+    def models(self, fetch: Fetch) -> Iterator[ModelInfo]:
+        listing = fetch("../models" if addresses.DEPLOYMENTS in str(self.provider.url) else "models", None)
+        for model in listing if isinstance(listing, list) else listing["data"]:
+            sizes = [*(count(model, field) for field in _WINDOW_FIELDS), count(model, "meta", "n_ctx")]
+            yield ModelInfo(model["id"], next(filter(None, sizes), None))
+
+    def window(self, fetch: Fetch) -> int | None:
+        if self.provider.name in ("openai", "azure") and self.provider.url == PRESETS[self.provider.name].url:
+            return None  # its list has no sizes
+        if not self.provider.needs_key or addresses.is_loopback(str(self.provider.url)):
+            with suppress(Fault):
+                if size := count(fetch("../props", None), "default_generation_settings", "n_ctx"):  # llama.cpp
+                    return size
+        return super().window(fetch)
+
+
+class Chat(OpenAIFamily):
+    def __init__(self, provider: Provider, model: str, params: Params) -> None:
+        super().__init__(provider, model, params)
+        self.fields = {name: provider.renames.get(name) or name for name in PARAMS}
+        self._asks_for_usage = "stream_options" not in provider.renames
+
+    def path(self) -> str:
+        dated = addresses.DEPLOYMENTS in str(self.provider.url)
+        return f"{quote(self.model, safe='')}/chat/completions" if dated else "chat/completions"
+
+    def body(self, request: Request) -> Json:
+        messages = [{"role": "system", "content": request.system}] if request.system else []
+        for message in self.history(request):
+            messages += self._messages(message)
+        body = {"model": self.model, "messages": messages, "stream": self.params["stream"], **self.settings()}
+        if self.params["stream"] and self._asks_for_usage:
+            body["stream_options"] = {"include_usage": True}
+        if request.schema is not None:
+            body["response_format"] = {"type": "json_schema", "json_schema": schemas.named(request.schema)}
+        return body | present(tools=function_tools(request.tools))
+
+    def adjust(self, fault: Fault, sent: Json) -> bool:
+        if "stream_options" in sent and "stream_options" in fault.detail:
+            self._asks_for_usage = False
+            return True
+        for name, other in _CAP_NAMES.items():
+            if name in sent and "max_completion_tokens" in fault.detail and self.params["max_tokens"]:
+                self.fields = {**self.fields, "max_tokens": other}
+                return True
+        return False
+
+    def _messages(self, message: Message) -> list[Json]:
+        if message.role == "tool":
+            return [{"role": "tool", "tool_call_id": each.call_id, "content": each.text} for each in message.results]
+        if message.attachments:
+            parts = content_parts(message, lambda text: {"type": "text", "text": text}, _attachment)
+            return [{"role": message.role, "content": parts}]
+        own = self.own(message)
+        calls = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments_text(call)}}
+            | present(extra_content=own.get("extras", {}).get(call.id))
+            for call in message.calls
+        ]
+        fields = {"role": message.role, "content": joined_text(message), **present(tool_calls=calls)}
+        return [fields | own.get("fields", {})]
+
+    def read(self, events: Iterator[Json], draft: Draft, request: Request) -> Iterator[Delta]:
+        calls, refusal = _Calls(), ""
+        thoughts: list[str] = []
+        details: list[Any] = []
+        for event in events:
+            if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
+                draft.usage = _usage(usage)
+            choice = next((each for each in event.get("choices") or () if not each.get("index")), {})
+            if choice.get("error"):
+                raise failures.from_event(choice)
+            delta = choice.get("delta") or choice.get("message") or {}
+            if thought := delta.get("reasoning_content") or delta.get("reasoning"):
+                yield ReasoningDelta(thought)
+            thoughts.append(delta.get("reasoning_content") or "")
+            details += delta.get("reasoning_details") or ()
+            refusal += delta.get("refusal") or ""
+            yield from _content(delta.get("content"))
+            for piece in delta.get("tool_calls") or ():
+                calls.add(piece)
+            if reason := choice.get("finish_reason"):
+                if refusal or reason == "content_filter":
+                    raise failures.filtered(refusal or "its content filter stopped the answer")
+                if reason in ("error", "abort", "insufficient_system_resource"):
+                    raise Fault("temporary", f"gave up on the answer ({reason})")
+                draft.finish = "length" if reason in ("length", "model_length", "max_tokens") else "stop"
+            if draft.finish:
+                extras = calls.hand_over(draft)
+                # Only a tool loop needs the reasoning back; elsewhere it would be paid for on every later turn.
+                fields = present(reasoning_content=draft.calls and "".join(thoughts), reasoning_details=details)
+                draft.payload = present(fields=fields, extras=extras)
+
+
+class _Calls:
+    """Puts tool calls together from their pieces, which not every server numbers properly."""
+
+    def __init__(self) -> None:
+        self._calls: list[Json] = []
+        self._by_index: dict[int | None, Json] = {}
+
+    def add(self, piece: Json) -> None:
+        function, index, id = piece.get("function") or {}, piece.get("index"), piece.get("id")
+        call = self._by_index.get(index)
+        if call is None or _starts_another(call, id, function.get("name")):
+            call = {"id": None, "name": "", "arguments": [], "extra": None}
+            self._calls.append(call)
+        self._by_index[index] = self._by_index[None] = call
+        call.update(present(id=id, name=function.get("name"), extra=piece.get("extra_content")))
+        arguments = function.get("arguments") or ""
+        call["arguments"].append(arguments if isinstance(arguments, str) else codec.dumps(arguments))
+
+    def hand_over(self, draft: Draft) -> Json:
+        """Give `draft` the calls, and return what must go back with each, by its id."""
+        draft.calls = []
+        for call in self._calls:
+            draft.add_call(call["id"], call["name"], "".join(call["arguments"]))
+        return {made.id: call["extra"] for made, call in zip(draft.calls, self._calls, strict=True) if call["extra"]}
+
+
+def _starts_another(call: Json, id: str | None, name: str | None) -> bool:
+    if id and call["id"]:
+        return bool(id != call["id"])
+    return bool(name and call["name"]) and isinstance(codec.loads_or_text("".join(call["arguments"])), dict)
+
+
+def _content(content: Any) -> Iterator[Delta]:
+    if isinstance(content, str):
+        yield TextDelta(content)
+        return
+    for block in content or ():  # Mistral's reasoning models
+        if block.get("type") == "thinking":
+            yield from (ReasoningDelta(delta.text) for delta in _content(block.get("thinking")))
+        elif block.get("type") == "text":
+            yield TextDelta(block["text"])
+
+
+def _attachment(attachment: Attachment) -> Json:
+    if is_image(attachment):
+        return {"type": "image_url", "image_url": {"url": data_url(attachment)}}
+    return {"type": "file", "file": {"filename": attachment.name, "file_data": data_url(attachment)}}
+
+
+def _usage(usage: Json) -> Usage:
+    cached = count(usage, "prompt_tokens_details", "cached_tokens") or count(usage, "prompt_cache_hit_tokens")
+    cost = float(usage["cost"]) if isinstance(usage.get("cost"), int | float) else None
+    return Usage(count(usage, "prompt_tokens"), count(usage, "completion_tokens"), cached, cost)

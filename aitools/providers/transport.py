@@ -1,0 +1,144 @@
+"""The one way to a server: connections, redirects and time-outs. Whatever goes wrong is a `Fault`."""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from aitools import __version__
+from aitools.core import codec
+from aitools.core.errors import UsageError
+from aitools.providers import failures, framing, network
+from aitools.providers.failures import Fault
+
+if TYPE_CHECKING:
+    import httpx
+
+_CONNECT_SECONDS = 10
+_DRAIN_SECONDS = 0.25
+_MAX_REDIRECTS = 4
+_MAX_ERROR_BYTES = 65536
+_HEADERS = {"user-agent": f"aitools/{__version__}", "content-type": "application/json", "accept": "*/*"}
+_loading = threading.Lock()
+
+
+class Answer(NamedTuple):
+    headers: Mapping[str, str]
+    documents: Iterator[Any]
+
+
+class Transport:
+    """Safe for many threads. Each request has a connection to itself, since the cost of httpx's pool grows with it."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self._idle: list[httpx.HTTPTransport] = []
+        self._parsed: dict[str, httpx.URL] = {}
+
+    def warm(self) -> None:
+        self._idle.append(self._take())
+
+    def close(self) -> None:
+        idle, self._idle = self._idle, []
+        for connection in idle:
+            connection.close()
+
+    @contextmanager
+    def open(self, url: str, headers: Mapping[str, str], body: object, silence: float) -> Iterator[Answer]:
+        """POST `body`, or GET if it is None."""
+        connection = self._take()
+        import httpx
+
+        try:
+            response = self._send(connection, url, headers, body, silence)
+            try:
+                chunks = response.iter_bytes()
+                if not response.is_success:
+                    raise failures.from_response(response.status_code, response.headers, _start_of(chunks))
+                yield Answer(response.headers, framing.documents(chunks))
+                _drain(response, chunks)
+            finally:
+                response.close()
+        except httpx.RequestError as error:
+            raise self._fault(error, silence) from None
+        finally:
+            self._idle.append(connection)
+
+    def _take(self) -> "httpx.HTTPTransport":
+        with suppress(IndexError):
+            return self._idle.pop()
+        with _loading:
+            network.load(lean=network.is_our_process())
+            return network.connect(self.url)
+
+    def _send(
+        self, connection: "httpx.HTTPTransport", url: str, headers: Mapping[str, str], body: object, silence: float
+    ) -> "httpx.Response":
+        import httpx
+
+        method, content = ("GET", None) if body is None else ("POST", codec.dumpb(body))
+        timeout = {"connect": min(silence, _CONNECT_SECONDS), "read": silence, "write": silence}
+        try:
+            place = self._parsed.get(url) or self._parsed.setdefault(url, httpx.URL(url))
+            for _ in range(_MAX_REDIRECTS):
+                request = httpx.Request(
+                    method, place, headers={**_HEADERS, **headers}, content=content, extensions={"timeout": timeout}
+                )
+                response = connection.handle_request(request)
+                if not response.has_redirect_location:
+                    return response
+                response.close()
+                target = place.join(response.headers["location"])
+                # Another host gets neither the key nor the data.
+                if (target.scheme, target.netloc) != (place.scheme, place.netloc):
+                    moved = Fault("refused", f"redirects to {target.scheme}://{target.netloc.decode()}{target.path}")
+                    raise moved.advising("Nothing was sent there. If you trust it, give it to 'ai-provider add --url'.")
+                place = target
+        except (httpx.InvalidURL, UnicodeError):
+            raise UsageError(f"{self.url} or its redirect is not a valid URL; see 'ai-provider list'") from None
+        raise Fault("refused", "redirects without end")
+
+    def _fault(self, error: "httpx.RequestError", silence: float) -> Fault:
+        import httpx
+
+        place = self.url + (" through the proxy" if network.proxy_for(self.url) else "")
+        cause = str(error) or type(error).__name__
+        if "CERTIFICATE_VERIFY_FAILED" in cause or "certificate" in cause:
+            untrusted = Fault("lacking", f"at {place} has a certificate that cannot be trusted: {cause}")
+            return untrusted.advising("If your company has its own CA, name its file in SSL_CERT_FILE.")
+        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+            down = Fault("temporary", f"cannot be reached at {place}: {cause}")
+            return down.advising("Check that the server is running, and that the network is up.")
+        if isinstance(error, httpx.TimeoutException):
+            mute = Fault("temporary", f"timed out: nothing came for {silence:g} s")
+            return mute.advising("Try again later, or raise the parameter 'timeout'.")
+        return Fault("temporary", f"broke the connection: {cause}")
+
+
+def _start_of(chunks: Iterator[bytes]) -> bytes:
+    """An error's text. Its status stands even if the text breaks off."""
+    import httpx
+
+    body = b""
+    with suppress(httpx.RequestError):
+        for chunk in chunks:
+            body += chunk
+            if len(body) > _MAX_ERROR_BYTES:
+                break
+    return body
+
+
+def _drain(response: "httpx.Response", chunks: Iterator[bytes]) -> None:
+    """Read the end of the body, so that the connection can be used again, but do not wait for a server that lingers."""
+    import httpx
+
+    # httpcore settles the time-out when the body starts, so it can only be shortened at the socket.
+    stream = response.extensions["network_stream"]
+    read = stream.read
+    stream.read = lambda size, timeout: read(size, _DRAIN_SECONDS)
+    try:
+        with suppress(httpx.RequestError):
+            for _ in range(4):
+                next(chunks, None)
+    finally:
+        del stream.read
