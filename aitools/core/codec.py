@@ -4,7 +4,7 @@ orjson rounds integers beyond 64 bits on reading and refuses them on writing, re
 read NaN. Documents that hold any of these take a slower, exact path.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 import orjson
@@ -44,6 +44,43 @@ def loads(document: str | bytes, *, strict: bool = False) -> Any:
         raise ValueError("nested too deeply") from None
 
 
+def exact_reader() -> Callable[[str, int], tuple[Any, int]]:
+    """A reader for other people's data, which gives the value at a position in a text, and its end.
+
+    Every number keeps its spelling, and a repeated key is kept under a `distinct` name. It raises
+    json.JSONDecodeError, which has the position, or RecursionError.
+    """
+    import json
+
+    return json.JSONDecoder(
+        object_pairs_hook=keeping_repeats, parse_float=Number, parse_int=_integer, parse_constant=Number, strict=False
+    ).raw_decode
+
+
+def keeping_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """`dict(pairs)`, except that no value is lost to a later one of the same name."""
+    members = dict(pairs)
+    if len(members) == len(pairs):
+        return members
+    return {name: value for name, (_, value) in zip(distinct(name for name, _ in pairs), pairs, strict=True)}
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """The names, with the repeats among them numbered: `id`, `id_2`, `id_3`."""
+    result = list(names)
+    taken = set(result)
+    last_number: dict[str, int] = {}
+    for index, name in enumerate(result):
+        number = last_number.get(name, 0) + 1
+        if number > 1:
+            while f"{name}_{number}" in taken:
+                number += 1
+            result[index] = f"{name}_{number}"
+            taken.add(result[index])
+        last_number[name] = number
+    return result
+
+
 def dumpb(value: object, *, indent: bool = False) -> bytes:
     """Write compact (or indented) UTF-8 JSON. Raises TypeError for what JSON cannot hold."""
     option = orjson.OPT_INDENT_2 if indent else 0
@@ -81,6 +118,11 @@ def merge_patch(target: Any, patch: Any) -> Any:
         else:
             merged[key] = merge_patch(merged.get(key), value)
     return merged
+
+
+def _integer(text: str) -> int | Number:
+    # int() forgets the sign of -0, and refuses thousands of digits.
+    return int(text) if len(text) < 600 and text != "-0" else Number(text)
 
 
 def _refuse(constant: str) -> None:

@@ -1,0 +1,115 @@
+"""Masks secrets before formatting can part them from what shows them to be secrets."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import islice, tee
+from typing import Any
+
+from aitools.core import codec
+from aitools.core.params import Params
+from aitools.pipe import lines, records, secrets
+from aitools.pipe.masking import Masker
+
+_LONGEST_KEY = 40_000
+_LABELS = ("name", "Name", "NAME", "key", "Key", "KEY", "ParameterKey", "variable", "Variable_name", "setting")
+_VALUES = ("value", "Value", "VALUE", "ParameterValue")
+
+_is_secret_name = lru_cache(4096)(secrets.is_secret_name)
+
+
+def whole_keys(blocks: Iterable[str]) -> Iterator[str]:
+    """The blocks, joined where a private key runs from one into the next."""
+    held = ""
+    for block in blocks:
+        held += block
+        begin = held.rfind("-----BEGIN ", -_LONGEST_KEY)
+        if begin < 0 or "PRIVATE KEY" not in held[begin : begin + 50] or held.find("-----END ", begin) >= 0:
+            yield held
+            held = ""
+    if held:
+        yield held
+
+
+def without_keys(blocks: Iterable[str], masker: Masker) -> Iterator[str]:
+    """Mask private keys alone: one line of such a key, taken by itself, looks like nothing."""
+    key = r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?:[^-]|-(?!----(?:BEGIN|END) ))*+(?:-----END )?"
+    for block in whole_keys(blocks):
+        yield re.sub(key, lambda found: masker.mask(found[0]), block) if "PRIVATE KEY" in block else block
+
+
+def hide(value: Any, masker: Masker) -> Any:
+    """A record's value with its secrets masked, each judged together with the name of its field."""
+    if not masker.enabled:
+        return value
+    leaves: list[tuple[str, str]] = []
+    _collect("", value, leaves)
+    # Most records hold no secret, and one search of the whole costs far less than one for each field.
+    probe = "".join([f'"{name}":"{text}"\n{text}\n' for name, text in leaves])
+    if not any(_is_secret_name(name) for name, _ in leaves) and masker.mask(probe) == probe:
+        return value
+    return _hidden("", value, masker)
+
+
+def without_secret_columns(start: str, blocks: Iterator[str], params: Params, masker: Masker) -> Iterator[str]:
+    """Every line as it came, except for a table's cells that `hide` would hide. The text begins with `start`."""
+    params = {**params, "input": "auto"}
+    if not records.read([start], params, candidates=records.TABLE_KINDS).header:
+        yield from blocks
+        return
+    ahead, behind = tee(lines.split(without_keys(blocks, masker), params["max_input"]))
+    number = 1
+    for row in records.read(ahead, params, candidates=records.TABLE_KINDS).rows:
+        yield from islice(behind, row.line - number)  # the header, and empty rows
+        number, size = row.line, 0
+        while size < len(row.text):
+            number, size = number + 1, size + len(next(behind))
+        yield _hide_cells(row.text, row.value, masker) if isinstance(row.value, dict) else row.text
+    yield from behind
+
+
+def _hide_cells(text: str, value: dict[str, str], masker: Masker) -> str:
+    done = 0
+    for cell, hidden in zip(value.values(), hide(value, masker).values(), strict=False):
+        spelt = cell if cell in text else cell.replace('"', '""')
+        if (at := text.find(spelt, done)) >= 0:
+            shown = spelt if hidden == cell else masker.hide(spelt)
+            text, done = text[:at] + shown + text[at + len(spelt) :], at + len(shown)
+    return text
+
+
+def _members(name: str, value: dict[str, Any] | list[Any]) -> list[tuple[str, Any]]:
+    """Each member, under the name that says what it is."""
+    if isinstance(value, list):
+        # In a command line, as containers are given one, a flag names the next word.
+        names = [name, *(item if isinstance(item, str) and item.startswith("--") else name for item in value)]
+        return list(zip(names, value, strict=False))
+    members = list(value.items())
+    if not value.keys().isdisjoint(_VALUES):  # {"name": "DB_PASSWORD", "value": "..."}
+        label = next((value[key] for key in _LABELS if isinstance(value.get(key), str)), None)
+        return [(label if label and key in _VALUES else key, item) for key, item in members]
+    return members
+
+
+def _collect(name: str, value: Any, leaves: list[tuple[str, str]]) -> None:
+    if isinstance(value, dict | list):
+        leaves.append((name, ""))
+        for inner, item in _members(name, value):
+            _collect(inner, item, leaves)
+    else:
+        leaves.append((name, value if isinstance(value, str) else ""))
+
+
+def _hidden(name: str, value: Any, masker: Masker) -> Any:
+    if isinstance(value, dict | list):
+        items = [_hidden(inner, item, masker) for inner, item in _members(name, value)]
+        return items if isinstance(value, list) else dict(zip(map(masker.mask, value), items, strict=True))
+    if value is None or isinstance(value, bool):
+        return value
+    text = value if isinstance(value, str) else codec.dumps(value)
+    if _is_secret_name(name) and text.strip():
+        return masker.hide(text)
+    if (masked := masker.mask(text)) != text:
+        return masked
+    pair = f'"{masker.mask(name)}":"{text}"'
+    return value if masker.mask(pair) == pair else masker.hide(text)
