@@ -1,0 +1,62 @@
+"""Asks about a tool call on the controlling terminal. Stdin holds data, which must never answer for the user."""
+
+import os
+from typing import Literal
+
+from aitools.core import codec
+from aitools.core.messages import ToolCall
+
+_ANSWERS: dict[str, Literal["yes", "no", "always"]] = {"y": "yes", "yes": "yes", "a": "always", "always": "always"}
+_ANSWERS |= {"n": "no", "no": "no", "": "no"}
+
+
+def ask(call: ToolCall) -> Literal["yes", "no", "always"] | None:
+    """The user's answer, or None if there is no terminal."""
+    import termios
+
+    try:
+        terminal = os.open("/dev/tty", os.O_RDWR | os.O_NOCTTY)
+    except OSError:
+        return None
+    try:
+        with open(terminal, "w", encoding="utf-8", closefd=False) as screen:
+            # What was typed before the call could be seen is no answer to it.
+            termios.tcflush(terminal, termios.TCIFLUSH)
+            screen.write(_question(call))
+            while True:
+                screen.write("Run it? [y]es, [N]o, [a]lways: ")
+                screen.flush()
+                line = _read_line(terminal)
+                if line is None:
+                    screen.write("\n")
+                    return "no"
+                if answer := _ANSWERS.get(line.strip().lower()):
+                    return answer
+    except (OSError, termios.error):
+        return None
+    finally:
+        os.close(terminal)
+
+
+def _read_line(terminal: int) -> str | None:
+    """None at the end of input. A pager on the same terminal may have put it in raw mode, where Enter is a return."""
+    line = b""
+    while not line.endswith((b"\n", b"\r")):
+        if not (chunk := os.read(terminal, 1024)):
+            return None
+        line += chunk
+    return line.decode(errors="replace")
+
+
+def _question(call: ToolCall) -> str:
+    try:  # as the tool will get them: with no padding, and no second key of the same name to hide behind
+        arguments = codec.dumps(codec.loads(call.arguments))
+    except ValueError:
+        arguments = call.arguments
+    lines = [f"The model wants to call: {call.name} {arguments}"]
+    if runs := getattr(call, "runs", None):
+        lines.append(f"  This runs {runs}")
+    if getattr(call, "foreign", False):
+        lines.append("  The tool was added or changed on another host.")
+    # Stricter than `visible`: characters that take no room could hide a part of the call.
+    return "".join("".join(x if x.isprintable() else ascii(x)[1:-1] for x in line) + "\n" for line in lines)

@@ -1,0 +1,95 @@
+"""Checks a call's arguments against its tool's schema."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from aitools.core import codec
+from aitools.tools.scope import ToolError
+
+_TYPES: dict[str, tuple[type, ...]] = {
+    "string": (str,),
+    "integer": (int,),
+    "number": (int, float),
+    "boolean": (bool,),
+    "null": (type(None),),
+    "array": (list,),
+    "object": (dict,),
+}
+_NOTES = {"description", "default", "title", "format", "examples", "$schema"}
+_UNDERSTOOD = _NOTES | {"type", "enum", "anyOf", "items", "properties", "required", "additionalProperties"}
+_MOST_PROBLEMS = 5
+_LONGEST_PROBLEM = 300
+
+
+def parse(text: str, schema: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments, or a ToolError from which the model can correct its call."""
+    try:
+        arguments = codec.loads(text.strip() or "{}", strict=True)
+    except ValueError as error:
+        raise ToolError(f"the arguments are not valid JSON: {error}") from None
+    if arguments is None:
+        arguments = {}
+    if not isinstance(arguments, dict):
+        raise ToolError("the arguments must be a JSON object, with each argument under its name")
+    if not _plainly_valid(arguments, schema) and (problems := _problems(arguments, schema)):
+        raise ToolError("invalid arguments: " + "; ".join(problems))
+    return arguments
+
+
+def schema_problem(schema: Any) -> str | None:
+    """Why this cannot be the schema of a tool's parameters, if it cannot."""
+    import jsonschema
+
+    if not isinstance(schema, dict) or schema.get("type") != "object":
+        return 'they must be a JSON Schema whose "type" is "object"'
+    try:
+        jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator).check_schema(schema)
+    except jsonschema.SchemaError as error:
+        return f"{error.json_path}: {error.message}"
+    return None
+
+
+def _plainly_valid(value: Any, schema: Any) -> bool:
+    """Passes the usual call without jsonschema, whose import takes longer than the call. False means "not sure"."""
+    if not isinstance(schema, Mapping):
+        return schema is True
+    if not schema.keys() <= _UNDERSTOOD:
+        return False
+    if "type" in schema and type(value) not in _TYPES.get(str(schema["type"]), ()):
+        return False
+    if "enum" in schema and not (
+        type(value) in (str, int) and any(type(x) is type(value) and x == value for x in schema["enum"])
+    ):
+        return False
+    if "anyOf" in schema and not any(_plainly_valid(value, option) for option in schema["anyOf"]):
+        return False
+    if isinstance(value, list):
+        return all(_plainly_valid(item, schema.get("items", True)) for item in value)
+    if isinstance(value, dict):
+        properties, others = schema.get("properties", {}), schema.get("additionalProperties", True)
+        return all(name in value for name in schema.get("required", ())) and all(
+            _plainly_valid(item, properties.get(name, others)) for name, item in value.items()
+        )
+    return True
+
+
+def _problems(arguments: dict[str, Any], schema: Mapping[str, Any]) -> list[str]:
+    from itertools import islice
+
+    import jsonschema
+    from referencing import Registry
+
+    kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    # With a registry of our own, a `$ref` to an address is an error rather than a download.
+    errors: Any = kind(schema, registry=Registry()).iter_errors(arguments)
+    problems = []
+    for found in islice(errors, _MOST_PROBLEMS):
+        # For an optional value, say what is wrong with it, rather than that it is not null either.
+        optional = found.validator == "anyOf" and found.validator_value[1:] == [{"type": "null"}]
+        error = found.context[0] if optional else found
+        where = ".".join(map(str, error.absolute_path))
+        message = error.message
+        if len(message) > _LONGEST_PROBLEM:  # the message quotes the value, and its point comes last
+            message = f"{message[:40]}...{message[-_LONGEST_PROBLEM:]}"
+        problems.append(f"{where}: {message}" if where else message)
+    return problems

@@ -1,0 +1,123 @@
+"""Runs a process to its end, within a time and a size."""
+
+import os
+import selectors
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
+
+from aitools.core.params import Params
+from aitools.core.values import show_size
+from aitools.tools.process import Child, Launch, ending
+from aitools.tools.scope import Scope, timed_out
+from aitools.tools.worker.results import MOST_BYTES
+
+_POLL = 0.05  # how soon an exit is noticed when something that the tool left behind still holds its pipes
+_AFTER_REPLY = 2  # seconds for a worker's exit handlers and threads, once it has answered
+_STDERR_SHOWN = 4096
+
+
+class Limits(NamedTuple):
+    seconds: float
+    shown: int  # bytes of text that the model may get
+    read: int  # bytes after which a tool counts as flooding
+
+    @classmethod
+    def of(cls, params: Params) -> "Limits":
+        shown = params["tool_output_limit"]
+        return cls(params["tool_timeout"], shown, max(MOST_BYTES, 2 * shown))
+
+
+class Ran(NamedTuple):
+    out: bytes
+    err: bytes
+    reply: bytes
+    status: int | None
+    stopped: str | None  # why we ended it, if we did
+
+    @property
+    def problem(self) -> str:
+        return self.stopped or f"the tool {ending(self.status)}"
+
+    @property
+    def last_words(self) -> str:
+        return decode(self.err[-_STDERR_SHOWN:]).strip().rpartition("\n")[2]
+
+    def report(self, headline: str = "") -> str:
+        """What it printed, under `headline`. Stderr comes first, because a long result loses its end."""
+        err = ("..." if len(self.err) > _STDERR_SHOWN else "") + decode(self.err[-_STDERR_SHOWN:]).strip()
+        out = decode(self.out)
+        parts = [headline, err and f"stderr: {err}", f"stdout: {out}" if out and (headline or err) else out]
+        return "\n".join(part for part in parts if part)
+
+
+def decode(raw: bytes | bytearray) -> str:
+    return raw.decode("utf-8-sig", "backslashreplace")
+
+
+def run(launch: Launch, stdin: bytes, limits: Limits, scope: Scope, *, replies: bool = False) -> Ran:
+    """With `replies`, the command gets one more argument: a descriptor to which it writes a line."""
+    child = Child()
+    with ExitStack() as stack:
+        stack.enter_context(scope.stopping(child.stop))
+        channels = []
+        if replies:
+            reading, writing = os.pipe()
+            stack.callback(os.close, reading)
+            channels.append(reading)
+            try:
+                process = child.start(launch._replace(command=[*launch.command, str(writing)]), [writing])
+            finally:
+                os.close(writing)
+        else:
+            process = child.start(launch)
+        assert process.stdin and process.stdout and process.stderr
+        for stream in (process.stdin, process.stdout, process.stderr):
+            stack.enter_context(stream)
+        stack.callback(child.stop)
+        buffers = {number: bytearray() for number in (process.stdout.fileno(), process.stderr.fileno(), *channels)}
+        stopped = _pump(process, stdin, buffers, limits)
+    out, err, *reply = map(bytes, buffers.values())
+    return Ran(out, err, b"".join(reply), process.returncode, stopped)
+
+
+def _pump(
+    process: "subprocess.Popen[bytes]", stdin: bytes, buffers: dict[int, bytearray], limits: Limits
+) -> str | None:
+    assert process.stdin
+    out, err, *reply = buffers.values()
+    unsent, deadline = memoryview(stdin), time.monotonic() + limits.seconds
+    os.set_blocking(process.stdin.fileno(), False)
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdin, selectors.EVENT_WRITE)
+        for number in buffers:
+            selector.register(number, selectors.EVENT_READ)
+        while selector.get_map():
+            exited = process.poll() is not None
+            ready = selector.select(0 if exited else _POLL)
+            if exited and not ready:
+                return None
+            for key, _ in ready:
+                if key.fd not in buffers:
+                    try:
+                        unsent = unsent[os.write(key.fd, unsent[:65536]) :]
+                    except BrokenPipeError:
+                        unsent = unsent[:0]
+                    if not unsent:
+                        selector.unregister(key.fd)
+                        process.stdin.close()
+                elif chunk := os.read(key.fd, 65536):
+                    buffers[key.fd] += chunk
+                else:
+                    selector.unregister(key.fd)
+            if len(out) + len(err) > limits.read:
+                return f"the tool was stopped after more than {show_size(limits.read)} of output"
+            if reply and reply[0].endswith(b"\n"):
+                deadline = min(deadline, time.monotonic() + _AFTER_REPLY)
+            if time.monotonic() > deadline:
+                return timed_out(limits.seconds)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(deadline - time.monotonic())
+        return None
+    return timed_out(limits.seconds)

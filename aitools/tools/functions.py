@@ -1,0 +1,102 @@
+"""The library's tools: callables in this process, each call in a thread."""
+
+import copy
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+from aitools.core.errors import UsageError
+from aitools.core.messages import ToolSpec
+from aitools.core.toolbox import EditState, Toolbox
+from aitools.tools import names, output, specs
+from aitools.tools.docstrings import document
+from aitools.tools.runner import Runner, Tool
+from aitools.tools.scope import Scope, ToolError
+from aitools.tools.worker.function import STATE, ArgumentsError, Function, finish
+from aitools.tools.worker.hints import UnsupportedError
+from aitools.tools.worker.state import apply_changes, state_changes
+
+Resolve = Callable[[str], Callable[..., Any] | None]
+
+
+def function_toolbox(
+    tools: Sequence[Callable[..., Any] | Mapping[str, Any]], resolve: Resolve | None, edit_state: EditState | None
+) -> Toolbox:
+    """`tools` holds callables, or schemas in OpenAI's format whose callables `resolve` finds at each call."""
+    edit_state = edit_state or _scratch_state()
+    made = [
+        _from_schema(x, resolve, edit_state) if isinstance(x, Mapping) else _from_callable(x, edit_state) for x in tools
+    ]
+    given = [tool.spec.name for tool in made]
+    if twice := next((name for name in given if given.count(name) > 1), None):
+        raise UsageError(f"two tools are named {twice!r}; give each a name of its own")
+    mapped = names.portable(given)
+    return Runner(tool._replace(spec=tool.spec._replace(name=mapped[tool.spec.name])) for tool in made)
+
+
+def _from_callable(target: Callable[..., Any], edit_state: EditState) -> Tool:
+    name = getattr(getattr(target, "func", target), "__name__", type(target).__name__)
+    try:
+        function = Function(target)
+    except (UnsupportedError, TypeError, ValueError) as error:
+        raise UsageError(f"{name} cannot be a tool: {error}") from None
+
+    def run(arguments: dict[str, Any], scope: Scope) -> Any:
+        return _call(partial(function.call, arguments), edit_state if function.stateful else None, scope)
+
+    return Tool(ToolSpec(name, *document(function.doc, function.schema)), run, stateful=function.stateful)
+
+
+def _from_schema(schema: Mapping[str, Any], resolve: Resolve | None, edit_state: EditState) -> Tool:
+    spec = specs.parse_one(schema, "the tools")
+    if resolve is None:
+        raise UsageError(f"the tool {spec.name!r} is only a schema; pass resolve=, which maps a name to a callable")
+
+    def run(arguments: dict[str, Any], scope: Scope) -> Any:
+        import inspect
+
+        target = resolve(spec.name)
+        if target is None:
+            raise ToolError(f"the tool {spec.name!r} is not available")
+        try:
+            # A schema may have a `state` of its own, such as a part of an address.
+            stateful = STATE in inspect.signature(target).parameters and STATE not in spec.parameters["properties"]
+        except ValueError:
+            stateful = False
+        return _call(
+            lambda state: finish(target(**arguments | ({STATE: state} if stateful else {}))),
+            edit_state if stateful else None,
+            scope,
+        )
+
+    return Tool(spec, run)
+
+
+def _call(work: Callable[[dict[str, Any] | None], Any], edit_state: EditState | None, scope: Scope) -> Any:
+    try:
+        if edit_state is None:
+            return output.as_result(work(None))
+        with edit_state() as state:
+            scope.check()
+            draft = copy.deepcopy(state)
+            value = work(draft)
+            scope.check()
+            apply_changes(state_changes(state, draft), state)
+        return output.as_result(value)
+    except ArgumentsError as error:
+        raise ToolError(str(error)) from None
+
+
+def _scratch_state() -> EditState:
+    """With no chat, the state lasts as long as the toolbox."""
+    state: dict[str, Any] = {}
+    lock = threading.Lock()
+
+    @contextmanager
+    def edit() -> Iterator[dict[str, Any]]:
+        with lock:
+            yield state
+
+    return edit

@@ -1,0 +1,27 @@
+"""A tool's result in the form that the tool loop takes: text, or an array or object for the formatter."""
+
+from typing import Any
+
+from aitools.core import codec
+
+NOTHING = "(done, with no output)"
+_MARGIN = 16 * 1024  # the loop makes the real cut, after masking, and must see any secret that lies across it
+
+
+def as_result(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        return value
+    if value is None or value == "":
+        return NOTHING
+    return codec.scrub(value) if isinstance(value, str) else codec.dumps(value)
+
+
+def bounded(text: str, shown: int) -> str:
+    most = shown + _MARGIN
+    return text if len(text) <= most else f"{text[:most]}\n[the rest was cut]"
+
+
+def structured(text: str) -> Any:
+    """The array or object that `text` spells, or else `text`."""
+    value = codec.loads_or_text(text) if text.lstrip()[:1] in ("[", "{") else text
+    return value if isinstance(value, list | dict) else text

@@ -1,0 +1,116 @@
+"""Programs and handlers as tools. No shell is involved, so every argument reaches the program as text."""
+
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from typing import Any
+
+from aitools.core import codec
+from aitools.core.errors import UsageError
+from aitools.core.params import Params
+from aitools.tools import capture, output
+from aitools.tools.entries import Entry
+from aitools.tools.process import Launch
+from aitools.tools.scope import Scope, ToolError
+
+SPEC_VARIABLE = "AITOOLS_TOOL_SPEC"
+PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "args": {"type": "array", "items": {"type": "string"}, "description": "Command-line arguments. No shell."}
+    },
+    "additionalProperties": False,
+}
+_LONGEST_COMMENT = 1000
+
+
+def call(entry: Entry, arguments: dict[str, Any], params: Params, scope: Scope) -> Any:
+    if entry["kind"] == "handler":
+        extra, stdin, variables = [entry["function"]], codec.dumpb(arguments) + b"\n", {SPEC_VARIABLE: entry["path"]}
+    else:
+        extra, stdin, variables = [codec.scrub(word) for word in arguments.get("args", [])], b"", {}
+    launch = Launch([*entry["command"], *extra], entry.get("sandbox", False), entry.get("keep", ()), variables)
+    ran = capture.run(launch, stdin, capture.Limits.of(params), scope)
+    if ran.stopped or ran.status:
+        raise ToolError(ran.report(ran.problem))
+    # Under `text`, output goes as it came: reading and writing its JSON again could change it.
+    value = output.structured(capture.decode(ran.out)) if params["format"] != "text" else None
+    if isinstance(value, list | dict):
+        return value
+    return capture.decode(ran.out) if entry["kind"] == "handler" and ran.out else ran.report()
+
+
+def locate(words: Sequence[str]) -> list[str]:
+    """A command that works from any folder and under cron's PATH. One word may be a whole quoted command."""
+    if len(words) == 1 and not os.path.exists(words[0]):
+        import shlex
+
+        try:
+            words = shlex.split(words[0])
+        except ValueError as error:
+            raise UsageError(f"cannot read the command {words[0]!r}: {error}") from None
+    if not words:
+        raise UsageError("the command is empty")
+    first = os.path.expanduser(words[0])
+    program = shutil.which(first) or shutil.which(os.path.abspath(first))
+    if program is None:
+        if os.path.isfile(first):
+            raise UsageError(f"{first} is not executable; run chmod +x on it, or name its interpreter first")
+        raise UsageError(f"no program named {first!r}; give its path, or a Python file that ends in .py")
+    return [os.path.abspath(program), *(os.path.abspath(word) if _names_file(word) else word for word in words[1:])]
+
+
+def default_name(command: Sequence[str]) -> str:
+    """`git log` is git_log, and `bash /x/backup.sh` is backup."""
+    if script := _script(command):
+        return os.path.splitext(os.path.basename(script))[0]
+    words = [word for word in command[1:2] if re.fullmatch(r"[a-z][a-z-]*", word)]
+    return "_".join([re.sub(r"\.[a-z]+$", "", os.path.basename(command[0])), *words])
+
+
+def describe(command: Sequence[str]) -> str:
+    """The script's leading comment, else the manual's summary, else just what is run."""
+    program = os.path.basename(command[0])
+    runs = f"Runs: {' '.join([program, *map(os.path.basename, command[1:])])} ARGS"
+    script = _script(command)
+    # The first comment of an installed script is mostly its licence.
+    summary = _leading_comment(script) if script else _whatis(command[0]) or _leading_comment(command[0])
+    return f"{summary}\n{runs}" if summary and len(command) > 1 and not script else summary or runs
+
+
+def _names_file(word: str) -> bool:
+    return ("/" in word or "." in word) and os.path.isfile(word)
+
+
+def _script(command: Sequence[str]) -> str | None:
+    """The script that an interpreter is given, if that is what this command is."""
+    interpreter = re.fullmatch(r"(ba|da|z|k)?sh|python[\d.]*|perl|ruby|node|php|lua", os.path.basename(command[0]))
+    return next((word for word in command[1:] if _names_file(word)), None) if interpreter else None
+
+
+def _leading_comment(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            head = file.read(8192)
+    except OSError:
+        return ""
+    text = re.sub(r"\A#!.*\n", "", capture.decode(head).replace("\r\n", "\n"))
+    text = re.sub(r"(?m)^# *(shellcheck |-\*-|vim:|SPDX-).*\n", "", text).lstrip()
+    if docstring := re.match(r'(?s)"""(.*?)"""', text):
+        return docstring[1].strip()[:_LONGEST_COMMENT]
+    comment = re.match(r"(?:(?:#|//).*\n?)*", text)
+    return re.sub(r"(?m)^(#+|//+) ?", "", comment[0]).strip()[:_LONGEST_COMMENT] if comment else ""
+
+
+def _whatis(path: str) -> str:
+    """Only for a program in a system folder: the user's own `backup` is not the one in the manual."""
+    if not path.startswith(("/usr/", "/bin/", "/sbin/", "/opt/homebrew/", "/nix/")):
+        return ""
+    name = os.path.basename(path)
+    try:
+        ran = capture.run(Launch(["whatis", name]), b"", capture.Limits(5, 0, 1024**2), Scope())
+    except ToolError:
+        return ""
+    found = re.search(rf"(?m)(?:^|, ){re.escape(name)} ?\([168]\w*\).*? - (.+)", capture.decode(ran.out))
+    return found[1].strip() if found else ""

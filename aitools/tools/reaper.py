@@ -1,0 +1,52 @@
+"""Ends a tool's process and all that it started. As a script, it does so for a command that was killed outright."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+GRACE = 0.5
+
+
+def reap(leader: int, has_ended: Callable[[], bool]) -> None:
+    """Ask the processes of the session `leader` to end, and a moment later make them."""
+    members = _family(leader, set())
+    send(leader, signal.SIGTERM, members)
+    deadline = time.monotonic() + GRACE
+    while not has_ended() and time.monotonic() < deadline:
+        time.sleep(0.005)
+    send(leader, signal.SIGKILL, _family(leader, members))
+
+
+def send(leader: int, number: int, others: set[int] | frozenset[int] = frozenset()) -> None:
+    """Signal the group `leader`, and those of `others` that are outside it."""
+    with suppress(OSError):
+        os.killpg(leader, number)
+    for pid in others:
+        with suppress(OSError):
+            if os.getpgid(pid) != leader:
+                os.kill(pid, number)
+
+
+def _family(leader: int, known: set[int]) -> set[int]:
+    """The session's processes and their descendants: `timeout` and `setsid` leave the group. Empty without /proc."""
+    children: dict[int, list[int]] = {}
+    waiting = []
+    for name in os.listdir("/proc") if os.path.isdir("/proc/self") else ():
+        if name.isdigit():
+            with suppress(OSError, ValueError), open(f"/proc/{name}/stat", "rb") as file:
+                parent, _, session = map(int, file.read().rpartition(b")")[2].split()[1:4])
+                children.setdefault(parent, []).append(int(name))
+                if session == leader or int(name) in known:
+                    waiting.append(int(name))
+    found = set()
+    while waiting:
+        found.add(pid := waiting.pop())
+        waiting += children.pop(pid, ())
+    return found
+
+
+if __name__ == "__main__":
+    reap(int(sys.argv[1]), lambda: not _family(int(sys.argv[1]), set()))

@@ -1,0 +1,111 @@
+"""Makes entries from what the user names: a Python file, a program, a spec with its handler, or an MCP server.
+
+`options` holds the keys that all the entries of one source share, such as `sandbox`.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from aitools.core.errors import UsageError
+from aitools.core.events import Notice, Notify
+from aitools.core.messages import ToolSpec
+from aitools.core.params import Params
+from aitools.tools import names, pyfile
+from aitools.tools.entries import Entry
+from aitools.tools.scope import Scope, ToolError
+
+
+def python_file(file: str, options: Entry, params: Params, notify: Notify, *, fresh: bool = True) -> list[Entry]:
+    shared = {"kind": "python", "path": _absolute(file), **options}
+    described = (None if fresh else pyfile.cached(shared)) or pyfile.describe(shared, params, notify)
+    for name, reason in described["skipped"].items():
+        notify(Notice("warning" if fresh else "note", f"{name} was left out: {reason}"))
+    if not described["functions"]:
+        raise UsageError(f"{file} defines no public function that can be a tool; to run it as a program, use --program")
+    found = (ToolSpec(name, x["description"], x["parameters"]) for name, x in described["functions"].items())
+    return _entries(found, shared)
+
+
+def interpreter(python: str) -> str:
+    """The interpreter that `--python` names: a path, a name on PATH, or the folder of a virtual environment."""
+    import shutil
+
+    given = os.path.expanduser(python)
+    found = shutil.which(os.path.join(given, "bin", "python")) or shutil.which(given)
+    if not found:
+        raise UsageError(f"no Python at {python!r}; give --python an interpreter, or a virtual environment's folder")
+    return os.path.abspath(found)  # with links kept: a virtual environment's interpreter is one
+
+
+def program(words: Sequence[str], name: str | None, description: str | None, options: Entry) -> list[Entry]:
+    from aitools.tools import programs
+
+    command = programs.locate(words)
+    spec = ToolSpec(
+        name or programs.default_name(command), description or programs.describe(command), programs.PARAMETERS
+    )
+    return _entries([spec], {"kind": "program", "command": command, **options})
+
+
+def handler(spec_file: str, words: Sequence[str], options: Entry) -> list[Entry]:
+    from aitools.tools import arguments, programs, specs
+
+    path = _absolute(spec_file)
+    found = specs.read(path).values()
+    if not os.path.isfile(path):
+        raise UsageError(f"{spec_file} is read again at each send, so it must be a file that stays")
+    for spec in found:
+        if problem := arguments.schema_problem(spec.parameters):
+            raise UsageError(f"the parameters of {spec.name!r} in {path} are not valid: {problem}")
+    return _entries(found, {"kind": "handler", "path": path, "command": programs.locate(words), **options})
+
+
+def mcp(name: str, words: Sequence[str], options: Entry, params: Params) -> list[Entry]:
+    """Starts or contacts the server once, to list its tools."""
+    from aitools.tools import programs
+    from aitools.tools.mcp.server import Server
+
+    shared = {"kind": "mcp", "server": name, **options}
+    if len(words) == 1 and "://" in words[0].partition(" ")[0]:
+        from aitools.tools.mcp.http import check_url
+
+        if options.get("sandbox") or options.get("keep"):
+            raise UsageError("--sandbox and --keep-env are for a server that runs here, not for one at a URL")
+        shared["url"] = check_url(words[0])
+    elif options.get("headers"):
+        raise UsageError("--token-env and --header-env are for a server at a URL")
+    else:
+        shared |= {"command": programs.locate(words), "folder": os.getcwd()}
+    server = Server(shared, params)
+    try:
+        found = server.list_tools()
+    except ToolError as error:
+        raise UsageError(f"cannot list the tools of {name}: {' '.join(str(error).split())}") from None
+    finally:
+        server.close()
+    if not found:
+        raise UsageError(f"the MCP server {name} has no tools")
+    return _entries(found, shared, f"{name}_")
+
+
+def check_sandbox() -> None:
+    """Refuse now what would fail at every call."""
+    from aitools.tools import capture
+    from aitools.tools.process import Launch
+
+    try:
+        ran = capture.run(Launch(["/bin/sh", "-c", ":"], sandbox=True), b"", capture.Limits(30, 0, 65536), Scope())
+    except ToolError as error:
+        raise UsageError(f"{str(error).removeprefix('not run: ')}; install it, or leave out --sandbox") from None
+    if ran.status or ran.stopped:
+        raise UsageError(f"bubblewrap does not work here ({ran.last_words}); mend that, or leave out --sandbox")
+
+
+def _absolute(file: str) -> str:
+    return os.path.abspath(os.path.expanduser(file))
+
+
+def _entries(found: Iterable[ToolSpec], shared: Entry, prefix: str = "") -> list[Entry]:
+    by_name = {prefix + spec.name: spec for spec in found}
+    mapped = names.portable(by_name)
+    return [spec._asdict() | {"name": mapped[name], "function": spec.name} | shared for name, spec in by_name.items()]
