@@ -44,16 +44,17 @@ def source(provider: Provider) -> str | None:
     return variable_set(provider) or (FILE if provider.name in _saved() else None)
 
 
+def missing(provider: Provider) -> str:
+    variable = min(provider.key_variables, key=lambda name: name in BEARER_VARIABLES)
+    return f"no key for {provider.name}; set {variable}, or run 'ai-provider key {provider.name}', which cron sees too"
+
+
 def fetch(provider: Provider) -> Key | None:
     """The key, or None if the provider has none and needs none."""
     origin = source(provider)
     if origin is None:
         if provider.needs_key:
-            variable = next((name for name in provider.key_variables if name not in BEARER_VARIABLES), None)
-            raise UsageError(
-                f"no key for {provider.name}; set {variable or provider.key_variables[0]}, "
-                f"or run 'ai-provider key {provider.name}', which cron jobs see too"
-            )
+            raise UsageError(missing(provider))
         return None
     if origin == FILE and _path().stat().st_mode & 0o077:
         raise UsageError(f"other users can reach your keys; run: chmod 600 {_path()}")

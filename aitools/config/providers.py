@@ -61,6 +61,12 @@ def build(name: str, entry: Mapping[str, Any]) -> Provider:
     return provider._replace(**changed, lacks=(*provider.lacks, *entry.get("lacks", ())))
 
 
+def url_of(provider: Provider) -> str:
+    if not provider.url:
+        raise UsageError(f"{provider.name} has no URL; run 'ai-provider add {provider.name} --url URL'")
+    return provider.url
+
+
 def url_from_environment(provider: Provider) -> str | None:
     value = os.environ.get(provider.url_variable or "", "").strip()
     if not value:

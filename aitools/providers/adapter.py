@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
+from urllib.parse import urlencode
 
 from aitools.config.presets import Provider
 from aitools.core import codec
@@ -44,7 +45,7 @@ class Draft:
 
 class Adapter(ABC):
     key_header: ClassVar[str | None] = None  # None: a bearer token
-    fields: Mapping[str, str]  # the protocol's name for each parameter that it has
+    fields: ClassVar[Mapping[str, str]]  # the protocol's name for each parameter that it has
     overflow_advice: ClassVar[str | None] = None
 
     def __init__(self, provider: Provider, model: str, params: Params) -> None:
@@ -52,6 +53,7 @@ class Adapter(ABC):
         self.model = model
         self.params = params
         self.origin = f"{provider.protocol} {provider.url or provider.name} {model}"
+        self._replays = True
 
     @abstractmethod
     def path(self) -> str: ...
@@ -88,15 +90,18 @@ class Adapter(ABC):
         given = {name: self.params[name] for name, param in PARAMS.items() if param.to_provider}
         for name, value in given.items():
             if value is not None and name not in self.fields:
-                raise UsageError(
-                    f"{self.provider.name} has no parameter {name!r} in its protocol; 'ai-param unset {name}' removes it"
-                )
+                raise UsageError(f"{self.provider.name} does not support {name}; 'ai-param unset {name}' removes it")
         return {self.fields[name]: value for name, value in given.items() if value is not None}
 
     def own(self, message: Message) -> Json:
         """A message's payload, if it came from this very server and model."""
-        payload = message.payload
+        payload = message.payload if self._replays else None
         return payload.data if payload and payload.origin == self.origin and isinstance(payload.data, dict) else {}
+
+    def stop_replaying(self) -> bool:
+        """Send no more payloads, since one was refused. False if that was tried already."""
+        replayed, self._replays = self._replays, False
+        return replayed
 
     def history(self, request: Request) -> Iterator[Message]:
         """The messages as any provider accepts them: no empty answer, and no call id that it would refuse."""
@@ -121,6 +126,19 @@ class Adapter(ABC):
                 parts.append(part)
             if parts:
                 yield message._replace(parts=tuple(parts))
+
+
+def pages(fetch: Fetch, path: str, parameter: str, cursor_of: Callable[[Json], Any]) -> Iterator[Json]:
+    """Each page of a list. A cursor that comes a second time ends it."""
+    seen, query = set(), ""
+    while True:
+        page = fetch(path + query, None)
+        yield page
+        cursor = cursor_of(page)
+        if not cursor or cursor in seen:
+            return
+        seen.add(cursor)
+        query = "&" + urlencode({parameter: cursor})
 
 
 def present(**fields: Any) -> Json:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import quote
 
 from aitools.config import addresses
@@ -54,10 +54,11 @@ class OpenAIFamily(Adapter):
 
 
 class Chat(OpenAIFamily):
+    fields: ClassVar = {name: name for name in PARAMS}
+
     def __init__(self, provider: Provider, model: str, params: Params) -> None:
         super().__init__(provider, model, params)
-        self.fields = {name: provider.renames.get(name) or name for name in PARAMS}
-        self._asks_for_usage = "stream_options" not in provider.renames
+        self._renames = dict(provider.renames)
 
     def path(self) -> str:
         dated = addresses.DEPLOYMENTS in str(self.provider.url)
@@ -68,19 +69,20 @@ class Chat(OpenAIFamily):
         for message in self.history(request):
             messages += self._messages(message)
         body = {"model": self.model, "messages": messages, "stream": self.params["stream"], **self.settings()}
-        if self.params["stream"] and self._asks_for_usage:
+        if self.params["stream"]:
             body["stream_options"] = {"include_usage": True}
         if request.schema is not None:
             body["response_format"] = {"type": "json_schema", "json_schema": schemas.named(request.schema)}
-        return body | present(tools=function_tools(request.tools))
+        body |= present(tools=function_tools(request.tools))
+        return {name: value for usual, value in body.items() if (name := self._renames.get(usual, usual))}
 
     def adjust(self, fault: Fault, sent: Json) -> bool:
         if "stream_options" in sent and "stream_options" in fault.detail:
-            self._asks_for_usage = False
+            self._renames["stream_options"] = None
             return True
         for name, other in _CAP_NAMES.items():
             if name in sent and "max_completion_tokens" in fault.detail and self.params["max_tokens"]:
-                self.fields = {**self.fields, "max_tokens": other}
+                self._renames["max_tokens"] = other
                 return True
         return False
 

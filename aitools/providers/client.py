@@ -98,7 +98,7 @@ class Client:
             return self._adapter.window(self._fetcher(self._connect(), _LOOK_UP_SECONDS))
         return None
 
-    def models(self, silence: float) -> list[ModelInfo]:
+    def models(self) -> list[ModelInfo]:
         """All that the provider offers."""
         if self._provider.name == LOCAL:
             from aitools.providers.local import files
@@ -109,7 +109,7 @@ class Client:
             self._backoff.wait_for_turn()
             try:
                 with expecting(self._provider.protocol):
-                    return list(self._adapter.models(self._fetcher(session, silence)))
+                    return list(self._adapter.models(self._fetcher(session, self._params["timeout"])))
             except Fault as fault:
                 if fault.kind == "missing":
                     fault.advising("It has no list of models, or its URL in 'ai-provider list' is wrong.")
@@ -128,19 +128,18 @@ class Client:
 
     def _connect(self) -> Session:
         with self._lock:
-            if self._session is None:
-                provider = self._provider
-                if provider.name == LOCAL:
-                    from aitools.providers.local import engine
+            if self._provider.name == LOCAL:
+                from aitools.providers.local import engine
 
-                    url, key = engine.serve(self._adapter.model, self._params, self._notify)
+                # Asked each time, since another client in this process may have had the engine meanwhile.
+                url, key = engine.serve(self._adapter.model, self._params, self._notify)
+                if self._session is None or self._session.key != key:
                     self._transport = Transport(url)
-                    self._session = Session(provider, self._transport, key)
-                elif self._transport:
-                    self._note_ignored_variable()
-                    self._session = Session(provider, self._transport, credentials.fetch(provider))
-                else:
-                    raise UsageError(f"{provider.name} has no URL; run 'ai-provider add {provider.name} --url URL'")
+                    self._session = Session(self._provider, self._transport, key)
+            elif self._session is None:
+                self._note_ignored_variable()
+                self._transport = self._transport or Transport(providers.url_of(self._provider))
+                self._session = Session(self._provider, self._transport, credentials.fetch(self._provider))
             return self._session
 
     def _note_ignored_variable(self) -> None:
@@ -184,7 +183,7 @@ class Client:
             return provider.url != PRESETS["openai"].url
         if fault.status not in (400, 422) or fault.kind not in ("refused", "window"):
             return False
-        if request.schema is not None and re.search("schema|response_?format|output_config|grammar", fault.detail):
+        if request.schema is not None and re.search("schema|response.?(format|mime)|grammar", fault.detail):
             self._schemas = "none"
             return True
         return adapter.adjust(fault, body)

@@ -5,10 +5,9 @@ from importlib.util import find_spec
 
 from aitools.config import credentials, providers, settings
 from aitools.config.presets import LOCAL, PRESETS
-from aitools.core import params
 from aitools.core.errors import AitoolsError, StoreError, UsageError, missing_extra
 from aitools.core.events import Notice, Notify, ignore
-from aitools.providers.client import Client
+from aitools.providers import survey
 
 _PROBE_SECONDS = 2
 
@@ -35,22 +34,13 @@ def first_pick(notify: Notify, *, save: bool = True) -> str:
     return model
 
 
-def offered(name: str, silence: float = _PROBE_SECONDS) -> list[str]:
-    """The chat models that a server has."""
-    client = Client(params.resolve([{"model": f"{name}:any", "retries": 0}]), ignore)
-    try:
-        return [model.name for model in client.models(silence) if model.chats]
-    finally:
-        client.close()
-
-
 def _ollama() -> tuple[str, str] | None:
     url = providers.find("ollama").url
     with suppress(AitoolsError):
         # Ollama passes its "cloud" models on to another host, which nobody has agreed to yet.
-        for model in offered("ollama"):
-            if not model.endswith(("-cloud", ":cloud")):
-                return f"ollama:{model}", f"Ollama is running at {url}"
+        for model in survey.models("ollama", {"retries": 0, "timeout": _PROBE_SECONDS}, ignore):
+            if model.chats and not model.name.endswith(("-cloud", ":cloud")):
+                return f"ollama:{model.name}", f"Ollama is running at {url}"
     return None
 
 

@@ -1,0 +1,192 @@
+"""Anthropic's Messages."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import ClassVar
+from urllib.parse import quote
+
+from aitools.core import codec
+from aitools.core.events import ReasoningDelta, TextDelta
+from aitools.core.messages import Attachment, Message, Request, Usage
+from aitools.providers import failures, schemas
+from aitools.providers.adapter import (
+    Adapter,
+    Draft,
+    Fetch,
+    Json,
+    ModelInfo,
+    arguments_object,
+    content_parts,
+    count,
+    declaration,
+    is_image,
+    pages,
+    present,
+)
+from aitools.providers.failures import Fault
+from aitools.providers.sifter import Delta
+
+_VERSION = "2026-10-21"
+_VERSION_WITH_SAMPLING = "2023-06-01"  # the newer one refuses temperature, top_p and top_k
+_CACHE = {"type": "ephemeral"}
+_THINKING = ("thinking", "redacted_thinking")
+_DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
+_CAPPED = ("max_tokens", "model_context_window_exceeded")
+
+
+class Anthropic(Adapter):
+    key_header = "x-api-key"
+    fields: ClassVar = {
+        "max_tokens": "max_tokens",
+        "temperature": "temperature",
+        "top_p": "top_p",
+        "stop": "stop_sequences",
+        "reasoning_effort": "effort",
+    }
+    _cap = 16384  # the protocol demands one; it is lowered for a model that allows less
+    _caches = True
+
+    def path(self) -> str:
+        return "messages"
+
+    def headers(self) -> dict[str, str]:
+        sampling = ("temperature", "top_p", "api.temperature", "api.top_p", "api.top_k")
+        samples = any(self.params.get(name) is not None for name in sampling)
+        return {"anthropic-version": _VERSION_WITH_SAMPLING if samples else _VERSION}
+
+    def enforces(self, request: Request) -> bool:
+        try:
+            schemas.closed(request.schema)
+        except ValueError:
+            return False
+        return True
+
+    def body(self, request: Request) -> Json:
+        body = {"model": self.model, "max_tokens": self._cap, **self._content(request)[0]}
+        body |= {"stream": self.params["stream"], **self.settings()}
+        output = present(effort=body.pop("effort", None))
+        if output.get("effort") == "none":
+            output, body["thinking"] = {}, {"type": "disabled"}
+        if request.schema is not None:
+            output["format"] = {"type": "json_schema", "schema": schemas.closed(request.schema)}
+        # Writing to the cache costs a quarter more, so a lone question, which may get no follow-up, is left out.
+        if self._caches and (request.tools or len(request.messages) > 1):
+            body["cache_control"] = _CACHE
+        return body | present(output_config=output)
+
+    def adjust(self, fault: Fault, sent: Json) -> bool:
+        if re.search("bound to a different conversation|signature", fault.detail):
+            return self.stop_replaying()
+        if "cache_control" in fault.detail and "cache_control" in sent:  # a gateway that is behind the times
+            self._caches = False
+            return True
+        if most := re.search(r"max_tokens: \d+ > (\d+)", fault.detail):
+            cap = int(most[1])
+        elif sizes := re.search(r"exceed context limit: (\d+) \+ \d+ > (\d+)", fault.detail):
+            cap = int(sizes[2]) - int(sizes[1])
+        else:
+            return False
+        if self.params["max_tokens"] or cap < 1024:
+            return False
+        self._cap = cap
+        return True
+
+    def _content(self, request: Request) -> tuple[Json, str]:
+        """The system message, tools and messages, and a digest of them all.
+
+        Thinking is valid only after the very prefix that it was made from, so it goes back only while that is so.
+        """
+        system = request.system and [{**_text(request.system), "cache_control": _CACHE}]
+        content = present(system=system, tools=[declaration(tool, "input_schema") for tool in request.tools])
+        prefix = hashlib.sha256(codec.dumpb(content))
+        content["messages"] = []
+        for message in self.history(request):
+            own = self.own(message)
+            blocks = own["blocks"] if own.get("after") == prefix.hexdigest() else _blocks(message)
+            content["messages"].append({"role": "user" if message.role == "tool" else message.role, "content": blocks})
+            prefix.update(codec.dumpb(blocks))
+        return content, prefix.hexdigest()
+
+    def read(self, events: Iterator[Json], draft: Draft, request: Request) -> Iterator[Delta]:
+        blocks: dict[int, Json] = {}
+        pieces: dict[tuple[int, str], list[str]] = {}
+        usage: Json = {}
+        stop: Json = {}
+        for event in events:
+            kind = event.get("type")
+            reported = event.get("message", event).get("usage") or {}
+            usage |= {name: value for name, value in reported.items() if value is not None}
+            if kind == "content_block_start":
+                blocks[event["index"]] = event["content_block"]
+                yield from _spoken(event["content_block"])
+            elif kind == "content_block_delta":
+                for field in event["delta"].keys() & _DELTA_FIELDS:
+                    pieces.setdefault((event["index"], field), []).append(event["delta"][field])
+                yield from _spoken(event["delta"])
+            elif kind == "message_delta" and event["delta"].get("stop_reason"):
+                stop = event["delta"]
+            elif kind == "message":
+                blocks, stop = dict(enumerate(event["content"])), event
+                yield from (delta for block in event["content"] for delta in _spoken(block))
+            if kind in ("message", "message_stop") and stop.get("stop_reason"):
+                for (index, field), texts in pieces.items():
+                    blocks[index][field] = (blocks[index].get(field) or "") + "".join(texts)
+                self._conclude(list(blocks.values()), stop, usage, draft, request)
+                return
+
+    def _conclude(self, blocks: list[Json], stop: Json, usage: Json, draft: Draft, request: Request) -> None:
+        reason = stop["stop_reason"]
+        if reason == "refusal":
+            raise failures.filtered((stop.get("stop_details") or {}).get("explanation") or "its safety filter objected")
+        if reason not in ("end_turn", "stop_sequence", "tool_use", *_CAPPED):
+            raise Fault("broken", f"left the answer unfinished ({reason})")
+        for block in blocks:
+            if block["type"] == "tool_use":
+                draft.add_call(block.get("id"), block["name"], block.pop("partial_json", "") or block.get("input"))
+                block.update(id=draft.calls[-1].id, input=arguments_object(draft.calls[-1]))
+        if any(block["type"] in _THINKING for block in blocks):
+            kept = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
+            draft.payload = {"after": self._content(request)[1], "blocks": kept}
+        if usage:
+            cached = count(usage, "cache_read_input_tokens")
+            fresh = count(usage, "input_tokens") + count(usage, "cache_creation_input_tokens")
+            draft.usage = Usage(fresh + cached, count(usage, "output_tokens"), cached)
+        draft.finish = "length" if reason in _CAPPED else "stop"
+
+    def models(self, fetch: Fetch) -> Iterator[ModelInfo]:
+        for page in pages(
+            fetch, "models?limit=1000", "after_id", lambda page: page.get("has_more") and page["last_id"]
+        ):
+            yield from (ModelInfo(model["id"], count(model, "max_input_tokens") or None) for model in page["data"])
+
+    def window(self, fetch: Fetch) -> int | None:
+        return count(fetch(f"models/{quote(self.model, safe='')}", None), "max_input_tokens") or None
+
+
+def _spoken(block: Json) -> Iterator[Delta]:
+    if block.get("text"):
+        yield TextDelta(block["text"])
+    elif block.get("thinking"):
+        yield ReasoningDelta(block["thinking"])
+
+
+def _blocks(message: Message) -> list[Json]:
+    results = [
+        {"type": "tool_result", "tool_use_id": each.call_id, **present(content=each.text, is_error=each.is_error)}
+        for each in message.results
+    ]
+    calls = [
+        {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments_object(call)}
+        for call in message.calls
+    ]
+    return [*results, *content_parts(message, _text, _attachment), *calls]
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _attachment(attachment: Attachment) -> Json:
+    source = {"type": "base64", "media_type": attachment.media_type, "data": attachment.data}
+    return {"type": "image" if is_image(attachment) else "document", "source": source}

@@ -1,0 +1,92 @@
+"""Ollama's own API, the only one of its protocols in which it can be told not to cut the input."""
+
+import re
+from collections.abc import Iterator
+from typing import ClassVar
+
+from aitools.core.events import ReasoningDelta, TextDelta
+from aitools.core.messages import Message, Request, Usage
+from aitools.providers import schemas
+from aitools.providers.adapter import (
+    Adapter,
+    Draft,
+    Fetch,
+    Json,
+    ModelInfo,
+    arguments_object,
+    count,
+    function_tools,
+    joined_text,
+    present,
+)
+from aitools.providers.failures import Fault
+from aitools.providers.sifter import Delta
+
+
+class Ollama(Adapter):
+    fields: ClassVar = {
+        "max_tokens": "num_predict",
+        "temperature": "temperature",
+        "top_p": "top_p",
+        "seed": "seed",
+        "stop": "stop",
+        "reasoning_effort": "think",
+    }
+    overflow_advice = "Ollama's window is small unless you raise it, as with 'ai-param set context_window 16384'."
+
+    def path(self) -> str:
+        return "api/chat"
+
+    def body(self, request: Request) -> Json:
+        messages = [{"role": "system", "content": request.system}] if request.system else []
+        messages += [each for message in self.history(request) for each in _messages(message)]
+        body = {"model": self.model, "messages": messages, "stream": self.params["stream"]}
+        body |= {"truncate": False, "shift": False}
+        options = self.settings() | present(num_ctx=self.params["context_window"])
+        if effort := options.pop("think", None):
+            body["think"] = effort != "none" and effort
+        if request.schema is not None:
+            body["format"] = request.schema or schemas.ANY_JSON
+        return body | present(tools=function_tools(request.tools), options=options)
+
+    def read(self, events: Iterator[Json], draft: Draft, request: Request) -> Iterator[Delta]:
+        for event in events:
+            message = event.get("message") or {}
+            yield ReasoningDelta(message.get("thinking") or "")
+            yield TextDelta(message.get("content") or "")
+            for call in message.get("tool_calls") or ():
+                draft.add_call(call.get("id"), call["function"]["name"], call["function"].get("arguments"))
+            if event.get("done"):
+                reason = event.get("done_reason")
+                if reason not in ("stop", "length"):
+                    raise Fault("broken", f"left the answer unfinished ({reason or 'no finish reason'})")
+                draft.usage = Usage(count(event, "prompt_eval_count"), count(event, "eval_count"))
+                draft.finish = reason
+                return
+
+    def models(self, fetch: Fetch) -> Iterator[ModelInfo]:
+        for model in fetch("api/tags", None)["models"] or ():
+            family = (model.get("details") or {}).get("family", "")
+            yield ModelInfo(model["name"], chats=not re.search("embed|bert", f"{model['name']} {family}"))
+
+    def window(self, fetch: Fetch) -> int | None:
+        """The window in use, which is settled only when the model is loaded. The trained one is usually far larger."""
+        if asked := self.params.get("api.options.num_ctx"):
+            return int(asked) if isinstance(asked, int) else None
+        for model in fetch("api/ps", None)["models"] or ():
+            if model["name"] in (self.model, f"{self.model}:latest"):
+                return count(model, "context_length") or None
+        return None
+
+
+def _messages(message: Message) -> list[Json]:
+    if message.role == "tool":
+        return [
+            {"role": "tool", "content": result.text, "tool_name": result.name, "tool_call_id": result.call_id}
+            for result in message.results
+        ]
+    images = [attachment.data for attachment in message.attachments]
+    calls = [
+        {"id": call.id, "function": {"name": call.name, "arguments": arguments_object(call)}} for call in message.calls
+    ]
+    return [{"role": message.role, "content": joined_text(message), **present(images=images, tool_calls=calls)}]
