@@ -119,7 +119,7 @@ def use(console: Console, choice: str) -> None:
 @click.option("--header", "headers", metavar="'NAME: VALUE'", multiple=True, help="Send this header too; repeatable.")
 @click.option("--without", "lacks", type=click.Choice(CAPABILITIES[1:]), multiple=True, help="What the server lacks.")
 @pass_console
-def add(console: Console, name: str, headers: tuple[str, ...], lacks: tuple[str, ...], **fields: str | None) -> None:
+def add(console: Console, /, name: str, headers: tuple[str, ...], lacks: tuple[str, ...], **fields: str | None) -> None:
     """Add a server, or change a built-in provider. This replaces any earlier entry of that name."""
     entry = {**fields, "headers": provider_edits.read_headers(headers), "lacks": list(lacks)}
     provider = provider_edits.add(name, {key: value for key, value in entry.items() if value}, console.notify)

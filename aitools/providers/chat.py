@@ -108,7 +108,7 @@ class Chat(OpenAIFamily):
         for event in events:
             if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
                 draft.usage = _usage(usage)
-            choice = next((each for each in event.get("choices") or () if not each.get("index")), {})
+            choice: Json = next((each for each in event.get("choices") or () if not each.get("index")), {})
             if choice.get("error"):
                 raise failures.from_event(choice)
             delta = choice.get("delta") or choice.get("message") or {}
