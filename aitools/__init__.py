@@ -1,3 +1,57 @@
-"""A language model for pipelines, scripts and cron jobs."""
+"""A language model for pipelines, scripts and cron jobs.
+
+Every command imports this package, so each public name is loaded only when it is first used.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+
+_EXPORTS = {
+    "chat.chat": "Chat Thread",
+    "chat.library": "complete run_tools",
+    "core.errors": "AitoolsError IncompleteError LimitError RefusedError StoreError TemporaryError UsageError",
+    "core.events": "Event Notice ReasoningDelta Reply Result TextDelta ToolFinished ToolStarted",
+    "core.messages": "Message ToolCall ToolResult Usage",
+    "core.records": "Turn",
+    "store.choose": "open_store",
+    "store.jsonfiles": "JsonStore",
+    "store.protocol": "Store",
+    "store.sqlite": "MemoryStore SqliteStore",
+}
+
+if TYPE_CHECKING:
+    from aitools.chat.chat import Chat, Thread
+    from aitools.chat.library import complete, run_tools
+    from aitools.core.errors import (
+        AitoolsError,
+        IncompleteError,
+        LimitError,
+        RefusedError,
+        StoreError,
+        TemporaryError,
+        UsageError,
+    )
+    from aitools.core.events import Event, Notice, ReasoningDelta, Reply, Result, TextDelta, ToolFinished, ToolStarted
+    from aitools.core.messages import Message, ToolCall, ToolResult, Usage
+    from aitools.core.records import Turn
+    from aitools.store.choose import open_store
+    from aitools.store.jsonfiles import JsonStore
+    from aitools.store.protocol import Store
+    from aitools.store.sqlite import MemoryStore, SqliteStore
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _EXPORTS.items():
+            if name in names.split():
+                return getattr(import_module(f"aitools.{module}"), name)
+        raise AttributeError(f"module 'aitools' has no attribute {name!r}")
+
+
+__all__ = [
+    "AitoolsError", "Chat", "Event", "IncompleteError", "JsonStore", "LimitError", "MemoryStore", "Message", "Notice",
+    "ReasoningDelta", "RefusedError", "Reply", "Result", "SqliteStore", "Store", "StoreError", "TemporaryError",
+    "TextDelta", "Thread", "ToolCall", "ToolFinished", "ToolResult", "ToolStarted", "Turn", "Usage", "UsageError",
+    "complete", "open_store", "run_tools",
+]  # fmt: skip

@@ -19,12 +19,13 @@ def _print_version(context: click.Context, option: click.Parameter, wanted: bool
 
 
 class Command(click.Command):
-    """Use as `@click.command("ai-x", cls=Command, examples=["ai-x ..."])`."""
+    """Use as `@click.command("ai-x", cls=Command, examples=["ai-x ..."])`. `takes_dashes` allows values such as -1."""
 
-    def __init__(self, *args: Any, examples: Sequence[str], **kwargs: Any) -> None:
+    def __init__(self, *args: Any, examples: Sequence[str], takes_dashes: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.examples = examples
         self.context_settings.setdefault("help_option_names", ["-h", "--help"])
+        self.context_settings.setdefault("ignore_unknown_options", takes_dashes)
         self.context_settings.setdefault("max_content_width", 120)
         flag: dict[str, Any] = {"is_flag": True, "expose_value": False}
         self.params += [

@@ -1,12 +1,14 @@
 """Options that several commands share."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import click
 
 from aitools.core import params
 from aitools.core.errors import UsageError
+from aitools.core.messages import ToolCall
+from aitools.core.toolbox import Approve
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -73,6 +75,7 @@ def _console_flag(*names: str, help: str) -> Callable[[F], F]:
 
 
 chat_options: Callable[[Any], Any] = make_chat_options()
+thread_option = click.option("-t", "--thread", metavar="THREAD", help="Use this thread of the chat.")
 param_options: Callable[[Any], Any] = make_param_options()
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 input_option = click.option(
@@ -86,3 +89,14 @@ noise_options: Callable[[Any], Any] = together(
     _console_flag("-q", "--quiet", help="Show neither tool calls nor notes."),
     _console_flag("-v", "--verbose", help="Show notes even when stderr is not a terminal."),
 )
+
+
+def approver(yes: bool) -> Approve:
+    """How a tool gets its yes: from -y, or from the terminal."""
+
+    def approve(call: ToolCall) -> Literal["yes", "no", "always"] | None:
+        from aitools.terminal.approval import ask
+
+        return "yes" if yes else ask(call)
+
+    return approve

@@ -35,4 +35,16 @@ def edit() -> Iterator[dict[str, Any]]:
 
 def layers(stored: dict[str, params.Params], flags: params.Params) -> dict[str, params.Params]:
     """Each source of parameters by its name, weakest first. `stored` holds a chat's and a thread's."""
-    return {"global": read()["params"], **stored, "environment": params.from_environment(), "flag": flags}
+    found = {source: params.check_stored(own, source) for source, own in {"global": read()["params"], **stored}.items()}
+    return {**found, "environment": params.from_environment(), "flag": flags}
+
+
+def trust_script(name: str, value: Any) -> None:
+    """Note that a parameter's script was chosen on this host. A store may be shared, so it cannot vouch for one."""
+    if path := params.script_path(name, value):
+        with edit() as settings:
+            settings["trust"][f"script:{path}"] = True
+
+
+def is_trusted_script(path: str) -> bool:
+    return f"script:{path}" in read()["trust"]

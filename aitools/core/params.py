@@ -142,6 +142,18 @@ def check_all(given: Params) -> dict[str, Any]:
     return dict(check(name, value) for name, value in given.items() if value is not None)
 
 
+def check_stored(stored: Params, source: str) -> dict[str, Any]:
+    """Check values that may have been edited by hand. A script that has gone is an error only when it is needed."""
+    checked = {}
+    for name, value in stored.items():
+        try:
+            is_free = name.startswith(API_PREFIX) or (isinstance(value, str) and script_path(name, value))
+            checked.update({name: value} if is_free else check_all({name: value}))
+        except UsageError as error:
+            raise UsageError(f"in the {source} parameters: {error}") from None
+    return checked
+
+
 def variable(name: str) -> str:
     return f"AITOOLS_{name.upper()}"
 

@@ -2,12 +2,15 @@
 
 import os
 import time
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
+from aitools.core.errors import UsageError
 from aitools.core.messages import Message, Usage, total_usage
 
 DEFAULT_CHAT = "default"
 MAIN_THREAD = "main"
+MAX_NAME_BYTES = 80  # so that a name still fits a file name with every byte escaped
 
 TurnStatus = Literal["running", "done", "capped", "failed"]
 ANSWERED: tuple[TurnStatus, ...] = ("done", "capped")
@@ -43,6 +46,8 @@ class Turn(NamedTuple):
     size: int = 0  # estimated tokens
     cut: Cut = Cut()
     error: str = ""
+    started: tuple[str, ...] = ()  # the ids of the tool calls that were started
+    data: str = ""  # kept apart only when it did not fit, for a retry in parts
     seq: int = 0  # its place in the thread, which the store gives it
 
     @property
@@ -66,13 +71,23 @@ class Spend(NamedTuple):
     usage: Usage
 
 
+class Archive(NamedTuple):
+    """A whole chat, as it is created, forked, exported and imported. Turns are oldest first."""
+
+    chat: ChatRecord
+    threads: Sequence[tuple[ThreadRecord, Sequence[Turn]]] = ()
+    spent: Sequence[Spend] = ()
+
+
+def check_name(kind: str, name: str) -> str:
+    if not name.strip() or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
+        raise UsageError(f"{name!r} cannot name a {kind}; use 1 to {MAX_NAME_BYTES} bytes of printable text")
+    return name
+
+
 def new_id() -> str:
     return os.urandom(12).hex()
 
 
 def spend_now(model: str, usages: list[Usage]) -> list[Spend]:
     return [Spend(time.strftime("%Y-%m-%d"), model, len(usages), total_usage(usages))] if usages else []
-
-
-def add_spends(first: Spend, second: Spend) -> Spend:
-    return first._replace(calls=first.calls + second.calls, usage=total_usage([first.usage, second.usage]))

@@ -1,0 +1,162 @@
+"""ai-chat: the subcommands that read, move or erase what is in chats."""
+
+import os
+import time
+from collections.abc import Iterable
+from typing import BinaryIO
+
+import click
+
+from aitools.chat import erase, survey
+from aitools.chat.chat import Chat
+from aitools.chat.select import Choice, select
+from aitools.commands import options
+from aitools.commands.base import Command, pass_console
+from aitools.core import codec, values
+from aitools.core.errors import Status, UsageError
+from aitools.store.choose import open_store
+from aitools.terminal import listing
+from aitools.terminal.console import Console, write, write_json, write_line
+from aitools.terminal.safe import one_line
+
+_USAGE_KEYS = ["chat", "model", "day"]
+
+_only_chat = click.option("-c", "--chat", metavar="CHAT", help="Only this chat, instead of all.")
+
+
+@click.command(cls=Command, examples=["ai-chat show", "ai-chat show work -t legal --full"])
+@click.argument("name", metavar="[CHAT]", required=False)
+@options.chat_options
+@click.option("--full", is_flag=True, help="Show piped data and tool results whole.")
+@options.json_option
+def show(name: str | None, chat: str | None, thread: str | None, full: bool, as_json: bool) -> None:
+    """Show the history of every thread, and which turns the next request would carry."""
+    from aitools.chat import archive
+    from aitools.chat.send import carried
+    from aitools.store.format import write_archive
+    from aitools.terminal.transcript import markdown
+
+    choice = _chosen(name, chat, thread)
+    whole = archive.read(choice.chat, choice.named_thread)
+    in_context = {turn for record, turns in whole.threads if turns for turn in carried(choice.chat.thread(record.name))}
+    if as_json:
+        document = write_archive(whole)
+        for turn in (turn for each in document["threads"].values() for turn in each["turns"]):
+            turn["in_context"] = turn["id"] in in_context
+        write_json(document)
+    else:
+        write(markdown(whole, in_context, full=full))
+
+
+@click.command(cls=Command, examples=["ai-chat undo"])
+@options.chat_options
+@pass_console
+def undo(console: Console, chat: str | None, thread: str | None) -> None:
+    """Erase the current thread's last turn for good."""
+    selected = select(chat, thread)
+    turn = erase.undo_turn(selected)
+    console.note(f"erased from chat {selected.chat.name!r}: {one_line(turn.prompt, 60)}")
+
+
+@click.command(cls=Command, examples=["ai-chat search terraform", 'ai-chat search "disk full" -c work --json'])
+@click.argument("words", nargs=-1, required=True)
+@_only_chat
+@click.option("-t", "--thread", metavar="THREAD", help="Only threads of this name.")
+@options.json_option
+@pass_console
+def search(console: Console, words: tuple[str, ...], chat: str | None, thread: str | None, as_json: bool) -> int:
+    """Find text in all chats, in any letter case. The status is 1 if it is nowhere."""
+    rows = list(survey.search(_chats(chat, console), thread, " ".join(words)))
+    listing.show(rows, ["chat", "thread", "turn", "role", "text"], as_json)
+    return Status.OK if rows else Status.NO
+
+
+@click.command(cls=Command, examples=["ai-chat export work > work.json", "ai-chat export --markdown > notes.md"])
+@click.argument("name", metavar="[CHAT]", required=False)
+@options.chat_options
+@click.option("--markdown", "as_markdown", is_flag=True, help="Print a transcript instead.")
+@options.json_option
+def export(name: str | None, chat: str | None, thread: str | None, as_markdown: bool, as_json: bool) -> None:
+    """Print a chat as JSON that import takes back."""
+    from aitools.chat import archive
+    from aitools.store.format import write_archive
+    from aitools.terminal.transcript import markdown
+
+    if as_markdown and as_json:
+        raise UsageError("--markdown cannot be used with --json")
+    choice = _chosen(name, chat, thread)
+    whole = archive.read(choice.chat, choice.named_thread)
+    write_line(markdown(whole, None, full=True) if as_markdown else codec.dumps(write_archive(whole), indent=True))
+
+
+@click.command(
+    "import", cls=Command, examples=["ai-chat import work.json", "ai-chat export work | ai-chat import --name copy"]
+)
+@click.argument("file", type=click.File("rb"), default="-")
+@click.option("-c", "--chat", "--name", "name", metavar="NAME", help="Store it under this name.")
+@pass_console
+def bring_in(console: Console, file: BinaryIO, name: str | None) -> None:
+    """Add an exported chat, from FILE or stdin.
+
+    Tools, scripts, api.* values other than numbers and switches, and a model at a provider that you have not chosen
+    are left out, with a warning.
+    """
+    from aitools.chat import archive
+
+    if os.isatty(file.fileno()):
+        raise UsageError("name a file, or pipe in what 'ai-chat export' printed")
+    console.note(f"imported chat {archive.bring_in(open_store(), file.read(), file.name, name, console.notify)!r}")
+
+
+@click.command(
+    cls=Command, examples=["ai-chat prune --older-than 30d", "ai-chat prune -c default --older-than 12h --dry-run"]
+)
+@click.option("--older-than", metavar="AGE", required=True, help="Such as 90m, 12h, 30d or 8w.")
+@_only_chat
+@click.option("--dry-run", is_flag=True, help="List the threads, and erase nothing.")
+@options.json_option
+@pass_console
+def prune(console: Console, older_than: str, chat: str | None, dry_run: bool, as_json: bool) -> None:
+    """Erase for good the history of threads that have lain unused for AGE, and resets as old. Settings stay."""
+    try:
+        if not older_than[-1:].isalpha() or older_than.endswith("M"):  # 30 or 6M would be taken for days or months
+            raise ValueError
+        before = time.time() - values.seconds(older_than)
+    except ValueError:
+        raise UsageError(f"--older-than takes an age such as 90m, 12h, 30d or 8w, not {older_than!r}") from None
+    chats = [each for each in _chats(chat, console) if each.exists]
+    rows = [{"chat": each.name, "thread": name} for each in chats for name in erase.prune(each, before, dry=dry_run)]
+    if dry_run or as_json:
+        listing.show(rows, ["chat", "thread"], as_json)
+    if chats and not dry_run:
+        erase.scrub(chats[0].store)
+        console.note(f"erased {len(rows)} thread{'' if len(rows) == 1 else 's'}")
+
+
+@click.command(
+    cls=Command, examples=["ai-chat usage", "ai-chat usage --by model", "ai-chat usage -c work --by day --json"]
+)
+@_only_chat
+@click.option("--by", "keys", type=click.Choice(_USAGE_KEYS), multiple=True, help="Add up by this alone; repeatable.")
+@options.json_option
+@pass_console
+def usage(console: Console, chat: str | None, keys: tuple[str, ...], as_json: bool) -> None:
+    """Show tokens by chat, model and day. A cost, in US dollars, is shown only where the provider reported it."""
+    chosen = list(dict.fromkeys(keys)) or _USAGE_KEYS
+    rows = survey.usage(_chats(chat, console), chosen)
+    listing.show(rows, [*chosen, "calls", "input", "cached", "output", "cost"], as_json)
+
+
+def _chosen(name: str | None, chat: str | None, thread: str | None) -> Choice:
+    if None not in (name, chat) and name != chat:
+        raise UsageError("name the chat once: as an argument or with --chat")
+    choice = Choice(chat if name is None else name, thread)
+    choice.require()
+    return choice
+
+
+def _chats(name: str | None, console: Console) -> Iterable[Chat]:
+    return survey.readable_chats(open_store(), console.notify) if name is None else [Chat.load(name)]
+
+
+COMMANDS = (show, undo, search, export, bring_in, prune, usage)

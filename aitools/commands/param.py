@@ -1,0 +1,134 @@
+"""ai-param."""
+
+import os
+from typing import Any
+
+import click
+
+from aitools.chat.select import Choice, select
+from aitools.chat.views import ParamsView, global_params
+from aitools.commands import boundary, options
+from aitools.commands.base import Group, pass_console
+from aitools.config import settings
+from aitools.core import codec, params
+from aitools.core.errors import UsageError
+from aitools.core.state import as_text
+from aitools.terminal import listing
+from aitools.terminal.console import Console, write_line
+from aitools.terminal.safe import one_line
+
+_VALUE_WIDTH = 32
+
+_scope = options.together(
+    options.chat_options, click.option("--global", "is_global", is_flag=True, help="The level below every chat.")
+)
+
+
+@click.group(
+    "ai-param",
+    cls=Group,
+    examples=["ai-param", "ai-param set temperature 0.2", "ai-param set --global model ollama:qwen3"],
+)
+def cli() -> None:
+    """Read and set parameters.
+
+    The later wins: built-in, global, chat, thread, environment (AITOOLS_MODEL and so on), flag.
+    A change is for the whole chat, unless -t or --global is given.
+    """
+
+
+@cli.command("list", examples=["ai-param list -c work", "ai-param list --json"])
+@_scope
+@options.json_option
+def list_params(chat: str | None, thread: str | None, is_global: bool, as_json: bool) -> None:
+    """Show each parameter's value, where that came from, and what it means."""
+    rows = list(_in_force(chat, thread, is_global).values())
+    if not as_json:
+        rows.append({"name": "api.NAME", "value": None, "source": "built-in", "description": params.API_DESCRIPTION})
+        for row in rows:
+            row["value"] = None if row["value"] is None else one_line(as_text(row["value"]), _VALUE_WIDTH)
+    listing.show(rows, ["name", "value", "source", "description"], as_json)
+
+
+@cli.command(examples=["ai-param get model", "ai-param get context_format"])
+@click.argument("name")
+@_scope
+@options.json_option
+def get(name: str, chat: str | None, thread: str | None, is_global: bool, as_json: bool) -> None:
+    """Print the value in force, or nothing if there is none."""
+    value = _in_force(chat, thread, is_global).get(params.canonical(name), {}).get("value")
+    if as_json or value is not None:
+        write_line(codec.dumps(value) if as_json else as_text(value))
+
+
+@cli.command(
+    "set",
+    examples=[
+        "ai-param set max_tokens 500",
+        "ai-param set -t legal system 'You are a lawyer.'",
+        "ai-param set api.top_k 20",
+    ],
+    takes_dashes=True,
+)
+@click.argument("name")
+@click.argument("value")
+@_scope
+@pass_console
+def set_param(console: Console, name: str, value: str, chat: str | None, thread: str | None, is_global: bool) -> None:
+    """Check a value and store it. A thread named with -t is created if need be."""
+    name = params.canonical(name)
+    level, place = _level(chat, thread, is_global, new_thread=True)
+    level[name] = value
+    console.note(f"set {name} for {place}")
+    if os.environ.get(params.variable(name)):
+        console.warn(f"{params.variable(name)} is set, and wins over this")
+
+
+@cli.command(examples=["ai-param unset temperature"])
+@click.argument("name")
+@_scope
+@pass_console
+def unset(console: Console, name: str, chat: str | None, thread: str | None, is_global: bool) -> None:
+    """Remove a value, so that the level below shows through."""
+    level, place = _level(chat, thread, is_global, new_thread=False)
+    name = name if name in level else params.canonical(name)
+    if name in level:
+        del level[name]
+        console.note(f"unset {name} for {place}")
+    else:
+        console.warn(f"{name} was not set for {place}; 'ai-param' shows where its value comes from")
+
+
+def _level(chat: str | None, thread: str | None, is_global: bool, *, new_thread: bool) -> tuple[ParamsView, str]:
+    if _is_global(chat, thread, is_global):
+        return global_params(), "all chats"
+    choice = Choice(chat, thread)
+    choice.require(thread=not new_thread)
+    return (choice.thread if choice.named_thread else choice.chat).params, choice.describe()
+
+
+def _is_global(chat: str | None, thread: str | None, is_global: bool) -> bool:
+    if is_global and (chat or thread):
+        raise UsageError("--global cannot be used with --chat or --thread")
+    return is_global
+
+
+def _in_force(chat: str | None, thread: str | None, is_global: bool) -> dict[str, dict[str, Any]]:
+    if _is_global(chat, thread, is_global):
+        layers: dict[str, params.Params] = {"global": settings.read()["params"]}
+    else:
+        layers = select(chat, thread).layers()
+    sources = {name: source for source, layer in layers.items() for name in layer}
+    return {
+        name: {
+            "name": name,
+            "value": value,
+            "source": sources.get(name, "built-in"),
+            "description": params.PARAMS[name].description if name in params.PARAMS else params.API_DESCRIPTION,
+        }
+        for name, value in params.resolve(layers.values()).items()
+    }
+
+
+def main() -> None:
+    boundary.run(cli)

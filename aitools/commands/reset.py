@@ -1,0 +1,44 @@
+"""ai-reset."""
+
+import click
+
+from aitools.chat import erase
+from aitools.chat.select import Choice
+from aitools.commands import boundary, options
+from aitools.commands.base import Command, pass_console
+from aitools.core.errors import UsageError
+from aitools.terminal.console import Console
+
+
+@click.command(
+    "ai-reset", cls=Command, examples=["ai-reset", "ai-reset --undo", "ai-reset -c work -t legal", "ai-reset --purge"]
+)
+@options.chat_options
+@click.option("--all", "everything", is_flag=True, help="Clear parameters, tools and state too.")
+@click.option("--undo", is_flag=True, help="Take the last reset back.")
+@click.option("--purge", is_flag=True, help="Erase for good, with whatever earlier resets hid.")
+@options.noise_options
+@pass_console
+def cli(console: Console, chat: str | None, thread: str | None, everything: bool, undo: bool, purge: bool) -> None:
+    """Clear the chat's history, or with -t one thread's.
+
+    Parameters, tools and state stay. The history is hidden rather than erased, so that --undo can bring it back.
+    """
+    if undo and (everything or purge):
+        raise UsageError("--undo cannot be used with --all or --purge")
+    choice = Choice(chat, thread)
+    choice.require()
+    only, place = choice.named_thread, choice.describe()
+    if undo:
+        erase.undo_reset(choice.chat, only)
+        console.note(f"took back the last reset of {place}")
+    elif purge:
+        erase.purge(choice.chat, only, everything=everything)
+        console.note(f"erased the history of {place} for good")
+    else:
+        count = erase.reset(choice.chat, only, everything=everything)
+        console.note(f"cleared {count} turn{'' if count == 1 else 's'} from {place}; --undo takes that back")
+
+
+def main() -> None:
+    boundary.run(cli)

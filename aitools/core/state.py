@@ -1,0 +1,71 @@
+"""Keys into a chat's JSON state. `a.b` is the key `b` inside `a`, unless there is a key spelt `a.b`."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from aitools.core import codec
+from aitools.core.errors import UsageError, unknown
+
+
+def get_key(state: dict[str, Any], key: str) -> Any:
+    holder, last = _locate(state, key)
+    if last not in holder:
+        above = key.removesuffix(last)
+        raise unknown("state key", key, (above + name for name in holder), f"set it with 'ai-state set {key} VALUE'")
+    return holder[last]
+
+
+def set_key(state: dict[str, Any], key: str, value: Any) -> None:
+    holder, last = _locate(state, key)
+    *parents, last = [last] if last in holder else last.split(".")
+    for parent in parents:
+        holder = holder.setdefault(parent, {})
+        if not isinstance(holder, dict):
+            raise UsageError(f"cannot set {key!r}: {parent!r} holds a value that is no object; unset that first")
+    holder[last] = value
+
+
+def unset_key(state: dict[str, Any], key: str) -> None:
+    holder, last = _locate(state, key)
+    holder.pop(last, None)
+
+
+def typed(text: str) -> Any:
+    """A value as it was typed. A number that would come back spelt otherwise, such as version 1.10, stays text."""
+    value = codec.loads_or_text(text)
+    return text if isinstance(value, int | float) and codec.dumps(value) != text.strip() else value
+
+
+def as_text(value: Any) -> str:
+    """Text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else codec.dumps(value)
+
+
+def fill(template: str, state: Mapping[str, Any]) -> str:
+    """Fill in each `{state.KEY}`. Other braces stay as they are."""
+    if "{state." not in template:
+        return template
+    return re.sub(r"\{state\.([^{}]+)\}", lambda match: as_text(get_key(dict(state), match[1])), template)
+
+
+def read_object(document: str | bytes, what: str) -> dict[str, Any]:
+    """Parse a JSON object that a user gave as `what`."""
+    try:
+        value = codec.loads(document, strict=True)
+        codec.dumpb([[value]])  # as deep as it will be stored
+    except (ValueError, TypeError, RecursionError) as error:
+        raise UsageError(f"{what} is not valid JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise UsageError(f'{what} must be a JSON object, such as {{"key": "value"}}')
+    return value
+
+
+def _locate(state: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
+    """The innermost object that exists on the way to `key`, and the rest of the key."""
+    while key not in state:
+        first, dot, rest = key.partition(".")
+        if not dot or not isinstance(state.get(first), dict):
+            break
+        state, key = state[first], rest
+    return state, key

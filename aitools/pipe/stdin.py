@@ -1,0 +1,65 @@
+"""Standard input as chunks of bytes, each handed on as soon as it arrives."""
+
+import os
+import select
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+
+from aitools.core.errors import LimitError, UsageError
+from aitools.core.events import Notice, Notify
+from aitools.core.values import show_size
+
+HINT_SECONDS = 3
+_CHUNK = 1 << 16
+_MOST_BLANK_CHUNKS = 64
+
+
+def is_piped() -> bool:
+    """Whether stdin is a pipe, a socket or a file: not a terminal, not /dev/null and not closed."""
+    try:
+        status = os.fstat(0)
+    except OSError:
+        return False
+    return not (stat.S_ISCHR(status.st_mode) and (os.isatty(0) or status.st_rdev == os.stat(os.devnull).st_rdev))
+
+
+def chunks(descriptor: int = 0, name: str = "stdin") -> Iterator[bytes]:
+    while True:
+        try:
+            chunk = os.read(descriptor, _CHUNK)
+        except BlockingIOError:  # a parent may have left the pipe non-blocking
+            select.select([descriptor], [], [])
+            continue
+        except OSError as error:
+            raise UsageError(f"cannot read {name}: {error.strerror}") from error
+        if not chunk:
+            return
+        yield chunk
+
+
+def wait_for_data(notify: Notify, meanwhile: Callable[[], None]) -> Iterator[bytes] | None:
+    """All of stdin, or None if it turns out to hold nothing but white space. `meanwhile` uses any wait."""
+    if not _is_ready(0):
+        meanwhile()
+        if not _is_ready(HINT_SECONDS):
+            notify(Notice("warning", "waiting for data on stdin; if none is coming, use -n"))
+    rest, seen = chunks(), []
+    for chunk in rest:
+        seen.append(chunk)
+        if not chunk.isspace() or len(seen) > _MOST_BLANK_CHUNKS:
+            return chain(seen, rest)
+    return None
+
+
+def read_whole(source: Iterable[bytes], limit: int, name: str) -> bytes:
+    content = bytearray()
+    for chunk in source:
+        content += chunk
+        if len(content) > limit:
+            raise LimitError(f"{name} is over max_input ({show_size(limit)}); send less, or raise it with -p")
+    return bytes(content)
+
+
+def _is_ready(seconds: float) -> bool:
+    return bool(select.select([0], [], [], seconds)[0])

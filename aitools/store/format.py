@@ -1,0 +1,123 @@
+"""Records as JSON values: the stored format, which exports share. Reading raises one of `MALFORMED`."""
+
+from typing import Any, TypeVar, get_args
+
+from aitools.core.errors import UsageError
+from aitools.core.messages import Attachment, Message, Part, Payload, Text, ToolCall, ToolResult, Usage
+from aitools.core.records import Archive, ChatRecord, Cut, Spend, ThreadRecord, Turn, TurnStatus
+from aitools.core.version import FORMAT_VERSION, check_format
+
+T = TypeVar("T")
+
+MALFORMED = (KeyError, TypeError, ValueError, AttributeError)
+
+_PARTS: dict[str, Any] = {"text": Text, "attachment": Attachment, "call": ToolCall, "result": ToolResult}
+_PART_NAMES = {kind: name for name, kind in _PARTS.items()}
+
+
+def damaged(where: str, error: Exception) -> UsageError:
+    cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+    return UsageError(f"{where} is damaged ({cause}) and was left untouched; mend it or move it away")
+
+
+def write_message(message: Message) -> dict[str, Any]:
+    parts = [{"type": _PART_NAMES[type(part)], **part._asdict()} for part in message.parts]
+    extras = {"payload": message.payload, "usage": message.usage}
+    return {"role": message.role, "parts": parts} | {name: extra._asdict() for name, extra in extras.items() if extra}
+
+
+def write_turn(turn: Turn) -> dict[str, Any]:
+    return turn._asdict() | {"messages": list(map(write_message, turn.messages)), "cut": turn.cut._asdict()}
+
+
+def write_spend(spend: Spend) -> dict[str, Any]:
+    return spend._asdict() | {"usage": spend.usage._asdict()}
+
+
+def write_archive(archive: Archive) -> dict[str, Any]:
+    threads = {
+        thread.name: {"params": thread.params, "used": thread.used, "turns": list(map(write_turn, turns))}
+        for thread, turns in archive.threads
+    }
+    spent = list(map(write_spend, archive.spent))
+    return {"version": FORMAT_VERSION, **archive.chat._asdict(), "threads": threads, "spent": spent}
+
+
+def read_turn(stored: dict[str, Any]) -> Turn:
+    cut = stored["cut"]
+    size, window = cut["limits"]
+    return Turn(
+        _is(str, stored["id"]),
+        float(stored["created"]),
+        _is(str, stored["prompt"]),
+        _is(bool, stored["has_data"]),
+        tuple(map(_read_message, stored["messages"])),
+        _is(str, stored["model"]),
+        _among(get_args(TurnStatus), stored["status"]),
+        _is(int, stored["size"]),
+        Cut(_is(int, cut["floor"]), (int(size), int(window)), float(cut["scale"]), _is(str, cut["summary"])),
+        _is(str, stored["error"]),
+        tuple(_is(str, call) for call in stored["started"]),
+        _is(str, stored["data"]),
+        _is(int, stored["seq"]),
+    )
+
+
+def read_chat(stored: dict[str, Any]) -> ChatRecord:
+    return ChatRecord(
+        _is(str, stored["name"]),
+        float(stored["created"]),
+        _is(dict, stored["params"]),
+        [_is(dict, tool) for tool in stored["tools"]],
+        _is(dict, stored["state"]),
+    )
+
+
+def read_spend(stored: dict[str, Any]) -> Spend:
+    day, model, calls = _is(str, stored["day"]), _is(str, stored["model"]), _is(int, stored["calls"])
+    return Spend(day, model, calls, _read_usage(stored["usage"]))
+
+
+def read_archive(stored: Any, where: str) -> Archive:
+    check_format(stored.get("version") if isinstance(stored, dict) else None, where)
+    try:
+        threads = []
+        for name, thread in stored["threads"].items():
+            turns = list(map(read_turn, thread["turns"]))
+            threads.append((ThreadRecord(name, _is(dict, thread["params"]), len(turns), float(thread["used"])), turns))
+        return Archive(read_chat(stored), threads, list(map(read_spend, stored["spent"])))
+    except MALFORMED as error:
+        raise damaged(where, error) from error
+
+
+def _read_message(stored: dict[str, Any]) -> Message:
+    payload, usage = stored.get("payload"), stored.get("usage")
+    return Message(
+        _among(("user", "assistant", "tool"), stored["role"]),
+        tuple(map(_read_part, stored["parts"])),
+        Payload(**payload) if payload else None,
+        _read_usage(usage) if usage else None,
+    )
+
+
+def _read_part(stored: dict[str, Any]) -> Part:
+    kind = _PARTS[stored["type"]]
+    part: Part = kind(*[_is(expected, stored[field]) for field, expected in kind.__annotations__.items()])
+    return part
+
+
+def _read_usage(stored: dict[str, Any]) -> Usage:
+    cost = stored["cost"]
+    return Usage(int(stored["input"]), int(stored["output"]), int(stored["cached"]), cost and float(cost))
+
+
+def _is(kind: type[T], value: object) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"{value!r:.40} is no {kind.__name__}")
+    return value
+
+
+def _among(choices: tuple[str, ...], value: Any) -> Any:
+    if value not in choices:
+        raise ValueError(f"{value!r:.40} is not one of {', '.join(choices)}")
+    return value

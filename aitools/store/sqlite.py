@@ -1,0 +1,149 @@
+"""The default store, in one SQLite file, and the same in memory."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+from aitools.config import files
+from aitools.core.errors import AitoolsError, StoreError, UsageError
+from aitools.core.version import FORMAT_VERSION, check_format
+from aitools.store.locks import named_lock
+from aitools.store.sql import SCHEMA, SqlStore
+
+_WAIT_SECONDS = 120
+_SCRUB_WAIT_SECONDS = 2
+
+
+class SqliteStore(SqlStore):
+    """Chats in the SQLite file at `path`, which the first write creates."""
+
+    _begin = "BEGIN IMMEDIATE"
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__()
+        self._path = Path(path).expanduser().absolute()
+        self._locks = self._path.with_name(f"{self._path.name}.locks")
+        self._connection: sqlite3.Connection | None = None
+        self.where = str(self._path)
+
+    def lock_state(self, name: str) -> AbstractContextManager[None]:
+        return named_lock(self._locks, "state", name)
+
+    def scrub(self) -> bool:
+        if not self._connection:
+            return True
+        # secure_delete clears freed pages, but moving rows between pages can leave stale copies in the ones in use.
+        try:
+            self._sql("VACUUM")
+            self._sql(f"PRAGMA busy_timeout = {_SCRUB_WAIT_SECONDS * 1000}")
+            [(blocked, _, _)] = self._sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        except StoreError:
+            blocked = True
+        self._sql(f"PRAGMA busy_timeout = {_WAIT_SECONDS * 1000}")
+        return not blocked
+
+    def close(self) -> None:
+        with self._busy:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
+
+    def _execute(self, statement: str, values: Sequence[Any]) -> list[Any]:
+        reading = statement.startswith("SELECT")
+        try:
+            if not self._connection:
+                if reading and not self._exists():
+                    return []
+                self._connection = self._open(reading)
+            return self._connection.execute(statement, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._explain(error) from error
+
+    def _roll_back(self) -> None:
+        if self._connection:
+            self._connection.rollback()
+
+    def _exists(self) -> bool:
+        try:
+            return self._path.stat().st_size > 0
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        except OSError as error:
+            raise StoreError(f"cannot read the store {self.where}: {error.strerror}") from error
+
+    def _open(self, reading: bool) -> sqlite3.Connection:
+        if not self._exists():
+            self._create()
+        try:
+            return self._checked(_connect(self.where))
+        except sqlite3.OperationalError:
+            # Even a reader makes files beside the database. Where it cannot, and no log is pending, it can do without.
+            log = Path(f"{self._path}-wal")
+            if not reading or (log.exists() and log.stat().st_size):
+                raise
+            return self._checked(_connect(f"{self._path.as_uri()}?immutable=1"))
+
+    def _checked(self, connection: sqlite3.Connection) -> sqlite3.Connection:
+        [(version,)] = connection.execute("PRAGMA user_version")
+        check_format(version or None, self.where)
+        return connection
+
+    def _create(self) -> None:
+        """Build the file under another name: processes that switch one file to WAL at once fail, however they wait."""
+        with files.lock(self._locks / "create"), files.writing(self._path):
+            if self._exists():
+                return
+            draft = self._locks / "draft"
+            for leftover in self._locks.glob("draft*"):
+                leftover.unlink()
+            os.close(files.open_private(draft, os.O_WRONLY))
+            connection = _connect(str(draft))
+            connection.executescript(f"BEGIN; {'; '.join(SCHEMA)}; PRAGMA user_version = {FORMAT_VERSION}; COMMIT")
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.close()
+            draft.replace(self._path)
+
+    def _explain(self, error: sqlite3.Error) -> AitoolsError:
+        if type(error) is sqlite3.DatabaseError:
+            return UsageError(f"{self.where} is damaged ({error}) and was left untouched; restore it or move it away")
+        return StoreError(f"cannot use the store {self.where}: {error}; check its disk and permissions, or use --temp")
+
+
+class MemoryStore(SqlStore):
+    """Chats that last as long as this object."""
+
+    where = "memory"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._connection = _connect(":memory:")
+        self._connection.executescript(";".join(SCHEMA))
+        self._state_locks: dict[str, threading.Lock] = {}
+
+    @contextmanager
+    def lock_state(self, name: str) -> Iterator[None]:
+        with self._state_locks.setdefault(name, threading.Lock()):
+            yield
+
+    def scrub(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """There is nothing to let go of but the chats themselves."""
+
+    def _execute(self, statement: str, values: Sequence[Any]) -> list[Any]:
+        return self._connection.execute(statement, values).fetchall()
+
+    def _roll_back(self) -> None:
+        self._connection.rollback()
+
+
+def _connect(target: str) -> sqlite3.Connection:
+    connection = sqlite3.connect(target, _WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+    for setting in ("secure_delete = ON", "foreign_keys = ON", "synchronous = NORMAL"):
+        connection.execute(f"PRAGMA {setting}")
+    return connection

@@ -1,0 +1,65 @@
+"""A stored chat as Markdown, for reading and for export."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from aitools.chat.survey import when
+from aitools.core import codec
+from aitools.core.records import ANSWERED, Archive, ThreadRecord, Turn
+
+_PREVIEW_LINES = 12
+_PREVIEW_CHARACTERS = 1500
+
+
+def markdown(archive: Archive, carried: Collection[str] | None, *, full: bool) -> str:
+    """With `carried`, each turn says whether it is in the context. Unless `full`, data and results are shortened."""
+    blocks = [f"# {archive.chat.name}", *_settings(archive.chat.params)]
+    for thread, turns in archive.threads:
+        if turns or thread.params:
+            blocks += _thread(thread, turns, carried, full)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _settings(params: dict[str, object]) -> list[str]:
+    return ["\n".join(f"- {name}: {codec.dumps(value)}" for name, value in params.items())] if params else []
+
+
+def _thread(thread: ThreadRecord, turns: Sequence[Turn], carried: Collection[str] | None, full: bool) -> Iterator[str]:
+    yield f"## Thread {thread.name}"
+    yield from _settings(thread.params)
+    summary = next((turn.cut.summary for turn in reversed(turns) if turn.status in ANSWERED), "")
+    if summary and carried is not None:
+        yield f"**Summary of the turns left out:** {summary}"
+    for turn in turns:
+        marks = [when(turn.created), turn.model, *([turn.status] if turn.status != "done" else [])]
+        if carried is not None:
+            marks.append("in context" if turn.id in carried else "left out")
+        yield f"### Turn {turn.seq} ({', '.join(marks)})"
+        yield from _turn(turn, full)
+
+
+def _turn(turn: Turn, full: bool) -> Iterator[str]:
+    answered = {result.call_id for message in turn.messages for result in message.results}
+    for index, message in enumerate(turn.messages):
+        if message.role == "user" and turn.has_data:
+            yield from [f"**You:** {turn.prompt}"] if index == 0 else []
+            yield from (f"Attached: {each.name} ({each.media_type})" for each in message.attachments)
+            yield from [_fenced(message.text, full)] if message.text != turn.prompt else []
+        elif message.text:
+            speaker = "**You:**" if message.role == "user" else "**Model:**"
+            yield speaker + ("\n\n" if "\n" in message.text.strip() else " ") + message.text.strip("\n")
+        for call in message.calls:
+            fate = "" if call.id in answered else " (started, no result)" if call.id in turn.started else " (not run)"
+            yield f"**Call{fate}:**\n{_fenced(f'{call.name} {call.arguments}', full)}"
+        for result in message.results:
+            yield f"**{'Error' if result.is_error else 'Result'} from {result.name}:**\n{_fenced(result.text, full)}"
+    if turn.error:
+        yield f"**Ended:** {turn.error}"
+
+
+def _fenced(text: str, full: bool) -> str:
+    start = "\n".join(text[:_PREVIEW_CHARACTERS].split("\n")[:_PREVIEW_LINES])
+    if not full and text[len(start) :].strip():
+        text = f"{start}\n[{len(text) - len(start):,} more characters; --full shows them]"
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`{3,}", text))])
+    return f"{fence}\n{text.rstrip(chr(10))}\n{fence}"
