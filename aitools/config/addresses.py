@@ -7,6 +7,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 from aitools.core.errors import UsageError
 
 AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com", ".openai.azure.us")
+OLLAMA_PORT = 11434
 DEPLOYMENTS = "/openai/deployments"
 _AZURE_VERSION = "api-version=2024-10-21"  # the last stable version of the dated API
 _ENDPOINTS = {
@@ -79,6 +80,6 @@ def ollama_host(value: str) -> str:
     if place.count(":") > 1 and not place.startswith("[") and "@" not in place:
         place = f"[{place}]"
     if not scheme and not re.search(r":\d+$", place):
-        place += ":11434"
+        place += f":{OLLAMA_PORT}"
     place = re.sub(r"^(0\.0\.0\.0|\[::\]|)(?=:\d+$|$)", "127.0.0.1", place, count=1)
     return f"{scheme or 'http'}://{place}{slash}{path}"

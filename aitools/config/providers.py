@@ -49,6 +49,8 @@ def build(name: str, entry: Mapping[str, Any]) -> Provider:
     if url:
         if name not in PRESETS and addresses.is_azure(url):
             provider = PRESETS["azure"]._replace(name=name, url_variable=None)
+        if addresses.split(url).port == addresses.OLLAMA_PORT:
+            provider = provider._replace(protocol="ollama")  # in its other protocols, it cuts input silently
         address = addresses.read(url, entry.get("protocol", provider.protocol), azure=bool(provider.key_header))
         provider = provider._replace(
             url=address.url, protocol=address.protocol or provider.protocol, model=address.model or provider.model

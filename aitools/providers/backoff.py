@@ -58,7 +58,7 @@ class Backoff:
             if shared:
                 self._resume_at = max(self._resume_at, now + seconds)
         if is_news:
-            cause = f"answered {fault.status}" if fault.status else "did not answer"
+            cause = f"failed with status {fault.status}" if fault.status else "gave no answer"
             self._notify(Notice("note", f"{self._name} {cause}; trying again in {seconds:.2g} s"))
         if not shared:
             time.sleep(seconds + _jitter(seconds))

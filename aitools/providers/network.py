@@ -13,17 +13,20 @@ if TYPE_CHECKING:
 
     import httpx
 
+_BOUNDARY = "aitools.commands.boundary"
 _UNUSED = ("httpx._main", "anyio", "trio")
+_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _KEEP_ALIVE_SECONDS = 60
 
 
 @cache
-def load(*, lean: bool) -> None:
-    """Import httpx. `lean` leaves out its command line and its async support, which would double the time.
+def load() -> None:
+    """Import httpx without its command line and its async support, which would double the time.
 
-    httpcore cannot take them up later, so that is only for a process that is ours alone.
+    httpcore cannot take those up later, so in someone else's program, where aitools is a library, all is loaded.
     """
-    hidden = [name for name in _UNUSED if lean and name not in sys.modules]
+    is_ours = os.path.basename(sys.argv[0] if sys.argv else "").startswith("ai-") and _BOUNDARY in sys.modules
+    hidden = [name for name in _UNUSED if is_ours and name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail at once
     try:
         import httpcore  # noqa: F401
@@ -33,17 +36,13 @@ def load(*, lean: bool) -> None:
             del sys.modules[name]
 
 
-def is_our_process() -> bool:
-    """False when aitools is a library in someone else's program."""
-    return "aitools.commands.boundary" in sys.modules and "pytest" not in sys.modules
-
-
 def connect(url: str) -> "httpx.HTTPTransport":
     """A transport for one request at a time. It connects on first use."""
     import httpx
 
     proxy = proxy_for(url)
-    context = _tls(url.startswith("https:"), os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+    bundle = next(filter(None, map(os.environ.get, _BUNDLE_VARIABLES)), None)
+    context = _tls(url.startswith("https:"), bundle, os.environ.get("SSL_CERT_DIR") or None)
     try:
         return httpx.HTTPTransport(context, proxy=proxy, limits=httpx.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS))
     except ImportError:
@@ -83,11 +82,12 @@ def _tls(needed: bool, file: str | None, folder: str | None) -> "ssl.SSLContext"
 
     if not needed:
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    if file or folder:
-        try:
-            return ssl.create_default_context(cafile=file or None, capath=folder or None)
-        except OSError as error:
-            raise UsageError(f"cannot load the certificates in SSL_CERT_FILE ({file}): {error.strerror}") from None
-    import truststore  # the system's own store, which is where a company puts its CA
+    try:
+        context = ssl.create_default_context(cafile=file, capath=folder)  # with neither, the system's own CAs
+    except OSError as error:
+        raise UsageError(f"cannot load the certificates in {file}: {error.strerror}; check SSL_CERT_FILE") from None
+    if not (file or folder or context.cert_store_stats()["x509_ca"]):
+        import certifi  # some builds of Python, as on macOS, do not find the system's
 
-    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(certifi.where())
+    return context

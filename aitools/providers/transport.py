@@ -33,6 +33,7 @@ class Transport:
     def __init__(self, url: str) -> None:
         self.url = url
         self._idle: list[httpx.HTTPTransport] = []
+        self._kept: set[httpx.HTTPTransport] = set()  # those that are probably still connected
         self._parsed: dict[str, httpx.URL] = {}
 
     def warm(self) -> None:
@@ -40,6 +41,7 @@ class Transport:
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
+        self._kept.clear()
         for connection in idle:
             connection.close()
 
@@ -57,6 +59,7 @@ class Transport:
                     raise failures.from_response(response.status_code, response.headers, _start_of(chunks))
                 yield Answer(response.headers, framing.documents(chunks))
                 _drain(response, chunks)
+                self._kept.add(connection)
             finally:
                 response.close()
         except httpx.RequestError as error:
@@ -68,7 +71,7 @@ class Transport:
         with suppress(IndexError):
             return self._idle.pop()
         with _loading:
-            network.load(lean=network.is_our_process())
+            network.load()
             return network.connect(self.url)
 
     def _send(
@@ -84,7 +87,7 @@ class Transport:
                 request = httpx.Request(
                     method, place, headers={**_HEADERS, **headers}, content=content, extensions={"timeout": timeout}
                 )
-                response = connection.handle_request(request)
+                response = self._exchange(connection, request)
                 if not response.has_redirect_location:
                     return response
                 response.close()
@@ -98,12 +101,22 @@ class Transport:
             raise UsageError(f"{self.url} or its redirect is not a valid URL; see 'ai-provider list'") from None
         raise Fault("refused", "redirects without end")
 
+    def _exchange(self, connection: "httpx.HTTPTransport", request: "httpx.Request") -> "httpx.Response":
+        import httpx
+
+        if connection in self._kept:
+            self._kept.discard(connection)
+            # A server may close a kept connection just as it is used again. That is no failure, and costs no retry.
+            with suppress(httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+                return connection.handle_request(request)
+        return connection.handle_request(request)
+
     def _fault(self, error: "httpx.RequestError", silence: float) -> Fault:
         import httpx
 
         place = self.url + (" through the proxy" if network.proxy_for(self.url) else "")
         cause = str(error) or type(error).__name__
-        if "CERTIFICATE_VERIFY_FAILED" in cause or "certificate" in cause:
+        if "CERTIFICATE_VERIFY_FAILED" in cause:
             untrusted = Fault("lacking", f"at {place} has a certificate that cannot be trusted: {cause}")
             return untrusted.advising("If your company has its own CA, name its file in SSL_CERT_FILE.")
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):

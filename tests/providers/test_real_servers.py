@@ -1,0 +1,67 @@
+"""The adapters against software that we did not write."""
+
+import json
+
+import pytest
+
+from aitools.core.errors import UsageError, WindowError
+from aitools.core.messages import Request, user_message
+from tests.providers import real
+from tests.providers.support import HELLO, PERSON, TOOL_FILE, WEATHER, add, ask, client
+
+pytestmark = pytest.mark.xdist_group("real")
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    with real.llama_server(tmp_path_factory.mktemp("llama")) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def ollama(tmp_path_factory):
+    with real.ollama_server(tmp_path_factory.mktemp("ollama")) as url:
+        yield url
+
+
+@pytest.fixture(params=["chat", "responses", "anthropic", "ollama"])
+def protocol(request, bare):
+    url = request.getfixturevalue("ollama" if request.param == "ollama" else "llama")
+    bare("provider", "add", "real", "--url", url, "--protocol", request.param)
+    bare("provider", "use", "real")
+    return request.param
+
+
+def test_tool_round_trip(protocol, bare):
+    options = ["--tool", bare.write("w.py", TOOL_FILE), "-p", "temperature=0", "-p", "max_tokens=80"]
+    result = bare("send", *options, "--output", "json", "What is the weather in Lisbon?").json
+    assert [call["name"] for call in result["tool_calls"]] == ["get_weather"]
+    assert "19" in result["text"]
+    assert result["usage"]["input"] > 200
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_the_token_cap_is_reported(protocol, stream):
+    reply = ask(Request([user_message("Tell a long story.")]), max_tokens=4, temperature=0, stream=stream)
+    assert reply.finish == "length" and reply.message.text
+
+
+def test_input_is_never_cut(protocol):
+    with pytest.raises(WindowError) as caught:
+        ask(Request([user_message("one two three " * 600)]))
+    assert (caught.value.window or client().window()) == 1024
+
+
+def test_a_schema_is_met(protocol):
+    request = Request([user_message("Her name is Ada. What is her name?")], schema=PERSON | {"maxProperties": 1})
+    if protocol in ("responses", "anthropic"):  # llama-server ignores their schema fields
+        request = request._replace(system=f"Reply with JSON alone, like {json.dumps({'name': 'Bob'})}")
+    assert json.loads(ask(request, temperature=0, max_tokens=40).message.text)["name"] == "Ada"
+
+
+def test_tools_that_the_template_would_drop_are_an_error(tmp_path):
+    with real.llama_server(tmp_path, real.TINY, "--chat-template", "chatml") as url:
+        add("plain", url)
+        assert client().window() == 1024
+        with pytest.raises(UsageError, match="does not support tools"):
+            ask(HELLO._replace(tools=[WEATHER]), max_tokens=1)
