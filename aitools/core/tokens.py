@@ -9,28 +9,29 @@ MESSAGE_TOKENS = 4  # the role and its separators
 IMAGE_TOKENS = 1500
 PDF_CHARACTERS_PER_TOKEN = 50  # of base64; providers charge by the page, which is not known here
 
+# A letter for each kind of byte: small and capital letters, digits, spaces, line ends and tabs, other ASCII, and the
+# first byte of a character of two, three or four bytes.
+_KINDS = bytearray(b"." * 0x80 + b"-" * 0x40 + b"2" * 0x20 + b"3" * 0x10 + b"4" * 0x10)
+_KINDS[0x61:0x7B], _KINDS[0x41:0x5B], _KINDS[0x30:0x3A] = b"a" * 26, b"A" * 26, b"0" * 10
+_KINDS[0x20:0x21], _KINDS[0x09:0x0B] = b" ", b"nn"
 
-def _kind(byte: int) -> bytes:
-    character = bytes([byte])
-    return (
-        b"u"
-        if byte > 127
-        else b"a"
-        if character.isalpha()
-        else b"0"
-        if character.isdigit()
-        else (b" " if character == b" " else b".")
-    )
+# Tokens for each kind of byte, and for the pairs at which tokenizers break. Fitted to the median of the tokenizers
+# of SmolLM2, Mistral and Llama 4 on prose, code, JSON, tables and logs, and on six other languages.
+_WEIGHTS = {b"a": 0.22, b"A": 0.52, b"0": 1.12, b".": 0.38, b"n": 0.6, b" ": 0.02, b"2": 0.32, b"3": 0.8, b"4": 2.0}
+_WEIGHTS |= {b" 0": 1.35, b"aA": 1.3, b"0a": 0.45, b".a": 1.15}
 
-
-_KINDS = b"".join(map(_kind, range(256)))
+_SAMPLES = 256
+_SAMPLE_SIZE = 2048
 
 
 def estimate(text: str) -> int:
     """Weigh each kind of byte: logs and tables cost two to three times as much as prose of the same length."""
-    kinds = text.encode(errors="replace").translate(_KINDS)
-    count = kinds.count
-    return int(0.25 * count(b"a") + 0.8 * count(b"0") + 0.75 * count(b".") + 0.4 * count(b"u") + 0.05 * count(b" ")) + 1
+    sample = text
+    if len(text) > 2 * _SAMPLES * _SAMPLE_SIZE:
+        step = len(text) // _SAMPLES
+        sample = "".join([text[start : start + _SAMPLE_SIZE] for start in range(0, step * _SAMPLES, step)])
+    count = sample.encode(errors="replace").translate(_KINDS).count
+    return int(sum(weight * count(kind) for kind, weight in _WEIGHTS.items()) * len(text) / (len(sample) or 1)) + 1
 
 
 def estimate_messages(messages: Iterable[Message]) -> int:

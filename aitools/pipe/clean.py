@@ -39,8 +39,12 @@ def clean(text: Iterable[str]) -> Iterator[str]:
 def has_mac_line_ends(head: str) -> bool:
     """Whether the text that begins with `head` ends its lines with lone carriage returns, as old Mac files do."""
     first, is_ended, _ = head[: 1 << 16].partition("\n")
-    drawn = first.rstrip("\r").split("\r", 2) if is_ended else first.split("\r", 2)
-    return len(drawn) > 1 and not _is_overwritten(drawn[0], drawn[1], bool(is_ended))
+    drawn = (first.rstrip("\r") if is_ended else first).split("\r", 2)
+    if len(drawn) < 2:
+        return False
+    # With no newline in sight, a mistake would cost nearly the whole file, so the two must also begin alike.
+    starts = {re.sub(r"[\W\d]+", "", stretch[:100])[:3] for stretch in drawn[:2]} - {""}
+    return not _is_overwritten(drawn[0], drawn[1], bool(is_ended)) or (not is_ended and len(starts) > 1)
 
 
 def _blocks(text: Iterable[str]) -> Iterator[str]:

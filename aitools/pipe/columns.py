@@ -21,6 +21,7 @@ _SAMPLE_LINES = 500
 _MOST_TITLE_LINES = 8
 _WIDEST_HEADER = 1000
 _FILLER = "\0"  # stands for the second half of a wide character
+_BRANCHES = ("│", "├", "└", "|", "`-")  # of a tree in the first column, as from `findmnt`
 _RULE = r"[-=─━ +]*+"
 _NAME = r"[%#(\[]?[\w%#][\w%#/:.()\[\]+*-]*+(?<!:)|[%#]"
 
@@ -86,7 +87,8 @@ def _is_heading(line: str, rows: list[str]) -> bool:
 def _layout(heading: str, rows: list[str]) -> _Layout:
     words = [_words(row[: len(heading) + 200]) for row in rows]
     spans = _name_spans(heading, words)
-    cuts = [_cut(left[1], right[0], rows) for left, right in pairwise(spans)]
+    is_tight = any(right[0] - left[1] == 1 for left, right in pairwise(spans))
+    cuts = [_cut(left[1], right[0], rows, is_tight) for left, right in pairwise(spans)]
     layout = _Layout(spans, cuts)
     aligned = [cells for row in rows if (cells := _by_position(row, layout))]
     return layout._replace(
@@ -112,7 +114,9 @@ def _name_spans(heading: str, rows: list[list[Span]]) -> list[Span]:
                 and not any(start <= left[1] < end for start, end in row)
                 for row, (starts, ends) in zip(rows, edges, strict=True)
             )
-            beneath = sum(any(right[0] <= start < right[1] for start, _ in row) for row in rows)
+            beneath = all(
+                any(start < name[1] and name[0] < end for row in rows for start, end in row) for name in (left, right)
+            )
             if both and 4 * both >= crossing:
                 apart[right] = True
             elif crossing or (heading[right[0]].islower() and heading[left[0]].isupper()):
@@ -134,12 +138,15 @@ def _name_spans(heading: str, rows: list[list[Span]]) -> list[Span]:
     return [(0, 0), *spans] if 2 * labelled > len(rows) else spans  # row labels with no name above, as from `free`
 
 
-def _cut(start: int, end: int, rows: list[str]) -> int:
-    """The end of the widest of the emptiest lanes between two names."""
+def _cut(start: int, end: int, rows: list[str], is_tight: bool) -> int:
+    """The end of the lane between two names that the fewest rows cross."""
     filled = [sum(row[position : position + 1].strip() != "" for row in rows) for position in range(start, end)]
     least = min(filled)
-    lanes = re.finditer(" +", "".join(" " if count == least else "x" for count in filled))
-    return start + max(lanes, key=lambda lane: (len(lane[0]), lane.start())).end() - 1
+    lanes = list(re.finditer(" +", "".join(" " if count == least else "x" for count in filled)))
+    lane = max(lanes, key=lambda lane: len(lane[0]))
+    if len(lane[0]) <= 1 + is_tight:  # spaces inside cells may line up too, as in a column of dates
+        lane = lanes[-1] if lanes[-1].end() == end - start else lanes[0]
+    return start + lane.end() - 1
 
 
 def _pieces(row: str, layout: _Layout) -> list[tuple[str, int]]:
@@ -159,7 +166,8 @@ def _by_position(row: str, layout: _Layout) -> list[str] | None:
         is_last = index == len(layout.cuts)
         is_astray = start < end and (at + len(cell) <= start or (at >= end and not is_last))
         is_in_line = at == start or at + len(cell) == end or start == end
-        if cell and (is_astray or (not is_last and " " in cell and (not is_in_line or "   " in cell))):
+        is_torn = not is_last and " " in cell and (not is_in_line or "   " in cell)
+        if cell and (is_astray or is_torn) and not (index == 0 and cell.startswith(_BRANCHES)):
             return None
     return [cell.replace(_FILLER, "") for cell, _ in pieces]
 

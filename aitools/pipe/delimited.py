@@ -13,6 +13,7 @@ from aitools.pipe import headers
 from aitools.pipe.lines import Dialect, Line, Lines, Record, Records, content
 
 _SAMPLE_LINES = 100
+_LONGEST_SAMPLED = 1 << 18
 _MOST_TITLE_ROWS = 20
 _DELIMITERS = {"tsv": "\t", "csv": ";,|"}  # on a tie the first wins: a file with semicolons has decimal commas
 
@@ -38,6 +39,9 @@ class _Guess(NamedTuple):
 def read(lines: Lines, kinds: set[str], is_named: bool, fields: Collection[str], notify: Notify) -> Records | None:
     csv.field_size_limit(max(csv.field_size_limit(), min(lines.limit, 2**31 - 1)))
     sample = lines.peek(_SAMPLE_LINES)
+    if len(sample[0][1]) > _LONGEST_SAMPLED and not is_named:
+        return None
+    sample[1:] = [(number, text[:_LONGEST_SAMPLED]) for number, text in sample[1:]]
     delimiters = "".join(_DELIMITERS[kind] for kind in _DELIMITERS if kind in kinds or kinds == {"csv"})
     if declared := re.fullmatch(r"sep=(.)", content(sample[0][1])):  # Excel's way to name the delimiter
         delimiters, is_named = declared[1], True
@@ -84,7 +88,9 @@ def _guess(sample: list[Line], delimiter: str, fields: Collection[str]) -> _Gues
     width = len(first.cells)
     fit = sum(len(row.cells) == width for row in below) / len(below) if below else 1
     divided = sum(len(row.cells) > 1 for row in below) / len(below) if below else 0
-    is_plain = all(re.fullmatch(r"[^\W\d][\w .%/()-]{0,30}", cell.strip()) for cell in first.cells if cell.strip())
+    is_plain = all(
+        re.fullmatch(r"[^\W\d][\w .,%/()#?&$€£'-]{0,30}", cell.strip()) for cell in first.cells if cell.strip()
+    )
     is_tidy = is_plain and not is_spaced and all(cell.strip().count(" ") < 3 for cell in first.cells)
     # Prose and code have commas too. The less the first row looks like names, the more regular the rest must be.
     if is_tidy:
@@ -120,8 +126,9 @@ def _header_position(rows: list[_Row], fields: Collection[str]) -> int:
             break
         if row.filled > above.filled:
             if not headers.could_be_header(row.cells, fields):
-                break
-            if above.filled < 2 or headers.is_header(row.cells, [row.cells for row in rows[index + 1 :]], fields):
+                if row.filled >= usual_width:
+                    break
+            elif above.filled < 2 or headers.is_header(row.cells, [row.cells for row in rows[index + 1 :]], fields):
                 best = index
     return best
 

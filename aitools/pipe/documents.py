@@ -29,13 +29,23 @@ class _Batch(NamedTuple):
 
 
 def read(lines: Lines, kinds: set[str], is_named: bool, notify: Notify) -> Records | None:
-    opening = _opening(lines)
-    if not is_named and not opening.startswith(("{", "[", "\x1e")):
+    comments: list[Line] = []
+    while len(comments) < 20 and _opening(lines).startswith("//"):
+        comments.append(next(lines))
+    found = _read(lines, kinds, is_named, notify)
+    if not found:
+        lines.give_back(comments)
+        return None
+    return found._replace(rows=chain((whole(line) for line in comments if line[1].strip()), found.rows))
+
+
+def _read(lines: Lines, kinds: set[str], is_named: bool, notify: Notify) -> Records | None:
+    if not is_named and not _opening(lines).startswith(("{", "[", "\x1e")):
         return None
     batches = _batches(lines)
     first = next(batches, None)
     if first is None:
-        return Records("json", iter(()))
+        return Records("json", iter(())) if is_named else None
     if first.error and not is_named:
         lines.give_back(first.lines)
         if re.match(r'\s*(?:\[\s*)?\{\s*"', "".join(text[:80] for _, text in first.lines[:5])):
@@ -57,7 +67,7 @@ def read(lines: Lines, kinds: set[str], is_named: bool, notify: Notify) -> Recor
 def _opening(lines: Lines) -> str:
     """The first line that is not blank, past which a reader of live input must not look."""
     for count in range(1, 10):
-        if text := lines.peek(count)[-1][1][:1000].lstrip(" \t\r\n"):
+        if text := "".join(text[:1000] for _, text in lines.peek(count)).lstrip(" \t\r\n"):
             return text
     return ""
 
@@ -124,9 +134,9 @@ def _parse(lines: list[Line]) -> tuple[_Batch, bool]:
         if len(text) > 2 * MAX_DEPTH and text.count("{") + text.count("[") > MAX_DEPTH:
             _check_depth([document.value for document in documents])
     except JSONDecodeError as error:
-        cause = (
-            f"{error.msg.removesuffix(' at').lower()} at line {lines[0][0] + error.lineno - 1}, column {error.colno}"
-        )
+        at = min(error.pos, len(text.rstrip()))
+        number, column = lines[0][0] + text.count("\n", 0, at), at - text.rfind("\n", 0, at)
+        cause = f"{error.msg.removesuffix(' at').lower()} at line {number}, column {column}"
         return _Batch(lines, [], cause), error.pos >= len(text)
     except RecursionError:
         raise LimitError(f"the JSON is nested more than {MAX_DEPTH} deep; '-f text' sends it as it is") from None

@@ -13,29 +13,29 @@ from aitools.pipe.limits import gather, too_big
 from aitools.pipe.lines import Records
 from aitools.pipe.masking import Masker
 
+_RECORD_OVERHEAD = 32
+
 
 class Formatter:
-    """Reads the input, and writes any run of its `values` with what belongs above them."""
+    """Reads the input, and writes any run of its `values` together with what stood around the records."""
 
     def __init__(
         self, blocks: Iterable[str], params: Params, fields: Sequence[str], masker: Masker, notify: Notify
     ) -> None:
         self._params, self._masker, self._notify = params, masker, notify
         self._format: str = params["format"]
-        self._records = records.read(hiding.without_keys(blocks, masker), params, fields=fields, notify=notify)
-        self._is_plain = self._records.kind == "lines"
-        if fields:
-            # Hidden first, because the field that names a secret may not be among those picked.
-            hidden = (row._replace(value=hiding.hide(row.value, masker)) for row in self._records.rows)
-            self._records = field_names.select(self._records._replace(rows=hidden), fields)
-        self._is_hidden = bool(fields)
-        if self._records.beside and self._format not in FORMATS:
-            shown = masker.mask(_preface(self._records, masker).strip())[:200]
-            notify(Notice("note", f"the formatter gets only the records, and not this: {shown}"))
+        found = records.read(hiding.without_keys(blocks, masker), params, fields=fields, notify=notify)
+        self._is_plain = found.kind == "lines"
+        if not self._is_plain:  # first, because the field that names a secret may not be among those picked
+            found = found._replace(rows=hiding.hide_all(found.rows, masker))
+        self._records = field_names.select(found, fields) if fields else found
+        self._is_picked = bool(fields)
+        self._beside = _beside(self._records, masker)
+        if self._beside and self._format not in FORMATS:
+            notify(Notice("note", f"the formatter gets only the records, and not this: {self._beside[0][:200]}"))
 
     def values(self) -> Iterator[Any]:
-        for row in self._records.rows:
-            yield row.value if self._is_plain or self._is_hidden else hiding.hide(row.value, self._masker)
+        return (row.value for row in self._records.rows)
 
     def write_all(self) -> str:
         limit = self._params["max_input"]
@@ -43,15 +43,13 @@ class Formatter:
         for value in self.values():
             values.append(value)
             # With fields picked, the input may be any size, so what is kept of it is measured here.
-            if self._is_hidden and (size := size + len(codec.dumpb(value))) > limit:
+            if self._is_picked and (size := size + len(codec.dumpb(value)) + _RECORD_OVERHEAD) > limit:
                 raise too_big("what is picked from the input", limit, "use --split to ask in parts")
-        if not values and self._is_plain:
-            return ""
-        return self.write(values)
+        return "" if self._is_plain and not values else self.write(values)
 
     def write(self, values: Sequence[Any]) -> str:
         found, masker = self._records, self._masker
-        if self._is_plain and values:
+        if self._is_plain:  # together, because a secret may take several lines
             values = masker.mask("\n".join(values)).split("\n")
         if self._format not in FORMATS:
             from aitools.pipe.scripts import format_records
@@ -59,18 +57,22 @@ class Formatter:
             if masker.count and not self._is_plain:  # a secret may stand alone above the place that gave it away
                 values = [hiding.hide(value, masker) for value in values]
             return masker.mask(format_records(self._format, values, self._params, self._notify))
+        pieces: Iterable[str]
         if self._format == "json":
-            pieces = chain([found.head if not values and not found.beside else ""], table.as_json(values))
+            # A name that no record uses would be lost, so then the header goes as it came.
+            unused = set(found.header).difference(*(value for value in values if isinstance(value, dict)))
+            above = masker.mask(found.head).splitlines() if unused and not self._is_picked else self._beside
+            pieces = table.as_json([*above, *values] if found.header else [*values, *above])
         else:
-            pieces = chain(table.as_table(values, found.header, found.kind in records.JSON_KINDS))
+            rows = table.as_table(values, found.header, found.kind in records.JSON_KINDS)
+            lines = [f"{line}\n" for line in self._beside]
+            pieces = chain(lines, rows) if found.header else chain(rows, lines)
         ways_out = "use '-f table' or --fields to send less, --split to ask in parts"
-        text = gather(
-            chain([_preface(found, masker)], pieces), self._params["max_input"], "the formatted input", ways_out
-        )
-        return masker.mask(text)
+        return masker.mask(gather(pieces, self._params["max_input"], "the formatted input", ways_out) or "[]\n")
 
 
-def _preface(found: Records, masker: Masker) -> str:
+def _beside(found: Records, masker: Masker) -> list[str]:
+    """What was in the input but in no record, as lines of text."""
     if isinstance(found.beside, dict):
-        return f"Beside the records: {codec.dumps(hiding.hide(found.beside, masker))}\n"
-    return f"{found.beside}\n" if found.beside else ""
+        return [f"Beside the records: {codec.dumps(hiding.hide(found.beside, masker))}"]
+    return masker.mask(found.beside).splitlines() if found.beside else []

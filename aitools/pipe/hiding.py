@@ -12,6 +12,8 @@ from aitools.pipe import lines, records, secrets
 from aitools.pipe.masking import Masker
 
 _LONGEST_KEY = 40_000
+_BATCH = 64
+_NAME_HINTS = ("pass", "pwd", "secret", "token", "key", "auth")
 _LABELS = ("name", "Name", "NAME", "key", "Key", "KEY", "ParameterKey", "variable", "Variable_name", "setting")
 _VALUES = ("value", "Value", "VALUE", "ParameterValue")
 
@@ -40,15 +42,28 @@ def without_keys(blocks: Iterable[str], masker: Masker) -> Iterator[str]:
 
 def hide(value: Any, masker: Masker) -> Any:
     """A record's value with its secrets masked, each judged together with the name of its field."""
+    return _hidden("", value, masker) if _holds_secret(value, masker) else value
+
+
+def hide_all(rows: Iterator[lines.Record], masker: Masker) -> Iterator[lines.Record]:
+    """`hide` for each record. It reads ahead, since one search of many records costs far less than one of each."""
+    while batch := list(islice(rows, _BATCH)):
+        if _holds_secret([row.value for row in batch], masker):
+            batch = [row._replace(value=hide(row.value, masker)) for row in batch]
+        yield from batch
+
+
+def _holds_secret(value: Any, masker: Masker) -> bool:
     if not masker.enabled:
-        return value
-    leaves: list[tuple[str, str]] = []
+        return False
+    leaves: dict[tuple[str, str], None] = {}
     _collect("", value, leaves)
-    # Most records hold no secret, and one search of the whole costs far less than one for each field.
-    probe = "".join([f'"{name}":"{text}"\n{text}\n' for name, text in leaves])
-    if not any(_is_secret_name(name) for name, _ in leaves) and masker.mask(probe) == probe:
-        return value
-    return _hidden("", value, masker)
+    names = dict.fromkeys([name for name, _ in leaves])
+    if any(map(_is_secret_name, names)):
+        return True
+    telling = {name for name in names if any(hint in name.lower() for hint in _NAME_HINTS)}
+    probe = "\n".join([*names, *(f'"{name}":"{text}"\n{text}' if name in telling else text for name, text in leaves)])
+    return masker.mask(probe) != probe
 
 
 def without_secret_columns(start: str, blocks: Iterator[str], params: Params, masker: Masker) -> Iterator[str]:
@@ -91,13 +106,14 @@ def _members(name: str, value: dict[str, Any] | list[Any]) -> list[tuple[str, An
     return members
 
 
-def _collect(name: str, value: Any, leaves: list[tuple[str, str]]) -> None:
+def _collect(name: str, value: Any, leaves: dict[tuple[str, str], None]) -> None:
+    leaves[name, value if isinstance(value, str) else ""] = None
     if isinstance(value, dict | list):
-        leaves.append((name, ""))
         for inner, item in _members(name, value):
-            _collect(inner, item, leaves)
-    else:
-        leaves.append((name, value if isinstance(value, str) else ""))
+            if type(item) is str:
+                leaves[inner, item] = None
+            else:
+                _collect(inner, item, leaves)
 
 
 def _hidden(name: str, value: Any, masker: Masker) -> Any:

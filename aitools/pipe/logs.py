@@ -5,128 +5,29 @@ status or exit code makes another kind, and a field that takes few values has th
 """
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, chain, repeat
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from aitools.core.errors import LimitError
 from aitools.pipe import log_shapes
 from aitools.pipe.clean import has_mac_line_ends
 from aitools.pipe.hiding import without_keys
 from aitools.pipe.limits import to_bytes, too_big
+from aitools.pipe.log_tally import Field, Kind, Tally
 from aitools.pipe.masking import Masker
 
 LEGEND_START = "Collapsed log"
 _BATCH = 1 << 19
 _MEMORY = 32 << 20  # for the tallies, unless `max_input` allows more
-_OVERHEAD = 250  # bytes that Python needs to keep one more thing
-_MOST_VALUES = 32  # a field with more is an id or a measurement
 _MOST_LISTED = 6
 _MOST_RARE = 3
 _RARE = 0.01
-_OUTLINES_KEPT = 1 << 22
-
-
-class _Field:
-    """How often each value of a field occurred, or once there are too many, each length of value."""
-
-    __slots__ = ("by_length", "counts", "firsts")
-
-    def __init__(self) -> None:
-        self.by_length = False
-        self.counts: Counter[bytes | int] = Counter()
-        self.firsts: dict[bytes | int, bytes] = {}
-
-    def add(self, values: Sequence[bytes], entries: Sequence[bytes]) -> int:
-        """Return the growth in memory."""
-        held = self._size()
-        if not self.by_length and len(self.counts.keys() | set(values)) > _MOST_VALUES:
-            self.by_length, counts, firsts = True, self.counts, self.firsts
-            self.counts, self.firsts = Counter(), {}
-            for value, entry in firsts.items():
-                assert isinstance(value, bytes)
-                self.counts[len(value)] += counts[value]
-                self.firsts.setdefault(len(value), entry)
-        seen: Sequence[bytes | int] = list(map(len, values)) if self.by_length else values
-        self.counts.update(seen)
-        for value in list(self.counts)[len(self.firsts) :]:
-            self.firsts[value] = entries[seen.index(value)]
-        return (self._size() - held) * (len(entries[0]) // 2 + _OVERHEAD // 2)
-
-    def _size(self) -> int:
-        return len(self.firsts) + 2 * bool(self.firsts)
-
-
-class _Kind:
-    __slots__ = ("count", "example", "fields", "first_line", "last", "last_line", "positions")
-
-    def __init__(self, example: bytes, line: int, positions: tuple[int, ...]) -> None:
-        self.example = self.last = example
-        self.first_line = self.last_line = line
-        self.count = 0
-        self.positions = positions
-        self.fields: list[_Field] = []
-
-    def add(self, entries: list[bytes], last_line: int) -> int:
-        """Return the growth in memory. Most of a log that will not collapse is single lines, which get no tallies."""
-        is_second = self.count == 1
-        self.count += len(entries)
-        self.last, self.last_line = entries[-1], last_line
-        if self.count == 1 or not self.positions:
-            return 0
-        self.fields = self.fields or [_Field() for _ in self.positions]
-        entries = [self.example, *entries] if is_second else entries
-        values = log_shapes.fields(b"".join(entries))
-        width = len(values) // len(entries)
-        return sum(field.add(values[at::width], entries) for at, field in zip(self.positions, self.fields, strict=True))
-
-
-class _Tally:
-    def __init__(self) -> None:
-        self.kinds: dict[tuple[bytes, ...], _Kind] = {}
-        self.lines = self.kept = self.memory = 0
-        self._shapes: dict[bytes, log_shapes.Shape] = {}
-        self._keys: dict[bytes, bytes] = {}
-        self._keys_size = 0
-
-    def add(self, entries: list[bytes], first_line: int) -> None:
-        numbers = list(accumulate(map(bytes.count, entries, repeat(b"\n")), initial=first_line))
-        self.lines += numbers[-1] - first_line
-        for key, members in self._by_key(entries).items():
-            example = entries[members[0]]
-            if key not in self._shapes:
-                is_huge = len(key) > log_shapes.LONGEST_COMPARED
-                self._shapes[key] = log_shapes.Shape((), ()) if is_huge else log_shapes.shape(key, example)
-                self.memory += len(key) + _OVERHEAD
-            shape = self._shapes[key]
-            for verdict, alike in _by_verdict(entries, members, shape.verdicts).items():
-                if not (kind := self.kinds.get((key, *verdict))):
-                    kind = self.kinds[key, *verdict] = _Kind(entries[alike[0]], numbers[alike[0]], shape.others)
-                    self.kept += len(kind.example)
-                    self.memory += len(kind.example) + _OVERHEAD
-                self.memory += kind.add([entries[index] for index in alike], numbers[alike[-1]])
-
-    def _by_key(self, entries: list[bytes]) -> dict[bytes, list[int]]:
-        if self._keys_size > _OUTLINES_KEPT:
-            self._keys, self._keys_size = {}, 0
-        keys, longest = self._keys, log_shapes.LONGEST_COMPARED
-        groups: dict[bytes, list[int]] = defaultdict(list)
-        compared = entries if max(map(len, entries)) <= longest else [e if len(e) <= longest else b"" for e in entries]
-        for index, outline in enumerate(log_shapes.outlines(compared)):
-            if (key := keys.get(outline)) is None:
-                if outline:
-                    key = keys[outline] = log_shapes.key(outline)
-                    self._keys_size += len(outline) + _OVERHEAD
-                else:
-                    key = entries[index]
-            groups[key].append(index)
-        groups.pop(b"", None)  # blank lines
-        return groups
+_CODE = rb"[1-5]0\d|4[12]\d|0x[08cC][0-9A-Fa-f]{7}|[A-Z]{1,8}-?\d{1,6}"  # HTTP, Windows, ORA-00600
 
 
 def summaries(blocks: Iterable[str], limit: int, masker: Masker, *, may_restart: bool) -> Iterator[str]:
     """One summary of the log. If it does not fit, a LimitError, or with `may_restart` one for each stretch."""
-    tally, line = _Tally(), 1
+    tally, line = Tally(), 1
     for entries in _batches(without_keys(blocks, masker), limit):
         before = tally.lines
         tally.add(entries, line)
@@ -135,15 +36,15 @@ def summaries(blocks: Iterable[str], limit: int, masker: Masker, *, may_restart:
             if not may_restart:
                 raise _too_varied(tally, limit)
             yield _summary(tally, masker)
-            tally = _Tally()
+            tally = Tally()
     summary = _summary(tally, masker)
     if len(summary) > limit and not may_restart:
         raise _too_varied(tally, limit)
     yield summary
 
 
-def _too_varied(tally: _Tally, limit: int) -> LimitError:
-    what = f"the log has too many distinct lines ({len(tally.kinds):,} kinds in {tally.lines:,} lines): keeping them"
+def _too_varied(tally: Tally, limit: int) -> LimitError:
+    what = f"the log has too many distinct lines ({len(tally.kinds):,} in its first {tally.lines:,}), and their size"
     return too_big(what, limit, "narrow it with grep or tail, use --split to ask in parts")
 
 
@@ -168,22 +69,7 @@ def _batches(blocks: Iterable[str], limit: int) -> Iterator[list[bytes]]:
                 yield entries
 
 
-def _by_verdict(
-    entries: list[bytes], members: list[int], positions: tuple[int, ...]
-) -> dict[tuple[bytes, ...], list[int]]:
-    if not positions:
-        return {(): members}
-    values = log_shapes.fields(b"".join([entries[index] for index in members]))
-    width = len(values) // len(members)
-    # A long number after such a label may well be an id, and is left to the ordinary tallies.
-    columns = ([value if len(value.strip(b"-.")) <= 3 else b"" for value in values[at::width]] for at in positions)
-    groups = defaultdict(list)
-    for index, verdict in zip(members, zip(*columns, strict=True), strict=True):
-        groups[verdict].append(index)
-    return groups
-
-
-def _summary(tally: _Tally, masker: Masker) -> str:
+def _summary(tally: Tally, masker: Masker) -> str:
     kinds = sorted(tally.kinds.values(), key=lambda kind: kind.first_line)
     body = "".join(chain.from_iterable(_describe(kind, masker) for kind in kinds))
     if all(kind.count == 1 for kind in kinds):
@@ -191,12 +77,12 @@ def _summary(tally: _Tally, masker: Masker) -> str:
     legend = (
         f"{LEGEND_START} of {tally.lines} lines. Lines differing only in numbers, ids and times are shown once: the"
         " first, after [xCOUNT to LAST TIME or lines FIRST-LAST]. Unmarked lines occurred once."
-        " '~' adds the values that a field took, or a rare variant.\n"
+        " '~' adds the values that a field took, or a variant.\n"
     )
     return legend + masker.mask(body)
 
 
-def _describe(kind: _Kind, masker: Masker) -> Iterator[str]:
+def _describe(kind: Kind, masker: Masker) -> Iterator[str]:
     if kind.count == 1:
         yield _shown(kind.example)
         return
@@ -207,10 +93,16 @@ def _describe(kind: _Kind, masker: Masker) -> Iterator[str]:
     listings = []
     for field in kind.fields:
         odd = _rare_values(field, kind.count)
-        for value in odd:
-            rare.setdefault(field.firsts[value], field.counts[value])
-        if _is_worth_listing(field, kind.count) and len(field.counts) - len(odd) > 1:
+        # The example itself may be the odd one, and must not pass for the rule.
+        is_misleading = any(field.firsts[value] == kind.example for value in odd)
+        is_listed = _is_worth_listing(field, kind.count) and (is_misleading or len(field.counts) - len(odd) > 1)
+        if is_listed:
             listings.append(", ".join(_listed(field, masker)))
+        elif is_misleading:
+            odd.append(field.counts.most_common(1)[0][0])
+        for value in odd:
+            if not is_listed or field.counts[value] <= _RARE**2 * kind.count + 1:
+                rare.setdefault(field.firsts[value], field.counts[value])
     if listings := list(dict.fromkeys(filter(None, listings))):
         yield f"~ {' | '.join(listings)}\n"
     for entry, count in rare.items():
@@ -218,29 +110,30 @@ def _describe(kind: _Kind, masker: Masker) -> Iterator[str]:
             yield f"~ x{count} {_shown(entry)}"
 
 
-def _rare_values(field: _Field, total: int) -> list[bytes | int]:
+def _rare_values(field: Field, total: int) -> list[bytes | int]:
     rare = [value for value, count in field.counts.items() if count <= _RARE * total]
     if field.by_length:  # a number far longer than the others, such as the one slow request
-        usual = max((length for length in field.counts if length not in rare), default=0)
-        rare = [length for length in rare if int(length) > int(usual)]
-        return sorted(rare, key=int)[-1:]
+        usual = max((int(length) for length in field.counts if length not in rare), default=0)
+        return sorted((length for length in rare if int(length) > usual), key=int)[-1:]
+    if len(rare) > _MOST_RARE:
+        rare = [value for value in rare if field.counts[value] == 1]
     return rare if len(rare) <= _MOST_RARE else []
 
 
-def _is_worth_listing(field: _Field, total: int) -> bool:
+def _is_worth_listing(field: Field, total: int) -> bool:
     """Whether the values are a few that recur, or look like codes or names, rather than ids or measurements."""
     values = [value for value in field.counts if isinstance(value, bytes)]
-    if not values:
+    if len(values) < 2:
         return False
-    is_code = rb"[1-5][0-2]\d|0x[0-9A-Fa-f]{1,8}|[A-Z]{1,8}-?\d+|.*[g-zG-Z]{3}.*"
-    return (
-        total >= 20 * len(values)
-        or (len(values) <= _MOST_LISTED and (total >= 3 * len(values) or b"0" in values))
-        or (len(values) <= _MOST_LISTED and all(re.fullmatch(is_code, value[:80]) for value in values))
-    )
+    if any(re.search(rb"\d\.\d", value) for value in values):  # addresses and fractions
+        return len(values) <= _MOST_LISTED and total >= 10 * len(values)
+    if total >= 20 * len(values) or all(re.fullmatch(_CODE, value) for value in values):
+        return True
+    are_names = all(re.search(rb"[g-zG-Z]{3}", value) and len(value) <= 40 for value in values)
+    return len(values) <= _MOST_LISTED and (total >= 3 * len(values) or b"0" in values or are_names)
 
 
-def _listed(field: _Field, masker: Masker) -> Iterator[str]:
+def _listed(field: Field, masker: Masker) -> Iterator[str]:
     for value, count in field.counts.most_common():
         assert isinstance(value, bytes)
         entry = field.firsts[value]

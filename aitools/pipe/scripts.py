@@ -39,7 +39,9 @@ def build_messages(path: str, data: str, prompt: str, params: Params, notify: No
 def _call(what: str, path: str, function: str, arguments: list[Any], params: Params, notify: Notify) -> Any:
     # -P keeps the working directory, which may be anybody's, off the module path.
     command = [sys.executable, "-P", "-m", "aitools.pipe.script_host", path, function]
-    return codec.loads(_run(what, command, codec.dumpb(arguments), params, notify))
+    if not (result := _run(what, command, codec.dumpb(arguments), params, notify)):
+        raise UsageError(f"{what} ended with no result")
+    return codec.loads(result)
 
 
 def _run(what: str, command: list[str], stdin: bytes, params: Params, notify: Notify) -> str:

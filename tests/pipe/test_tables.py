@@ -1,0 +1,194 @@
+import csv
+import io
+import json
+import random
+
+import pytest
+
+from aitools.core.errors import UsageError
+from aitools.core.params import resolve
+from aitools.pipe.records import read
+from tests.pipe.helpers import records, rendered
+
+CSV = "id,name,total\n007,José,1.50\n8,Ann Lee,20\n"
+ROWS = [{"id": "007", "name": "José", "total": "1.50"}, {"id": "8", "name": "Ann Lee", "total": "20"}]
+
+
+def cells(text, **options):
+    found = records(text, **options)
+    return [list(found[0]), *(list(row.values()) for row in found)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CSV,
+        *(CSV.replace(",", delimiter) for delimiter in (";", "\t", "|", ", ")),
+        *(CSV.replace("\n", end) for end in ("\r\n", "\r", ",\n", "\n\n", "\n,,\n", "\n  \n")),
+        CSV.rstrip(),
+        "sep=;\n" + CSV.replace(",", ";"),
+        f"```csv\n{CSV}```",
+    ],
+)
+def test_csv_gives_the_same_cells_however_it_was_saved(text):
+    assert records(text, size=5) == ROWS
+
+
+@pytest.mark.parametrize("title", ["Sales\n\n", "Sales,,\n,,\n", "Sales\nExported,2024-01-02\n"])
+def test_a_title_is_kept_and_is_not_the_header(title):
+    found = records(title + CSV)
+    assert (found[0], found[-2:]) == ("Sales", ROWS)
+
+
+def test_decimal_commas_do_not_pass_for_separators():
+    assert records("item;price, net\nink;1,50\npen;2,00\n")[0] == {"item": "ink", "price, net": "1,50"}
+
+
+def test_repeated_names_ragged_rows_and_quoted_newlines_lose_nothing():
+    notices = []
+    assert records('id,id,note\n1,2,"a\n""b"""\n3\n4,5,6,7\n', notices=notices) == [
+        {"id": "1", "id_2": "2", "note": 'a\n"b"'},
+        {"id": "3"},
+        {"id": "4", "id_2": "5", "note": "6", "column4": "7"},
+    ]
+    assert "line 5 has more cells" in notices[0].text
+
+
+def test_a_stray_quote_swallows_no_rows():
+    assert cells('id\tname\n1\t"Big" Al\n2\t"open\n3\tCy\n')[1:] == [["1", '"Big" Al'], ["2", '"open'], ["3", "Cy"]]
+    with pytest.raises(UsageError, match="line 3"):
+        records('id,name\n1,a\n2,"b,c\n3,d\n', input="csv")
+
+
+def test_a_first_row_of_data_is_not_taken_for_names():
+    assert records("1,Ann\n2,Bob\n") == ["1,Ann", "2,Bob"]
+    assert cells("1,Ann\n2,Bob\n", input="csv") == [["column1", "column2"], ["1", "Ann"], ["2", "Bob"]]
+
+
+def test_a_named_field_shows_which_row_is_the_header():
+    assert rendered("fruit,colour\nlime,green\n", fields=["colour"]) == "colour\ngreen\n"
+
+
+def test_a_header_with_no_rows_is_not_lost():
+    assert rendered("a,b\n", "table", input="csv") == "a\tb\n"
+    assert records("a,b\n", input="csv") == ["a,b"]
+
+
+def test_the_dialect_and_the_original_rows_are_available():
+    found = read(['Title\r\nid;note\r\n1;"a\r\nb"\r\n2;c'], resolve([]))
+    assert (found.header, found.head, found.dialect) == (("id", "note"), "Title\r\nid;note\r\n", (";", "\r\n", False))
+    assert [(row.text, row.line) for row in found.rows] == [('1;"a\r\nb"\r\n', 3), ("2;c", 5)]
+
+
+def test_any_csv_survives():
+    chance = random.Random(0)
+    for _ in range(300):
+        header = ["id", "name", "note", "size"][: chance.randrange(2, 5)]
+        rows = [
+            [str(index), *("".join(chance.choices('ab ,;\t"\né0', k=chance.randrange(6))) for _ in header[1:])]
+            for index in range(chance.randrange(1, 8))
+        ]
+        file = io.StringIO()
+        csv.writer(file, delimiter=chance.choice(",;\t"), quoting=chance.choice([0, 1])).writerows([header, *rows])
+        assert cells(file.getvalue()) == [header, *rows], file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "CONTAINER ID   IMAGE     STATUS                   PORTS     NAMES\n"
+            "4c01db0b339c   nginx     Up 2 hours               80/tcp    web\n"
+            "d7886598dbe2   redis:7   Exited (0) 3 days ago              cache\n",
+            "CONTAINER ID|IMAGE|STATUS|PORTS|NAMES/4c01db0b339c|nginx|Up 2 hours|80/tcp|web"
+            "/d7886598dbe2|redis:7|Exited (0) 3 days ago||cache",
+        ),
+        (
+            "NAME    RESTARTS      NOMINATED NODE   AGE\napi-1   3 (2m ago)    <none>           5d\n",
+            "NAME|RESTARTS|NOMINATED NODE|AGE/api-1|3 (2m ago)|<none>|5d",
+        ),
+        (
+            "USER   PID    VSZ TTY  COMMAND\nroot     1   1280 ?    init  splash\nann    212      0 tty1 sh\n"
+            "bob    300 1234567890 ? java -jar x\n",
+            "USER|PID|VSZ|TTY|COMMAND/root|1|1280|?|init  splash/ann|212|0|tty1|sh/bob|300|1234567890|?|java -jar x",
+        ),
+        (
+            "Filesystem  Size Use% Mounted on\ntmpfs        12G   0% /My Volume\nsda1        252G  24% /\n",
+            "Filesystem|Size|Use%|Mounted on/tmpfs|12G|0%|/My Volume/sda1|252G|24%|/",
+        ),
+        (
+            "         total   used  shared\nMem:      3861    222      11\nSwap:     2097      0\n",
+            "column1|total|used|shared/Mem:|3861|222|11/Swap:|2097|0|",
+        ),
+        ("name    kind\n------- ----\nink     a b\n", "name|kind/ink|a b"),
+        (
+            "NAME      CITY    AGE\n山田 太郎         30\nAnn       Oslo    4\n",
+            "NAME|CITY|AGE/山田 太郎||30/Ann|Oslo|4",
+        ),
+    ],
+)
+def test_aligned_columns_give_their_cells(text, expected):
+    assert "/".join(map("|".join, cells(text))) == expected
+
+
+def test_a_row_that_could_be_cut_in_two_ways_stays_whole():
+    rows = "".join(f"job {index}     ok      fine\n" for index in range(9))
+    assert records(f"NAME      STATE   NOTE\n{rows}a very long name is bad x\n")[-1] == "a very long name is bad x"
+
+
+def test_any_aligned_table_is_read_rightly_or_kept_whole():
+    chance, right = random.Random(0), 0
+    makers = [
+        lambda: str(chance.randrange(10 ** chance.randrange(1, 7))),
+        lambda: chance.choice(["a", "web-1", "running", "postgres"]),
+        lambda: chance.choice(["", "up", "2 days ago", "Exited (0)"]),
+    ]
+    for _ in range(300):
+        header = ["NAME", *chance.sample(["PID", "STATUS", "LAST SEEN", "%CPU", "AGE"], chance.randrange(1, 5))]
+        kinds = [1, *(chance.randrange(3) for _ in header[1:])]
+        table = [header, *([makers[kind]() for kind in kinds] for _ in range(chance.randrange(2, 9)))]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        pads = [str.ljust if kind else str.rjust for kind in kinds]
+        gap = " " * chance.randrange(2, 4)
+        lines = [gap.join(pad(*pair) for pad, *pair in zip(pads, row, widths, strict=True)) for row in table]
+        found = records("\n".join(lines))
+        if found != lines:
+            right += 1
+            for record, row, line in zip(found, table[1:], lines[1:], strict=True):
+                assert record in (dict(zip(header, row, strict=True)), line), "\n".join(lines)
+    assert right > 260
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Hello, world\nGoodbye, moon",
+        "Dear Ann,\nThe user, as I said, has left.\nYours, Bob",
+        "2024-01-02 10:00:00,123 INFO up\n2024-01-02 10:00:01,456 WARN down",
+        "total 8\n-rw-r--r--  1 ann staff   12 Jan  2 10:00 a\n-rw-r--r--  1 ann staff  512 Jan  2 10:00 b",
+        "bin    games    lib\netc    include  sbin",
+        "MemTotal:     246811 kB\nMemFree:      242737 kB",
+        "def f(name, size):\n    return g(name, 2)",
+        "| name | size |\n|------|------|\n| ink  | 2    |",
+        "Alice   Paris\nBob     Oslo",
+        "server:\n  name: a\n  port: 80",
+        "INFO  server started\nWARN  disk full\nINFO  took 5 ms",
+    ],
+)
+def test_what_is_not_surely_a_table_stays_lines(text):
+    assert records(text) == text.split("\n")
+
+
+@pytest.mark.parametrize("kind", ["auto", "csv", "tsv", "columns", "json"])
+def test_no_text_crashes_a_reader_or_loses_a_word(kind):
+    chance = random.Random(kind)
+    marks = [",", ";", "\t", " ", "   ", "\n", "\n", "\r\n", '"', "[", "{", "---", "NAME", "id", "7", "山"]
+    for _ in range(500):
+        words = [f"W{letter}x" for letter in "abcdefgh"[: chance.randrange(1, 9)]]
+        text = "".join(word + "".join(chance.choices(marks, k=chance.randrange(1, 4))) for word in words)
+        try:
+            output = json.dumps(records(text, input=kind))
+        except UsageError:
+            assert kind != "auto"
+        else:
+            assert all(word in output for word in words), repr(text)
