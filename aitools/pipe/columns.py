@@ -43,6 +43,8 @@ def read(lines: Lines, is_named: bool, fields: Collection[str], notify: Notify) 
         rows = [line for line in sample[at + 1 + has_rule :] if line]
         if len(sample[at]) > _WIDEST_HEADER or not (is_forced or _is_heading(sample[at], rows)):
             continue
+        if has_rule and not is_forced and "  " not in sample[at] and " " not in sample[at + 1]:
+            continue  # an underlined title
         layout = _layout(sample[at], rows)
         cells = [sample[at][start:end].replace(_FILLER, "") for start, end in layout.spans]
         if is_forced or (_is_sure(cells, rows, layout, has_rule, fields) and _are_titles(sample[:at], rows, layout)):

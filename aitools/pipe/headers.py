@@ -10,7 +10,7 @@ _USUAL_NAMES = (
     " email host id key label login message name note notes password path phone price product question region role"
     " score size state status subject text time title type url user username value version year"
 )
-_NUMBER_OR_DATE = r"[-+$€£(\[]?\d[-+\d.,:/ TZ]*+[%)\]]?|\[?\d{2,4}[-/:.]\d\d.*"
+_NUMBER_OR_DATE = r"[-+$€£(\[]?\d[-+\d.,:/ TZ]*+[%)\]]?|0x[\da-fA-F]+|\[?\d{2,4}[-/:.]\d\d.*"
 _YEAR = r"(?:19|20)\d\d(?:-\d\d)?"
 
 

@@ -61,7 +61,7 @@ def _holds_secret(value: Any, masker: Masker) -> bool:
     names = dict.fromkeys([name for name, _ in leaves])
     if any(map(_is_secret_name, names)):
         return True
-    telling = {name for name in names if any(hint in name.lower() for hint in _NAME_HINTS)}
+    telling = set(filter(_is_telling, names))
     probe = "\n".join([*names, *(f'"{name}":"{text}"\n{text}' if name in telling else text for name, text in leaves)])
     return masker.mask(probe) != probe
 
@@ -69,28 +69,37 @@ def _holds_secret(value: Any, masker: Masker) -> bool:
 def without_secret_columns(start: str, blocks: Iterator[str], params: Params, masker: Masker) -> Iterator[str]:
     """Every line as it came, except for a table's cells that `hide` would hide. The text begins with `start`."""
     params = {**params, "input": "auto"}
-    if not records.read([start], params, candidates=records.TABLE_KINDS).header:
+    header = records.read([start], params, candidates=records.TABLE_KINDS).header
+    if not any(name in _VALUES or _is_telling(name) for name in header):
         yield from blocks
         return
     ahead, behind = tee(lines.split(without_keys(blocks, masker), params["max_input"]))
+    rows, to_hide = tee(records.read(ahead, params, candidates=records.TABLE_KINDS).rows)
     number = 1
-    for row in records.read(ahead, params, candidates=records.TABLE_KINDS).rows:
+    for row, hidden in zip(rows, hide_all(to_hide, masker), strict=True):
         yield from islice(behind, row.line - number)  # the header, and empty rows
         number, size = row.line, 0
         while size < len(row.text):
             number, size = number + 1, size + len(next(behind))
-        yield _hide_cells(row.text, row.value, masker) if isinstance(row.value, dict) else row.text
+        is_changed = isinstance(row.value, dict) and hidden.value != row.value
+        yield _hide_cells(row, hidden.value.values(), masker) if is_changed else row.text
     yield from behind
 
 
-def _hide_cells(text: str, value: dict[str, str], masker: Masker) -> str:
-    done = 0
-    for cell, hidden in zip(value.values(), hide(value, masker).values(), strict=False):
+def _hide_cells(row: lines.Record, hidden_cells: Iterable[str], masker: Masker) -> str:
+    text, done = row.text, 0
+    for cell, hidden in zip(row.value.values(), hidden_cells, strict=False):
         spelt = cell if cell in text else cell.replace('"', '""')
         if (at := text.find(spelt, done)) >= 0:
-            shown = spelt if hidden == cell else masker.hide(spelt)
+            # The placeholder stands for the cell as it was spelt, so that putting it back gives the same bytes.
+            shown = spelt if hidden == cell else hidden if spelt == cell else masker.hide(spelt)
             text, done = text[:at] + shown + text[at + len(spelt) :], at + len(shown)
     return text
+
+
+def _is_telling(name: str) -> bool:
+    """Whether a field's name could have a part in showing that its value is a secret."""
+    return any(hint in name.lower() for hint in _NAME_HINTS)
 
 
 def _members(name: str, value: dict[str, Any] | list[Any]) -> list[tuple[str, Any]]:

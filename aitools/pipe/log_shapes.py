@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 _PYTHON_TRACE = rb"Traceback \(most recent.*(?:\n[ \t].*){0,300}+(?:\n[\w.]++(?::.*|\r?)$)?"
 _TRACE_LINE = _PYTHON_TRACE + (
-    rb"|[ \t]++(?:[^\d\s\[]|\d++(?:: | +\|)).*"  # indented, unless by a right-aligned number or time
+    rb"|[ \t]++(?!INFO |WARN )(?:[^\d\s\[]|\d++(?:: | +\|)).*"  # indented, unless by a right-aligned level or time
     rb"|(?:Caused by|During handling of|The above exception|goroutine \d|created by |[Ss]tack (?:back)?trace:|#\d+ ).*"
     rb"|[\w.$]*(?:Error|Exception|Throwable)(?::.*|\r?)$"
     rb"|[\w./*()-]++.*\)\r?(?=\n\t/)"  # a Go frame, above its file
 )
 _ENTRY = re.compile(
-    rb"(?:%s|.*)(?:\n(?![\d\[{])(?:\r?\n)?(?:%s)){0,300}+\n" % (_PYTHON_TRACE, _TRACE_LINE), re.MULTILINE
+    rb"[ \t].*\n|(?:%s|.*)(?:\n(?![\d\[{])(?:\r?\n)?(?:%s)){0,300}+\n" % (_PYTHON_TRACE, _TRACE_LINE), re.MULTILINE
 )
 
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
@@ -95,11 +95,11 @@ def fields(entry: bytes) -> list[bytes]:
 def shape(entry_key: bytes, example: bytes) -> Shape:
     if len(example) > LONGEST_COMPARED:
         return Shape((), ())
-    timeless = fields(_TIME.sub(lambda time: _FIELD.sub(b"T", time[0]), example))
+    timeless = fields(_TIME.sub(lambda time: _FIELD.sub(b"\0", time[0]), example))
     verdict_starts = {found.end() for found in _VERDICT.finditer(entry_key)}
     varying, verdicts = [], []
     for index, (field, actual) in enumerate(zip(_FIELD.finditer(entry_key), timeless, strict=True)):
-        if b"0" in field[0] and actual != b"T":
+        if b"0" in field[0] and b"\0" not in actual:
             varying.append(index)
             if field.start() in verdict_starts:
                 verdicts.append(index)

@@ -16,7 +16,7 @@ from aitools.pipe.limits import checked, gather
 from aitools.pipe.masking import Masker
 
 _HEAD = 1 << 16  # characters in which to look for a table's header
-_SECRET_HINTS = ("pass", "pwd", "secret", "token", "key")
+_SECRET_HINTS = ("pass", "pwd", "secret", "token", "key", "value")
 
 
 def render(
@@ -49,7 +49,8 @@ def render_value(value: Any, params: Params, masker: Masker | None = None, notif
     if params["format"] in ("text", "json", "logs") or not value or not isinstance(value, dict | list | tuple):
         from aitools.pipe.hiding import hide
 
-        return masker.mask(codec.dumps(hide(value, masker)))
+        plain, _ = codec.exact_reader()(codec.dumps(value), 0)  # with lists for tuples
+        return masker.mask(codec.dumps(hide(plain, masker)))
     return render([codec.dumps(value)], {**params, "input": "json"}, (), masker, notify).removesuffix("\n")
 
 
@@ -57,31 +58,21 @@ def render_parts(
     text: Iterable[str], params: Params, fields: Sequence[str], masker: Masker | None, notify: Notify, tokens: int
 ) -> Iterator[str]:
     """The input, lazily, in parts of at most `tokens` estimated tokens. A table's header is repeated in each."""
-    from aitools.pipe import formats, hiding, logs, parts, records
+    from aitools.pipe import formats, logs, parts
 
     masker = masker or Masker(enabled=False)
     name, limit = _format(params, fields), params["max_input"]
     tokens = max(1, min(tokens, limit // 8))  # so that a part is within `max_input` too
     blocks = clean(text)
-    if name == "logs":
+    if name == "text":
+        yield from parts.of_input(*_peek(_hide_columns(blocks, params, masker)), params, masker, tokens)
+    elif name == "logs":
         for summary in logs.summaries(blocks, limit, masker, may_restart=True):
             legend = summary[: summary.find("\n") + 1] if summary.startswith(logs.LEGEND_START) else ""
             yield from parts.of_text([summary[len(legend) :]], tokens, legend)
-    elif name != "text":
+    else:
         formatter = formats.Formatter(blocks, params, fields, masker, notify)
         yield from parts.of_records(formatter.values(), formatter.write, tokens)
-    else:
-        start, blocks = _peek(_hide_columns(blocks, params, masker))
-        table = records.read([start], _for_tables(params), candidates=records.TABLE_KINDS)
-        head, dialect = masker.mask(table.head), table.dialect
-        if dialect:  # a quoted cell may hold line ends, so only the reader knows where a row ends
-            found = records.read(hiding.without_keys(blocks, masker), _for_tables(params), candidates=[table.kind])
-            head = masker.mask(found.head)
-            rows = (row.text for row in found.rows)
-            yield from parts.of_records(rows, lambda run: head + masker.mask("".join(run)), tokens)
-        else:
-            blocks = chain([next(blocks, "")[len(table.head) :]], blocks)
-            yield from parts.of_text(map(masker.mask, hiding.whole_keys(blocks)), tokens, head)
 
 
 def _format(params: Params, fields: Sequence[str]) -> str:
@@ -100,10 +91,6 @@ def _peek(blocks: Iterator[str]) -> tuple[str, Iterator[str]]:
     return start, chain([first], blocks)
 
 
-def _for_tables(params: Params) -> Params:
-    return {**params, "input": "lines"} if params["input"] in ("json", "jsonl") else params
-
-
 def _hide_columns(blocks: Iterator[str], params: Params, masker: Masker) -> Iterator[str]:
     """The text as it came, except for a table's `password` column, which no search of plain text would find."""
     start, blocks = _peek(blocks)
@@ -112,4 +99,4 @@ def _hide_columns(blocks: Iterator[str], params: Params, masker: Masker) -> Iter
         return blocks
     from aitools.pipe.hiding import without_secret_columns
 
-    return without_secret_columns(start, blocks, _for_tables(params), masker)
+    return without_secret_columns(start, blocks, params, masker)

@@ -83,6 +83,12 @@ def test_a_masked_table_is_restored_byte_for_byte():
     assert masker.restore(masked) == text
 
 
+def test_only_the_secret_in_a_cell_is_masked():
+    output = rendered(f"name,value\nrun,app --password={SECRET} --fast\n")
+    assert "run,app --password=MASKED_" in output
+    assert output.endswith(" --fast\n")
+
+
 def test_nothing_is_masked_when_masking_is_off():
     text = f"user,password\nann,{SECRET}\n"
     assert SECRET in render([text], resolve([{"format": "table"}]), (), Masker(enabled=False))

@@ -66,6 +66,15 @@ def test_a_stack_trace_stays_with_its_line(trace):
     assert text.endswith(f"] {usual}[x9000 lines 6-54000] INFO ok\n{odd}")
 
 
+def test_indented_lines_that_are_no_trace_still_collapse():
+    assert summary("  tick 1\n" * 50)[1:] == ["[x50 lines 1-50]   tick 1"]
+    assert summary("ERROR down\n" + " INFO up 1\n" * 50)[1:] == ["ERROR down", "[x50 lines 2-51]  INFO up 1"]
+
+
+def test_times_are_not_listed_as_values():
+    assert len(summary("2024-01-02T10:00:00Z up\n2024-01-02T10:00:30Z up\n" * 50)) == 2
+
+
 def test_too_many_distinct_lines_are_refused():
     chance = random.Random(0)
     with pytest.raises(LimitError, match=r"too many distinct lines.*--split"):

@@ -170,6 +170,8 @@ def test_any_aligned_table_is_read_rightly_or_kept_whole():
         "MemTotal:     246811 kB\nMemFree:      242737 kB",
         "def f(name, size):\n    return g(name, 2)",
         "| name | size |\n|------|------|\n| ink  | 2    |",
+        "Fixes since v1.2\n----------------\n  * one thing  here\n  * and another",
+        "seed, 0xdeadbeef\n0, 0x1f\n1, 0x2e",
         "Alice   Paris\nBob     Oslo",
         "server:\n  name: a\n  port: 80",
         "INFO  server started\nWARN  disk full\nINFO  took 5 ms",
