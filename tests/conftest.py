@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from tests.postgres import postgres_url  # noqa: F401
 from tests.server import Server
 from tests.shell import Shell
 

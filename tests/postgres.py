@@ -1,0 +1,19 @@
+"""A fresh database for a test. To have a server, run the tests as `.ci/with-postgres pytest`."""
+
+import os
+
+import pytest
+
+SERVER = os.environ.get("TEST_POSTGRES_URL")  # read on import, before each test clears the environment
+
+
+@pytest.fixture
+def postgres_url():
+    if not SERVER:
+        pytest.skip("no PostgreSQL server: set TEST_POSTGRES_URL, or run under .ci/with-postgres")
+    psycopg = pytest.importorskip("psycopg")
+    name = f"test_{os.urandom(6).hex()}"
+    with psycopg.connect(SERVER, autocommit=True) as connection:
+        connection.execute(f"CREATE DATABASE {name}")
+        yield f"{SERVER.rpartition('/')[0]}/{name}"
+        connection.execute(f"DROP DATABASE {name} WITH (FORCE)")
