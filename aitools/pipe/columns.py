@@ -87,8 +87,7 @@ def _is_heading(line: str, rows: list[str]) -> bool:
 
 
 def _layout(heading: str, rows: list[str]) -> _Layout:
-    words = [_words(row[: len(heading) + 200]) for row in rows]
-    spans = _name_spans(heading, words)
+    spans = _name_spans(heading, rows)
     is_tight = any(right[0] - left[1] == 1 for left, right in pairwise(spans))
     cuts = [_cut(left[1], right[0], rows, is_tight) for left, right in pairwise(spans)]
     layout = _Layout(spans, cuts)
@@ -102,31 +101,27 @@ def _layout(heading: str, rows: list[str]) -> _Layout:
     )
 
 
-def _name_spans(heading: str, rows: list[list[Span]]) -> list[Span]:
+def _name_spans(heading: str, lines: list[str]) -> list[Span]:
     """Where the names are. Two words with one space between them may be two names, or one such as `Mounted on`."""
     words = _words(heading)
+    rows = [_words(line[: len(heading) + 200]) for line in lines]
     edges = [({start for start, _ in row}, {end for _, end in row}) for row in rows]
     apart: dict[Span, bool | None] = {}
     for left, right in pairwise(words):
         if right[0] - left[1] == 1:
-            crossing = sum(any(start <= left[1] < end for start, end in row) for row in rows)
+            crossings = [bool(line[left[1] : right[0]].strip()) for line in lines]
             both = sum(
-                (left[0] in starts or left[1] in ends)
-                and (right[0] in starts or right[1] in ends)
-                and not any(start <= left[1] < end for start, end in row)
-                for row, (starts, ends) in zip(rows, edges, strict=True)
+                (left[0] in starts or left[1] in ends) and (right[0] in starts or right[1] in ends) and not crosses
+                for crosses, (starts, ends) in zip(crossings, edges, strict=True)
             )
-            beneath = all(
-                any(start < name[1] and name[0] < end for row in rows for start, end in row) for name in (left, right)
-            )
-            if both and 4 * both >= crossing:
+            if both and 4 * both >= sum(crossings):
                 apart[right] = True
-            elif crossing or (heading[right[0]].islower() and heading[left[0]].isupper()):
+            elif any(crossings) or (heading[right[0]].islower() and heading[left[0]].isupper()):
                 apart[right] = False
-            elif beneath:
-                apart[right] = True
             else:
-                apart[right] = None
+                apart[right] = (
+                    all(any(line[start:end].strip() for line in lines) for start, end in (left, right)) or None
+                )
     # With nothing beneath to go by, a table that parts other names by one space may part these so too.
     is_tight = any(apart.values())
     spans = words[:1]

@@ -14,7 +14,7 @@ from aitools.pipe.lines import Line, Lines, Record, Records, whole
 
 MAX_DEPTH = 200
 _LIST_NAMES = {"items", "data", "results", "result", "value", "values", "records", "rows", "entries", "hits", "nodes"}
-_IDENTITY = {"id", "name", "uuid", "title", "message", "msg", "time", "timestamp", "level"}
+_IDENTITY = {"id", "name", "uuid", "title", "level"}  # an object with one of these is a thing, not a wrapper
 
 _value_at = codec.exact_reader()
 _blank = re.compile(r"[ \t\r\n\x1e]*").match  # jq --seq puts a record separator before each document

@@ -46,6 +46,10 @@ def test_records_are_found_however_they_are_wrapped(text):
     assert records(text, size=7) == ROWS
 
 
+def test_a_reply_with_a_message_is_still_a_wrapper():
+    assert records(json.dumps({"message": "ok", "data": ROWS}), fields=["id"]) == [{"id": 1}, {"id": 2}]
+
+
 def test_the_rest_of_a_wrapper_is_kept():
     wrapper = {"kind": "List", "items": ROWS, "metadata": {"continue": "abc"}}
     assert records(json.dumps(wrapper)) == [*ROWS, 'Beside the records: {"kind":"List","metadata":{"continue":"abc"}}']
