@@ -44,7 +44,7 @@ def summaries(blocks: Iterable[str], limit: int, masker: Masker, *, may_restart:
 
 
 def _too_varied(tally: Tally, limit: int) -> LimitError:
-    what = f"the log has too many distinct lines ({len(tally.kinds):,} in its first {tally.lines:,}), and the room they need"
+    what = f"the log has too many distinct lines ({len(tally.kinds):,} in its first {tally.lines:,}); their tally"
     return too_big(what, limit, "narrow it with grep or tail, use --split to ask in parts")
 
 
