@@ -1,9 +1,11 @@
 """Checks a call's arguments against its tool's schema."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aitools.core import codec
+from aitools.core.errors import UsageError
+from aitools.core.messages import ToolSpec
 from aitools.tools.scope import ToolError
 
 _TYPES: dict[str, tuple[type, ...]] = {
@@ -34,6 +36,43 @@ def parse(text: str, schema: Mapping[str, Any]) -> dict[str, Any]:
     if not _plainly_valid(arguments, schema) and (problems := _problems(arguments, schema)):
         raise ToolError("invalid arguments: " + "; ".join(problems))
     return arguments
+
+
+def from_assignments(assignments: Sequence[str], spec: ToolSpec) -> str:
+    """The JSON for `ARG=VALUE` words. The schema says which values are text, so `007` stays `007` where it should."""
+    given: dict[str, list[str]] = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise UsageError(f"arguments look like ARG=VALUE, not {assignment!r}; see 'ai-tool show {spec.name}'")
+        given.setdefault(name, []).append(value)
+    arguments = {}
+    for name, values in given.items():
+        schema = spec.parameters.get("properties", {}).get(name)
+        array = _option(schema, "array")
+        if array is not None and not (len(values) == 1 and isinstance(codec.loads_or_text(values[0]), list)):
+            arguments[name] = [_typed(value, array.get("items")) for value in values]
+        elif len(values) > 1:
+            raise UsageError(f"{name} is given twice, but is not a list")
+        else:
+            arguments[name] = _typed(values[0], None if array is not None else schema)
+    try:
+        return codec.dumps(parse(codec.dumps(arguments), spec.parameters))
+    except ToolError as error:
+        raise UsageError(f"{error}; see 'ai-tool show {spec.name}'") from None
+
+
+def _option(schema: Any, kind: str) -> Mapping[str, Any] | None:
+    """The part of `schema` that allows this type, if one does."""
+    for option in (schema, *schema.get("anyOf", ())) if isinstance(schema, Mapping) else ():
+        kinds = option.get("type") if isinstance(option, Mapping) else None
+        if kind in (kinds if isinstance(kinds, list) else [kinds]):
+            return dict(option)
+    return None
+
+
+def _typed(text: str, schema: Any) -> Any:
+    return text if _option(schema, "string") else codec.loads_or_text(text)
 
 
 def schema_problem(schema: Any) -> str | None:

@@ -5,6 +5,7 @@ from typing import Any
 from aitools.core import codec
 
 NOTHING = "(done, with no output)"
+CUT = "\n[the rest was cut]"
 _MARGIN = 16 * 1024  # the loop makes the real cut, after masking, and must see any secret that lies across it
 
 
@@ -18,7 +19,7 @@ def as_result(value: Any) -> Any:
 
 def bounded(text: str, shown: int) -> str:
     most = shown + _MARGIN
-    return text if len(text) <= most else f"{text[:most]}\n[the rest was cut]"
+    return text if len(text) <= most else text[:most] + CUT
 
 
 def structured(text: str) -> Any:

@@ -4,7 +4,9 @@
 """
 
 import os
+import re
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
@@ -13,6 +15,85 @@ from aitools.core.params import Params
 from aitools.tools import names, pyfile
 from aitools.tools.entries import Entry
 from aitools.tools.scope import Scope, ToolError
+
+
+class Wanted(NamedTuple):
+    """The arguments of `ai-tool add`."""
+
+    words: Sequence[str]
+    sandbox: bool
+    keep_env: Sequence[str]
+    python: str | None
+    program: bool
+    name: str | None
+    description: str | None
+    spec: str | None
+    handler: str | None
+    mcp: str | None
+    token_env: str | None
+    header_env: Sequence[str]
+
+
+# The options that belong to one kind of source, and that kind in words.
+_BELONGING = {
+    "python": (("python",), "a Python file"),
+    "program": (("program", "name", "description"), "a program"),
+    "handler": (("spec", "handler"), "--spec"),
+    "mcp": (("token_env", "header_env"), "--mcp"),
+}
+
+
+def discover(wanted: Wanted, params: Params, notify: Notify) -> list[Entry]:
+    """All the tools of the one source that is wanted."""
+    kind, words = _kind(wanted), wanted.words
+    options: Entry = {"sandbox": wanted.sandbox, "keep": [_variable(name) for name in wanted.keep_env]}
+    if wanted.sandbox:
+        _check_sandbox()
+    if kind == "python":
+        return python_file(
+            words[0], options | ({"python": _interpreter(wanted.python)} if wanted.python else {}), params, notify
+        )
+    if wanted.mcp:
+        return _mcp(wanted.mcp, words, options | {"headers": _headers(wanted)}, params)
+    if wanted.spec and wanted.handler:
+        return _handler(wanted.spec, [wanted.handler], options)
+    return _program(words, wanted.name, wanted.description, options)
+
+
+def _kind(wanted: Wanted) -> str:
+    first = wanted.words[0] if wanted.words else ""
+    is_quoted_command = " " in first and not os.path.exists(first)  # such as "python3 report.py"
+    is_python = first.endswith(".py") and not is_quoted_command and not wanted.program
+    kind = "mcp" if wanted.mcp else "handler" if wanted.spec or wanted.handler else "python" if is_python else "program"
+    for other, (options, named) in _BELONGING.items():
+        for option in options:
+            if other != kind and getattr(wanted, option):
+                raise UsageError(f"--{option.replace('_', '-')} goes only with {named}; see 'ai-tool add --help'")
+    if kind == "handler":
+        if wanted.words or not (wanted.spec and wanted.handler):
+            raise UsageError("give both --spec FILE.json and --handler COMMAND, with the whole command in quotes")
+    elif not wanted.words:
+        raise UsageError("name a Python file, a command, or an MCP server's command or URL; see 'ai-tool add --help'")
+    if kind == "python" and len(wanted.words) > 1:
+        raise UsageError("add one Python file at a time, and pick its functions with --only")
+    return kind
+
+
+def _variable(name: str) -> str:
+    """The error does not repeat it, as a shell may have put the secret itself there."""
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name) and name not in os.environ:
+        raise UsageError("give the name of an environment variable, such as WIKI_TOKEN, with no $ before it")
+    return name
+
+
+def _headers(wanted: Wanted) -> dict[str, str]:
+    headers = {"Authorization": _variable(wanted.token_env)} if wanted.token_env else {}
+    for assignment in wanted.header_env:
+        header, _, variable = assignment.partition("=")
+        if not (variable and re.fullmatch(r"[A-Za-z0-9_-]+", header)):
+            raise UsageError("--header-env takes HEADER=VARIABLE, such as X-Api-Key=WIKI_KEY")
+        headers[header] = _variable(variable)
+    return headers
 
 
 def python_file(file: str, options: Entry, params: Params, notify: Notify, *, fresh: bool = True) -> list[Entry]:
@@ -26,7 +107,7 @@ def python_file(file: str, options: Entry, params: Params, notify: Notify, *, fr
     return _entries(found, shared)
 
 
-def interpreter(python: str) -> str:
+def _interpreter(python: str) -> str:
     """The interpreter that `--python` names: a path, a name on PATH, or the folder of a virtual environment."""
     import shutil
 
@@ -37,7 +118,7 @@ def interpreter(python: str) -> str:
     return os.path.abspath(found)  # with links kept: a virtual environment's interpreter is one
 
 
-def program(words: Sequence[str], name: str | None, description: str | None, options: Entry) -> list[Entry]:
+def _program(words: Sequence[str], name: str | None, description: str | None, options: Entry) -> list[Entry]:
     from aitools.tools import programs
 
     command = programs.locate(words)
@@ -47,7 +128,7 @@ def program(words: Sequence[str], name: str | None, description: str | None, opt
     return _entries([spec], {"kind": "program", "command": command, **options})
 
 
-def handler(spec_file: str, words: Sequence[str], options: Entry) -> list[Entry]:
+def _handler(spec_file: str, words: Sequence[str], options: Entry) -> list[Entry]:
     from aitools.tools import arguments, programs, specs
 
     path = _absolute(spec_file)
@@ -60,7 +141,7 @@ def handler(spec_file: str, words: Sequence[str], options: Entry) -> list[Entry]
     return _entries(found, {"kind": "handler", "path": path, "command": programs.locate(words), **options})
 
 
-def mcp(name: str, words: Sequence[str], options: Entry, params: Params) -> list[Entry]:
+def _mcp(name: str, words: Sequence[str], options: Entry, params: Params) -> list[Entry]:
     """Starts or contacts the server once, to list its tools."""
     from aitools.tools import programs
     from aitools.tools.mcp.server import Server
@@ -88,7 +169,7 @@ def mcp(name: str, words: Sequence[str], options: Entry, params: Params) -> list
     return _entries(found, shared, f"{name}_")
 
 
-def check_sandbox() -> None:
+def _check_sandbox() -> None:
     """Refuse now what would fail at every call."""
     from aitools.tools import capture
     from aitools.tools.process import Launch

@@ -1,0 +1,154 @@
+"""An MCP server over Streamable HTTP. Each message is a POST, answered by one document or by a stream of events."""
+
+import os
+import threading
+import time
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+from aitools import __version__
+from aitools.config import addresses
+from aitools.core import codec
+from aitools.core.errors import AitoolsError, UsageError
+from aitools.providers import framing, network
+from aitools.providers.failures import Fault
+from aitools.tools.mcp.link import FLOOD, MOST_MESSAGE_BYTES, ExpiredError, Link, Message, RpcError
+from aitools.tools.scope import ToolError
+
+if TYPE_CHECKING:
+    import httpx
+
+_SESSION = "mcp-session-id"
+_GOODBYE_SECONDS = 1
+_MOST_REDIRECTS = 4
+_loading = threading.Lock()
+
+
+def check_url(url: str) -> str:
+    try:
+        return addresses.split(url).geturl()
+    except UsageError:
+        wanted = "look like https://HOST/mcp and hold no password or key; give that with --token-env or --header-env"
+        raise UsageError(f"an MCP server's URL must {wanted}") from None
+
+
+class Http(Link):
+    def __init__(self, url: str, header_variables: Mapping[str, str]) -> None:
+        super().__init__()
+        self._url = url
+        self._headers = {
+            "user-agent": f"aitools/{__version__}",
+            "content-type": "application/json",
+            "accept": "application/json, text/event-stream",
+        }
+        self._secrets = []
+        for header, variable in header_variables.items():
+            value = os.environ.get(variable, "").strip()
+            if not (value and value.isascii() and value.isprintable()):
+                raise ToolError(f"the MCP server needs its credentials in ${variable}, which is unset or not one line")
+            self._secrets.append(value)
+            is_bare_token = header.lower() == "authorization" and " " not in value
+            self._headers[header.lower()] = f"Bearer {value}" if is_bare_token else value
+        with _loading:
+            network.load()
+            self._transport = network.connect(url)
+
+    def send(self, message: Message, deadline: float, mirrored: Mapping[str, Any] | None = None) -> None:
+        headers = {f"mcp-{name}": _header_value(value) for name, value in (mirrored or {}).items()}
+        if "id" in message and "method" in message:
+            threading.Thread(target=self._ask, args=(message, headers, deadline), daemon=True).start()
+            return
+        # Not in a thread, because `initialized` must arrive before the request that follows it.
+        with suppress(ToolError, TimeoutError), self._open("POST", message, headers, deadline):
+            pass
+
+    def close(self) -> None:
+        if _SESSION in self._headers:
+            with suppress(ToolError, TimeoutError), self._open("DELETE", None, {}, time.monotonic() + _GOODBYE_SECONDS):
+                pass
+        self._transport.close()
+
+    def _ask(self, message: Message, headers: dict[str, str], deadline: float) -> None:
+        number = message["id"]
+        try:
+            with self._open("POST", message, headers, deadline) as response:
+                if not response.is_success:
+                    raise self._refusal(response, number)
+                if _SESSION in response.headers:
+                    self._headers[_SESSION] = response.headers[_SESSION]
+                for document in framing.documents(self._chunks(response, number)):
+                    self.receive(document)
+                    if isinstance(document, dict) and document.get("id") == number and "method" not in document:
+                        return
+            raise ToolError(f"{self._url} closed the connection without an answer")
+        except Fault:
+            self.settle(number, ToolError(f"{self._url} did not answer in MCP; is that the server's whole address?"))
+        except Exception as error:
+            self.settle(number, error)
+
+    def _chunks(self, response: "httpx.Response", number: int) -> Iterator[bytes]:
+        size = 0
+        for chunk in response.iter_bytes():
+            size += len(chunk)
+            if size > MOST_MESSAGE_BYTES:
+                raise ToolError(FLOOD)
+            if not self.is_waiting(number):
+                raise TimeoutError
+            yield chunk
+
+    def _refusal(self, response: "httpx.Response", number: int) -> ToolError:
+        status = response.status_code
+        text = b"".join(self._chunks(response, number)).decode(errors="replace")
+        for secret in self._secrets:
+            text = text.replace(secret, "[key]")
+        if status == 404 and self._headers.pop(_SESSION, ""):
+            return ExpiredError("the MCP server has ended the session")
+        if status in (401, 403):
+            return ToolError(f"{self._url} refused access ({status}); it takes a token through --token-env")
+        body = codec.loads_or_text(text)
+        if status < 500 and isinstance(body, dict) and "jsonrpc" in body and "error" in body:
+            return RpcError(body["error"])
+        return ToolError(f"{self._url} answered {status}: {' '.join(text.split())[:200]}")
+
+    @contextmanager
+    def _open(
+        self, method: str, message: Message | None, extra: dict[str, str], deadline: float
+    ) -> "Iterator[httpx.Response]":
+        import httpx
+
+        headers = self._headers | extra | ({"mcp-protocol-version": self.version} if self.version else {})
+        timeout = dict.fromkeys(("connect", "read", "write", "pool"), max(0.01, deadline - time.monotonic()))
+        content = None if message is None else codec.dumpb(message)
+        try:
+            place = httpx.URL(self._url)
+            for _ in range(_MOST_REDIRECTS):
+                request = httpx.Request(
+                    method, place, headers=headers, content=content, extensions={"timeout": timeout}
+                )
+                response = self._transport.handle_request(request)
+                if not response.has_redirect_location:
+                    break
+                response.close()
+                target = place.join(response.headers["location"])
+                if (target.scheme, target.netloc) != (place.scheme, place.netloc):
+                    raise ToolError(f"{self._url} redirects to {target.scheme}://{target.host}; nothing was sent there")
+                place = target
+            else:
+                raise ToolError(f"{self._url} redirects without end")
+            try:
+                yield response
+            finally:
+                response.close()
+        except httpx.TimeoutException:
+            raise TimeoutError from None
+        except (httpx.RequestError, httpx.InvalidURL, AitoolsError) as error:
+            raise ToolError(f"cannot reach {self._url}: {str(error) or type(error).__name__}") from None
+
+
+def _header_value(value: Any) -> str:
+    text = value if isinstance(value, str) else codec.dumps(value)
+    if text.isascii() and text.isprintable() and text == text.strip() and not text.startswith("=?base64?"):
+        return text
+    return f"=?base64?{b64encode(codec.scrub(text).encode()).decode()}?="

@@ -1,0 +1,169 @@
+"""One MCP server, started or contacted at its first call. Both the handshake and the stateless protocol are spoken."""
+
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from aitools import __version__
+from aitools.core import codec
+from aitools.core.errors import UsageError
+from aitools.core.messages import ToolSpec
+from aitools.core.params import Params
+from aitools.tools import specs
+from aitools.tools.entries import Entry
+from aitools.tools.mcp import content
+from aitools.tools.mcp.link import ExpiredError, Link, Message, RpcError
+from aitools.tools.scope import Scope, ToolError, all_at_once, timed_out
+
+_HANDSHAKE_VERSION = "2025-11-25"
+_STATELESS_VERSION = "2026-07-28"
+_CLIENT = {"name": "aitools", "version": __version__}
+_META = {
+    "io.modelcontextprotocol/protocolVersion": _STATELESS_VERSION,
+    "io.modelcontextprotocol/clientCapabilities": {},
+    "io.modelcontextprotocol/clientInfo": _CLIENT,
+}
+_MOST_TOOLS = 2000
+_LEAST_LISTING_SECONDS = 120  # `npx` and `uvx` download the server on its first start
+
+
+def identity(entry: Entry) -> str:
+    """Equal for the tools that can share a connection."""
+    return codec.dumps([entry.get(key) for key in ("server", "url", "headers", "command", "folder", "sandbox", "keep")])
+
+
+class Server:
+    def __init__(self, entry: Entry, params: Params) -> None:
+        self._entry = entry
+        self._params = params
+        self._starting = threading.Lock()
+        self._lock = threading.Lock()
+        self._current: Link | None = None
+        self._users: Counter[Link] = Counter()  # has every link that is open, even with no user
+
+    def list_tools(self) -> list[ToolSpec]:
+        seconds = max(self._params["tool_timeout"], _LEAST_LISTING_SECONDS)
+        found: list[ToolSpec] = []
+        page: Message = {}
+        with self._link(seconds, scope := Scope()) as (link, deadline):
+            for _ in range(_MOST_TOOLS):
+                result = _request(link, "tools/list", page, deadline, scope)
+                try:
+                    found += [specs.parse_one(tool, "its list") for tool in result.get("tools") or ()]
+                except UsageError as error:
+                    raise ToolError(str(error)) from None
+                if len(found) > _MOST_TOOLS:
+                    break
+                if result.get("nextCursor") is None:
+                    return found
+                page = {"cursor": result["nextCursor"]}
+        raise ToolError(f"it lists more than {_MOST_TOOLS} tools or pages")
+
+    def call(self, entry: Entry, arguments: dict[str, Any], scope: Scope) -> Any:
+        params = {"name": entry["function"], "arguments": arguments}
+        mirrored = {"name": entry["function"], **dict(_mirrored(entry["parameters"], arguments))}
+
+        def attempt() -> Message:
+            with self._link(self._params["tool_timeout"], scope) as (link, deadline):
+                return _request(link, "tools/call", params, deadline, scope, mirrored)
+
+        try:
+            result = attempt()
+        except ExpiredError:
+            result = attempt()
+        return content.read(result, structured=self._params["format"] != "text")
+
+    def close(self) -> None:
+        with self._lock:
+            links, self._current = list(self._users), None
+        all_at_once([link.close for link in links])
+
+    @contextmanager
+    def _link(self, seconds: float, scope: Scope) -> Iterator[tuple[Link, float]]:
+        """The shared connection. After a time-out, later calls get a new one, and its last user closes the old."""
+        deadline, link, spent = time.monotonic() + seconds, None, True
+        try:
+            with self._starting:
+                scope.check()
+                if time.monotonic() >= deadline:
+                    raise TimeoutError
+                with self._lock:
+                    is_new = self._current is None or bool(self._current.broken)
+                    link = self._connect() if is_new else self._current
+                    assert link
+                    self._users[link] += 1
+                if is_new:
+                    _introduce(link, deadline, scope)
+                    self._current = link
+            try:
+                yield link, deadline
+                spent = False
+            except RpcError:
+                spent = False
+                raise
+        except TimeoutError:
+            raise ToolError(timed_out(seconds)) from None
+        finally:
+            if link:
+                self._release(link, spent)
+
+    def _release(self, link: Link, spent: bool) -> None:
+        with self._lock:
+            self._users[link] -= 1
+            if spent and self._current is link:
+                self._current = None
+            is_last = self._current is not link and not self._users[link]
+        if is_last:
+            link.close()
+            with self._lock:
+                del self._users[link]
+
+    def _connect(self) -> Link:
+        entry = self._entry
+        if "url" in entry:
+            from aitools.tools.mcp.http import Http
+
+            return Http(entry["url"], entry.get("headers", {}))
+        from aitools.tools.mcp.stdio import Stdio
+        from aitools.tools.process import Launch
+
+        folder = entry["folder"] if os.path.isdir(entry["folder"]) else "/"
+        return Stdio(Launch(entry["command"], entry.get("sandbox", False), entry.get("keep", ()), folder=folder))
+
+
+def _introduce(link: Link, deadline: float, scope: Scope) -> None:
+    """The handshake comes first: every server answers it one way or the other, while old ones may ignore a probe."""
+    hello = {"protocolVersion": _HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": _CLIENT}
+    try:
+        link.version = str(link.request("initialize", hello, deadline, scope).get("protocolVersion"))
+    except RpcError as refusal:
+        link.version = _STATELESS_VERSION
+        try:
+            _request(link, "server/discover", {}, deadline, scope)
+        except RpcError:
+            raise refusal from None
+    else:
+        link.notify("notifications/initialized", {}, deadline)
+
+
+def _request(
+    link: Link, method: str, params: Message, deadline: float, scope: Scope, mirrored: Mapping[str, Any] = {}
+) -> Message:
+    if link.version != _STATELESS_VERSION:
+        return link.request(method, params, deadline, scope)
+    return link.request(method, params | {"_meta": _META}, deadline, scope, {"method": method, **mirrored})
+
+
+def _mirrored(schema: Any, value: Any) -> Iterator[tuple[str, Any]]:
+    """The arguments that the schema marks with `x-mcp-header`."""
+    if not isinstance(schema, dict) or value is None:
+        return
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from _mirrored(schema.get("properties", {}).get(name), item)
+    elif "x-mcp-header" in schema:
+        yield f"param-{schema['x-mcp-header']}", value
