@@ -13,6 +13,7 @@ from aitools.core import codec, params
 from aitools.core.errors import UsageError, unknown
 from aitools.core.params import Params
 from aitools.core.records import DEFAULT_CHAT, MAIN_THREAD, Archive, ChatRecord, ThreadRecord, Turn, check_name
+from aitools.core.state import check_storable
 from aitools.core.toolbox import STATE_LOCK_VARIABLE
 from aitools.store.choose import as_store, open_store
 from aitools.store.protocol import Change, Store
@@ -58,7 +59,8 @@ class Chat:
     def create(self, params: Params | None = None, state: Mapping[str, Any] | None = None) -> bool:
         """Create the chat with its first settings. False if it exists."""
         accepted = dict(accept_param(name, value) for name, value in (params or {}).items())
-        return self.store.create(Archive(ChatRecord(self.name, time.time(), accepted, [], dict(state or {}))))
+        first_state = check_storable(dict(state or {}), "the state")
+        return self.store.create(Archive(ChatRecord(self.name, time.time(), accepted, [], first_state)))
 
     def ensure(self) -> None:
         if not self.exists:
@@ -94,10 +96,7 @@ class Chat:
         with self._locked():
             state = self.record.state
             yield state
-            try:
-                codec.dumpb([state])
-            except (TypeError, RecursionError) as error:
-                raise UsageError(f"the state can hold only JSON: {error}") from None
+            check_storable(state, "the state")
             self.update(lambda record: record._replace(state=state))
 
     @property

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 
+from aitools.core import codec
 from aitools.core.errors import IncompleteError
 from aitools.core.events import Event, Reply, ToolFinished, ToolStarted
 from aitools.core.messages import Message, ToolCall, ToolResult
@@ -28,7 +29,7 @@ def run_loop(
         if not reply.message.calls:
             return reply
     raise IncompleteError(
-        f"the model was still calling tools when max_interactions was used up.\n"
+        "the model was still calling tools when max_interactions was used up.\n"
         f"Go on with 'ai-send --retry', or raise it with 'ai-param set max_interactions {max(2 * limit, 20)}'."
     )
 
@@ -64,7 +65,7 @@ def _run(calls: list[ToolCall], toolbox: Toolbox | None) -> Generator[ToolStarte
     for call in calls:
         if toolbox is None:
             yield Outcome(call, "There are no tools. Answer without one.", is_error=True)
-        elif holds_placeholder(call.arguments):
+        elif holds_placeholder(repr(codec.loads_or_text(call.arguments))):  # parsed, since JSON can escape any letter
             yield Outcome(call, "Refused: MASKED_... stands for a hidden secret, and cannot be used.", is_error=True)
         else:
             allowed.append(call)

@@ -203,17 +203,19 @@ def _deliver(
     masker: Masker,
     console: Console,
 ) -> int:
-    if masker.count:
-        console.note(f"masked {masker.count} secret{'s' if masker.count > 1 else ''}")
-    if given.dry_run:
-        body, estimate = run.preview()
-        write_json(body)
-        console.activity(f"about {estimate:,} tokens")
-        return Status.OK
-    # What is printed cannot be taken back, so it waits if it must be checked, or may be a remark before a tool call.
-    live = not exchange.expect and (not exchange.toolbox or os.isatty(1) or given.output == "events")
-    result = answer.show(events, console, given.output, live=live)
-    return Status.NO if given.test and not result.value else Status.OK
+    try:
+        if given.dry_run:
+            body, estimate = run.preview()
+            write_json(body)
+            console.activity(f"about {estimate:,} tokens")
+            return Status.OK
+        # Printed text cannot be taken back, so it waits if it must be checked, or may be a remark before a tool call.
+        live = not exchange.expect and (not exchange.toolbox or os.isatty(1) or given.output == "events")
+        result = answer.show(events, console, given.output, live=live)
+        return Status.NO if given.test and not result.value else Status.OK
+    finally:
+        if masker.count:
+            console.note(f"masked {masker.count} secret{'s' if masker.count > 1 else ''}")
 
 
 def _way_out(given: Arguments, thread: Thread, question: Question) -> str:

@@ -7,6 +7,9 @@ from typing import Any
 from aitools.core import codec
 from aitools.core.errors import UsageError, unknown
 
+MAX_DEPTH = 200
+_CODEC_DEPTH = 254
+
 
 def get_key(state: dict[str, Any], key: str) -> Any:
     holder, last = _locate(state, key)
@@ -53,11 +56,22 @@ def read_object(document: str | bytes, what: str) -> dict[str, Any]:
     """Parse a JSON object that a user gave as `what`."""
     try:
         value = codec.loads(document, strict=True)
-        codec.dumpb([[value]])  # as deep as it will be stored
-    except (ValueError, TypeError, RecursionError) as error:
+    except ValueError as error:
         raise UsageError(f"{what} is not valid JSON: {error}") from None
     if not isinstance(value, dict):
         raise UsageError(f'{what} must be a JSON object, such as {{"key": "value"}}')
+    return check_storable(value, what)
+
+
+def check_storable(value: dict[str, Any], what: str) -> dict[str, Any]:
+    """Refuse now what could not be written later, inside a chat's document or a request."""
+    wrapped: Any = value
+    for _ in range(_CODEC_DEPTH - MAX_DEPTH):
+        wrapped = [wrapped]
+    try:
+        codec.dumpb(wrapped)
+    except (TypeError, RecursionError):
+        raise UsageError(f"{what} must be plain JSON, at most {MAX_DEPTH} levels deep") from None
     return value
 
 

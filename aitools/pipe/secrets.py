@@ -62,21 +62,32 @@ _SURE_NAME = (
     rb"|(?:api|auth|access|refresh|bearer|session|bot|private)[_-]?token)$"
 )
 _NAME_ENDS = (b"password", b"passwd", b"passphrase", b"pass", b"pwd", b"secret", b"token", b"key", b"key_base")
+_NAME_BYTES = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
+_AFTER_NAME = (
+    rb"""(?:(?=(?:\\?["'])?[ \t]{0,32}+[:=])"""
+    rb"""|(?P<paired>["']?,?\s{0,64}+["']?value(?=["']?:))"""  # a name and its value as two fields, as in Kubernetes
+    rb"""|(?=(?P<spaced> )[^-\s]))"""
+)
 _ASSIGNMENT = (
     rb"""(?:\\?["'])?(?P<sign>[ \t]{0,32}+(?::=|=>|=(?![=~])|:(?!:))[ \t]{0,32}+|[ ])"""
     rb"""(?:"(?P<double>(?:[^"\\\n]|\\.){0,2048}+)"|'(?P<single>(?:[^'\n]|''){0,2048}+)'"""
     rb"""|\\"(?P<escaped>[^"\\\n]{0,2048}+)\\"|(?P<bare>[^\s"'`]++))"""
 )
 _STAND_IN = (
-    rb"(?i)\$(?:[{(]|[a-z_]+$|(?-i:[A-Z_][A-Z0-9_]*$)|[0-9]$)|\{.*\}$|\{\{|<.*>$|%(?:\(\w+\))?s$|%\w+%$|\W*$|x+$"
-    rb"|\[?(?:redacted|hidden|filtered)\]?$|.*MASKED_[0-9a-f]{12}"
+    rb"(?i)\$(?:[{(]|[a-z_]+$|(?-i:[A-Z_][A-Z0-9_]*$)|[0-9]$)|\{.*\}$|\{\{|<.*>$|%(?:\(\w+\))?s|%\w+%$|\W*$|x+$"
+    rb"|\[?(?:redacted|hidden|filtered)\]?$|your[_-]|.*\.\.\.$|(?-i:[A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD)$)"
+    rb"|.*MASKED_[0-9a-f]{12}"
 )
-_CODE = (
-    rb"(?i)[(\[{!&*]|[a-z_][\w.:>-]*[(\[<](?:.*[)\]>][,;:]?$|[a-z_.]*,?$)|[a-z_]+(?:(?:\.|->|::)[a-z_]+)+[,;)]*$"
-    rb"|[a-z_]+[,;:)]+$|[a-z_]*(?:_pass|_key|_token|_secret|pw|pwd)[a-z_]*$"
-    rb"|(?:none|null|nil|true|false|yes|no|undefined|str|string|secretstr|bytes|int|bool|any|await|new|value|required"
-    rb"|optional|text|data)\W*$"
-)
+_CODE = "|".join(
+    [
+        r"(?i)[(\[{!&*]|[bfr]$|[0-9]{1,2},?$|https?://",
+        r"[a-z_][\w.:>-]*[(\[<](?:.*[)\]>][,;:]?$|[a-z_.=(\[]*,?$)|[a-z_]+[._][\w.]*\(",  # a call or a subscript
+        r"[a-z_]+(?:(?:\.|->|::)[a-z_]+)+[,;)}\]]*$|[a-z_]+[,;:)}\]]+$",  # an attribute, or an item in a list
+        r"[a-z_]*(?:_pass|_key|_token|_secret|pw|pwd|passphrase)[a-z_]*$|(?-i:[\w.]+Key,?$)",  # a variable or a type
+        r"(?:none|null|nil|true|false|yes|no|undefined|str|string|secretstr|bytes|int|bool|any|await|new|value|key"
+        r"|text|data|required|requires|optional|options?|flag|for|to|is|and|or)\W*$",
+    ]
+).encode()
 _BASE64_LINE = rb"[A-Za-z0-9+/]{32}"
 
 
@@ -143,25 +154,26 @@ def _assignments(text: bytes, lower: bytes) -> Iterator[Span]:
         if ending not in lower:
             continue
         done = 0
-        for found in re.finditer(ending + rb"""(?=(?:\\?["'])?[ \t]{0,32}+[:=]| [^-\s])""", lower):
+        for found in re.finditer(ending + _AFTER_NAME, lower):
             if found.start() < done:
                 continue
-            before = text[max(0, found.start() - 80) : found.end()].rpartition(b"\n")[2]
-            lead = before.rstrip(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-")
+            name_end = found.start() + len(ending)
+            before = text[max(0, found.start() - 80) : name_end].rpartition(b"\n")[2]
+            lead = before.rstrip(_NAME_BYTES)
             name = before[len(lead) :]
-            if not _may_be_secret(name):
+            if (found["spaced"] and not name.startswith(b"--")) or not _may_be_secret(name):
                 continue
             if match := re.compile(_ASSIGNMENT).match(text, found.end(), found.end() + 4200):
-                span = _secret_value(lead, name, match)
-                done = span[1] if span else done
-                if span:
-                    yield span
+                start, end, is_secret = _judge(b"" if found["paired"] else lead, name, match)
+                done = end if is_secret or (match["bare"] and end - start > 100) else done
+                if is_secret:
+                    yield start, end
 
 
 def _is_sure(name: bytes) -> bool:
     is_variable = name.isupper() and name.endswith((b"SECRET", b"_TOKEN"))
     is_token_of_text = name.upper().endswith((b"EOS_TOKEN", b"BOS_TOKEN", b"PAD_TOKEN", b"UNK_TOKEN"))
-    return (is_variable and not is_token_of_text) or bool(re.search(_SURE_NAME, name.lower()))
+    return (is_variable and not is_token_of_text) or bool(re.search(_SURE_NAME, name[-24:].lower()))
 
 
 def _may_be_secret(name: bytes) -> bool:
@@ -170,29 +182,38 @@ def _may_be_secret(name: bytes) -> bool:
     return name == b"Pwd" or name.lower().endswith((b"secret", b"token")) or _is_sure(name)
 
 
-def _secret_value(lead: bytes, name: bytes, match: re.Match[bytes]) -> Span | None:
-    sign, group = match["sign"], str(match.lastgroup)
+def _judge(lead: bytes, name: bytes, match: re.Match[bytes]) -> tuple[int, int, bool]:
+    """Where the value is, and whether it is a secret and not code or prose. `lead` precedes `name` on its line."""
+    group = str(match.lastgroup)
     start, value = match.start(group), match[group]
-    is_flag = name.startswith(b"--")
-    if sign == b" " and (not is_flag or name.startswith(b"--no-")):
-        return None
     starts_line = not lead.strip(b" \t-+#>").removeprefix(b"export")
+    rest = match.string[match.end() : match.end() + 200].partition(b"\n")[0].partition(b" #")[0].rstrip()
     if group == "bare" and not starts_line:
         # Among other things on a line, as in a query string or a connection string, a separator ends the value.
         value = re.split(rb"[&;,](?=[\w .-]{1,40}=)|\\n", value, maxsplit=1)[0]
-    if re.match(_STAND_IN, value[:200]):
-        return None
-    if not (_is_sure(name) or name == b"Pwd" or is_flag or (name.lower() == b"secret" and looks_random(value))):
-        is_secret = len(value) >= 16 and looks_random(value) and not re.search(rb"[ (\[]|^/", value)
-    elif group != "bare":
-        is_secret = name.isupper() or value.lower().rstrip(b": ") != name.lower()  # as in {"password": "Password"}
-    elif sign == b"=" and (is_flag or name.isupper()):
-        is_secret = not re.match(rb"(?i)(?:true|false|none|null)\b|os\.|[a-z_.]+[(\[]$", value)
-    elif re.match(_CODE, value[:200]) or value.lower() == name.lower().rpartition(b".")[2]:
+    elif group == "bare" and not lead and match["sign"] == b"=" and re.fullmatch(rb"(?: \w[\w!?.]*)+", rest):
+        value += rest  # `env` prints a passphrase without quotes
+    is_named = _is_sure(name) or name == b"Pwd" or name.startswith(b"--")
+    if re.match(_STAND_IN, value[:200]) or name.startswith(b"--no-"):
         is_secret = False
+    elif not is_named and not (name.lower() == b"secret" and looks_random(value)):
+        is_secret = len(value) >= 16 and looks_random(value) and not re.search(rb"[ (\[]|^/|://", value)
+    elif group == "bare":
+        is_secret = _is_bare_secret(name, match["sign"], value[:200], not lead, starts_line and not rest)
     else:
-        is_word = bool(re.fullmatch(rb"[A-Za-z_]+[.,]?", value))
-        ends_line = not match.string[match.end() : match.end() + 40].split(b"\n")[0].split(b" #")[0].strip()
-        is_setting = starts_line and ends_line and not name.startswith((b"self.", b"this."))
-        is_secret = not is_word or sign == b"=" or (is_flag and not value.isupper()) or (is_setting and not is_flag)
-    return (start, start + len(value)) if is_secret else None
+        is_secret = name.isupper() or value.lower().rstrip(b": ") != name.lower()  # as in {"password": "Password"}
+    return start, start + len(value), is_secret
+
+
+def _is_bare_secret(name: bytes, sign: bytes, value: bytes, at_margin: bool, alone_on_line: bool) -> bool:
+    """Without quotes, a value is literal in a shell or a settings file, and an expression in a program."""
+    is_flag = name.startswith(b"--")
+    if sign == b"=" and (is_flag or name.isupper() or at_margin):
+        return not re.match(rb"(?i)(?:true|false|none|null)\b|os\.|[a-z_.]+[(\[]$", value)
+    if re.match(_CODE, value) or value.lower() == name.lower().rpartition(b".")[2]:
+        return False
+    if is_flag:
+        return not value.isupper()  # which is how help text names a value
+    if sign == b"=" or not re.fullmatch(rb"[A-Za-z_]+[.,]?", value):
+        return True
+    return alone_on_line and not name.startswith((b"self.", b"this."))

@@ -1,0 +1,187 @@
+"""What every store promises."""
+
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from aitools import Chat, UsageError, open_store
+from aitools.core.messages import Attachment, Message, Payload, Text, ToolCall, ToolResult, Usage, user_message
+from aitools.core.records import Archive, ChatRecord, Cut, Spend, ThreadRecord, Turn, new_id
+
+
+@pytest.fixture(params=["sqlite", "json", "memory", "own", "postgres"])
+def store(request, use_store):
+    use_store(request.param)
+    store = open_store()
+    assert store.names() == []
+    assert store.create(Archive(ChatRecord("c", 1.0, {}, [], {})))
+    yield store
+    store.close()
+
+
+def turn(prompt, **fields):
+    return Turn(new_id(), time.time(), prompt, False, (user_message(prompt),), "p:m", "done")._replace(**fields)
+
+
+def prompts(store, thread="main", chat="c", **options):
+    return [each.prompt for each in store.turns(chat, thread, **options)]
+
+
+def test_a_turn_comes_back_exactly(store):
+    odd = "nul \0 separator \u2028 lone \ud800 %s ? '"
+    messages = (
+        Message("user", (Attachment("image/png", "AAAA", "a.png"), Text(odd))),
+        Message("assistant", (ToolCall("1", "f", "{broken"),), Payload("here", {"n": 10**30}), Usage(3, 2, 1, 0.5)),
+        Message("tool", (ToolResult("1", "f", "no", True),)),
+    )
+    begun = store.begin("c", "main", turn(odd, status="running"))
+    finished = begun._replace(messages=messages, status="capped", size=7, cut=Cut(2, (3, 4), 1.5, "s"), started=("1",))
+    assert store.save("c", finished)
+    assert list(store.turns("c", "main")) == [finished]
+
+
+def test_turns_come_newest_first_and_threads_are_apart(store):
+    for number in range(20):
+        store.begin("c", "main", turn(str(number), has_data=number in (3, 9)))
+    store.begin("c", "other", turn("x"))
+    assert prompts(store) == [str(number) for number in reversed(range(20))]
+    assert prompts(store, with_data=True) == ["9", "3"]
+    assert [(each.name, each.turns) for each in store.threads("c")] == [("main", 20), ("other", 1)]
+    assert prompts(store, "none") == prompts(store, chat="none") == []
+
+
+@pytest.mark.parametrize("name", ["../x", "a/b", ".", "..", "C", "%43", "@index", "a b", "é" * 40, "'; --", "c.json"])
+def test_any_name_is_its_own_chat(store, name, ai):
+    Chat.open(name, store=store).state["owner"] = name
+    assert store.names() == sorted(["c", name])
+    assert (store.chat(name).state, store.chat("c").state) == ({"owner": name}, {})
+    assert not list(ai.folder.rglob("x.json"))
+    folded = [str(path).lower() for path in ai.home.rglob("*")]
+    assert len(folded) == len(set(folded))
+
+
+def test_a_name_is_taken_once(store):
+    assert not store.create(Archive(ChatRecord("c", 2.0, {"seed": 1}, [], {})))
+    assert store.chat("c").params == {}
+
+
+def test_a_whole_chat_can_be_created_and_goes_on_from_its_last_turn(store):
+    spent = [Spend("2027-01-01", "p:m", 2, Usage(1, 2, 0, None))]
+    thread = ThreadRecord("t", {"seed": 1}, 1, 5.0)
+    store.create(Archive(ChatRecord("d", 1.0, {}, [{"name": "f"}], {}), [(thread, [turn("a", seq=7)])], spent))
+    assert (store.threads("d"), store.spending("d"), store.chat("d").tools) == ([thread], spent, [{"name": "f"}])
+    assert store.begin("d", "t", turn("b")).seq == 8
+
+
+def test_a_send_in_flight_cannot_undo_a_reset(store):
+    begun = store.begin("c", "main", turn("old", status="running"))
+    assert store.reset("c", None, {}) == 1
+    assert store.save("c", begun._replace(status="done"))
+    store.begin("c", "main", turn("new"))
+    assert prompts(store) == ["new"]
+    assert store.unreset("c", None) == {}
+    assert [(each.prompt, each.status) for each in store.turns("c", "main")] == [("new", "done"), ("old", "done")]
+
+
+def test_a_send_in_flight_cannot_bring_back_what_was_erased(store):
+    begun = store.begin("c", "main", turn("old"))
+    store.erase_threads("c", ["main"], keep_empty=True)
+    store.begin("c", "main", turn("new"))
+    assert not store.save("c", begun)
+    store.remove("c")
+    assert not store.save("c", begun)
+    assert store.names() == []
+    with pytest.raises(UsageError, match="no chat named 'c'"):
+        store.begin("c", "main", turn("late"))
+
+
+def test_a_send_in_flight_follows_a_rename(store):
+    begun = store.begin("c", "main", turn("q", status="running"))
+    store.create(Archive(ChatRecord("taken", 1.0, {}, [], {})))
+    assert not store.rename("c", "taken")
+    assert store.rename("c", "d")
+    assert store.save("c", begun._replace(status="done"), [Spend("day", "p:m", 1, Usage(5))])
+    assert store.names() == ["d", "taken"]
+    assert [each.status for each in store.turns("d", "main")] == ["done"]
+    assert store.spending("d")[0].usage.input == 5
+
+
+def test_resets_are_undone_last_first_or_by_thread(store):
+    for thread in "ab":
+        store.begin("c", thread, turn(thread))
+        store.reset("c", thread, {"of": thread})
+    assert store.reset("c", None, {}) == 0
+    assert store.unreset("c", "a") == {"of": "a"}
+    assert (prompts(store, "a"), prompts(store, "b")) == (["a"], [])
+    assert store.unreset("c", None) == {"of": "b"}
+    assert store.unreset("c", None) is None
+
+
+def test_only_old_resets_are_erased(store):
+    store.begin("c", "main", turn("hidden"))
+    store.reset("c", None, {})
+    store.begin("c", "main", turn("shown"))
+    store.erase_resets("c", 0)
+    store.unreset("c", None)
+    assert prompts(store) == ["shown", "hidden"]
+    store.reset("c", None, {})
+    store.begin("c", "main", turn("last"))
+    store.erase_resets("c", math.inf)
+    assert store.unreset("c", None) is None
+    assert prompts(store) == ["last"]
+
+
+def test_erasing_takes_only_what_is_named(store):
+    store.update_thread("c", "t", lambda params: params | {"seed": 1})
+    first, _ = store.begin("c", "t", turn("1")), store.begin("c", "t", turn("2"))
+    store.erase_turn("c", first.id)
+    assert prompts(store, "t") == ["2"]
+    store.erase_threads("c", ["t"], keep_empty=True)
+    assert (prompts(store, "t"), store.thread_params("c", "t")) == ([], {"seed": 1})
+    store.erase_threads("c", ["t"], keep_empty=False)
+    assert store.thread_params("c", "t") is None
+
+
+def test_a_cost_is_known_only_if_all_its_parts_are(store):
+    for model, cost in [("a", 0.25), ("a", 0.5), ("b", 0.25), ("b", None)]:
+        store.spend("c", [Spend("day", model, 1, Usage(10, 2, 1, cost))])
+    assert store.spending("c") == [Spend("day", "a", 2, Usage(20, 4, 2, 0.75)), Spend("day", "b", 2, Usage(20, 4, 2))]
+
+
+def test_a_change_that_fails_changes_nothing(store):
+    def change(record):
+        record.state["half"] = "done"
+        raise RuntimeError
+
+    with pytest.raises(RuntimeError):
+        store.update("c", change)
+    assert store.chat("c").state == {}
+
+
+def test_threads_lose_no_turn_and_no_update(store):
+    chat = Chat.open("c", store=store)
+
+    def work(number):
+        store.begin("c", "main", turn(str(number)))
+        with chat.edit_state() as state:
+            count = state.get("n", 0)
+            time.sleep(0.002)
+            state["n"] = count + 1
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(work, range(16)))
+    assert chat.state == {"n": 16}
+    assert [each.seq for each in store.turns("c", "main")] == list(range(16, 0, -1))
+
+
+def test_the_state_lock_holds_up_nothing_else_and_cannot_be_nested(store):
+    chat, other = Chat.open("c", store=store), Chat.open("other", store=store)
+    with chat.edit_state() as state, ThreadPoolExecutor(1) as pool:
+        state["big"] = 10**30
+        pool.submit(other.state.update, n=1).result(30)
+        pool.submit(chat.params.update, seed=1).result(30)
+        with pytest.raises(UsageError, match="held by the caller"):
+            chat.state["n"] = 2
+    assert (chat.state, chat.params, other.state) == ({"big": 10**30}, {"seed": 1}, {"n": 1})
