@@ -16,6 +16,7 @@ from aitools.tools.entries import Entry, Trust
 
 if TYPE_CHECKING:
     from aitools.chat.chat import Thread
+    from aitools.tools.sources import Wanted
 
 
 class Toolset:
@@ -44,23 +45,34 @@ class Toolset:
         records = settings.read()["trust"]
         return [_row(entry, is_global, entries.trust_of(entry, records)) for entry, is_global in found]
 
-    def add(self, found: Sequence[Entry], only: Sequence[str], trust: Trust, notify: Notify) -> list[Entry]:
-        """Store one source's tools, or `only` some. Those that the source no longer has are dropped."""
+    def add(self, wanted: "Wanted", only: Sequence[str], trusted: bool | None, notify: Notify) -> list[Entry]:
+        """Store one source's tools, or `only` some. Adding a source again loosens nothing that it was not told to."""
+        from aitools.tools.sources import discover
+
+        records = settings.read()["trust"]
+        ours = [entry for entry in self._stored() if entries.trust_of(entry, records) != "foreign"]
+        found = discover(wanted, ours, self.params(), notify)
+        origin = _origin(found[0])
+        off = {entry["name"] for entry in ours if _origin(entry) == origin and not entry.get("enabled", True)}
+        asking = any(_origin(entry) == origin and entries.trust_of(entry, records) == "ask" for entry in ours)
         defined = {entry["function"] for entry in found}
         known = defined | {entry["name"] for entry in found}
         for name in set(only) - known:
             raise unknown("tool", name, defined, f"there are {', '.join(sorted(defined))}")
         added = [
-            entry | {"added_to": self.chat.name if self.chat else None}
+            entry | {"added_to": self.chat.name if self.chat else None, "enabled": entry["name"] not in off}
             for entry in found
             if not only or {entry["name"], entry["function"]}.intersection(only)
         ]
-        names, origin = {entry["name"] for entry in added}, _origin(found[0])
+        names = {entry["name"] for entry in added}
         with self._edit() as stored:
             replaced = [old for old in stored if old.get("name") in names and _origin(old) != origin]
             gone = [old for old in stored if _origin(old) == origin and old.get("function") not in defined]
             stored[:] = [old for old in stored if old.get("name") not in names and old not in gone] + added
-        entries.set_trust(added, trust)
+        if trusted is None:
+            unchanged = all(entry in ours and entries.trust_of(entry, records) == "trusted" for entry in added)
+            trusted = unchanged or (found[0]["kind"] == "python" and not asking)
+        entries.set_trust(added, "trusted" if trusted else "ask")
         for old in replaced:
             notify(Notice("warning", f"{old['name']} replaces the tool of that name from {entries.source(old)}"))
         return added
@@ -87,10 +99,9 @@ class Toolset:
         return chosen
 
     def trust(self, names: Sequence[str], level: Trust, notify: Notify) -> list[Entry]:
-        host = settings.read()
-        chosen = self._own(self.chat.tools if self.chat else host["tools"], names)
+        chosen, records = self._own(self._stored(), names), settings.read()["trust"]
         for entry in chosen:
-            if entries.trust_of(entry, host["trust"]) == "foreign":
+            if entries.trust_of(entry, records) == "foreign":
                 notify(Notice("warning", f"{entry['name']} comes from another host, and runs {entries.runs(entry)}"))
         entries.set_trust(chosen, level)
         return chosen
@@ -117,6 +128,9 @@ class Toolset:
         if isinstance(outcome.value, str) and outcome.value.endswith(output.CUT):
             raise LimitError(f"the result of {entry['name']} is larger than max_input; raise that parameter")
         return outcome.value
+
+    def _stored(self) -> list[Entry]:
+        return self.chat.tools if self.chat else list(settings.read()["tools"])
 
     def _own(self, stored: Sequence[Entry], names: Sequence[str]) -> list[Entry]:
         for name in names if self.chat else ():

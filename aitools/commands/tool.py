@@ -62,7 +62,7 @@ def cli() -> None:
 @click.argument("words", metavar="[FILE.py | COMMAND... | URL]", nargs=-1, type=click.Path(readable=False))
 @click.option("--only", metavar="A,B", multiple=True, help="Add only these of the tools.")
 @click.option("--trust/--ask", default=None, help="Run without asking, or ask first. Only Python files need no yes.")
-@click.option("--sandbox", is_flag=True, help="Run with no network and no write access (needs bubblewrap).")
+@click.option("--sandbox/--no-sandbox", default=None, help="Run with no network and no write access (bubblewrap).")
 @click.option("--keep-env", metavar="VARIABLE", multiple=True, help="Let the tool see this key, which is withheld.")
 @click.option("--python", metavar="PATH", help="The interpreter or virtual environment for a Python file.")
 @click.option("--program", is_flag=True, help="Run a .py file as a program, instead of offering its functions.")
@@ -79,13 +79,12 @@ def add(console: Console, toolset: "Toolset", only: Sequence[str], trust: bool |
 
     Put -- before a command that has options of its own. Adding again brings a source's tools up to date.
     """
-    from aitools.tools.sources import Wanted, discover
+    from aitools.tools.sources import Wanted
 
-    found = discover(Wanted(**wanted), toolset.params(), console.notify)
-    unasked = found[0]["kind"] == "python" if trust is None else trust
     picked = [name.strip() for names in only for name in names.split(",") if name.strip()]
-    added = toolset.add(found, picked, "trusted" if unasked else "ask", console.notify)
-    console.note(f"added {_names(added)} to {toolset.place}" + ("" if unasked else "; each call needs your yes"))
+    added = toolset.add(Wanted(**wanted), picked, trust, console.notify)
+    asks = toolset.rows([(added[0], False)])[0]["approval"] == "ask"
+    console.note(f"added {_names(added)} to {toolset.place}" + ("; each call needs your yes" if asks else ""))
 
 
 @cli.command("list", examples=["ai-tool list", "ai-tool list --global --json"])

@@ -162,7 +162,9 @@ class Builder:
 
         with self._edit_state() as state:
             request = {"arguments": arguments, "state": state}
-            value, changes = call(request, variables={STATE_LOCK_VARIABLE: self._chat_name})
+            # With the chat named, a bare `ai-state` in the tool meets the lock instead of changing another chat.
+            variables = dict.fromkeys((STATE_LOCK_VARIABLE, "AITOOLS_CHAT"), self._chat_name)
+            value, changes = call(request, variables=variables)
             apply_changes(changes, state)
         return value
 

@@ -44,10 +44,6 @@ def set_trust(entries: Iterable[Entry], level: Trust) -> None:
         stored["trust"].update({_key(entry): level for entry in entries})
 
 
-def same(one: Entry, other: Entry) -> bool:
-    return _key(one) == _key(other)
-
-
 def effective(chat_entries: Sequence[Entry], global_entries: Sequence[Entry]) -> list[tuple[Entry, bool]]:
     """Each name's entry, and whether it is global. The chat's wins, even if it is disabled."""
     winners = {str(entry.get("name")): (entry, True) for entry in global_entries}

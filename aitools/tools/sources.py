@@ -21,7 +21,7 @@ class Wanted(NamedTuple):
     """The arguments of `ai-tool add`."""
 
     words: Sequence[str]
-    sandbox: bool
+    sandbox: bool | None
     keep_env: Sequence[str]
     python: str | None
     program: bool
@@ -43,21 +43,33 @@ _BELONGING = {
 }
 
 
-def discover(wanted: Wanted, params: Params, notify: Notify) -> list[Entry]:
-    """All the tools of the one source that is wanted."""
+def discover(wanted: Wanted, known: Sequence[Entry], params: Params, notify: Notify) -> list[Entry]:
+    """All the tools of the one source that is wanted. If it is among `known`, its sandbox and interpreter stay."""
     kind, words = _kind(wanted), wanted.words
-    options: Entry = {"sandbox": wanted.sandbox, "keep": [_variable(name) for name in wanted.keep_env]}
-    if wanted.sandbox:
+    earlier = _earlier(wanted, kind, known)
+    sandbox = any(entry["sandbox"] for entry in earlier) if wanted.sandbox is None else wanted.sandbox
+    options: Entry = {"sandbox": sandbox, "keep": [_variable(name) for name in wanted.keep_env]}
+    if sandbox:
         _check_sandbox()
     if kind == "python":
-        return python_file(
-            words[0], options | ({"python": _interpreter(wanted.python)} if wanted.python else {}), params, notify
-        )
+        if python := wanted.python or next((entry["python"] for entry in earlier if "python" in entry), None):
+            options["python"] = _interpreter(python)
+        return python_file(words[0], options, params, notify)
     if wanted.mcp:
         return _mcp(wanted.mcp, words, options | {"headers": _headers(wanted)}, params)
     if wanted.spec and wanted.handler:
         return _handler(wanted.spec, [wanted.handler], options)
     return _program(words, wanted.name, wanted.description, options)
+
+
+def _earlier(wanted: Wanted, kind: str, known: Sequence[Entry]) -> list[Entry]:
+    from aitools.tools import programs
+
+    if kind == "program":
+        mark: Entry = {"command": programs.locate(wanted.words)}
+    else:
+        mark = {"server": wanted.mcp} if wanted.mcp else {"path": _absolute(wanted.spec or wanted.words[0])}
+    return [entry for entry in known if entry.items() >= mark.items()]
 
 
 def _kind(wanted: Wanted) -> str:
