@@ -1,6 +1,7 @@
 """A progress bar on the last line of the terminal, which gives way to anything else that is written."""
 
 import os
+import stat
 import sys
 import threading
 import time
@@ -44,6 +45,11 @@ class Progress:
             with self._lock, suppress(OSError):
                 self._is_drawn = False
                 self._put(_ERASE)
+
+    def make_way(self) -> None:
+        """Before writing to stdout, which may reach this terminal, if only through another command."""
+        if self._is_drawn and not stat.S_ISREG(os.fstat(1).st_mode):
+            self.clear()
 
     def write(self, text: str) -> int:
         with self._lock:

@@ -2,6 +2,7 @@ import json
 import re
 import threading
 
+from tests.batch.replies import calls
 from tests.server import Say, error
 
 LINES = "".join(f"line {number} of the input\n" for number in range(600))
@@ -15,10 +16,6 @@ def data_of(request):
 def parts_of(requests):
     found = [(re.search(r"is part (\d+) of", each.texts[-1]), each) for each in requests]
     return [data_of(each) for _, each in sorted(((int(n[1]), each) for n, each in found if n), key=lambda x: x[0])]
-
-
-def calls(ai):
-    return sum(row["calls"] for row in ai("chat", "usage", "--json").json)
 
 
 def window_of(characters, answered, message="maximum context length is 1000 tokens"):

@@ -1,0 +1,82 @@
+import signal
+import sqlite3
+import threading
+from contextlib import closing
+
+import pytest
+
+from tests.batch.replies import by_record, numbers, record_of, shout
+from tests.server import Say, error
+
+RESUME = ("map", "--resume", "job")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_run_goes_on_without_paying_twice(ai, server, number):
+    server.default = by_record(dict.fromkeys(["n3", "n9"], Say([threading.Event()])))
+    path = ai.write("in.txt", numbers(12))
+    process = ai.start(*RESUME, "-j", 2, "q", path)
+    server.wait_for(10)
+    assert "another ai-map has it" in ai(*RESUME, "q", path, status=2).err
+    process.send_signal(number)
+    process.wait(60)
+    assert {file.stat().st_mode & 0o777 for file in ai.folder.glob("job*")} == {0o600}
+    server.default = shout
+    assert ai(*RESUME, "q", path).out == numbers(12).upper()
+    assert sorted(map(record_of, server.requests[10:])) == ["n10", "n11", "n3", "n9"]
+    assert [file.name for file in ai.folder.glob("job*")] == ["job"]
+
+
+def test_only_failed_records_are_asked_again_and_equal_records_keep_their_own_answers(ai, server):
+    server.script("first", Say("cut", finish="length"), "third", "second")
+    ai(*RESUME, "-j", 1, "q", stdin="a\na\na\n", status=5)
+    ran = ai(*RESUME, "-p", "max_tokens=99", "q", stdin="a\na\na\n")
+    assert (ran.out, ran.err, len(server.requests)) == ("first\nsecond\nthird\n", "", 4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "aspect"),
+    [
+        (["other"], "prompt"),
+        (["-m", "fake:n", "q"], "model"),
+        (["-s", "Be terse.", "q"], "system message"),
+        (["--json", "q"], "schema"),
+        (["-p", "temperature=1", "q"], "set of parameters"),
+    ],
+)
+def test_another_job_is_refused(ai, server, arguments, aspect):
+    ai(*RESUME, "q", stdin="a\n")
+    assert f"another {aspect}" in ai(*RESUME, *arguments, stdin="a\n", status=2).err
+    assert ai(*RESUME, "q", stdin="a\n").out == "ok\n" and len(server.requests) == 1
+
+
+def test_a_file_with_no_answers_yet_takes_any_job(ai, server):
+    server.script(error(404, "no such model"))
+    ai.write("job", "")
+    ai(*RESUME, "-m", "fake:typo", "q", stdin="a\n", status=3)
+    assert ai(*RESUME, "q", stdin="a\n").out == "ok\n"
+    assert (ai.folder / "job").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_changed_input_is_noticed_and_no_answer_goes_to_the_wrong_record(ai, server):
+    server.default = shout
+    ai(*RESUME, "q", stdin="a\nb\nc\n")
+    ran = ai(*RESUME, "-j", 1, "q", stdin="new\na\nb\nc\n")
+    assert ran.out == "NEW\nA\nB\nC\n" and "input has changed" in ran.err and len(server.requests) == 4
+
+
+def test_the_file_holds_no_secret_and_the_answer_is_still_whole(ai, server):
+    server.default = lambda seen: f'{{"line": "{record_of(seen)}"}}'
+    runs = [ai(*RESUME, "--json", "q", stdin="DB_PASSWORD=hunter2hunter2\n").out for _ in range(2)]
+    assert runs == ['{"line":"DB_PASSWORD=hunter2hunter2"}\n'] * 2 and len(server.requests) == 1
+    assert b"hunter2" not in (ai.folder / "job").read_bytes()
+
+
+def test_any_other_file_is_left_as_it_is(ai, server):
+    with closing(sqlite3.connect(ai.folder / "mine.db")) as database:
+        database.execute("CREATE TABLE mine (x)")
+    for path in (ai.folder / "mine.db", ai.write("notes.txt", "x")):
+        before = path.read_bytes(), path.stat().st_mode
+        assert "not written by" in ai("map", "--resume", path, "q", stdin="a\n", status=2).err
+        assert (path.read_bytes(), path.stat().st_mode) == before
+    assert not server.requests
