@@ -18,6 +18,11 @@ def _print_version(context: click.Context, option: click.Parameter, wanted: bool
         context.exit()
 
 
+def summary(command: click.Command) -> str:
+    """The first sentence of a command's help."""
+    return " ".join((command.help or "").split()).partition(". ")[0].removesuffix(".") + "."
+
+
 class Command(click.Command):
     """Use as `@click.command("ai-x", cls=Command, examples=["ai-x ..."])`. `takes_dashes` allows values such as -1."""
 
@@ -57,3 +62,7 @@ class Group(Command, click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):  # click would cut each at the margin
+            formatter.write_dl([(name, summary(command)) for name, command in self.commands.items()])

@@ -16,6 +16,7 @@ from aitools.core.errors import AitoolsError, Status
 from aitools.terminal.console import Console
 
 TRACEBACK_OPTION = "--traceback"
+COMPLETE_VARIABLE = "_AITOOLS_COMPLETE"
 
 
 class Terminated(BaseException):
@@ -25,6 +26,11 @@ class Terminated(BaseException):
 def run(command: click.Command) -> NoReturn:
     """Run a command as this process. Its callback may return an exit status, and finds the `Console` in `ctx.obj`."""
     gc.freeze()  # what is imported so far lives until exit; scanning it again only costs time
+    if shell := os.environ.get(COMPLETE_VARIABLE):
+        from aitools.commands.completion import reply
+
+        reply(command, shell, sys.argv[1:])
+        sys.exit(Status.OK)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _terminate)

@@ -6,7 +6,7 @@ from aitools.chat import erase, survey
 from aitools.chat.chat import Chat
 from aitools.chat.position import Position
 from aitools.chat.select import Choice, fresh_name, select
-from aitools.commands import boundary, chat_contents, options
+from aitools.commands import boundary, chat_contents, options, shell_init, talk
 from aitools.commands.base import Group, pass_console
 from aitools.core import state
 from aitools.core.errors import UsageError
@@ -160,7 +160,7 @@ def _activate(console: Console, name: str, thread: str | None) -> None:
         console.warn("AITOOLS_CHAT is set, and wins over the active chat")
 
 
-for command in chat_contents.COMMANDS:
+for command in (talk.talk, *chat_contents.COMMANDS, shell_init.shell_init):
     cli.add_command(command)
 
 

@@ -16,7 +16,7 @@ from aitools.core import codec, values
 from aitools.core.errors import Status, UsageError
 from aitools.store.choose import open_store
 from aitools.terminal import listing
-from aitools.terminal.console import Console, write, write_json, write_line
+from aitools.terminal.console import Console, write_json, write_line
 from aitools.terminal.safe import one_line
 
 _USAGE_KEYS = ["chat", "model", "day"]
@@ -30,11 +30,14 @@ _only_chat = click.option("-c", "--chat", metavar="CHAT", help="Only this chat, 
 @click.option("--full", is_flag=True, help="Show piped data and tool results whole.")
 @options.json_option
 def show(name: str | None, chat: str | None, thread: str | None, full: bool, as_json: bool) -> None:
-    """Show the history of every thread, and which turns the next request would carry."""
+    """Show the history of every thread, and which turns the next request would carry.
+
+    On a terminal it is rendered, and a long one goes through PAGER.
+    """
     from aitools.chat import archive
     from aitools.chat.send import carried
     from aitools.store.format import write_archive
-    from aitools.terminal.transcript import markdown
+    from aitools.terminal import pager, transcript
 
     choice = _chosen(name, chat, thread)
     whole = archive.read(choice.chat, choice.named_thread)
@@ -45,7 +48,7 @@ def show(name: str | None, chat: str | None, thread: str | None, full: bool, as_
             turn["in_context"] = turn["id"] in in_context
         write_json(document)
     else:
-        write(markdown(whole, in_context, full=full))
+        pager.show(transcript.blocks(whole, in_context, full=full))
 
 
 @click.command(cls=Command, examples=["ai-chat undo"])
@@ -80,13 +83,16 @@ def export(name: str | None, chat: str | None, thread: str | None, as_markdown: 
     """Print a chat as JSON that import takes back."""
     from aitools.chat import archive
     from aitools.store.format import write_archive
-    from aitools.terminal.transcript import markdown
+    from aitools.terminal import transcript
 
     if as_markdown and as_json:
         raise UsageError("--markdown cannot be used with --json")
     choice = _chosen(name, chat, thread)
     whole = archive.read(choice.chat, choice.named_thread)
-    write_line(markdown(whole, None, full=True) if as_markdown else codec.dumps(write_archive(whole), indent=True))
+    if as_markdown:
+        write_line("\n\n".join(transcript.blocks(whole, None, full=True)))
+    else:
+        write_line(codec.dumps(write_archive(whole), indent=True))
 
 
 @click.command(

@@ -1,49 +1,106 @@
 """Shows a send's events: the answer on stdout, as text or JSON, and tool calls on stderr."""
 
+import os
 from collections.abc import Generator
-from contextlib import closing, suppress
-from typing import Any
+from contextlib import ExitStack, closing, suppress
+from typing import TYPE_CHECKING, Any
 
 from aitools.core import codec
 from aitools.core.errors import AitoolsError
 from aitools.core.events import Event, Reply, Result, TextDelta, ToolFinished, ToolStarted
 from aitools.core.messages import ToolCall
-from aitools.terminal.console import Console, write, write_json, write_line
+from aitools.terminal.console import Console, write, write_bytes, write_json, write_line
 from aitools.terminal.safe import one_line
 
-OUTPUTS = ("text", "json", "events")
+if TYPE_CHECKING:
+    from aitools.terminal.markdown import Renderer
+
 _SHOWN_CHARACTERS = 200
 
 
+class _Text:
+    """The text of replies on stdout, as it arrives."""
+
+    def __init__(self) -> None:
+        self.mid_line = False
+        self._renderer: Renderer | None = None
+        self._is_rendered = _is_for_person()
+
+    def add(self, text: str) -> None:
+        if not self._is_rendered:
+            write(text)
+            self.mid_line = not text.endswith("\n")
+            return
+        if not self._renderer:
+            from aitools.terminal import markdown, screen
+
+            self._renderer = markdown.Renderer(screen.size().columns)
+        if shown := self._renderer.feed(text):
+            self.mid_line = not shown.endswith("\n")
+            write_bytes(shown.encode())
+
+    def end(self) -> None:
+        rest = self._renderer.end() if self._renderer else "\n" * self.mid_line
+        self._renderer, self.mid_line = None, False
+        write_bytes(rest.encode())
+
+
 def show(events: Generator[Event, None, None], console: Console, output: str, *, live: bool) -> Result:
-    """Show a send to its end. Unless `live`, text is shown only as the final result."""
-    mid_line = False
-    try:
-        with closing(events):
-            for event in events:
-                if isinstance(event, TextDelta) and not live:
-                    continue
-                _report(event, console)
-                if output == "events" and (record := _record(event)):
-                    write_line(codec.dumps(record))
-                elif isinstance(event, Result):
-                    if output == "json":
-                        write_json(_summary(event))
-                    elif event.text and not live:
-                        write_line(event.text)
-                elif output == "text" and isinstance(event, TextDelta):
-                    write(event.text)
-                    mid_line = not event.text.endswith("\n")
-                elif isinstance(event, Reply) and mid_line:
-                    mid_line = False
-                    write("\n")
-                if isinstance(event, Result):
-                    result = event
-    finally:
-        if mid_line:
-            with suppress(OSError, AitoolsError):
-                write("\n")
+    """Show a send to its end. Unless `live`, text is shown only as the final result, and never as Markdown."""
+    text = _Text()
+    with ExitStack() as stack:
+        stack.callback(_end_quietly, text)
+        spinner = None
+        if _is_for_person() and os.isatty(2) and not console.quiet:
+            from aitools.terminal.waiting import Spinner
+
+            spinner = stack.enter_context(closing(Spinner()))
+            spinner.start()
+        for event in stack.enter_context(closing(events)):
+            _report(event, console)
+            if live or not isinstance(event, TextDelta):
+                _print(event, output, text, live)
+            if isinstance(event, Result):
+                result = event
+            if spinner and _may_ask(event):
+                spinner.stop()
+            elif spinner and not text.mid_line:
+                spinner.start()
     return result
+
+
+def _is_for_person() -> bool:
+    if not os.isatty(1):
+        return False
+    from aitools.terminal import screen
+
+    return screen.is_capable()
+
+
+def _may_ask(event: Event) -> bool:
+    """Whether a tool's question may follow: all of a reply's are asked before any of its calls starts or ends."""
+    return isinstance(event, Reply) and bool(event.message.calls)
+
+
+def _print(event: Event, output: str, text: _Text, live: bool) -> None:
+    if output == "events":
+        if record := _record(event):
+            write_line(codec.dumps(record))
+    elif isinstance(event, Result):
+        if output == "json":
+            write_json(_summary(event))
+        elif event.text and not live:
+            write_line(event.text)
+    elif output == "text" and isinstance(event, TextDelta):
+        text.add(event.text)
+    elif isinstance(event, Reply):
+        text.end()
+
+
+def _end_quietly(text: _Text) -> None:
+    """After a failure, what has arrived is still shown, and it is that failure which gets reported."""
+    with suppress(OSError, AitoolsError):
+        text.end()
 
 
 def _report(event: Event, console: Console) -> None:

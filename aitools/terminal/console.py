@@ -2,15 +2,26 @@
 
 import os
 import sys
+from collections.abc import Callable
 
 from aitools.core import codec
 from aitools.core.errors import IncompleteError
 from aitools.core.events import Notice
 from aitools.terminal.safe import visible
 
+passing_signs: list[Callable[[], None]] = []
+"""For each sign of life that may be on the terminal, what takes it away."""
+
+
+def make_way() -> None:
+    """Call this before writing to the terminal other than through this module."""
+    for take_away in passing_signs:
+        take_away()
+
 
 def write_bytes(content: bytes) -> None:
     """Send bytes to stdout at once, exactly as they are."""
+    make_way()
     view = memoryview(content)
     try:
         while view:
@@ -43,6 +54,7 @@ class Console:
         self.verbose = False
 
     def say(self, text: str) -> None:
+        make_way()
         sys.stderr.write(f"{self.program}: {visible(text)}\n")
         sys.stderr.flush()
 

@@ -1,5 +1,6 @@
 """Listings: aligned columns, or JSON."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,11 @@ def show(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], as_json: boo
     if "active" in rows[0] and "active" not in columns:
         marks = ["", *("*" if row["active"] else "" for row in rows)]
         lines = [[mark, *line] for mark, line in zip(marks, lines, strict=True)]
+    if os.isatty(1):
+        from aitools.terminal import fitting
+
+        console.write_bytes(fitting.fit(lines).encode())
+        return
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
     console.write_line("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 

@@ -11,13 +11,13 @@ _PREVIEW_LINES = 12
 _PREVIEW_CHARACTERS = 1500
 
 
-def markdown(archive: Archive, carried: Collection[str] | None, *, full: bool) -> str:
+def blocks(archive: Archive, carried: Collection[str] | None, *, full: bool) -> Iterator[str]:
     """With `carried`, each turn says whether it is in the context. Unless `full`, data and results are shortened."""
-    blocks = [f"# {archive.chat.name}", *_settings(archive.chat.params)]
+    yield f"# {archive.chat.name}"
+    yield from _settings(archive.chat.params)
     for thread, turns in archive.threads:
         if turns or thread.params:
-            blocks += _thread(thread, turns, carried, full)
-    return "\n\n".join(blocks) + "\n"
+            yield from _thread(thread, turns, carried, full)
 
 
 def _settings(params: dict[str, object]) -> list[str]:

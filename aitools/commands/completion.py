@@ -1,0 +1,152 @@
+"""Tab completion: from the line typed so far to what may come next. `completion_names` has the live names.
+
+The scripts in completions/ run the command with `boundary.COMPLETE_VARIABLE` set to the shell's name and the line as
+its argument. The first line of the reply is "files" if the shell should offer files, and each other is a candidate.
+"""
+
+import os
+import re
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import click
+
+from aitools.commands.base import Group, summary
+from aitools.commands.completion_names import label, names_for
+from aitools.terminal.console import write_bytes
+
+_PATIENCE_SECONDS = 2  # a store that is locked or out of reach must not freeze the shell
+
+
+class Offer(NamedTuple):
+    words: dict[str, str]  # each candidate for the whole word, with its description
+    files: bool = False
+
+
+class Line(NamedTuple):
+    words: list[str]  # unquoted; the last is the one being typed
+    quote: str  # the quote that is open at the end
+
+
+def reply(command: click.Command, shell: str, arguments: Sequence[str]) -> None:
+    """Answer a completion script. Whatever goes wrong, the user sees only that nothing is offered."""
+    signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
+    signal.alarm(_PATIENCE_SECONDS)
+    # The PostgreSQL store would make its tables on first use.
+    os.environ["PGOPTIONS"] = os.environ.get("PGOPTIONS", "") + " -c default_transaction_read_only=on"
+    with suppress(Exception):
+        words = split(arguments[0], fish=shell == "fish").words
+        start = next((index for index, word in enumerate(words) if os.path.basename(word) == command.name), 0)
+        offer = complete(command, words[start + 1 : -1], words[-1])
+        if shell == "bash":
+            lines = _for_bash(list(offer.words), arguments[0].removesuffix(arguments[1]))
+        elif shell == "zsh":
+            lines = [re.sub(r"[\\:]", r"\\\g<0>", word) + (text and f":{text}") for word, text in offer.words.items()]
+        else:
+            lines = [f"{word}\t{text}" for word, text in offer.words.items()]
+        write_bytes(os.fsencode("\n".join(["files" if offer.files and not lines else "words", *lines]) + "\n"))
+
+
+def complete(command: click.Command, before: Sequence[str], typed: str) -> Offer:
+    """What the word that starts with `typed` may be, after the arguments `before`. Nothing is run or opened."""
+    context = click.Context(command, resilient_parsing=True, **command.context_settings)
+    if not isinstance(command, Group):
+        return _complete_in(context, before, typed)
+    if not (before or typed.startswith("-")):
+        return _matching({name: summary(each) for name, each in command.commands.items()}, typed)
+    name, *rest = before if before and before[0] in command.commands else (command.default, *before)
+    return _complete_in(click.Context(command.commands[name], context, resilient_parsing=True), rest, typed)
+
+
+def split(line: str, *, fish: bool = False) -> Line:
+    """Words as a shell reads them, with nothing expanded. shlex would not tell of an open quote."""
+    escaped = {"": None, '"': '"\\$`', "'": "'\\" if fish else ""}
+    words, quote, has_begun, characters = [""], "", False, iter(line)
+    for character in characters:
+        if character == "\\" and escaped[quote] != "":
+            following, special = next(characters, ""), escaped[quote]
+            words[-1] += following.strip("\n") if special is None or following in special else character + following
+        elif character in (quote or "'\""):
+            quote = "" if quote else character
+        elif character in " \t\n" and not quote:
+            words += [""] * has_begun
+            has_begun = False
+            continue
+        else:
+            words[-1] += character
+        has_begun = True
+    return Line(words, quote)
+
+
+def _complete_in(context: click.Context, before: Sequence[str], typed: str) -> Offer:
+    parameters = context.command.get_params(context)
+    options = {
+        name: each
+        for each in parameters
+        if isinstance(each, click.Option) and not each.hidden
+        for name in (*each.opts, *each.secondary_opts)
+    }
+    arguments = [each for each in parameters if isinstance(each, click.Argument)]
+    given: dict[str, str] = {}
+    waiting: click.Parameter | None = None
+    words = iter(before)
+    for word in words:
+        if waiting:
+            given[label(waiting)], waiting = word, None
+        elif re.fullmatch(r"\d?[<>]+", word):
+            if next(words, None) is None:
+                return Offer({}, files=True)
+        elif word == "--":
+            options = {}
+        elif options and word.startswith("-") and word != "-":
+            option, value = _read_option(word, options)
+            if option and value is None and not (option.is_flag or option.count):
+                waiting = option
+            elif option:
+                given[label(option)] = value or ""
+        elif arguments:
+            given[label(arguments[0])] = word
+            arguments = arguments if arguments[0].nargs == -1 else arguments[1:]
+    lead = ""
+    if not waiting and options and typed.startswith("-"):
+        waiting, value = _read_option(typed, options)
+        if not waiting or value is None:
+            return _matching({name: option.help or "" for name, option in options.items()}, typed)
+        lead = typed.removesuffix(value)
+    target = waiting or next(iter(arguments), None)
+    if not target:
+        return Offer({})
+    names, files = names_for(context, target, given, typed[len(lead) :])
+    return _matching({lead + name: text for name, text in names.items()}, typed)._replace(files=files)
+
+
+def _read_option(word: str, options: dict[str, click.Option]) -> tuple[click.Option | None, str | None]:
+    """The last option in `--name=value` or `-abvalue`, and the value if it is in the same word."""
+    if word.startswith("--"):
+        name, equals, value = word.partition("=")
+        return options.get(name), value if equals else None
+    option = None
+    for index, letter in enumerate(word[1:], 2):
+        if (option := options.get(f"-{letter}")) and not (option.is_flag or option.count):
+            return option, word[index:] or None
+    return option, None
+
+
+def _matching(words: dict[str, str], typed: str) -> Offer:
+    """A name may come from an imported chat or a server, so one with control characters is never offered."""
+    return Offer({word: text for word, text in words.items() if word.startswith(typed) and word.isprintable()})
+
+
+def _for_bash(words: list[str], kept: str) -> list[str]:
+    """bash replaces only what follows the last `:`, `=` or open quote, and inserts its replacement as it is."""
+    line = split(kept)
+    ends = [word[len(line.words[-1]) :] for word in words]
+    if line.quote == "'":
+        ends = [end.replace("'", "'\\''") for end in ends]
+    elif line.quote == '"':
+        ends = [re.sub(r'["\\$`]', r"\\\g<0>", end).replace("!", '"\\!"') for end in ends]
+    else:
+        return [re.sub(r"[^\w%+,./:=\x80-\U0010ffff-]", r"\\\g<0>", end) for end in ends]
+    return [end + line.quote if end.endswith(line.quote) else end for end in ends]  # else bash closes it
