@@ -101,7 +101,8 @@ def resolve(model: str) -> tuple[Provider, str]:
     try:
         provider = find(name)
     except UsageError as error:
-        if name in names() or spelling(name) in PRESETS or "did you mean" in str(error):
+        is_typo = "did you mean" in str(error) and not any(map(str.isdigit, name))  # not so llama3 or gemma3
+        if is_typo or name in names() or spelling(name) in PRESETS:
             raise
         raise UsageError(
             f"no provider named {name!r}; a model is written PROVIDER:MODEL, as in {_likely_owner(model)}:{model}\n"

@@ -1,7 +1,8 @@
 """OpenAI's Chat Completions, as it is spoken by the many servers that copy it."""
 
+import re
 from collections.abc import Iterator
-from contextlib import suppress
+from itertools import groupby
 from typing import Any, ClassVar
 from urllib.parse import quote
 
@@ -11,7 +12,7 @@ from aitools.core import codec
 from aitools.core.events import ReasoningDelta, TextDelta
 from aitools.core.messages import Attachment, Message, Request, Usage
 from aitools.core.params import PARAMS, Params
-from aitools.providers import failures, schemas
+from aitools.providers import failures, llamacpp, schemas
 from aitools.providers.adapter import (
     Adapter,
     Draft,
@@ -46,11 +47,8 @@ class OpenAIFamily(Adapter):
     def window(self, fetch: Fetch) -> int | None:
         if self.provider.name in ("openai", "azure") and self.provider.url == PRESETS[self.provider.name].url:
             return None  # its list has no sizes
-        if not self.provider.needs_key or addresses.is_loopback(str(self.provider.url)):
-            with suppress(Fault):
-                if size := count(fetch("../props", None), "default_generation_settings", "n_ctx"):  # llama.cpp
-                    return size
-        return super().window(fetch)
+        may_be_llamacpp = not self.provider.needs_key or addresses.is_loopback(str(self.provider.url))
+        return (may_be_llamacpp and llamacpp.properties(fetch).window) or super().window(fetch)
 
 
 class Chat(OpenAIFamily):
@@ -59,6 +57,7 @@ class Chat(OpenAIFamily):
     def __init__(self, provider: Provider, model: str, params: Params) -> None:
         super().__init__(provider, model, params)
         self._renames = dict(provider.renames)
+        self._padding: Json = {}
 
     def path(self) -> str:
         dated = addresses.DEPLOYMENTS in str(self.provider.url)
@@ -80,6 +79,11 @@ class Chat(OpenAIFamily):
         if "stream_options" in sent and "stream_options" in fault.detail:
             self._renames["stream_options"] = None
             return True
+        if "reasoning_content" in fault.detail and re.search("passed back|missing", fault.detail):
+            self._padding = {"reasoning_content": ""}  # DeepSeek wants the field even on another model's answers
+            return True
+        if re.search("reasoning_(content|details)|signature", fault.detail):
+            return self.stop_replaying()
         for name, other in _CAP_NAMES.items():
             if name in sent and "max_completion_tokens" in fault.detail and self.params["max_tokens"]:
                 self._renames["max_tokens"] = other
@@ -99,7 +103,7 @@ class Chat(OpenAIFamily):
             for call in message.calls
         ]
         fields = {"role": message.role, "content": joined_text(message), **present(tool_calls=calls)}
-        return [fields | own.get("fields", {})]
+        return [fields | self._padding | own.get("fields", {}) if message.role == "assistant" else fields]
 
     def read(self, events: Iterator[Json], draft: Draft, request: Request) -> Iterator[Delta]:
         calls, refusal = _Calls(), ""
@@ -128,8 +132,10 @@ class Chat(OpenAIFamily):
                 draft.finish = "length" if reason in ("length", "model_length", "max_tokens") else "stop"
             if draft.finish:
                 extras = calls.hand_over(draft)
-                # Only a tool loop needs the reasoning back; elsewhere it would be paid for on every later turn.
-                fields = present(reasoning_content=draft.calls and "".join(thoughts), reasoning_details=details)
+                # Only a chat with tools needs the reasoning back; elsewhere it would be paid for on every later turn.
+                fields = present(
+                    reasoning_content=request.tools and "".join(thoughts), reasoning_details=_joined(details)
+                )
                 draft.payload = present(fields=fields, extras=extras)
 
 
@@ -163,6 +169,18 @@ def _starts_another(call: Json, id: str | None, name: str | None) -> bool:
     if id and call["id"]:
         return bool(id != call["id"])
     return bool(name and call["name"]) and isinstance(codec.loads_or_text("".join(call["arguments"])), dict)
+
+
+def _joined(details: list[Json]) -> list[Json]:
+    """OpenRouter streams a block of reasoning in pieces, with the signature last, and wants it back whole."""
+    blocks: list[Json] = []
+    for (kind, _), group in groupby(details, lambda detail: (detail.get("type"), detail.get("index"))):
+        pieces = list(group)
+        if kind == "reasoning.text":
+            fields = {name: value for piece in pieces for name, value in piece.items() if value is not None}
+            pieces = [fields | {"text": "".join(piece.get("text") or "" for piece in pieces)}]
+        blocks += pieces
+    return blocks
 
 
 def _content(content: Any) -> Iterator[Delta]:

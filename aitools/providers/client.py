@@ -14,14 +14,14 @@ from aitools.core.errors import AitoolsError, UsageError
 from aitools.core.events import Notice, Notify, Reply
 from aitools.core.messages import Request
 from aitools.core.params import Params, api_patch
-from aitools.providers import schemas
+from aitools.providers import llamacpp, schemas
 from aitools.providers.adapter import Adapter, Fetch, Json, ModelInfo, is_image
 from aitools.providers.backoff import Backoff
 from aitools.providers.failures import Fault
 from aitools.providers.reading import Reading, expecting
 from aitools.providers.session import Session
 from aitools.providers.sifter import Delta
-from aitools.providers.transport import Transport
+from aitools.providers.transport import Answer, Transport
 
 _LOOK_UP_SECONDS = 3
 _MAX_ADJUSTMENTS = 3
@@ -47,8 +47,9 @@ class Client:
         self._transport = Transport(self._provider.url) if self._provider.url else None
         self._lock = threading.Lock()
         self._session: Session | None = None
+        self._failure: AitoolsError | None = None
         self._schemas = self._provider.schemas
-        self._takes_tools: bool | None = None
+        self._known: llamacpp.Properties | None = None
 
     def body(self, request: Request) -> dict[str, Any]:
         """Exactly what `stream` would send."""
@@ -65,15 +66,16 @@ class Client:
             body, reading = self._body(adapter, fitted), Reading(adapter, fitted)
             try:
                 with session.open(adapter, adapter.path(), body, self._params["timeout"]) as answer:
-                    if request.tools and answer.headers.get("server") == "llama.cpp":
-                        self._check_template(session)
+                    properties = self._properties(session, answer, request)
+                    properties.check_tools(request)
                     yield from reading.deltas(answer.documents)
+                    properties.check_finish(reading.draft)
                 break
             except Fault as fault:
                 if reading.draft.finish and fault.kind == "temporary" and not fault.status:
                     break  # the connection was lost after the whole answer had come
                 if reading.has_spoken:
-                    if fault.kind != "filter":
+                    if fault.kind not in ("filter", "broken"):
                         fault.kind, fault.advice = "broken", None
                 elif adjustments < _MAX_ADJUSTMENTS and (
                     session.renew(key) if fault.kind == "key" else self._adjust(fault, adapter, fitted, body)
@@ -123,24 +125,35 @@ class Client:
                 self._transport.warm()
 
     def close(self) -> None:
+        self._failure = None
         if self._transport:
             self._transport.close()
 
     def _connect(self) -> Session:
         with self._lock:
-            if self._provider.name == LOCAL:
-                from aitools.providers.local import engine
-
-                # Asked each time, since another client in this process may have had the engine meanwhile.
-                url, key = engine.serve(self._adapter.model, self._params, self._notify)
-                if self._session is None or self._session.key != key:
-                    self._transport = Transport(url)
-                    self._session = Session(self._provider, self._transport, key)
-            elif self._session is None:
-                self._note_ignored_variable()
-                self._transport = self._transport or Transport(providers.url_of(self._provider))
-                self._session = Session(self._provider, self._transport, credentials.fetch(self._provider))
+            if self._failure:  # or each waiting thread would run the key command, or the download, again
+                raise self._failure
+            try:
+                self._session = self._embedded() if self._provider.name == LOCAL else self._session or self._remote()
+            except AitoolsError as error:
+                self._failure = error
+                raise
             return self._session
+
+    def _remote(self) -> Session:
+        self._note_ignored_variable()
+        self._transport = self._transport or Transport(providers.url_of(self._provider))
+        return Session(self._provider, self._transport, credentials.fetch(self._provider))
+
+    def _embedded(self) -> Session:
+        """Asked before each call, since another client in this process may have had the engine meanwhile."""
+        from aitools.providers.local import engine
+
+        url, key = engine.serve(self._adapter.model, self._params, self._notify)
+        if self._session and self._session.key == key:
+            return self._session
+        self._transport = Transport(url)
+        return Session(self._provider, self._transport, key)
 
     def _note_ignored_variable(self) -> None:
         name, url, variable = self._provider.name, self._provider.url, self._provider.url_variable
@@ -188,15 +201,9 @@ class Client:
             return True
         return adapter.adjust(fault, body)
 
-    def _check_template(self, session: Session) -> None:
-        """llama.cpp drops the tools without a word when the model's template has no place for them."""
-        if self._takes_tools is None:
-            abilities = {}
-            with suppress(Fault), expecting("chat"):
-                abilities = dict(session.fetch(self._adapter, "../props", None, _LOOK_UP_SECONDS)["chat_template_caps"])
-            self._takes_tools = abilities.get("supports_tools") is not False
-        if not self._takes_tools:
-            lacking = Fault(
-                "lacking", "does not support tools with this model: its chat template has no place for them"
-            )
-            raise lacking.advising("Use --no-tools, or another model or template.")
+    def _properties(self, session: Session, answer: Answer, request: Request) -> llamacpp.Properties:
+        """They are asked for once, and only where the server is llama.cpp and they matter."""
+        matter = request.tools or self._adapter.provider.protocol == "responses"
+        if self._known is None and matter and llamacpp.is_server(answer.headers):
+            self._known = llamacpp.properties(self._fetcher(session, _LOOK_UP_SECONDS))
+        return self._known or llamacpp.Properties()

@@ -18,7 +18,7 @@ from aitools.core.errors import (
 )
 
 Kind = Literal[
-    "key", "billing", "missing", "refused", "filter", "lacking", "window", "size", "rate", "temporary", "broken"
+    "key", "billing", "missing", "refused", "filter", "usage", "window", "size", "rate", "temporary", "broken"
 ]
 
 _MESSAGE_LENGTH = 300
@@ -49,7 +49,7 @@ _ERRORS: dict[Kind, tuple[type[AitoolsError], str]] = {
     "missing": (RefusedError, "'ai-provider models {name}' lists the models, and 'ai-provider list' shows the URL."),
     "refused": (RefusedError, "'ai-send --dry-run' shows the request, and 'ai-provider check {name}' tries another."),
     "filter": (FilteredError, "Reword the request, or choose another model with -m."),
-    "lacking": (UsageError, "Leave that out, or choose another model with -m."),
+    "usage": (UsageError, "Leave that out, or choose another model with -m."),
     "size": (LimitError, "Send less at a time."),
     "rate": (TemporaryError, "Try again later, or raise the parameter 'retries'."),
     "temporary": (TemporaryError, "Try again later; 'ai-provider check {name}' tests the connection."),
@@ -128,7 +128,7 @@ def _classify(status: int, document: Any, lead: str, wait: float | None) -> Faul
     elif status == 401 or re.search(_BAD_KEY, detail):
         kind = "key"
     elif re.search(_LACKING, detail):
-        kind = "lacking"
+        kind = "usage"
     elif status in (408, 409) or (status >= 500 and status != 501):
         kind = "temporary"
     else:

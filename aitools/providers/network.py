@@ -42,9 +42,12 @@ def connect(url: str) -> "httpx.HTTPTransport":
 
     proxy = proxy_for(url)
     bundle = next(filter(None, map(os.environ.get, _BUNDLE_VARIABLES)), None)
-    context = _tls(url.startswith("https:"), bundle, os.environ.get("SSL_CERT_DIR") or None)
+    trusted = (bundle, os.environ.get("SSL_CERT_DIR") or None)
+    context = _tls(url.startswith("https:"), *trusted)
     try:
-        return httpx.HTTPTransport(context, proxy=proxy, limits=httpx.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS))
+        is_secure = bool(proxy and proxy.startswith("https:"))
+        via = proxy and httpx.Proxy(proxy, ssl_context=_tls(True, *trusted) if is_secure else None)
+        return httpx.HTTPTransport(context, proxy=via, limits=httpx.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS))
     except ImportError:
         raise UsageError("a SOCKS proxy needs the package socksio; install it, or set HTTPS_PROXY instead") from None
     except (ValueError, httpx.InvalidURL):  # its text may hold the proxy's password

@@ -49,11 +49,9 @@ def _embedded() -> tuple[str, str] | None:
 
 
 def _keyed() -> tuple[str, str] | None:
-    for name, preset in PRESETS.items():
-        if preset.needs_key and (source := credentials.source(preset)):
-            provider = providers.find(name)
-            if provider.model and provider.url:
-                return f"{name}:{provider.model}", f"its key is in {source}, and requests go to {provider.url}"
+    for provider in map(providers.find, PRESETS):
+        if provider.needs_key and provider.model and provider.url and (source := credentials.source(provider)):
+            return f"{provider.name}:{provider.model}", f"its key comes from {source}, and it is at {provider.url}"
     return None
 
 

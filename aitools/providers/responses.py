@@ -87,6 +87,9 @@ class Responses(OpenAIFamily):
                 response = event.get("response", event)
                 items = items or response.get("output") or []
                 _conclude(response, items, draft)
+                cap = self.params.get("api.max_output_tokens") or self.params["max_tokens"]
+                if cap and draft.usage and draft.usage.output >= cap:
+                    draft.finish = "length"  # llama.cpp and Ollama call such an answer complete
                 if not streamed:
                     yield from (TextDelta(part["text"]) for part in _parts(items, "output_text"))
                 return

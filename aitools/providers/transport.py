@@ -117,7 +117,7 @@ class Transport:
         place = self.url + (" through the proxy" if network.proxy_for(self.url) else "")
         cause = str(error) or type(error).__name__
         if "CERTIFICATE_VERIFY_FAILED" in cause:
-            untrusted = Fault("lacking", f"at {place} has a certificate that cannot be trusted: {cause}")
+            untrusted = Fault("usage", f"at {place} has a certificate that cannot be trusted: {cause}")
             return untrusted.advising("If your company has its own CA, name its file in SSL_CERT_FILE.")
         if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
             down = Fault("temporary", f"cannot be reached at {place}: {cause}")

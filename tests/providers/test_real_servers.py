@@ -19,6 +19,13 @@ def llama(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def tiny_llama(tmp_path_factory):
+    """With a template that has no place for tools."""
+    with real.llama_server(tmp_path_factory.mktemp("tiny"), real.TINY, "--chat-template", "chatml") as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
 def ollama(tmp_path_factory):
     with real.ollama_server(tmp_path_factory.mktemp("ollama")) as url:
         yield url
@@ -29,6 +36,8 @@ def protocol(request, bare):
     url = request.getfixturevalue("ollama" if request.param == "ollama" else "llama")
     bare("provider", "add", "real", "--url", url, "--protocol", request.param)
     bare("provider", "use", "real")
+    bare("param", "set", "--global", "timeout", "60")
+    bare("param", "set", "--global", "retries", "0")
     return request.param
 
 
@@ -52,6 +61,13 @@ def test_input_is_never_cut(protocol):
     assert (caught.value.window or client().window()) == 1024
 
 
+@pytest.mark.parametrize("protocol", ["chat", "responses", "anthropic"])
+def test_an_answer_that_fills_the_window_is_reported(tiny_llama, protocol):
+    add("real", tiny_llama, protocol=protocol)
+    reply = ask(Request([user_message("one two three " * 335 + "Tell a long story.")]), temperature=0)
+    assert (reply.finish, sum(reply.message.usage[:2])) == ("length", 1024)
+
+
 def test_a_schema_is_met(protocol):
     request = Request([user_message("Her name is Ada. What is her name?")], schema=PERSON | {"maxProperties": 1})
     if protocol in ("responses", "anthropic"):  # llama-server ignores their schema fields
@@ -59,9 +75,8 @@ def test_a_schema_is_met(protocol):
     assert json.loads(ask(request, temperature=0, max_tokens=40).message.text)["name"] == "Ada"
 
 
-def test_tools_that_the_template_would_drop_are_an_error(tmp_path):
-    with real.llama_server(tmp_path, real.TINY, "--chat-template", "chatml") as url:
-        add("plain", url)
-        assert client().window() == 1024
-        with pytest.raises(UsageError, match="does not support tools"):
-            ask(HELLO._replace(tools=[WEATHER]), max_tokens=1)
+def test_tools_that_the_template_would_drop_are_an_error(tiny_llama):
+    add("plain", tiny_llama)
+    assert client().window() == 1024
+    with pytest.raises(UsageError, match="does not support tools"):
+        ask(HELLO._replace(tools=[WEATHER]), max_tokens=1)
