@@ -64,7 +64,11 @@ def test_input_is_never_cut(protocol):
 @pytest.mark.parametrize("protocol", ["chat", "responses", "anthropic"])
 def test_an_answer_that_fills_the_window_is_reported(tiny_llama, protocol):
     add("real", tiny_llama, protocol=protocol)
-    reply = ask(Request([user_message("one two three " * 335 + "Tell a long story.")]), temperature=0)
+
+    def padded(tokens, **given):
+        return ask(Request([user_message("So" + " one" * tokens + ". Who are you?")]), temperature=0, **given)
+
+    reply = padded(1022 - padded(0, max_tokens=1).message.usage.input)
     assert (reply.finish, sum(reply.message.usage[:2])) == ("length", 1024)
 
 
