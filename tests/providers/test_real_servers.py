@@ -66,7 +66,11 @@ def test_an_answer_that_fills_the_window_is_reported(tiny_llama, protocol):
     add("real", tiny_llama, protocol=protocol)
 
     def padded(tokens, **given):
-        return ask(Request([user_message("So" + " one" * tokens + ". Who are you?")]), temperature=0, **given)
+        return ask(
+            Request([user_message("What is the capital of France?")], "Help." + " Help" * tokens),
+            temperature=0,
+            **given,
+        )
 
     reply = padded(1022 - padded(0, max_tokens=1).message.usage.input)
     assert (reply.finish, sum(reply.message.usage[:2])) == ("length", 1024)
