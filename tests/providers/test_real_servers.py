@@ -20,8 +20,8 @@ def llama(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def tiny_llama(tmp_path_factory):
-    """With a template that has no place for tools."""
-    with real.llama_server(tmp_path_factory.mktemp("tiny"), real.TINY, "--chat-template", "chatml") as url:
+    """With a window of 256 tokens, and a template that has no place for tools."""
+    with real.llama_server(tmp_path_factory.mktemp("tiny"), real.TINY, "--chat-template", "chatml", "-c", "256") as url:
         yield url
 
 
@@ -64,16 +64,8 @@ def test_input_is_never_cut(protocol):
 @pytest.mark.parametrize("protocol", ["chat", "responses", "anthropic"])
 def test_an_answer_that_fills_the_window_is_reported(tiny_llama, protocol):
     add("real", tiny_llama, protocol=protocol)
-
-    def padded(tokens, **given):
-        return ask(
-            Request([user_message("What is the capital of France?")], "Help." + " Help" * tokens),
-            temperature=0,
-            **given,
-        )
-
-    reply = padded(1022 - padded(0, max_tokens=1).message.usage.input)
-    assert (reply.finish, sum(reply.message.usage[:2])) == ("length", 1024)
+    reply = ask(Request([user_message("Write a very long story about a dragon, in ten chapters.")]), temperature=0)
+    assert (reply.finish, sum(reply.message.usage[:2])) == ("length", 256)
 
 
 def test_a_schema_is_met(protocol):
@@ -85,6 +77,6 @@ def test_a_schema_is_met(protocol):
 
 def test_tools_that_the_template_would_drop_are_an_error(tiny_llama):
     add("plain", tiny_llama)
-    assert client().window() == 1024
+    assert client().window() == 256
     with pytest.raises(UsageError, match="does not support tools"):
         ask(HELLO._replace(tools=[WEATHER]), max_tokens=1)
