@@ -10,6 +10,7 @@ from aitools.core.messages import Usage
 from aitools.core.records import spend_now
 
 _SAVE_SECONDS = 10  # a command that follows a log may run until it is killed
+_MOST_UNSAVED = 2000
 
 
 def record_usage(chat: Chat, model: str, usages: list[Usage], notify: Notify) -> bool:
@@ -40,6 +41,6 @@ class Ledger:
         for _ in range(self._arrivals.qsize()):
             self._unsaved.append(usage := self._arrivals.get())
             self.tokens += usage.input + usage.output
-        if last or time.monotonic() > self._saved_at + _SAVE_SECONDS:
+        if last or len(self._unsaved) > _MOST_UNSAVED or time.monotonic() > self._saved_at + _SAVE_SECONDS:
             usages, self._unsaved, self._saved_at = self._unsaved, [], time.monotonic()
             self._can_save = self._can_save and record_usage(self._chat, self._model, usages, self._notify)

@@ -21,6 +21,7 @@ from aitools.pipe.text import decode
 STDIN = "-"
 _KINDS_BY_SUFFIX = {".csv": "csv", ".tsv": "tsv"}
 _LOOK_AHEAD = 1000  # JSON records in which to look for a field that the first ones lack
+_PIECE = 8192  # any worker may be the one that reads, and malloc keeps the largest buffer of each thread
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
 
@@ -109,7 +110,7 @@ class Reader(NamedTuple):
                 source.has_mark = source.has_mark or (not index and chunk.startswith(_MARKS))
                 if source.originals:
                     source.originals.feed(chunk)
-                yield chunk
+                yield from (chunk[start : start + _PIECE] for start in range(0, len(chunk), _PIECE))
                 if seen and not _is_ready(descriptor):  # a live input may take for ever to show a name to be wrong
                     fields.require(self.names, seen)
 

@@ -1,0 +1,70 @@
+"""Measures aitools beside aichat, mods and llm against a loopback server, and prints Markdown tables.
+
+Read the figures as ratios from one run. A full run takes about seven minutes; keep the machine otherwise idle.
+"""
+
+import argparse
+import compileall
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import aitools
+from benchmarks import management, peers, sends, volume
+from benchmarks.bench import HERE, Bench
+
+SCENARIOS = {
+    "send": sends.send,
+    "first-byte": sends.first_byte,
+    "management": management.management,
+    "completion": management.completion,
+    "library": sends.library,
+    "long-chat": sends.long_chat,
+    "big-store": sends.big_store,
+    "tool": sends.tool_round,
+    "large-input": volume.large_input,
+    "bulk": volume.bulk,
+    "memory": volume.memory,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"{', '.join(SCENARIOS)}; by default all")
+    parser.add_argument("--peers", type=Path, default=HERE / ".peers", metavar="FOLDER", help="where to install them")
+    parser.add_argument("--no-peers", action="store_true", help="measure aitools alone")
+    parser.add_argument("--effort", type=float, default=1, help="scales the rounds and the sizes; 1 is the real thing")
+    given = parser.parse_args()
+    if unknown := [name for name in given.scenarios if name not in SCENARIOS]:
+        parser.error(f"no scenario named {unknown[0]!r}; there are {', '.join(SCENARIOS)}")
+    programs = {} if given.no_peers else peers.install(given.peers.resolve())
+    compileall.compile_dir(Path(aitools.__file__).parent, quiet=1)  # each command's first, untimed run does the rest
+    command = [sys.executable, str(HERE / "server.py")]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={}) as server,
+    ):
+        assert server.stdout
+        bench = Bench(Path(folder), f"http://127.0.0.1:{int(server.stdout.readline())}/v1", programs, given.effort)
+        print(_setting(bench))
+        for name in given.scenarios or SCENARIOS:
+            start = time.monotonic()
+            SCENARIOS[name](bench)
+            print(f"({name} took {time.monotonic() - start:.0f} s)", file=sys.stderr)
+
+
+def _setting(bench: Bench) -> str:
+    versions = [f"aitools {aitools.__version__}"]
+    for name, path in bench.peers.items():
+        said = subprocess.check_output([path, "--version"], env=bench.home(), stdin=subprocess.DEVNULL, text=True)
+        versions.append(f"{name} {said.split()[-1]}")
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}"
+    return f"{', '.join(versions)}; Python {platform.python_version()} on {machine}."
+
+
+if __name__ == "__main__":
+    main()

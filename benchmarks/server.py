@@ -1,0 +1,102 @@
+"""A Chat Completions server that costs next to nothing. It prints its port, and ends when its stdin is closed.
+
+The model `wait-N` answers after N ms. `drip` sends its first word at once and the rest later. A request that holds
+SLOW_RECORD is never answered, and one that offers tools gets a call. GET /stats tells of the requests so far.
+"""
+
+import asyncio
+import re
+import sys
+from typing import Any, cast
+
+import orjson
+
+ANSWER = "Nothing here is unusual."
+SLOW_RECORD = "this record is slow"
+MODELS = ("instant", "drip", "wait-50", "wait-300")
+_DRIP_SECONDS = 0.3
+_USAGE = {"prompt_tokens": 0, "completion_tokens": 4, "total_tokens": 4}
+_FRAME = {"id": "bench", "created": 1, "model": "bench"}
+_STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+stats = {"requests": 0, "bytes": 0}
+
+
+def _chunk(data: bytes) -> bytes:
+    return b"%x\r\ndata: %s\n\n\r\n" % (len(data) + 8, data)
+
+
+def _event(delta: dict[str, Any], finish: str | None = None) -> bytes:
+    choice = {"index": 0, "delta": delta, "finish_reason": finish}
+    usage = {"usage": _USAGE} if finish else {}
+    event = _chunk(orjson.dumps({**_FRAME, "object": "chat.completion.chunk", "choices": [choice], **usage}))
+    return event + (_chunk(b"[DONE]") + b"0\r\n\r\n" if finish else b"")
+
+
+def _document(value: object, status: bytes = b"200 OK") -> bytes:
+    body = orjson.dumps(value)
+    return b"HTTP/1.1 %s\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s" % (status, len(body), body)
+
+
+_WORDS = [_event({"role": "assistant", "content": word}) for word in re.findall(r" ?\S+", ANSWER)]
+_FIRST, _REST = _STREAM + _WORDS[0], b"".join(_WORDS[1:]) + _event({}, "stop")
+
+
+def _reply(request: dict[str, Any]) -> tuple[bytes, bytes]:
+    """The start of the response, and the rest."""
+    message: dict[str, Any] = {"role": "assistant", "content": ANSWER}
+    finish = "stop"
+    if request.get("tools") and request["messages"][-1]["role"] != "tool":
+        function = {"name": request["tools"][0]["function"]["name"], "arguments": "{}"}
+        call = {"index": 0, "id": f"call_{stats['requests']}", "type": "function", "function": function}
+        message, finish = {"role": "assistant", "tool_calls": [call]}, "tool_calls"
+    if not request.get("stream"):
+        choice = {"index": 0, "message": message, "finish_reason": finish}
+        return _document({**_FRAME, "object": "chat.completion", "choices": [choice], "usage": _USAGE}), b""
+    return (_FIRST, _REST) if finish == "stop" else (_STREAM + _event(message), _event({}, finish))
+
+
+class Connection(asyncio.Protocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport, self._held = cast(asyncio.Transport, transport), bytearray()
+
+    def data_received(self, data: bytes) -> None:
+        self._held += data
+        start = self._held.find(b"\r\n\r\n") + 4
+        length = re.search(rb"(?i)content-length: *(\d+)", self._held[:start])
+        if start < 4 or len(self._held) < start + int(length[1] if length else 0):
+            return
+        whole, self._held = self._held, bytearray()
+        if whole.startswith(b"POST"):
+            self._answer(whole[start:])
+        else:
+            self._write(_document(stats) if whole.startswith(b"GET /stats") else _document({}, b"404 Not Found"))
+
+    def _answer(self, body: bytearray) -> None:
+        stats.update(requests=stats["requests"] + 1, bytes=len(body))
+        if SLOW_RECORD.encode() in body:
+            return
+        request, later = orjson.loads(body), asyncio.get_running_loop().call_later
+        first, rest = _reply(request)
+        if request["model"] == "drip":
+            self._write(first)
+            later(_DRIP_SECONDS, self._write, rest)
+        elif request["model"].startswith("wait-"):
+            later(int(request["model"][5:]) / 1000, self._write, first + rest)
+        else:
+            self._write(first + rest)
+
+    def _write(self, data: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(data)
+
+
+async def _serve() -> None:
+    loop = asyncio.get_running_loop()
+    server = await loop.create_server(Connection, "127.0.0.1", 0, backlog=1024)
+    print(server.sockets[0].getsockname()[1], flush=True)
+    await loop.run_in_executor(None, sys.stdin.read)
+
+
+if __name__ == "__main__":
+    asyncio.run(_serve())
