@@ -70,7 +70,6 @@ def list_(as_json: bool) -> None:
             "url": provider.url,
         }
         if not as_json:
-            row["name"] = f"{name} *" if active else name
             row["supports"] = ",".join(provider.supports)
             row["key"] = row["key"] or ("missing" if provider.needs_key else None)
         rows.append(row)

@@ -27,12 +27,16 @@ class Reading:
 
     def __init__(self, adapter: Adapter, request: Request) -> None:
         self.draft = Draft()
-        self.has_spoken = False
         self._adapter = adapter
         self._request = request
         self._sifter = Sifter()
         self._thoughts = Mender()
         self._text: list[str] = []
+
+    @property
+    def has_spoken(self) -> bool:
+        """Whether any of the answer may have been printed. Reasoning never is, so it does not rule out a retry."""
+        return bool(self._text)
 
     def deltas(self, documents: Iterable[Any]) -> Iterator[Delta]:
         with expecting(self._adapter.provider.protocol):
@@ -56,7 +60,6 @@ class Reading:
         yield Reply(message, "length" if capped else "tool_calls" if calls else "stop")
 
     def _record(self, deltas: list[Delta]) -> list[Delta]:
-        self.has_spoken = self.has_spoken or bool(deltas)
         self._text += [delta.text for delta in deltas if isinstance(delta, TextDelta)]
         return deltas
 

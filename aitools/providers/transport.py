@@ -1,6 +1,5 @@
 """The one way to a server: connections, redirects and time-outs. Whatever goes wrong is a `Fault`."""
 
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from aitools import __version__
 from aitools.core import codec
 from aitools.core.errors import UsageError
-from aitools.providers import failures, framing, network
+from aitools.net import connections, framing
+from aitools.providers import failures
 from aitools.providers.failures import Fault
 
 if TYPE_CHECKING:
@@ -16,10 +16,8 @@ if TYPE_CHECKING:
 
 _CONNECT_SECONDS = 10
 _DRAIN_SECONDS = 0.25
-_MAX_REDIRECTS = 4
 _MAX_ERROR_BYTES = 65536
 _HEADERS = {"user-agent": f"aitools/{__version__}", "content-type": "application/json", "accept": "*/*"}
-_loading = threading.Lock()
 
 
 class Answer(NamedTuple):
@@ -64,15 +62,18 @@ class Transport:
                 response.close()
         except httpx.RequestError as error:
             raise self._fault(error, silence) from None
+        except framing.Garbled as error:
+            if not error.page:
+                raise Fault("broken", str(error)) from None
+            page = Fault("temporary", failures.from_response(200, {}, error.page).text)
+            raise page.advising("That is no model's answer; check the URL in 'ai-provider list'.") from None
         finally:
             self._idle.append(connection)
 
     def _take(self) -> "httpx.HTTPTransport":
         with suppress(IndexError):
             return self._idle.pop()
-        with _loading:
-            network.load()
-            return network.connect(self.url)
+        return connections.connect(self.url)
 
     def _send(
         self, connection: "httpx.HTTPTransport", url: str, headers: Mapping[str, str], body: object, silence: float
@@ -81,25 +82,21 @@ class Transport:
 
         method, content = ("GET", None) if body is None else ("POST", codec.dumpb(body))
         timeout = {"connect": min(silence, _CONNECT_SECONDS), "read": silence, "write": silence}
+
+        def send(place: httpx.URL) -> httpx.Response:
+            request = httpx.Request(
+                method, place, headers={**_HEADERS, **headers}, content=content, extensions={"timeout": timeout}
+            )
+            return self._exchange(connection, request)
+
         try:
-            place = self._parsed.get(url) or self._parsed.setdefault(url, httpx.URL(url))
-            for _ in range(_MAX_REDIRECTS):
-                request = httpx.Request(
-                    method, place, headers={**_HEADERS, **headers}, content=content, extensions={"timeout": timeout}
-                )
-                response = self._exchange(connection, request)
-                if not response.has_redirect_location:
-                    return response
-                response.close()
-                target = place.join(response.headers["location"])
-                # Another host gets neither the key nor the data.
-                if (target.scheme, target.netloc) != (place.scheme, place.netloc):
-                    moved = Fault("refused", f"redirects to {target.scheme}://{target.netloc.decode()}{target.path}")
-                    raise moved.advising("Nothing was sent there. If you trust it, give it to 'ai-provider add --url'.")
-                place = target
+            return connections.follow(self._parsed.get(url) or self._parsed.setdefault(url, httpx.URL(url)), send)
         except (httpx.InvalidURL, UnicodeError):
             raise UsageError(f"{self.url} or its redirect is not a valid URL; see 'ai-provider list'") from None
-        raise Fault("refused", "redirects without end")
+        except connections.Redirected as moved:
+            raise Fault("refused", str(moved)).advising(
+                "If you trust it, give it to 'ai-provider add --url'."
+            ) from None
 
     def _exchange(self, connection: "httpx.HTTPTransport", request: "httpx.Request") -> "httpx.Response":
         import httpx
@@ -114,7 +111,7 @@ class Transport:
     def _fault(self, error: "httpx.RequestError", silence: float) -> Fault:
         import httpx
 
-        place = self.url + (" through the proxy" if network.proxy_for(self.url) else "")
+        place = self.url + (" through the proxy" if connections.proxy_for(self.url) else "")
         cause = str(error) or type(error).__name__
         if "CERTIFICATE_VERIFY_FAILED" in cause:
             untrusted = Fault("usage", f"at {place} has a certificate that cannot be trusted: {cause}")

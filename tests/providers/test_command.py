@@ -26,7 +26,7 @@ def test_add_use_send_and_remove(bare, server):
     assert bare("send", "hi").out == "ok\n"
     assert (server.last.path, server.last.body["model"]) == ("/v1/chat/completions", "qwen3:8b")
     assert server.last.headers["x-team"] == "ops" and "authorization" not in server.last.headers
-    assert "lab *" in bare("provider").out
+    assert "*  lab " in bare("provider").out
     assert "still lab:qwen3:8b" in bare("provider", "rm", "lab").err
     assert "no provider named 'lab'" in bare("send", "hi", status=2).err
 

@@ -9,7 +9,7 @@ import pytest
 from aitools.config.presets import own_server
 from aitools.core import params
 from aitools.core.events import TextDelta
-from aitools.providers import framing
+from aitools.net import framing
 from aitools.providers.client import adapter_for
 from aitools.providers.failures import Fault
 from aitools.providers.reading import Reading
@@ -62,7 +62,7 @@ def test_a_stream_that_stops_at_any_byte_is_whole_or_an_error(wire):
         assert content(read(wire.name, [raw[:cut], raw[cut:]])) == whole
         try:
             assert content(read(wire.name, [raw[:cut]]))[:3] == whole[:3]
-        except Fault:
+        except (Fault, framing.Garbled):
             continue
 
 

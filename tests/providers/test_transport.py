@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from aitools.core.errors import AitoolsError, IncompleteError, RefusedError, TemporaryError, UsageError
-from aitools.providers import failures, network
+from aitools.net import connections
+from aitools.providers import failures
 from tests.providers.support import HELLO, KEY, add, ask, client
 from tests.providers.wires import WIRES
 from tests.server import Raw, Say, Server, error
@@ -168,7 +169,7 @@ def test_loopback_is_never_proxied_and_other_hosts_are(ai, server, second):
 def test_no_proxy(monkeypatch, exempt, host, proxied):
     monkeypatch.setenv("https_proxy", "proxy.test:3128")
     monkeypatch.setenv("no_proxy", exempt)
-    assert network.proxy_for(f"https://{host}/v1") == ("http://proxy.test:3128" if proxied else None)
+    assert connections.proxy_for(f"https://{host}/v1") == ("http://proxy.test:3128" if proxied else None)
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")

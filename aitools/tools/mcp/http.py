@@ -5,15 +5,14 @@ import threading
 import time
 from base64 import b64encode
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from aitools import __version__
 from aitools.config import addresses
 from aitools.core import codec
 from aitools.core.errors import AitoolsError, UsageError
-from aitools.providers import framing, network
-from aitools.providers.failures import Fault
+from aitools.net import connections, framing
 from aitools.tools.mcp.link import FLOOD, MOST_MESSAGE_BYTES, ExpiredError, Link, Message, RpcError
 from aitools.tools.scope import ToolError
 
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
 
 _SESSION = "mcp-session-id"
 _GOODBYE_SECONDS = 1
-_MOST_REDIRECTS = 4
-_loading = threading.Lock()
 
 
 def check_url(url: str) -> str:
@@ -51,9 +48,7 @@ class Http(Link):
             self._secrets.append(value)
             is_bare_token = header.lower() == "authorization" and " " not in value
             self._headers[header.lower()] = f"Bearer {value}" if is_bare_token else value
-        with _loading:
-            network.load()
-            self._transport = network.connect(url)
+        self._transport = connections.connect(url)
 
     def send(self, message: Message, deadline: float, mirrored: Mapping[str, Any] | None = None) -> None:
         headers = {f"mcp-{name}": _header_value(value) for name, value in (mirrored or {}).items()}
@@ -83,7 +78,7 @@ class Http(Link):
                     if isinstance(document, dict) and document.get("id") == number and "method" not in document:
                         return
             raise ToolError(f"{self._url} closed the connection without an answer")
-        except Fault:
+        except framing.Garbled:
             self.settle(number, ToolError(f"{self._url} did not answer in MCP; is that the server's whole address?"))
         except Exception as error:
             self.settle(number, error)
@@ -121,26 +116,16 @@ class Http(Link):
         headers = self._headers | extra | ({"mcp-protocol-version": self.version} if self.version else {})
         timeout = dict.fromkeys(("connect", "read", "write", "pool"), max(0.01, deadline - time.monotonic()))
         content = None if message is None else codec.dumpb(message)
+
+        def send(place: httpx.URL) -> httpx.Response:
+            request = httpx.Request(method, place, headers=headers, content=content, extensions={"timeout": timeout})
+            return self._transport.handle_request(request)
+
         try:
-            place = httpx.URL(self._url)
-            for _ in range(_MOST_REDIRECTS):
-                request = httpx.Request(
-                    method, place, headers=headers, content=content, extensions={"timeout": timeout}
-                )
-                response = self._transport.handle_request(request)
-                if not response.has_redirect_location:
-                    break
-                response.close()
-                target = place.join(response.headers["location"])
-                if (target.scheme, target.netloc) != (place.scheme, place.netloc):
-                    raise ToolError(f"{self._url} redirects to {target.scheme}://{target.host}; nothing was sent there")
-                place = target
-            else:
-                raise ToolError(f"{self._url} redirects without end")
-            try:
+            with closing(connections.follow(httpx.URL(self._url), send)) as response:
                 yield response
-            finally:
-                response.close()
+        except connections.Redirected as moved:
+            raise ToolError(f"{self._url} {moved}") from None
         except httpx.TimeoutException:
             raise TimeoutError from None
         except (httpx.RequestError, httpx.InvalidURL, AitoolsError) as error:

@@ -1,7 +1,9 @@
-"""Loads httpx, and settles how a server is reached: which proxy, and which certificates."""
+"""Loads httpx, and settles how a server is reached: which proxy, which certificates, and which redirects."""
 
 import os
 import sys
+import threading
+from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -17,10 +19,39 @@ _BOUNDARY = "aitools.commands.boundary"
 _UNUSED = ("httpx._main", "anyio", "trio")
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _KEEP_ALIVE_SECONDS = 60
+_MOST_REDIRECTS = 4
+_connecting = threading.Lock()
+
+
+class Redirected(Exception):
+    """A redirect that was not followed. The message completes a sentence that starts with the server's name."""
+
+
+def connect(url: str) -> "httpx.HTTPTransport":
+    """A transport for one request at a time. It connects on first use."""
+    with _connecting:
+        _load()
+        return _transport(url)
+
+
+def follow(place: "httpx.URL", send: "Callable[[httpx.URL], httpx.Response]") -> "httpx.Response":
+    """Send, and follow redirects on the same host and port. Another host gets neither the key nor the data."""
+    for _ in range(_MOST_REDIRECTS):
+        response = send(place)
+        if not response.has_redirect_location:
+            return response
+        response.close()
+        target = place.join(response.headers["location"])
+        if (target.scheme, target.netloc) != (place.scheme, place.netloc):
+            raise Redirected(
+                f"redirects to {target.scheme}://{target.netloc.decode()}{target.path}; nothing was sent there"
+            )
+        place = target
+    raise Redirected("redirects without end")
 
 
 @cache
-def load() -> None:
+def _load() -> None:
     """Import httpx without its command line and its async support, which would double the time.
 
     httpcore cannot take those up later, so in someone else's program, where aitools is a library, all is loaded.
@@ -36,8 +67,7 @@ def load() -> None:
             del sys.modules[name]
 
 
-def connect(url: str) -> "httpx.HTTPTransport":
-    """A transport for one request at a time. It connects on first use."""
+def _transport(url: str) -> "httpx.HTTPTransport":
     import httpx
 
     proxy = proxy_for(url)

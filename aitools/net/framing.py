@@ -9,10 +9,16 @@ from itertools import chain
 from typing import Any
 
 from aitools.core import codec
-from aitools.providers import failures
-from aitools.providers.failures import Fault
 
 MAX_RESPONSE = 256 * 1024**2
+
+
+class Garbled(Exception):
+    """The response is not the JSON that it should be. `page` holds its start if it is no JSON at all."""
+
+    def __init__(self, text: str, page: bytes = b"") -> None:
+        super().__init__(text)  # completes a sentence that starts with the server's name
+        self.page = page
 
 
 def documents(chunks: Iterable[bytes]) -> Iterator[Any]:
@@ -23,8 +29,7 @@ def documents(chunks: Iterable[bytes]) -> Iterator[Any]:
         return _json(lines)
     if not first or first.startswith((b"data:", b"event:", b"id:", b"retry:", b"error:", b":")):
         return _events(lines)
-    page = failures.from_response(200, {}, b"\n".join(lines)[:65536])
-    raise Fault("temporary", page.text).advising("That is no model's answer; check the URL in 'ai-provider list'.")
+    raise Garbled("sent something that is not JSON", b"\n".join(lines)[:65536])
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -33,7 +38,7 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
         size += len(chunk)
         if size > MAX_RESPONSE:
-            raise Fault("broken", f"sent over {MAX_RESPONSE >> 20} MiB in one answer")
+            raise Garbled(f"sent over {MAX_RESPONSE >> 20} MiB in one answer")
         *whole, rest = chunk.split(b"\n")
         if whole:
             whole[0] = b"".join([*pending, whole[0]])
@@ -78,4 +83,4 @@ def _parse(text: bytes) -> Any:
     try:
         return codec.loads(text)
     except ValueError:
-        raise Fault("broken", "sent an answer that is cut short or is not JSON") from None
+        raise Garbled("sent an answer that is cut short or is not JSON") from None

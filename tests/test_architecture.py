@@ -1,0 +1,76 @@
+import ast
+from pathlib import Path
+
+import pytest
+
+import aitools
+
+LEVELS = [
+    {"commands"},
+    {"terminal", "batch"},
+    {"chat"},
+    {"providers", "store", "tools", "pipe"},
+    {"net"},
+    {"config"},
+    {"core"},
+]
+SOURCE = Path(aitools.__file__).parent
+COMMANDS = ["chat", "grep", "map", "param", "provider", "reset", "send", "state", "tool"]
+HEAVY = {"httpx", "pydantic", "rich", "prompt_toolkit", "jsonschema", "psycopg"}
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{name.name}" for name in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (name.name for name in node.names)
+
+
+def test_imports_point_down():
+    level = {package: number for number, packages in enumerate(LEVELS) for package in packages}
+    wrong = []
+    for path in SOURCE.glob("*/**/*.py"):
+        own = path.relative_to(SOURCE).parts[0]
+        used = {name.split(".")[1] for name in imported(path) if name.startswith("aitools.")} - {own, "__version__"}
+        wrong += [f"{path} imports {package}" for package in used if level[package] <= level[own]]
+    assert wrong == []
+
+
+def loaded_by(ai, line):
+    ran = ai.sh(line, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    return {row.rpartition("|")[2].strip() for row in ran.err.splitlines()}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [*(f"ai-{name} --help" for name in COMMANDS), "ai-chat list", "ai-param", "ai-tool", "ai-provider", "ai-state"],
+)
+def test_help_and_listings_load_nothing_heavy(ai, line):
+    loaded = loaded_by(ai, line)
+    assert "click" in loaded
+    assert not loaded & HEAVY
+
+
+def test_a_plain_send_loads_only_httpx(ai):
+    assert loaded_by(ai, "echo data | ai-send q") & HEAVY == {"httpx"}
+
+
+def test_importing_the_library_loads_none_of_it(ai):
+    assert {name for name in loaded_by(ai, "python -c 'import aitools'") if "aitools" in name} == {"aitools"}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_has_help_with_examples_and_a_version(script_runner, name):
+    assert f"ai-{name} " in script_runner.run([f"ai-{name}", "-h"], check=True).stdout.partition("Examples:")[2]
+    assert (
+        script_runner.run([f"ai-{name}", "--version"], check=True).stdout
+        == f"ai-{name} (aitools) {aitools.__version__}\n"
+    )
+
+
+def test_a_bug_is_status_70_with_no_traceback_unless_asked(ai):
+    script = ai.write("bug.py", "from aitools.commands import reset\nreset.Choice = None\nreset.main()\n")
+    ran = ai.sh(f"python {script}", status=70)
+    assert ("bug in aitools" in ran.err, "Traceback" in ran.err) == (True, False)
+    assert "Traceback" in ai.sh(f"python {script} --traceback", status=70).err
