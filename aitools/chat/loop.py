@@ -56,7 +56,7 @@ def _answer_calls(messages: list[Message], toolbox: Toolbox | None, present: Pre
     if unasked:
         raise IncompleteError(
             f"the tool {unasked[0]!r} did not run: it needs a yes, and there is no terminal to ask on.\n"
-            f"Allow it with 'ai-tool trust {unasked[0]}', or for one send with -y."
+            f"Allow it with 'ai-tool trust {unasked[0]}' (and its -c CHAT or --global), or for one send with -y."
         )
 
 

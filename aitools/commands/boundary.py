@@ -7,7 +7,6 @@ import gc
 import os
 import signal
 import sys
-from contextlib import suppress
 from typing import NoReturn
 
 import click
@@ -26,6 +25,9 @@ class Terminated(BaseException):
 def run(command: click.Command) -> NoReturn:
     """Run a command as this process. Its callback may return an exit status, and finds the `Console` in `ctx.obj`."""
     gc.freeze()  # what is imported so far lives until exit; scanning it again only costs time
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if stream is None:  # closed, so the next file or socket would get its number, and the answer with it
+            os.open(os.devnull, os.O_RDONLY)
     if shell := os.environ.get(COMPLETE_VARIABLE):
         from aitools.commands.completion import reply
 
@@ -63,8 +65,7 @@ def invoke(command: click.Command, arguments: list[str], console: Console) -> in
 
             traceback.print_exc()
         message, status = _describe(error)
-        with suppress(OSError):  # the status must survive a stderr that is closed or full
-            console.say(message)
+        console.say(message)
         return status
 
 

@@ -54,27 +54,14 @@ def names_for(context: click.Context, target: click.Parameter, given: Given, typ
 
 def _store() -> "Store":
     from aitools.store.choose import open_store
-    from aitools.store.sqlite import SqliteStore
 
-    store = open_store()
-    if not isinstance(store, SqliteStore):
-        return store
-    import sqlite3
-
-    class Reader(SqliteStore):
-        def _open(self, reading: bool) -> sqlite3.Connection:
-            # An ordinary reader makes a log beside the file. With no log there, the file holds everything.
-            mode = "mode=ro" if os.path.exists(f"{self.where}-wal") else "immutable=1"
-            return self._checked(sqlite3.connect(f"{self._path.as_uri()}?{mode}", timeout=0.5, uri=True))
-
-    return Reader(store.where)
+    return open_store()
 
 
 def _chat(given: Given) -> "Chat":
-    from aitools.chat.chat import Chat
     from aitools.chat.select import Choice
 
-    return Chat(_store(), Choice(given.get("CHAT"), None, settle=False).chat.name)
+    return Choice(given.get("CHAT"), None, settle=False).chat
 
 
 def _chats(given: Given, typed: str) -> Names:

@@ -25,9 +25,19 @@ _NOT_WITH = {
 }
 
 
+class _Send(Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """In `ai-send what does rm -r do`, -r was meant as a word, and as an option it would send nothing."""
+        typed = "\0".join(word for word in args if word != "--")
+        rest = super().parse_args(ctx, args)
+        if "\0".join(word for word in ctx.params["prompt"] if word != "--") not in typed:
+            raise UsageError("an option stands between the words of the prompt; put the prompt in quotes")
+        return rest
+
+
 @click.command(
     "ai-send",
-    cls=Command,
+    cls=_Send,
     examples=[
         'ps aux | ai-send "which are unusual"',
         'ai-send "why that one?"',

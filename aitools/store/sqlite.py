@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -47,10 +48,9 @@ class SqliteStore(SqlStore):
         return not blocked
 
     def close(self) -> None:
-        with self._busy:
-            if self._connection:
-                self._connection.close()
-                self._connection = None
+        if connection := self._connection:
+            self._connection = None
+            _close(connection, self._busy)
 
     def _execute(self, statement: str, values: Sequence[Any]) -> list[Any]:
         reading = statement.startswith("SELECT")
@@ -59,6 +59,8 @@ class SqliteStore(SqlStore):
                 if reading and not self._exists():
                     return []
                 self._connection = self._open(reading)
+                # Closing folds the log into the file, which is then whole for whoever copies it.
+                weakref.finalize(self, _close, self._connection, self._busy)
             return self._connection.execute(statement, values).fetchall()
         except sqlite3.Error as error:
             raise self._explain(error) from error
@@ -122,6 +124,7 @@ class MemoryStore(SqlStore):
         super().__init__()
         self._connection = _connect(":memory:")
         self._connection.executescript(";".join(SCHEMA))
+        weakref.finalize(self, _close, self._connection, self._busy)
         self._state_locks: dict[str, threading.Lock] = {}
 
     @contextmanager
@@ -147,3 +150,8 @@ def _connect(target: str) -> sqlite3.Connection:
     for setting in ("secure_delete = ON", "foreign_keys = ON", "synchronous = NORMAL"):
         connection.execute(f"PRAGMA {setting}")
     return connection
+
+
+def _close(connection: sqlite3.Connection, busy: AbstractContextManager[bool]) -> None:
+    with busy:
+        connection.close()

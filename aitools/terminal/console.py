@@ -1,8 +1,8 @@
 """A command's two output streams: results on stdout, and all else on stderr."""
 
 import os
-import sys
 from collections.abc import Callable
+from contextlib import suppress
 
 from aitools.core import codec
 from aitools.core.errors import IncompleteError
@@ -23,13 +23,17 @@ def write_bytes(content: bytes) -> None:
     """Send bytes to stdout at once, exactly as they are."""
     make_way()
     view = memoryview(content)
-    try:
-        while view:
+    while view:
+        try:
             view = view[os.write(1, view) :]
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise IncompleteError(f"cannot write to stdout: {error.strerror}") from error
+        except BlockingIOError:  # a parent may have left the pipe non-blocking
+            import select
+
+            select.select([], [1], [])
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise IncompleteError(f"cannot write to stdout: {error.strerror}") from error
 
 
 def write(text: str) -> None:
@@ -55,8 +59,8 @@ class Console:
 
     def say(self, text: str) -> None:
         make_way()
-        sys.stderr.write(f"{self.program}: {visible(text)}\n")
-        sys.stderr.flush()
+        with suppress(OSError):  # a stderr that is closed or full must change neither the work nor the status
+            os.write(2, f"{self.program}: {visible(text)}\n".encode())
 
     def activity(self, text: str) -> None:
         if not self.quiet:

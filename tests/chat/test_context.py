@@ -1,3 +1,4 @@
+import itertools
 import json
 import random
 from os.path import commonprefix
@@ -41,7 +42,7 @@ def test_200_turns_in_a_small_window_succeed_and_mostly_repeat_the_prefix(ai, se
     fill(200, Chat.open(store=MemoryStore()), system="Always.")
     sent = [json.dumps(request.body["messages"]) for request in server.requests]
     assert all(request.texts[0] == "Always." for request in server.requests)
-    repeated = sum(len(commonprefix(pair)) for pair in zip(sent, sent[1:], strict=False))
+    repeated = sum(len(commonprefix(pair)) for pair in itertools.pairwise(sent))  # noqa: RUF071 - text, not paths
     assert repeated / sum(map(len, sent)) >= 0.8
     assert model.overflows <= 2
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 import random
 import re
@@ -106,7 +107,7 @@ def test_any_mixture_comes_back_whole_however_it_is_cut(seed):
     text = "".join(chance.choice(pieces) + chance.choice(["\n", " ", ""]) for _ in range(60))
     masked = masker.mask(text)
     cuts = [0, *sorted(chance.sample(range(len(masked)), len(masked) // 3)), len(masked)]
-    restored = [masker.restore_piece(masked[start:end]) for start, end in zip(cuts, cuts[1:], strict=False)]
+    restored = [masker.restore_piece(masked[start:end]) for start, end in itertools.pairwise(cuts)]
     assert "".join(restored) + masker.restore_piece("", last=True) == text
 
 

@@ -84,6 +84,7 @@ def test_history_keeps_what_was_sent_when_the_format_changes(ai, server):
         ["--schema", "missing.json", "q"],
         ["--schema", '{"type": 5}', "q"],
         ["--no-such-option"],
+        ["what", "does", "rm", "-r", "do"],
     ],
 )
 def test_wrong_usage_is_status_2_and_sends_and_stores_nothing(ai, server, arguments):
@@ -167,6 +168,23 @@ def test_a_closed_pipe_ends_the_send_quietly(ai, server):
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
 def test_an_answer_that_cannot_be_written_is_status_5(ai):
     assert "stdout" in ai.sh("ai-send q > /dev/full", status=5).err
+
+
+def test_closed_streams_change_nothing_but_what_needs_them(ai, server):
+    assert ai.sh("ai-send -v q <&- 2>&-").out == "ok\n"
+    assert "stdout" in ai.sh("ai-send --temp q >&-", status=5).err
+    ai.sh("ai-send 2>&-", status=2)
+
+
+def test_a_stdout_that_does_not_block_gets_the_whole_answer(ai, server):
+    server.script("word " * 100_000)
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    process = ai.start("send", "q", stdout=writing)
+    os.close(writing)
+    with open(reading, "rb", buffering=0) as pipe:
+        assert sum(map(len, iter(lambda: pipe.read(64), b""))) == 500_001
+    finish(process)
 
 
 def test_odd_characters_are_printed_stored_and_sent_again(ai, server):

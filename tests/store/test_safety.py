@@ -176,6 +176,11 @@ def test_a_damaged_json_chat_is_named_and_left_alone(ai, use_store, damage):
     assert "bad.json" in listed.err
 
 
+def test_after_a_command_the_database_is_one_whole_file(ai):
+    ai("send", "hi")
+    assert [path.name for path in ai.home.glob("chats.db-*")] == []
+
+
 def test_a_file_that_is_no_database_is_left_alone(ai):
     path = ai.write("home/aitools/chats.db", "notes that I keep here " * 100)
     assert "chats.db is damaged" in ai("send", "hi", status=2).err

@@ -130,3 +130,14 @@ def test_wide_names_keep_a_listing_aligned(ai):
     ai("chat", "new", "日本語のチャット")
     header, *rows = text_of(ai.terminal("ai-chat").finish()).splitlines()
     assert {cells(row.partition(" 0")[0]) + 1 for row in rows} == {header.index("THREADS")}
+
+
+def test_the_sign_of_life_stays_away_from_a_retried_calls_question(ai, server):
+    ai("tool", "add", "--global", "echo")
+    server.script(Say(calls=[("echo", {"args": ["x"]})]), "done")
+    ai("send", "-c", "work", "hi", status=5)
+    terminal = ai.terminal("ai-send -c work --retry")
+    terminal.expect("[a]lways: ")
+    threading.Event().wait(0.8)
+    terminal.type("y\n")
+    assert "[a]lways: y\r\n" in terminal.finish()

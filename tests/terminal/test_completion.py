@@ -30,8 +30,7 @@ def ask(ai, line, **env):
 
 
 def snapshot(ai):
-    files = (path for path in ai.folder.rglob("*") if not path.name.endswith("-shm"))  # readers mark their place there
-    return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in files}
+    return {path: path.is_file() and (path.stat().st_mtime_ns, path.stat().st_size) for path in ai.folder.rglob("*")}
 
 
 @pytest.fixture
