@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -81,7 +82,8 @@ class _Crew(Generic[Item, Done]):
                     self._vacancies -= 1
                     has_vacancy = self._vacancies >= 0
                 if has_vacancy:
-                    self.hire()
+                    with suppress(RuntimeError):  # a container may allow fewer threads; those there are carry on
+                        self.hire()
                 place.put(self._work(item))
             except BaseException as error:
                 self.is_stopped = True

@@ -17,6 +17,7 @@ from aitools.chat.equip import chat_toolbox
 from aitools.chat.exchange import Exchange
 from aitools.chat.expect import Expect
 from aitools.chat.select import Choice
+from aitools.chat.window import Window
 from aitools.commands.options import approver, param_flags
 from aitools.core.errors import AitoolsError, Status, TemporaryError
 from aitools.core.events import Notice
@@ -93,7 +94,10 @@ class Bulk(ExitStack):
 
     def answers(self, items: Iterator[Item], ahead: int = AHEAD) -> Iterator[Answer]:
         """In the order of `items`. A failure has been reported by the time that it is yielded."""
-        self.exchange.client.warm()
+        exchange = self.exchange
+        if not exchange.toolbox:  # with nothing to trim, each worker would ask the provider for its window in vain
+            exchange.window = Window(exchange.client, exchange.params["context_window"], offline=True)
+        exchange.client.warm()
         self.enter_context(self.progress)
         stream = self.enter_context(closing(in_order(enumerate(items), self.asker.ask, self._jobs, self._tick, ahead)))
         return self._watched(stream)

@@ -1,7 +1,7 @@
 """ai-send --split: from input of any size to one question that fits."""
 
 from collections.abc import Iterator
-from itertools import tee
+from itertools import islice, tee
 from typing import TYPE_CHECKING
 
 import click
@@ -44,7 +44,7 @@ def ask_in_parts(
     if text is None:
         if not (question and question.data):
             raise UsageError("the last question has no data that was too big; pipe the data in again, without --retry")
-        if (turn := next(thread.turns(), None)) and turn.model == exchange.client.model:
+        if not given.retry or any(turn.model == exchange.client.model for turn in islice(thread.turns(), 1)):
             # This model has refused the whole, whatever the estimate says.
             splitter.size = min(splitter.size, estimate(question.data) * 2 // 3 + 1)
         parts = splitter.counted(splitter.cut(question.data))

@@ -226,3 +226,8 @@ def test_wrong_usage_is_refused_before_any_request(ai, server, command, complain
 def test_help_loads_none_of_the_work(ai, command):
     loaded = ai(command, "--help", env={"PYTHONPROFILEIMPORTTIME": "1"}).err
     assert "click" in loaded and not re.search(r"httpx|pydantic|aitools\.batch", loaded)
+
+
+def test_long_records_cost_no_request_but_their_own(ai, server):
+    ai("map", "q", stdin=("word " * 2000 + "\n") * 8)
+    assert len(server.requests) == 8 and not server.gets
