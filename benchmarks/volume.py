@@ -98,7 +98,9 @@ def _bulk(bench: Bench, count: int, jobs: int, delay: int, counts: dict[str, int
     ]
     ours, *theirs = rates.values()
     notes = [target("Share of the limit", ours / limit, least=0.85)] if jobs > 32 else []
-    notes += [target("ai-map over the best peer", ours / max(theirs), least=2)] if theirs and jobs <= 32 else []
+    if theirs and jobs <= 32:
+        notes.append(f"The limit itself is {limit / max(theirs):.2f} times the best peer's rate.")
+        notes.append(target("ai-map over the best peer", ours / max(theirs), least=2))
     header = ["", "Answered", "Records a second", f"Of the limit ({limit:.0f})", "ai-map's lead", "CPU for each"]
     table(f"Bulk: {jobs} at once, with {delay} ms replies", header, rows, *notes)
 
