@@ -8,7 +8,15 @@ from aitools.batch.prompt import Prompt, Unusable
 from aitools.batch.sources import Item
 from aitools.chat.exchange import Exchange, Run, collect
 from aitools.chat.expect import Unmet
-from aitools.core.errors import AitoolsError, FilteredError, IncompleteError, LimitError, TemporaryError, WindowError
+from aitools.core.errors import (
+    AitoolsError,
+    FilteredError,
+    IncompleteError,
+    LimitError,
+    RejectedError,
+    TemporaryError,
+    WindowError,
+)
 from aitools.core.events import Event, ToolStarted
 from aitools.core.messages import ToolCall, Usage
 from aitools.pipe.masking import Masker, holds_placeholder
@@ -16,7 +24,7 @@ from aitools.pipe.masking import Masker, holds_placeholder
 if TYPE_CHECKING:
     from aitools.batch.journal import Journal
 
-_OF_ONE_RECORD = (Unusable, FilteredError, LimitError, IncompleteError, TemporaryError)
+_OF_ONE_RECORD = (Unusable, FilteredError, RejectedError, LimitError, IncompleteError, TemporaryError)
 _BUILT_FIRST = 1000
 _BUILT_LATER = 50  # one request in this many
 

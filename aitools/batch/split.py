@@ -33,6 +33,7 @@ _ABOUT_SOME = (
     "The data holds answers about some of the parts of a larger input. Combine them into one shorter answer to this"
     " question, keeping the exact names and numbers, and adding up counts.\n\n"
 )
+_SHORT = "\n\nAnswer in one short sentence, with no list."  # or the embedded model copies rows until its window is full
 _ABOUT_ALL = (
     "The input was too big to send whole, so the data holds an answer about each part of it, in order. Combine them"
     " into one answer about the whole input, adding up counts, and do not mention the parts.\n\n"
@@ -63,6 +64,7 @@ class Splitter:
         model = exchange.client.model
         # Ollama, too, takes one request at a time unless it is told otherwise, and the others would wait in silence.
         self._jobs = usable_jobs(model, 1 if model.startswith("ollama:") else _JOBS)
+        self._ending = _SHORT if model.startswith(f"{LOCAL}:") else ""
         self._overflows: list[tuple[WindowError, int]] = []
         self.size = part_size(exchange, prompt)
         if self.size < _SMALLEST_PART:
@@ -91,7 +93,7 @@ class Splitter:
 
     def start(self, text: str, number: int, count: int, about: str = _ABOUT_PART) -> Run:
         masker = self._exchange.masker()  # one that cannot put the data's secrets back
-        prompt = about.format(number=number, count=count) + self._prompt
+        prompt = about.format(number=number, count=count) + self._prompt + self._ending
         question = make_question(prompt, text, self._exchange.params, masker, self._exchange.notify)
         return self._exchange.start(question.messages, masker)
 
@@ -106,7 +108,8 @@ class Splitter:
                     "Ask for something shorter, or use ai-map, which answers for each record."
                 )
         masker, exchange = self._masker, self._exchange
-        merge = make_question(_ABOUT_ALL + self._prompt, groups[0], exchange.params, masker, exchange.notify)
+        prompt = _ABOUT_ALL + self._prompt + ("" if self._whole.expect else self._ending)
+        merge = make_question(prompt, groups[0], exchange.params, masker, exchange.notify)
         return merge._replace(prompt=masker.mask(self._prompt))
 
     def _ask_all(self, texts: list[str], about: str, noun: str, report: Report) -> list[str]:

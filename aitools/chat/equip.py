@@ -16,8 +16,8 @@ def chat_toolbox(
     params: Params,
     notify: Notify,
     approve: Approve,
-    *,
     files: Sequence[str] = (),
+    *,
     stored: bool = True,
     save: bool = True,
 ) -> Toolbox | None:

@@ -19,14 +19,14 @@ from aitools.chat.expect import Expect
 from aitools.chat.select import Choice
 from aitools.chat.window import Window
 from aitools.commands.options import approver, param_flags
-from aitools.core.errors import AitoolsError, Status, TemporaryError
+from aitools.core.errors import AitoolsError, RejectedError, Status, TemporaryError
 from aitools.core.events import Notice
 from aitools.core.messages import ToolCall
 from aitools.terminal.console import Console, write_json
 from aitools.terminal.progress import Progress
 from aitools.terminal.safe import one_line
 
-_OUTAGE = 8  # temporary failures in a row, at the least, that show the provider to be down
+_OUTAGE = 8  # failures in a row, at the least, that show the cause not to be the records
 _COUNTED = 1_000_000  # records that a dry run reads of an input that may have no end
 _SHOWN_CHARACTERS = 200
 
@@ -111,19 +111,24 @@ class Bulk(ExitStack):
         return Status.OK
 
     def _watched(self, answers: Generator[Answer, None, None]) -> Iterator[Answer]:
+        has_worked = False
         for answer in answers:
             if answer.item.source.is_dropped:
                 continue
+            error = answer.error
+            if isinstance(error, RejectedError) and not has_worked:
+                raise error  # so far, nothing shows that the record is at fault and not the settings
             self._done += 1
             self._masked += answer.had_secrets
             self._characters += len(answer.item.record.text)
-            if answer.error:
-                self._report(answer.item, answer.error)
+            if error:
+                self._report(answer.item, error)
             yield answer
+            has_worked = has_worked or bool(answer.text)
             if answer.was_asked:
-                self._outage = self._outage + 1 if isinstance(answer.error, TemporaryError) else 0
-            if self._outage >= max(_OUTAGE, self._jobs):
-                raise TemporaryError(f"stopped, since the last {self._outage} records all failed; try again later")
+                self._outage = self._outage + 1 if isinstance(error, TemporaryError | RejectedError) else 0
+            if error and self._outage >= max(_OUTAGE, self._jobs):
+                raise type(error)(f"stopped, since the last {self._outage} records all failed; try again later")
 
     def _report(self, item: Item, error: AitoolsError) -> None:
         self._failed += 1

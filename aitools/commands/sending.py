@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
@@ -84,43 +84,50 @@ def send(given: Arguments, console: Console) -> int:
         return Status.OK
     thread = _destination(given, choice, kind, console)
     in_force = thread.resolve(given.flags)
-    approve = approver(given.yes)
-    toolbox = chat_toolbox(
-        thread.chat,
-        in_force,
-        console.notify,
-        approve,
-        files=given.tool_files,
-        stored=not given.no_tools,
-        save=given.saves,
-    )
-    with closing(_exchange(given, in_force, console, state=thread.chat.record.state, toolbox=toolbox)) as exchange:
-        masker = exchange.masker()
-        replaces, question = last_question(thread) if given.retry else (None, None)
-        spent: list[Usage] = []
-        if given.split and (piped or question):
-            from aitools.commands.splitting import ask_in_parts
+    chat, approve, stored = thread.chat, approver(given.yes), not given.no_tools
+    toolbox = chat_toolbox(chat, in_force, console.notify, approve, given.tool_files, stored=stored, save=given.saves)
 
-            text = decode(piped, given.encoding, console.notify) if piped else None
-            question = ask_in_parts(given, text, question, exchange, masker, spent, thread, console)
-        question = question or _read_question(given, piped, exchange, masker)
-        if not question:
-            return Status.OK
-        history = not (given.no_history or given.temp)
-        sending = Send(thread, exchange, question, masker, history=history, replaces=replaces, spent=spent)
-
-        def follow() -> None:
-            try:
-                if thread is not choice.thread:
-                    choice.position.follow(thread.chat.name, thread.name)
-            except StoreError as error:
-                console.warn(f"a follow-up will need '-t {thread.name}': {error}")
-
+    def follow() -> None:
         try:
-            events = sending.saved(follow) if given.saves else sending.unsaved()
+            if thread is not choice.thread:
+                choice.position.follow(thread.chat.name, thread.name)
+        except StoreError as error:
+            console.warn(f"a follow-up will need '-t {thread.name}': {error}")
+
+    with closing(_exchange(given, in_force, console, state=thread.chat.record.state, toolbox=toolbox)) as exchange:
+        return _ask(given, piped, thread, exchange, console, follow)
+
+
+def _ask(
+    given: Arguments,
+    piped: Iterator[bytes] | None,
+    thread: Thread,
+    exchange: Exchange,
+    console: Console,
+    on_begin: Callable[[], None],
+) -> int:
+    masker, history = exchange.masker(), not (given.no_history or given.temp)
+    replaces, question = last_question(thread) if given.retry else (None, None)
+    spent: list[Usage] = []
+    may_cut_again = given.split and bool(piped or question)
+    if may_cut_again:
+        from aitools.commands.splitting import ask_in_parts
+
+        text = decode(piped, given.encoding, console.notify) if piped else None
+        question = ask_in_parts(given, text, question, exchange, masker, spent, thread, console)
+    question = question or _read_question(given, piped, exchange, masker)
+    while question:
+        sending = Send(thread, exchange, question, masker, history=history, replaces=replaces, spent=spent)
+        try:
+            events = sending.saved(on_begin) if given.saves else sending.unsaved()
             return _deliver(given, exchange, sending.run, events, masker, console)
         except WindowError as error:
-            raise WindowError(f"{error}\n{_way_out(given, thread, question)}") from error
+            if not (may_cut_again and question.data and question.prompt) or sending.run.usages:
+                raise WindowError(f"{error}\n{_way_out(given, thread, question)}") from error
+        # It seemed to fit, and did not. What was spent so far went on record with the failed turn.
+        may_cut_again, spent = False, []
+        question = ask_in_parts(given, None, question, exchange, masker, spent, thread, console)
+    return Status.OK
 
 
 def _send_messages(given: Arguments, console: Console) -> int:

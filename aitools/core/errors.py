@@ -41,6 +41,10 @@ class FilteredError(RefusedError):
     """The provider refused this content. Unlike a bad key, that says nothing about other requests."""
 
 
+class RejectedError(RefusedError):
+    """The provider refused this request for a reason that may lie in its content or in its settings."""
+
+
 class TemporaryError(AitoolsError):
     """A rate limit, overload, lost connection or time-out that outlasted the retries."""
 

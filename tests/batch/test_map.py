@@ -231,3 +231,12 @@ def test_help_loads_none_of_the_work(ai, command):
 def test_long_records_cost_no_request_but_their_own(ai, server):
     ai("map", "q", stdin=("word " * 2000 + "\n") * 8)
     assert len(server.requests) == 8 and not server.gets
+
+
+def test_a_rejected_record_fails_alone_once_another_has_worked(ai, server):
+    server.default = lambda request: error(400, "bad text") if "odd" in request.texts[-1] else "fine"
+    ran = ai("map", "q", stdin="a\nodd\nb\n", status=3)
+    assert (ran.out, "bad text" in ran.err) == ("fine\n\nfine\n", True)
+    asked = len(server.requests)
+    assert ai("map", "q", stdin="odd\n" * 1000, status=3).out == ""
+    assert len(server.requests) - asked < 100

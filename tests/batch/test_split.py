@@ -155,3 +155,10 @@ def test_a_terminal_shows_progress(ai, server):
     terminal.expect("0% 0 of ")
     release.set()
     assert "\r\x1b[Kfine" in terminal.finish()
+
+
+def test_input_that_only_seemed_to_fit_is_split_after_all(ai, server):
+    for options in ([], ["--temp", "-m", "fake:other"]):
+        server.default = window_of(3000, answered := [])
+        assert ai("send", "--split", *options, "q", stdin=LINES).out == "fine\n"
+        assert sorted("".join(parts_of(answered)).splitlines()) == sorted(LINES.splitlines())
