@@ -13,15 +13,8 @@ from aitools.store import format
 from aitools.store.protocol import Store, taken
 
 
-def read(chat: Chat, thread: str | None = None) -> Archive:
-    """A chat with all its threads, or with just one. What a reset hid is not part of it."""
-    records = [record for record in chat.threads() if thread in (None, record.name)]
-    threads = [(record, list(chat.thread(record.name).turns())[::-1]) for record in records]
-    return Archive(chat.record, threads, chat.store.spending(chat.name))
-
-
 def fork(chat: Chat, thread: str | None, name: str) -> None:
-    source = read(chat, thread)
+    source = chat.archive(thread)
     _add(chat.store, source._replace(chat=source.chat._replace(name=name, created=time.time()), spent=()))
 
 

@@ -123,6 +123,10 @@ class Chat:
     def threads(self) -> list[ThreadRecord]:
         return self.store.threads(self.name)
 
+    def archive(self, thread: str | None = None, holding: str = "") -> Archive:
+        """The whole chat, or one thread of it, as `Store.archive` gives it."""
+        return self.store.archive(self.name, thread, holding) or Archive(self.record)
+
     def send(self, prompt: str, **options: "Unpack[SendOptions]") -> "Result":
         """`Thread.send` on the main thread."""
         return self.thread().send(prompt, **options)

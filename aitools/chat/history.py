@@ -37,7 +37,8 @@ class History:
 
         self._turns: Iterator[Turn] = filter(usable, turns)
         latest = next(self._read(), None)
-        self.cut = latest.cut if latest else Cut()
+        # A floor above its own turn was read just before the thread was erased, and would hide the new turns.
+        self.cut = latest.cut if latest and latest.cut.floor < latest.seq else Cut()
         self._pinned = next(filter(usable, with_data), None) if latest else None
 
     @property

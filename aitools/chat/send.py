@@ -8,15 +8,12 @@ from aitools.chat.chat import Thread
 from aitools.chat.exchange import Exchange
 from aitools.chat.history import History
 from aitools.chat.question import Question
-from aitools.chat.window import Window
-from aitools.core import params as parameters
 from aitools.core import tokens
 from aitools.core.errors import AitoolsError, StoreError, UsageError, WindowError
-from aitools.core.events import Event, Result, ToolFinished, ToolStarted, ignore
-from aitools.core.messages import Message, Text, Usage, user_message
+from aitools.core.events import Event, Result, ToolFinished, ToolStarted
+from aitools.core.messages import Message, Text, Usage
 from aitools.core.records import ANSWERED, Turn, TurnStatus, new_id, spend_now
 from aitools.pipe.masking import Masker
-from aitools.providers.client import Client
 
 
 def last_question(thread: Thread) -> tuple[Turn, Question]:
@@ -82,6 +79,8 @@ class Send:
     def _begin(self) -> Turn:
         question, old = self._question, self._replaces
         turn = Turn(new_id(), time.time(), question.prompt, question.has_data, tuple(self.run.messages), self._model)
+        if not self._has_history:  # it says nothing of where the thread's context starts, so it hands that on
+            turn = turn._replace(cut=read_history(self._thread).cut)
         if old and old.status not in ANSWERED:
             turn = turn._replace(id=old.id, seq=old.seq, started=old.started)
             if self._store.save(self._chat, turn):
@@ -94,8 +93,7 @@ class Send:
         if self.run.unfinished:
             messages += (Message("assistant", (Text("".join(self.run.unfinished)),)),)
         size = tokens.estimate_messages(messages) if status in ANSWERED else 0
-        # A turn that was sent alone says nothing of where the thread's context starts.
-        cut = (self._history if self._has_history else read_history(self._thread)).cut
+        cut = self._history.cut if self._has_history else self._turn.cut
         turn = self._turn._replace(messages=messages, status=status, size=size, cut=cut, error=error)
         spent = spend_now(self._model, [*self._spent, *self.run.usages]) if status != "running" else []
         return self._store.save(self._chat, turn, spent)
@@ -122,14 +120,3 @@ class Send:
 def read_history(thread: Thread, without: str = "") -> History:
     with_data = thread.chat.store.turns(thread.chat.name, thread.name, with_data=True)
     return History(thread.turns(), with_data, without=without)
-
-
-def carried(thread: Thread) -> set[str]:
-    """The ids of the turns that a short question would carry now."""
-    params = parameters.resolve(thread.layers().values())
-    window = None
-    with suppress(UsageError):  # a chat can be read after its provider is gone
-        if params["model"]:
-            window = Window(Client(params, ignore), params["context_window"], offline=True)
-    fixed = tokens.estimate_messages([user_message(params["system"] or "")])
-    return {turn.id for turn in read_history(thread).plan(fixed, params, window).turns}

@@ -1,5 +1,6 @@
 """Looking through chats: listing, searching and adding up usage."""
 
+import re
 import time
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -64,12 +65,10 @@ def list_threads(chat: Chat, current: str) -> list[dict[str, Any]]:
 
 def search(chats: Iterable[Chat], thread: str | None, words: str) -> Iterator[dict[str, Any]]:
     """Each message that holds `words`, in any letter case. A plain scan, because an index would keep erased text."""
-    import re
-
     pattern = re.compile(re.escape(words), re.IGNORECASE)
     for chat in chats:
-        for record in reversed(chat.threads()):
-            for turn in chat.thread(record.name).turns() if thread in (None, record.name) else ():
+        for record, turns in reversed(chat.archive(thread, words).threads):
+            for turn in reversed(turns):
                 for role, text in _texts(turn):
                     if match := pattern.search(text):
                         excerpt = " ".join(text[max(0, match.start() - _AROUND) : match.end() + _AROUND].split())
@@ -96,6 +95,6 @@ def _texts(turn: Turn) -> Iterator[tuple[str, str]]:
     for message in turn.messages:
         for part in message.parts:
             if isinstance(part, ToolCall):
-                yield message.role, f"{part.name}({part.arguments})"
+                yield message.role, f"{part.name} {part.arguments}"
             else:
                 yield message.role, part.name if isinstance(part, Attachment) else part.text

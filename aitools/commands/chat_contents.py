@@ -34,14 +34,13 @@ def show(name: str | None, chat: str | None, thread: str | None, full: bool, as_
 
     On a terminal it is rendered, and a long one goes through PAGER.
     """
-    from aitools.chat import archive
-    from aitools.chat.send import carried
+    from aitools.chat.outlook import carried
     from aitools.store.format import write_archive
     from aitools.terminal import pager, transcript
 
     choice = _chosen(name, chat, thread)
-    whole = archive.read(choice.chat, choice.named_thread)
-    in_context = {turn for record, turns in whole.threads if turns for turn in carried(choice.chat.thread(record.name))}
+    whole = choice.chat.archive(choice.named_thread)
+    in_context = carried(choice.chat, whole)
     if as_json:
         document = write_archive(whole)
         for turn in (turn for each in document["threads"].values() for turn in each["turns"]):
@@ -81,14 +80,13 @@ def search(console: Console, words: tuple[str, ...], chat: str | None, thread: s
 @options.json_option
 def export(name: str | None, chat: str | None, thread: str | None, as_markdown: bool, as_json: bool) -> None:
     """Print a chat as JSON that import takes back."""
-    from aitools.chat import archive
     from aitools.store.format import write_archive
     from aitools.terminal import transcript
 
     if as_markdown and as_json:
         raise UsageError("--markdown cannot be used with --json")
     choice = _chosen(name, chat, thread)
-    whole = archive.read(choice.chat, choice.named_thread)
+    whole = choice.chat.archive(choice.named_thread)
     if as_markdown:
         write_line("\n\n".join(transcript.blocks(whole, None, full=True)))
     else:

@@ -86,7 +86,7 @@ def check_name(kind: str, name: str) -> str:
 
 
 def new_id() -> str:
-    return os.urandom(12).hex()
+    return os.urandom(8).hex()  # any longer, and some would look like numbers that need the slow, exact JSON reader
 
 
 def spend_now(model: str, usages: list[Usage]) -> list[Spend]:

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from aitools.core import codec
 from aitools.core.errors import UsageError
 from aitools.core.messages import total_usage
 from aitools.core.records import Archive, ChatRecord, Spend, ThreadRecord, Turn
@@ -26,6 +27,7 @@ def document_id(name: str) -> str:
 
 class DocumentStore(ABC):
     _locks: Path
+    _sound: int | None = None  # the hash of the document that was last checked: a send reads the same one many times
 
     @abstractmethod
     def names(self) -> list[str]: ...
@@ -45,7 +47,9 @@ class DocumentStore(ABC):
         document = self._get(name)
         if document is None:
             return None
-        format.read_archive(document, self._where(name))
+        if (fingerprint := hash(codec.dumpb(document))) != self._sound:
+            format.read_archive(document, self._where(name))
+            self._sound = fingerprint
         return {"resets": [], **document, "name": name}
 
     def _lock(self, name: str) -> AbstractContextManager[None]:
@@ -75,6 +79,13 @@ class DocumentStore(ABC):
             if is_free:
                 self._put(name, format.write_archive(archive))
         return is_free
+
+    def archive(self, name: str, thread: str | None = None, holding: str = "") -> Archive | None:
+        if not (document := self._load(name)):
+            return None
+        threads = sorted(document["threads"].items(), key=lambda pair: pair[1]["used"])
+        shown = {key: each | {"turns": _shown(each)} for key, each in threads if thread in (None, key)}
+        return format.read_archive(document | {"threads": shown}, self._where(name))
 
     def update(self, name: str, change: Callable[[ChatRecord], ChatRecord]) -> None:
         with self._edit(name) as document:

@@ -19,6 +19,12 @@ class Store(Protocol):
     def create(self, archive: Archive) -> bool:
         """Add a chat with all that it holds. False if the name is taken."""
 
+    def archive(self, name: str, thread: str | None = None, holding: str = "") -> Archive | None:
+        """A chat with all its threads, or just one, less what a reset hid.
+
+        To spare a search some work, turns that lack the text `holding`, in any letter case, may be left out.
+        """
+
     def update(self, name: str, change: Callable[[ChatRecord], ChatRecord]) -> None:
         """Change a chat's parameters, tools or state."""
 

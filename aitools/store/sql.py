@@ -100,6 +100,17 @@ class SqlStore(ABC):
             self._add_spent(name, archive.spent)
         return True
 
+    def archive(self, name: str, thread: str | None = None, holding: str = "") -> Archive | None:
+        spelt = codec.dumps(holding)[1:-1].casefold()
+        turns: dict[str, list[Turn]] = {}
+        query = "SELECT thread, body FROM ai_turns WHERE chat = ? AND reset = 0 AND thread = coalesce(?, thread)"
+        for owner, body in self._sql(f"{query} ORDER BY thread, seq", name, thread):
+            if not spelt or spelt in body.casefold():
+                turns.setdefault(owner, []).append(self._read(format.read_turn, body, name))
+        threads = [(each, turns.get(each.name, [])) for each in self.threads(name) if thread in (None, each.name)]
+        record = self.chat(name)
+        return Archive(record, threads, self.spending(name)) if record else None
+
     def update(self, name: str, change: Callable[[ChatRecord], ChatRecord]) -> None:
         with self._transaction(name):
             if record := self.chat(name):

@@ -75,6 +75,21 @@ def test_a_whole_chat_can_be_created_and_goes_on_from_its_last_turn(store):
     assert store.begin("d", "t", turn("b")).seq == 8
 
 
+def test_an_archive_holds_the_history_oldest_first_and_nothing_that_was_reset(store):
+    store.begin("c", "b", turn("hidden"))
+    store.reset("c", None, {})
+    for thread, prompt in [("b", 'Ünï "x"'), ("b", "2"), ("a", "3")]:
+        store.begin("c", thread, turn(prompt))
+
+    def held(*arguments):
+        return [(each.name, [turn.prompt for turn in turns]) for each, turns in store.archive("c", *arguments).threads]
+
+    assert held() == [("b", ['Ünï "x"', "2"]), ("a", ["3"])]
+    assert held("a") == [("a", ["3"])]
+    assert held("b", 'üNÏ "')[0][1][0] == 'Ünï "x"'
+    assert store.archive("none") is None
+
+
 def test_a_send_in_flight_cannot_undo_a_reset(store):
     begun = store.begin("c", "main", turn("old", status="running"))
     assert store.reset("c", None, {}) == 1
