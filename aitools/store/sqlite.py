@@ -146,7 +146,7 @@ class MemoryStore(SqlStore):
 
 
 def _connect(target: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(target, _WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+    connection = sqlite3.connect(target, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
     for setting in ("secure_delete = ON", "foreign_keys = ON", "synchronous = NORMAL"):
         connection.execute(f"PRAGMA {setting}")
     return connection
