@@ -1,5 +1,6 @@
-"""What every command and subcommand has: -h with examples, --version and --traceback."""
+"""What every command and subcommand has: -h with examples, -q and -v, --version and --traceback."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,21 +19,31 @@ def _print_version(context: click.Context, option: click.Parameter, wanted: bool
         context.exit()
 
 
+def _set_on_console(context: click.Context, option: click.Parameter, wanted: bool) -> None:
+    if wanted and not context.resilient_parsing:
+        setattr(context.obj, str(option.name), True)
+
+
 def summary(command: click.Command) -> str:
     """The first sentence of a command's help."""
     return " ".join((command.help or "").split()).partition(". ")[0].removesuffix(".") + "."
 
 
 class Command(click.Command):
-    """Use as `@click.command("ai-x", cls=Command, examples=["ai-x ..."])`. `takes_dashes` allows values such as -1."""
+    """Use as `@click.command("ai-x", cls=Command, examples=["ai-x ..."])`."""
 
-    def __init__(self, *args: Any, examples: Sequence[str], takes_dashes: bool = False, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, examples: Sequence[str], **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.examples = examples
         self.context_settings.setdefault("help_option_names", ["-h", "--help"])
-        self.context_settings.setdefault("ignore_unknown_options", takes_dashes)
         self.context_settings.setdefault("max_content_width", 120)
         flag: dict[str, Any] = {"is_flag": True, "expose_value": False}
+        if not isinstance(self, click.Group) and not any("-v" in each.opts for each in self.params):  # not so ai-grep
+            noise = {**flag, "callback": _set_on_console}
+            self.params += [
+                click.Option(["-q", "--quiet"], help="Show neither notes nor tool calls.", **noise),
+                click.Option(["-v", "--verbose"], help="Show notes even when stderr is not a terminal.", **noise),
+            ]
         self.params += [
             click.Option([TRACEBACK_OPTION], help="Show where an error came from.", **flag),
             click.Option(["--version"], is_eager=True, callback=_print_version, help="Show the version.", **flag),
@@ -42,6 +53,15 @@ class Command(click.Command):
         with formatter.section("Examples"):
             for example in self.examples:
                 formatter.write(f"  {example}\n")
+
+
+class Setter(Command):
+    """A command whose value may be a negative number."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Only then, because click would still pick its own letters out of a value such as "- be terse".
+        ctx.ignore_unknown_options = any(re.fullmatch(r"-[0-9.]+(e-?[0-9]+)?", word) for word in args)
+        return super().parse_args(ctx, args)
 
 
 class Group(Command, click.Group):

@@ -46,7 +46,6 @@ from aitools.terminal.console import Console
     type=click.Path(readable=False),
     help="Keep the answers in FILE, and do not ask again for those that it has.",
 )
-@options.noise_options
 @pass_console
 def cli(console: Console, /, **given: Any) -> int:
     """Ask PROMPT about each record of the FILEs or of stdin, and print the answers in the same order.

@@ -65,15 +65,6 @@ def _split_fields(context: click.Context, option: click.Parameter, value: str | 
     return [field.strip() for field in (value or "").split(",") if field.strip()]
 
 
-def _set_on_console(context: click.Context, option: click.Parameter, value: bool) -> None:
-    if value and not context.resilient_parsing:
-        setattr(context.obj, str(option.name), True)
-
-
-def _console_flag(*names: str, help: str) -> Callable[[F], F]:
-    return click.option(*names, is_flag=True, expose_value=False, callback=_set_on_console, help=help)
-
-
 chat_options: Callable[[Any], Any] = make_chat_options()
 thread_option = click.option("-t", "--thread", metavar="THREAD", help="Use this thread of the chat.")
 param_options: Callable[[Any], Any] = make_param_options()
@@ -85,10 +76,6 @@ fields_option = click.option("--fields", metavar="A,B.C", callback=_split_fields
 encoding_option = click.option("--encoding", metavar="NAME", help="The data's encoding, if it is not UTF-8.")
 schema_option = click.option("--schema", metavar="FILE_OR_JSON", help="The answer is JSON that meets this JSON Schema.")
 yes_option = click.option("-y", "--yes", is_flag=True, help="Run tools that would ask first.")
-noise_options: Callable[[Any], Any] = together(
-    _console_flag("-q", "--quiet", help="Show neither tool calls nor notes."),
-    _console_flag("-v", "--verbose", help="Show notes even when stderr is not a terminal."),
-)
 
 
 def approver(yes: bool) -> Approve:

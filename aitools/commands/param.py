@@ -8,7 +8,7 @@ import click
 from aitools.chat.select import Choice, select
 from aitools.chat.views import ParamsView, global_params
 from aitools.commands import boundary, options
-from aitools.commands.base import Group, pass_console
+from aitools.commands.base import Group, Setter, pass_console
 from aitools.config import settings
 from aitools.core import codec, params
 from aitools.core.errors import UsageError
@@ -68,14 +68,17 @@ def get(name: str, chat: str | None, thread: str | None, is_global: bool, as_jso
         "ai-param set -t legal system 'You are a lawyer.'",
         "ai-param set api.top_k 20",
     ],
-    takes_dashes=True,
+    cls=Setter,
 )
 @click.argument("name")
 @click.argument("value")
 @_scope
 @pass_console
 def set_param(console: Console, name: str, value: str, chat: str | None, thread: str | None, is_global: bool) -> None:
-    """Check a value and store it. A thread named with -t is created if need be."""
+    """Check a value and store it. A thread named with -t is created if need be.
+
+    Put -- before text that starts with a dash.
+    """
     name = params.canonical(name)
     level, place = _level(chat, thread, is_global, new_thread=True)
     level[name] = value

@@ -17,7 +17,6 @@ from aitools.terminal.console import Console
 @click.option("--all", "everything", is_flag=True, help="Clear parameters, tools and state too.")
 @click.option("--undo", is_flag=True, help="Take the last reset back.")
 @click.option("--purge", is_flag=True, help="Erase for good, with whatever earlier resets hid.")
-@options.noise_options
 @pass_console
 def cli(console: Console, chat: str | None, thread: str | None, everything: bool, undo: bool, purge: bool) -> None:
     """Clear the chat's history, or with -t one thread's.

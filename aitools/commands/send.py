@@ -93,7 +93,6 @@ class _Send(Command):
     help="The answer alone, one JSON object, or JSON Lines as things happen.",
 )
 @click.option("--dry-run", is_flag=True, help="Print the request body; send and store nothing.")
-@options.noise_options
 @pass_console
 def cli(console: Console, /, **given: Any) -> int:
     """Ask a language model, with stdin as context.

@@ -6,7 +6,7 @@ import click
 
 from aitools.chat.select import select
 from aitools.commands import boundary, options
-from aitools.commands.base import Group, pass_console
+from aitools.commands.base import Group, Setter, pass_console
 from aitools.core import codec, state
 from aitools.core.errors import UsageError
 from aitools.terminal.console import Console, write_json, write_line
@@ -44,7 +44,7 @@ def get(key: str, chat: str | None, thread: str | None, as_json: bool) -> None:
     write_line(codec.dumps(value) if as_json else state.as_text(value))
 
 
-@cli.command("set", examples=["ai-state set env staging", "ai-state set limits.cpu 4"], takes_dashes=True)
+@cli.command("set", examples=["ai-state set env staging", "ai-state set limits.cpu 4"], cls=Setter)
 @click.argument("key")
 @click.argument("value")
 @options.chat_options

@@ -19,7 +19,6 @@ FOR_EVERY_SEND = ("tool_files", "no_tools", "yes")
 )
 @options.chat_options
 @options.param_options
-@options.noise_options
 @pass_console
 def talk(console: Console, /, **given: Any) -> None:
     """Hold a conversation at a prompt.

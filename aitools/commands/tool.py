@@ -8,7 +8,7 @@ import click
 
 from aitools.commands import boundary
 from aitools.commands.base import Group, pass_console
-from aitools.commands.options import chat_options, json_option, noise_options, together
+from aitools.commands.options import chat_options, json_option, together
 from aitools.core import codec
 from aitools.core.errors import UsageError
 from aitools.terminal import listing
@@ -36,7 +36,7 @@ def with_toolset(function: Callable[..., Any]) -> Any:
         return function(console, Toolset(select(chat, thread)), **options)
 
     global_option = click.option("-g", "--global", "is_global", is_flag=True, help="The tools that every chat has.")
-    return together(chat_options, global_option, noise_options, pass_console)(call)
+    return together(chat_options, global_option, pass_console)(call)
 
 
 @click.group(

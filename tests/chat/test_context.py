@@ -1,7 +1,6 @@
 import itertools
 import json
 import random
-from os.path import commonprefix
 
 import pytest
 
@@ -42,7 +41,8 @@ def test_200_turns_in_a_small_window_succeed_and_mostly_repeat_the_prefix(ai, se
     fill(200, Chat.open(store=MemoryStore()), system="Always.")
     sent = [json.dumps(request.body["messages"]) for request in server.requests]
     assert all(request.texts[0] == "Always." for request in server.requests)
-    repeated = sum(len(commonprefix(pair)) for pair in itertools.pairwise(sent))  # noqa: RUF071 - text, not paths
+    pairs = (zip(*pair, strict=False) for pair in itertools.pairwise(sent))
+    repeated = sum(1 for pair in pairs for _ in itertools.takewhile(lambda both: both[0] == both[1], pair))
     assert repeated / sum(map(len, sent)) >= 0.8
     assert model.overflows <= 2
 

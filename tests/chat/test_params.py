@@ -133,6 +133,12 @@ def test_a_bad_value_is_refused_and_not_stored(ai, name, value, message):
     assert ai("param", "--json").json == before
 
 
+def test_text_that_starts_with_a_dash_is_never_taken_apart(ai):
+    ai("param", "set", "system", "- be terse", status=2)
+    assert "set system for chat 'default'" in ai("param", "set", "-v", "system", "--", "- be terse").err
+    assert ai("param", "get", "system").out == "- be terse\n"
+
+
 def test_a_script_is_stored_by_its_absolute_path(ai):
     path = ai.write("f.py", "def format(records):\n    return 'x'\n")
     ai("param", "set", "format", "f.py")
