@@ -37,7 +37,7 @@ def write_whole(path: Path, content: bytes, *, locked: bool = False, durable: bo
 
     A caller that holds the file's lock gets a fixed draft name, so a killed writer's draft is used up by the next.
     """
-    draft = path.with_name(f".{path.name}.{'draft' if locked else os.urandom(4).hex()}")
+    draft = _draft(path) if locked else _draft(path, os.urandom(4).hex())
     with writing(path):
         try:
             with open(open_private(draft, os.O_WRONLY | os.O_TRUNC), "wb") as file:
@@ -49,6 +49,17 @@ def write_whole(path: Path, content: bytes, *, locked: bool = False, durable: bo
         except BaseException:
             draft.unlink(missing_ok=True)
             raise
+
+
+def remove(path: Path) -> None:
+    """Remove a file whose lock is held, with any draft that a killed writer left."""
+    with writing(path):
+        _draft(path).unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
+
+
+def _draft(path: Path, mark: str = "draft") -> Path:
+    return path.with_name(f".{path.name}.{mark}")
 
 
 @contextmanager

@@ -31,9 +31,7 @@ class JsonStore(DocumentStore):
         return files.read_object(self._path(name))
 
     def _put(self, name: str, document: Document | None) -> None:
-        path = self._path(name)
-        # Also ahead of a removal, which so takes with it any draft that a killed writer left.
-        files.write_whole(path, codec.dumpb(document or self._get(name), indent=True), locked=True)
         if document is None:
-            with files.writing(path):
-                path.unlink()
+            files.remove(self._path(name))
+        else:
+            files.write_whole(self._path(name), codec.dumpb(document, indent=True), locked=True)

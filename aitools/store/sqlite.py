@@ -5,7 +5,7 @@ import sqlite3
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -54,13 +54,18 @@ class SqliteStore(SqlStore):
 
     def _execute(self, statement: str, values: Sequence[Any]) -> list[Any]:
         reading = statement.startswith("SELECT")
+        if not self._connection and reading and not self._exists():
+            return []
         try:
-            if not self._connection:
-                if reading and not self._exists():
-                    return []
-                self._connection = self._open(reading)
-                # Closing folds the log into the file, which is then whole for whoever copies it.
-                weakref.finalize(self, _close, self._connection, self._busy)
+            try:
+                self._connection = self._connection or self._open()
+            except sqlite3.OperationalError:
+                # Even a reader makes files beside the database. If it cannot, and no log is pending, it can do without.
+                log = Path(f"{self._path}-wal")
+                if not reading or (log.exists() and log.stat().st_size):
+                    raise
+                with closing(self._checked(_connect(f"{self._path.as_uri()}?immutable=1"))) as frozen:
+                    return frozen.execute(statement, values).fetchall()
             return self._connection.execute(statement, values).fetchall()
         except sqlite3.Error as error:
             raise self._explain(error) from error
@@ -77,17 +82,13 @@ class SqliteStore(SqlStore):
         except OSError as error:
             raise StoreError(f"cannot read the store {self.where}: {error.strerror}") from error
 
-    def _open(self, reading: bool) -> sqlite3.Connection:
+    def _open(self) -> sqlite3.Connection:
         if not self._exists():
             self._create()
-        try:
-            return self._checked(_connect(self.where))
-        except sqlite3.OperationalError:
-            # Even a reader makes files beside the database. Where it cannot, and no log is pending, it can do without.
-            log = Path(f"{self._path}-wal")
-            if not reading or (log.exists() and log.stat().st_size):
-                raise
-            return self._checked(_connect(f"{self._path.as_uri()}?immutable=1"))
+        connection = self._checked(_connect(self.where))
+        # Closing folds the log into the file, which is then whole for whoever copies it.
+        weakref.finalize(self, _close, connection, self._busy)
+        return connection
 
     def _checked(self, connection: sqlite3.Connection) -> sqlite3.Connection:
         [(version,)] = connection.execute("PRAGMA user_version")

@@ -227,6 +227,14 @@ def test_erased_text_is_in_no_file(ai, server, use_store, kind, erase):
     assert ai.files_holding("zebra42") == []
 
 
+def test_removing_a_json_chat_takes_a_killed_writers_draft_along(ai, use_store):
+    use_store("json")
+    ai("send", "-c", "c", "hi")
+    ai.write("home/aitools/chats/.c.json.draft", "zebra42")
+    ai("chat", "rm", "c")
+    assert ai.files_holding("zebra42") == []
+
+
 def test_an_open_reader_that_keeps_traces_is_reported(ai):
     ai("send", "zebra42")
     with closing(sqlite3.connect(ai.home / "chats.db", isolation_level=None)) as reader:
