@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import aitools
-from benchmarks import management, peers, sends, volume
+from benchmarks import failures, management, peers, sends, volume
 from benchmarks.bench import HERE, Bench
 
 SCENARIOS = {
@@ -29,6 +29,7 @@ SCENARIOS = {
     "large-input": volume.large_input,
     "bulk": volume.bulk,
     "memory": volume.memory,
+    "failures": failures.failures,
 }
 
 

@@ -70,7 +70,7 @@ class Bench:
         return [Contender(name, [*command, prompt], self.home(), stdin) for name, command in commands.items()]
 
     def stats(self) -> dict[str, int]:
-        """The server's count of requests, and the bytes of the last."""
+        """The server's count of requests, and the bytes and questions of the last."""
         import http.client
 
         connection = http.client.HTTPConnection(self.url.split("/")[2])

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from benchmarks.server import MODELS
 
+FOLLOWING = {"ai-send": ["-c", "long"], "aichat": ["-s", "long", "--save-session"], "mods": ["-C"], "llm": ["-c"]}
+"""The options with which each goes on with one conversation."""
+
 _FROM_CONDA = ("aichat=0.30", "mods=1.8")
 _FROM_PYPI = "llm==0.36"
 

@@ -79,10 +79,9 @@ def library(bench: Bench) -> None:
 
 def long_chat(bench: Bench) -> None:
     turns, contenders = bench.scaled(_TURNS), []
-    follows = {"ai-send": ["-c", "long"], "aichat": ["-s", "long", "--save-session"], "mods": ["-C"], "llm": ["-c"]}
     for each in bench.senders("instant", "and what about the next one?", None):
         *command, prompt = each.command
-        follow = each._replace(command=[*command, *follows[each.name], prompt])
+        follow = each._replace(command=[*command, *peers.FOLLOWING[each.name], prompt])
         if each.name == "ai-send":
             bench.converse(each.env, "long", str(prompt), turns)
         elif each.name == "llm":  # in one process, to save time

@@ -1,7 +1,8 @@
 """A Chat Completions server that costs next to nothing. It prints its port, and ends when its stdin is closed.
 
 The model `wait-N` answers after N ms. `drip` sends its first word at once and the rest later. A request that holds
-SLOW_RECORD is never answered, and one that offers tools gets a call. GET /stats tells of the requests so far.
+SLOW_RECORD is never answered, and one that offers tools gets a call. `cut` ends its stream with no finish
+reason, `capped` with `length`, and `status-N` fails. GET /stats tells of the requests so far.
 """
 
 import asyncio
@@ -13,13 +14,13 @@ import orjson
 
 ANSWER = "Nothing here is unusual."
 SLOW_RECORD = "this record is slow"
-MODELS = ("instant", "drip", "wait-50", "wait-300")
+MODELS = ("instant", "drip", "wait-50", "wait-300", "cut", "capped", "status-401", "status-503")
 _DRIP_SECONDS = 0.3
 _USAGE = {"prompt_tokens": 0, "completion_tokens": 4, "total_tokens": 4}
 _FRAME = {"id": "bench", "created": 1, "model": "bench"}
 _STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 
-stats = {"requests": 0, "bytes": 0}
+stats = {"requests": 0, "bytes": 0, "questions": 0}
 
 
 def _chunk(data: bytes) -> bytes:
@@ -78,7 +79,12 @@ class Connection(asyncio.Protocol):
             return
         request, later = orjson.loads(body), asyncio.get_running_loop().call_later
         first, rest = _reply(request)
-        if request["model"] == "drip":
+        stats["questions"] = sum(message["role"] == "user" for message in request["messages"])
+        if request["model"] in ("cut", "capped"):
+            self._write(first + (b"0\r\n\r\n" if request["model"] == "cut" else _event({}, "length")))
+        elif request["model"].startswith("status-"):
+            self._write(_document({"error": {"message": "no"}}, request["model"][7:].encode() + b" No"))
+        elif request["model"] == "drip":
             self._write(first)
             later(_DRIP_SECONDS, self._write, rest)
         elif request["model"].startswith("wait-"):

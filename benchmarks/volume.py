@@ -62,6 +62,10 @@ def large_input(bench: Bench) -> None:
             refusals += [each] if name == ours.name and ours.status else []
     endless = bench.run(Contender("yes", ["sh", "-c", "yes | ai-send q"], bench.home(), prints="", status=6))
     rows.append(("`yes`", "ai-send", "status 6", ms(endless.seconds), f"{endless.megabytes:.0f} MB"))
+    log = bench.file("big.log", _log(bench.scaled(500 * _LOG_LINES_PER_MB)))
+    huge = bench.run(logs._replace(stdin=log))
+    size = f"A log of {log.stat().st_size / 1e6:.0f} MB"
+    rows.append((size, logs.name, "answered", ms(huge.seconds), f"{huge.megabytes:.0f} MB"))
     seconds, peak = (max(each[field] for each in [endless, *refusals]) for field in (0, 3))
     notes = target("Seconds to refuse", seconds, most=2), target("MB to refuse", peak, most=150)
     floor = "A peak cannot be measured below the size of the process that measures it, about 25 MB."
