@@ -51,6 +51,11 @@ _PLACES = {
     b"login ": rb"\S{1,128}+\s{1,16}password " + _WORD + rb"(?=\r?$)",  # .netrc
     b"identified by '": rb"([^'\n]{1,256})'",
     b"password '": rb"([^'\n]{1,256})';",  # SQL
+    b"password', '": rb"([^'\n]{1,256})' ?\);",  # PHP's define
+    b"\nenv ": rb"\w{0,64}(?:password|secret|api_key) " + _WORD,  # a Dockerfile
+    b"requirepass ": _WORD + rb"(?=\r?$)",
+    b"redis-cli ": rb"(?:(?!redis-cli )[^\n|;&]){0,300}?(?<= )-a " + _WORD,
+    b"cookie: ": rb"(?:(?!cookie: )[^\n]){0,300}?(?:session|sid|auth)\w{0,16}=([\w%.+/=-]{16,})",
     b"password>": rb"([^<>\s]{1,256})</",
     b'"auth"': rb': ?"([a-z0-9+/]{12,}+={0,2})"',  # Docker's config.json
     b"client-key-data: ": rb"([a-z0-9+/=]{40,})",
@@ -78,16 +83,19 @@ _STAND_IN = (
     rb"|\[?(?:redacted|hidden|filtered)\]?$|your[_-]|.*\.\.\.$|(?-i:[A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD)$)"
     rb"|.*MASKED_[0-9a-f]{12}"
 )
-_CODE = "|".join(
-    [
-        r"(?i)[(\[{!&*]|[bfr]$|[0-9]{1,2},?$|https?://",
-        r"[a-z_][\w.:>-]*[(\[<](?:.*[)\]>][,;:]?$|[a-z_.=(\[]*,?$)|[a-z_]+[._][\w.]*\(",  # a call or a subscript
-        r"[a-z_]+(?:(?:\.|->|::)[a-z_]+)+[,;)}\]]*$|[a-z_]+[,;:)}\]]+$",  # an attribute, or an item in a list
-        r"[a-z_]*(?:_pass|_key|_token|_secret|pw|pwd|passphrase)[a-z_]*$|(?-i:[\w.]+Key,?$)",  # a variable or a type
-        r"(?:none|null|nil|true|false|yes|no|undefined|str|string|secretstr|bytes|int|bool|any|await|new|value|key"
-        r"|text|data|required|requires|optional|options?|flag|for|to|is|and|or)\W*$",
-    ]
-).encode()
+_TYPE_OR_WORD = (
+    rb"(?i)(?-i:(?:[\w.]*(?:Private|Signing|Api)Key(?:Types)?|Secret(?:Str|Bytes)),?$)|[0-9]{1,2},?$"
+    rb"|(?:none|null|nil|true|false|yes|no|undefined|str|string|bytes|int|bool|any|await|new|value|key|text|data"
+    rb"|required|requires|optional|options?|flag|for|to|is|and|or)\W*$"
+)
+_EXPRESSION = (
+    rb"(?i)[(\[{!&*]|[bfr]$|https?://"
+    rb"|[a-z_][\w.:>-]*[(\[<](?:.*[)\]>][,;:]?$|[a-z_.=(\[]*,?$)|[a-z_]+[._][\w.]*\("  # a call or a subscript
+    rb"|[a-z_]+(?:(?:\.|->|::)[a-z_]+)+[,;)}\]]*$|[a-z_]+[,;:)}\]]+$"  # an attribute, or an item in a list
+    rb"|[a-z_]*(?:_pass|_key|_token|_secret|pw|pwd|passphrase)[a-z_]*$"  # a variable
+)
+_PROSE = rb"(?i)\b(?:the|an?|to|for|of|is|in|if|or|not|with|used?|user|password|key|token|secret)\b|,|\.$"
+_REST_OF_VALUE = rb"""["'`]\S*|(?: \w[\w!?.]*)+"""  # `env` and YAML leave quotes and spaces in a value as they are
 _BASE64_LINE = rb"[A-Za-z0-9+/]{32}"
 
 
@@ -191,8 +199,10 @@ def _judge(lead: bytes, name: bytes, match: re.Match[bytes]) -> tuple[int, int, 
     if group == "bare" and not starts_line:
         # Among other things on a line, as in a query string or a connection string, a separator ends the value.
         value = re.split(rb"[&;,](?=[\w .-]{1,40}=)|\\n", value, maxsplit=1)[0]
-    elif group == "bare" and not lead and match["sign"] == b"=" and re.fullmatch(rb"(?: \w[\w!?.]*)+", rest):
-        value += rest  # `env` prints a passphrase without quotes
+    elif group == "bare" and re.fullmatch(_REST_OF_VALUE, rest):
+        is_yaml = match["sign"] == b": " and not re.search(_PROSE, value + rest)
+        if is_yaml or (not lead and match["sign"] == b"="):
+            value, rest = value + rest, b""
     is_named = _is_sure(name) or name == b"Pwd" or name.startswith(b"--")
     if re.match(_STAND_IN, value[:200]) or name.startswith(b"--no-"):
         is_secret = False
@@ -210,7 +220,11 @@ def _is_bare_secret(name: bytes, sign: bytes, value: bytes, at_margin: bool, alo
     is_flag = name.startswith(b"--")
     if sign == b"=" and (is_flag or name.isupper() or at_margin):
         return not re.match(rb"(?i)(?:true|false|none|null)\b|os\.|[a-z_.]+[(\[]$", value)
-    if re.match(_CODE, value) or value.lower() == name.lower().rpartition(b".")[2]:
+    if re.match(_TYPE_OR_WORD, value) or value.lower().rpartition(b".")[2] == name.lower().rpartition(b".")[2]:
+        return False
+    if alone_on_line and sign == b": " and re.fullmatch(rb"[\w. -]+", value):  # as YAML has it
+        return not name.startswith((b"self.", b"this."))
+    if re.match(_EXPRESSION, value):
         return False
     if is_flag:
         return not value.isupper()  # which is how help text names a value
