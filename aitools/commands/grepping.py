@@ -44,7 +44,6 @@ def grep_records(
                     return Status.OK
                 found[source] += 1
                 if not counts:
-                    bulk.progress.make_way()
                     if not (names or numbers) and source.records.header != shown_header:
                         shown_header = source.records.header
                         _print("", source, source.records.head, 1)

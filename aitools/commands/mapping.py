@@ -50,7 +50,6 @@ def map_records(
             journal = bulk.enter_context(closing(Journal(resume, bulk.exchange, given.prompt)))
             bulk.asker = bulk.asker._replace(journal=journal)
         for answer in bulk.answers(items):
-            bulk.progress.make_way()
             write(writer.line(answer))
         bulk.progress.clear()
         write(writer.head())

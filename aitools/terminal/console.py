@@ -1,6 +1,7 @@
 """A command's two output streams: results on stdout, and all else on stderr."""
 
 import os
+import stat
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -21,7 +22,9 @@ def make_way() -> None:
 
 def write_bytes(content: bytes) -> None:
     """Send bytes to stdout at once, exactly as they are."""
-    make_way()
+    # A pipe may reach the terminal through another command, and a file cannot.
+    if passing_signs and not stat.S_ISREG(os.fstat(1).st_mode):
+        make_way()
     view = memoryview(content)
     while view:
         try:

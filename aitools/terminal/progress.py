@@ -1,14 +1,13 @@
 """A progress bar on the last line of the terminal, which gives way to anything else that is written."""
 
 import os
-import stat
 import sys
 import threading
 import time
 from contextlib import suppress
 from typing import Any, Self
 
-from aitools.terminal.console import Console
+from aitools.terminal.console import Console, passing_signs
 
 _DELAY_SECONDS = 0.5  # work that is over sooner needs no bar
 _BAR_WIDTH = 20
@@ -16,7 +15,7 @@ _ERASE = "\r\x1b[K"
 
 
 class Progress:
-    """While it is open it stands in for `sys.stderr`, so that a warning from any thread gets a clean line."""
+    """While it is open it also stands in for `sys.stderr`, where a library may write without making way."""
 
     def __init__(self, console: Console, *, wanted: bool = True) -> None:
         self._is_on = wanted and not console.quiet and os.isatty(2) and os.environ.get("TERM") != "dumb"
@@ -46,11 +45,6 @@ class Progress:
                 self._is_drawn = False
                 self._put(_ERASE)
 
-    def make_way(self) -> None:
-        """Before writing to stdout, which may reach this terminal, if only through another command."""
-        if self._is_drawn and not stat.S_ISREG(os.fstat(1).st_mode):
-            self.clear()
-
     def write(self, text: str) -> int:
         with self._lock:
             self.clear()
@@ -64,10 +58,13 @@ class Progress:
     def __enter__(self) -> Self:
         if self._is_on:
             sys.stderr = self
+            passing_signs.append(self.clear)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        sys.stderr = self._stderr
+        if self._is_on:
+            sys.stderr = self._stderr
+            passing_signs.remove(self.clear)
         self.clear()
 
     def _put(self, text: str) -> None:

@@ -240,3 +240,12 @@ def test_a_rejected_record_fails_alone_once_another_has_worked(ai, server):
     asked = len(server.requests)
     assert ai("map", "q", stdin="odd\n" * 1000, status=3).out == ""
     assert len(server.requests) - asked < 100
+
+
+def test_a_failure_is_not_written_into_the_progress_bar(ai, server):
+    release = threading.Event()
+    server.script(Say([release, "half"], finish="length"))
+    terminal = ai.terminal("echo a | ai-map q > answers")
+    terminal.expect("0 done")
+    release.set()
+    assert "\r\x1b[Kai-map: line 1" in terminal.finish(5)
