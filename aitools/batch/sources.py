@@ -3,7 +3,6 @@
 import codecs
 import os
 import re
-import select
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -104,14 +103,15 @@ class Reader(NamedTuple):
         seen: list[Any] = []  # the records so far, while a field is being looked for
 
         def chunks() -> Iterator[bytes]:
-            if not _is_ready(descriptor):
+            if not stdin.is_ready(stdin.HINT_SECONDS, descriptor):
                 self.notify(Notice("note", f"waiting for records from {source.name}"))
             for index, chunk in enumerate(stdin.chunks(descriptor, source.name)):
                 source.has_mark = source.has_mark or (not index and chunk.startswith(_MARKS))
                 if source.originals:
                     source.originals.feed(chunk)
                 yield from (chunk[start : start + _PIECE] for start in range(0, len(chunk), _PIECE))
-                if seen and not _is_ready(descriptor):  # a live input may take for ever to show a name to be wrong
+                # A live input may take for ever to show a name to be wrong.
+                if seen and not stdin.is_ready(stdin.HINT_SECONDS, descriptor):
                     fields.require(self.names, seen)
 
         found = self._read(decode(chunks(), self.encoding, self.notify), source.path)
@@ -146,10 +146,6 @@ class Reader(NamedTuple):
             return found._replace(rows=rows)
         lines = (row.text for row in rows)
         return records.read(lines, {**params, "input": "csv"}, fields=self.names, notify=self.notify)
-
-
-def _is_ready(descriptor: int) -> bool:
-    return bool(select.select([descriptor], [], [], stdin.HINT_SECONDS)[0])
 
 
 def _key_lines(line: str, in_key: bool) -> tuple[bool, tuple[str, ...]]:

@@ -1,13 +1,12 @@
 """The tools that a send offers."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Sequence
 
 from aitools.chat.chat import Chat
 from aitools.config import settings
 from aitools.core.events import Notify
 from aitools.core.params import Params
+from aitools.core.state import scratch_editor
 from aitools.core.toolbox import Approve, EditState, Toolbox
 
 
@@ -42,17 +41,4 @@ def chat_toolbox(
 
 def state_editor(chat: Chat, save: bool) -> EditState:
     """Access to the chat's state or, for a send that is not saved, to a copy that lasts as long as the send."""
-    if save:
-        return chat.edit_state
-    copies: dict[str, Chat] = {}
-
-    @contextmanager
-    def edit() -> Iterator[dict[str, Any]]:
-        from aitools.store.sqlite import MemoryStore
-
-        copy = Chat(MemoryStore(), chat.name)
-        copy.create(state=chat.record.state)
-        with copies.setdefault(chat.name, copy).edit_state() as state:
-            yield state
-
-    return edit
+    return chat.edit_state if save else scratch_editor(chat.record.state)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from aitools.core import codec
+from aitools.core import codec, schemas
 from aitools.core.errors import UsageError
 from aitools.core.state import read_object
 
@@ -68,7 +68,12 @@ def expect_json(schema: Mapping[str, Any]) -> Expect:
     return Expect(f"Reply with nothing but JSON{shape}", read, schema, second_chance=True)
 
 
-def load_schema(file_or_json: str) -> dict[str, Any]:
+def from_options(as_json: bool, schema: str | None) -> Expect | None:
+    """What `--json` or `--schema FILE_OR_JSON` asks for, if either is given."""
+    return expect_json(_load_schema(schema) if schema else {}) if as_json or schema else None
+
+
+def _load_schema(file_or_json: str) -> dict[str, Any]:
     if file_or_json.lstrip().startswith("{"):
         return read_object(file_or_json, "the schema")
     try:
@@ -79,15 +84,11 @@ def load_schema(file_or_json: str) -> dict[str, Any]:
 
 def _validator(schema: Mapping[str, Any]) -> Callable[[Any], str | None]:
     import jsonschema
-    from referencing import Registry
     from referencing.exceptions import Unresolvable
 
-    kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-    try:
-        kind.check_schema(dict(schema))
-    except jsonschema.SchemaError as error:
-        raise UsageError(f"the schema is not valid at {error.json_path}: {error.message}") from None
-    validator = kind(schema, registry=Registry())  # an empty registry, so that no $ref is fetched
+    if fault := schemas.fault(schema):
+        raise UsageError(f"the schema is not valid at {fault}")
+    validator = schemas.validator(schema)
 
     def validate(value: Any) -> str | None:
         try:

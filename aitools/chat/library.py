@@ -60,7 +60,7 @@ def run_tools(
 
     A tool is a function, or a schema in OpenAI's format whose function `resolve` finds by name at each call.
     """
-    params = parameters.resolve(settings.layers({}, _flags(options, Options)).values())
+    params = settings.resolve(_flags(options, Options))
     masker = Masker(params["mask_secrets"])
     if isinstance(prompt, str):
         messages = list(_question(prompt, options, params, masker).messages)

@@ -37,9 +37,10 @@ class Choice:
         return (f"thread {self.named_thread!r} of " if self.named_thread else "") + f"chat {self.chat.name!r}"
 
     def require(self, *, thread: bool = True) -> None:
-        if not self.chat_is_named and not self.chat.exists and self.chat.name != DEFAULT_CHAT:
+        if self.chat_is_named:
+            Chat.load(self.chat.name, store=self.chat.store)
+        elif not self.chat.exists and self.chat.name != DEFAULT_CHAT:
             raise UsageError(f"the active chat {self.chat.name!r} is gone; choose another with 'ai-chat use NAME'")
-        Chat.load(self.chat.name, store=self.chat.store)
         if thread and self._thread_is_missing():
             names = [record.name for record in self.chat.threads()]
             raise unknown("thread", self.thread.name, names, "'ai-chat threads' lists them")

@@ -9,7 +9,7 @@ from aitools.config import settings
 from aitools.core.errors import IncompleteError, LimitError, UsageError, unknown
 from aitools.core.events import Notice, Notify
 from aitools.core.messages import ToolCall
-from aitools.core.params import Params, resolve
+from aitools.core.params import Params
 from aitools.core.toolbox import Approve, Outcome
 from aitools.tools import entries, output, pyfile, specs
 from aitools.tools.entries import Entry, Trust
@@ -29,7 +29,7 @@ class Toolset:
         self.place = f"chat {self.chat.name!r}" if self.chat else "the global settings"
 
     def params(self) -> Params:
-        return self._thread.resolve({}) if self._thread else resolve(settings.layers({}, {}).values())
+        return self._thread.resolve({}) if self._thread else settings.resolve({})
 
     def visible(self) -> list[tuple[Entry, bool]]:
         """Each tool that a send would consider, and whether it is global."""

@@ -22,13 +22,12 @@ from aitools.commands.options import approver, param_flags
 from aitools.core.errors import AitoolsError, RejectedError, Status, TemporaryError
 from aitools.core.events import Notice
 from aitools.core.messages import ToolCall
+from aitools.terminal.answer import calling
 from aitools.terminal.console import Console, write_json
 from aitools.terminal.progress import Progress
-from aitools.terminal.safe import one_line
 
 _OUTAGE = 8  # failures in a row, at the least, that show the cause not to be the records
 _COUNTED = 1_000_000  # records that a dry run reads of an input that may have no end
-_SHOWN_CHARACTERS = 200
 
 
 class Arguments(NamedTuple):
@@ -153,7 +152,7 @@ class Bulk(ExitStack):
             self._console.notify(notice)
 
     def _show_call(self, item: Item, call: ToolCall) -> None:
-        self._console.activity(f"{item.place}: calling {one_line(f'{call.name} {call.arguments}', _SHOWN_CHARACTERS)}")
+        self._console.activity(f"{item.place}: {calling(call)}")
 
     def _finish(self) -> None:
         self._is_open = False

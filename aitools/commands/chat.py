@@ -1,5 +1,7 @@
 """ai-chat: making, choosing and removing chats. `chat_contents` has the subcommands for what is in them."""
 
+import os
+
 import click
 
 from aitools.chat import erase, survey
@@ -156,7 +158,7 @@ def rm(console: Console, names: tuple[str, ...], thread: str | None) -> None:
 def _activate(console: Console, name: str, thread: str | None) -> None:
     Position().choose(name, thread)
     console.note(f"now in chat {name!r}")
-    if Choice(None, None).chat.name != name:
+    if (os.environ.get("AITOOLS_CHAT") or name) != name:
         console.warn("AITOOLS_CHAT is set, and wins over the active chat")
 
 

@@ -29,7 +29,7 @@ def map_records(
         raise UsageError("--json cannot be used with --schema")
     if resume and every:
         raise UsageError("--resume cannot be used with --every, whose groups differ from run to run; use --window")
-    expected = expect.expect_json(expect.load_schema(schema) if schema else {}) if as_json or schema else None
+    expected = expect.from_options(as_json, schema)
     with Bulk(given, console) as bulk:
         if window or every:
             if bulk.prompt.named:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from typing import Any
 
 import click
 
@@ -23,12 +22,8 @@ def _complete(context: click.Context, argument: click.Parameter, typed: str) -> 
     return [name for name in providers.names() if name.startswith(typed)]
 
 
-def _global_params() -> dict[str, Any]:
-    return params.resolve(settings.layers({}, {}).values())
-
-
 def _given_or_global(choice: str | None) -> str:
-    model = choice or _global_params()["model"]
+    model = choice or settings.resolve({})["model"]
     if not model:
         raise UsageError("no model is set; name a provider, or choose one with 'ai-provider use'")
     return str(model)
@@ -52,7 +47,7 @@ def cli() -> None:
 @json_option
 def list_(as_json: bool) -> None:
     """List the providers, what each supports, and where its key comes from. * marks the global one."""
-    model = _global_params()["model"] or ""
+    model = settings.resolve({})["model"] or ""
     current, _, chosen = model.partition(":")
     rows = []
     for name in dict.fromkeys([*providers.entries(), *PRESETS]):
@@ -161,7 +156,7 @@ def models(console: Console, name: str | None, as_json: bool) -> None:
     from aitools.providers import survey
 
     name = providers.find(_given_or_global(name).partition(":")[0]).name
-    given = _global_params()
+    given = settings.resolve({})
     found = survey.models(name, given | {"timeout": min(given["timeout"], survey.LIST_SECONDS)}, console.notify)
     rows = [{"model": f"{name}:{model.name}", "name": model.name, "window": model.window} for model in found]
     listing.show(rows, ("model", "window"), as_json)
@@ -175,7 +170,7 @@ def check(console: Console, choice: str | None, as_json: bool) -> None:
     """Send one tiny request, and end with the status that a send would have."""
     from aitools.providers import survey
 
-    given, choice = _global_params(), _given_or_global(choice)
+    given, choice = settings.resolve({}), _given_or_global(choice)
     if str(given["model"]).partition(":")[0] == providers.spelling(choice):
         choice = str(given["model"])
     row = survey.check(given | {"model": survey.with_model(choice, console.notify)}, console.notify)

@@ -15,7 +15,7 @@ from aitools.chat.select import Choice, Stdin, fresh_name
 from aitools.chat.send import Send, last_question
 from aitools.commands.options import approver, param_flags
 from aitools.config import settings
-from aitools.core import codec, params
+from aitools.core import codec
 from aitools.core.errors import AitoolsError, Status, StoreError, UsageError, WindowError
 from aitools.core.events import Event, ignore
 from aitools.core.messages import Usage
@@ -131,7 +131,7 @@ def _ask(
 
 
 def _send_messages(given: Arguments, console: Console) -> int:
-    in_force = params.resolve(settings.layers({}, given.flags).values())
+    in_force = settings.resolve(given.flags)
     masker = Masker(in_force["mask_secrets"])
     document = stdin.read_whole(stdin.chunks(), in_force["max_input"], "stdin")
     if given.skip_empty and not document.strip():
@@ -179,9 +179,8 @@ def _destination(given: Arguments, choice: Choice, kind: Stdin, console: Console
 
 
 def _exchange(given: Arguments, in_force: Params, console: Console, **more: Any) -> Exchange:
-    expected = expect.VERDICT if given.test else expect.CODE if given.code else None
-    if given.as_json or given.schema:
-        expected = expect.expect_json(expect.load_schema(given.schema) if given.schema else {})
+    plain = expect.VERDICT if given.test else expect.CODE if given.code else None
+    expected = expect.from_options(given.as_json, given.schema) or plain
     return Exchange(
         in_force, expect=expected, notify=console.notify, dry=given.dry_run, for_person=os.isatty(1), **more
     )

@@ -39,6 +39,11 @@ def layers(stored: dict[str, params.Params], flags: params.Params) -> dict[str, 
     return {**found, "environment": params.from_environment(), "flag": flags}
 
 
+def resolve(flags: params.Params) -> dict[str, Any]:
+    """The parameters in force outside any chat."""
+    return params.resolve(layers({}, flags).values())
+
+
 def trust_script(name: str, value: Any) -> None:
     """Note that a parameter's script was chosen on this host. A store may be shared, so it cannot vouch for one."""
     if path := params.script_path(name, value):

@@ -1,11 +1,14 @@
 """Keys into a chat's JSON state. `a.b` is the key `b` inside `a`, unless there is a key spelt `a.b`."""
 
 import re
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from aitools.core import codec
 from aitools.core.errors import UsageError, unknown
+from aitools.core.toolbox import EditState
 
 MAX_DEPTH = 200
 _CODEC_DEPTH = 254
@@ -73,6 +76,21 @@ def check_storable(value: dict[str, Any], what: str) -> dict[str, Any]:
     except (TypeError, RecursionError):
         raise UsageError(f"{what} must be plain JSON, at most {MAX_DEPTH} levels deep") from None
     return value
+
+
+def scratch_editor(state: dict[str, Any]) -> EditState:
+    """Edits a state that is kept nowhere, as a chat's is edited: one at a time, and not if the block raises."""
+    lock = threading.Lock()
+
+    @contextmanager
+    def edit() -> Iterator[dict[str, Any]]:
+        nonlocal state
+        with lock:
+            draft = codec.loads(codec.dumpb(state))
+            yield draft
+            state = check_storable(draft, "the state")
+
+    return edit
 
 
 def _locate(state: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:

@@ -14,6 +14,7 @@ from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
 from aitools.core.params import Params
 from aitools.pipe.limits import gather
+from aitools.pipe.stdin import chunks as read_chunks
 from aitools.pipe.text import decode
 
 
@@ -58,9 +59,8 @@ def _run(what: str, command: list[str], stdin: bytes, params: Params, notify: No
             raise UsageError(f"{what} cannot be run: {error.strerror}; {advice}") from None
         with process:
             assert process.stdout
-            descriptor = process.stdout.fileno()
             try:
-                chunks = iter(lambda: os.read(descriptor, 1 << 16), b"")
+                chunks = read_chunks(process.stdout.fileno(), what)
                 output = gather(decode(chunks), params["max_input"], f"the output of {what}", "make it print less")
                 status = process.wait()
             except UsageError:

@@ -40,9 +40,9 @@ def chunks(descriptor: int = 0, name: str = "stdin") -> Iterator[bytes]:
 
 def wait_for_data(notify: Notify, meanwhile: Callable[[], None]) -> Iterator[bytes] | None:
     """All of stdin, or None if it turns out to hold nothing but white space. `meanwhile` uses any wait."""
-    if not _is_ready(0):
+    if not is_ready(0):
         meanwhile()
-        if not _is_ready(HINT_SECONDS):
+        if not is_ready(HINT_SECONDS):
             notify(Notice("warning", "waiting for data on stdin; if none is coming, use -n"))
     rest, seen = chunks(), []
     for chunk in rest:
@@ -61,5 +61,5 @@ def read_whole(source: Iterable[bytes], limit: int, name: str) -> bytes:
     return bytes(content)
 
 
-def _is_ready(seconds: float) -> bool:
-    return bool(select.select([0], [], [], seconds)[0])
+def is_ready(seconds: float, descriptor: int = 0) -> bool:
+    return bool(select.select([descriptor], [], [], seconds)[0])

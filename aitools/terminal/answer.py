@@ -69,6 +69,10 @@ def show(events: Generator[Event, None, None], console: Console, output: str, *,
     return result
 
 
+def calling(call: ToolCall) -> str:
+    return f"calling {one_line(f'{call.name} {call.arguments}', _SHOWN_CHARACTERS)}"
+
+
 def _is_for_person() -> bool:
     if not os.isatty(1):
         return False
@@ -105,7 +109,7 @@ def _end_quietly(text: _Text) -> None:
 
 def _report(event: Event, console: Console) -> None:
     if isinstance(event, ToolStarted):
-        console.activity(f"calling {one_line(f'{event.call.name} {event.call.arguments}', _SHOWN_CHARACTERS)}")
+        console.activity(calling(event.call))
     elif isinstance(event, ToolFinished):
         name, text = one_line(event.result.name), one_line(event.result.text.strip(), _SHOWN_CHARACTERS)
         if event.result.is_error:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from aitools.core import codec
+from aitools.core import codec, schemas
 from aitools.core.errors import UsageError
 from aitools.core.messages import ToolSpec
 from aitools.tools.scope import ToolError
@@ -77,15 +77,9 @@ def _typed(text: str, schema: Any) -> Any:
 
 def schema_problem(schema: Any) -> str | None:
     """Why this cannot be the schema of a tool's parameters, if it cannot."""
-    import jsonschema
-
     if not isinstance(schema, dict) or schema.get("type") != "object":
         return 'they must be a JSON Schema whose "type" is "object"'
-    try:
-        jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator).check_schema(schema)
-    except jsonschema.SchemaError as error:
-        return f"{error.json_path}: {error.message}"
-    return None
+    return schemas.fault(schema)
 
 
 def _plainly_valid(value: Any, schema: Any) -> bool:
@@ -115,12 +109,7 @@ def _plainly_valid(value: Any, schema: Any) -> bool:
 def _problems(arguments: dict[str, Any], schema: Mapping[str, Any]) -> list[str]:
     from itertools import islice
 
-    import jsonschema
-    from referencing import Registry
-
-    kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-    # With a registry of our own, a `$ref` to an address is an error rather than a download.
-    errors: Any = kind(schema, registry=Registry()).iter_errors(arguments)
+    errors = schemas.validator(schema).iter_errors(arguments)
     problems = []
     for found in islice(errors, _MOST_PROBLEMS):
         # For an optional value, say what is wrong with it, rather than that it is not null either.

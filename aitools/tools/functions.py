@@ -1,14 +1,13 @@
 """The library's tools: callables in this process, each call in a thread."""
 
 import copy
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from aitools.core.errors import UsageError
 from aitools.core.messages import ToolSpec
+from aitools.core.state import scratch_editor
 from aitools.core.toolbox import EditState, Toolbox
 from aitools.tools import names, output, specs
 from aitools.tools.docstrings import document
@@ -25,7 +24,7 @@ def function_toolbox(
     tools: Sequence[Callable[..., Any] | Mapping[str, Any]], resolve: Resolve | None, edit_state: EditState | None
 ) -> Toolbox:
     """`tools` holds callables, or schemas in OpenAI's format whose callables `resolve` finds at each call."""
-    edit_state = edit_state or _scratch_state()
+    edit_state = edit_state or scratch_editor({})
     made = [
         _from_schema(x, resolve, edit_state) if isinstance(x, Mapping) else _from_callable(x, edit_state) for x in tools
     ]
@@ -87,16 +86,3 @@ def _call(work: Callable[[dict[str, Any] | None], Any], edit_state: EditState | 
         return output.as_result(value)
     except ArgumentsError as error:
         raise ToolError(str(error)) from None
-
-
-def _scratch_state() -> EditState:
-    """With no chat, the state lasts as long as the toolbox."""
-    state: dict[str, Any] = {}
-    lock = threading.Lock()
-
-    @contextmanager
-    def edit() -> Iterator[dict[str, Any]]:
-        with lock:
-            yield state
-
-    return edit
