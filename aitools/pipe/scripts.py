@@ -1,10 +1,5 @@
-"""Runs the user's formatter and `context_format` scripts.
+"""Runs the user's formatter and `context_format` scripts, each in a process of its own, as tools are run."""
 
-Each runs in a process of its own, so that nothing it prints, reads or raises touches this command's streams.
-"""
-
-import os
-import subprocess
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -13,19 +8,31 @@ from aitools.core import codec
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
 from aitools.core.params import Params
-from aitools.pipe.limits import gather
-from aitools.pipe.stdin import chunks as read_chunks
+from aitools.pipe.limits import too_big
 from aitools.pipe.text import decode
+from aitools.process.child import Launch
+from aitools.process.run import Limits, Ran, run
+from aitools.process.scope import CallError
+
+_LONGEST_CAUSE = 500
+_LONGEST_NOTE = 4096
 
 
 def format_records(path: str, values: Sequence[Any], params: Params, notify: Notify) -> str:
     what = f"the formatter {path}"
-    if not path.endswith(".py"):
-        return _run(what, [path], b"".join(codec.dumpb(value) + b"\n" for value in values), params, notify)
-    text = _call(what, path, "format", [values], params, notify)
-    if not isinstance(text, str):
-        raise UsageError(f"{what} must return text from format(records), not a list")
-    return text
+    if path.endswith(".py"):
+        text = _call(what, path, "format", [values], params, notify)
+        if not isinstance(text, str):
+            raise UsageError(f"{what} must return text from format(records), not a list")
+        return text
+    ran = _run(what, [path], b"".join(codec.dumpb(value) + b"\n" for value in values), params)
+    if ran.failed:
+        raise _failure(what, ran)
+    _show(what, ran.err, notify)
+    try:
+        return "".join(decode([ran.out]))
+    except UsageError:
+        raise UsageError(f"{what} printed binary data, not text") from None
 
 
 def build_messages(path: str, data: str, prompt: str, params: Params, notify: Notify) -> list[str]:
@@ -38,42 +45,39 @@ def build_messages(path: str, data: str, prompt: str, params: Params, notify: No
 
 
 def _call(what: str, path: str, function: str, arguments: list[Any], params: Params, notify: Notify) -> Any:
+    request = {"path": path, "function": function, "arguments": arguments, "most": _LONGEST_CAUSE}
     # -P keeps the working directory, which may be anybody's, off the module path.
-    command = [sys.executable, "-P", "-m", "aitools.pipe.script_host", path, function]
-    if not (result := _run(what, command, codec.dumpb(arguments), params, notify)):
-        raise UsageError(f"{what} ended with no result")
-    return codec.loads(result)
+    command = [sys.executable, "-Pu", "-m", "aitools.pipe.script_host"]
+    ran = _run(what, command, codec.dumpb(request), params, replies=True)
+    if "value" not in ran.reply:
+        raise _failure(what, ran)
+    if len(codec.dumpb(ran.reply["value"])) > params["max_input"]:
+        raise too_big(f"the result of {what}", params["max_input"], "make it return less")
+    _show(what, ran.out + ran.err, notify)
+    return ran.reply["value"]
 
 
-def _run(what: str, command: list[str], stdin: bytes, params: Params, notify: Notify) -> str:
-    from tempfile import TemporaryFile
-
-    # Files, unlike pipes, need no threads to feed and drain them while the output is held to its limit.
-    with TemporaryFile() as source, TemporaryFile() as errors:
-        source.write(stdin)
-        source.seek(0)
-        try:
-            process = subprocess.Popen(command, stdin=source, stdout=subprocess.PIPE, stderr=errors)
-        except OSError as error:
-            advice = "a formatter is a .py file, or an executable (chmod +x) that starts with #!"
-            raise UsageError(f"{what} cannot be run: {error.strerror}; {advice}") from None
-        with process:
-            assert process.stdout
-            try:
-                chunks = read_chunks(process.stdout.fileno(), what)
-                output = gather(decode(chunks), params["max_input"], f"the output of {what}", "make it print less")
-                status = process.wait()
-            except UsageError:
-                raise UsageError(f"{what} printed binary data, not text") from None
-            finally:
-                process.kill()
-        errors.seek(max(0, errors.seek(0, os.SEEK_END) - 4096))
-        said = errors.read().decode(errors="replace").strip()
-    if status:
-        cause = said.splitlines()[-1][:500] if said else "it gave no reason"
+def _run(what: str, command: list[str], stdin: bytes, params: Params, *, replies: bool = False) -> Ran:
+    limits = Limits(params["tool_timeout"], params["max_input"])
+    try:
+        ran = run(Launch(command), stdin, limits, replies=replies)
+    except CallError as error:
         raise UsageError(
-            f"{what} failed" + ("" if command[0] == sys.executable else f" with status {status}") + f": {cause}"
-        )
-    if said:
+            f"{error}; a formatter is a .py file, or an executable (chmod +x) that starts with #!"
+        ) from None
+    if ran.flooded:
+        raise too_big(f"the output of {what}", limits.output, "make it print less")
+    return ran
+
+
+def _failure(what: str, ran: Ran) -> UsageError:
+    if ran.stopped:
+        return UsageError(f"{what} failed: {ran.stopped}; give it longer with '-p tool_timeout=SECONDS'")
+    cause = " ".join(ran.reply.get("error", ran.last_words).split())[:_LONGEST_CAUSE]
+    status = f" with status {ran.status}" if ran.status else ""
+    return UsageError(f"{what} failed{status}: {cause or 'it gave no result and no reason'}")
+
+
+def _show(what: str, printed: bytes, notify: Notify) -> None:
+    if said := printed[-_LONGEST_NOTE:].decode(errors="replace").strip():
         notify(Notice("note", f"{what} printed: {said}"))
-    return output

@@ -6,7 +6,7 @@ from typing import Any
 from aitools.core import codec, schemas
 from aitools.core.errors import UsageError
 from aitools.core.messages import ToolSpec
-from aitools.tools.scope import ToolError
+from aitools.process.scope import CallError
 
 _TYPES: dict[str, tuple[type, ...]] = {
     "string": (str,),
@@ -24,17 +24,17 @@ _LONGEST_PROBLEM = 300
 
 
 def parse(text: str, schema: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments, or a ToolError from which the model can correct its call."""
+    """The arguments, or a CallError from which the model can correct its call."""
     try:
         arguments = codec.loads(text.strip() or "{}", strict=True)
     except ValueError as error:
-        raise ToolError(f"the arguments are not valid JSON: {error}") from None
+        raise CallError(f"the arguments are not valid JSON: {error}") from None
     if arguments is None:
         arguments = {}
     if not isinstance(arguments, dict):
-        raise ToolError("the arguments must be a JSON object, with each argument under its name")
+        raise CallError("the arguments must be a JSON object, with each argument under its name")
     if not _plainly_valid(arguments, schema) and (problems := _problems(arguments, schema)):
-        raise ToolError("invalid arguments: " + "; ".join(problems))
+        raise CallError("invalid arguments: " + "; ".join(problems))
     return arguments
 
 
@@ -58,7 +58,7 @@ def from_assignments(assignments: Sequence[str], spec: ToolSpec) -> str:
             arguments[name] = _typed(values[0], None if array is not None else schema)
     try:
         return codec.dumps(parse(codec.dumps(arguments), spec.parameters))
-    except ToolError as error:
+    except CallError as error:
         raise UsageError(f"{error}; see 'ai-tool show {spec.name}'") from None
 
 

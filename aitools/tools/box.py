@@ -13,10 +13,10 @@ from aitools.core.events import Notice, Notify
 from aitools.core.messages import ToolCall, ToolSpec
 from aitools.core.params import Params
 from aitools.core.toolbox import STATE_LOCK_VARIABLE, Approve, EditState, Toolbox
+from aitools.process.scope import CallError, Scope
 from aitools.tools import entries, output, pyfile
 from aitools.tools.entries import Entry, Trust
 from aitools.tools.runner import Runner, Tool
-from aitools.tools.scope import Scope, ToolError
 
 if TYPE_CHECKING:
     from aitools.tools.mcp.server import Server
@@ -142,8 +142,8 @@ class Builder:
         shown = self._params["tool_output_limit"]
         try:
             value = work(arguments, scope)
-        except ToolError as error:
-            raise ToolError(output.as_result(output.bounded(str(error), shown))) from None
+        except CallError as error:
+            raise CallError(output.as_result(output.bounded(str(error), shown))) from None
         return output.as_result(output.bounded(value, shown) if isinstance(value, str) else value)
 
     def _call_program(self, entry: Entry, arguments: dict[str, Any], scope: Scope) -> Any:
@@ -154,7 +154,7 @@ class Builder:
     def _call_function(self, entry: Entry, arguments: dict[str, Any], scope: Scope) -> Any:
         described = self._describe(entry, scope)  # for a foreign entry, only now that the user has said yes
         if entry["function"] not in described["functions"]:
-            raise ToolError(f"{entry['path']} does not define the tool {entry['function']}")
+            raise CallError(f"{entry['path']} does not define the tool {entry['function']}")
         call = partial(pyfile.call, entry, described["python"], params=self._params, scope=scope)
         if not described["functions"][entry["function"]]["stateful"]:
             return call({"arguments": arguments})[0]

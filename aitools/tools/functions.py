@@ -9,11 +9,11 @@ from aitools.core.errors import UsageError
 from aitools.core.messages import ToolSpec
 from aitools.core.state import scratch_editor
 from aitools.core.toolbox import EditState, Toolbox
+from aitools.process.scope import CallError, Scope
 from aitools.tools import names, output, specs
 from aitools.tools.docstrings import document
 from aitools.tools.runner import Runner, Tool
-from aitools.tools.scope import Scope, ToolError
-from aitools.tools.worker.function import STATE, ArgumentsError, Function, finish
+from aitools.tools.worker.function import STATE, Function, finish
 from aitools.tools.worker.hints import UnsupportedError
 from aitools.tools.worker.state import apply_changes, state_changes
 
@@ -58,7 +58,7 @@ def _from_schema(schema: Mapping[str, Any], resolve: Resolve | None, edit_state:
 
         target = resolve(spec.name)
         if target is None:
-            raise ToolError(f"the tool {spec.name!r} is not available")
+            raise CallError(f"the tool {spec.name!r} is not available")
         try:
             # A schema may have a `state` of its own, such as a part of an address.
             stateful = STATE in inspect.signature(target).parameters and STATE not in spec.parameters["properties"]
@@ -74,15 +74,12 @@ def _from_schema(schema: Mapping[str, Any], resolve: Resolve | None, edit_state:
 
 
 def _call(work: Callable[[dict[str, Any] | None], Any], edit_state: EditState | None, scope: Scope) -> Any:
-    try:
-        if edit_state is None:
-            return output.as_result(work(None))
-        with edit_state() as state:
-            scope.check()
-            draft = copy.deepcopy(state)
-            value = work(draft)
-            scope.check()
-            apply_changes(state_changes(state, draft), state)
-        return output.as_result(value)
-    except ArgumentsError as error:
-        raise ToolError(str(error)) from None
+    if edit_state is None:
+        return output.as_result(work(None))
+    with edit_state() as state:
+        scope.check()
+        draft = copy.deepcopy(state)
+        value = work(draft)
+        scope.check()
+        apply_changes(state_changes(state, draft), state)
+    return output.as_result(value)

@@ -10,11 +10,11 @@ from typing import Any
 from aitools.config import files, paths
 from aitools.core import codec
 from aitools.core.events import Notice, Notify
-from aitools.tools import capture
-from aitools.tools.process import Launch
-from aitools.tools.scope import Scope, ToolError
+from aitools.process.child import Launch
+from aitools.process.run import Limits, decode, run
+from aitools.process.scope import CallError
 
-_INSTALL_LIMITS = capture.Limits(seconds=1800, shown=0, read=64 * 1024**2)
+_INSTALL_LIMITS = Limits(seconds=1800, output=64 * 1024**2)
 
 
 def for_script(path: str, source: bytes, notify: Notify) -> str | None:
@@ -22,7 +22,7 @@ def for_script(path: str, source: bytes, notify: Notify) -> str | None:
     header = _header(source)
     packages, wanted = header.get("dependencies", []), header.get("requires-python", "")
     if not (isinstance(packages, list) and all(isinstance(item, str) for item in (*packages, wanted))):
-        raise ToolError("its PEP 723 header must have a list of texts in dependencies, and text in requires-python")
+        raise CallError("its PEP 723 header must have a list of texts in dependencies, and text in requires-python")
     if not packages and _fits(wanted):
         return None
     if uv := shutil.which("uv"):
@@ -30,7 +30,7 @@ def for_script(path: str, source: bytes, notify: Notify) -> str | None:
         _run(uv, "sync", "--quiet", "--script", path)
         return _run(uv, "python", "find", "--script", path)
     if not _fits(wanted):
-        raise ToolError(f"it needs Python {wanted}; install uv, which fetches one, or add it with --python")
+        raise CallError(f"it needs Python {wanted}; install uv, which fetches one, or add it with --python")
     folder = paths.cache_dir() / "environments" / sha256(codec.dumpb([sys.version, sorted(packages)])).hexdigest()[:16]
     python, finished = str(folder / "bin" / "python"), folder / "finished"
     with files.lock(folder.with_suffix(".lock")):
@@ -43,7 +43,7 @@ def for_script(path: str, source: bytes, notify: Notify) -> str | None:
 
 
 def _header(source: bytes) -> dict[str, Any]:
-    text = capture.decode(source).replace("\r\n", "\n")
+    text = decode(source).replace("\r\n", "\n")
     block = re.search(r"(?m)^# /// script[ \t]*\n((?:#(?: .*)?\n)+)# ///[ \t]*$", text)
     if not block:
         return {}
@@ -52,7 +52,7 @@ def _header(source: bytes) -> dict[str, Any]:
     try:
         return tomllib.loads("\n".join(line[2:] for line in block[1].split("\n")))
     except tomllib.TOMLDecodeError as error:
-        raise ToolError(f"its PEP 723 header is not TOML: {error}") from None
+        raise CallError(f"its PEP 723 header is not TOML: {error}") from None
 
 
 def _fits(wanted: str) -> bool:
@@ -63,12 +63,12 @@ def _fits(wanted: str) -> bool:
     try:
         return ".".join(map(str, sys.version_info[:3])) in SpecifierSet(wanted)
     except InvalidSpecifier:
-        raise ToolError(f"its requires-python must be like '>=3.11', not {wanted!r}") from None
+        raise CallError(f"its requires-python must be like '>=3.11', not {wanted!r}") from None
 
 
 def _run(*command: str) -> str:
-    ran = capture.run(Launch(command), b"", _INSTALL_LIMITS, Scope())
-    if ran.status or ran.stopped:
-        cause = " ".join(capture.decode(ran.err or ran.out).split())[-400:] or ran.problem
-        raise ToolError(f"its packages could not be installed: {cause}")
-    return capture.decode(ran.out).strip()
+    ran = run(Launch(command), b"", _INSTALL_LIMITS)
+    if ran.failed:
+        cause = " ".join(decode(ran.err or ran.out).split())[-400:] or ran.problem
+        raise CallError(f"its packages could not be installed: {cause}")
+    return decode(ran.out).strip()

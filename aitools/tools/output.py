@@ -3,6 +3,7 @@
 from typing import Any
 
 from aitools.core import codec
+from aitools.core.params import Params
 
 NOTHING = "(done, with no output)"
 CUT = "\n[the rest was cut]"
@@ -15,6 +16,13 @@ def as_result(value: Any) -> Any:
     if value is None or value == "":
         return NOTHING
     return codec.scrub(value) if isinstance(value, str) else codec.dumps(value)
+
+
+def most_bytes(params: Params) -> int:
+    """How much of a tool's output is read."""
+    from aitools.tools.worker.results import MOST_BYTES
+
+    return max(MOST_BYTES, 2 * int(params["tool_output_limit"]))
 
 
 def bounded(text: str, shown: int) -> str:

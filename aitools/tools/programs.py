@@ -9,10 +9,11 @@ from typing import Any
 from aitools.core import codec
 from aitools.core.errors import UsageError
 from aitools.core.params import Params
-from aitools.tools import capture, output
+from aitools.process.child import Launch
+from aitools.process.run import Limits, decode, run
+from aitools.process.scope import CallError, Scope
+from aitools.tools import output
 from aitools.tools.entries import Entry
-from aitools.tools.process import Launch
-from aitools.tools.scope import Scope, ToolError
 
 SPEC_VARIABLE = "AITOOLS_TOOL_SPEC"
 PARAMETERS = {
@@ -31,14 +32,14 @@ def call(entry: Entry, arguments: dict[str, Any], params: Params, scope: Scope) 
     else:
         extra, stdin, variables = [codec.scrub(word) for word in arguments.get("args", [])], b"", {}
     launch = Launch([*entry["command"], *extra], entry.get("sandbox", False), entry.get("keep", ()), variables)
-    ran = capture.run(launch, stdin, capture.Limits.of(params), scope)
-    if ran.stopped or ran.status:
-        raise ToolError(ran.report(ran.problem))
+    ran = run(launch, stdin, Limits(params["tool_timeout"], output.most_bytes(params)), scope)
+    if ran.failed:
+        raise CallError(ran.report(ran.problem))
     # Under `text`, output goes as it came: reading and writing its JSON again could change it.
-    value = output.structured(capture.decode(ran.out)) if params["format"] != "text" else None
+    value = output.structured(decode(ran.out)) if params["format"] != "text" else None
     if isinstance(value, list | dict):
         return value
-    return capture.decode(ran.out) if entry["kind"] == "handler" and ran.out else ran.report()
+    return decode(ran.out) if entry["kind"] == "handler" and ran.out else ran.report()
 
 
 def locate(words: Sequence[str]) -> list[str]:
@@ -95,7 +96,7 @@ def _leading_comment(path: str) -> str:
             head = file.read(8192)
     except OSError:
         return ""
-    text = re.sub(r"\A#!.*\n", "", capture.decode(head).replace("\r\n", "\n"))
+    text = re.sub(r"\A#!.*\n", "", decode(head).replace("\r\n", "\n"))
     text = re.sub(r"(?m)^# *(shellcheck |-\*-|vim:|SPDX-).*\n", "", text).lstrip()
     if docstring := re.match(r'(?s)"""(.*?)"""', text):
         return docstring[1].strip()[:_LONGEST_COMMENT]
@@ -109,8 +110,8 @@ def _whatis(path: str) -> str:
         return ""
     name = os.path.basename(path)
     try:
-        ran = capture.run(Launch(["whatis", name]), b"", capture.Limits(5, 0, 1024**2), Scope())
-    except ToolError:
+        ran = run(Launch(["whatis", name]), b"", Limits(5, 1024**2))
+    except CallError:
         return ""
-    found = re.search(rf"(?m)(?:^|, ){re.escape(name)} ?\([168]\w*\).*? - (.+)", capture.decode(ran.out))
+    found = re.search(rf"(?m)(?:^|, ){re.escape(name)} ?\([168]\w*\).*? - (.+)", decode(ran.out))
     return found[1].strip() if found else ""

@@ -13,21 +13,21 @@ from aitools.core import codec
 from aitools.core.errors import UsageError
 from aitools.core.events import Notify
 from aitools.core.params import Params
+from aitools.process.scope import CallError, Scope
 from aitools.tools.entries import Entry
-from aitools.tools.scope import Scope, ToolError
 
 if TYPE_CHECKING:
-    from aitools.tools.capture import Ran
+    from aitools.process.run import Ran
 
 Description = dict[str, Any]
 """`functions` (each with description, parameters and stateful), `skipped`, `python`, and the `digests` of the files."""
 
-# The worker's package is loaded under a name of its own, so that none of our packages enters the user's interpreter.
+# The worker's modules are loaded under a name of their own, so that nothing else of ours enters the user's interpreter.
 _START = (
     "import sys; sys.path[:] = filter(None, sys.path);"
     "sys.version_info < (3, 9) and sys.exit('tools need Python 3.9 or later');"
     "package = sys.modules['_aitools'] = type(sys)('_aitools'); package.__path__ = [sys.argv[1]];"
-    "from _aitools.main import main; main(int(sys.argv[2]))"
+    "from _aitools.tools.worker.main import main; main()"
 )
 _LEAST_IMPORT_SECONDS = 60  # a short `tool_timeout` is meant for calls, and must not make a slow file look broken
 
@@ -54,7 +54,7 @@ def describe(entry: Entry, params: Params, notify: Notify, scope: Scope | None =
     try:
         python = entry.get("python") or interpreter.for_script(path, source, notify) or sys.executable
         reply, ran = ask_worker(entry, python, {}, patient, scope or Scope())
-    except ToolError as error:
+    except CallError as error:
         raise UsageError(f"cannot import the tool file {path}: {error}") from None
     if "functions" not in reply:
         cause = " ".join((reply.get("error") or f"{ran.problem}. {ran.last_words}").split())[:500]
@@ -74,15 +74,16 @@ def ask_worker(
     entry: Entry, python: str, request: dict[str, Any], params: Params, scope: Scope, variables: Mapping[str, str] = {}
 ) -> "tuple[dict[str, Any], Ran]":
     """The worker's reply, which is empty if it died first, and how its process went."""
-    from aitools.tools import capture
-    from aitools.tools.process import Launch
+    from aitools.process.child import Launch
+    from aitools.process.run import Limits, run
+    from aitools.tools.output import most_bytes
 
-    limits = capture.Limits.of(params)
-    command = [python, "-u", "-c", _START, os.path.join(os.path.dirname(__file__), "worker")]
+    limits = Limits(params["tool_timeout"], most_bytes(params))
+    command = [python, "-u", "-c", _START, str(Path(__file__).parents[1])]
     launch = Launch(command, entry.get("sandbox", False), entry.get("keep", ()), variables)
-    stdin = codec.dumpb({"path": entry["path"], "most": limits.read, **request})
-    ran = capture.run(launch, stdin, limits, scope, replies=True)
-    return (codec.loads(ran.reply) if ran.reply.endswith(b"\n") else {}), ran
+    stdin = codec.dumpb({"path": entry["path"], "most": limits.output, **request})
+    ran = run(launch, stdin, limits, scope, replies=True)
+    return ran.reply, ran
 
 
 def call(
@@ -91,7 +92,7 @@ def call(
     """A function's result and its changes to the state. What it printed stands in for a result of None."""
     reply, ran = ask_worker(entry, python, {"function": entry["function"], **request}, params, scope, variables)
     if "value" not in reply:
-        raise ToolError(ran.report(reply.get("error") or f"{ran.problem} before it gave a result"))
+        raise CallError(ran.report(reply.get("error") or f"{ran.problem} before it gave a result"))
     return (ran.report() if reply["value"] is None else reply["value"]), reply["state"]
 
 

@@ -10,15 +10,15 @@ from aitools.core.errors import AitoolsError
 from aitools.core.events import ToolStarted
 from aitools.core.messages import ToolCall, ToolSpec
 from aitools.core.toolbox import Outcome
+from aitools.process.scope import CallError, Scope, all_at_once
 from aitools.tools import arguments
-from aitools.tools.scope import Scope, ToolError, all_at_once
 
 MOST_AT_ONCE = 32
 
 
 class Tool(NamedTuple):
     spec: ToolSpec
-    run: Callable[[dict[str, Any], Scope], Any]  # gives text or JSON data, or raises ToolError
+    run: Callable[[dict[str, Any], Scope], Any]  # gives text or JSON data, or raises CallError
     allow: Callable[[ToolCall], bool | None] = lambda call: True  # None: there is nobody to ask
     stateful: bool = False
 
@@ -93,8 +93,8 @@ def _work(job: _Job, scope: Scope, finished: SimpleQueue[tuple[_Job, Outcome]]) 
 
 
 def _failure(call: ToolCall, error: BaseException) -> Outcome:
-    if isinstance(error, ToolError | AitoolsError):
+    if isinstance(error, CallError | AitoolsError):
         return Outcome(call, str(error), True)
-    from aitools.tools.worker.results import explain
+    from aitools.process.host import explain
 
     return Outcome(call, explain(error), True)

@@ -12,9 +12,9 @@ from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
 from aitools.core.messages import ToolSpec
 from aitools.core.params import Params
+from aitools.process.scope import CallError
 from aitools.tools import names, pyfile
 from aitools.tools.entries import Entry
-from aitools.tools.scope import Scope, ToolError
 
 
 class Wanted(NamedTuple):
@@ -172,7 +172,7 @@ def _mcp(name: str, words: Sequence[str], options: Entry, params: Params) -> lis
     server = Server(shared, params)
     try:
         found = server.list_tools()
-    except ToolError as error:
+    except CallError as error:
         raise UsageError(f"cannot list the tools of {name}: {' '.join(str(error).split())}") from None
     finally:
         server.close()
@@ -183,14 +183,14 @@ def _mcp(name: str, words: Sequence[str], options: Entry, params: Params) -> lis
 
 def _check_sandbox() -> None:
     """Refuse now what would fail at every call."""
-    from aitools.tools import capture
-    from aitools.tools.process import Launch
+    from aitools.process.child import Launch
+    from aitools.process.run import Limits, run
 
     try:
-        ran = capture.run(Launch(["/bin/sh", "-c", ":"], sandbox=True), b"", capture.Limits(30, 0, 65536), Scope())
-    except ToolError as error:
+        ran = run(Launch(["/bin/sh", "-c", ":"], sandbox=True), b"", Limits(30, 65536))
+    except CallError as error:
         raise UsageError(f"{str(error).removeprefix('not run: ')}; install it, or leave out --sandbox") from None
-    if ran.status or ran.stopped:
+    if ran.failed:
         raise UsageError(f"bubblewrap does not work here ({ran.last_words}); mend that, or leave out --sandbox")
 
 

@@ -21,9 +21,9 @@ import pytest
 from aitools.core.errors import UsageError
 from aitools.core.events import ToolStarted
 from aitools.core.messages import ToolCall
+from aitools.process.scope import CallError
 from aitools.tools import arguments, names
 from aitools.tools.functions import function_toolbox
-from aitools.tools.scope import ToolError
 from tests.tools.helpers import outcomes
 
 
@@ -254,5 +254,5 @@ def test_the_quick_check_agrees_with_jsonschema():
         if jsonschema.Draft202012Validator(whole).is_valid(given):
             assert arguments.parse(json.dumps(given), whole) == given
         else:
-            with pytest.raises(ToolError):
+            with pytest.raises(CallError):
                 arguments.parse(json.dumps(given), whole)

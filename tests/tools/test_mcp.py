@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from aitools.core.params import resolve
+from aitools.process.scope import Scope
 from aitools.tools.mcp import server as client
-from aitools.tools.scope import Scope
 from tests.server import Raw, Say, Server
 from tests.shell import finish
 from tests.tools.helpers import all_gone, call, offered, pids_in

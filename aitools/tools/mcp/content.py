@@ -3,18 +3,18 @@
 from typing import Any
 
 from aitools.core import codec
+from aitools.process.scope import CallError
 from aitools.tools import output
-from aitools.tools.scope import ToolError
 
 
 def read(result: dict[str, Any], *, structured: bool) -> Any:
     """Servers mostly give a result twice, as text and as data. `structured` prefers the data, for a formatter."""
     if result.get("resultType", "complete") != "complete":
-        raise ToolError("the MCP server asked for further input, which cannot be given here")
+        raise CallError("the MCP server asked for further input, which cannot be given here")
     text = "\n".join(_text(part) for part in result.get("content") or () if isinstance(part, dict))
     data = result.get("structuredContent")
     if result.get("isError"):
-        raise ToolError(text or codec.dumps(data or "the tool failed"))
+        raise CallError(text or codec.dumps(data or "the tool failed"))
     if isinstance(data, dict) and data.keys() == {"result"}:  # how the official SDK wraps all but an object
         data = data["result"]
     if not text or (structured and isinstance(data, list | dict)):

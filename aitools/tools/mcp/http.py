@@ -13,8 +13,8 @@ from aitools.config import addresses
 from aitools.core import codec
 from aitools.core.errors import AitoolsError, UsageError
 from aitools.net import connections, framing
+from aitools.process.scope import CallError
 from aitools.tools.mcp.link import FLOOD, MOST_MESSAGE_BYTES, ExpiredError, Link, Message, RpcError
-from aitools.tools.scope import ToolError
 
 if TYPE_CHECKING:
     import httpx
@@ -44,7 +44,7 @@ class Http(Link):
         for header, variable in header_variables.items():
             value = os.environ.get(variable, "").strip()
             if not (value and value.isascii() and value.isprintable()):
-                raise ToolError(f"the MCP server needs its credentials in ${variable}, which is unset or not one line")
+                raise CallError(f"the MCP server needs its credentials in ${variable}, which is unset or not one line")
             self._secrets.append(value)
             is_bare_token = header.lower() == "authorization" and " " not in value
             self._headers[header.lower()] = f"Bearer {value}" if is_bare_token else value
@@ -56,12 +56,12 @@ class Http(Link):
             threading.Thread(target=self._ask, args=(message, headers, deadline), daemon=True).start()
             return
         # Not in a thread, because `initialized` must arrive before the request that follows it.
-        with suppress(ToolError, TimeoutError), self._open("POST", message, headers, deadline):
+        with suppress(CallError, TimeoutError), self._open("POST", message, headers, deadline):
             pass
 
     def close(self) -> None:
         if _SESSION in self._headers:
-            with suppress(ToolError, TimeoutError), self._open("DELETE", None, {}, time.monotonic() + _GOODBYE_SECONDS):
+            with suppress(CallError, TimeoutError), self._open("DELETE", None, {}, time.monotonic() + _GOODBYE_SECONDS):
                 pass
         self._transport.close()
 
@@ -77,9 +77,9 @@ class Http(Link):
                     self.receive(document)
                     if isinstance(document, dict) and document.get("id") == number and "method" not in document:
                         return
-            raise ToolError(f"{self._url} closed the connection without an answer")
+            raise CallError(f"{self._url} closed the connection without an answer")
         except framing.Garbled:
-            self.settle(number, ToolError(f"{self._url} did not answer in MCP; is that the server's whole address?"))
+            self.settle(number, CallError(f"{self._url} did not answer in MCP; is that the server's whole address?"))
         except Exception as error:
             self.settle(number, error)
 
@@ -88,12 +88,12 @@ class Http(Link):
         for chunk in response.iter_bytes():
             size += len(chunk)
             if size > MOST_MESSAGE_BYTES:
-                raise ToolError(FLOOD)
+                raise CallError(FLOOD)
             if not self.is_waiting(number):
                 raise TimeoutError
             yield chunk
 
-    def _refusal(self, response: "httpx.Response", number: int) -> ToolError:
+    def _refusal(self, response: "httpx.Response", number: int) -> CallError:
         status = response.status_code
         text = b"".join(self._chunks(response, number)).decode(errors="replace")
         for secret in self._secrets:
@@ -101,11 +101,11 @@ class Http(Link):
         if status == 404 and self._headers.pop(_SESSION, ""):
             return ExpiredError("the MCP server has ended the session")
         if status in (401, 403):
-            return ToolError(f"{self._url} refused access ({status}); it takes a token through --token-env")
+            return CallError(f"{self._url} refused access ({status}); it takes a token through --token-env")
         body = codec.loads_or_text(text)
         if status < 500 and isinstance(body, dict) and "jsonrpc" in body and "error" in body:
             return RpcError(body["error"])
-        return ToolError(f"{self._url} answered {status}: {' '.join(text.split())[:200]}")
+        return CallError(f"{self._url} answered {status}: {' '.join(text.split())[:200]}")
 
     @contextmanager
     def _open(
@@ -125,11 +125,11 @@ class Http(Link):
             with closing(connections.follow(httpx.URL(self._url), send)) as response:
                 yield response
         except connections.Redirected as moved:
-            raise ToolError(f"{self._url} {moved}") from None
+            raise CallError(f"{self._url} {moved}") from None
         except httpx.TimeoutException:
             raise TimeoutError from None
         except (httpx.RequestError, httpx.InvalidURL, AitoolsError) as error:
-            raise ToolError(f"cannot reach {self._url}: {str(error) or type(error).__name__}") from None
+            raise CallError(f"cannot reach {self._url}: {str(error) or type(error).__name__}") from None
 
 
 def _header_value(value: Any) -> str:

@@ -6,14 +6,14 @@ from itertools import count
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from aitools.tools.scope import Scope, ToolError
+from aitools.process.scope import CallError, Scope
 
 Message = dict[str, Any]
 MOST_MESSAGE_BYTES = 16 * 1024**2  # a result may carry an image, and its text twice
 FLOOD = f"the MCP server was stopped, as it sent more than {MOST_MESSAGE_BYTES >> 20} MiB for one answer"
 
 
-class RpcError(ToolError):
+class RpcError(CallError):
     """The server understood, and said no."""
 
     def __init__(self, error: Any) -> None:
@@ -21,7 +21,7 @@ class RpcError(ToolError):
         super().__init__(f"the MCP server refused: {self.error.get('message')}")
 
 
-class ExpiredError(ToolError):
+class ExpiredError(CallError):
     """The server has forgotten the session, and did not run the request."""
 
 
@@ -53,7 +53,7 @@ class Link:
         try:
             with scope.stopping(lambda: inbox.put(TimeoutError())):
                 if self.broken:
-                    raise ToolError(self.broken)
+                    raise CallError(self.broken)
                 self.send({"jsonrpc": "2.0", "id": number, "method": method, "params": params}, deadline, mirrored)
                 answer = inbox.get(timeout=max(0, deadline - time.monotonic()))
         except Empty:
@@ -67,7 +67,7 @@ class Link:
         if answer.get("error") is not None:
             raise RpcError(answer["error"])
         if not isinstance(result := answer.get("result"), dict):
-            raise ToolError("the MCP server's answer has no result")
+            raise CallError("the MCP server's answer has no result")
         return result
 
     def cancel(self, number: int) -> None:
@@ -93,4 +93,4 @@ class Link:
     def fail(self, reason: str) -> None:
         self.broken = reason
         for number in self._waiting.copy():
-            self.settle(number, ToolError(reason))
+            self.settle(number, CallError(reason))

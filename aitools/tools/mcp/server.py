@@ -13,11 +13,11 @@ from aitools.core import codec
 from aitools.core.errors import UsageError
 from aitools.core.messages import ToolSpec
 from aitools.core.params import Params
+from aitools.process.scope import CallError, Scope, all_at_once, timed_out
 from aitools.tools import specs
 from aitools.tools.entries import Entry
 from aitools.tools.mcp import content
 from aitools.tools.mcp.link import ExpiredError, Link, Message, RpcError
-from aitools.tools.scope import Scope, ToolError, all_at_once, timed_out
 
 _HANDSHAKE_VERSION = "2025-11-25"
 _STATELESS_VERSION = "2026-07-28"
@@ -55,13 +55,13 @@ class Server:
                 try:
                     found += [specs.parse_one(tool, "its list") for tool in result.get("tools") or ()]
                 except UsageError as error:
-                    raise ToolError(str(error)) from None
+                    raise CallError(str(error)) from None
                 if len(found) > _MOST_TOOLS:
                     break
                 if result.get("nextCursor") is None:
                     return found
                 page = {"cursor": result["nextCursor"]}
-        raise ToolError(f"it lists more than {_MOST_TOOLS} tools or pages")
+        raise CallError(f"it lists more than {_MOST_TOOLS} tools or pages")
 
     def call(self, entry: Entry, arguments: dict[str, Any], scope: Scope) -> Any:
         params = {"name": entry["function"], "arguments": arguments}
@@ -106,7 +106,7 @@ class Server:
                 spent = False
                 raise
         except TimeoutError:
-            raise ToolError(timed_out(seconds)) from None
+            raise CallError(timed_out(seconds)) from None
         finally:
             if link:
                 self._release(link, spent)
@@ -128,8 +128,8 @@ class Server:
             from aitools.tools.mcp.http import Http
 
             return Http(entry["url"], entry.get("headers", {}))
+        from aitools.process.child import Launch
         from aitools.tools.mcp.stdio import Stdio
-        from aitools.tools.process import Launch
 
         folder = entry["folder"] if os.path.isdir(entry["folder"]) else "/"
         return Stdio(Launch(entry["command"], entry.get("sandbox", False), entry.get("keep", ()), folder=folder))

@@ -9,10 +9,10 @@ from queue import SimpleQueue
 from typing import Any
 
 from aitools.core import codec
-from aitools.tools.capture import decode
+from aitools.process.child import Child, Launch, ending
+from aitools.process.reaper import GRACE
+from aitools.process.run import decode
 from aitools.tools.mcp.link import FLOOD, MOST_MESSAGE_BYTES, Link, Message
-from aitools.tools.process import Child, Launch, ending
-from aitools.tools.reaper import GRACE
 
 _STDERR_KEPT = 600
 

@@ -7,14 +7,11 @@ import json
 from collections import abc
 from typing import Annotated, Any
 
+from ...process.host import PlainError
 from .hints import Field, Shapes, UnsupportedError, record, resolve
 from .results import MOST_BYTES, plain
 
 STATE = "state"
-
-
-class ArgumentsError(Exception):
-    """The arguments cannot become the types that the function names."""
 
 
 class Function:
@@ -57,7 +54,7 @@ class Function:
         try:
             named = self._shape.convert(arguments)
         except (TypeError, ValueError) as error:
-            raise ArgumentsError(f"invalid arguments: {error}") from None
+            raise PlainError(f"invalid arguments: {error}") from None
         for name, field in self._factories.items():
             if name not in named:
                 named[name] = field.get_default(call_default_factory=True)

@@ -1,11 +1,10 @@
-"""Whatever a function returns or raises, as something that a model can read."""
+"""Whatever a function returns, as something that a model can read."""
 
 from __future__ import annotations
 
 import enum
 import json
 import math
-import os
 from collections import abc
 from typing import Any
 
@@ -63,16 +62,3 @@ def _drain(source: abc.Iterable[Any] | Any, most: int) -> Any:
         if size > most:
             return f"[stopped after {len(items)} items, as there were too many]\n{json.dumps(items)}"
     return items
-
-
-def explain(error: BaseException, path: str | None = None) -> str:
-    """An exception in one line, with the line of the file `path` at which it came."""
-    if isinstance(error, SystemExit):
-        return f"the tool called sys.exit({'' if error.code is None else repr(error.code)})"
-    line, trace = None, error.__traceback__
-    while trace:
-        if trace.tb_frame.f_code.co_filename == path:
-            line = trace.tb_lineno
-        trace = trace.tb_next
-    where = f" ({os.path.basename(path)}, line {line})" if path and line else ""
-    return f"{type(error).__name__}: {error}".rstrip(": ") + where

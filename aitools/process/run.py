@@ -5,40 +5,38 @@ import selectors
 import subprocess
 import time
 from contextlib import ExitStack, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from aitools.core.params import Params
+from aitools.core import codec
 from aitools.core.values import show_size
-from aitools.tools.process import Child, Launch, ending
-from aitools.tools.scope import Scope, timed_out
-from aitools.tools.worker.results import MOST_BYTES
+from aitools.process.child import Child, Launch, ending
+from aitools.process.scope import Scope, timed_out
 
-_POLL = 0.05  # how soon an exit is noticed when something that the tool left behind still holds its pipes
+_POLL = 0.05  # how soon an exit is noticed when something that it left behind still holds its pipes
 _AFTER_REPLY = 2  # seconds for a worker's exit handlers and threads, once it has answered
 _STDERR_SHOWN = 4096
 
 
 class Limits(NamedTuple):
     seconds: float
-    shown: int  # bytes of text that the model may get
-    read: int  # bytes after which a tool counts as flooding
-
-    @classmethod
-    def of(cls, params: Params) -> "Limits":
-        shown = params["tool_output_limit"]
-        return cls(params["tool_timeout"], shown, max(MOST_BYTES, 2 * shown))
+    output: int  # bytes on stdout and stderr together
 
 
 class Ran(NamedTuple):
     out: bytes
     err: bytes
-    reply: bytes
+    reply: dict[str, Any]  # empty if none was asked for, or the process died first
     status: int | None
     stopped: str | None  # why we ended it, if we did
+    flooded: bool  # whether that was for its output
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.status or self.stopped)
 
     @property
     def problem(self) -> str:
-        return self.stopped or f"the tool {ending(self.status)}"
+        return self.stopped or f"it {ending(self.status)}"
 
     @property
     def last_words(self) -> str:
@@ -56,11 +54,14 @@ def decode(raw: bytes | bytearray) -> str:
     return raw.decode("utf-8-sig", "backslashreplace")
 
 
-def run(launch: Launch, stdin: bytes, limits: Limits, scope: Scope, *, replies: bool = False) -> Ran:
-    """With `replies`, the command gets one more argument: a descriptor to which it writes a line."""
+def run(launch: Launch, stdin: bytes, limits: Limits, scope: Scope | None = None, *, replies: bool = False) -> Ran:
+    """Raises CallError only if the process cannot be started.
+
+    With `replies`, the command gets one more argument: a descriptor to which it writes a JSON object on one line.
+    """
     child = Child()
     with ExitStack() as stack:
-        stack.enter_context(scope.stopping(child.stop))
+        stack.enter_context((scope or Scope()).stopping(child.stop))
         channels = []
         if replies:
             reading, writing = os.pipe()
@@ -78,8 +79,9 @@ def run(launch: Launch, stdin: bytes, limits: Limits, scope: Scope, *, replies: 
         stack.callback(child.stop)
         buffers = {number: bytearray() for number in (process.stdout.fileno(), process.stderr.fileno(), *channels)}
         stopped = _pump(process, stdin, buffers, limits)
-    out, err, *reply = map(bytes, buffers.values())
-    return Ran(out, err, b"".join(reply), process.returncode, stopped)
+    out, err, *line = map(bytes, buffers.values())
+    reply = codec.loads(line[0]) if line and line[0].endswith(b"\n") else {}
+    return Ran(out, err, reply, process.returncode, stopped, len(out) + len(err) > limits.output)
 
 
 def _pump(
@@ -111,8 +113,8 @@ def _pump(
                     buffers[key.fd] += chunk
                 else:
                     selector.unregister(key.fd)
-            if len(out) + len(err) > limits.read:
-                return f"the tool was stopped after more than {show_size(limits.read)} of output"
+            if len(out) + len(err) > limits.output:
+                return f"it was stopped after more than {show_size(limits.output)} of output"
             if reply and reply[0].endswith(b"\n"):
                 deadline = min(deadline, time.monotonic() + _AFTER_REPLY)
             if time.monotonic() > deadline:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from aitools.config import paths
-from aitools.tools.scope import ToolError
+from aitools.process.scope import CallError
 
 # For each machine: the kernel's audit number for it, and its number for the call `socket`.
 _MACHINES = {"x86_64": (0xC000003E, 41), "aarch64": (0xC00000B7, 198), "riscv64": (0xC00000F3, 198)}
@@ -22,9 +22,9 @@ def wrapper() -> Iterator[tuple[list[str], list[int]]]:
     """The words that go before the command, and the descriptors that bubblewrap must inherit."""
     bwrap, machine = shutil.which("bwrap"), os.uname().machine
     if not bwrap:
-        raise ToolError("not run: the sandbox needs bubblewrap (bwrap, on Linux), which is not installed")
+        raise CallError("not run: the sandbox needs bubblewrap (bwrap, on Linux), which is not installed")
     if machine not in _MACHINES:
-        raise ToolError(f"not run: the sandbox does not know this kind of machine ({machine})")
+        raise CallError(f"not run: the sandbox does not know this kind of machine ({machine})")
     reading, writing = os.pipe()
     try:
         with open(writing, "wb") as file:

@@ -1,20 +1,20 @@
-"""Failure and cancellation of a call."""
+"""Failure and cancellation of a call of user code."""
 
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 
-class ToolError(Exception):
-    """A call went wrong. The message goes to the model."""
+class CallError(Exception):
+    """A call of user code went wrong. For a tool, the message goes to the model."""
 
 
 def timed_out(seconds: float) -> str:
-    return f"the tool timed out after {seconds:g} s and was stopped"
+    return f"it timed out after {seconds:g} s and was stopped"
 
 
 class Scope:
-    """The work that one reply's calls have under way, which another thread can stop."""
+    """The work that some calls have under way, which another thread can stop."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -23,7 +23,7 @@ class Scope:
 
     def check(self) -> None:
         if self._stopped:
-            raise ToolError("the call was cancelled")
+            raise CallError("the call was cancelled")
 
     @contextmanager
     def stopping(self, stop: Callable[[], None]) -> Iterator[None]:

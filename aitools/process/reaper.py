@@ -1,4 +1,4 @@
-"""Ends a tool's process and all that it started. As a script, it does so for a command that was killed outright."""
+"""Ends a process and all that it started. As a script, it does so for a command that was killed outright."""
 
 import os
 import signal

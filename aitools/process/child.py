@@ -1,4 +1,4 @@
-"""A tool's process: in a session of its own, without our secrets, and never outliving us."""
+"""A process for user code: in a session of its own, without our secrets, and never outliving us."""
 
 import os
 import signal
@@ -10,19 +10,20 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from aitools.config import credentials
-from aitools.tools import reaper
-from aitools.tools.scope import ToolError
+from aitools.process import reaper
+from aitools.process.scope import CallError
 
-# The first line is the tool's pid. If the pipe then closes with no second line, we died, and the tool must go too.
+# The first line is the child's pid. If the pipe then closes with no second line, we died, and the child must go too.
 _WATCHER = 'read pid || exit; read done || exec "$0" -IS "$1" "$pid"'
 
 
 class Launch(NamedTuple):
     command: Sequence[str]
     sandbox: bool = False
-    keep: Sequence[str] = ()  # secret variables that the user gave to this tool
+    keep: Sequence[str] = ()  # secret variables that the user gave to this code
     variables: Mapping[str, str] = {}
     folder: str | None = None
+    memory: int | None = None  # bytes past which its allocations fail; Linux enforces this, and macOS does not
 
 
 def environment(keep: Sequence[str] = ()) -> dict[str, str]:
@@ -41,10 +42,13 @@ class Child:
     def start(self, launch: Launch, inherit: Sequence[int] = ()) -> "subprocess.Popen[bytes]":
         with self._lock, ExitStack() as stack:
             if self._stopped:
-                raise ToolError("the call was cancelled")
+                raise CallError("the call was cancelled")
             command = list(launch.command)
+            if launch.memory:
+                # Unlike address space, data leaves out what is only reserved, of which threads take gigabytes.
+                command = ["/bin/sh", "-c", 'ulimit -d "$0"; exec "$@"', str(launch.memory // 1024), *command]
             if launch.sandbox:
-                from aitools.tools import sandbox
+                from aitools.process import sandbox
 
                 prefix, descriptors = stack.enter_context(sandbox.wrapper())
                 command, inherit = prefix + command, [*inherit, *descriptors]
@@ -72,14 +76,14 @@ class Child:
                 )
             except (OSError, ValueError) as error:
                 watcher.communicate()
-                raise ToolError(f"cannot run {command[0]}: {getattr(error, 'strerror', error)}") from None
+                raise CallError(f"cannot run {command[0]}: {getattr(error, 'strerror', error)}") from None
             assert watcher.stdin
             watcher.stdin.write(b"%d\n" % self.process.pid)
             self._watcher, self._running = watcher, True
             return self.process
 
     def stop(self) -> None:
-        """End it, from any thread. A tool that ended by itself keeps only what it detached on purpose."""
+        """End it, from any thread. One that ended by itself keeps only what it detached on purpose."""
         with self._lock:
             self._stopped = True
             if not self._running:
