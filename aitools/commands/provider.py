@@ -9,9 +9,10 @@ from aitools.commands import boundary
 from aitools.commands.base import Group, pass_console
 from aitools.commands.options import json_option
 from aitools.config import credentials, provider_edits, providers, settings
-from aitools.config.presets import CAPABILITIES, LOCAL, PRESETS, PROTOCOLS
+from aitools.config.presets import CAPABILITIES, LOCAL, PRESETS
 from aitools.core import params
 from aitools.core.errors import UsageError
+from aitools.providers.protocols import PROTOCOLS
 from aitools.terminal import listing
 from aitools.terminal.console import Console
 
@@ -76,9 +77,9 @@ def list_(as_json: bool) -> None:
 @pass_console
 def use(console: Console, choice: str) -> None:
     """Set the global model, for every chat that has none of its own."""
-    from aitools.providers import survey
+    from aitools.providers import discovery
 
-    model = survey.with_model(choice, console.notify)
+    model = discovery.with_model(choice, console.notify)
     provider, name = providers.resolve(model)
     if provider.name == LOCAL:
         from aitools.providers.local import files
@@ -105,7 +106,7 @@ def use(console: Console, choice: str) -> None:
 @click.argument("name", shell_complete=_complete)
 @click.option("--url", metavar="URL", help="The base URL, or a whole endpoint as pasted from a portal.")
 @click.option(
-    "--protocol", type=click.Choice(PROTOCOLS, case_sensitive=False), help="The default is chat (Completions)."
+    "--protocol", type=click.Choice(list(PROTOCOLS), case_sensitive=False), help="The default is chat (Completions)."
 )
 @click.option("--model", metavar="MODEL", help="The model to use when only the provider is named.")
 @click.option("--key-env", metavar="VARIABLE", help="Take the key from this variable.")
@@ -153,11 +154,11 @@ def key(console: Console, name: str, stray: tuple[str, ...]) -> None:
 @pass_console
 def models(console: Console, name: str | None, as_json: bool) -> None:
     """List a provider's models, with their windows where it states them."""
-    from aitools.providers import survey
+    from aitools.providers import discovery
 
     name = providers.find(_given_or_global(name).partition(":")[0]).name
     given = settings.resolve({})
-    found = survey.models(name, given | {"timeout": min(given["timeout"], survey.LIST_SECONDS)}, console.notify)
+    found = discovery.models(name, given | {"timeout": min(given["timeout"], discovery.LIST_SECONDS)}, console.notify)
     rows = [{"model": f"{name}:{model.name}", "name": model.name, "window": model.window} for model in found]
     listing.show(rows, ("model", "window"), as_json)
 
@@ -168,12 +169,12 @@ def models(console: Console, name: str | None, as_json: bool) -> None:
 @pass_console
 def check(console: Console, choice: str | None, as_json: bool) -> None:
     """Send one tiny request, and end with the status that a send would have."""
-    from aitools.providers import survey
+    from aitools.providers import discovery
 
     given, choice = settings.resolve({}), _given_or_global(choice)
     if str(given["model"]).partition(":")[0] == providers.spelling(choice):
         choice = str(given["model"])
-    row = survey.check(given | {"model": survey.with_model(choice, console.notify)}, console.notify)
+    row = discovery.check(given | {"model": discovery.with_model(choice, console.notify)}, console.notify)
     listing.show([row], ("model", "status", "seconds", "window", "key", "url"), as_json)
 
 

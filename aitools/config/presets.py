@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-PROTOCOLS = ("chat", "responses", "anthropic", "gemini", "ollama")
 CAPABILITIES = ("chat", "tools", "schema", "images", "pdf")
 LOCAL = "local"
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from aitools.config import addresses, settings
-from aitools.config.presets import ALIASES, LOCAL, MODEL_FAMILIES, PRESETS, PROTOCOLS, Provider, own_server
+from aitools.config.presets import ALIASES, LOCAL, MODEL_FAMILIES, PRESETS, Provider, own_server
 from aitools.core.errors import UsageError, unknown
 
 _FIELDS = {"url": str, "protocol": str, "model": str, "key_env": str, "key_command": str}
@@ -21,7 +21,7 @@ def entries() -> dict[str, dict[str, Any]]:
     for name, entry in stored.items():
         kinds = (_FIELDS | _FIELDS_OF_MANY).items()
         sound = isinstance(entry, dict) and all(isinstance(entry[key], kind) for key, kind in kinds if key in entry)
-        if not sound or entry.get("protocol", "chat") not in PROTOCOLS:
+        if not sound:
             raise UsageError(f"the provider {name!r} is damaged in the settings; run 'ai-provider rm {name}'")
     return stored
 
@@ -98,16 +98,12 @@ def choose(model: str) -> None:
 def resolve(model: str) -> tuple[Provider, str]:
     """The provider in `PROVIDER[:MODEL]`, and the model's name there."""
     name, _, wanted = (part.strip() for part in model.partition(":"))
-    try:
-        provider = find(name)
-    except UsageError as error:
-        is_typo = "did you mean" in str(error) and not any(map(str.isdigit, name))  # not so llama3 or gemma3
-        if is_typo or name in names() or spelling(name) in PRESETS:
-            raise
+    if spelling(name) not in PRESETS and not {name, spelling(name)} & set(names()) and not _is_typo(name):
         raise UsageError(
             f"no provider named {name!r}; a model is written PROVIDER:MODEL, as in {_likely_owner(model)}:{model}\n"
             "'ai-provider list' shows the providers."
-        ) from None
+        )
+    provider = find(name)
     wanted = wanted or provider.model or ""
     if not wanted:
         raise UsageError(f"name a model, as {provider.name}:MODEL; 'ai-provider models {provider.name}' lists them")
@@ -117,6 +113,13 @@ def resolve(model: str) -> tuple[Provider, str]:
 def canonical_model(model: str) -> str:
     provider, name = resolve(model)
     return f"{provider.name}:{name}"
+
+
+def _is_typo(name: str) -> bool:
+    """Whether this is more likely a misspelt provider than a model, such as llama3, with its provider left out."""
+    from difflib import get_close_matches
+
+    return not any(map(str.isdigit, name)) and bool(get_close_matches(name.lower(), names()))
 
 
 def _likely_owner(model: str) -> str:

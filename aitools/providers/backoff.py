@@ -1,6 +1,5 @@
 """When to try again. One rate limit pauses every thread that shares the client."""
 
-import threading
 import time
 from collections.abc import Callable
 

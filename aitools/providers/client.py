@@ -1,37 +1,27 @@
 """One model, behind one interface, whichever protocol it speaks. Many threads may share a client."""
 
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib import import_module
 from typing import Any
 
 from aitools.config import credentials, providers
-from aitools.config.presets import LOCAL, PRESETS, Provider
+from aitools.config.presets import LOCAL, PRESETS
 from aitools.core import codec
 from aitools.core.errors import AitoolsError, UsageError
 from aitools.core.events import Notice, Notify, Reply
 from aitools.core.messages import Request
 from aitools.core.params import Params, api_patch
-from aitools.providers import llamacpp, schemas
-from aitools.providers.adapter import Adapter, Fetch, Json, ModelInfo, is_image
+from aitools.providers import llamacpp
 from aitools.providers.backoff import Backoff
 from aitools.providers.failures import Fault
-from aitools.providers.reading import Reading, expecting
-from aitools.providers.session import Session
-from aitools.providers.sifter import Delta
-from aitools.providers.transport import Answer, Transport
+from aitools.providers.protocols import schemas
+from aitools.providers.protocols.base import Adapter, Delta, Fetch, Json, ModelInfo, adapter_for, is_image
+from aitools.providers.stream import ReplyReader, expecting
+from aitools.providers.transport import HttpResponse, Session, Transport
 
 _LOOK_UP_SECONDS = 3
 _MAX_ADJUSTMENTS = 3
-
-
-def adapter_for(provider: Provider, model: str, params: Params) -> Adapter:
-    """Each protocol is the module of its name, with a class of that name."""
-    module = import_module(f"aitools.providers.{provider.protocol}")
-    adapter: Adapter = getattr(module, provider.protocol.capitalize())(provider, model, params)
-    return adapter
 
 
 class Client:
@@ -63,18 +53,18 @@ class Client:
         while True:
             self._backoff.wait_for_turn()
             adapter, fitted, key = self._adapter, self._fit(request), session.key
-            body, reading = self._body(adapter, fitted), Reading(adapter, fitted)
+            body, reader = self._body(adapter, fitted), ReplyReader(adapter, fitted)
             try:
-                with session.open(adapter, adapter.path(), body, self._params["timeout"]) as answer:
-                    properties = self._properties(session, answer, request)
+                with session.open(adapter, adapter.path(), body, self._params["timeout"]) as response:
+                    properties = self._properties(session, response, request)
                     properties.check_tools(request)
-                    yield from reading.deltas(answer.documents)
-                    properties.check_finish(reading.draft)
+                    yield from reader.deltas(response.documents)
+                    properties.check_finish(reader.draft)
                 break
             except Fault as fault:
-                if reading.draft.finish and fault.kind == "temporary" and not fault.status:
+                if reader.draft.finish and fault.kind == "temporary" and not fault.status:
                     break  # the connection was lost after the whole answer had come
-                if reading.has_spoken:
+                if reader.has_text:
                     if fault.kind not in ("filter", "broken"):
                         fault.kind, fault.advice = "broken", None
                 elif adjustments < _MAX_ADJUSTMENTS and (
@@ -88,7 +78,7 @@ class Client:
                     fault.advice = adapter.overflow_advice
                 raise session.error(fault) from None
         self._backoff.succeeded()
-        yield from reading.end()
+        yield from reader.end()
 
     def window(self) -> int | None:
         """The model's window as the provider states it, if it does."""
@@ -201,9 +191,9 @@ class Client:
             return True
         return adapter.adjust(fault, body)
 
-    def _properties(self, session: Session, answer: Answer, request: Request) -> llamacpp.Properties:
+    def _properties(self, session: Session, response: HttpResponse, request: Request) -> llamacpp.Properties:
         """They are asked for once, and only where the server is llama.cpp and they matter."""
         matter = request.tools or self._adapter.provider.protocol == "responses"
-        if self._known is None and matter and llamacpp.is_server(answer.headers):
+        if self._known is None and matter and llamacpp.is_server(response.headers):
             self._known = llamacpp.properties(self._fetcher(session, _LOOK_UP_SECONDS))
         return self._known or llamacpp.Properties()

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from aitools.core.messages import Request
-from aitools.providers.adapter import Draft, Fetch, count
 from aitools.providers.failures import Fault
-from aitools.providers.reading import expecting
+from aitools.providers.protocols.base import Draft, Fetch, count
+from aitools.providers.stream import expecting
 
 
 class Properties(NamedTuple):

@@ -7,7 +7,7 @@ from aitools.config import credentials, providers, settings
 from aitools.config.presets import LOCAL, PRESETS
 from aitools.core.errors import AitoolsError, StoreError, UsageError, missing_extra
 from aitools.core.events import Notice, Notify, ignore
-from aitools.providers import survey
+from aitools.providers import discovery
 
 _PROBE_SECONDS = 2
 
@@ -38,7 +38,7 @@ def _ollama() -> tuple[str, str] | None:
     url = providers.find("ollama").url
     with suppress(AitoolsError):
         # Ollama passes its "cloud" models on to another host, which nobody has agreed to yet.
-        for model in survey.models("ollama", {"retries": 0, "timeout": _PROBE_SECONDS}, ignore):
+        for model in discovery.models("ollama", {"retries": 0, "timeout": _PROBE_SECONDS}, ignore):
             if model.chats and not model.name.endswith(("-cloud", ":cloud")):
                 return f"ollama:{model.name}", f"Ollama is running at {url}"
     return None

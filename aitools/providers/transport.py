@@ -1,15 +1,21 @@
-"""The one way to a server: connections, redirects and time-outs. Whatever goes wrong is a `Fault`."""
+"""The one way to a server: keys, connections, redirects and time-outs. Whatever goes wrong is a `Fault`."""
 
+import posixpath
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlsplit
 
 from aitools import __version__
+from aitools.config import credentials
+from aitools.config.credentials import Key
+from aitools.config.presets import Provider
 from aitools.core import codec
-from aitools.core.errors import UsageError
+from aitools.core.errors import AitoolsError, UsageError
 from aitools.net import connections, framing
 from aitools.providers import failures
 from aitools.providers.failures import Fault
+from aitools.providers.protocols.base import Adapter, Json
 
 if TYPE_CHECKING:
     import httpx
@@ -20,9 +26,57 @@ _MAX_ERROR_BYTES = 65536
 _HEADERS = {"user-agent": f"aitools/{__version__}", "content-type": "application/json", "accept": "*/*"}
 
 
-class Answer(NamedTuple):
+class HttpResponse(NamedTuple):
     headers: Mapping[str, str]
     documents: Iterator[Any]
+
+
+class Session:
+    """One provider's server, with the key that opens it."""
+
+    def __init__(self, provider: Provider, transport: "Transport", key: Key | None) -> None:
+        self.key = key
+        self._provider = provider
+        self._transport = transport
+        self._base = urlsplit(transport.url)
+        self._lock = threading.Lock()
+        self._secrets = [key.value] if key else []
+
+    def open(
+        self, adapter: Adapter, path: str, body: Json | None, silence: float
+    ) -> AbstractContextManager[HttpResponse]:
+        path, _, query = path.partition("?")
+        path = posixpath.normpath(posixpath.join(self._base.path or "/", path))
+        url = self._base._replace(path=path, query="&".join(filter(None, [self._base.query, query]))).geturl()
+        return self._transport.open(url, self._headers(adapter), body, silence)
+
+    def fetch(self, adapter: Adapter, path: str, body: Json | None, silence: float) -> Any:
+        with self.open(adapter, path, body, silence) as response:
+            return next(response.documents, None)
+
+    def renew(self, refused: Key | None) -> bool:
+        """Run the key command again, since tokens expire in a long job. True if the key is now another."""
+        with self._lock:
+            if refused is self.key and self._provider.key_command and (key := credentials.fetch(self._provider)):
+                self._secrets.append(key.value)
+                self.key = key
+            return self.key != refused
+
+    def error(self, fault: Fault) -> AitoolsError:
+        if fault.kind == "key" and self.key:
+            name = self._provider.name
+            fault.advising(
+                f"The key came from {self.key.source}; change it there, then try 'ai-provider check {name}'."
+            )
+        headers = [value for value in self._provider.headers.values() if len(value) > 12]  # may be secrets too
+        return fault.error(self._provider.name, self._secrets + headers)
+
+    def _headers(self, adapter: Adapter) -> Mapping[str, str]:
+        headers, key = adapter.headers(), self.key
+        if key:
+            name = None if key.is_token else adapter.key_header or self._provider.key_header
+            headers |= {name: key.value} if name else {"authorization": f"Bearer {key.value}"}
+        return headers | {name.lower(): value for name, value in self._provider.headers.items()}
 
 
 class Transport:
@@ -44,7 +98,7 @@ class Transport:
             connection.close()
 
     @contextmanager
-    def open(self, url: str, headers: Mapping[str, str], body: object, silence: float) -> Iterator[Answer]:
+    def open(self, url: str, headers: Mapping[str, str], body: object, silence: float) -> Iterator[HttpResponse]:
         """POST `body`, or GET if it is None."""
         connection = self._take()
         import httpx
@@ -55,7 +109,7 @@ class Transport:
                 chunks = response.iter_bytes()
                 if not response.is_success:
                     raise failures.from_response(response.status_code, response.headers, _start_of(chunks))
-                yield Answer(response.headers, framing.documents(chunks))
+                yield HttpResponse(response.headers, framing.documents(chunks))
                 _drain(response, chunks)
                 self._kept.add(connection)
             finally:

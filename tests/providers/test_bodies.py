@@ -7,7 +7,7 @@ import pytest
 
 from aitools.core.errors import UsageError
 from aitools.core.messages import Message, Request, Text, ToolCall, ToolResult, ToolSpec, user_message
-from aitools.providers import schemas
+from aitools.providers.protocols import schemas
 from tests.providers.support import HELLO, IMAGE, KEY, PDF, PERSON, WEATHER, add, ask, client
 from tests.providers.wires import SIGNATURE, WIRES
 from tests.server import Raw, error

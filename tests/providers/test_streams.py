@@ -10,10 +10,9 @@ from aitools.config.presets import own_server
 from aitools.core import params
 from aitools.core.events import TextDelta
 from aitools.net import framing
-from aitools.providers.client import adapter_for
 from aitools.providers.failures import Fault
-from aitools.providers.reading import Reading
-from aitools.providers.sifter import Sifter
+from aitools.providers.protocols.base import adapter_for
+from aitools.providers.stream import ReplyReader, ThinkTagParser
 from tests.providers.support import HELLO
 from tests.providers.wires import WIRES
 
@@ -22,8 +21,8 @@ RECORDED = sorted(Path(__file__).with_name("recordings").glob("*stream.response.
 
 def read(protocol, chunks):
     provider = own_server("p", "http://host")._replace(protocol=protocol)
-    reading = Reading(adapter_for(provider, "m", params.resolve([])), HELLO)
-    events = [*reading.deltas(framing.documents(chunks)), *reading.end()]
+    reader = ReplyReader(adapter_for(provider, "m", params.resolve([])), HELLO)
+    events = [*reader.deltas(framing.documents(chunks)), *reader.end()]
     reply = events.pop()
     assert reply.message.text == "".join(event.text for event in events if isinstance(event, TextDelta))
     return reply
@@ -126,8 +125,8 @@ def test_think_tags_however_the_text_is_cut(written, answer):
     chance = random.Random(1)
     for _ in range(50):
         cuts = [0, *sorted(chance.choices(range(len(written)), k=chance.randrange(12))), len(written)]
-        sifter = Sifter()
-        deltas = [delta for at in range(len(cuts) - 1) for delta in sifter.feed(written[cuts[at] : cuts[at + 1]])]
-        deltas += sifter.end(finished=True)
+        parser = ThinkTagParser()
+        deltas = [delta for at in range(len(cuts) - 1) for delta in parser.feed(written[cuts[at] : cuts[at + 1]])]
+        deltas += parser.end(finished=True)
         text = "".join(delta.text for delta in deltas if isinstance(delta, TextDelta))
         assert text == (written if answer is None else answer)

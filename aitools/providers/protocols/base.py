@@ -4,18 +4,20 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib import import_module
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import urlencode
 
 from aitools.config.presets import Provider
 from aitools.core import codec
 from aitools.core.errors import UsageError
-from aitools.core.events import Finish
+from aitools.core.events import Finish, ReasoningDelta, TextDelta
 from aitools.core.messages import Attachment, Message, Part, Request, Text, ToolCall, ToolResult, ToolSpec, Usage
 from aitools.core.params import PARAMS, Params
 from aitools.providers.failures import Fault
-from aitools.providers.sifter import Delta
+from aitools.providers.protocols import PROTOCOLS
 
+Delta = TextDelta | ReasoningDelta
 Json = dict[str, Any]
 Fetch = Callable[[str, Json | None], Any]
 """Gets the JSON at a path below the provider's URL; with a body, by POST."""
@@ -126,6 +128,14 @@ class Adapter(ABC):
                 parts.append(part)
             if parts:
                 yield message._replace(parts=tuple(parts))
+
+
+def adapter_for(provider: Provider, model: str, params: Params) -> Adapter:
+    if provider.protocol not in PROTOCOLS:
+        raise UsageError(f"{provider.name} has an unknown protocol; 'ai-provider add {provider.name}' sets another")
+    module, _, name = PROTOCOLS[provider.protocol].partition(":")
+    adapter: Adapter = getattr(import_module(f"{__package__}.{module}"), name)(provider, model, params)
+    return adapter
 
 
 def pages(fetch: Fetch, path: str, parameter: str, cursor_of: Callable[[Json], Any]) -> Iterator[Json]:

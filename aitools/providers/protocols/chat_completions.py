@@ -12,9 +12,12 @@ from aitools.core import codec
 from aitools.core.events import ReasoningDelta, TextDelta
 from aitools.core.messages import Attachment, Message, Request, Usage
 from aitools.core.params import PARAMS, Params
-from aitools.providers import failures, llamacpp, schemas
-from aitools.providers.adapter import (
+from aitools.providers import failures, llamacpp
+from aitools.providers.failures import Fault
+from aitools.providers.protocols import schemas
+from aitools.providers.protocols.base import (
     Adapter,
+    Delta,
     Draft,
     Fetch,
     Json,
@@ -28,14 +31,12 @@ from aitools.providers.adapter import (
     joined_text,
     present,
 )
-from aitools.providers.failures import Fault
-from aitools.providers.sifter import Delta
 
 _WINDOW_FIELDS = ("context_length", "context_window", "max_context_length", "max_model_len")
 _CAP_NAMES = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 
 
-class OpenAIFamily(Adapter):
+class OpenAIAdapter(Adapter):
     """What both of OpenAI's protocols share: the list of models."""
 
     def models(self, fetch: Fetch) -> Iterator[ModelInfo]:
@@ -51,7 +52,7 @@ class OpenAIFamily(Adapter):
         return (may_be_llamacpp and llamacpp.properties(fetch).window) or super().window(fetch)
 
 
-class Chat(OpenAIFamily):
+class ChatCompletionsAdapter(OpenAIAdapter):
     fields: ClassVar = {name: name for name in PARAMS}
 
     def __init__(self, provider: Provider, model: str, params: Params) -> None:
@@ -106,7 +107,7 @@ class Chat(OpenAIFamily):
         return [fields | self._padding | own.get("fields", {}) if message.role == "assistant" else fields]
 
     def read(self, events: Iterator[Json], draft: Draft, request: Request) -> Iterator[Delta]:
-        calls, refusal = _Calls(), ""
+        calls, refusal = _CallBuffer(), ""
         thoughts: list[str] = []
         details: list[Any] = []
         for event in events:
@@ -131,7 +132,7 @@ class Chat(OpenAIFamily):
                     raise Fault("temporary", f"gave up on the answer ({reason})")
                 draft.finish = "length" if reason in ("length", "model_length", "max_tokens") else "stop"
             if draft.finish:
-                extras = calls.hand_over(draft)
+                extras = calls.add_to(draft)
                 # Only a chat with tools needs the reasoning back; elsewhere it would be paid for on every later turn.
                 fields = present(
                     reasoning_content=request.tools and "".join(thoughts), reasoning_details=_joined(details)
@@ -139,7 +140,7 @@ class Chat(OpenAIFamily):
                 draft.payload = present(fields=fields, extras=extras)
 
 
-class _Calls:
+class _CallBuffer:
     """Puts tool calls together from their pieces, which not every server numbers properly."""
 
     def __init__(self) -> None:
@@ -157,7 +158,7 @@ class _Calls:
         arguments = function.get("arguments") or ""
         call["arguments"].append(arguments if isinstance(arguments, str) else codec.dumps(arguments))
 
-    def hand_over(self, draft: Draft) -> Json:
+    def add_to(self, draft: Draft) -> Json:
         """Give `draft` the calls, and return what must go back with each, by its id."""
         draft.calls = []
         for call in self._calls:

@@ -5,8 +5,11 @@ from typing import ClassVar
 
 from aitools.core.events import ReasoningDelta, TextDelta
 from aitools.core.messages import Attachment, Message, Request, Usage
-from aitools.providers import failures, schemas
-from aitools.providers.adapter import (
+from aitools.providers import failures
+from aitools.providers.failures import Fault
+from aitools.providers.protocols import schemas
+from aitools.providers.protocols.base import (
+    Delta,
     Draft,
     Json,
     arguments_text,
@@ -18,14 +21,12 @@ from aitools.providers.adapter import (
     joined_text,
     present,
 )
-from aitools.providers.chat import OpenAIFamily
-from aitools.providers.failures import Fault
-from aitools.providers.sifter import Delta
+from aitools.providers.protocols.chat_completions import OpenAIAdapter
 
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
 
-class Responses(OpenAIFamily):
+class ResponsesAdapter(OpenAIAdapter):
     fields: ClassVar = {
         "max_tokens": "max_output_tokens",
         "temperature": "temperature",

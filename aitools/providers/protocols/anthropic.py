@@ -9,9 +9,12 @@ from urllib.parse import quote
 from aitools.core import codec
 from aitools.core.events import ReasoningDelta, TextDelta
 from aitools.core.messages import Attachment, Message, Request, Usage
-from aitools.providers import failures, schemas
-from aitools.providers.adapter import (
+from aitools.providers import failures
+from aitools.providers.failures import Fault
+from aitools.providers.protocols import schemas
+from aitools.providers.protocols.base import (
     Adapter,
+    Delta,
     Draft,
     Fetch,
     Json,
@@ -24,8 +27,6 @@ from aitools.providers.adapter import (
     pages,
     present,
 )
-from aitools.providers.failures import Fault
-from aitools.providers.sifter import Delta
 
 _VERSION = "2026-10-21"
 _VERSION_WITH_SAMPLING = "2023-06-01"  # the newer one refuses temperature, top_p and top_k
@@ -35,7 +36,7 @@ _DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
 _CAPPED = ("max_tokens", "model_context_window_exceeded")
 
 
-class Anthropic(Adapter):
+class AnthropicAdapter(Adapter):
     key_header = "x-api-key"
     fields: ClassVar = {
         "max_tokens": "max_tokens",
@@ -119,16 +120,16 @@ class Anthropic(Adapter):
             usage |= {name: value for name, value in reported.items() if value is not None}
             if kind == "content_block_start":
                 blocks[event["index"]] = event["content_block"]
-                yield from _spoken(event["content_block"])
+                yield from _deltas(event["content_block"])
             elif kind == "content_block_delta":
                 for field in event["delta"].keys() & _DELTA_FIELDS:
                     pieces.setdefault((event["index"], field), []).append(event["delta"][field])
-                yield from _spoken(event["delta"])
+                yield from _deltas(event["delta"])
             elif kind == "message_delta" and event["delta"].get("stop_reason"):
                 stop = event["delta"]
             elif kind == "message":
                 blocks, stop = dict(enumerate(event["content"])), event
-                yield from (delta for block in event["content"] for delta in _spoken(block))
+                yield from (delta for block in event["content"] for delta in _deltas(block))
             if kind in ("message", "message_stop") and stop.get("stop_reason"):
                 for (index, field), texts in pieces.items():
                     blocks[index][field] = (blocks[index].get(field) or "") + "".join(texts)
@@ -164,7 +165,7 @@ class Anthropic(Adapter):
         return count(fetch(f"models/{quote(self.model, safe='')}", None), "max_input_tokens") or None
 
 
-def _spoken(block: Json) -> Iterator[Delta]:
+def _deltas(block: Json) -> Iterator[Delta]:
     if block.get("text"):
         yield TextDelta(block["text"])
     elif block.get("thinking"):

@@ -8,8 +8,10 @@ from urllib.parse import quote
 from aitools.core.events import ReasoningDelta, TextDelta
 from aitools.core.messages import Attachment, Message, Request, Usage
 from aitools.providers import failures
-from aitools.providers.adapter import (
+from aitools.providers.failures import Fault
+from aitools.providers.protocols.base import (
     Adapter,
+    Delta,
     Draft,
     Fetch,
     Json,
@@ -21,15 +23,13 @@ from aitools.providers.adapter import (
     pages,
     present,
 )
-from aitools.providers.failures import Fault
-from aitools.providers.sifter import Delta
 
 _UNSIGNED = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="  # "skip_thought_signature_validator", for others' calls
 _BLOCKED = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE")
 _CAPPED = ("MAX_TOKENS", "CONTINUATION")
 
 
-class Gemini(Adapter):
+class GeminiAdapter(Adapter):
     key_header = "x-goog-api-key"
     fields: ClassVar = {
         "max_tokens": "maxOutputTokens",

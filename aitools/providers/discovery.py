@@ -9,8 +9,8 @@ from aitools.core.errors import UsageError
 from aitools.core.events import Notify, Reply
 from aitools.core.messages import Request, user_message
 from aitools.core.params import Params, resolve
-from aitools.providers.adapter import ModelInfo
 from aitools.providers.client import Client
+from aitools.providers.protocols.base import ModelInfo
 
 LIST_SECONDS = 30
 _CHECK_TOKENS = 16  # the least that every provider accepts

@@ -6,9 +6,11 @@ from typing import ClassVar
 
 from aitools.core.events import ReasoningDelta, TextDelta
 from aitools.core.messages import Message, Request, Usage
-from aitools.providers import schemas
-from aitools.providers.adapter import (
+from aitools.providers.failures import Fault
+from aitools.providers.protocols import schemas
+from aitools.providers.protocols.base import (
     Adapter,
+    Delta,
     Draft,
     Fetch,
     Json,
@@ -19,11 +21,9 @@ from aitools.providers.adapter import (
     joined_text,
     present,
 )
-from aitools.providers.failures import Fault
-from aitools.providers.sifter import Delta
 
 
-class Ollama(Adapter):
+class OllamaAdapter(Adapter):
     fields: ClassVar = {
         "max_tokens": "num_predict",
         "temperature": "temperature",
