@@ -1,5 +1,6 @@
 """When to try again. One rate limit pauses every thread that shares the client."""
 
+import threading
 import time
 from collections.abc import Callable
 

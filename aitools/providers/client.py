@@ -1,6 +1,7 @@
 """One model, behind one interface, whichever protocol it speaks. Many threads may share a client."""
 
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any

@@ -1,6 +1,7 @@
 """The one way to a server: keys, connections, redirects and time-outs. Whatever goes wrong is a `Fault`."""
 
 import posixpath
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
