@@ -1,0 +1,36 @@
+"""Tells a log from other text."""
+
+import re
+
+from aitools.pipe.logs import kinds
+from aitools.pipe.logs.times import Clock
+
+_LINES = 300
+_LEVEL = (
+    r"\b(?:TRACE|DEBUG|INFO|NOTICE|WARN(?:ING)?|ERROR|FATAL|CRITICAL)\b"
+    r"|(?i:(?:\[|\b(?:level|severity)\"?[=:] ?\"?)(?:debug|info|notice|warn|error))"
+)
+_BUILD = (
+    r"(?m)^(?:\S+Z )?(?:##\[(?:group|section|error)\]|section_start:\d|travis_(?:fold|time):|\[Pipeline\] "
+    r"|Running with gitlab-runner|=+ test session starts =|make(?:\[\d+\])?: (?:\*\*\*|Entering)|npm (?:ERR!|error) "
+    r"| +Compiling \S+ v\d|> Task :|\[INFO\] Scanning for projects|#\d+ \[internal\] load|=== RUN "
+    r"|\[ *\d+%\] Building )"
+)
+
+
+def looks_like_log(start: str) -> bool:
+    """Whether the text that begins with `start` is a log. A table with a column of times passes too."""
+    lines = [line[:1000] for line in start.split("\n", _LINES)[:_LINES] if line[:1].strip()]
+    if len(lines) < 3:
+        return False
+    clock = Clock()
+    marked = sum(clock.read(line) is not None or bool(re.search(_LEVEL, line[:100])) for line in lines)
+    if 2 * marked >= len(lines) or is_build(start):
+        return True
+    wordy = [line for line in lines if re.search(r"[A-Za-z]{2}", line) and re.search(r"\d", line)]
+    return len(wordy) >= 0.8 * len(lines) and 10 * len(set(map(kinds.kind_of, wordy))) <= len(wordy)
+
+
+def is_build(text: str) -> bool:
+    """Whether the text has the marks of a CI job, a compiler or a test runner."""
+    return re.search(_BUILD, text) is not None

@@ -1,0 +1,161 @@
+"""What makes two lines of a log one kind: they differ only in values, and have the same level, status and verdict.
+
+It works on bytes and on many lines at once, so that the loops run in C.
+"""
+
+import re
+from collections.abc import Hashable, Sequence
+from enum import Enum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+from aitools.pipe.logs.times import MONTHS, WEEKDAYS
+
+VALUE = b"0"  # stands for a word that varies
+LONGEST_LINE = 8192  # bytes of a line that the digest reads
+
+_SEPARATORS = b"\"'(),:;<=>?&[]{|}\\"
+_SPACES = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_LETTER = rb"[^\s%s]" % re.escape(_SEPARATORS)
+_REST_OF_WORD = re.compile(rb"0%s+" % _LETTER)
+WORD = re.compile(rb"([\s%s]*+)(%s++)" % (re.escape(_SEPARATORS), _LETTER))
+"""A word, after the gap before it."""
+
+FAILURE = re.compile(
+    rb"(?i)(?<![a-z])(?:err|fail(?:s|ed|ing|ures?)?|fatal|crit(?:ical)?|emerg|alert|severe|panic(?:ked)?|denied|refused"
+    rb"|rejected|abort(?:ed|ing)?|killed|oom|segfault|timed out|unable|cannot|could not|crash(?:ed)?|corrupt(?:ed)?"
+    rb"|unreachable|unavailable|unhealthy|deadlock|out of memory|no space|traceback)(?![a-z])|(?:error|exception)s?\b"
+)
+_OUTCOMES = re.compile(
+    rb"(?i)ok|up|down|on|off|trace|debug|info|notice|warn(?:ing)?|succe\w+|pass(?:ed)?|allow\w*|deny|accept\w*|reject"
+    rb"|drop\w*|block\w*|timeout|(?:in)?valid|healthy|start\w*|stop\w*|open\w*|close\w*|(?:en|dis)abled|skipped|not?"
+)
+_CODE_KEY = re.compile(
+    rb"(?i).*(?:status|(?<!en)(?<!de)(?<!zip)(?<!post)code|severity)|(?:log[_.]?)?level|lvl|priority"
+    rb"|exit(?:ed)?|rc|ret|retval|err(?:no|or)?|signal|sqlstate"
+)
+_STATUS_KEY = re.compile(rb"(?i)return(?:ed|s)|resp(?:onse|onded)?|result|http|got|gave|with|completed|sc")
+_MESSAGE_KEY = re.compile(
+    rb"(?i).*(?:msg|message|event|reason|error|exception|outcome|verdict|action|result|state|levelname)|log|text"
+)
+_IDENTITY_KEY = re.compile(
+    rb"(?i).*(?:user(?:name)?|host(?:name)?|[_.-]id|uuid|path|file)|id|\w+(?-i:Id)|logname|login|account|customer|tenant"
+    rb"|client|peer|node|pod|email|from|to|ur[il]|session|trace|request"
+)
+_NAME = re.compile(rb"[a-f-]{8,}|[A-F-]{8,}|.*/.*|.+@.+\..+|[\w.-]+\.(?:com|net|org|edu|gov|io|internal|local)")
+_HEX_PAIR = re.compile(rb"[a-f]{2}|[A-F]{2}")
+_UNIT = re.compile(rb"[nmu]?s|\xc2\xb5s|secs?|seconds?|min|minutes?|[kKMGT]i?B|B|bytes")
+_DATE_WORDS = frozenset(word.encode() for word in (*MONTHS, *WEEKDAYS, "AM", "PM"))
+METHODS = frozenset(b"GET HEAD POST PUT PATCH DELETE OPTIONS".split())
+_CODE = re.compile(rb"-?\d{1,3}\.?|[A-Z]{1,5}-?\d{3,5}|0x[\dA-Fa-f]{1,8}|\d[\dA-Z]{3,4}")
+_STATUS = re.compile(rb"[01]|101|20[0-6]|30[1-478]|40\d|41[0-5]|42[29]|499|50[0-4]")
+
+
+class Role(Enum):
+    FIXED = auto()
+    VALUE = auto()
+    SETTING = auto()  # a plain word under a key that we do not know, such as `cache=miss`
+    UNIT = auto()  # of the number before it
+    CODE = auto()  # a number that is labelled as a status, a level or an exit code
+    STATUS = auto()  # a number that stands where an HTTP status might
+    PRIORITY = auto()  # the first word, if it holds klog's level or syslog's priority
+
+
+VERDICTS = (Role.CODE, Role.STATUS, Role.PRIORITY)  # where another value is another event
+
+
+class Template(NamedTuple):
+    words: tuple[bytes, ...]  # with VALUE for those that vary
+    roles: tuple[Role, ...]
+
+
+def kind_of(line: str) -> Hashable:
+    """A key that is equal for lines of one kind. It needs no other line, so it suits a live log.
+
+    Where the digest would list a plain word as a field's value, this makes another kind, since it may be a verdict.
+    """
+    text = line.encode(errors="replace").replace(b"\n", b" ")
+    if len(text) > LONGEST_LINE:
+        return text
+    found = _cached_template(outlines([zeroed(text)])[0])
+    return tuple(
+        verdict(word, role) if role in VERDICTS else word if role is Role.SETTING else fixed
+        for word, fixed, role in zip(words(text), *found, strict=True)
+    )
+
+
+def words(text: bytes) -> list[bytes]:
+    return text.translate(_SPACES).split()
+
+
+def zeroed(text: bytes) -> bytes:
+    return text.translate(_ZEROS)
+
+
+def outlines(lines: Sequence[bytes]) -> list[bytes]:
+    """Each `zeroed` line, with VALUE for each word that has a digit."""
+    # A search that starts at a literal is many times faster, so the front of each word is removed backwards.
+    backwards = _REST_OF_WORD.sub(VALUE, b"\n".join(lines))[::-1]
+    return _REST_OF_WORD.sub(VALUE, backwards)[::-1].split(b"\n")
+
+
+def template(outline: bytes) -> Template:
+    found = WORD.findall(outline.rstrip(_SEPARATORS + b" \t\r\v\f"))
+    plain = [word for _, word in found]
+    roles = [_role(before, gap, word) for before, (gap, word) in zip([b"", *plain], found, strict=False)]
+    for place in _statuses(found):
+        roles[place] = Role.STATUS if plain[place] == VALUE else roles[place]
+    for place, role in enumerate(roles):
+        if role is Role.UNIT:
+            roles[place - 1] = Role.VALUE
+    if outline.startswith((b"0 0:0:0 ", b"<0>")):
+        roles[0] = Role.PRIORITY
+    fixed = (word if role is Role.FIXED else VALUE for word, role in zip(plain, roles, strict=True))
+    return Template(tuple(fixed), tuple(roles))
+
+
+_cached_template = lru_cache(4096)(template)
+
+
+@lru_cache(4096)
+def verdict(word: bytes, role: Role) -> bytes:
+    """What counts of a word with one of the VERDICTS as its role. A long number may well be an id."""
+    if role is Role.PRIORITY:
+        return word[:1] if word[:1] in b"IWEF" else word if len(word) <= 3 else VALUE
+    return word if (_CODE if role is Role.CODE else _STATUS).fullmatch(word) else b""
+
+
+def is_outcome(word: bytes) -> bool:
+    return bool(_OUTCOMES.fullmatch(word) or FAILURE.search(word))
+
+
+@lru_cache(1 << 14)
+def _role(before: bytes, gap: bytes, word: bytes) -> Role:
+    if word == VALUE:
+        if set(gap) & set(b",;]}") or (gap == b" " and before.endswith(b"level")):
+            return Role.VALUE
+        if _CODE_KEY.fullmatch(before):
+            return Role.CODE
+        return Role.STATUS if _STATUS_KEY.fullmatch(before) or gap.endswith(b"> ") else Role.VALUE
+    if before == VALUE and gap == b" " and _UNIT.fullmatch(word):
+        return Role.UNIT
+    if word in _DATE_WORDS or (gap == b":" and before == VALUE and _HEX_PAIR.fullmatch(word)):
+        return Role.VALUE
+    if is_outcome(word) and b"/" not in word:
+        return Role.FIXED
+    if word in METHODS:
+        return Role.SETTING
+    if _NAME.fullmatch(word) or (before.lower() == b"user" and gap == b" " and not word.endswith(b"ed")):
+        return Role.VALUE
+    is_keyed = gap.rstrip(b"\\\"'") == b"=" or gap.replace(b"\\", b"") in (b'":"', b'": "', b'":', b'": ')
+    if not is_keyed or _CODE_KEY.fullmatch(before) or _MESSAGE_KEY.fullmatch(before):
+        return Role.FIXED
+    return Role.VALUE if _IDENTITY_KEY.fullmatch(before) else Role.SETTING
+
+
+def _statuses(found: list[tuple[bytes, bytes]]) -> list[int]:
+    """Where an access log has its status: after the request in quotes, or else after the path."""
+    method = next((place for place, (_, word) in enumerate(found) if word in METHODS), len(found))
+    after = range(method + 2, len(found))
+    return [place for place in after if found[place][0].lstrip(b"\\") == b'" '][:1] or list(after[:1])

@@ -1,0 +1,160 @@
+"""Reads the time of a log's line.
+
+A time is whole seconds since 1970 on the log's own clock: the line that says 14:00 is at 14:00, whatever its zone.
+"""
+
+import re
+from datetime import datetime, timedelta
+from functools import cache
+
+DAY = 86400
+MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+
+_EPOCH = datetime(1970, 1, 1)
+_NEAR_START = 48  # characters within which a time is the line's own, and not one that its message mentions
+_MONTH = "|".join(MONTHS)
+_CLOCK = (
+    r"(?<![\d.])(?<![\da-fA-F]{2}:\d\d:)(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d)(?:[.,]\d+|:\d{3})?)?"
+    r"(?!:?\d)(?: ?(?P<half>[AP]M)\b)?(?: ?(?P<zone>Z\b|UTC\b|GMT\b|[-+](?:0\d|1[0-4])(?::?[0-5]\d)?(?![\d.])))?"
+)
+_DATES = (  # each ends where the clock starts
+    r"(?P<year>\d{4})[-/.]?(?P<month>\d\d)[-/.]?(?P<day>\d\d)[-T _,]+",
+    rf"(?P<day>\d\d?)[ /-](?P<month>{_MONTH})[ /-](?P<year>\d{{4}})[ :,]+",
+    rf"(?P<month>{_MONTH}) +(?P<day>\d\d?),? (?:(?P<year>\d{{4}}),? )?",
+    r"(?P<month>\d\d?)(?P<mark>[-/.])(?P<day>\d\d?)(?P=mark)(?P<year>\d{4})[ :,]+",
+    r"(?P<year>\d\d)/(?P<month>\d\d)/(?P<day>\d\d) ",
+    r"(?:[IWEF]|(?=\d\d-))(?P<month>\d\d)-?(?P<day>\d\d) ",  # Kubernetes' klog, and Android
+)
+_KEY = r"""(?i:\b(?:time(?:stamp)?|ts|t|date(?:time)?|asctime|_+realtime_timestamp)\\?"?\s?[=:]\s?\\?"?)"""
+_NUMBER = rf"(?:^\[?|{_KEY}|audit\()(?P<epoch>[12]\d{{9}})(?:\d{{3}}){{0,3}}(?:\.\d+)?(?![\w-])"
+_UPTIME = r"(?:<\d+>)?\[ *(\d+)\.\d{3,}\]"
+_compiled = cache(re.compile)
+
+
+def seconds(moment: datetime) -> int:
+    """The time that a clock shows at `moment`."""
+    return (moment.replace(tzinfo=None) - _EPOCH) // timedelta(seconds=1)
+
+
+def moment(time: float) -> datetime:
+    return _EPOCH + timedelta(seconds=time)
+
+
+def spans(line: str) -> list[tuple[int, int]]:
+    """Where the line has times, with their dates."""
+    found = [(date.start() if (date := _date(clock)) else clock.start(), clock.end()) for clock in _clocks(line)]
+    if number := _compiled(_NUMBER).search(line):
+        found.append((number.start("epoch"), number.end()))
+    if uptime := _compiled(_UPTIME).match(line):
+        found.append(uptime.span())
+    return found
+
+
+class Clock:
+    """Reads a log's lines in their order, which settles the year or the day where a line does not give it."""
+
+    def __init__(self, near: int | None = None) -> None:
+        """A log without years or days is taken to begin `near` that time, or else in the recent past."""
+        self.offset: int | None = None  # seconds east of UTC, from the first line that says
+        self.has_dates = self.has_years = self.is_uptime = False
+        self._last = near
+        self._minute, self._minute_text, self._minute_place = 0, "", 0
+
+    def read(self, line: str) -> int | None:
+        """The line's time, or None if it has none."""
+        if self._minute_text and (at := line.find(self._minute_text, 0, self._minute_place)) >= 0:
+            at += len(self._minute_text)
+            if (second := line[at : at + 2]).isdecimal():
+                return self._minute + int(second)
+        time = self._parse(line[:4096])
+        self._last = self._last if time is None else time
+        return time
+
+    def _parse(self, line: str) -> int | None:
+        if uptime := _compiled(_UPTIME).match(line):
+            self.is_uptime = not self.has_dates
+            return int(uptime[1][:10]) if self.is_uptime else None
+        clock = next(iter(_clocks(line)), None)
+        date = _date(clock) if clock else None
+        if not clock or (date or clock).start() > _NEAR_START // 4:
+            if number := _compiled(_NUMBER).search(line):
+                self.has_dates = self.has_years = True
+                return int(number["epoch"]) + self._shift(0)
+            if keyed := _compiled(_KEY + r"(?=\d{4}-)").search(line):
+                clock = next(iter(_clocks(line, keyed.end())), None)
+                date = _date(clock) if clock else None
+        if not clock or (not date and (self.has_dates or clock.start() > _NEAR_START)):
+            return None
+        try:
+            minute = self._read_minute(clock, date)
+        except ValueError:  # no such date
+            return None
+        if clock["second"]:
+            self._minute, self._minute_text = minute, line[(date or clock).start() : clock.start("second")]
+            self._minute_place = clock.end() + _NEAR_START // 2
+        return minute + int(clock["second"] or 0)
+
+    def _read_minute(self, clock: re.Match[str], date: re.Match[str] | None) -> int:
+        hour = int(clock["hour"])
+        if clock["half"]:
+            hour = hour % 12 + (12 if clock["half"] == "PM" else 0)
+        time = hour * 3600 + int(clock["minute"]) * 60
+        if date:
+            time += self._read_day(date, clock)
+            self.has_dates = True
+        elif self._last is None:
+            time += (seconds(datetime.now()) + 3600 - time) // DAY * DAY
+        else:  # a step far back is midnight
+            time += (self._last + DAY * 3 // 4 - time) // DAY * DAY
+        if zone := clock["zone"]:
+            digits = zone[1:].replace(":", "").ljust(4, "0") if zone[0] in "+-" else "0000"
+            time += self._shift((int(digits[:2]) * 3600 + int(digits[2:]) * 60) * (-1 if zone[0] == "-" else 1))
+        return time
+
+    def _read_day(self, date: re.Match[str], clock: re.Match[str]) -> int:
+        parts = date.groupdict()
+        month = int(parts["month"]) if parts["month"].isdigit() else MONTHS.index(parts["month"]) + 1
+        day = int(parts["day"])
+        after = _compiled(r"(?: [A-Z]{3,4})? ((?:19|20)\d\d)\b").match(clock.string, clock.end())
+        is_ctime = after and date.string[max(0, date.start() - 4) : date.start()].strip() in WEEKDAYS
+        year = int(parts.get("year") or (after[1] if after and is_ctime else 0))
+        now = seconds(datetime.now())
+        near = now + 2 * DAY - 183 * DAY if self._last is None else self._last
+        if not year:
+            around = moment(near).year
+            return _nearest([(around + step, month, day) for step in (0, -1, 1, -2, -3)], near)
+        self.has_years = True
+        orders = [(year + 2000 * (year < 100), month, day)]
+        if mark := parts.get("mark"):  # 03/04/2025: the order that continues the log, or else the mark's usual one
+            orders.insert(mark == "/", (year, day, month))
+        return _nearest(orders, self._last)
+
+    def _shift(self, offset: int) -> int:
+        """What to add to a time in this zone to put it on the log's clock."""
+        if self.offset is None:
+            self.offset = offset
+        return self.offset - offset
+
+
+def _nearest(dates: list[tuple[int, int, int]], near: int | None) -> int:
+    days = []
+    for date in dates:
+        try:
+            days.append(seconds(datetime(*date)))
+        except ValueError:
+            continue
+    return min(days, key=lambda day: 0 if near is None else abs(day - near))
+
+
+def _clocks(line: str, start: int = 0) -> list[re.Match[str]]:
+    """Hours and minutes alone are a time only after a date or at the start of the line."""
+    found = _compiled(_CLOCK).finditer(line, start)
+    return [clock for clock in found if clock["second"] or clock.start() <= 1 or _date(clock)]
+
+
+def _date(clock: re.Match[str]) -> re.Match[str] | None:
+    for pattern in _DATES:
+        if date := _compiled(rf"(?<!\d){pattern}$").search(clock.string, max(0, clock.start() - 16), clock.start()):
+            return date
+    return None
