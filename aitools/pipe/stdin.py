@@ -1,4 +1,4 @@
-"""Standard input as chunks of bytes, each handed on as soon as it arrives."""
+"""Standard input and files as chunks of bytes, each handed on as soon as it arrives."""
 
 import os
 import select
@@ -10,6 +10,7 @@ from aitools.core.errors import LimitError, UsageError
 from aitools.core.events import Notice, Notify
 from aitools.core.values import show_size
 
+PATH = "-"
 HINT_SECONDS = 3
 _CHUNK = 1 << 16
 _MOST_BLANK_CHUNKS = 64
@@ -36,6 +37,14 @@ def chunks(descriptor: int = 0, name: str = "stdin") -> Iterator[bytes]:
         if not chunk:
             return
         yield chunk
+
+
+def file_chunks(path: str | os.PathLike[str]) -> Iterator[bytes]:
+    try:
+        with open(path, "rb") as file:
+            yield from chunks(file.fileno(), os.fspath(path))
+    except OSError as error:
+        raise UsageError(f"cannot read {os.fspath(path)}: {error.strerror}") from error
 
 
 def wait_for_data(notify: Notify, meanwhile: Callable[[], None]) -> Iterator[bytes] | None:

@@ -1,26 +1,31 @@
 import json
 
 from aitools.core.params import resolve
-from aitools.pipe.masking import Masker
-from aitools.pipe.render import render, render_parts
+from aitools.pipe.prepare import Pipeline
+from aitools.pipe.reading import Reading
+from aitools.pipe.secrets.masker import Masker
 
 
 def pieces(text, size):
     return [text[start : start + size] for start in range(0, len(text), size)]
 
 
-def rendered(text, format="text", fields=(), notices=None, size=65536, **params):
+def pipeline(format="text", fields=(), notices=None, header=None, **params):
     notify = (notices if notices is not None else []).append
-    return render(pieces(text, size), resolve([{"format": format, **params}]), fields, Masker(), notify)
+    return Pipeline(resolve([{"format": format, **params}]), Masker(), notify, Reading(None, fields, header))
+
+
+def rendered(text, format="text", size=65536, **options):
+    return pipeline(format, **options).text(pieces(text.encode(), size))
 
 
 def records(text, **options):
     return json.loads(rendered(text, "json", **options))
 
 
-def parts(text, tokens, format="text", fields=(), size=4096, **params):
-    chunks = pieces(text, size) if isinstance(text, str) else text
-    return render_parts(chunks, resolve([{"format": format, **params}]), fields, Masker(), lambda notice: None, tokens)
+def parts(text, tokens, format="text", size=4096, **options):
+    chunks = pieces(text.encode(), size) if isinstance(text, str) else map(str.encode, text)
+    return pipeline(format, **options).parts(chunks, tokens)
 
 
 def sent(ai, server, stdin, *options):

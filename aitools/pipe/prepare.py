@@ -1,0 +1,118 @@
+"""The one way in, for stdin, attachments, tool results, the library's data and bulk records:
+
+    decode -> clean -> mask -> read records -> format
+
+Masking comes before anything that takes the text apart, so no reader or formatter ever sees a secret.
+"""
+
+import os
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any, NamedTuple
+
+from aitools.core import codec
+from aitools.core.errors import LimitError, UsageError
+from aitools.core.events import Notify, ignore
+from aitools.core.messages import Attachment, Text
+from aitools.core.params import DEFAULT_CONTEXT_FORMAT, Params
+from aitools.pipe import stdin
+from aitools.pipe.clean import clean
+from aitools.pipe.formatters import FORMATTERS, SCRIPT, Format
+from aitools.pipe.limits import checked, too_big
+from aitools.pipe.media import media_type
+from aitools.pipe.reading import AS_IT_IS, Reading
+from aitools.pipe.secrets.masker import Masker
+from aitools.pipe.template import compose
+from aitools.pipe.text import decode
+
+Data = str | bytes | os.PathLike[str] | Iterable[bytes]
+"""Text, its bytes, its file, or its bytes as they arrive."""
+
+_PIECE = 1 << 20
+
+
+class Pipeline(NamedTuple):
+    """The stages, under the parameters `format`, `input` and `max_input`."""
+
+    params: Params
+    masker: Masker
+    notify: Notify = ignore
+    reading: Reading = AS_IT_IS
+
+    def blocks(self, data: Data) -> Iterator[str]:
+        """Cleaned and masked blocks of whole lines, as they arrive and without limit."""
+        return self.masker.stream(self._cleaned(data))
+
+    def text(self, data: Data) -> str:
+        """The whole input, formatted. Empty input gives ""."""
+        form, blocks = self._format(), self._cleaned(data)
+        if not (form.takes_any_size or self.reading.fields):
+            blocks = checked(blocks, self.params["max_input"])
+        text = form.load().render(self.masker.stream(blocks), self.params, self.reading, self.notify)
+        return self._as_sent(text)
+
+    def parts(self, data: Data, tokens: int) -> Iterator[str]:
+        """The formatted input, lazily, in parts of at most `tokens` estimated tokens."""
+        tokens = max(1, min(tokens, self.params["max_input"] // 8))  # so that a part is within `max_input` too
+        parts = self._format().load().parts(self.blocks(data), self.params, self.reading, self.notify, tokens)
+        return map(self._as_sent, parts)
+
+    def value(self, value: Any) -> str:
+        """What a program gives: `Data`, or anything that JSON can hold."""
+        if isinstance(value, str | bytes | os.PathLike | Iterator):
+            return self.text(value)
+        has_records = bool(value) and isinstance(value, dict | list | tuple) and self._format().takes_records
+        # As JSON it is written already.
+        stays = not has_records or (self.params["format"] == "json" and not self.reading.fields)
+        as_json = self._replace(params={**self.params, "input": "json"})
+        return (self._plain() if stays else as_json).text(codec.dumps(value)).removesuffix("\n")
+
+    def result(self, value: Any) -> str:
+        """A tool's result. Text is only cleaned and masked; a list or an object goes through the formatter."""
+        return self._plain().text(value) if isinstance(value, str) else self.value(value)
+
+    def attachments(self, paths: Iterable[str], piped: Iterable[bytes] = ()) -> list[Text | Attachment]:
+        """Images and PDFs as they are, and text as piped data is. `piped` is the content of `-`."""
+        found: list[Text | Attachment] = []
+        room = limit = self.params["max_input"]
+        for path in paths:
+            name = "stdin" if path == stdin.PATH else codec.scrub(path)
+            chunks = iter(piped) if path == stdin.PATH else stdin.file_chunks(path)
+            first = next(chunks, b"")
+            try:
+                if not first:
+                    raise UsageError("it is empty")
+                if kind := media_type(first[:16]):
+                    content = stdin.read_whole(chain([first], chunks), limit, "it")
+                    found.append(Attachment(kind, b64encode(content).decode(), os.path.basename(name)))
+                    room -= len(content)
+                else:
+                    text, built_in = self.text(chain([first], chunks)), {"context_format": DEFAULT_CONTEXT_FORMAT}
+                    found.append(Text(*compose(f"It is the file {name}.\n\n", text, built_in)))
+                    room -= len(text.encode())
+            except (UsageError, LimitError) as error:
+                raise type(error)(f"cannot attach {name}: {error}") from None
+            if room < 0:
+                raise too_big(f"with {name}, the input", limit, "attach less")
+        return found
+
+    def _cleaned(self, data: Data) -> Iterator[str]:
+        if isinstance(data, str):
+            return clean(data[start : start + _PIECE] for start in range(0, len(data), _PIECE))
+        chunks = stdin.file_chunks(data) if isinstance(data, os.PathLike) else data
+        return clean(decode([chunks] if isinstance(chunks, bytes) else chunks, self.reading.encoding, self.notify))
+
+    def _format(self) -> Format:
+        name = self.params["format"]
+        form = FORMATTERS.get("table" if self.reading.fields and name == "text" else name, SCRIPT)
+        if self.reading.fields and not form.takes_records:
+            raise UsageError(f"--fields picks columns, and '-f {name}' keeps whole lines; use '-f table' or '-f json'")
+        return form
+
+    def _plain(self) -> "Pipeline":
+        return Pipeline({**self.params, "format": "text"}, self.masker, self.notify)
+
+    def _as_sent(self, text: str) -> str:
+        """A script may bring secrets of its own."""
+        return self.masker.mask(text) if self._format() is SCRIPT else text

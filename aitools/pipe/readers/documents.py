@@ -1,0 +1,216 @@
+"""Records from JSON: an array, a list inside a wrapper object, several documents in a row, or JSON Lines."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+from json import JSONDecodeError
+from typing import Any, NamedTuple
+
+from aitools.core import codec
+from aitools.core.errors import LimitError, UsageError
+from aitools.core.events import Notice, Notify
+from aitools.pipe.limits import too_big
+from aitools.pipe.readers.records import Hints, Line, Lines, Record, Records, whole
+
+MAX_DEPTH = 200
+_LIST_NAMES = {"items", "data", "results", "result", "value", "values", "records", "rows", "entries", "hits", "nodes"}
+_IDENTITY = {"id", "name", "uuid", "title", "level"}  # an object with one of these is a thing, not a wrapper
+
+_value_at = codec.exact_reader()
+_blank = re.compile(r"[ \t\r\n\x1e]*").match  # jq --seq puts a record separator before each document
+
+
+class _Batch(NamedTuple):
+    """Whole lines, and the documents in them or the reason why there are none."""
+
+    lines: list[Line]
+    documents: list[Record]
+    error: str | None = None
+
+
+def read(lines: Lines, hints: Hints) -> Records | None:
+    comments: list[Line] = []
+    while len(comments) < 20 and _opening(lines).startswith("//"):
+        comments.append(next(lines))
+    found = _read(lines, hints)
+    if not found:
+        lines.give_back(comments)
+        return None
+    return found._replace(rows=chain((whole(line) for line in comments if line[1].strip()), found.rows))
+
+
+def _read(lines: Lines, hints: Hints) -> Records | None:
+    is_named, notify = hints.is_named, hints.notify
+    if not is_named and not _opening(lines).startswith(("{", "[", "\x1e")):
+        return None
+    batches = _batches(lines)
+    first = next(batches, None)
+    if first is None:
+        return Records("json", iter(())) if is_named else None
+    if first.error and not is_named:
+        lines.give_back(first.lines)
+        if re.match(r'\s*(?:\[\s*)?\{\s*"', "".join(text[:80] for _, text in first.lines[:5])):
+            notify(Notice("warning", f"the input is read as lines, since it is not valid JSON: {first.error}"))
+        return None
+    seen = [first]
+    # Only what could be one document full of records has to wait for the next line.
+    if hints.kind != "jsonl" and len(first.documents) == 1 and (path := _path(first.documents[0].value)) is not None:
+        if not (second := next(batches, None)):
+            return _unwrapped(first.documents[0], path)
+        seen.append(second)
+    is_by_line = hints.kind == "jsonl" or (hints.kind != "json" and len(first.lines) == 1)
+    rows = _rows(chain(seen, batches), is_named, notify)
+    if hints.kind != "jsonl":
+        rows = chain.from_iterable(_elements(row, 0) if _holds_objects(row.value) else [row] for row in rows)
+    return Records("jsonl" if is_by_line else "json", rows)
+
+
+def _opening(lines: Lines) -> str:
+    """The first line that is not blank, past which a reader of live input must not look."""
+    for count in range(1, 10):
+        if text := "".join(text[:1000] for _, text in lines.peek(count)).lstrip(" \t\r\n"):
+            return text
+    return ""
+
+
+def _rows(batches: Iterator[_Batch], is_named: bool, notify: Notify) -> Iterator[Record]:
+    warned = False
+    for batch in batches:
+        if batch.error and is_named:
+            raise UsageError(f"the input is not valid JSON: {batch.error}; '-i lines' takes it as it is")
+        if batch.error and not warned:
+            warned = True
+            notify(Notice("warning", f"lines that are not valid JSON are kept whole: {batch.error}"))
+        yield from map(whole, batch.lines) if batch.error else batch.documents
+
+
+def _batches(lines: Lines) -> Iterator[_Batch]:
+    is_by_line = False
+    for line in lines:
+        if line[1].isspace():
+            continue
+        batch, is_unfinished = _parse([line])
+        # Among JSON Lines, a line that was cut short must not swallow the next.
+        if is_unfinished and (not is_by_line or line[1].strip() in ("{", "[")):
+            batch = _continued(line, lines)
+        elif not batch.error:
+            is_by_line = True
+        yield batch
+
+
+def _continued(first: Line, lines: Lines) -> _Batch:
+    """Read on to the end of a document. Tries are spaced so that the work stays linear."""
+    held, size, next_try, next_check = [first], len(first[1]), 0, 4096
+    for line in lines:
+        held.append(line)
+        size += len(line[1])
+        if size > lines.limit:
+            raise too_big(
+                "one JSON document", lines.limit, "make JSON Lines of it (jq -c '.[]'), use '-f text --split'"
+            )
+        is_closer = line[1].startswith(("}", "]"))
+        if (is_closer and size >= next_try) or size >= next_check:
+            batch, is_unfinished = _parse(held)
+            if not is_unfinished:
+                return batch
+            # One early check finds out text that only begins like JSON.
+            next_try, next_check = 2 * size if is_closer else next_try, next_check if size < next_check else 1 << 62
+    return _parse(held)[0]
+
+
+def _parse(lines: list[Line]) -> tuple[_Batch, bool]:
+    """The batch, and whether more lines could mend it."""
+    text = "".join([text for _, text in lines])
+    documents: list[Record] = []
+    number, counted = lines[0][0], 0
+    start = _skip(text, 0)
+    try:
+        while start < len(text):
+            value, end = _value_at(text, start)
+            number += text.count("\n", counted, start)
+            counted, following = start, _skip(text, end)
+            is_alone = not documents and following == len(text)
+            documents.append(Record(value, text if is_alone else text[start:end], number))
+            start = following
+        if len(text) > 2 * MAX_DEPTH and text.count("{") + text.count("[") > MAX_DEPTH:
+            _check_depth([document.value for document in documents])
+    except JSONDecodeError as error:
+        at = min(error.pos, len(text.rstrip()))
+        number, column = lines[0][0] + text.count("\n", 0, at), at - text.rfind("\n", 0, at)
+        cause = f"{error.msg.removesuffix(' at').lower()} at line {number}, column {column}"
+        return _Batch(lines, [], cause), error.pos >= len(text)
+    except RecursionError:
+        raise LimitError(f"the JSON is nested more than {MAX_DEPTH} deep; '-f text' sends it as it is") from None
+    return _Batch(lines, documents), False
+
+
+def _check_depth(level: list[Any]) -> None:
+    for _ in range(MAX_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return
+        level = list(chain.from_iterable(item.values() if isinstance(item, dict) else item for item in containers))
+    raise RecursionError
+
+
+def _skip(text: str, position: int) -> int:
+    blank = _blank(text, position)
+    assert blank
+    return blank.end()
+
+
+def _holds_objects(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
+
+
+def _path(value: Any) -> tuple[str, ...] | None:
+    """The keys that lead to a document's list of records, or None if the document is itself a record."""
+    if isinstance(value, list):
+        return ()
+    if not isinstance(value, dict) or _IDENTITY & {key.lower() for key in value}:
+        return None
+    paths = [
+        (key, *path)
+        for key, item in value.items()
+        if (_holds_objects(item) or (key.lower() in _LIST_NAMES and (item == [] or isinstance(item, dict))))
+        or (len(value) == 1 and isinstance(item, dict))
+        if (path := _path(item)) is not None
+    ]
+    usual = [path for path in paths if path[0].lower() in _LIST_NAMES]
+    if len(usual) == 1:
+        return usual[0]
+    others = sum(isinstance(item, dict | list) for item in value.values()) - 1
+    return paths[0] if len(paths) == 1 and others <= 1 else None
+
+
+def _without(wrapper: dict[str, Any], path: tuple[str, ...]) -> dict[str, Any]:
+    rest = dict(wrapper)
+    inner = rest.pop(path[0])
+    if path[1:] and (inner := _without(inner, path[1:])):
+        rest[path[0]] = inner
+    return rest
+
+
+def _unwrapped(document: Record, path: tuple[str, ...]) -> Records:
+    value, text, position = document.value, document.text, 0
+    for key in path:
+        position = _skip(text, position) + 1
+        for name in value:
+            position = _skip(text, _value_at(text, _skip(text, position))[1]) + 1  # past the key and its colon
+            if name == key:
+                break
+            position = _skip(text, _value_at(text, _skip(text, position))[1]) + 1
+        value = value[key]
+    rows = _elements(document._replace(value=value), position)
+    return Records("json", rows, beside=(_without(document.value, path) or None) if path else None)
+
+
+def _elements(array: Record, position: int) -> Iterator[Record]:
+    """The items of the array that starts at `position` in the record's text."""
+    text, number, counted = array.text, array.line, 0
+    for value in array.value:
+        start = _skip(text, _skip(text, position) + 1)  # past the bracket or comma
+        position = _value_at(text, start)[1]
+        number += text.count("\n", counted, start)
+        counted = start
+        yield Record(value, text[start:position], number)
