@@ -67,10 +67,13 @@ def lock(path: Path) -> Iterator[None]:
     """Hold a lock against other processes and threads. The kernel frees it if its holder dies."""
     with writing(path):
         descriptor = open_private(path, os.O_RDWR)
+    holder = os.getpid()
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
     finally:
+        if os.getpid() == holder:  # closing alone would leave it to any child that was forked meanwhile
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
 
 

@@ -49,6 +49,7 @@ class Turn(NamedTuple):
     started: tuple[str, ...] = ()  # the ids of the tool calls that were started
     data: str = ""  # kept apart only when it did not fit, for a retry in parts
     seq: int = 0  # its place in the thread, which the store gives it
+    kept: str = ""  # the id of its data in the cache, for look-ups
 
     @property
     def usage(self) -> Usage:

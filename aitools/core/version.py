@@ -1,12 +1,12 @@
-"""The version of everything that is stored: settings, chats and exports."""
+"""The version of every stored JSON document: settings, chats and exports. SQL tables have their own."""
 
 from aitools.core.errors import UsageError
 
 FORMAT_VERSION = 1
 
 
-def check_format(version: object, where: str) -> None:
+def check_format(version: object, where: str, newest: int = FORMAT_VERSION) -> None:
     if not isinstance(version, int):
         raise UsageError(f"{where} has no format version, so it is damaged or not from aitools; it was left untouched")
-    if version > FORMAT_VERSION:
-        raise UsageError(f"{where} has format {version}, and this aitools knows only {FORMAT_VERSION}; upgrade aitools")
+    if version > newest:
+        raise UsageError(f"{where} has format {version}, and this aitools knows only {newest}; upgrade aitools")

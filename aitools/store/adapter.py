@@ -27,6 +27,7 @@ class GetSaveStore(DocumentStore):
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._locks = paths.state_dir() / "locks"
+        self._last: tuple[str, bytes, Document] | None = None
 
     def names(self) -> list[str]:
         index = self._call(self._backend.get, _INDEX) or {"version": FORMAT_VERSION, "chats": []}
@@ -36,12 +37,22 @@ class GetSaveStore(DocumentStore):
     def _where(self, name: str) -> str:
         return f"{name!r} in the store {type(self._backend).__name__}"
 
-    def _get(self, name: str) -> Any:
-        document = self._call(self._backend.get, document_id(name))
-        return None if document == _REMOVED else _copy(document)
+    def close(self) -> None:
+        self._last = None
+
+    def _load(self, name: str) -> Document | None:
+        stored = self._call(self._backend.get, document_id(name))
+        if stored is None or stored == _REMOVED:
+            return None
+        content, last = codec.dumpb(stored), self._last
+        if not last or last[:2] != (name, content):
+            self._last = last = name, content, self._parse(name, content)
+        return last[2]
 
     def _put(self, name: str, document: Document | None) -> None:
-        self._call(self._backend.save, document_id(name), _copy(document or _REMOVED))
+        content = codec.dumpb(document or _REMOVED)
+        self._call(self._backend.save, document_id(name), codec.loads(content))  # a copy, which the backend may keep
+        self._last = (name, content, document) if document else None
         with named_lock(self._locks, "index", ""):
             names = set(self.names())
             if (name in names) != bool(document):
@@ -53,8 +64,3 @@ class GetSaveStore(DocumentStore):
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             raise StoreError(f"the store {type(self._backend).__name__} failed on {arguments[0]!r}: {cause}") from error
-
-
-def _copy(document: Any) -> Any:
-    """The backend may hand out the very object that it keeps, which an edit that fails must not have changed."""
-    return codec.loads(codec.dumpb(document))

@@ -3,7 +3,7 @@
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -27,13 +27,13 @@ def document_id(name: str) -> str:
 
 class DocumentStore(ABC):
     _locks: Path
-    _sound: int | None = None  # the hash of the document that was last checked: a send reads the same one many times
 
     @abstractmethod
     def names(self) -> list[str]: ...
 
     @abstractmethod
-    def _get(self, name: str) -> Any: ...
+    def _load(self, name: str) -> Document | None:
+        """A document as `_parse` gives it. It may be shared with earlier calls, so it is never changed."""
 
     @abstractmethod
     def _put(self, name: str, document: Document | None) -> None:
@@ -42,14 +42,13 @@ class DocumentStore(ABC):
     @abstractmethod
     def _where(self, name: str) -> str: ...
 
-    def _load(self, name: str) -> Document | None:
+    def _parse(self, name: str, content: bytes) -> Document:
         """A document, checked through and through, so that a damaged one is never written over."""
-        document = self._get(name)
-        if document is None:
-            return None
-        if (fingerprint := hash(codec.dumpb(document))) != self._sound:
-            format.read_archive(document, self._where(name))
-            self._sound = fingerprint
+        try:
+            document = codec.loads(content)
+        except ValueError as error:
+            raise format.damaged(self._where(name), error, name) from error
+        format.read_archive(document, self._where(name), name)
         return {"resets": [], **document, "name": name}
 
     def _lock(self, name: str) -> AbstractContextManager[None]:
@@ -61,23 +60,23 @@ class DocumentStore(ABC):
             document = self._load(name)
             if document is None:
                 raise vanished(name)
-            yield document
+            yield (document := _editable(document))
             self._put(name, document)
 
-    def _threads(self, chat: str) -> dict[str, Any]:
+    def _threads(self, chat: str) -> Mapping[str, Any]:
         document = self._load(chat)
-        return dict(document["threads"]) if document else {}
+        return document["threads"] if document else {}
 
     def chat(self, name: str) -> ChatRecord | None:
         document = self._load(name)
-        return format.read_chat(document) if document else None
+        return _record(document) if document else None
 
     def create(self, archive: Archive) -> bool:
         name = archive.chat.name
         with self._lock(name):
             is_free = self._load(name) is None
             if is_free:
-                self._put(name, format.write_archive(archive))
+                self._put(name, _copy(format.write_archive(archive)) | {"resets": []})
         return is_free
 
     def archive(self, name: str, thread: str | None = None, holding: str = "") -> Archive | None:
@@ -85,11 +84,11 @@ class DocumentStore(ABC):
             return None
         threads = sorted(document["threads"].items(), key=lambda pair: pair[1]["used"])
         shown = {key: each | {"turns": _shown(each)} for key, each in threads if thread in (None, key)}
-        return format.read_archive(document | {"threads": shown}, self._where(name))
+        return format.read_archive(_copy(document | {"threads": shown}), self._where(name))
 
     def update(self, name: str, change: Callable[[ChatRecord], ChatRecord]) -> None:
         with self._edit(name) as document:
-            document.update(change(format.read_chat(document))._asdict())
+            document.update(_copy(change(_record(document))._asdict()))
 
     def rename(self, old: str, new: str) -> bool:
         if old == new:
@@ -113,25 +112,25 @@ class DocumentStore(ABC):
 
     def threads(self, chat: str) -> list[ThreadRecord]:
         found = [
-            ThreadRecord(name, thread["params"], len(_shown(thread)), thread["used"])
+            ThreadRecord(name, _copy(thread["params"]), len(_shown(thread)), thread["used"])
             for name, thread in self._threads(chat).items()
         ]
         return sorted(found, key=lambda thread: thread.used)
 
     def thread_params(self, chat: str, thread: str) -> dict[str, Any] | None:
         found = self._threads(chat).get(thread)
-        return dict(found["params"]) if found else None
+        return dict(_copy(found["params"])) if found else None
 
     def update_thread(self, chat: str, thread: str, change: Change) -> None:
         with self._edit(chat) as document:
             stored = _thread(document, thread)
-            stored["params"] = change(stored["params"])
+            stored["params"] = _copy(change(_copy(stored["params"])))
 
     def begin(self, chat: str, thread: str, turn: Turn) -> Turn:
         with self._edit(chat) as document:
             stored = _thread(document, thread)
             turn = turn._replace(seq=stored["turns"][-1]["seq"] + 1 if stored["turns"] else 1)
-            stored["turns"].append(format.write_turn(turn))
+            stored["turns"].append(_copy(format.write_turn(turn)))
             stored["used"] = turn.created
         return turn
 
@@ -147,9 +146,10 @@ class DocumentStore(ABC):
     def _save_in(self, chat: str, turn: Turn, spent: Sequence[Spend]) -> bool:
         with self._lock(chat):
             document = self._load(chat)
+            document = document and _editable(document)
             stored = document and next((each for each in _all_turns(document) if each["id"] == turn.id), None)
             if document and stored:
-                stored.update(format.write_turn(turn))
+                stored.update(_copy(format.write_turn(turn)))
                 _add_spent(document, spent)
                 self._put(chat, document)
         return bool(stored)
@@ -167,7 +167,9 @@ class DocumentStore(ABC):
             for turn in turns:
                 turn["reset"] = number
             if turns or kept:
-                document["resets"].append({"number": number, "thread": thread, "created": time.time(), "kept": kept})
+                document["resets"].append(
+                    {"number": number, "thread": thread, "created": time.time(), "kept": _copy(kept)}
+                )
         return len(turns)
 
     def unreset(self, chat: str, thread: str | None) -> dict[str, Any] | None:
@@ -178,7 +180,7 @@ class DocumentStore(ABC):
                     for turn in _all_turns(document):
                         if turn.get("reset") == reset["number"]:
                             del turn["reset"]
-                    return dict(reset["kept"])
+                    return dict(_copy(reset["kept"]))
         return None
 
     def erase_turn(self, chat: str, turn_id: str) -> None:
@@ -187,11 +189,12 @@ class DocumentStore(ABC):
 
     def erase_threads(self, chat: str, threads: Sequence[str], *, keep_empty: bool) -> None:
         with self._edit(chat) as document:
-            for name in document["threads"].keys() & threads:
+            named = set(threads)
+            for name in document["threads"].keys() & named:
                 document["threads"][name]["turns"] = []
                 if not keep_empty:
                     del document["threads"][name]
-            document["resets"] = [reset for reset in document["resets"] if reset["thread"] not in threads]
+            document["resets"] = [reset for reset in document["resets"] if reset["thread"] not in named]
 
     def erase_resets(self, chat: str, before: float) -> None:
         with self._edit(chat) as document:
@@ -210,8 +213,20 @@ class DocumentStore(ABC):
         document = self._load(chat)
         return list(map(format.read_spend, document["spent"])) if document else []
 
-    def close(self) -> None:  # noqa: B027 - nothing stays open between calls
-        pass
+
+def _copy(value: Any) -> Any:
+    """What goes into a kept document or comes out of one, so that the caller's later changes cannot reach it."""
+    return codec.loads(codec.dumpb(value))
+
+
+def _record(document: Document) -> ChatRecord:
+    return format.read_chat(_copy({field: document[field] for field in ChatRecord._fields}))
+
+
+def _editable(document: Document) -> Document:
+    """A copy as deep as edits go, so that readers see no edit before it is saved, and none that fails."""
+    threads = {name: each | {"turns": list(map(dict, each["turns"]))} for name, each in document["threads"].items()}
+    return document | {"threads": threads, "resets": list(document["resets"])}
 
 
 def _thread(document: Document, name: str) -> Any:

@@ -15,9 +15,13 @@ _PARTS: dict[str, Any] = {"text": Text, "attachment": Attachment, "call": ToolCa
 _PART_NAMES = {kind: name for name, kind in _PARTS.items()}
 
 
-def damaged(where: str, error: Exception) -> UsageError:
+def damaged(where: str, error: Exception, chat: str | None = None) -> UsageError:
+    """`chat` is its name in the store, if it is in one."""
+    import shlex
+
     cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-    return UsageError(f"{where} is damaged ({cause}) and was left untouched; mend it or move it away")
+    advice = f"; mend it, erase it with `ai-chat rm {shlex.quote(chat)}`, or use another chat with -c" if chat else ""
+    return UsageError(f"{where} is damaged ({cause}) and was left untouched{advice}")
 
 
 def write_message(message: Message) -> dict[str, Any]:
@@ -60,6 +64,7 @@ def read_turn(stored: dict[str, Any]) -> Turn:
         tuple(_is(str, call) for call in stored["started"]),
         _is(str, stored["data"]),
         _is(int, stored["seq"]),
+        _is(str, stored.get("kept", "")),
     )
 
 
@@ -78,7 +83,7 @@ def read_spend(stored: dict[str, Any]) -> Spend:
     return Spend(day, model, calls, _read_usage(stored["usage"]))
 
 
-def read_archive(stored: Any, where: str) -> Archive:
+def read_archive(stored: Any, where: str, chat: str | None = None) -> Archive:
     check_format(stored.get("version") if isinstance(stored, dict) else None, where)
     try:
         threads = []
@@ -87,7 +92,7 @@ def read_archive(stored: Any, where: str) -> Archive:
             threads.append((ThreadRecord(name, _is(dict, thread["params"]), len(turns), float(thread["used"])), turns))
         return Archive(read_chat(stored), threads, list(map(read_spend, stored["spent"])))
     except MALFORMED as error:
-        raise damaged(where, error) from error
+        raise damaged(where, error, chat) from error
 
 
 def _read_message(stored: dict[str, Any]) -> Message:

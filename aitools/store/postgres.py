@@ -1,13 +1,19 @@
-"""Chats in PostgreSQL, for many hosts at once."""
+"""Chats in PostgreSQL, for many hosts at once.
 
+Nothing outlasts a transaction, neither a lock nor a prepared statement, so a pooler may swap the server's connection.
+"""
+
+import os
+import random
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from aitools.core.errors import StoreError, UsageError, missing_extra
-from aitools.core.version import FORMAT_VERSION, check_format
-from aitools.store.sql import SCHEMA, SqlStore
+from aitools.store import schema
+from aitools.store.sql import Executed, SqlStore
 
 try:
     import psycopg
@@ -15,7 +21,7 @@ except ImportError as error:
     raise missing_extra("postgres", "the PostgreSQL store") from error
 
 _CONNECT_SECONDS = 10
-_LOCK = "pg_advisory_lock(hashtextextended(%s, 0))"
+_LONGEST_PAUSE = 0.1  # seconds between tries for a state lock
 
 
 class PostgresStore(SqlStore):
@@ -38,10 +44,16 @@ class PostgresStore(SqlStore):
         # On a connection of its own, because an advisory lock keeps out other sessions, not other threads.
         with _translated():
             connection = self._connect()
-        with connection:
+        holder = os.getpid()
+        try:
             with _translated():
-                connection.execute(f"SELECT {_LOCK}", [f"aitools state {name}"])
+                _begin_locked(connection, f"aitools state {name}")
             yield
+        finally:
+            if os.getpid() == holder:  # a forked child shares the socket, and must leave it alone
+                with suppress(psycopg.Error):
+                    connection.rollback()  # a pooler would discard a connection that was closed in mid-transaction
+                connection.close()
 
     def scrub(self) -> bool:
         return True  # the server's own files are its administrator's
@@ -52,42 +64,57 @@ class PostgresStore(SqlStore):
                 self._connection.close()
                 self._connection = None
 
-    def _execute(self, statement: str, values: Sequence[Any]) -> list[Any]:
+    def _execute(self, statement: str, values: Sequence[Any]) -> Executed:
         with _translated():
             if self._connection and self._connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
                 # Servers and firewalls drop a connection that lay idle while the model thought.
                 with suppress(psycopg.OperationalError):
                     return _run(self._connection, statement, values)
                 self.close()
-            self._connection = self._connection or self._prepared(self._connect())
+            self._connection = self._connection or self._upgraded(self._connect())
             return _run(self._connection, statement, values)
 
     def _roll_back(self) -> None:
         self.close()
 
     def _connect(self) -> "psycopg.Connection[Any]":
-        return psycopg.connect(autocommit=True, client_encoding="utf8", **self._settings)
+        return psycopg.connect(autocommit=True, prepare_threshold=None, client_encoding="utf8", **self._settings)
 
-    def _prepared(self, connection: "psycopg.Connection[Any]") -> "psycopg.Connection[Any]":
-        def is_new() -> bool:
-            listed = (
-                "SELECT 1 FROM pg_tables WHERE tablename = 'ai_format' AND schemaname = ANY (current_schemas(false))"
-            )
-            return not _run(connection, listed, ())
-
-        if is_new():
-            connection.execute(f"SELECT {_LOCK}", ["aitools schema"])
-            if is_new():
-                version = f"CREATE TABLE ai_format AS SELECT {FORMAT_VERSION} AS version"
-                _run(connection, ";".join([*SCHEMA, version]), ())
-            connection.execute("SELECT pg_advisory_unlock_all()")
-        check_format(_run(connection, "SELECT max(version) FROM ai_format", ())[0][0], self.where)
+    def _upgraded(self, connection: "psycopg.Connection[Any]") -> "psycopg.Connection[Any]":
+        try:
+            if self._lacks(connection):
+                _begin_locked(connection, "aitools schema")
+                for statement in self._lacks(connection):  # asked again, since another process may have come first
+                    _run(connection, statement, ())
+                _run(connection, "UPDATE ai_format SET version = ?", [schema.VERSION])
+                connection.commit()
+        except BaseException:
+            connection.close()
+            raise
         return connection
 
+    def _lacks(self, connection: "psycopg.Connection[Any]") -> list[str]:
+        listed = "SELECT 1 FROM pg_tables WHERE tablename = 'ai_format' AND schemaname = ANY (current_schemas(false))"
+        if not _run(connection, listed, ()).rows:
+            return [*schema.CREATE, "CREATE TABLE ai_format AS SELECT 0 AS version"]
+        return schema.upgrade(_run(connection, "SELECT max(version) FROM ai_format", ()).rows[0][0], self.where)
 
-def _run(connection: "psycopg.Connection[Any]", statement: str, values: Sequence[Any]) -> list[Any]:
+
+def _begin_locked(connection: "psycopg.Connection[Any]", name: str) -> None:
+    """Begin a transaction that holds a lock. Waiting inside one could use up a pool that the holder still needs."""
+    pause = 0.002
+    while True:
+        connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0")
+        if _run(connection, "SELECT pg_try_advisory_xact_lock(hashtextextended(?, 0))", [name]).rows[0][0]:
+            return
+        connection.rollback()
+        time.sleep(random.uniform(0, pause))
+        pause = min(pause * 2, _LONGEST_PAUSE)
+
+
+def _run(connection: "psycopg.Connection[Any]", statement: str, values: Sequence[Any]) -> Executed:
     cursor = connection.execute(statement.replace("?", "%s").encode(), values or None)
-    return cursor.fetchall() if cursor.description else []
+    return Executed(cursor.fetchall() if cursor.description else [], cursor.rowcount)
 
 
 @contextmanager

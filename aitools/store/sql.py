@@ -1,36 +1,31 @@
 """The store in SQL that SQLite and PostgreSQL both understand."""
 
+import math
+import os
 import threading
 import time
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from aitools.core import codec
 from aitools.core.messages import Usage
 from aitools.core.records import Archive, ChatRecord, Spend, ThreadRecord, Turn
 from aitools.store import format
 from aitools.store.protocol import Change, vanished
+from aitools.store.scan import ThreadTurns, Totals
 
-_OF_CHAT = "chat TEXT NOT NULL REFERENCES ai_chats (name) ON UPDATE CASCADE ON DELETE CASCADE"
-SCHEMA = (
-    "CREATE TABLE ai_chats (name TEXT PRIMARY KEY, body TEXT NOT NULL)",
-    f"""CREATE TABLE ai_threads ({_OF_CHAT}, name TEXT NOT NULL, used DOUBLE PRECISION NOT NULL, params TEXT NOT NULL,
-        PRIMARY KEY (chat, name))""",
-    # `reset` is 0 for a turn in the history, and otherwise the number of the reset that hid it.
-    f"""CREATE TABLE ai_turns (id TEXT PRIMARY KEY, {_OF_CHAT}, thread TEXT NOT NULL, seq BIGINT NOT NULL,
-        reset BIGINT NOT NULL, has_data INTEGER NOT NULL, body TEXT NOT NULL)""",
-    "CREATE INDEX ai_turns_all ON ai_turns (chat, thread, seq)",
-    "CREATE INDEX ai_turns_shown ON ai_turns (chat, thread, reset, seq)",
-    "CREATE INDEX ai_turns_data ON ai_turns (chat, thread, reset, has_data, seq)",
-    f"""CREATE TABLE ai_resets ({_OF_CHAT}, number BIGINT NOT NULL, thread TEXT, created DOUBLE PRECISION NOT NULL,
-        kept TEXT NOT NULL, PRIMARY KEY (chat, number))""",
-    f"""CREATE TABLE ai_spent ({_OF_CHAT}, day TEXT NOT NULL, model TEXT NOT NULL, calls BIGINT NOT NULL,
-        input BIGINT NOT NULL, output BIGINT NOT NULL, cached BIGINT NOT NULL, cost DOUBLE PRECISION,
-        PRIMARY KEY (chat, day, model))""",
-)
-_LARGEST_PAGE = 256
+_PAGE_ROWS = 256
+_PAGE_CHARACTERS = 4 << 20
+_SUMMED = ("calls", "input", "output", "cached", "cost")
+_SHOWN_OF_THREAD = "FROM ai_turns WHERE chat = t.chat AND thread = t.name AND reset = 0"
+
+
+class Executed(NamedTuple):
+    rows: list[Any]
+    changed: int
 
 
 class SqlStore(ABC):
@@ -42,9 +37,11 @@ class SqlStore(ABC):
 
     def __init__(self) -> None:
         self._busy = threading.RLock()
+        with _registering:
+            _stores.add(self)
 
     @abstractmethod
-    def _execute(self, statement: str, values: Sequence[Any]) -> list[Any]:
+    def _execute(self, statement: str, values: Sequence[Any]) -> Executed:
         """Run a statement with `?` for its values, and translate the driver's errors."""
 
     @abstractmethod
@@ -53,9 +50,31 @@ class SqlStore(ABC):
     @abstractmethod
     def lock_state(self, name: str) -> AbstractContextManager[None]: ...
 
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of the connection. The next statement opens another."""
+
     def _sql(self, statement: str, *values: Any) -> list[Any]:
         with self._busy:
-            return self._execute(statement, values)
+            return self._execute(statement, values).rows
+
+    def _change(self, statement: str, *values: Any) -> int:
+        """Count the rows that a statement changes. RETURNING would need SQLite 3.35."""
+        with self._busy:
+            return self._execute(statement, values).changed
+
+    def _pages(self, query: str, values: Sequence[Any], start: Sequence[Any]) -> Iterator[Any]:
+        """The rows of a query whose last values are the key to go on after, and whose rows begin with that key.
+
+        No cursor stays open. Pages grow, so a caller that wants one row pays for one, while their last column is small.
+        """
+        size = 1
+        while rows := self._sql(f"{query} LIMIT ?", *values, *start, size):
+            yield from rows
+            if len(rows) < size:
+                return
+            fitting = _PAGE_CHARACTERS // max(len(row[-1] or " ") for row in rows)
+            start, size = rows[-1][: len(start)], max(1, min(size * 2, _PAGE_ROWS, fitting))
 
     @contextmanager
     def _transaction(self, chat: str | None = None) -> Iterator[None]:
@@ -75,7 +94,7 @@ class SqlStore(ABC):
         try:
             return read(codec.loads(body))
         except format.MALFORMED as error:
-            raise format.damaged(f"chat {chat!r} in {self.where}", error) from error
+            raise format.damaged(f"chat {chat!r} in {self.where}", error, chat) from error
 
     def names(self) -> list[str]:
         return sorted(name for (name,) in self._sql("SELECT name FROM ai_chats"))
@@ -87,29 +106,82 @@ class SqlStore(ABC):
         return None
 
     def create(self, archive: Archive) -> bool:
-        name = archive.chat.name
+        return self.create_from(*archive)
+
+    def create_from(self, record: ChatRecord, threads: Iterable[ThreadTurns], spent: Sequence[Spend]) -> bool:
+        name, thread_count, turn_count = record.name, 0, 0
         with self._transaction():
-            insert = "INSERT INTO ai_chats VALUES (?, ?) ON CONFLICT DO NOTHING RETURNING 1"
-            if not self._sql(insert, name, _chat_body(archive.chat)):
+            if not self._change("INSERT INTO ai_chats VALUES (?, ?) ON CONFLICT DO NOTHING", name, _chat_body(record)):
                 return False
-            for thread, turns in archive.threads:
-                row = name, thread.name, thread.used, codec.dumps(thread.params)
-                self._sql("INSERT INTO ai_threads VALUES (?, ?, ?, ?)", *row)
+            for thread, turns in threads:
+                if self._put_thread(name, thread.name, thread.used, codec.dumps(thread.params), "params"):
+                    thread_count += 1
+                else:  # a scan gives a thread again if it was used meanwhile, and the later copy is the whole one
+                    turn_count -= self._erase_turns("chat = ? AND thread = ?", name, thread.name)
                 for turn in turns:
                     self._insert(name, thread.name, turn)
-            self._add_spent(name, archive.spent)
+                    turn_count += 1
+            self._sql("INSERT INTO ai_totals VALUES (?, ?, ?)", name, thread_count, turn_count)
+            self._add_spent(name, spent)
         return True
 
     def archive(self, name: str, thread: str | None = None, holding: str = "") -> Archive | None:
-        spelt = codec.dumps(holding)[1:-1].casefold()
-        turns: dict[str, list[Turn]] = {}
-        query = "SELECT thread, body FROM ai_turns WHERE chat = ? AND reset = 0 AND thread = coalesce(?, thread)"
-        for owner, body in self._sql(f"{query} ORDER BY thread, seq", name, thread):
-            if not spelt or spelt in body.casefold():
-                turns.setdefault(owner, []).append(self._read(format.read_turn, body, name))
-        threads = [(each, turns.get(each.name, [])) for each in self.threads(name) if thread in (None, each.name)]
+        threads = [(each, list(turns)) for each, turns in self.scan(name, thread)]
         record = self.chat(name)
         return Archive(record, threads, self.spending(name)) if record else None
+
+    def totals(self, chat: str) -> Totals:
+        used = "SELECT max(used) FROM ai_threads WHERE chat = ?"
+        rows = self._sql(f"SELECT threads, turns, ({used}) FROM ai_totals WHERE chat = ?", chat, chat)
+        return Totals(*rows[0]) if rows else Totals()
+
+    def scan_threads(self, chat: str, *, newest_first: bool = False) -> Iterator[ThreadRecord]:
+        return (record for record, _ in self._threads_with("NULL", chat, None, newest_first))
+
+    def scan(
+        self, chat: str, thread: str | None = None, *, newest_first: bool = False, holding: str | None = None
+    ) -> Iterator[ThreadTurns]:
+        spelt = codec.dumps(holding or "")[1:-1].casefold()
+
+        def read(bodies: Iterable[str]) -> Iterator[Turn]:
+            wanted = (body for body in bodies if not spelt or spelt in body.casefold())
+            return (self._read(format.read_turn, body, chat) for body in wanted)
+
+        # Most threads of a big chat have one turn, which so costs no query of its own.
+        one_body = f"(SELECT body {_SHOWN_OF_THREAD} LIMIT 1)"
+        for record, body in self._threads_with(one_body, chat, thread, newest_first):
+            if record.turns > 1:
+                yield record, read(self._bodies(chat, record.name, newest_first=holding is not None))
+            else:
+                yield record, list(read([body] if body else []))
+
+    def kept_ids(self) -> set[str]:
+        query = "SELECT id, chat, body FROM ai_turns WHERE body LIKE ? AND id > ? ORDER BY id"
+        rows = self._pages(query, ['%"kept":"___%'], [""])  # the last field, so an empty one is too short to match
+        return {self._read(format.read_turn, body, chat).kept for _, chat, body in rows} - {""}
+
+    def _threads_with(
+        self, column: str, chat: str, only: str | None, newest_first: bool
+    ) -> Iterator[tuple[ThreadRecord, Any]]:
+        query = f"""SELECT used, name, params, (SELECT count(*) {_SHOWN_OF_THREAD}), {column}
+            FROM ai_threads t WHERE chat = ?"""
+        rows: Iterable[Any]
+        if only is not None:
+            rows = self._sql(f"{query} AND name = ?", chat, only)
+        elif newest_first:
+            rows = self._pages(
+                f"{query} AND (used, name) < (?, ?) ORDER BY used DESC, name DESC", [chat], [math.inf, ""]
+            )
+        else:
+            rows = self._pages(f"{query} AND (used, name) > (?, ?) ORDER BY used, name", [chat], [-math.inf, ""])
+        for used, name, params, turns, more in rows:
+            yield ThreadRecord(name, {} if params == "{}" else self._read(dict, params, chat), turns, used), more
+
+    def _bodies(self, chat: str, thread: str, *, newest_first: bool, with_data: bool = False) -> Iterator[str]:
+        order, start = ("< ? ORDER BY seq DESC", 2**62) if newest_first else ("> ? ORDER BY seq", -1)
+        query = f"""SELECT seq, body FROM ai_turns WHERE chat = ? AND thread = ? AND reset = 0
+            {"AND has_data = 1" if with_data else ""} AND seq {order}"""
+        return (body for _, body in self._pages(query, [chat, thread], [start]))
 
     def update(self, name: str, change: Callable[[ChatRecord], ChatRecord]) -> None:
         with self._transaction(name):
@@ -128,9 +200,7 @@ class SqlStore(ABC):
             self._sql("DELETE FROM ai_chats WHERE name = ?", name)
 
     def threads(self, chat: str) -> list[ThreadRecord]:
-        count = "SELECT count(*) FROM ai_turns WHERE chat = t.chat AND thread = t.name AND reset = 0"
-        rows = self._sql(f"SELECT name, params, ({count}), used FROM ai_threads t WHERE chat = ? ORDER BY used", chat)
-        return [ThreadRecord(name, self._read(dict, params, chat), turns, used) for name, params, turns, used in rows]
+        return list(self.scan_threads(chat))
 
     def thread_params(self, chat: str, thread: str) -> dict[str, Any] | None:
         rows = self._sql("SELECT params FROM ai_threads WHERE chat = ? AND name = ?", chat, thread)
@@ -139,11 +209,11 @@ class SqlStore(ABC):
     def update_thread(self, chat: str, thread: str, change: Change) -> None:
         with self._transaction(chat):
             params = codec.dumps(change(self.thread_params(chat, thread) or {}))
-            self._put_thread(chat, thread, time.time(), params, "params")
+            self._count(chat, threads=self._put_thread(chat, thread, time.time(), params, "params"))
 
     def begin(self, chat: str, thread: str, turn: Turn) -> Turn:
         with self._transaction(chat):
-            self._put_thread(chat, thread, turn.created, "{}", "used")
+            self._count(chat, threads=self._put_thread(chat, thread, turn.created, "{}", "used"), turns=1)
             [(last,)] = self._sql("SELECT max(seq) FROM ai_turns WHERE chat = ? AND thread = ?", chat, thread)
             turn = turn._replace(seq=(last or 0) + 1)
             self._insert(chat, thread, turn)
@@ -152,26 +222,22 @@ class SqlStore(ABC):
     def save(self, chat: str, turn: Turn, spent: Sequence[Spend] = ()) -> bool:
         with self._transaction():
             # Found by its id, so a chat that was renamed meanwhile still gets its answer.
-            rows = self._sql("UPDATE ai_turns SET body = ? WHERE id = ? RETURNING chat", _turn_body(turn), turn.id)
-            for (owner,) in rows:
+            self._sql("UPDATE ai_turns SET body = ? WHERE id = ?", _turn_body(turn), turn.id)
+            owners = self._sql("SELECT chat FROM ai_turns WHERE id = ?", turn.id)
+            for (owner,) in owners:
                 self._add_spent(owner, spent)
-        return bool(rows)
+        return bool(owners)
 
     def turns(self, chat: str, thread: str, *, with_data: bool = False) -> Iterator[Turn]:
-        # In growing pages, so that no cursor stays open and a caller that wants one turn pays for one.
-        query = f"""SELECT seq, body FROM ai_turns WHERE chat = ? AND thread = ? AND reset = 0
-            {"AND has_data = 1" if with_data else ""} AND seq < ? ORDER BY seq DESC LIMIT ?"""
-        before, page = 2**62, 1
-        while rows := self._sql(query, chat, thread, before, page):
-            for _, body in rows:
-                yield self._read(format.read_turn, body, chat)
-            before, page = rows[-1][0], min(page * 2, _LARGEST_PAGE)
+        for body in self._bodies(chat, thread, newest_first=True, with_data=with_data):
+            yield self._read(format.read_turn, body, chat)
 
     def reset(self, chat: str, thread: str | None, kept: dict[str, Any]) -> int:
         with self._transaction(chat):
             [(number,)] = self._sql("SELECT coalesce(max(number), 0) + 1 FROM ai_resets WHERE chat = ?", chat)
             hide = "UPDATE ai_turns SET reset = ? WHERE chat = ? AND reset = 0 AND thread = coalesce(?, thread)"
-            count = len(self._sql(f"{hide} RETURNING 1", number, chat, thread))
+            count = self._change(hide, number, chat, thread)
+            self._count(chat, turns=-count)
             if count or kept:
                 row = chat, number, thread, time.time(), codec.dumps(kept)
                 self._sql("INSERT INTO ai_resets VALUES (?, ?, ?, ?, ?)", *row)
@@ -182,22 +248,26 @@ class SqlStore(ABC):
             resets = self._sql("SELECT number, thread, kept FROM ai_resets WHERE chat = ? ORDER BY number DESC", chat)
             for number, scope, kept in resets:
                 if thread in (None, scope):
-                    self._sql("UPDATE ai_turns SET reset = 0 WHERE chat = ? AND reset = ?", chat, number)
+                    shown = self._change("UPDATE ai_turns SET reset = 0 WHERE chat = ? AND reset = ?", chat, number)
+                    self._count(chat, turns=shown)
                     self._sql("DELETE FROM ai_resets WHERE chat = ? AND number = ?", chat, number)
                     return dict(self._read(dict, kept, chat))
         return None
 
     def erase_turn(self, chat: str, turn_id: str) -> None:
         with self._transaction(chat):
-            self._sql("DELETE FROM ai_turns WHERE id = ?", turn_id)
+            self._count(chat, turns=-self._erase_turns("id = ?", turn_id))
 
     def erase_threads(self, chat: str, threads: Sequence[str], *, keep_empty: bool) -> None:
         with self._transaction(chat):
-            for thread in threads:
-                self._sql("DELETE FROM ai_turns WHERE chat = ? AND thread = ?", chat, thread)
-                self._sql("DELETE FROM ai_resets WHERE chat = ? AND thread = ?", chat, thread)
+            for start in range(0, len(threads), _PAGE_ROWS):
+                names = threads[start : start + _PAGE_ROWS]
+                among = f"IN ({', '.join('?' * len(names))})"
+                self._count(chat, turns=-self._erase_turns(f"chat = ? AND thread {among}", chat, *names))
+                self._sql(f"DELETE FROM ai_resets WHERE chat = ? AND thread {among}", chat, *names)
                 if not keep_empty:
-                    self._sql("DELETE FROM ai_threads WHERE chat = ? AND name = ?", chat, thread)
+                    erased = self._change(f"DELETE FROM ai_threads WHERE chat = ? AND name {among}", chat, *names)
+                    self._count(chat, threads=-erased)
 
     def erase_resets(self, chat: str, before: float) -> None:
         with self._transaction(chat):
@@ -213,20 +283,34 @@ class SqlStore(ABC):
         query = "SELECT day, model, calls, input, output, cached, cost FROM ai_spent WHERE chat = ? ORDER BY day, model"
         return [Spend(day, model, calls, Usage(*usage)) for day, model, calls, *usage in self._sql(query, chat)]
 
-    def _put_thread(self, chat: str, thread: str, used: float, params: str, column: str) -> None:
-        """Add a thread, or else change one `column` of it."""
-        upsert = f"VALUES (?, ?, ?, ?) ON CONFLICT (chat, name) DO UPDATE SET {column} = excluded.{column}"
-        self._sql(f"INSERT INTO ai_threads {upsert}", chat, thread, used, params)
+    def _put_thread(self, chat: str, thread: str, used: float, params: str, column: str) -> bool:
+        """Add a thread, or else change its `used` or its `params`. True if it is new."""
+        value = used if column == "used" else params
+        if self._change(f"UPDATE ai_threads SET {column} = ? WHERE chat = ? AND name = ?", value, chat, thread):
+            return False
+        self._sql("INSERT INTO ai_threads VALUES (?, ?, ?, ?)", chat, thread, used, params)
+        return True
+
+    def _erase_turns(self, condition: str, *values: Any) -> int:
+        """Erase turns, and count those that no reset had hidden."""
+        shown = self._change(f"DELETE FROM ai_turns WHERE {condition} AND reset = 0", *values)
+        self._sql(f"DELETE FROM ai_turns WHERE {condition}", *values)
+        return shown
+
+    def _count(self, chat: str, *, threads: int = 0, turns: int = 0) -> None:
+        add = "UPDATE ai_totals SET threads = threads + ?, turns = turns + ? WHERE chat = ?"
+        self._sql(add, int(threads), turns, chat)
 
     def _insert(self, chat: str, thread: str, turn: Turn) -> None:
         row = turn.id, chat, thread, turn.seq, int(turn.has_data), _turn_body(turn)
         self._sql("INSERT INTO ai_turns VALUES (?, ?, ?, ?, 0, ?, ?)", *row)
 
     def _add_spent(self, chat: str, spent: Sequence[Spend]) -> None:
-        sums = ", ".join(f"{column} = ai_spent.{column} + excluded.{column}" for column in ("calls", *Usage._fields))
+        sums = ", ".join(f"{column} = ai_spent.{column} + excluded.{column}" for column in _SUMMED)
         upsert = f"VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (chat, day, model) DO UPDATE SET {sums}"
-        for spend in spent:
-            self._sql(f"INSERT INTO ai_spent {upsert}", chat, spend.day, spend.model, spend.calls, *spend.usage)
+        for day, model, calls, usage in spent:
+            row = chat, day, model, calls, usage.input, usage.output, usage.cached, usage.cost
+            self._sql(f"INSERT INTO ai_spent {upsert}", *row)
 
 
 def _chat_body(record: ChatRecord) -> str:
@@ -235,3 +319,26 @@ def _chat_body(record: ChatRecord) -> str:
 
 def _turn_body(turn: Turn) -> str:
     return codec.dumps(format.write_turn(turn))
+
+
+_stores: "weakref.WeakSet[SqlStore]" = weakref.WeakSet()
+_registering = threading.RLock()
+_paused: list[SqlStore] = []
+
+
+def _before_fork() -> None:
+    """No connection may cross a fork: the child would share a socket, or believe that it held SQLite's locks."""
+    _registering.acquire()
+    for store in list(_stores):
+        store._busy.acquire()
+        _paused.append(store)
+        store.close()
+
+
+def _after_fork() -> None:
+    while _paused:
+        _paused.pop()._busy.release()
+    _registering.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

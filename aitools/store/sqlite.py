@@ -11,12 +11,13 @@ from typing import Any
 
 from aitools.config import files
 from aitools.core.errors import AitoolsError, StoreError, UsageError
-from aitools.core.version import FORMAT_VERSION, check_format
+from aitools.store import schema
 from aitools.store.locks import named_lock
-from aitools.store.sql import SCHEMA, SqlStore
+from aitools.store.sql import Executed, SqlStore
 
 _WAIT_SECONDS = 120
 _SCRUB_WAIT_SECONDS = 2
+_OLDEST_SQLITE = (3, 26)
 
 
 class SqliteStore(SqlStore):
@@ -29,13 +30,15 @@ class SqliteStore(SqlStore):
         self._path = Path(path).expanduser().absolute()
         self._locks = self._path.with_name(f"{self._path.name}.locks")
         self._connection: sqlite3.Connection | None = None
+        self._copy: sqlite3.Connection | None = None
+        self._closer: weakref.finalize[..., SqliteStore] | None = None
         self.where = str(self._path)
 
     def lock_state(self, name: str) -> AbstractContextManager[None]:
         return named_lock(self._locks, "state", name)
 
     def scrub(self) -> bool:
-        if not self._connection:
+        if not self._exists():
             return True
         # secure_delete clears freed pages, but moving rows between pages can leave stale copies in the ones in use.
         try:
@@ -48,14 +51,15 @@ class SqliteStore(SqlStore):
         return not blocked
 
     def close(self) -> None:
-        if connection := self._connection:
-            self._connection = None
-            _close(connection, self._busy)
+        with self._busy:
+            for connection in filter(None, (self._connection, self._copy)):
+                connection.close()
+            self._connection = self._copy = None
 
-    def _execute(self, statement: str, values: Sequence[Any]) -> list[Any]:
+    def _execute(self, statement: str, values: Sequence[Any]) -> Executed:
         reading = statement.startswith("SELECT")
         if not self._connection and reading and not self._exists():
-            return []
+            return Executed([], 0)
         try:
             try:
                 self._connection = self._connection or self._open()
@@ -64,11 +68,21 @@ class SqliteStore(SqlStore):
                 log = Path(f"{self._path}-wal")
                 if not reading or (log.exists() and log.stat().st_size):
                     raise
-                with closing(self._checked(_connect(f"{self._path.as_uri()}?immutable=1"))) as frozen:
-                    return frozen.execute(statement, values).fetchall()
-            return self._connection.execute(statement, values).fetchall()
+                return self._read_only(statement, values)
+            return _run(self._connection, statement, values)
         except sqlite3.Error as error:
             raise self._explain(error) from error
+
+    def _read_only(self, statement: str, values: Sequence[Any]) -> Executed:
+        if not self._copy:
+            with closing(_connect(f"{self._path.as_uri()}?immutable=1")) as frozen:
+                if not self._lacks(frozen):
+                    return _run(frozen, statement, values)
+                # An older format cannot be upgraded where it lies, so a nameless temporary copy is.
+                self._copy = _connect("")
+                frozen.backup(self._copy)
+            self._upgrade(self._copy)
+        return _run(self._copy, statement, values)
 
     def _roll_back(self) -> None:
         if self._connection:
@@ -85,15 +99,29 @@ class SqliteStore(SqlStore):
     def _open(self) -> sqlite3.Connection:
         if not self._exists():
             self._create()
-        connection = self._checked(_connect(self.where))
+        connection = _connect(self.where)
+        try:
+            self._upgrade(connection)
+        except BaseException:
+            connection.close()
+            raise
         # Closing folds the log into the file, which is then whole for whoever copies it.
-        weakref.finalize(self, _close, connection, self._busy)
+        if self._closer:
+            self._closer.detach()
+        self._closer = weakref.finalize(self, _close, connection, self._busy)
         return connection
 
-    def _checked(self, connection: sqlite3.Connection) -> sqlite3.Connection:
+    def _lacks(self, connection: sqlite3.Connection) -> list[str]:
         [(version,)] = connection.execute("PRAGMA user_version")
-        check_format(version or None, self.where)
-        return connection
+        return schema.upgrade(version or None, self.where)
+
+    def _upgrade(self, connection: sqlite3.Connection) -> None:
+        if self._lacks(connection):
+            connection.execute("BEGIN IMMEDIATE")
+            for statement in self._lacks(connection):  # asked again, since another process may have come first
+                connection.execute(statement)
+            connection.execute(f"PRAGMA user_version = {schema.VERSION}")
+            connection.execute("COMMIT")
 
     def _create(self) -> None:
         """Build the file under another name: processes that switch one file to WAL at once fail, however they wait."""
@@ -105,14 +133,22 @@ class SqliteStore(SqlStore):
                 leftover.unlink()
             os.close(files.open_private(draft, os.O_WRONLY))
             connection = _connect(str(draft))
-            connection.executescript(f"BEGIN; {'; '.join(SCHEMA)}; PRAGMA user_version = {FORMAT_VERSION}; COMMIT")
+            connection.executescript(
+                f"BEGIN; {'; '.join(schema.CREATE)}; PRAGMA user_version = {schema.VERSION}; COMMIT"
+            )
             connection.execute("PRAGMA journal_mode = WAL")
             connection.close()
             draft.replace(self._path)
 
     def _explain(self, error: sqlite3.Error) -> AitoolsError:
         if type(error) is sqlite3.DatabaseError:
-            return UsageError(f"{self.where} is damaged ({error}) and was left untouched; restore it or move it away")
+            import shlex
+
+            return UsageError(
+                f"{self.where} is damaged ({error}) and was left untouched. Restore it, or start afresh with:\n"
+                f"  {shlex.join(['mv', self.where, f'{self.where}.damaged'])}\n"
+                "Until then, AITOOLS_STORE=memory: works without it."
+            )
         return StoreError(f"cannot use the store {self.where}: {error}; check its disk and permissions, or use --temp")
 
 
@@ -124,7 +160,7 @@ class MemoryStore(SqlStore):
     def __init__(self) -> None:
         super().__init__()
         self._connection = _connect(":memory:")
-        self._connection.executescript(";".join(SCHEMA))
+        self._connection.executescript(";".join(schema.CREATE))
         weakref.finalize(self, _close, self._connection, self._busy)
         self._state_locks: dict[str, threading.Lock] = {}
 
@@ -139,14 +175,21 @@ class MemoryStore(SqlStore):
     def close(self) -> None:
         """There is nothing to let go of but the chats themselves."""
 
-    def _execute(self, statement: str, values: Sequence[Any]) -> list[Any]:
-        return self._connection.execute(statement, values).fetchall()
+    def _execute(self, statement: str, values: Sequence[Any]) -> Executed:
+        return _run(self._connection, statement, values)
 
     def _roll_back(self) -> None:
         self._connection.rollback()
 
 
+def _run(connection: sqlite3.Connection, statement: str, values: Sequence[Any]) -> Executed:
+    cursor = connection.execute(statement, values)
+    return Executed(cursor.fetchall(), cursor.rowcount)
+
+
 def _connect(target: str) -> sqlite3.Connection:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise StoreError(f"SQLite {sqlite3.sqlite_version} is older than 3.26; upgrade it, or set AITOOLS_STORE=json:")
     connection = sqlite3.connect(target, timeout=_WAIT_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
     for setting in ("secure_delete = ON", "foreign_keys = ON", "synchronous = NORMAL"):
         connection.execute(f"PRAGMA {setting}")

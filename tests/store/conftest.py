@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.postgres import pgbouncer_url  # noqa: F401
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -11,7 +13,7 @@ def use_store(ai, request, monkeypatch):
 
     def use(kind):
         url = {"sqlite": "sqlite:", "json": "json:", "memory": "memory:", "own": "python:shelf_store:Shelf"}.get(kind)
-        ai.env |= {"AITOOLS_STORE": url or request.getfixturevalue("postgres_url"), "PYTHONPATH": str(EXAMPLES)}
+        ai.env |= {"AITOOLS_STORE": url or request.getfixturevalue(f"{kind}_url"), "PYTHONPATH": str(EXAMPLES)}
         monkeypatch.setenv("AITOOLS_STORE", ai.env["AITOOLS_STORE"])
         monkeypatch.syspath_prepend(EXAMPLES)
 

@@ -9,15 +9,19 @@ import pytest
 from aitools import Chat, UsageError, open_store
 from aitools.core.messages import Attachment, Message, Payload, Text, ToolCall, ToolResult, Usage, user_message
 from aitools.core.records import Archive, ChatRecord, Cut, Spend, ThreadRecord, Turn, new_id
+from aitools.store.scan import scanner
 
 
-@pytest.fixture(params=["sqlite", "json", "memory", "own", "postgres"])
+@pytest.fixture(params=["sqlite", "json", "memory", "own", "postgres", "pgbouncer"])
 def store(request, use_store):
     use_store(request.param)
     store = open_store()
     assert store.names() == []
     assert store.create(Archive(ChatRecord("c", 1.0, {}, [], {})))
     yield store
+    for name in store.names():  # whatever a test did, the totals that are kept agree with a count
+        threads = store.threads(name)
+        assert scanner(store).totals(name)[:2] == (len(threads), sum(thread.turns for thread in threads))
     store.close()
 
 
@@ -88,6 +92,42 @@ def test_an_archive_holds_the_history_oldest_first_and_nothing_that_was_reset(st
     assert held("a") == [("a", ["3"])]
     assert held("b", 'üNÏ "')[0][1][0] == 'Ünï "x"'
     assert store.archive("none") is None
+
+
+def test_a_scan_gives_every_thread_and_turn_once_and_in_order(store):
+    sizes = {f"t{number:02}": number % 4 * 3 if number % 2 else 1 - number % 3 % 2 for number in range(40)}
+    threads = [
+        (ThreadRecord(name, {}, size, float(number // 8)), [turn(f"q{seq}", seq=seq) for seq in range(1, size + 1)])
+        for number, (name, size) in enumerate(sizes.items())
+    ]
+    scan = scanner(store)
+    assert scan.create_from(ChatRecord("d", 1.0, {}, [], {}), ((each, iter(turns)) for each, turns in threads), ())
+
+    def scanned(*arguments, **options):
+        return [(record, list(turns)) for record, turns in scan.scan("d", *arguments, **options)]
+
+    assert scanned() == threads
+    assert scanned(newest_first=True) == threads[::-1]
+    assert scanned("t03", holding="Q") == [(threads[3][0], threads[3][1][::-1])]
+    assert list(scan.scan_threads("d", newest_first=True)) == [record for record, _ in reversed(threads)]
+    assert scan.totals("d") == (40, sum(sizes.values()), 4.0)
+    assert (scan.totals("none"), list(scan.scan("none"))) == ((0, 0, None), [])
+
+
+def test_the_ids_of_kept_data_are_found_in_every_chat(store):
+    store.create(Archive(ChatRecord("d", 1.0, {}, [], {})))
+    for chat, prompt, kept in [("c", "q", "a"), ("d", "q", "b2"), ("d", '"kept":"no"', "")]:
+        store.begin(chat, "main", turn(prompt, kept=kept))
+    assert scanner(store).kept_ids() == {"a", "b2"}
+
+
+def test_what_a_store_hands_out_or_is_given_can_be_changed_freely(store):
+    given = {"list": [1]}
+    store.update("c", lambda record: record._replace(state=given))
+    store.update_thread("c", "t", lambda params: given)
+    for held in (given, store.chat("c").state, store.thread_params("c", "t"), store.threads("c")[0].params):
+        held["list"].append(2)
+    assert store.chat("c").state == store.thread_params("c", "t") == {"list": [1]}
 
 
 def test_a_send_in_flight_cannot_undo_a_reset(store):

@@ -41,7 +41,7 @@ def send_together(ai, chat):
     assert (ran.out.count("ok"), ran.err) == (64, "")
 
 
-@pytest.mark.parametrize("kind", [*ON_DISK, "own", "postgres"])
+@pytest.mark.parametrize("kind", [*ON_DISK, "own", "postgres", "pgbouncer"])
 def test_64_sends_at_once_into_one_chat_all_reach_the_next_request(ai, server, use_store, kind):
     use_store(kind)
     send_together(ai, "one")
@@ -193,12 +193,12 @@ def test_a_newer_format_is_refused_untouched(ai, use_store, kind):
     ai("send", "hi")
     if kind == "postgres":
         with pytest.importorskip("psycopg").connect(ai.env["AITOOLS_STORE"]) as connection:
-            connection.execute("UPDATE ai_format SET version = 2")
+            connection.execute("UPDATE ai_format SET version = 99")
     elif kind == "sqlite":
         with closing(sqlite3.connect(ai.home / "chats.db")) as connection:
-            connection.execute("PRAGMA user_version = 2")
+            connection.execute("PRAGMA user_version = 99")
     else:
-        ai.write("home/aitools/chats/default.json", json.dumps({"version": 2}))
+        ai.write("home/aitools/chats/default.json", json.dumps({"version": 99}))
     before = {path: path.read_bytes() for path in [*ai.home.glob("chats.db"), *ai.home.glob("chats/*.json")]}
     assert "upgrade aitools" in ai("send", "again", status=2).err
     assert before == {path: path.read_bytes() for path in before}
