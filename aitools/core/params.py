@@ -24,6 +24,7 @@ class Param(NamedTuple):
     description: str
     choices: tuple[str, ...] = ()  # the usual values, for completion
     to_provider: bool = False
+    by_provider: Mapping[str, Any] = {}  # the providers for which the default is another
 
 
 def _choice(name: str, choices: tuple[str, ...], description: str) -> Param:
@@ -48,6 +49,10 @@ def _model(value: Any) -> str:
     if not model:
         raise ValueError("PROVIDER:MODEL")
     return model
+
+
+def _seconds_or_zero(value: Any) -> float:
+    return 0 if re.fullmatch(r"0+(\.0*)? *[smh]?", str(value).strip()) else values.seconds(value)
 
 
 def _format(value: Any) -> str:
@@ -108,7 +113,14 @@ PARAMS = {
         Param("max_interactions", 20, values.integer(1), "The most model calls in one send."),
         Param("tool_timeout", 60, values.seconds, "Seconds that one tool call may take."),
         Param("tool_output_limit", 32 * 1024, values.size, "The most bytes of one tool result; a cut is marked."),
-        Param("timeout", 300, values.seconds, "Seconds of silence from the provider before giving up."),
+        Param(
+            "timeout",
+            300,
+            values.seconds,
+            "Seconds of silence from the provider before giving up. An hour for the embedded model.",
+            by_provider={"local": 3600},  # a request is silent while it waits for its turn
+        ),
+        Param("keep_alive", 300, _seconds_or_zero, "Seconds that the embedded model stays loaded after a request."),
         Param("retries", 3, values.integer(0), "Further tries after a temporary failure."),
         _switch("stream", True, "Ask the provider to send the answer as it is written."),
     )
@@ -170,11 +182,10 @@ def from_environment() -> dict[str, Any]:
 
 
 def resolve(layers: Iterable[Params]) -> dict[str, Any]:
-    """The built-in defaults under `layers`, of which the later wins."""
-    merged = {name: param.default for name, param in PARAMS.items()}
-    for layer in layers:
-        merged.update(layer)
-    return merged
+    """The built-in defaults, for the model that `layers` name, under those layers, of which the later wins."""
+    given = {name: value for layer in layers for name, value in layer.items()}
+    provider = str(given.get("model")).partition(":")[0].strip().lower()
+    return {name: param.by_provider.get(provider, param.default) for name, param in PARAMS.items()} | given
 
 
 def script_path(name: str, value: Any) -> str | None:
