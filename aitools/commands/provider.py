@@ -178,6 +178,15 @@ def check(console: Console, choice: str | None, as_json: bool) -> None:
     listing.show([row], ("model", "status", "seconds", "window", "key", "url"), as_json)
 
 
+@cli.command(examples=["ai-provider stop"])
+@pass_console
+def stop(console: Console) -> None:
+    """Unload the embedded model now, and end its process."""
+    from aitools.providers.local import resident
+
+    console.note("stopped the embedded model" if resident.stop() else "the embedded model is not running")
+
+
 @cli.command(examples=["ai-provider rm lab"])
 @click.argument("name", shell_complete=_complete)
 @pass_console

@@ -22,6 +22,7 @@ class Provider(NamedTuple):
     schemas: Literal["any", "objects", "none"] = "objects"  # those that the server enforces; others go in words
     renames: Mapping[str, str | None] = {}  # Chat Completions fields that it calls otherwise, or refuses
     call_ids: str = "[A-Za-z0-9_-]{1,40}"  # the ids that it accepts for tool calls
+    max_jobs: int | None = None  # the most requests that are worth sending at once
 
     @property
     def supports(self) -> list[str]:
@@ -114,7 +115,7 @@ PRESETS = {
         ),
         own_server("lmstudio", "http://127.0.0.1:1234/v1")._replace(lacks=_NO_PDF),
         own_server("vllm", "http://127.0.0.1:8000/v1")._replace(key_variables=("VLLM_API_KEY",), lacks=_NO_PDF),
-        own_server(LOCAL, None)._replace(model="HuggingFaceTB/SmolLM2-1.7B-Instruct", lacks=("images", "pdf")),
+        own_server(LOCAL, None)._replace(model="HuggingFaceTB/SmolLM3-3B", lacks=("images", "pdf"), max_jobs=1),
     )
 }
 ALIASES = {

@@ -27,11 +27,11 @@ class Redirected(Exception):
     """A redirect that was not followed. The message completes a sentence that starts with the server's name."""
 
 
-def connect(url: str) -> "httpx.HTTPTransport":
-    """A transport for one request at a time. It connects on first use."""
+def connect(url: str, socket: str | None = None) -> "httpx.HTTPTransport":
+    """A transport for one request at a time. It connects on first use, to the Unix `socket` if one is given."""
     with _connecting:
         _load()
-        return _transport(url)
+        return _transport(url, socket)
 
 
 def follow(place: "httpx.URL", send: "Callable[[httpx.URL], httpx.Response]") -> "httpx.Response":
@@ -67,7 +67,7 @@ def _load() -> None:
             del sys.modules[name]
 
 
-def _transport(url: str) -> "httpx.HTTPTransport":
+def _transport(url: str, socket: str | None) -> "httpx.HTTPTransport":
     import httpx
 
     proxy = proxy_for(url)
@@ -77,7 +77,8 @@ def _transport(url: str) -> "httpx.HTTPTransport":
     try:
         is_secure = bool(proxy and proxy.startswith("https:"))
         via = proxy and httpx.Proxy(proxy, ssl_context=_tls(True, *trusted) if is_secure else None)
-        return httpx.HTTPTransport(context, proxy=via, limits=httpx.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS))
+        limits = httpx.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS)
+        return httpx.HTTPTransport(context, proxy=via, limits=limits, uds=socket)
     except ImportError:
         raise UsageError("a SOCKS proxy needs the package socksio; install it, or set HTTPS_PROXY instead") from None
     except (ValueError, httpx.InvalidURL):  # its text may hold the proxy's password

@@ -34,6 +34,10 @@ class Client:
         self._notify = notify
         self._patch = api_patch(params)
         self._adapter = adapter_for(self._provider, name, params)
+        if self._provider.name == LOCAL:
+            from aitools.providers.local.engine import EmbeddedAdapter
+
+            self._adapter = EmbeddedAdapter(self._provider, name, params, notify)
         self._backoff = Backoff(self._provider.name, params["retries"], notify)
         self._transport = Transport(self._provider.url) if self._provider.url else None
         self._lock = threading.Lock()
@@ -125,7 +129,7 @@ class Client:
             if self._failure:  # or each waiting thread would run the key command, or the download, again
                 raise self._failure
             try:
-                self._session = self._embedded() if self._provider.name == LOCAL else self._session or self._remote()
+                self._session = self._session or (self._embedded() if self._provider.name == LOCAL else self._remote())
             except AitoolsError as error:
                 self._failure = error
                 raise
@@ -137,14 +141,10 @@ class Client:
         return Session(self._provider, self._transport, credentials.fetch(self._provider))
 
     def _embedded(self) -> Session:
-        """Asked before each call, since another client in this process may have had the engine meanwhile."""
-        from aitools.providers.local import engine
+        from aitools.providers.local.engine import EmbeddedTransport
 
-        url, key = engine.serve(self._adapter.model, self._params, self._notify)
-        if self._session and self._session.key == key:
-            return self._session
-        self._transport = Transport(url)
-        return Session(self._provider, self._transport, key)
+        self._transport = EmbeddedTransport(self._adapter.model, self._params, self._notify)
+        return Session(self._provider, self._transport, None)
 
     def _note_ignored_variable(self) -> None:
         name, url, variable = self._provider.name, self._provider.url, self._provider.url_variable

@@ -83,8 +83,9 @@ class Session:
 class Transport:
     """Safe for many threads. Each request has a connection to itself, since the cost of httpx's pool grows with it."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, socket: str | None = None) -> None:
         self.url = url
+        self._socket = socket
         self._idle: list[httpx.HTTPTransport] = []
         self._kept: set[httpx.HTTPTransport] = set()  # those that are probably still connected
         self._parsed: dict[str, httpx.URL] = {}
@@ -128,7 +129,7 @@ class Transport:
     def _take(self) -> "httpx.HTTPTransport":
         with suppress(IndexError):
             return self._idle.pop()
-        return connections.connect(self.url)
+        return connections.connect(self.url, self._socket)
 
     def _send(
         self, connection: "httpx.HTTPTransport", url: str, headers: Mapping[str, str], body: object, silence: float

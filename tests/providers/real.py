@@ -56,6 +56,7 @@ def use_local(shell, model=TINY):
     (shell.home / "cache").mkdir(exist_ok=True)
     (shell.home / "cache" / "models").symlink_to(gguf(model).parent.parent)
     shell("provider", "use", f"local:{model}")
+    shell("param", "set", "--global", "keep_alive", "0")
 
 
 def program(name):

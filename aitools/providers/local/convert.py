@@ -1,4 +1,4 @@
-"""Repacks a SmolLM2 model from safetensors as one 8-bit GGUF file, a few rows at a time."""
+"""Repacks a SmolLM2 or SmolLM3 model from safetensors as one GGUF file, a few rows at a time."""
 
 from collections.abc import Iterator
 from math import prod
@@ -12,12 +12,17 @@ from tqdm import tqdm  # type: ignore[import-untyped]
 from aitools.config import files
 from aitools.core import codec
 from aitools.core.errors import UsageError
-from aitools.providers.local.header import smollm_template
+from aitools.providers.local.families import SMOLLM2, SMOLLM3, Family
 
 DESCRIPTIONS = ("config.json", "tokenizer.json")
 _BLOCK_VALUES = 1 << 20
 _DTYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 _Q8, _F32 = gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.F32
+# By the model's type and the steps of its pre-tokenizer.
+_FAMILIES: dict[tuple[Any, ...], Family] = {
+    ("llama", "Digits", "ByteLevel"): SMOLLM2,
+    ("smollm3", "Split", "ByteLevel"): SMOLLM3,
+}
 
 
 class Tensor(NamedTuple):
@@ -26,53 +31,65 @@ class Tensor(NamedTuple):
     offset: int
     dtype: str
     shape: list[int]
+    quantization: gguf.GGMLQuantizationType
 
     @property
     def packing(self) -> gguf.GGMLQuantizationType:
-        return _Q8 if len(self.shape) == 2 and self.shape[1] % gguf.GGML_QUANT_SIZES[_Q8][0] == 0 else _F32
+        if len(self.shape) != 2 or self.shape[1] % gguf.GGML_QUANT_SIZES[self.quantization][0]:
+            return _F32
+        return _Q8 if "embed" in self.name else self.quantization  # it is also the output layer, where errors cost most
 
     @property
     def packed_shape(self) -> tuple[int, ...]:
         return gguf.quant_shape_to_byte_shape(self.shape, self.packing)
 
 
-def describe(folder: Path, name: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The configuration and the tokenizer, if they are of the one family whose repacking is known to be right."""
+class Description(NamedTuple):
+    family: Family
+    config: dict[str, Any]
+    tokenizer: dict[str, Any]
+
+
+def describe(folder: Path, name: str) -> Description:
+    """Refuses any model but those whose repacking is known to be right."""
     config, tokenizer = (files.read_object(folder / file) or {} for file in DESCRIPTIONS)
     steps = [step.get("type") for step in (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", ())]
-    if config.get("model_type") != "llama" or config.get("rope_scaling") or steps != ["Digits", "ByteLevel"]:
+    family = _FAMILIES.get((config.get("model_type"), *steps))
+    if not family or config.get("rope_scaling"):
         raise UsageError(
-            f"{name} has no GGUF file, and only SmolLM2 models are converted; "
+            f"{name} has no GGUF file, and only SmolLM2 and SmolLM3 models are converted; "
             "name a GGUF edition of it, whose repository usually ends in -GGUF"
         )
-    return config, tokenizer
+    return Description(family, config, tokenizer)
 
 
 def convert(folder: Path, target: Path, name: str, *, progress: bool) -> None:
-    config, tokenizer = describe(folder, name)
+    description = describe(folder, name)
+    quantization = gguf.GGMLQuantizationType[description.family.quantization]
     try:
-        tensors = [tensor for file in sorted(folder.glob("*.safetensors")) for tensor in _tensors(file)]
-        _write_header(target, name, config, tokenizer, tensors)
+        tensors = [tensor for file in sorted(folder.glob("*.safetensors")) for tensor in _tensors(file, quantization)]
+        _write_header(target, name, description, tensors)
         total = sum(prod(tensor.packed_shape) for tensor in tensors)
         bar = tqdm(desc="preparing", total=total, unit="B", unit_scale=True, leave=False, disable=not progress)
         with bar, target.open("ab") as out:
             for tensor in tensors:
                 out.write(bytes(-out.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
-                for block in _blocks(tensor, config):
+                for block in _blocks(tensor, description.config):
                     bar.update(out.write(gguf.quantize(block, tensor.packing).tobytes()))
             out.write(bytes(-out.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
     except (KeyError, TypeError, ValueError) as error:
         raise UsageError(f"the files of {name} are damaged or incomplete ({error}); fetch them again") from error
 
 
-def _tensors(file: Path) -> Iterator[Tensor]:
+def _tensors(file: Path, quantization: gguf.GGMLQuantizationType) -> Iterator[Tensor]:
     """A safetensors file is the length of its JSON index, that index, and then the data."""
     with file.open("rb") as source:
         length = int.from_bytes(source.read(8), "little")
         index = codec.loads(source.read(min(length, 1 << 27)))
     for name, entry in index.items():
         if name.endswith((".weight", ".bias")):
-            yield Tensor(name, file, 8 + length + entry["data_offsets"][0], entry["dtype"], entry["shape"])
+            offset = 8 + length + entry["data_offsets"][0]
+            yield Tensor(name, file, offset, entry["dtype"], entry["shape"], quantization)
 
 
 def _blocks(tensor: Tensor, config: dict[str, Any]) -> Iterator[Any]:
@@ -96,12 +113,11 @@ def _head_size(config: dict[str, Any]) -> int:
     return int(config["hidden_size"] // config["num_attention_heads"])
 
 
-def _write_header(
-    target: Path, name: str, config: dict[str, Any], tokenizer: dict[str, Any], tensors: list[Tensor]
-) -> None:
-    writer = gguf.GGUFWriter(target, "llama")
+def _write_header(target: Path, name: str, description: Description, tensors: list[Tensor]) -> None:
+    family, config, tokenizer = description
+    writer = gguf.GGUFWriter(target, family.architecture)
     writer.add_name(Path(name).name)
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{family.quantization}"])
     for add, key in (
         (writer.add_context_length, "max_position_embeddings"),
         (writer.add_block_count, "num_hidden_layers"),
@@ -117,7 +133,8 @@ def _write_header(
         add(config[key])
     writer.add_rope_freq_base((config.get("rope_parameters") or config)["rope_theta"])
     writer.add_rope_dimension_count(_head_size(config))
-    _add_tokenizer(writer, tokenizer, config["vocab_size"])
+    _add_tokenizer(writer, tokenizer, config["vocab_size"], family)
+    writer.add_chat_template(family.template())
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for tensor in tensors:
         new_name = names.get_name(tensor.name, try_suffixes=(".weight", ".bias"))
@@ -131,18 +148,17 @@ def _write_header(
     writer.close()
 
 
-def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: dict[str, Any], size: int) -> None:
+def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: dict[str, Any], size: int, family: Family) -> None:
     tokens = {number: (text, gguf.TokenType.NORMAL) for text, number in tokenizer["model"]["vocab"].items()}
     for added in tokenizer["added_tokens"]:
         kind = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
         tokens[added["id"]] = (added["content"], kind)
     ordered = [tokens.get(number, (f"[PAD{number}]", gguf.TokenType.UNUSED)) for number in range(size)]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(family.tokenizer)
     writer.add_token_list([text for text, _ in ordered])
     writer.add_token_types([kind for _, kind in ordered])
     writer.add_token_merges(
         [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]]
     )
     writer.add_add_bos_token(False)
-    writer.add_chat_template(smollm_template())

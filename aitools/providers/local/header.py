@@ -13,33 +13,30 @@ _STRING, _ARRAY = 8, 9
 
 class Header(NamedTuple):
     window: int
-    is_smollm: bool
-
-
-def smollm_template() -> str:
-    return Path(__file__).with_name("smollm.jinja").read_text(encoding="utf-8")
+    architecture: str
+    tokenizer: str
 
 
 def read(path: Path) -> Header:
-    window, tokenizer = None, None
+    window, architecture, tokenizer = None, "", ""
     try:
         with path.open("rb") as file:
             magic, _, _, entries = struct.unpack("<4sIQQ", file.read(24))
             for _ in range(entries if magic == b"GGUF" else 0):
                 name, value = _value(file, _STRING), _value(file, _number(file, "I"))
                 if name.endswith(b".context_length") and name.count(b".") == 1:
-                    window = value
+                    window, architecture = value, name.partition(b".")[0].decode()
                 elif name == b"tokenizer.ggml.pre":
-                    tokenizer = value
+                    tokenizer = value.decode()
                 if window and tokenizer:
                     break
     except OSError as error:
         raise UsageError(f"cannot read the model {path}: {error.strerror}") from error
-    except (struct.error, KeyError, ValueError, RecursionError):
+    except (struct.error, KeyError, ValueError, AttributeError, RecursionError):
         window = None
     if not isinstance(window, int):
         raise UsageError(f"{path} is not a language model in GGUF format, or is damaged; download it again")
-    return Header(window, tokenizer == b"smollm")
+    return Header(window, architecture, tokenizer)
 
 
 def _number(file: BinaryIO, code: str) -> Any:

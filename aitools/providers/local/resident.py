@@ -1,0 +1,247 @@
+"""Finds, starts and stops the one process that holds the embedded model.
+
+Commands and that process meet in a private folder, through files and locks that the kernel frees when a holder dies.
+No process id is kept, so none can be stale.
+"""
+
+import fcntl
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+from zlib import crc32
+
+from aitools.config import files, paths
+from aitools.config.presets import LOCAL
+from aitools.core import codec
+from aitools.core.errors import TemporaryError, UsageError, missing_extra
+from aitools.core.events import Notice, Notify
+
+SOCKET = "http.sock"
+RECORD = "loaded.json"  # what is loaded. Its time of change is when to unload it, and removing it ends the process.
+ALIVE = "alive.lock"  # the process has it for as long as it lives
+BUSY = "busy.lock"  # each request shares it; whoever ends or replaces an idle process has it alone
+HELD = "held.lock"  # shared by the commands whose keep_alive is 0, between their requests
+POLL_SECONDS = 0.1
+
+_STOP_SECONDS = 60  # a process that is still loading finishes that first
+_MAX_SOCKET_PATH = 103
+_PASSED_ON = ("OMP_", "GOMP_", "GGML_", "CUDA_", "HIP_", "VK_", "LD_", "DYLD_", "PYTHONHOME")  # and no key
+
+
+class Load(NamedTuple):
+    """What a process has loaded. One that differs in any of this is replaced."""
+
+    path: str
+    window: int
+    stamps: list[str]
+
+    @classmethod
+    def of(cls, path: Path, window: int) -> "Load":
+        """The stamps change when the model's file is replaced, and when aitools or llama.cpp is installed again."""
+        return cls(str(path), window, [_stamp(each) for each in (path, __file__, library())])
+
+
+class Lock:
+    """A lock on a file. Each instance is a holder of its own, even within one process."""
+
+    def __init__(self, path: Path) -> None:
+        with files.writing(path):
+            self._file = open(files.open_private(path, os.O_RDWR), "rb")  # noqa: SIM115
+
+    def share(self) -> None:
+        fcntl.flock(self._file, fcntl.LOCK_SH)
+
+    def try_alone(self) -> bool:
+        return self._try(fcntl.LOCK_EX)
+
+    def try_share(self) -> bool:
+        return self._try(fcntl.LOCK_SH)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __enter__(self) -> "Lock":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _try(self, mode: int) -> bool:
+        try:
+            fcntl.flock(self._file, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+
+class Resident:
+    """The model's process, as one command sees it. Many threads may share it."""
+
+    def __init__(self, path: Path, window: int, keep_alive: float, notify: Notify) -> None:
+        self._path, self._window, self._keep_alive, self._notify = path, window, keep_alive, notify
+        self._folder = _folder()
+        self._held: list[Lock] = []
+
+    @contextmanager
+    def use(self) -> Iterator[str]:
+        """Gives the socket of a process that has this model, and keeps it loaded meanwhile."""
+        _make_private(self._folder)
+        if not self._keep_alive and not self._held:  # or a job of many requests would load the model for each
+            self._held.append(Lock(self._folder / HELD))
+            self._held[-1].share()
+        with self._loaded(), _socket_path(self._folder) as path:
+            self._extend()
+            try:
+                yield path
+            finally:
+                self._extend()
+
+    def close(self) -> None:
+        held, self._held = self._held, []
+        for lock in held:
+            lock.close()
+        if held:
+            with Lock(self._folder / BUSY) as busy:
+                if is_due(self._folder) and busy.try_alone():
+                    stop()
+
+    def _loaded(self) -> Lock:
+        """A share of the lock for requests, once the right model is loaded."""
+        has_waited = False
+        while True:
+            busy = Lock(self._folder / BUSY)
+            try:
+                busy.share()
+                if self._is_loaded():
+                    return busy
+                if busy.try_alone():
+                    if not self._is_loaded():
+                        stop()
+                        self._start()
+                    busy.share()
+                    if self._is_loaded():
+                        return busy
+                elif not has_waited and _is_running(self._folder) and not self._is_loaded():
+                    has_waited = True
+                    self._notify(Notice("note", "waiting for a command that uses another embedded model or window"))
+            except BaseException:
+                busy.close()
+                raise
+            busy.close()
+            time.sleep(POLL_SECONDS)
+
+    @property
+    def _load(self) -> Load:
+        return Load.of(self._path, self._window)
+
+    def _is_loaded(self) -> bool:
+        return files.read_cached(self._folder / RECORD) == self._load._asdict() and _is_running(self._folder)
+
+    def _extend(self) -> None:
+        until = time.time() + self._keep_alive
+        with suppress(FileNotFoundError):  # it was stopped
+            os.utime(self._folder / RECORD, (until, until))
+
+    def _start(self) -> None:
+        import signal
+        import subprocess
+
+        env = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
+        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+        command = [sys.executable, "-P", "-m", f"{__package__}.server", codec.dumps(self._load._asdict())]
+        null = subprocess.DEVNULL
+        with subprocess.Popen(
+            command, stdin=null, stdout=subprocess.PIPE, stderr=null, cwd=self._folder, env=env, start_new_session=True
+        ) as process:
+            try:
+                problem = codec.scrub(process.communicate()[0].decode(errors="replace"))
+            except BaseException:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                raise
+        if not self._is_loaded():
+            raise UsageError(
+                problem
+                or f"cannot load {self._path}: it is damaged, of an unknown kind, or too big for the memory\n"
+                "Try a smaller context_window, or delete the file and fetch it again."
+            )
+
+
+def library() -> str:
+    """The file that starts llama.cpp's package. Importing that takes too long for a command."""
+    spec = find_spec("xllamacpp")
+    if not spec or not spec.origin:
+        raise missing_extra(LOCAL, "the embedded model")
+    return spec.origin
+
+
+def stop() -> bool:
+    """End the process, and wait until it is gone. False if there was none."""
+    folder = _folder()
+    if not folder.exists() or not _is_running(folder):
+        return False
+    deadline = time.monotonic() + _STOP_SECONDS
+    while _is_running(folder):
+        if time.monotonic() > deadline:
+            raise TemporaryError(f"the embedded model's process does not end; kill '{__package__}.server'")
+        files.remove(folder / RECORD)
+        time.sleep(POLL_SECONDS / 5)
+    return True
+
+
+def is_due(folder: Path) -> bool:
+    """Whether nobody wants the model to stay any longer."""
+    with suppress(FileNotFoundError):
+        if (folder / RECORD).stat().st_mtime > time.time():
+            return False
+    with Lock(folder / HELD) as held:
+        return held.try_alone()
+
+
+def _stamp(file: Path | str) -> str:
+    with suppress(OSError):
+        status = os.stat(file)
+        return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
+    return "gone"
+
+
+def _is_running(folder: Path) -> bool:
+    with Lock(folder / ALIVE) as alive:
+        return not alive.try_share()
+
+
+def _folder() -> Path:
+    """Hosts may share a home folder, and so may a user and their sudo."""
+    owner = f"{os.uname().nodename} {os.geteuid()}"
+    return paths.state_dir() / f"model-{crc32(os.fsencode(owner)):08x}"
+
+
+def _make_private(folder: Path) -> None:
+    """The folder is all that keeps other users from the socket, and from putting their own in its place."""
+    with files.writing(folder):
+        files.make_folder(folder)
+        status = folder.lstat()
+        if status.st_uid != os.geteuid():
+            raise UsageError(f"{folder} belongs to another user; remove it, or set AITOOLS_HOME elsewhere")
+        if status.st_mode & 0o077:
+            folder.chmod(0o700)
+
+
+@contextmanager
+def _socket_path(folder: Path) -> Iterator[str]:
+    """A socket's path is limited to about 100 bytes. Linux has a short name for any open folder."""
+    if len(os.fsencode(folder / SOCKET)) <= _MAX_SOCKET_PATH:
+        yield str(folder / SOCKET)
+        return
+    if sys.platform != "linux":
+        raise UsageError(f"the path of {folder} is too long for a socket; set AITOOLS_HOME to a shorter one")
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{SOCKET}"
+    finally:
+        os.close(descriptor)
