@@ -11,10 +11,9 @@ from aitools.core.messages import Attachment, Text
 from aitools.core.params import DEFAULT_CONTEXT_FORMAT, Params
 from aitools.pipe import stdin
 from aitools.pipe.masking import Masker
-from aitools.pipe.media import media_type
 from aitools.pipe.render import render_value
 from aitools.pipe.template import compose
-from aitools.pipe.text import decode
+from aitools.pipe.text import decode, media_type
 
 STDIN = "-"
 

@@ -1,35 +1,48 @@
-"""Removes what was meant for a terminal: colour codes, and progress lines that were overwritten."""
+"""Removes what was surely meant for a terminal: colour codes, and progress lines that were drawn over.
+
+The number of lines never changes, so a cleaned line can be traced to the one that came.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
 
+from aitools.core.events import Notice, Notify, ignore
+
+HEAD = 1 << 16  # characters that settle how lines end
 _LONGEST_BLOCK = 1 << 22
+_LONGEST_DRAWING = 1000
 
 _ESCAPE = (
     r"\x1b(?:\[[0-?]{0,64}+[ -/]{0,4}+[@-~]"  # colours and cursor movement
-    r"|\][^\x07\x1b\n]{0,4096}+(?:\x07|\x1b\\)"  # titles and links
+    r"|\][^\x07\x1b\r\n]{0,4096}+(?:\x07|\x1b\\)"  # titles and links
     r"|[()][0-2AB]|[78=>Mc])"
 )
-_OVERSTRIKE = r"_\x08(?=.)|(.)\x08(?=\1)"  # how man pages underline and embolden
-_ERASE = r"\x1b\[[012]?K"
+_LITERAL = rf"""(?<=["'])(?:(?<=[= (]")(?:{_ESCAPE}){{1,8}}+"|(?<=[= (]')(?:{_ESCAPE}){{1,8}}+')"""  # RED="..."
+_QUOTED_ESCAPE = r"""(?m)^[^\x1b"'\n]*+(?:"[^\x1b"\n]*+|(?<=[= (])'[^\x1b'\n]*+)\x1b"""
+_OVERSTRIKE = r"_\x08(?=[^\r\n])|([^\r\n])\x08(?=\1)"  # how man pages underline and embolden
 _PROGRESS = (
-    r"\d ?%|(?<![\d/])\d++ ?(?:/|of) ?\d++(?![\d/])|(?:B|b|it)/s|\bETA\b|[=#]{3}|=>|[\u2500-\u259f\u2800-\u28ff]"
-    r"|(?:\.\.\.|\u2026) *+$|^ *+[-\\|/](?: |$)| [\\|/-]$|\d:\d\d:\d\d +\d+[kM]?$"
+    r"\d ?%|\d ?(?:/|of) ?\d|(?:B|b|it)/s|\bETA\b|[=#]{3}|=>|[\u2500-\u259f\u2800-\u28ff]"
+    r"|(?:\.\.\.|\u2026) *+$|^ *+[-\\|/](?: |$)| [\\|/-]$|\d:\d\d:\d\d"
 )
+_UNITS = r"(?i)(?<![a-z])(?:[kmgt]?i?b|[kmghs]|it|eta|done)\b"
 
 
-def clean(text: Iterable[str]) -> Iterator[str]:
+def clean(text: Iterable[str], notify: Notify = ignore) -> Iterator[str]:
     """The text in blocks of whole lines. Text without escape codes or lone carriage returns is unchanged."""
-    returns_end_lines = None
-    for block in _blocks(text):
-        if "\r" in block and block.count("\r") != block.count("\r\n"):
-            if returns_end_lines is None:
-                returns_end_lines = has_mac_line_ends(block)
-            if not returns_end_lines:
-                block = "\n".join(_last_drawn(line) if "\r" in line else line for line in block.split("\n"))
-        returns_end_lines = bool(returns_end_lines)
+    is_script = is_mac = warned = False
+    for index, block in enumerate(filter(None, _blocks(text))):
+        if not index:
+            is_script, is_mac = block.startswith("#!"), has_mac_line_ends(block)
+        if is_script:  # what it holds is to be printed later
+            yield block
+            continue
+        if "\r" in block and not is_mac and block.count("\r") != block.count("\r\n"):
+            block = re.sub(r"(?m)^.*\r(?!\n).*\n?", lambda line: _last_drawn(line[0]), block)
         if "\x1b" in block:
-            block = re.sub(_ESCAPE, "", block)
+            block, was_quoted = _without_escapes(block)
+            if was_quoted and not warned:
+                warned = True
+                notify(Notice("warning", "escape codes were removed from quoted text; write \\033 to keep one"))
         if "\b" in block:
             block = re.sub(_OVERSTRIKE, "", block)
         if block:
@@ -38,13 +51,11 @@ def clean(text: Iterable[str]) -> Iterator[str]:
 
 def has_mac_line_ends(head: str) -> bool:
     """Whether the text that begins with `head` ends its lines with lone carriage returns, as old Mac files do."""
-    first, is_ended, _ = head[: 1 << 16].partition("\n")
-    drawn = (first.rstrip("\r") if is_ended else first).split("\r", 2)
-    if len(drawn) < 2:
+    first, newline, rest = head[:HEAD].partition("\n")
+    if "\r" not in _last_drawn(first + newline).removesuffix("\r\n"):
         return False
-    # With no newline in sight, a mistake would cost nearly the whole file, so the two must also begin alike.
-    starts = {re.sub(r"[\W\d]+", "", stretch[:100])[:3] for stretch in drawn[:2]} - {""}
-    return not _is_overwritten(drawn[0], drawn[1], bool(is_ended)) or (not is_ended and len(starts) > 1)
+    # The one newline that such a file can hold before its end is inside a quoted cell.
+    return not rest.strip() or bool(re.search(r'\r(?:[^"]*[,;\t])?"[^"]*+\Z', re.sub('"[^"]*+"', "", first)[-4096:]))
 
 
 def _blocks(text: Iterable[str]) -> Iterator[str]:
@@ -64,31 +75,43 @@ def _blocks(text: Iterable[str]) -> Iterator[str]:
 
 
 def _last_drawn(line: str) -> str:
-    """Drop each stretch that the next one drew over. A stray carriage return inside data costs nothing."""
-    body = line.rstrip("\r")
+    """The line without the drawings that it begins with. One stray carriage return never makes a drawing."""
+    body = line.rstrip("\r\n")
     drawn = body.split("\r")
-    kept = [
-        stretch
-        for index, stretch in enumerate(drawn[:-1])
-        if not _is_overwritten(stretch, drawn[index + 1], True)
-        and not (index and _differ_in_numbers(drawn[index - 1], stretch))
-    ]
-    return "\r".join([*kept, drawn[-1]]) + line[len(body) :]
+    is_announced = not drawn[0].strip()  # data does not begin with a return
+    if line.endswith("\r") and not is_announced:
+        return line
+    at = dropped = 0
+    while at < len(drawn) - 1:
+        end = _run_end(drawn, at, is_announced)
+        if end - at >= 3 - is_announced or _is_erased(drawn[at], drawn[at + 1]):
+            at = dropped = min(end, len(drawn) - 1)
+        elif not drawn[at].strip():
+            at += 1
+            dropped = at if dropped else 0
+        else:
+            break
+    return "\r".join(drawn[dropped:]) + line[len(body) :]
 
 
-def _is_overwritten(stretch: str, following: str, line_is_ended: bool) -> bool:
-    if len(stretch) > 1000:
-        return False
-    return bool(
-        not stretch.strip()
-        or re.match(_ERASE, following)
-        or re.search(_ERASE, stretch)
-        or re.search(_PROGRESS, re.sub(_ESCAPE, "", stretch))
-        or (line_is_ended and _differ_in_numbers(stretch, following))
-    )
+def _is_erased(stretch: str, following: str) -> bool:
+    return following.startswith(("\x1b[K", "\x1b[0K", "\x1b[2K")) or stretch.endswith(("\x1b[1K", "\x1b[2K"))
 
 
-def _differ_in_numbers(one: str, other: str) -> bool:
-    """Whether these are one counter at two moments. Rows of a table may differ in numbers too, and are not."""
-    words = re.sub(r"[\d. ]+", "", one)
-    return words == re.sub(r"[\d. ]+", "", other) and not re.search("[,;\t]", words) and words.lower() != words.upper()
+def _run_end(drawn: list[str], start: int, counts_plainly: bool) -> int:
+    """Where the stretches end that show the same meter as the one at `start`."""
+    end = start + 1
+    if (words := _meter_words(drawn[start], counts_plainly)) is not None:
+        while end < len(drawn) and _meter_words(drawn[end], counts_plainly) == words:
+            end += 1
+    return end
+
+
+def _meter_words(stretch: str, counts_plainly: bool) -> str | None:
+    """The words that stay while a progress meter moves, or None for text that is no meter."""
+    if len(stretch) > _LONGEST_DRAWING or re.search(
+        r'["\t]|[,;](?! )(?!\d{3}\b)', text := re.sub(_ESCAPE, "", stretch)
+    ):
+        return None
+    words = re.sub(r"[\W\d_]+", "", re.sub(_UNITS, "", text))
+    return words if re.search(_PROGRESS, text) or (counts_plainly and words and re.search(r"\d", text)) else None

@@ -20,11 +20,10 @@ from aitools.pipe import stdin
 from aitools.pipe.clean import clean
 from aitools.pipe.formatters import FORMATTERS, SCRIPT, Format
 from aitools.pipe.limits import checked, too_big
-from aitools.pipe.media import media_type
 from aitools.pipe.reading import AS_IT_IS, Reading
 from aitools.pipe.secrets.masker import Masker
 from aitools.pipe.template import compose
-from aitools.pipe.text import decode
+from aitools.pipe.text import decode, media_type
 
 Data = str | bytes | os.PathLike[str] | Iterable[bytes]
 """Text, its bytes, its file, or its bytes as they arrive."""
@@ -99,9 +98,10 @@ class Pipeline(NamedTuple):
 
     def _cleaned(self, data: Data) -> Iterator[str]:
         if isinstance(data, str):
-            return clean(data[start : start + _PIECE] for start in range(0, len(data), _PIECE))
+            return clean((data[start : start + _PIECE] for start in range(0, len(data), _PIECE)), self.notify)
         chunks = stdin.file_chunks(data) if isinstance(data, os.PathLike) else data
-        return clean(decode([chunks] if isinstance(chunks, bytes) else chunks, self.reading.encoding, self.notify))
+        text = decode([chunks] if isinstance(chunks, bytes) else chunks, self.reading.encoding, self.notify)
+        return clean(text, self.notify)
 
     def _format(self) -> Format:
         name = self.params["format"]

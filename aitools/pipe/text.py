@@ -1,4 +1,4 @@
-"""Bytes to text, as they arrive."""
+"""Bytes to text, as they arrive, and the formats that are not text."""
 
 import codecs
 import re
@@ -9,44 +9,111 @@ import webencodings  # type: ignore[import-untyped]
 
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify, ignore
-from aitools.pipe.media import media_type
 
-_MARK_UNDECODED = "aitools-undecoded"
-_MARK = 0xDC00  # plus the byte: a lone surrogate, which no real text holds
+STRAY = "[\udc00-\udcff]"  # stands for a byte that could not be decoded: a lone surrogate, which no real text holds
+_KEEP_STRAYS = "aitools-strays"
+_LONGEST_HOLE = 1 << 30
+
+_MEDIA = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a.{0,8}[\x00\x80-\xff]",  # the signature alone could begin a sentence
+    "image/webp": rb"RIFF....WEBP",
+    "application/pdf": rb"%PDF-\d",
+}
+_FIRST_BYTES = (b"\x89", b"\xff", b"GIF", b"RIFF", b"%PDF")
+# How a file begins, what it then is, and the way to its text.
+_PACKED = {
+    b"\x1f\x8b": ("gzip data", "pipe it from 'gzip -dc FILE'"),
+    b"BZh91AY&SY": ("bzip2 data", "pipe it from 'bzip2 -dc FILE'"),
+    b"\xfd7zXZ\0": ("xz data", "pipe it from 'xz -dc FILE'"),
+    b"\x28\xb5\x2f\xfd": ("zstd data", "pipe it from 'zstd -dc FILE'"),
+    b"PK\x03\x04": (
+        "a zip archive, such as an xlsx or docx file",
+        "pipe it from 'xlsx2csv FILE', 'pandoc -t plain FILE' or 'unzip -p FILE'",
+    ),
+    b"\xd0\xcf\x11\xe0\xa1\xb1": ("an xls or doc file", "convert it with 'soffice --convert-to csv FILE' (or txt)"),
+    b"SQLite format 3\0": ("an SQLite database", "pipe it from 'sqlite3 -csv -header FILE \"SELECT ...\"'"),
+    b"PAR1\x15": ("a Parquet file", "ask about it with 'ai-send -f query PROMPT < FILE'"),
+}
 
 
-def _mark(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return "".join(chr(_MARK + byte) for byte in error.object[error.start : error.end]), error.end
-
-
-codecs.register_error(_MARK_UNDECODED, _mark)
+def media_type(head: bytes) -> str | None:
+    """The type of the image or PDF that begins with `head`, of which 16 bytes are enough."""
+    if not head.startswith(_FIRST_BYTES):
+        return None
+    return next((name for name, signature in _MEDIA.items() if re.match(signature, head, re.DOTALL)), None)
 
 
 def decode(chunks: Iterable[bytes], encoding: str | None = None, notify: Notify = ignore) -> Iterator[str]:
     """Decode as a byte-order mark says, else as `encoding`, else as UTF-8. Never yields empty text."""
+    return spell_strays(decode_exactly(chunks, encoding, notify), encoding, notify)
+
+
+def decode_exactly(chunks: Iterable[bytes], encoding: str | None, notify: Notify) -> Iterator[str]:
+    """`decode`, with a STRAY character for each byte that does not fit, so that it can be given back."""
     decoder = _decoder(encoding or "utf-8")
     head = b""
-    warned = False
-    for chunk in chain(filter(None, chunks), [b""]):
-        if len(head) < 16 and (kind := media_type(head := head + chunk[:16])):
-            raise UsageError(f"the input is not text but {kind}; attach it with '-a -'")
+    for chunk in chain(_after_hole(filter(None, chunks), notify), [b""]):
+        if len(head) < 16:
+            _require_text(head := head + chunk[:16])
         try:
             text = decoder(chunk, not chunk)
         except UnicodeError as error:
             raise UsageError(f"the input is not {encoding} ({error}); name another --encoding") from None
         if "\0" in text:
-            raise UsageError(
-                "the input is binary (it holds NUL bytes); if it is text, name its --encoding, such as utf-16-le"
-            )
+            is_wide = text[:100].count("\0") >= len(text[:100]) // 3 and "\0" * 4 not in text[:100]
+            advice = "name its --encoding, such as utf-16-le" if is_wide else "pipe it through tr -s '\\0' '\\n'"
+            raise UsageError(f"the input is binary (it holds NUL bytes); if it is text, {advice}")
+        if text:
+            yield text
+
+
+def spell_strays(pieces: Iterable[str], encoding: str | None, notify: Notify) -> Iterator[str]:
+    warned = False
+    for text in pieces:
         if not text.isascii():
-            text, undecoded = re.subn("[\udc00-\udcff]", lambda mark: f"\\x{ord(mark[0]) - _MARK:02x}", text)
-            if undecoded and not warned:
+            text, count = re.subn(STRAY, lambda stray: f"\\x{ord(stray[0]) & 0xFF:02x}", text)
+            if count and not warned:
                 warned = True
                 advice = "name the right --encoding, such as cp1252"
                 notify(Notice("warning", f"bytes that are not {encoding or 'UTF-8'} are sent as \\xNN; {advice}"))
-        if text:
-            yield text
+        yield text
+
+
+def _after_hole(chunks: Iterator[bytes], notify: Notify) -> Iterator[bytes]:
+    """A log that was truncated under its writer, as by logrotate's copytruncate, begins with NULs."""
+    first, skipped = next(chunks, b""), 0
+    if first.startswith(b"\0" * 4):
+        while first == bytes(len(first)):
+            skipped += len(first)
+            if skipped > _LONGEST_HOLE or not (first := next(chunks, b"")):
+                raise UsageError("the input is binary (it holds only NUL bytes)")
+        rest = first.lstrip(b"\0")
+        skipped, first = skipped + len(first) - len(rest), rest
+        notify(Notice("warning", f"skipped {skipped:,} NUL bytes at the start, as a rotated log has"))
+    if first:
+        yield first
+        yield from chunks
+
+
+def _require_text(head: bytes) -> None:
+    if media := media_type(head):
+        advice = "attach it with 'ai-send -a - PROMPT < FILE'"
+        if media == "application/pdf":
+            raise UsageError(f"the input is a PDF, not text; pipe it from 'pdftotext FILE -', or {advice}")
+        raise UsageError(f"the input is an image ({media}), not text; {advice}")
+    for signature, (name, advice) in _PACKED.items():
+        if head.startswith(signature):
+            raise UsageError(f"the input is {name}, not text; {advice}")
+
+
+def _keep_strays(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return "".join(chr(0xDC00 + byte) for byte in error.object[error.start : error.end]), error.end
+
+
+codecs.register_error(_KEEP_STRAYS, _keep_strays)
 
 
 def _decoder(encoding: str) -> Callable[[bytes, bool], str]:
@@ -56,6 +123,6 @@ def _decoder(encoding: str) -> Callable[[bytes, bool], str]:
     except (LookupError, ValueError):
         raise UsageError(f"no encoding named {encoding!r}; --encoding takes names such as cp1252 or utf-16") from None
     if info.name.startswith("utf-32"):  # webencodings would take its byte-order mark for that of UTF-16
-        return info.incrementaldecoder(_MARK_UNDECODED).decode
-    decoder = webencodings.IncrementalDecoder(webencodings.Encoding(info.name, info), _MARK_UNDECODED)
+        return info.incrementaldecoder(_KEEP_STRAYS).decode
+    decoder = webencodings.IncrementalDecoder(webencodings.Encoding(info.name, info), _KEEP_STRAYS)
     return decoder.decode  # type: ignore[no-any-return]

@@ -5,8 +5,8 @@ import pytest
 
 from aitools.core import codec
 from aitools.core.errors import LimitError, UsageError
-from aitools.core.params import resolve
-from aitools.pipe.records import JSON_KINDS, read
+from aitools.pipe.readers import read
+from aitools.pipe.readers.records import JSON_KINDS, Hints
 from tests.pipe.helpers import records, rendered
 
 ROWS = [{"id": 1, "tags": {"a": "x"}}, {"id": 2, "tags": {"a": "y"}}]
@@ -44,6 +44,19 @@ def random_value(chance, depth=0):
 )
 def test_records_are_found_however_they_are_wrapped(text):
     assert records(text, size=7) == ROWS
+
+
+def test_a_line_that_holds_a_list_is_one_record():
+    assert records(f"{json.dumps(ROWS)}\n" * 2) == [ROWS, ROWS]
+
+
+@pytest.mark.parametrize(
+    ("rest", "fields", "count"),
+    [({"user": "Ann"}, (), 1), ({"user": "Ann"}, ["user"], 1), ({"user": "Ann"}, ["id"], 2), ({"total": 2}, (), 2)],
+)
+def test_a_line_is_not_unwrapped_if_its_other_fields_would_be_lost(rest, fields, count):
+    found = read([json.dumps({**rest, "items": ROWS})], 1000, Hints(fields=fields, sends_records_only=True))
+    assert len(list(found.rows)) == count
 
 
 def test_a_reply_with_a_message_is_still_a_wrapper():
@@ -99,14 +112,14 @@ def test_deep_nesting_is_refused(depth):
 
 
 def test_records_know_their_text_and_line():
-    found = read(['{"total": 2, "items": [\n {"a": 1.0} ,\n\n {"a":\n 2}]}'], resolve([]))
+    found = read(['{"total": 2, "items": [\n {"a": 1.0} ,\n\n {"a":\n 2}]}'], 1000, Hints())
     assert [(row.text, row.line) for row in found.rows] == [('{"a": 1.0}', 2), ('{"a":\n 2}', 4)]
 
 
 @pytest.mark.parametrize("line", ["plain, text\n", '{"a": 1}\n', "[INFO] up\n", '{\n "a": 1\n}\n'])
 def test_live_input_is_not_read_ahead(line):
     source = iter([line] * 3)
-    rows = read(source, resolve([]), candidates=JSON_KINDS).rows
+    rows = read(source, 1000, Hints(candidates=JSON_KINDS)).rows
     assert [next(rows).text, next(rows).text] == [line, line]
     assert list(source) == [line]
 

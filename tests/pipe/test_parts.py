@@ -2,6 +2,7 @@ import csv
 import io
 import itertools
 import json
+import random
 
 import pytest
 
@@ -40,6 +41,20 @@ def test_text_is_cut_at_its_boundaries_and_nothing_is_lost(text, end):
 
 def test_each_part_of_a_csv_file_has_the_header_and_whole_rows():
     assert [row for part in cut(CSV) for row in csv.DictReader(io.StringIO(part))] == ROWS
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t", "   "])
+def test_a_first_row_of_plain_words_is_not_repeated(delimiter):
+    chance, words = random.Random(0), ["user", "city", "name", "lime", "pear", "Oslo"]
+    for _ in range(20):
+        text = "".join(delimiter.join(chance.choices(words, k=3)) + "\n" for _ in range(200))
+        assert "".join(cut(text)) == text
+
+
+def test_the_user_may_say_whether_there_is_a_header():
+    text = "".join(f"{name},{name[::-1]}\n" for name in map("".join, itertools.product("ghijk", repeat=4)))
+    assert all(part.startswith("gggg,gggg\n") for part in cut(text, header=True))
+    assert "".join(cut(CSV, header=False)) == CSV
 
 
 def test_each_part_of_aligned_columns_has_the_header():

@@ -5,9 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from aitools.core.params import resolve
-from aitools.pipe.render import render_value
-from tests.pipe.helpers import sent
+from tests.pipe.helpers import pipeline, sent
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CSV = "id,name\n007,Ann\n8,Bob\n"
@@ -89,6 +87,6 @@ def test_a_failing_script_is_named_with_the_cause(ai, server, parameter, name, s
 
 def test_a_tools_result_goes_through_the_formatter():
     value = [{"a": 1, "b": {"c": 2}}]
-    assert render_value(value, resolve([])) == '[{"a":1,"b":{"c":2}}]'
-    assert render_value(value, resolve([{"format": "table", "input": "csv"}])) == "a\tb.c\n1\t2"
-    assert render_value("\x1b[1mtext", resolve([{"format": "json"}])) == "text"
+    assert pipeline().result(value) == '[{"a":1,"b":{"c":2}}]'
+    assert pipeline("table", input="csv").result(value) == "a\tb.c\n1\t2"
+    assert pipeline("json").result("\x1b[1mtext") == "text"

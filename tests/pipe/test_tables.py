@@ -6,8 +6,8 @@ import random
 import pytest
 
 from aitools.core.errors import UsageError
-from aitools.core.params import resolve
-from aitools.pipe.records import read
+from aitools.pipe.readers import read
+from aitools.pipe.readers.records import Hints
 from tests.pipe.helpers import records, rendered
 
 CSV = "id,name,total\n007,José,1.50\n8,Ann Lee,20\n"
@@ -34,7 +34,9 @@ def test_csv_gives_the_same_cells_however_it_was_saved(text):
     assert records(text, size=5) == ROWS
 
 
-@pytest.mark.parametrize("title", ["Sales\n\n", "Sales,,\n,,\n", "Sales\nExported,2024-01-02\n"])
+@pytest.mark.parametrize(
+    "title", ["Sales\n\n", "Sales,,\n,,\n", "Sales\nExported,2024-01-02\n", "Sales\n# regions: north, south, east\n"]
+)
 def test_a_title_is_kept_and_is_not_the_header(title):
     found = records(title + CSV)
     assert (found[0], found[-2:]) == ("Sales", ROWS)
@@ -65,17 +67,88 @@ def test_a_first_row_of_data_is_not_taken_for_names():
     assert cells("1,Ann\n2,Bob\n", input="csv") == [["column1", "column2"], ["1", "Ann"], ["2", "Bob"]]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "The parcel never came,Ann\nGreat service,Bob\nWrong size sent,Cy\n",
+        "ann@example.com\nbob@example.com\n",
+        "12 High St,Leeds\n4 Mill Lane,York\n",
+        "Ann,Paris\nBob,Oslo\nCy,Rome\nDi,Bern\n",
+        "Great product,Ann\nToo small,Bob\n",
+        "user,login\nadmin,logout\nuser,logout\n",
+        "thanks,Ann\nGood,Bob\nBad,Cy\nFine,Di\n",
+        "Good\nArrived late\nToo small; sent it back\nLoved it\n",
+    ],
+)
+def test_a_first_row_that_may_be_data_needs_the_users_word(text):
+    lines = text.splitlines()
+    assert records(text) == lines
+    with pytest.raises(UsageError, match=r"line 1.*--header.*--no-header"):
+        records(text, input="csv")
+    assert [",".join(row) for row in cells(text, input="csv", header=False)[1:]] == lines
+    assert [",".join(row) for row in cells(text, input="csv", header=True)] == lines
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Customer Name,Order Status\nAnn,Late\n",
+        "order_ref,agentId\na,b\n",
+        "fruit,stock\nlime,4\n",
+        "product,2023\nink,5\n",
+        "satz,sprache\nGuten Tag,de\nGood day,en\n",
+        "name,city\nAnn,Oslo\nname,city\nBob,Rome\n",
+        "#id,name\n1,Ann\n",
+        "# id,name\n1,Ann\n2,Bob\n",
+    ],
+)
+def test_a_header_is_known_by_a_sure_sign(text):
+    assert [",".join(row) for row in cells(text, input="csv")] == text.splitlines()
+
+
+@pytest.mark.parametrize("odd", ["Too small; sent it back", "Late, but fine", "a|b", "name, address wrong", "x;y,z"])
+@pytest.mark.parametrize("kind", ["csv", "tsv"])
+def test_a_delimiter_in_the_only_column_divides_nothing(odd, kind):
+    rows = ["Good", "Arrived late", odd, "Loved it", "Never again"]
+    assert records("\r\n".join(["review", *rows]), input=kind) == [{"review": row} for row in rows]
+
+
+@pytest.mark.parametrize("delimiter", ",;|")
+def test_a_tsv_file_may_have_another_delimiter(delimiter):
+    assert records(CSV.replace(",", delimiter), input="tsv") == ROWS
+
+
+def test_quotes_that_would_swallow_rows_are_named():
+    text, notices = 'id\ttext\n1\t"Never again\n2\tfine\n3\the said wow"\n4\tlast\n', []
+    with pytest.raises(UsageError, match="line 2 opens a quote.*line 4"):
+        records(text)
+    assert len(records(text, input="csv", notices=notices)) == 2
+    assert "line 2 opens a quote" in notices[0].text
+
+
+@pytest.mark.parametrize("padding", ["", " "])
+def test_a_decomposed_accent_leaves_columns_as_they_are(padding):
+    text = f"Pre\u0301nom  {padding}Age  Ville\nZoe\u0308     {padding}31   Lyon\nAnn     4    Oslo\n"
+    assert cells(text) == [["Pre\u0301nom", "Age", "Ville"], ["Zoe\u0308", "31", "Lyon"], ["Ann", "4", "Oslo"]]
+    assert rendered(text, fields=["Prénom"]) == "Prénom\nZoe\u0308\nAnn\n"
+
+
+def test_a_cell_that_lines_up_with_a_word_of_its_name_does_not_split_it():
+    text = "Filesystem  Use% Mounted on\n/dev/sda1    24% /\n/dev/sdb1    88% /mnt/My Docs\n"
+    assert rendered(text, fields=["Mounted on"]) == "Mounted on\n/\n/mnt/My Docs\n"
+
+
 def test_a_named_field_shows_which_row_is_the_header():
     assert rendered("fruit,colour\nlime,green\n", fields=["colour"]) == "colour\ngreen\n"
 
 
 def test_a_header_with_no_rows_is_not_lost():
-    assert rendered("a,b\n", "table", input="csv") == "a\tb\n"
-    assert records("a,b\n", input="csv") == ["a,b"]
+    assert rendered("id,name\n", "table", input="csv") == "id\tname\n"
+    assert records("a,b\n", input="csv", header=True) == ["a,b"]
 
 
 def test_the_dialect_and_the_original_rows_are_available():
-    found = read(['Title\r\nid;note\r\n1;"a\r\nb"\r\n2;c'], resolve([]))
+    found = read(['Title\r\nid;note\r\n1;"a\r\nb"\r\n2;c'], 1000, Hints())
     assert (found.header, found.head, found.dialect) == (("id", "note"), "Title\r\nid;note\r\n", (";", "\r\n", False))
     assert [(row.text, row.line) for row in found.rows] == [('1;"a\r\nb"\r\n', 3), ("2;c", 5)]
 

@@ -1,4 +1,7 @@
+import bz2
+import gzip
 import itertools
+import lzma
 import random
 
 import pytest
@@ -6,11 +9,9 @@ import pytest
 from aitools.core.errors import LimitError, UsageError
 from aitools.core.params import resolve
 from aitools.core.tokens import estimate
-from aitools.pipe.media import media_type
-from aitools.pipe.render import render
 from aitools.pipe.template import compose
-from aitools.pipe.text import decode
-from tests.pipe.helpers import pieces, rendered
+from aitools.pipe.text import decode, media_type
+from tests.pipe.helpers import pieces, pipeline, rendered
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 
@@ -43,6 +44,13 @@ def test_undecodable_bytes_are_spelt_out_with_one_warning():
         (b"text\0more", None, "binary"),
         (PNG, None, "-a -"),
         (b"%PDF-1.7\n", None, "-a -"),
+        (b"\0" * 100, None, "only NUL"),
+        ("text".encode("utf-16-be"), None, "utf-16"),
+        (b"a.txt\0b.txt\0", None, "tr -s"),
+        (gzip.compress(b"text"), None, "gzip -dc"),
+        (bz2.compress(b"text"), None, "bzip2 -dc"),
+        (lzma.compress(b"text"), None, "xz -dc"),
+        (b"PK\3\4\24\0", None, "xlsx"),
         (b"text", "hex", "no encoding named"),
         (b"text", "klingon", "no encoding named"),
     ],
@@ -50,6 +58,19 @@ def test_undecodable_bytes_are_spelt_out_with_one_warning():
 def test_what_is_not_text_is_refused(raw, option, message):
     with pytest.raises(UsageError, match=message):
         list(decode([raw], option))
+
+
+@pytest.mark.parametrize("size", [7, 1000])
+def test_the_hole_at_the_start_of_a_rotated_log_is_skipped_with_a_warning(size):
+    notices = []
+    assert rendered("\0" * 64 + "10:00:01 started\n", size=size, notices=notices) == "10:00:01 started\n"
+    assert [(notice.level, "64 NUL" in notice.text) for notice in notices] == [("warning", True)]
+
+
+def test_codes_that_are_taken_from_quoted_text_get_a_warning():
+    notices = []
+    assert rendered('echo "\x1b[31mfailed"\n', notices=notices) == 'echo "failed"\n'
+    assert [notice.level for notice in notices] == ["warning"]
 
 
 def test_media_is_known_by_content():
@@ -66,6 +87,15 @@ def test_media_is_known_by_content():
         ("\rstep 1\rstep 2\rdone\n", "done\n"),
         ("one\nthinking\r\x1b[Kready\n", "one\nready\n"),
         ("10%\r20%\r30%", "30%"),
+        (
+            "Receiving:  1% (1/99)\rReceiving: 50% (50/99), 9 KiB | 1 MiB/s\rReceiving: 100%, done.\n",
+            "Receiving: 100%, done.\n",
+        ),
+        (
+            "\r  0%|    | 0/3 [00:00<?, ?it/s]\r100%|████| 3/3 [00:01<00:00, 3it/s]\n",
+            "100%|████| 3/3 [00:01<00:00, 3it/s]\n",
+        ),
+        ('\x1b[34m"a"\x1b[0m\x1b[1m: \x1b[0m\x1b[32m"b"\x1b[0m\n', '"a": "b"\n'),
         ("N\bNA\bA _\bx\n", "NA x\n"),
     ],
 )
@@ -81,6 +111,12 @@ def test_what_was_meant_for_a_terminal_is_removed(raw, shown, size):
         "disk 10%\rmemory 20%\r",
         "1\r2\r3\r",
         "start\nlogin failed for eve\rlogin ok for bob\n",
+        'id,note\n1,"Refund 50% agreed\rcall back"\n2,"Paid 1/2\rrest due"\n3,"10%\r20%\r30%\r40%"\n',
+        "recipe\n1/2 cup sugar\r1/4 cup milk\r3/4 cup flour\nwait...\rserve\nPaid 10%\rPaid 20%\n",
+        'id,note\n1,"a\n\rb"\n2,"\r\r"\n',
+        "10%\r20%\r30%\r",
+        "RED=\"\x1b[31m\"\nOFF='\x1b[0m'\n",
+        '#!/bin/sh\necho "\x1b[31mfailed\x1b[0m"\n',
         "a\x0cb\u2028c\x85\n",
     ],
 )
@@ -92,7 +128,7 @@ def test_other_text_is_unchanged(text):
 def test_endless_input_is_refused_after_little_more_than_the_limit(format):
     counter = itertools.count()
     with pytest.raises(LimitError, match=r"97.66 KiB.*-f logs.*--split.*max_input"):
-        render(("y\n" * 500 for _ in counter), resolve([{"format": format, "max_input": 100_000}]))
+        pipeline(format, max_input=100_000).text(b"y\n" * 500 for _ in counter)
     assert next(counter) < 105
 
 

@@ -6,14 +6,15 @@ out of line is cut at its spaces instead, if that can mean only one thing. Any o
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
 from aitools.pipe.readers import headers
-from aitools.pipe.readers.records import Hints, Lines, Record, Records, whole
+from aitools.pipe.readers.records import Hints, Lines, Record, Records, content
 
 Span = tuple[int, int]
 
@@ -24,6 +25,7 @@ _FILLER = "\0"  # stands for the second half of a wide character
 _BRANCHES = ("│", "├", "└", "|", "`-")  # of a tree in the first column, as from `findmnt`
 _RULE = r"[-=─━ +]*+"
 _NAME = r"[%#(\[]?[\w%#][\w%#/:.()\[\]+*-]*+(?<!:)|[%#]"
+_ONE_NAME = r"[A-Z][a-z]+ [a-z]+"  # as `Mounted on`, whatever happens to line up beneath it
 
 
 class _Layout(NamedTuple):
@@ -35,10 +37,23 @@ class _Layout(NamedTuple):
 
 
 def read(lines: Lines, hints: Hints) -> Records | None:
-    is_named, fields, notify = hints.is_named, hints.fields, hints.notify
-    sample = [_drawn(text[: 4 * _WIDEST_HEADER]) for _, text in lines.peek(_SAMPLE_LINES)]
+    if hints.header is False:
+        if hints.is_named:
+            raise UsageError("aligned columns are found by their header; '-i lines' takes the input as it is")
+        return None
+    sample = [text[: 4 * _WIDEST_HEADER] for _, text in lines.peek(_SAMPLE_LINES)]
+    # Programs pad a decomposed accent as one place or as two.
+    for draw in (_composed, _drawn) if any(_composed(text) != _drawn(text) for text in sample) else (_drawn,):
+        if found := _table(lines, list(map(draw, sample)), hints, draw):
+            return found
+    if hints.is_named and any(not re.fullmatch(_RULE, text.strip()) for text in sample):
+        raise UsageError("the input has no header to find columns by; '-i lines' takes it as it is")
+    return None
+
+
+def _table(lines: Lines, sample: list[str], hints: Hints, draw: Callable[[str], str]) -> Records | None:
     starts = [index for index, line in enumerate(sample) if line and not re.fullmatch(_RULE, line)]
-    tries = [(at, False) for at in starts[:_MOST_TITLE_LINES]] + [(at, True) for at in starts[:1] if is_named]
+    tries = [(at, False) for at in starts[:_MOST_TITLE_LINES]] + [(at, True) for at in starts[:1] if hints.is_named]
     for at, is_forced in tries:
         has_rule = any(line and re.fullmatch(_RULE, line) for line in sample[at + 1 : at + 2])
         rows = [line for line in sample[at + 1 + has_rule :] if line]
@@ -46,27 +61,34 @@ def read(lines: Lines, hints: Hints) -> Records | None:
             continue
         if has_rule and not is_forced and "  " not in sample[at] and " " not in sample[at + 1]:
             continue  # an underlined title
-        layout = _layout(sample[at], rows)
+        layout = _layout(sample[at], rows, hints.fields)
         cells = [sample[at][start:end].replace(_FILLER, "") for start, end in layout.spans]
-        if is_forced or (_is_sure(cells, rows, layout, has_rule, fields) and _are_titles(sample[:at], rows, layout)):
+        is_said = has_rule or (bool(hints.header) and at == starts[0])
+        if is_forced or (
+            _is_sure(cells, rows, layout, is_said, hints.fields) and _are_titles(sample[:at], rows, layout)
+        ):
             title = lines.take(at)
-            header = headers.names(cells)
-            head = title + lines.take(1 + has_rule)
-            return Records("columns", _records(lines, header, layout, notify), header, head, title.strip() or None)
-    if is_named and starts:
-        raise UsageError("the input has no header to find columns by; '-i lines' takes it as it is")
+            heading = lines.take(1 + has_rule)
+            header = headers.names(_as_written(cells, heading))
+            parse = partial(_value, header=header, layout=layout, draw=draw)
+            records = _records(lines, parse, hints.notify)
+            return Records("columns", records, header, title + heading, title.strip() or None, parse=parse)
     return None
 
 
-def _records(lines: Lines, header: tuple[str, ...], layout: _Layout, notify: Notify) -> Iterator[Record]:
+def _records(lines: Lines, parse: Callable[[str], Any], notify: Notify) -> Iterator[Record]:
     warned = False
     for number, text in lines:
-        if row := _drawn(text):
-            cells = _cells(row, layout)
-            if not cells and not warned:
+        if text.strip(" \t\r\n"):
+            if isinstance(value := parse(text), str) and not warned:
                 warned = True
                 notify(Notice("note", f"line {number} does not fit the columns; such lines are kept whole"))
-            yield Record(dict(zip(header, cells, strict=True)), text, number) if cells else whole((number, text))
+            yield Record(value, text, number)
+
+
+def _value(text: str, header: tuple[str, ...], layout: _Layout, draw: Callable[[str], str]) -> dict[str, str] | str:
+    cells = _cells(draw(text), layout)
+    return dict(zip(header, _as_written(cells, text), strict=True)) if cells else content(text)
 
 
 def _drawn(text: str) -> str:
@@ -77,18 +99,34 @@ def _drawn(text: str) -> str:
     return "".join(letter + _FILLER if unicodedata.east_asian_width(letter) in "WF" else letter for letter in line)
 
 
+def _composed(text: str) -> str:
+    return _drawn(unicodedata.normalize("NFC", text))
+
+
+def _as_written(cells: list[str], text: str) -> list[str]:
+    """The cells, with their accents stored as in the `text` that they were cut from."""
+    if unicodedata.is_normalized("NFC", text):
+        return cells
+    written = {unicodedata.normalize("NFC", word): word for word in text.split()}
+    return [" ".join(written.get(word, word) for word in cell.split(" ")) for cell in cells]
+
+
 def _words(line: str) -> list[Span]:
     return [word.span() for word in re.finditer("[^ ]+", line)]
 
 
 def _is_heading(line: str, rows: list[str]) -> bool:
-    words = line.replace(_FILLER, "").split()
+    words = (
+        "".join(letter for letter in line if unicodedata.category(letter) not in ("Mn", "Mc"))
+        .replace(_FILLER, "")
+        .split()
+    )
     is_padded = any("  " in text for text in [line, *rows[:20]])
     return len(words) > 1 and is_padded and "\t" not in line and all(re.fullmatch(_NAME, word) for word in words)
 
 
-def _layout(heading: str, rows: list[str]) -> _Layout:
-    spans = _name_spans(heading, rows)
+def _layout(heading: str, rows: list[str], fields: Collection[str]) -> _Layout:
+    spans = _name_spans(heading, rows, fields)
     is_tight = any(right[0] - left[1] == 1 for left, right in pairwise(spans))
     cuts = [_cut(left[1], right[0], rows, is_tight) for left, right in pairwise(spans)]
     layout = _Layout(spans, cuts)
@@ -102,7 +140,7 @@ def _layout(heading: str, rows: list[str]) -> _Layout:
     )
 
 
-def _name_spans(heading: str, lines: list[str]) -> list[Span]:
+def _name_spans(heading: str, lines: list[str], fields: Collection[str]) -> list[Span]:
     """Where the names are. Two words with one space between them may be two names, or one such as `Mounted on`."""
     words = _words(heading)
     rows = [_words(line[: len(heading) + 200]) for line in lines]
@@ -115,7 +153,10 @@ def _name_spans(heading: str, lines: list[str]) -> list[Span]:
                 (left[0] in starts or left[1] in ends) and (right[0] in starts or right[1] in ends) and not crosses
                 for crosses, (starts, ends) in zip(crossings, edges, strict=True)
             )
-            if both and 4 * both >= sum(crossings):
+            pair = heading[left[0] : right[1]]
+            if re.fullmatch(_ONE_NAME, pair) or any(headers.folded(pair) in headers.folded(name) for name in fields):
+                apart[right] = False
+            elif both and 4 * both >= sum(crossings):
                 apart[right] = True
             elif any(crossings) or (heading[right[0]].islower() and heading[left[0]].isupper()):
                 apart[right] = False
@@ -193,11 +234,12 @@ def _is_in_line(row: str, layout: _Layout) -> bool:
     return sum(in_line) >= 0.7 * len(in_line)
 
 
-def _is_sure(cells: list[str], rows: list[str], layout: _Layout, has_rule: bool, fields: Collection[str]) -> bool:
+def _is_sure(cells: list[str], rows: list[str], layout: _Layout, is_said: bool, fields: Collection[str]) -> bool:
+    """`is_said` means that the user, or a rule beneath the line, says that it is a header."""
     table = [found for row in rows if (found := _cells(row, layout))]
     in_line = [fits for row in rows if _by_position(row, layout) for fits in _in_line(row, layout)]
     is_named_so = (
-        has_rule
+        is_said
         or any(cell in fields for cell in cells)
         or all(not cell[:1].islower() for cell in cells)
         or any(all(headers.is_number(row[index]) for row in table if row[index]) for index in layout.numeric)
@@ -210,7 +252,7 @@ def _is_sure(cells: list[str], rows: list[str], layout: _Layout, has_rule: bool,
         and sum(in_line) >= max(2, 0.65 * len(in_line))
         and all(cell.count(" ") < 3 for cell in cells)
         and is_named_so
-        and (has_rule or headers.is_header(cells, table, fields))
+        and (is_said or headers.is_header(cells, table, fields))
     )
 
 

@@ -1,21 +1,25 @@
 """Records from CSV and TSV, as people and spreadsheets save them. Every cell stays text."""
 
 import csv
+import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from aitools.core import codec
 from aitools.core.errors import UsageError
-from aitools.core.events import Notice, Notify
+from aitools.core.events import Notice
 from aitools.pipe.readers import headers
 from aitools.pipe.readers.records import Dialect, Hints, Line, Lines, Record, Records, content
 
 _SAMPLE_LINES = 100
 _LONGEST_SAMPLED = 1 << 18
 _MOST_TITLE_ROWS = 20
-_DELIMITERS = {"tsv": "\t", "csv": ";,|"}  # on a tie the first wins: a file with semicolons has decimal commas
+_DELIMITERS = "\t;,|"  # on a tie the first wins: a file with semicolons has decimal commas
+_PLAIN = r"[^\W\d][\w .,%/()#?&$€£'-]{0,30}"
+_CHOICE = "say --header if it does, or --no-header if it is data"
 
 
 class _Row(NamedTuple):
@@ -29,53 +33,66 @@ class _Row(NamedTuple):
 
 
 class _Guess(NamedTuple):
-    is_sure: bool
-    fit: float  # the share of rows that are as wide as the header
+    is_sure: bool  # that this is a table at all
+    is_divided: bool  # into columns, by this delimiter
+    fit: float  # the share of rows that are as wide as the first
     dialect: Dialect
     first: _Row  # the header, or the first row of a table that has none
-    has_header: bool
+    has_header: bool | None  # None if its looks do not tell
 
 
 def read(lines: Lines, hints: Hints) -> Records | None:
-    is_named, fields, notify = hints.is_named, hints.fields, hints.notify
     csv.field_size_limit(max(csv.field_size_limit(), min(lines.limit, 2**31 - 1)))
     sample = lines.peek(_SAMPLE_LINES)
-    if len(sample[0][1]) > _LONGEST_SAMPLED and not is_named:
+    if len(sample[0][1]) > _LONGEST_SAMPLED and not hints.is_named:
         return None
     sample[1:] = [(number, text[:_LONGEST_SAMPLED]) for number, text in sample[1:]]
-    delimiters = "".join(_DELIMITERS[kind] for kind in _DELIMITERS if kind == "tsv" or hints.kind != "tsv")
-    if declared := re.fullmatch(r"sep=(.)", content(sample[0][1])):  # Excel's way to name the delimiter
-        delimiters, is_named = declared[1], True
+    declared = re.fullmatch(r"sep=(.)", content(sample[0][1]))  # Excel's way to name the delimiter
     body = sample[bool(declared) :]
-    guesses = [guess for delimiter in delimiters if (guess := _guess(body, delimiter, fields))]
-    best = max(guesses, key=_rank, default=None)
-    if not best or not (best.is_sure or is_named):
+    guesses = [_guess(body, delimiter, hints) for delimiter in (declared[1] if declared else _DELIMITERS)]
+    best = max(filter(None, guesses), key=_rank, default=None)
+    if not best or not (best.is_sure or hints.is_named or declared):
         return None
+    if best.has_header is None and hints.is_named:
+        number, text = best.first.lines[0]
+        raise UsageError(f"cannot tell whether line {number}, {content(text)[:60]!r}, names the columns; {_CHOICE}")
     declaration = lines.take(bool(declared))
     title = lines.take(best.first.lines[0][0] - body[0][0])
     head = declaration + title + lines.take(len(best.first.lines) if best.has_header else 0)
     cells = best.first.cells if best.has_header else [""] * len(best.first.cells)
-    if not best.has_header:
-        notify(Notice("note", "the first row is data, so the columns are named column1, column2 and so on"))
+    if not best.has_header and hints.header is None:
+        hints.notify(Notice("note", "the first row is taken as data, in column1, column2 and so on; see --header"))
     # Spreadsheets pad rows with separators. A column that has no name counts only where it has a value.
     while best.has_header and not cells[-1].strip():
         cells.pop()
-    header = headers.names(cells)
-    rows = _records(_rows(lines, best.dialect), header, best.dialect, is_named, notify)
-    beside = "\n".join(filter(None, (line.rstrip(best.dialect.delimiter + " ") for line in title.splitlines())))
-    return Records("tsv" if best.dialect.delimiter == "\t" else "csv", rows, header, head, beside or None, best.dialect)
+    header, dialect = headers.names(cells), best.dialect
+    beside = "\n".join(filter(None, (line.rstrip(dialect.delimiter + " ") for line in title.splitlines())))
+    kind = "tsv" if dialect.delimiter == "\t" else "csv"
+    rows = _records(lines, header, dialect, hints)
+    return Records(kind, rows, header, head, beside or None, dialect, partial(_parse, header=header, dialect=dialect))
+
+
+def cells_of(text: str, dialect: Dialect) -> tuple[list[str], bool]:
+    """The cells of the last row in `text`, and whether its quotes are in order."""
+    try:
+        return [*_reader(io.StringIO(text, ""), dialect)][-1], True
+    except csv.Error:
+        return re.split("[\r\n]", text.rstrip("\r\n"))[-1].split(dialect.delimiter), False
 
 
 def _rank(guess: _Guess) -> tuple[bool, bool, float, int]:
     width = len(guess.first.cells)
-    return guess.is_sure, width > 1, round(guess.fit, 1), width if guess.dialect.delimiter != "\t" else 2 * width
+    weight = 2 if guess.dialect.delimiter == "\t" and width > 1 else 1
+    if width == 1:  # the delimiter must cut no cell, and a comma is what most programs would have used
+        return False, False, guess.fit, guess.dialect.delimiter == ","
+    return guess.is_sure, guess.is_divided, round(guess.fit, 1), weight * width
 
 
-def _guess(sample: list[Line], delimiter: str, fields: Collection[str]) -> _Guess | None:
+def _guess(sample: list[Line], delimiter: str, hints: Hints) -> _Guess | None:
     rows = list(_rows(Lines(iter(sample), 0), Dialect(delimiter, "\n", False)))
     if not rows:
         return None
-    at = _header_position(rows, fields)
+    at = 0 if hints.header is False else _header_position(rows, hints)
     first = rows[at]
     last_line = first.lines[-1][1]
     is_spaced = len(first.cells) > 1 and all(cell.startswith(" ") for cell in first.cells[1:])
@@ -86,27 +103,31 @@ def _guess(sample: list[Line], delimiter: str, fields: Collection[str]) -> _Gues
         below = rows[at + 1 :]
     if len(sample) == _SAMPLE_LINES and below:
         below = [row for row in below[:-1] if not row.is_misquoted] or below  # the sample may end inside quotes
-    width = len(first.cells)
-    fit = sum(len(row.cells) == width for row in below) / len(below) if below else 1
-    divided = sum(len(row.cells) > 1 for row in below) / len(below) if below else 0
-    is_plain = all(
-        re.fullmatch(r"[^\W\d][\w .,%/()#?&$€£'-]{0,30}", cell.strip()) for cell in first.cells if cell.strip()
-    )
-    is_tidy = is_plain and not is_spaced and all(cell.strip().count(" ") < 3 for cell in first.cells)
+    width, data = len(first.cells), [row.cells for row in below]
+    fit = sum(len(cells) == width for cells in data) / len(data) if data else 1
+    divided = sum(len(cells) > 1 for cells in data) / len(data) if data else 0
+    has_header = hints.header
+    if has_header is None and headers.is_header(first.cells, data, hints.fields):
+        has_header = True
+    elif has_header is None and headers.is_data(first.cells, data, hints.fields):
+        has_header = False
+    is_plain = all(re.fullmatch(_PLAIN, headers.folded(cell)) for cell in first.cells if cell.strip())
+    is_tidy = has_header and is_plain and not is_spaced and all(cell.strip().count(" ") < 3 for cell in first.cells)
     # Prose and code have commas too. The less the first row looks like names, the more regular the rest must be.
     if is_tidy:
-        is_regular = divided >= 0.5 and (fit >= 0.5 or not at)
+        is_regular = divided >= 0.5
     else:
         is_regular = fit >= 0.9 and (width > 2 or is_plain or len(below) > 4) and not _is_code_or_prose(first.cells)
     is_sure = (
         is_regular
+        and bool(below)
         and first.filled > 1
         and not first.is_misquoted
         and not (delimiter == "|" and any(cell != cell.strip() for cell in first.cells))  # a drawn table
-        and (not at or len(below) >= at or fit == 1)
-        and headers.is_header(first.cells, [row.cells for row in below], fields)
+        and (bool(has_header) or hints.header is False)
     )
-    return _Guess(is_sure, fit, dialect, first, is_sure or headers.could_be_header(first.cells, fields))
+    is_divided = width > 1 and bool(is_tidy or fit >= 0.8 or (divided >= 0.8 and not is_spaced))
+    return _Guess(is_sure, is_divided, fit, dialect, first, has_header)
 
 
 def _is_code_or_prose(cells: list[str]) -> bool:
@@ -117,21 +138,37 @@ def _is_code_or_prose(cells: list[str]) -> bool:
     )
 
 
-def _header_position(rows: list[_Row], fields: Collection[str]) -> int:
-    """Titles, export details and group names stand above the header, and fill fewer cells than it does."""
+def _header_position(rows: list[_Row], hints: Hints) -> int:
+    """Comments, titles and group names stand above the header. They are passed over only for a row that is surely one."""
     usual_width = Counter(len(row.cells) for row in rows[::-1]).most_common(1)[0][0]
-    best = 0
-    for index, row in enumerate(rows[1:_MOST_TITLE_ROWS], 1):
-        above = rows[best]
-        if above.filled > 1 and len(above.cells) >= usual_width and above.filled >= usual_width - 1:
+    best = widest = 0
+    for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
+        if _is_comment(row) and index + 1 < len(rows):
+            continue
+        if index and row.filled > widest and _stands_over(rows[index:], rows[index - 1], hints):
+            best = index
+        widest = max(widest, row.filled)
+        if row.filled > 1 and len(row.cells) >= usual_width and row.filled >= usual_width - 1:
             break
-        if row.filled > above.filled:
-            if not headers.could_be_header(row.cells, fields):
-                if row.filled >= usual_width:
-                    break
-            elif above.filled < 2 or headers.is_header(row.cells, [row.cells for row in rows[index + 1 :]], fields):
-                best = index
     return best
+
+
+def _is_comment(row: _Row) -> bool:
+    return row.cells[0].startswith(("# ", "##", "// "))
+
+
+def _stands_over(rows: list[_Row], above: _Row, hints: Hints) -> bool:
+    """Whether the first of `rows` is the header of the others."""
+    cells, data = rows[0].cells, [row.cells for row in rows[1:]]
+    is_apart = _is_comment(above) or rows[0].lines[0][0] > above.lines[-1][0] + 1
+    fitting = sum(len(row) == len(cells) for row in data)
+    if not is_apart and (2 * fitting <= len(data) or _is_code_or_prose(cells)):
+        return False
+    return headers.is_header(cells, data, hints.fields) or (is_apart and bool(hints.header))
+
+
+def _reader(lines: Iterable[str], dialect: Dialect) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=dialect.skipinitialspace, strict=True)
 
 
 def _rows(lines: Lines, dialect: Dialect) -> Iterator[_Row]:
@@ -144,11 +181,8 @@ def _rows(lines: Lines, dialect: Dialect) -> Iterator[_Row]:
             yield line[1]
 
     while True:
-        reader = csv.reader(
-            source(), delimiter=dialect.delimiter, skipinitialspace=dialect.skipinitialspace, strict=True
-        )
         try:
-            for cells in reader:
+            for cells in _reader(source(), dialect):
                 if "".join(cells).strip():
                     yield _Row(cells, taken[:])
                 taken.clear()
@@ -160,23 +194,45 @@ def _rows(lines: Lines, dialect: Dialect) -> Iterator[_Row]:
             taken.clear()
 
 
-def _records(
-    rows: Iterator[_Row], header: tuple[str, ...], dialect: Dialect, is_named: bool, notify: Notify
-) -> Iterator[Record]:
-    warned = False
-    for cells, lines, is_misquoted in rows:
-        number, text = lines[0][0], "".join([text for _, text in lines])
-        value: dict[str, str] | str = dict(zip(header, cells, strict=False))
-        extra = [(headers.unnamed(at), cells[at]) for at in range(len(header), len(cells)) if cells[at].strip()]
+def _swallows_rows(row: _Row, width: int, delimiter: str) -> bool:
+    """Whether each line of a row with a quoted line end could be a row itself, so that the quotes may be stray."""
+    naive = [text.split(delimiter) for _, text in row.lines]
+    if width < 2 or any(len(cells) != width for cells in naive):
+        return False
+    return all(headers.is_number(cells[0]) for cells in naive) or (delimiter == "\t" and len(naive) > 2)
+
+
+def _records(lines: Lines, header: tuple[str, ...], dialect: Dialect, hints: Hints) -> Iterator[Record]:
+    warned: set[str] = set()
+    for row in _rows(lines, dialect):
+        number, text = row.lines[0][0], "".join([text for _, text in row.lines])
+        value = _value(row.cells, row.is_misquoted, text, header)
         problem = None
-        if is_misquoted and len(cells) != len(header):
-            if is_named:
+        if isinstance(value, str):
+            if hints.is_named:
                 raise UsageError(f"line {number} has a quote out of place; mend it, or use '-i lines'")
-            value, problem = content(text), "has a quote out of place; such lines are kept whole"
-        elif extra:
-            value = codec.keeping_repeats([*zip(header, cells, strict=False), *extra])
+            problem = "has a quote out of place; such lines are kept whole"
+        elif len(value) > len(header):
             problem = f"has more cells than the header; is a {dialect.delimiter!r} in it unquoted? The rest are kept"
-        if problem and not warned:
-            warned = True
-            notify(Notice("warning", f"line {number} {problem}"))
+        elif len(row.lines) > 1 and _swallows_rows(row, len(header), dialect.delimiter):
+            problem = "opens a quote that takes in lines which look like rows"
+            if dialect.delimiter == "\t" and hints.kind != "csv":  # much TSV knows no quotes
+                advice = "mend it, use '-i csv' if they are one cell, or '-i lines'"
+                raise UsageError(f"line {number} {problem}, up to line {row.lines[-1][0]}; {advice}")
+        if problem and problem not in warned:
+            warned.add(problem)
+            hints.notify(Notice("warning", f"line {number} {problem}"))
         yield Record(value, text, number)
+
+
+def _parse(text: str, header: tuple[str, ...], dialect: Dialect) -> dict[str, str] | str:
+    cells, is_sound = cells_of(text, dialect)
+    return _value(cells, not is_sound, text, header)
+
+
+def _value(cells: list[str], is_misquoted: bool, text: str, header: tuple[str, ...]) -> dict[str, str] | str:
+    if is_misquoted and len(cells) != len(header):
+        return content(text)
+    if extra := [(headers.unnamed(at), cells[at]) for at in range(len(header), len(cells)) if cells[at].strip()]:
+        return codec.keeping_repeats([*zip(header, cells, strict=False), *extra])
+    return dict(zip(header, cells, strict=False))

@@ -10,11 +10,16 @@ from aitools.core import codec
 from aitools.core.errors import LimitError, UsageError
 from aitools.core.events import Notice, Notify
 from aitools.pipe.limits import too_big
+from aitools.pipe.readers.fields import MISSING, lookup
 from aitools.pipe.readers.records import Hints, Line, Lines, Record, Records, whole
 
 MAX_DEPTH = 200
 _LIST_NAMES = {"items", "data", "results", "result", "value", "values", "records", "rows", "entries", "hits", "nodes"}
 _IDENTITY = {"id", "name", "uuid", "title", "level"}  # an object with one of these is a thing, not a wrapper
+_ENVELOPE = (
+    r"(?i)^(?:ok|success|status|code|message|errors?|kind|object|api_?version|took|limit|offset|size|_\w+|@.+)$"
+    r"|total|count$|pag(?:e|ing|ination)|next|prev|cursor|token$|meta|links?$|more$|truncated|incomplete|timed_out"
+)
 
 _value_at = codec.exact_reader()
 _blank = re.compile(r"[ \t\r\n\x1e]*").match  # jq --seq puts a record separator before each document
@@ -55,14 +60,37 @@ def _read(lines: Lines, hints: Hints) -> Records | None:
     seen = [first]
     # Only what could be one document full of records has to wait for the next line.
     if hints.kind != "jsonl" and len(first.documents) == 1 and (path := _path(first.documents[0].value)) is not None:
-        if not (second := next(batches, None)):
-            return _unwrapped(first.documents[0], path)
-        seen.append(second)
-    is_by_line = hints.kind == "jsonl" or (hints.kind != "json" and len(first.lines) == 1)
+        if second := next(batches, None):
+            seen.append(second)
+        elif not _is_one_record(first, found := _unwrapped(first.documents[0], path), hints):
+            return found
+    is_by_line = hints.kind == "jsonl" or (hints.kind != "json" and len(first.lines) == len(first.documents) == 1)
     rows = _rows(chain(seen, batches), is_named, notify)
-    if hints.kind != "jsonl":
+    if not is_by_line:  # pages of one list, as from `gh api --paginate`
         rows = chain.from_iterable(_elements(row, 0) if _holds_objects(row.value) else [row] for row in rows)
     return Records("jsonl" if is_by_line else "json", rows)
+
+
+def _is_one_record(batch: _Batch, found: Records, hints: Hints) -> bool:
+    """Whether an object that seems to wrap a list is rather a line of JSON Lines, or holds what the user asks for."""
+    if not found.beside or hints.is_named:
+        return False
+    if hints.fields:
+        value = batch.documents[0].value
+        for key in _path(value) or ():
+            value = value[key]
+        return any(lookup(value, name) is MISSING for name in hints.fields) and all(
+            lookup(batch.documents[0].value, name) is not MISSING for name in hints.fields
+        )
+    return hints.sends_records_only and len(batch.lines) == 1 and not is_envelope(found.beside)
+
+
+def is_envelope(rest: dict[str, Any]) -> bool:
+    """Whether what stands around a list only tells of the reply, as paging and status do."""
+    return all(
+        re.search(_ENVELOPE, key) or (key.lower() in _LIST_NAMES and isinstance(item, dict) and is_envelope(item))
+        for key, item in rest.items()
+    )
 
 
 def _opening(lines: Lines) -> str:

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from aitools.core.errors import UsageError, unknown
+from aitools.pipe.readers.headers import folded
 from aitools.pipe.readers.records import Record, Records
 
 MISSING: Any = object()
@@ -29,8 +30,8 @@ def lookup(value: Any, name: str) -> Any:
         key = ".".join(parts[:count])
         if key in value and (found := lookup(value[key], ".".join(parts[count:]))) is not MISSING:
             return found
-    folded = name.casefold()
-    alike = [item for key, item in value.items() if key.casefold() == folded]
+    wanted = folded(name)
+    alike = [item for key, item in value.items() if folded(key) == wanted]
     return alike[0] if len(alike) == 1 else MISSING
 
 

@@ -1,16 +1,26 @@
 """Tells a table's header from its data, and names its columns."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 
 from aitools.core import codec
 
-_USUAL_NAMES = (
-    "address age amount answer author category city code comment company count country date department description"
-    " email host id key label login message name note notes password path phone price product question region role"
-    " score size state status subject text time title type url user username value version year"
+Rows = Sequence[Sequence[str]]
+
+# Words that name a column far more often than they fill a cell.
+_USUAL_WORDS = (
+    "account address age amount answer author body brand category city class code color colour comment company content"
+    " cost count country created currency customer date department description duration email employee event feedback"
+    " field file first full gender group headline host id input ip issue item key kind label lang language last level"
+    " line link location login message method model month name note number order output owner password path person"
+    " phone phrase price priority product prompt qty quantity query question rating reason region remark response"
+    " result review role score sentence sentiment size sku source state status subject summary surname tag target task"
+    " term text ticket time timestamp title topic total tweet type unit url user username utterance value version word"
+    " year"
 )
 _NUMBER_OR_DATE = r"[-+$€£(\[]?\d[-+\d.,:/ TZ]*+[%)\]]?|0x[\da-fA-F]+|\[?\d{2,4}[-/:.]\d\d.*"
+_NO_VALUE = r"(?i)n/?a|nan|null|none|unknown"
 _YEAR = r"(?:19|20)\d\d(?:-\d\d)?"
 
 
@@ -19,29 +29,45 @@ def is_number(cell: str) -> bool:
     return bool(re.fullmatch(_NUMBER_OR_DATE, cell.strip()[:100]))
 
 
-def could_be_header(cells: Sequence[str], expected: Collection[str]) -> bool:
-    """A number in a row makes it data, unless the other cells are plainly names, as in `country,2023,2024`."""
-    numbers = [cell.strip() for cell in cells if is_number(cell)]
-    if not numbers or any(cell.strip() in expected for cell in cells):
-        return True
-    are_years = len(numbers) > 1 and all(re.fullmatch(_YEAR, number) for number in numbers)
-    return len(numbers) < len(cells) and (are_years or _usual(cells, expected) > len(numbers))
-
-
-def is_header(cells: Sequence[str], rows: Sequence[Sequence[str]], expected: Collection[str]) -> bool:
-    """Whether there is a positive sign: a usual name, or a cell written unlike all of those below it."""
-    if not rows or not could_be_header(cells, expected):
+def is_data(cells: Sequence[str], rows: Rows, expected: Collection[str]) -> bool:
+    """A number makes a row data, unless the other cells are plainly names, or it is a year above other numbers."""
+    numbers = [index for index, cell in enumerate(cells) if is_number(cell)]
+    if not numbers or _is_expected(cells, expected):
         return False
-    if _usual(cells, expected):
+    are_years = all(
+        re.fullmatch(_YEAR, cells[index].strip())
+        and not any(re.match(_YEAR, cell) for cell in _column(rows, index)[:2])
+        for index in numbers
+    )
+    are_names = _usual(cells) > len(numbers) or (are_years and (len(numbers) > 1 or _usual(cells) > 0))
+    return len(numbers) == len(cells) or not are_names
+
+
+def is_header(cells: Sequence[str], rows: Rows, expected: Collection[str]) -> bool:
+    """Whether there is a sure sign of names: the user's own, usual ones, or cells written unlike all those below."""
+    if _is_expected(cells, expected):
         return True
-    for index, name in enumerate(cells):
-        below = [_style(row[index]) for row in rows if index < len(row) and row[index].strip()]
-        style = _style(name)
-        if below and style not in ("digits", "address", "other") and style not in below:
-            is_typed = below.count("digits") + below.count("address") >= 0.8 * len(below)
-            if is_typed or len(below) > 2 or style == "upper":
-                return True
-    return False
+    if is_data(cells, rows, expected):
+        return False
+    named = {index: cell.strip() for index, cell in enumerate(cells) if cell.strip()}
+    styles = {index: _style(cell) for index, cell in named.items()}
+    below = {index: [_style(cell) for cell in _column(rows, index)] for index in named}
+    if "address" in styles.values():
+        return False
+    for index, found in below.items():
+        is_word = re.search(r"[^\W\d]|[#%]", named[index]) and not re.fullmatch(_NO_VALUE, named[index])
+        if is_word and styles[index] not in found and _share(found, "digits", "address") >= 0.8:
+            return True
+    if any(cell in _column(rows, index) for index, cell in named.items()) and not _is_repeated(cells, rows):
+        return False
+    if 2 * _usual(cells) >= len(named) > 0 and all(cell.count(" ") < 4 for cell in named.values()):
+        return True
+    kinds = set(styles.values())
+    is_uniform = len(kinds) == 1 and kinds.isdisjoint(("digits", "other")) and all(map(_is_brief, named.values()))
+    return is_uniform and any(
+        kinds.isdisjoint(found) and len(found) > (0 if "upper" in kinds else 1 if "lower" in kinds else 2)
+        for found in below.values()
+    )
 
 
 def names(cells: Sequence[str]) -> tuple[str, ...]:
@@ -52,17 +78,50 @@ def unnamed(index: int) -> str:
     return f"column{index + 1}"
 
 
-def _usual(cells: Sequence[str], expected: Collection[str]) -> int:
-    known = {*_USUAL_NAMES.split(), *(name.lower() for name in expected)}
-    spelt = [cell.strip().lower() for cell in cells]
-    return sum(name in known or (name.isidentifier() and name.rpartition("_")[2] in known) for name in spelt)
+def folded(name: str) -> str:
+    """The name, whatever its case and however its accents are stored."""
+    return unicodedata.normalize("NFC", name.strip()).casefold()
+
+
+def _column(rows: Rows, index: int) -> list[str]:
+    return [row[index].strip() for row in rows if index < len(row) and row[index].strip()]
+
+
+def _share(styles: list[str], *wanted: str) -> float:
+    return sum(map(styles.count, wanted)) / len(styles) if styles else 0
+
+
+def _is_expected(cells: Sequence[str], expected: Collection[str]) -> bool:
+    return not set(map(folded, expected)).isdisjoint(map(folded, cells))
+
+
+def _is_repeated(cells: Sequence[str], rows: Rows) -> bool:
+    """Files that were joined with `cat` repeat the header, but only as a whole."""
+    return len(cells) > 1 and all(row == cells for row in rows if any(map(str.__eq__, row, cells)))
+
+
+def _is_brief(cell: str) -> bool:
+    return cell.count(" ") < (1 if cell.islower() else 3) and not cell.endswith((".", "!", "?"))
+
+
+def _usual(cells: Sequence[str]) -> int:
+    """How many cells are spelt as `name`, `Customer Names`, `order_ref` or `orderId` are."""
+    known = set(_USUAL_WORDS.split())
+    count = 0
+    for cell in cells:
+        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|[^\W\d_]", cell[:100])
+        found = [word.lower() in known or word.lower().removesuffix("s") in known for word in words]
+        count += any(found) and (
+            all(found) or (cell.strip().isidentifier() and not re.search(r"\d|^[A-Z][a-z]+$", cell))
+        )
+    return count
 
 
 def _style(cell: str) -> str:
     cell = cell.strip()[:100]
     if is_number(cell) or cell[:1].isdigit():
         return "digits"
-    if "@" in cell or "://" in cell or cell.startswith("/"):
+    if re.search(r"\w@\w|://|^/\w", cell):
         return "address"
     if not cell[:1].isalpha():
         return "other"

@@ -2,13 +2,13 @@
 
 import io
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from aitools.core import codec
 from aitools.core.events import Notify, ignore
-from aitools.pipe.clean import has_mac_line_ends
+from aitools.pipe.clean import HEAD, has_mac_line_ends
 from aitools.pipe.limits import too_big
 
 JSON_KINDS = ("json", "jsonl")
@@ -26,16 +26,25 @@ class Hints(NamedTuple):
     fields: Collection[str] = ()  # names that the user expects, which help to tell a header from data
     header: bool | None = None
     notify: Notify = ignore
+    sends_records_only: bool = False  # what stands beside the records would reach no model
 
     @property
     def is_named(self) -> bool:
         return self.kind != "auto"
 
 
+class Original(NamedTuple):
+    """A record as the user has it: neither cleaned nor masked."""
+
+    value: Any
+    text: str
+
+
 class Record(NamedTuple):
     value: Any  # a row of a table is a dict; a line, or a row that fits no columns, is its text without the line end
     text: str  # as it came, with its line end if it had one
     line: int  # where it starts
+    original: Original | None = None  # kept only for bulk work
 
 
 class Dialect(NamedTuple):
@@ -46,6 +55,11 @@ class Dialect(NamedTuple):
     skipinitialspace: bool
 
 
+def content(line: str) -> str:
+    """A line without its line end."""
+    return line.removesuffix("\n").removesuffix("\r")
+
+
 class Records(NamedTuple):
     kind: str  # one of the values of the parameter `input`, other than auto
     rows: Iterator[Record]
@@ -53,6 +67,7 @@ class Records(NamedTuple):
     head: str = ""  # all the text above a table's first row, as it came
     beside: Any = None  # what is no record: the title above a table, or the rest of the object around a JSON list
     dialect: Dialect | None = None
+    parse: Callable[[str], Any] = content  # the value of a line or row of this input, given its text
 
     @property
     def other_lines(self) -> list[str]:
@@ -60,11 +75,6 @@ class Records(NamedTuple):
         if isinstance(self.beside, dict):
             return [f"Beside the records: {codec.dumps(self.beside)}"]
         return self.beside.splitlines() if self.beside else []
-
-
-def content(line: str) -> str:
-    """A line without its line end."""
-    return line.removesuffix("\n").removesuffix("\r")
 
 
 def whole(line: Line) -> Record:
@@ -109,13 +119,19 @@ def split(text: Iterable[str], limit: int) -> Iterator[str]:
 
 
 def _batches(text: Iterable[str], limit: int) -> Iterator[list[str]]:
-    newline = None
+    chunks = filter(None, text)
+    head = ""
+    for chunk in chunks:
+        head += chunk
+        first, ended, rest = head.partition("\n")
+        # A return in the first line may be a line end or data, and only what follows shows which.
+        if len(head) > HEAD or rest.strip() or (ended and "\r" not in first[:-1]):
+            break
+    newline = "" if has_mac_line_ends(head) else "\n"
     held: list[str] = []
     size = 0
-    for chunk in filter(None, text):
-        if newline is None and ("\n" in chunk or "\r" in chunk[:-1]):
-            newline = "" if has_mac_line_ends("".join([*held, chunk])) else "\n"
-        if "\n" in chunk or (newline == "" and "\r" in chunk):
+    for chunk in chain([head], chunks):
+        if "\n" in chunk or (not newline and "\r" in chunk):
             lines = io.StringIO("".join([*held, chunk]), newline).readlines()
             held = [] if lines[-1].endswith("\n") else [lines.pop()]
             size = sum(map(len, held))
@@ -125,4 +141,4 @@ def _batches(text: Iterable[str], limit: int) -> Iterator[list[str]]:
             size += len(chunk)
         if size > limit:
             raise too_big("one line", limit, "use '-f text --split' to ask in parts")
-    yield io.StringIO("".join(held), "\n" if newline is None else newline).readlines()
+    yield io.StringIO("".join(held), newline).readlines()
