@@ -11,7 +11,7 @@ _LEVEL = (
     r"|(?i:(?:\[|\b(?:level|severity)\"?[=:] ?\"?)(?:debug|info|notice|warn|error))"
 )
 _BUILD = (
-    r"(?m)^(?:\S+Z )?(?:##\[(?:group|section|error)\]|section_start:\d|travis_(?:fold|time):|\[Pipeline\] "
+    r"(?m)^(?:\S+Z\]? )?(?:##\[(?:group|section|error)\]|section_start:\d|travis_(?:fold|time):|\[Pipeline\] "
     r"|Running with gitlab-runner|=+ test session starts =|make(?:\[\d+\])?: (?:\*\*\*|Entering)|npm (?:ERR!|error) "
     r"| +Compiling \S+ v\d|> Task :|\[INFO\] Scanning for projects|#\d+ \[internal\] load|=== RUN "
     r"|\[ *\d+%\] Building )"

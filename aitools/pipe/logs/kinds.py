@@ -4,7 +4,7 @@ It works on bytes and on many lines at once, so that the loops run in C.
 """
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from typing import NamedTuple
 from aitools.pipe.logs.times import MONTHS, WEEKDAYS
 
 VALUE = b"0"  # stands for a word that varies
+WARNED, FAILED = 1, 2
 LONGEST_LINE = 8192  # bytes of a line that the digest reads
 
 _SEPARATORS = b"\"'(),:;<=>?&[]{|}\\"
@@ -19,14 +20,17 @@ _SPACES = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _LETTER = rb"[^\s%s]" % re.escape(_SEPARATORS)
 _REST_OF_WORD = re.compile(rb"0%s+" % _LETTER)
-WORD = re.compile(rb"([\s%s]*+)(%s++)" % (re.escape(_SEPARATORS), _LETTER))
-"""A word, after the gap before it."""
+_GAP = _SEPARATORS + b" \t\r\v\f"
+_WORD = re.compile(rb"([\s%s]*+)(%s++)" % (re.escape(_SEPARATORS), _LETTER))
 
 FAILURE = re.compile(
     rb"(?i)(?<![a-z])(?:err|fail(?:s|ed|ing|ures?)?|fatal|crit(?:ical)?|emerg|alert|severe|panic(?:ked)?|denied|refused"
     rb"|rejected|abort(?:ed|ing)?|killed|oom|segfault|timed out|unable|cannot|could not|crash(?:ed)?|corrupt(?:ed)?"
     rb"|unreachable|unavailable|unhealthy|deadlock|out of memory|no space|traceback)(?![a-z])|(?:error|exception)s?\b"
 )
+_WARNING = re.compile(rb"(?i)\b(?:warn|timeout|retry|slow|invalid|lost|dropp|exceed|exhaust|down\b)")
+_CALM = re.compile(rb"\b(?:INFO|DEBUG|level (?:info|debug))\b")
+_NAMES_OF_COUNTS = (b"errors", b"failures", b"failed", b"err")
 _OUTCOMES = re.compile(
     rb"(?i)ok|up|down|on|off|trace|debug|info|notice|warn(?:ing)?|succe\w+|pass(?:ed)?|allow\w*|deny|accept\w*|reject"
     rb"|drop\w*|block\w*|timeout|(?:in)?valid|healthy|start\w*|stop\w*|open\w*|close\w*|(?:en|dis)abled|skipped|not?"
@@ -89,6 +93,11 @@ def words(text: bytes) -> list[bytes]:
     return text.translate(_SPACES).split()
 
 
+def find_words(line: bytes) -> Iterator[re.Match[bytes]]:
+    """The gap before each of the `words`, and the word."""
+    return _WORD.finditer(line.rstrip(_GAP))
+
+
 def zeroed(text: bytes) -> bytes:
     return text.translate(_ZEROS)
 
@@ -101,7 +110,7 @@ def outlines(lines: Sequence[bytes]) -> list[bytes]:
 
 
 def template(outline: bytes) -> Template:
-    found = WORD.findall(outline.rstrip(_SEPARATORS + b" \t\r\v\f"))
+    found = _WORD.findall(outline.rstrip(_GAP))
     plain = [word for _, word in found]
     roles = [_role(before, gap, word) for before, (gap, word) in zip([b"", *plain], found, strict=False)]
     for place in _statuses(found):
@@ -126,6 +135,18 @@ def verdict(word: bytes, role: Role) -> bytes:
     return word if (_CODE if role is Role.CODE else _STATUS).fullmatch(word) else b""
 
 
+def severity(found: Template, verdicts: Sequence[bytes]) -> int:
+    """FAILED, WARNED or 0, for the lines of a template that have these verdicts."""
+    # A word such as `errors` before a value is the name of a field, which all is well with as often as not.
+    pairs = zip(found.words, (*found.roles[1:], Role.FIXED), strict=True)
+    text = b" ".join(word for word, after in pairs if after is Role.FIXED or word.lower() not in _NAMES_OF_COUNTS)
+    codes = b" ".join(verdicts)
+    if re.search(rb"\b(?:5\d\d|[EF]|13[479])\b", codes) or (FAILURE.search(text) and not _CALM.search(text)):
+        return FAILED
+    return WARNED if re.search(rb"\b(?:4\d\d|W)\b", codes) or _WARNING.search(text) or FAILURE.search(text) else 0
+
+
+@lru_cache(1 << 14)
 def is_outcome(word: bytes) -> bool:
     return bool(_OUTCOMES.fullmatch(word) or FAILURE.search(word))
 

@@ -1,0 +1,262 @@
+"""Writes a digest: everything that could be said is ranked, and the best of it fills the room."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
+from itertools import chain
+from typing import NamedTuple
+
+from aitools.core.tokens import estimate
+from aitools.pipe.logs import findings, kinds
+from aitools.pipe.logs.excerpt import excerpt
+from aitools.pipe.logs.fields import Field, Row
+from aitools.pipe.logs.findings import VALUE_WIDTH, Finding, Series
+from aitools.pipe.logs.tally import Kind, Tally
+from aitools.pipe.logs.wording import Timeline, counted, shown
+
+_MOST_STUDIED = 400  # kinds whose fields and times are looked into
+_FEW = 5  # a kind with no more lines shows them all
+_TRACE = re.compile(rb"\s+\S|Traceback|Caused by|goroutine \d|[\w.$]*(?:Error|Exception)\b|[\w./*()-]+\(.*\)$")
+_TRACE_LINES = 8
+
+
+class Section(Enum):
+    CHANGES = "Changes over time"
+    UNUSUAL = "Unusual values"
+    KINDS = "Kinds of line, each with its count and a real example"
+    END = "The end of the log"
+
+
+class Entry(NamedTuple):
+    rank: float  # the highest are written first
+    section: Section
+    order: tuple[float, ...]  # within the section
+    text: str
+    kind: int = 0  # an entry about a kind is written only below that kind's first entry
+    is_detail: bool = False
+
+
+def write(tally: Tally, tokens: int, *, lookups: bool) -> str:
+    """The digest, cut only if `tokens` has no room even for its headings."""
+    report = _Report(tally, tokens, lookups)
+    room = tokens
+    while (excess := estimate(text := report.within(room)) - tokens) > 0 and room > 0:
+        room -= excess + 5
+    while text and estimate(text) > tokens:
+        text = text[: len(text) * 9 // 10]
+    return text
+
+
+class _Report:
+    def __init__(self, tally: Tally, tokens: int, lookups: bool) -> None:
+        self._tally, self._lookups = tally, lookups
+        self._kept = tally.kept_lines()
+        self._width = max(160, min(tokens // 10, 2000))
+        by_count = sorted(tally.kinds, key=lambda kind: -kind.count)
+        sorted_lines = sum(kind.count for kind in by_count) + tally.unsorted
+        rare = sum(kind.count for kind in by_count if kind.count <= 2) + tally.unsorted
+        self._is_build = tally.is_build and sum(kind.count for kind in by_count[:5]) < 0.95 * sorted_lines
+        self._is_varied = tally.is_build or 5 * rare > sorted_lines or 10 * sorted_lines < tally.lines
+        studied = [] if self._is_build else [kind for kind in by_count if kind.count > 1][:_MOST_STUDIED]
+        self._timeline = Timeline(_rows(tally.kinds, studied), tally.lines, sorted_lines)
+        self._series = {kind: Series(kind, self._timeline) for kind in studied}
+        self._findings = findings.find(list(self._series.values()), self._timeline)
+        if self._is_varied and not self._timeline.has_times:  # one step after another is no change
+            self._findings = [finding for finding in self._findings if finding.topic[0] != "rate"]
+
+    def within(self, tokens: int) -> str:
+        tally, timeline = self._tally, self._timeline
+        head = f"Digest of a log of {counted(tally.lines)}" + f", {timeline.whole()}" * timeline.has_times + ".\n"
+        tokens -= estimate(head + self._left_out("9,999 rarer kinds of line (999,999 lines), and the other lines")) + 50
+        if self._is_build:
+            return head + self._excerpt(tokens)
+        told = _fill(self._told(), tokens * (0.3 if self._is_varied else 0.6))
+        tokens -= sum(estimate(entry.text) for entry in told)
+        untold = len(self._findings) - sum(not entry.is_detail for entry in told)
+        listed = _fill(chain(*map(self._describe, tally.kinds), self._end()), tokens)
+        missing = set(tally.kinds) - {tally.kinds[entry.kind - 1] for entry in listed if entry.kind}
+        if self._is_varied and (missing or tally.unsorted or not tally.kinds):
+            common = [kind for kind in self._series if kind.count >= tally.lines / 50]
+            listed = _fill(chain(*map(self._describe, common)), tokens / 5)
+            return head + _sections(told + listed) + self._excerpt(tokens - sum(estimate(one.text) for one in listed))
+        if not any(finding.is_change for finding in self._findings):
+            told.append(Entry(0, Section.CHANGES, (), "None found.\n"))
+        parts = [counted(untold, "smaller finding")] * (untold > 0)
+        if missing or tally.unsorted:
+            lines = sum(kind.count for kind in missing) + tally.unsorted
+            parts.append(f"{'over ' * bool(tally.unsorted)}{counted(len(missing), 'more kind')} ({counted(lines)})")
+        return head + _sections(told + listed) + self._left_out(", ".join([*parts, "the other lines of each kind"]))
+
+    def _left_out(self, what: str) -> str:
+        reach = "search_data and query_data reach every line." if self._lookups else "They cannot be fetched."
+        return f"\nLeft out: {what}. {reach}\n"
+
+    def _excerpt(self, tokens: int) -> str:
+        text, count = excerpt(self._kept, tokens, drops_times=self._tally.is_build)
+        left_out = f"the other {counted(self._tally.lines - count)}" + ", and the times" * self._tally.is_build
+        return f"\nFailures with their surroundings, and the end:\n{text}{self._left_out(left_out)}"
+
+    def _line(self, row: Row) -> str:
+        return shown(row.text, self._width) + "\n"
+
+    def _told(self) -> Iterator[Entry]:
+        changes = [finding for finding in self._findings if finding.is_change]
+        for finding in self._findings:
+            text = f"- {finding.text}\n" + "".join(f"    {self._line(row)}" for row in finding.rows)
+            if finding.is_change:
+                yield Entry(finding.weight, Section.CHANGES, (finding.start,), text)
+            elif change := self._led_to(finding.start, changes[:5] if finding.end == finding.start else []):
+                yield Entry(change.weight - 0.1, Section.CHANGES, (min(finding.start, change.start) - 0.5,), text)
+            else:
+                yield Entry(finding.weight, Section.UNUSUAL, (-finding.weight,), text)
+        rare = (row for kind in self._tally.kinds if kind.count <= _FEW for row in kind.sample)
+        near = [
+            (abs(change.start - self._timeline.of(row)), row, change)
+            for row in rare
+            if (change := self._led_to(self._timeline.of(row), changes[:5]))
+        ]
+        for place, (_, row, change) in enumerate(sorted(near, key=lambda found: found[:2])[:4]):
+            at = self._timeline.of(row)
+            text = f"- A rare line at {self._timeline.at(at)}, as this began:\n    {self._line(row)}"
+            order = (min(at, change.start) - 0.5, row.line)
+            yield Entry(change.weight - 0.2 - place, Section.CHANGES, order, text, is_detail=True)
+
+    def _led_to(self, position: int, changes: Sequence[Finding]) -> Finding | None:
+        """The change that began just after this position."""
+        reach = (self._timeline.end - self._timeline.start) / 100
+        reach = max(reach, min(300, 5 * reach)) if self._timeline.has_times else reach
+        later = (change for change in changes if change.start - self._timeline.start > reach)
+        return next((change for change in later if -reach / 4 <= change.start - position <= reach), None)
+
+    def _describe(self, kind: Kind) -> Iterator[Entry]:
+        timeline, series = self._timeline, self._series.get(kind)
+        share = kind.count / self._tally.lines
+        is_major = share >= 0.02 or kind.severity == kinds.FAILED
+        rank = 60 + 8 * kind.severity + 20 * (share >= 0.02) + share + kind.last.line / self._tally.lines / 100
+        order = (-kind.severity, kind.count == 1, kind.first.line if kind.count == 1 else -kind.count, kind.number)
+        details: list[tuple[float, str]] = []
+        example = kind.first
+        if trace := self._trace(kind.first):
+            details.append((68, trace))
+        if kind.count <= _FEW:
+            is_varying = bool(series and series.values)
+            details += [(59 if is_varying else 20, f"    {self._line(row)}") for row in kind.sample[1:]]
+        elif series:
+            example = example if trace else _typical(series)
+            details += [
+                (rank - 14 * (not is_major), text)
+                for field in series.values
+                for rank, text in self._of_field(series, field, example)
+            ]
+        start, end = sorted((timeline.of(kind.first), timeline.of(kind.last)))
+        start, end = (min(start, series.positions[0]), max(end, series.positions[-1])) if series else (start, end)
+        when = f"at {timeline.at(start)}" if start == end else f"{timeline.at(start)} to {timeline.at(end)}"
+        is_plain = kind.count == 1 and timeline.has_times and b":" in kind.first.text[:20]
+        text = f"#{kind.number} ({counted(kind.count)}{f', {when}' * (not is_plain)}) {self._line(example)}"
+        yield Entry(rank, Section.KINDS, order, text, kind.number)
+        for place, (own_rank, text) in enumerate(details):
+            own_rank = min(own_rank + share, rank) - place / 1000 - 0.001
+            yield Entry(own_rank, Section.KINDS, (*order, place), text, kind.number, is_detail=True)
+
+    def _trace(self, row: Row) -> str:
+        """The stack trace below a line: its start and its end, since languages differ in where the cause is."""
+        lines = []
+        while (text := self._kept.get(row.line + len(lines) + 1)) and _TRACE.match(text) and len(lines) < 100:
+            lines.append(text)
+        if not any(re.match(rb"\s+(?:at |File |/)", line) for line in lines):
+            return ""
+        if len(lines) > _TRACE_LINES + 1:
+            lines[_TRACE_LINES // 2 : -_TRACE_LINES // 2] = [b"[...]"]
+        return "".join(f"    {shown(line, self._width)}\n" for line in lines)
+
+    def _of_field(self, series: Series, field: Field, example: Row) -> Iterator[tuple[float, str]]:
+        name = field.column.name
+        counts = series.counts(field)
+        ranked = counts.most_common()
+        if field in series.sizes and len(counts) > 3:
+            sizes = series.sizes[field]
+            values = [value for value in series.values[field] if value in sizes]
+            lowest, highest = field.lowest[0], field.highest[0]
+            width = len(series.kind.template.words)
+            is_in_order = series.rows[-1].line >= series.rows[0].line
+            last = field.column.of(kinds.words(series.kind.last.text), width)[0] if is_in_order else values[-1]
+            low, high, usual, last_text = (
+                shown(value, VALUE_WIDTH)
+                for value in (lowest.value, highest.value, sorted(values, key=sizes.__getitem__)[len(values) // 2], last)
+            )
+            if findings.is_counter(field, [sizes[value] for value in values]):
+                yield 50, f"    {name}: counts up from {low} to {high}\n"
+                return
+            yield 66, f"    {name}: {low} to {high}, usually {usual}, last {last_text}\n"
+            told = {row for finding in self._findings for row in finding.rows} | {example}
+            for rank, label, extreme in ((52, "highest", highest), (44, "lowest", lowest)):
+                if extreme.row not in told:
+                    yield rank, f"      {label}: {self._line(extreme.row)}"
+            return
+        is_even = ranked[0][1] <= 2 * ranked[-1][1] or ranked[0][1] <= 3 * series.kind.count / len(ranked) + 3
+        is_even = is_even and (len(ranked) > 3 or ranked[0][1] <= 2 * ranked[-1][1])
+        is_word = field in series.sizes or series.kind.template.roles[field.column.place] is kinds.Role.SETTING
+        if len(ranked) > 1 and (not is_even or (is_word and len(ranked) <= 8)):
+            listed = ranked if len(ranked) <= 8 else ranked[:4] + [one for one in ranked[-2:] if field.counts]
+            text = ", ".join(f"{shown(value, VALUE_WIDTH)} ({count:,})" for value, count in listed)
+            more = f", and {'' if series.is_counted(field) else 'over '}{len(ranked) - len(listed):,} more"
+            yield 48 if is_even else 62, f"    {name}: {text}{more * (len(ranked) > len(listed))}\n"
+        # Another word may be another event, so with room to spare each has its line.
+        if series.kind.template.roles[field.column.place] is kinds.Role.SETTING or len(ranked) <= 3:
+            for value, row in field.firsts.items():
+                if row != example and value not in example.text and (not is_even or counts[value] <= _FEW):
+                    yield 16, f"      {self._line(row)}"
+
+    def _end(self) -> Iterator[Entry]:
+        lines = (line for line in range(self._tally.lines, 0, -1)[:50] if self._kept.get(line, b"").strip())
+        for rank, line in zip((78, 46, 45), lines, strict=False):
+            yield Entry(rank, Section.END, (line,), self._line(Row(line, self._kept[line])))
+
+
+def _rows(every: Iterable[Kind], studied: Iterable[Kind]) -> Iterator[Row]:
+    """All the rows whose times the digest may need."""
+    for kind in every:
+        yield from (kind.first, kind.last, *kind.sample[:_FEW])
+    for kind in studied:
+        yield from kind.sample
+        for field in kind.fields if kind.stride > 1 else ():
+            yield from chain(field.firsts.values(), field.lasts.values())
+            yield from (extreme.row for extreme in field.highest + field.lowest)
+
+
+def _typical(series: Series) -> Row:
+    """A line with the usual values, since the first may be the odd one."""
+    misfits = [0.0] * len(series.rows[:200])
+    step = len(series.rows) // len(misfits)
+    for field, values in series.values.items():
+        counts, sizes = series.counts(field), series.sizes.get(field, {})
+        some = values[::step][: len(misfits)]
+        ordered = sorted(sizes.get(value, 0) for value in some)
+        for place, value in enumerate(some):
+            if sizes:
+                misfits[place] += not ordered[len(some) // 4] <= sizes.get(value, 0) <= ordered[len(some) * 2 // 3]
+            else:
+                misfits[place] -= counts[value] / series.kind.count
+    return series.rows[misfits.index(min(misfits)) * step]
+
+
+def _fill(entries: Iterable[Entry], tokens: float) -> list[Entry]:
+    chosen, present = [], {0}
+    texts = set()
+    for entry in sorted(entries, key=lambda entry: -entry.rank):
+        if (entry.is_detail and entry.kind not in present) or (entry.kind, entry.text) in texts:
+            continue
+        if (cost := estimate(entry.text)) <= tokens:
+            tokens -= cost
+            chosen.append(entry)
+            present.add(entry.kind)
+            texts.add((entry.kind, entry.text))
+    return chosen
+
+
+def _sections(entries: Sequence[Entry]) -> str:
+    parts = []
+    for section in Section:
+        if own := sorted((entry for entry in entries if entry.section is section), key=lambda entry: entry.order):
+            parts += [f"\n{section.value}:\n", *(entry.text for entry in own)]
+    return "".join(parts)

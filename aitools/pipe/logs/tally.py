@@ -1,0 +1,179 @@
+"""The one pass over a log. In bounded memory it keeps each kind's count, a sample of its lines, and its extremes."""
+
+import random
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import repeat
+
+from aitools.pipe.logs import detect, fields, kinds
+from aitools.pipe.logs.fields import Field, Row
+from aitools.pipe.logs.grouping import NO_TEMPLATE, TOO_VARIED, Grouper, grouped, picked
+from aitools.pipe.logs.kinds import LONGEST_LINE, Template
+
+_BATCH = 1 << 20
+_BATCH_LINES = 50_000
+_END = 4  # batches that are kept whole
+_KIND_SAMPLE = 16_384  # a kind with no more lines keeps them all
+_ALL_SAMPLES = 40 << 20  # bytes
+_ROW_COST = 150
+_MOST_VERDICTS = 30  # kinds that one template may split into
+_BEFORE, _AFTER = 5, 25  # lines kept around the first line of a kind of failure
+_MOST_SURROUNDINGS = 16 << 20  # bytes
+
+
+class Kind:
+    def __init__(self, number: int, template: Template, verdicts: Sequence[bytes], first: Row) -> None:
+        self.number, self.template = number, template
+        self.verdicts = [verdict for verdict in verdicts if verdict]
+        self.first = self.last = first
+        self.count = 0
+        self.sample: list[Row] = []
+        self.stride = 1  # the lines that one row of the sample stands for
+        self.severity = kinds.severity(template, verdicts)
+
+    @cached_property
+    def fields(self) -> list[Field]:
+        """Made when first needed, at the latest before the sample loses a line."""
+        made = [Field(column) for column in fields.columns(self.template, self.first.text)]
+        lines, texts = zip(*self.sample, strict=True)
+        words = kinds.words(b" ".join(texts))
+        for field in made:
+            field.add(field.column.of(words, len(self.template.words)), lines, texts)
+        return made
+
+    def thin(self, most: int, chance: random.Random) -> None:
+        """One row of each pair stays. A random one, because every second line may be from the same host."""
+        while len(self.sample) > most:
+            _ = self.fields
+            self.sample = [self.sample[place] for place in _one_in(2, len(self.sample), chance)]
+            self.stride *= 2
+
+
+def _one_in(stride: int, count: int, chance: random.Random) -> list[int]:
+    places = (start + int(stride * chance.random()) for start in range(0, count, stride))
+    return [place for place in places if place < count]
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.kinds: list[Kind] = []
+        self.lines = 0
+        self.unsorted = 0  # lines that came when there was no room for another kind
+        self.is_build = False
+        self._grouper = Grouper()
+        self._by_template: dict[int, dict[tuple[bytes, ...], Kind]] = {}
+        self._chance = random.Random(0)
+        self._kind_sample = _KIND_SAMPLE
+        self._end: deque[tuple[int, list[bytes]]] = deque(maxlen=_END)
+        self._surroundings: dict[int, bytes] = {}
+        self._surroundings_size = 0
+
+    def add(self, lines: list[bytes]) -> list[int]:
+        """Return the number of each line's kind, or 0 for a line of none."""
+        if max(map(len, lines)) > LONGEST_LINE:
+            lines = [line[:LONGEST_LINE] for line in lines]
+        if not self.lines:
+            self.is_build = detect.is_build(b"\n".join(lines[:1000]).decode(errors="replace"))
+        start, known = self.lines + 1, len(self.kinds)
+        numbers = [0] * len(lines)
+        for index, places in self._grouper.group(lines).items():
+            if index == TOO_VARIED:
+                self.unsorted += len(places)
+            elif index != NO_TEMPLATE:
+                self._add_alike(index, picked(lines, places), places, numbers)
+        self.lines += len(lines)
+        self._end.append((start, lines))
+        for kind in self.kinds[known:]:
+            if kind.severity == kinds.FAILED and self._surroundings_size < _MOST_SURROUNDINGS:
+                at = kind.first.line - start
+                around = lines[max(0, at - _BEFORE) : at + _AFTER]
+                self._surroundings.update(enumerate(around, start + max(0, at - _BEFORE)))
+                self._surroundings_size += sum(map(len, around))
+        self._bound_samples()
+        return numbers
+
+    def kept_lines(self) -> dict[int, bytes]:
+        """By their numbers: the end of the log, and what is around the first line of each kind of failure."""
+        kept = dict(self._surroundings)
+        for start, lines in self._end:
+            kept.update(enumerate(lines, start))
+        return kept
+
+    def _add_alike(self, index: int, texts: Sequence[bytes], places: list[int], numbers: list[int]) -> None:
+        template = self._grouper.templates[index]
+        known = self._by_template.setdefault(index, {})
+        words, width = kinds.words(b" ".join(texts)), len(template.words)
+        columns: dict[fields.Column, list[bytes]] = {}
+        for verdicts, members in _by_verdicts(template, words, known).items():
+            own_texts, own_places = picked(texts, members), picked(places, members)
+            lines = list(map((self.lines + 1).__add__, own_places))
+            if not (kind := known.get(verdicts)):
+                kind = known[verdicts] = Kind(len(self.kinds) + 1, template, verdicts, Row(lines[0], own_texts[0]))
+                self.kinds.append(kind)
+            kind.count += len(lines)
+            kind.last = Row(lines[-1], own_texts[-1])
+            for place in own_places:
+                numbers[place] = kind.number
+            if kind.stride == 1:
+                kind.sample += map(Row._make, zip(lines, own_texts, strict=True))
+            else:
+                sampled = _one_in(kind.stride, len(lines), self._chance)
+                kind.sample += [Row(lines[place], own_texts[place]) for place in sampled]
+                for field in kind.fields:
+                    if field.is_tallied:
+                        if field.column not in columns:
+                            columns[field.column] = field.column.of(words, width)
+                        field.add(picked(columns[field.column], members), lines, own_texts)
+            kind.thin(self._kind_sample, self._chance)
+
+    def _bound_samples(self) -> None:
+        while self._kind_sample > 16 and _ALL_SAMPLES < sum(
+            len(kind.sample) * ((len(kind.first.text) + len(kind.last.text)) // 2 + _ROW_COST) for kind in self.kinds
+        ):
+            self._kind_sample //= 2
+            for kind in self.kinds:
+                kind.thin(self._kind_sample, self._chance)
+
+
+def _by_verdicts(
+    template: Template, words: list[bytes], known: Iterable[tuple[bytes, ...]]
+) -> dict[tuple[bytes, ...], Sequence[int]]:
+    """The places of the lines with each status, level or exit code."""
+    width = len(template.words)
+    columns = []
+    for place, role in enumerate(template.roles):
+        if role in kinds.VERDICTS:
+            values = words[place::width]
+            verdicts = {value: kinds.verdict(value, role) for value in set(values)}
+            columns.append(map(verdicts.__getitem__, values))
+    if not columns:
+        return {(): range(len(words) // width)}
+    groups: dict[tuple[bytes, ...], Sequence[int]] = {}
+    allowed, others = set(known), []
+    for key, places in grouped(zip(*columns, strict=True)).items():
+        if any(key) and (key in allowed or len(allowed) < _MOST_VERDICTS):
+            allowed.add(key)
+            groups[key] = places
+        else:
+            others += places
+    return groups | ({tuple(repeat(b"", len(columns))): sorted(others)} if others else {})
+
+
+def batches(blocks: Iterable[str]) -> Iterator[list[bytes]]:
+    """The lines without their ends, in batches that are the same however the input arrived."""
+    held = bytearray()
+    for block in blocks:
+        held += block.encode(errors="replace")
+        while len(held) > _BATCH and (end := held.find(b"\n", _BATCH)) >= 0:
+            yield from _lines(bytes(held[: end + 1]))
+            del held[: end + 1]
+    yield from _lines(bytes(held))
+
+
+def _lines(text: bytes) -> Iterator[list[bytes]]:
+    lines = (text.replace(b"\r\n", b"\n") if b"\r" in text else text).split(b"\n")
+    if not lines[-1]:
+        lines.pop()
+    for start in range(0, len(lines), _BATCH_LINES):
+        yield lines[start : start + _BATCH_LINES]
