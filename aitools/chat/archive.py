@@ -1,30 +1,51 @@
 """Whole chats: forking, exporting and importing."""
 
+import io
 import time
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import takewhile
+from typing import Any, BinaryIO, TextIO
 
 from aitools.chat.chat import Chat
 from aitools.config import providers, settings
-from aitools.core import codec, params
+from aitools.core import params
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
-from aitools.core.records import ANSWERED, Archive, check_name, new_id
+from aitools.core.jsonstream import Cursor, Members
+from aitools.core.records import ANSWERED, Archive, ChatRecord, Spend, ThreadRecord, Turn, check_name, new_id
 from aitools.store import format
 from aitools.store.protocol import Store, taken
+from aitools.store.scan import ThreadTurns, scanner
+
+_IN_MEMORY = 16 << 20  # bytes of a piped import; the rest waits in a nameless file
 
 
 def fork(chat: Chat, thread: str | None, name: str) -> None:
-    source = chat.archive(thread)
-    _add(chat.store, source._replace(chat=source.chat._replace(name=name, created=time.time()), spent=()))
+    record = chat.record._replace(name=name, created=time.time())
+    _add(chat.store, record, scanner(chat.store).scan(chat.name, thread), ())
 
 
-def bring_in(store: Store, document: bytes, where: str, name: str | None, notify: Notify) -> str:
+def export(
+    chat: Chat, thread: str | None, in_context: Callable[[ThreadRecord, Iterable[Turn]], set[str]] | None = None
+) -> Members:
+    """The document that `import_chat` takes. With `in_context`, each turn says whether its id is among those."""
+
+    def written(record: ThreadRecord, turns: Iterable[Turn]) -> Members:
+        ids = in_context(record, turns) if in_context else None
+        stored = (format.write_turn(turn) | ({} if ids is None else {"in_context": turn.id in ids}) for turn in turns)
+        return Members({"params": record.params, "used": record.used, "turns": stored}.items())
+
+    threads = ((record.name, written(record, turns)) for record, turns in scanner(chat.store).scan(chat.name, thread))
+    frame = format.write_archive(Archive(chat.record, (), chat.store.spending(chat.name)))
+    return Members((frame | {"threads": Members(threads)}).items())
+
+
+def import_chat(store: Store, source: BinaryIO, where: str, name: str | None, notify: Notify) -> str:
     """Add an exported chat, less anything that would run code or send data somewhere new. Returns its name."""
-    try:
-        archive = format.read_archive(codec.loads(document), where)
-    except ValueError as error:
-        raise UsageError(f"{where} is not JSON ({error}); import takes what 'ai-chat export' prints") from None
-    dropped = [f"the tool {tool.get('name')}" for tool in archive.chat.tools]
+    import shutil
+    import tempfile
+
+    dropped: list[str] = []
 
     def harmless(given: dict[str, Any]) -> dict[str, Any]:
         checked = params.check_stored(given, f"{where}'s")
@@ -32,17 +53,70 @@ def bring_in(store: Store, document: bytes, where: str, name: str | None, notify
         dropped.extend(f"{name}={value}" for name, value in checked.items() if name not in kept)
         return kept
 
-    chat = archive.chat._replace(name=name or archive.chat.name, params=harmless(archive.chat.params), tools=[])
-    threads = [(thread._replace(params=harmless(thread.params)), turns) for thread, turns in archive.threads]
-    for thread, turns in threads:
-        check_name("thread", thread.name)
-        order = [0, *(turn.seq for turn in turns), 2**53]
-        if order != sorted(set(order)) or not all(turn.messages for turn in turns):
-            raise UsageError(f"{where} is damaged: thread {thread.name!r} has turns that are empty or out of order")
-    _add(store, Archive(chat, threads, archive.spent))
+    # Members may come in any order, so it is read twice: for all but the turns, and then for those.
+    with tempfile.SpooledTemporaryFile(_IN_MEMORY) as copy:
+        shutil.copyfileobj(source, copy)
+        text = io.TextIOWrapper(copy, "utf-8-sig")
+        frame = format.read_archive(_read_frame(text, where), where)
+        dropped += [f"the tool {tool.get('name')}" for tool in frame.chat.tools]
+        chat = frame.chat._replace(name=name or frame.chat.name, params=harmless(frame.chat.params), tools=[])
+        threads = ((each._replace(params=harmless(each.params)), turns) for each, turns in _read_threads(text, where))
+        _add(store, chat, threads, frame.spent)
     if dropped:
         notify(Notice("warning", f"an import brings no code and no address; left out: {', '.join(dropped)}"))
     return chat.name
+
+
+def _read_frame(text: TextIO, where: str) -> dict[str, Any]:
+    """The document with no threads in it."""
+    cursor, frame = Cursor(text), dict[str, Any]()
+    try:
+        for member in cursor.names():
+            if member == "threads" and cursor.peek() == "{":
+                cursor.skip(3)
+                frame[member] = {}
+            else:
+                frame[member] = cursor.value()
+        if cursor.peek():
+            raise ValueError("more follows its end")
+    except ValueError as error:
+        raise UsageError(f"{where} is not a JSON object ({error}); import takes what 'ai-chat export' prints") from None
+    return frame
+
+
+def _read_threads(text: TextIO, where: str) -> Iterator[ThreadTurns]:
+    cursor = Cursor(text)
+    for _ in takewhile(lambda member: member != "threads", cursor.names()):
+        cursor.skip(0)
+    try:
+        for name in cursor.names():
+            stored: dict[str, Any] = {}
+            is_given = False
+            for member in cursor.names():
+                if member == "turns" and stored.keys() >= {"params", "used"}:  # as exported, so they need not be held
+                    yield _checked(name, stored, cursor.items(), where)
+                    is_given = True
+                else:
+                    stored[member] = cursor.value()
+            if not is_given:
+                yield _checked(name, stored, stored["turns"], where)
+    except format.MALFORMED as error:
+        raise format.damaged(where, error) from error
+
+
+def _checked(name: str, stored: dict[str, Any], items: Iterable[Any], where: str) -> ThreadTurns:
+    def turns() -> Iterator[Turn]:
+        last = 0
+        try:
+            for turn in map(format.read_turn, items):
+                if not (turn.messages and last < turn.seq < 2**53):
+                    raise ValueError(f"thread {name!r} has turns that are empty or out of order")
+                last = turn.seq
+                yield turn
+        except format.MALFORMED as error:
+            raise format.damaged(where, error) from error
+
+    return ThreadRecord(check_name("thread", name), dict(stored["params"]), 0, float(stored["used"])), turns()
 
 
 def _is_harmless(name: str, value: Any) -> bool:
@@ -58,14 +132,10 @@ def _is_harmless(name: str, value: Any) -> bool:
     return not params.script_path(name, value)
 
 
-def _add(store: Store, archive: Archive) -> None:
-    threads = [
-        (
-            thread,
-            [turn._replace(id=new_id(), status=turn.status if turn.status in ANSWERED else "failed") for turn in turns],
-        )
-        for thread, turns in archive.threads
-    ]
-    name = check_name("chat", archive.chat.name)
-    if not store.create(archive._replace(threads=threads)):
+def _add(store: Store, record: ChatRecord, threads: Iterable[ThreadTurns], spent: Sequence[Spend]) -> None:
+    def copied(turn: Turn) -> Turn:
+        return turn._replace(id=new_id(), status=turn.status if turn.status in ANSWERED else "failed")
+
+    name = check_name("chat", record.name)
+    if not scanner(store).create_from(record, ((each, map(copied, turns)) for each, turns in threads), spent):
         raise taken(name)

@@ -1,12 +1,17 @@
 """Taking things out of a chat: for now (`reset`), or for good."""
 
 import math
+from collections.abc import Iterable, Iterator
+from itertools import islice, takewhile
 from typing import Any
 
 from aitools.chat.chat import Chat, Thread
 from aitools.core.errors import IncompleteError, UsageError
-from aitools.core.records import ChatRecord, Turn
+from aitools.core.records import ChatRecord, ThreadRecord, Turn
 from aitools.store.protocol import Store
+from aitools.store.scan import scanner
+
+_BATCH = 20_000  # threads that one transaction erases
 
 
 def reset(chat: Chat, thread: str | None, *, everything: bool) -> int:
@@ -46,9 +51,11 @@ def purge(chat: Chat, thread: str | None, *, everything: bool) -> None:
     if everything:
         with chat.edit_state() as state:
             _clear(chat, _settings(chat, thread), state)
-    names = [thread] if thread else [record.name for record in chat.threads()]
-    chat.store.erase_threads(chat.name, names, keep_empty=True)
-    if not thread:
+    if thread:
+        chat.store.erase_threads(chat.name, [thread], keep_empty=True)
+    else:
+        for batch in _batches(_threads(chat)):
+            chat.store.erase_threads(chat.name, [each.name for each in batch], keep_empty=True)
         chat.store.erase_resets(chat.name, math.inf)
     scrub(chat.store)
 
@@ -62,15 +69,16 @@ def undo_turn(thread: Thread) -> Turn:
     return turn
 
 
-def prune(chat: Chat, before: float, *, dry: bool) -> list[str]:
-    """Erase the history of the threads last used before a time, and name them. The caller scrubs the store."""
-    idle = [thread for thread in chat.threads() if thread.used < before and (thread.turns or not thread.params)]
-    if not dry:
-        for keep in (True, False):  # a thread with parameters of its own is a setting, so it stays
-            names = [thread.name for thread in idle if bool(thread.params) == keep]
+def prune(chat: Chat, before: float, *, dry: bool) -> Iterator[str]:
+    """Erase the history of the threads last used before a time, as they are named. The caller scrubs the store."""
+    old = takewhile(lambda thread: thread.used < before, _threads(chat))
+    for batch in _batches(thread for thread in old if thread.turns or not thread.params):
+        for keep in () if dry else (True, False):  # a thread with parameters of its own is a setting, so it stays
+            names = [thread.name for thread in batch if bool(thread.params) == keep]
             chat.store.erase_threads(chat.name, names, keep_empty=keep)
+        yield from (thread.name for thread in batch)
+    if not dry:
         chat.store.erase_resets(chat.name, before)
-    return [thread.name for thread in idle]
 
 
 def scrub(store: Store) -> None:
@@ -81,9 +89,18 @@ def scrub(store: Store) -> None:
         )
 
 
+def _threads(chat: Chat) -> Iterator[ThreadRecord]:
+    return scanner(chat.store).scan_threads(chat.name)
+
+
+def _batches(threads: Iterable[ThreadRecord]) -> Iterator[list[ThreadRecord]]:
+    rest = iter(threads)
+    return iter(lambda: list(islice(rest, _BATCH)), [])
+
+
 def _settings(chat: Chat, thread: str | None) -> dict[str, Any]:
     found: dict[str, Any] = {
-        "threads": {each.name: each.params for each in chat.threads() if each.params and thread in (None, each.name)}
+        "threads": {each.name: each.params for each in _threads(chat) if each.params and thread in (None, each.name)}
     }
     if not thread:
         record = chat.record

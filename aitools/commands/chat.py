@@ -4,8 +4,9 @@ import os
 
 import click
 
-from aitools.chat import erase, survey
+from aitools.chat import erase
 from aitools.chat.chat import Chat
+from aitools.chat.listing import list_chats, list_threads
 from aitools.chat.position import Position
 from aitools.chat.select import Choice, fresh_name, select
 from aitools.commands import boundary, chat_contents, options, shell_init, talk
@@ -84,10 +85,10 @@ def current(as_json: bool) -> None:
 @cli.command("list", examples=["ai-chat list --json"])
 @options.json_option
 @pass_console
-def list_chats(console: Console, as_json: bool) -> None:
+def list_command(console: Console, as_json: bool) -> None:
     """List the chats, with a star on the active one."""
     active = Choice(None, None).chat
-    rows = survey.list_chats(active.store, active.name, console.notify)
+    rows = list_chats(active.store, active.name, console.notify)
     listing.show(rows, ["name", "threads", "turns", "used", "model"], as_json)
 
 
@@ -95,9 +96,11 @@ def list_chats(console: Console, as_json: bool) -> None:
 @options.chat_options
 @options.json_option
 def threads(chat: str | None, thread: str | None, as_json: bool) -> None:
-    """List a chat's threads, with a star on the current one."""
+    """List a chat's threads, the latest first, with a star on the current one. In JSON the latest is last."""
     selected = select(chat, thread)
-    listing.show(survey.list_threads(selected.chat, selected.name), ["name", "turns", "used"], as_json)
+    listing.show(
+        list_threads(selected.chat, selected.name, newest_first=not as_json), ["name", "turns", "used"], as_json
+    )
 
 
 @cli.command(examples=["ai-chat fork experiment", "ai-chat fork contracts -c work -t legal"])
@@ -140,11 +143,13 @@ def mv(console: Console, old: str, name: str) -> None:
 def rm(console: Console, names: tuple[str, ...], thread: str | None) -> None:
     """Erase chats for good, or with -t one thread."""
     store = open_store()
-    chats = [Chat.load(name, store=store) for name in dict.fromkeys(names)]
+    stored = store.names()  # a chat is not read first, so that a damaged one can be erased too
+    chats = [Chat(store, name) if name in stored else Chat.load(name, store=store) for name in dict.fromkeys(names)]
     for chat in chats if thread is not None else ():
         select(chat.name, thread).chat.store.close()
     for chat in chats:
-        chat.ensure()
+        if chat.name not in stored:
+            chat.ensure()
         if thread is not None:
             store.erase_threads(chat.name, [thread], keep_empty=False)
             console.note(f"erased thread {thread!r} of chat {chat.name!r}")

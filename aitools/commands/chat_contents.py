@@ -2,21 +2,25 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import BinaryIO
 
 import click
 
-from aitools.chat import erase, survey
+from aitools.chat import erase
 from aitools.chat.chat import Chat
+from aitools.chat.listing import context_finder, readable_chats, search_chats, sum_usage
 from aitools.chat.select import Choice, select
 from aitools.commands import options
 from aitools.commands.base import Command, pass_console
-from aitools.core import codec, values
+from aitools.core import values
 from aitools.core.errors import Status, UsageError
 from aitools.store.choose import open_store
-from aitools.terminal import listing
-from aitools.terminal.console import Console, write_json, write_line
+from aitools.store.scan import scanner
+from aitools.terminal import listing, pager
+from aitools.terminal.console import Console
 from aitools.terminal.safe import one_line
 
 _USAGE_KEYS = ["chat", "model", "day"]
@@ -30,24 +34,21 @@ _only_chat = click.option("-c", "--chat", metavar="CHAT", help="Only this chat, 
 @click.option("--full", is_flag=True, help="Show piped data and tool results whole.")
 @options.json_option
 def show(name: str | None, chat: str | None, thread: str | None, full: bool, as_json: bool) -> None:
-    """Show the history of every thread, and which turns the next request would carry.
+    """Show the history of every thread, the latest first, and which turns the next request would carry.
 
     On a terminal it is rendered, and a long one goes through PAGER.
     """
-    from aitools.chat.outlook import carried
-    from aitools.store.format import write_archive
-    from aitools.terminal import pager, transcript
+    from aitools.chat import archive
+    from aitools.terminal import transcript
 
     choice = _chosen(name, chat, thread)
-    whole = choice.chat.archive(choice.named_thread)
-    in_context = carried(choice.chat, whole)
+    shown, carried = choice.chat, context_finder(choice.chat)
     if as_json:
-        document = write_archive(whole)
-        for turn in (turn for each in document["threads"].values() for turn in each["turns"]):
-            turn["in_context"] = turn["id"] in in_context
-        write_json(document)
+        document = archive.export(shown, choice.named_thread, lambda record, turns: carried(record, turns).ids)
+        pager.write_json(document, indent=os.isatty(1))
     else:
-        pager.show(transcript.blocks(whole, in_context, full=full))
+        threads = scanner(shown.store).scan(shown.name, choice.named_thread, newest_first=True)
+        pager.show(transcript.blocks(shown.record, threads, carried, full=full))
 
 
 @click.command(cls=Command, examples=["ai-chat undo"])
@@ -68,9 +69,10 @@ def undo(console: Console, chat: str | None, thread: str | None) -> None:
 @pass_console
 def search(console: Console, words: tuple[str, ...], chat: str | None, thread: str | None, as_json: bool) -> int:
     """Find text in all chats, in any letter case. The status is 1 if it is nowhere."""
-    rows = list(survey.search(_chats(chat, console), thread, " ".join(words)))
-    listing.show(rows, ["chat", "thread", "turn", "role", "text"], as_json)
-    return Status.OK if rows else Status.NO
+    rows = search_chats(_chats(chat, console), thread, " ".join(words))
+    first = next(rows, None)
+    listing.show(chain([first], rows) if first else [], ["chat", "thread", "turn", "role", "text"], as_json)
+    return Status.OK if first else Status.NO
 
 
 @click.command(cls=Command, examples=["ai-chat export work > work.json", "ai-chat export --markdown > notes.md"])
@@ -80,17 +82,17 @@ def search(console: Console, words: tuple[str, ...], chat: str | None, thread: s
 @options.json_option
 def export(name: str | None, chat: str | None, thread: str | None, as_markdown: bool, as_json: bool) -> None:
     """Print a chat as JSON that import takes back."""
-    from aitools.store.format import write_archive
+    from aitools.chat import archive
     from aitools.terminal import transcript
 
     if as_markdown and as_json:
         raise UsageError("--markdown cannot be used with --json")
     choice = _chosen(name, chat, thread)
-    whole = choice.chat.archive(choice.named_thread)
     if as_markdown:
-        write_line("\n\n".join(transcript.blocks(whole, None, full=True)))
+        threads = scanner(choice.chat.store).scan(choice.chat.name, choice.named_thread)
+        pager.write_blocks(transcript.blocks(choice.chat.record, threads, None, full=True))
     else:
-        write_line(codec.dumps(write_archive(whole), indent=True))
+        pager.write_json(archive.export(choice.chat, choice.named_thread), indent=True)
 
 
 @click.command(
@@ -99,7 +101,7 @@ def export(name: str | None, chat: str | None, thread: str | None, as_markdown: 
 @click.argument("file", type=click.File("rb"), default="-")
 @click.option("-c", "--chat", "--name", "name", metavar="NAME", help="Store it under this name.")
 @pass_console
-def bring_in(console: Console, file: BinaryIO, name: str | None) -> None:
+def import_chat(console: Console, file: BinaryIO, name: str | None) -> None:
     """Add an exported chat, from FILE or stdin.
 
     Tools, scripts, api.* values other than numbers and switches, and a model at a provider that you have not chosen
@@ -109,7 +111,7 @@ def bring_in(console: Console, file: BinaryIO, name: str | None) -> None:
 
     if os.isatty(file.fileno()):
         raise UsageError("name a file, or pipe in what 'ai-chat export' printed")
-    console.note(f"imported chat {archive.bring_in(open_store(), file.read(), file.name, name, console.notify)!r}")
+    console.note(f"imported chat {archive.import_chat(open_store(), file, file.name, name, console.notify)!r}")
 
 
 @click.command(
@@ -129,12 +131,26 @@ def prune(console: Console, older_than: str, chat: str | None, dry_run: bool, as
     except ValueError:
         raise UsageError(f"--older-than takes an age such as 90m, 12h, 30d or 8w, not {older_than!r}") from None
     chats = [each for each in _chats(chat, console) if each.exists]
-    rows = [{"chat": each.name, "thread": name} for each in chats for name in erase.prune(each, before, dry=dry_run)]
-    if dry_run or as_json:
-        listing.show(rows, ["chat", "thread"], as_json)
+    count = 0
+
+    def erased() -> Iterator[dict[str, str]]:
+        nonlocal count
+        for each in chats:
+            for name in erase.prune(each, before, dry=dry_run):
+                count += 1
+                yield {"chat": each.name, "thread": name}
+
+    rows = erased()
+    try:
+        if dry_run or as_json:
+            listing.show(rows, ["chat", "thread"], as_json)
+    except BrokenPipeError:
+        if dry_run:
+            raise
+    deque(rows, maxlen=0)  # the erasing goes on to the end, whether or not anyone reads of it
     if chats and not dry_run:
         erase.scrub(chats[0].store)
-        console.note(f"erased {len(rows)} thread{'' if len(rows) == 1 else 's'}")
+        console.note(f"erased {count} thread{'' if count == 1 else 's'}")
 
 
 @click.command(
@@ -147,7 +163,7 @@ def prune(console: Console, older_than: str, chat: str | None, dry_run: bool, as
 def usage(console: Console, chat: str | None, keys: tuple[str, ...], as_json: bool) -> None:
     """Show tokens by chat, model and day. A cost, in US dollars, is shown only where the provider reported it."""
     chosen = list(dict.fromkeys(keys)) or _USAGE_KEYS
-    rows = survey.usage(_chats(chat, console), chosen)
+    rows = sum_usage(_chats(chat, console), chosen)
     listing.show(rows, [*chosen, "calls", "input", "cached", "output", "cost"], as_json)
 
 
@@ -160,7 +176,7 @@ def _chosen(name: str | None, chat: str | None, thread: str | None) -> Choice:
 
 
 def _chats(name: str | None, console: Console) -> Iterable[Chat]:
-    return survey.readable_chats(open_store(), console.notify) if name is None else [Chat.load(name)]
+    return readable_chats(open_store(), console.notify) if name is None else [Chat.load(name)]
 
 
-COMMANDS = (show, undo, search, export, bring_in, prune, usage)
+COMMANDS = (show, undo, search, export, import_chat, prune, usage)

@@ -63,7 +63,9 @@ class _WholeScanner:
             yield record, turns if holding is None else turns[::-1]
 
     def create_from(self, record: ChatRecord, threads: Iterable[ThreadTurns], spent: Sequence[Spend]) -> bool:
-        return self._store.create(Archive(record, [(each, list(turns)) for each, turns in threads], spent))
+        held = {each.name: (each, list(turns)) for each, turns in threads}
+        counted = [(each._replace(turns=len(turns)), turns) for each, turns in held.values()]
+        return self._store.create(Archive(record, counted, spent))
 
     def kept_ids(self) -> set[str]:
         threads = (pair for chat in self._store.names() for pair in self.scan(chat))

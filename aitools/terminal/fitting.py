@@ -10,17 +10,16 @@ _BELOW = " " * 4
 _NARROWEST = 36  # a last column is wrapped in place if it gets this much room
 
 
-def fit(lines: Sequence[Sequence[str]]) -> str:
-    """`lines` holds the header and then the rows, as printable text."""
+def fit(lines: Sequence[Sequence[str]], widths: Sequence[int], *, has_header: bool) -> str:
+    """`lines` holds printable text, and `widths` the room that each column of it needs."""
     width = screen.size().columns
-    widths = [max(map(cells, column)) for column in zip(*lines, strict=True)]
     starts = [sum(widths[:index]) + len(_GAP) * index for index in range(len(widths))]
     kept = max(1, sum(start + own <= width for start, own in zip(starts, widths, strict=True)))
     if kept == len(widths) - 1 and width - starts[-1] >= _NARROWEST:
         kept += 1
     header_style, below_style = (BOLD, DIM) if screen.is_capable() else (PLAIN, PLAIN)
     shown = []
-    for number, line in enumerate(lines):
+    for number, line in enumerate(lines, 0 if has_header else 1):
         lead = "".join(
             cell + " " * (own - cells(cell)) + _GAP for cell, own in zip(line[: kept - 1], widths, strict=False)
         )

@@ -1,32 +1,38 @@
 """Listings: aligned columns, or JSON."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from aitools.core import codec
-from aitools.terminal import console
+from aitools.terminal import console, pager, screen
 from aitools.terminal.safe import one_line
 
+_BATCH = 200  # rows that are aligned together; a column only ever grows wider
 
-def show(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], as_json: bool) -> None:
+
+def show(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], as_json: bool) -> None:
     """Print `columns` of each row under a header, with a star on an `active` row. JSON has all the keys of each row."""
+    rows, on_terminal = iter(rows), os.isatty(1)
     if as_json:
-        console.write_json(rows)
+        pager.write_json(rows, indent=on_terminal)
         return
-    if not rows:
-        return
-    lines = [[column.upper() for column in columns], *([_cell(row[column]) for column in columns] for row in rows)]
-    if "active" in rows[0] and "active" not in columns:
-        marks = ["", *("*" if row["active"] else "" for row in rows)]
-        lines = [[mark, *line] for mark, line in zip(marks, lines, strict=True)]
-    if os.isatty(1):
-        from aitools.terminal import fitting
+    widths: list[int] = []
+    while batch := list(islice(rows, _BATCH)):
+        lines = [[column.upper() for column in columns], *([_cell(row[column]) for column in columns] for row in batch)]
+        if "active" in batch[0] and "active" not in columns:
+            marks = ["", *("*" if row["active"] else "" for row in batch)]
+            lines = [[mark, *line] for mark, line in zip(marks, lines, strict=True)]
+        is_first = not widths
+        needed = [max(map(screen.cells if on_terminal else len, cells)) for cells in zip(*lines, strict=True)]
+        widths, lines = list(map(max, needed, widths or needed)), lines if is_first else lines[1:]
+        if on_terminal:
+            from aitools.terminal import fitting
 
-        console.write_bytes(fitting.fit(lines).encode())
-        return
-    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
-    console.write_line("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+            console.write_bytes(fitting.fit(lines, widths, has_header=is_first).encode())
+        else:
+            console.write_line("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
 
 
 def _cell(value: Any) -> str:

@@ -1,39 +1,45 @@
 """A stored chat as Markdown, for reading and for export."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 
-from aitools.chat.survey import when
+from aitools.chat.listing import Carried, when
 from aitools.core import codec
-from aitools.core.records import ANSWERED, Archive, ThreadRecord, Turn
+from aitools.core.records import ChatRecord, ThreadRecord, Turn
+from aitools.store.scan import ThreadTurns
 
 _PREVIEW_LINES = 12
 _PREVIEW_CHARACTERS = 1500
 
 
-def blocks(archive: Archive, carried: Collection[str] | None, *, full: bool) -> Iterator[str]:
+def blocks(
+    chat: ChatRecord,
+    threads: Iterable[ThreadTurns],
+    carried: Callable[[ThreadRecord, Iterable[Turn]], Carried] | None,
+    *,
+    full: bool,
+) -> Iterator[str]:
     """With `carried`, each turn says whether it is in the context. Unless `full`, data and results are shortened."""
-    yield f"# {archive.chat.name}"
-    yield from _settings(archive.chat.params)
-    for thread, turns in archive.threads:
-        if turns or thread.params:
-            yield from _thread(thread, turns, carried, full)
+    yield f"# {chat.name}"
+    yield from _settings(chat.params)
+    for thread, turns in threads:
+        if thread.turns or thread.params:
+            yield from _thread(thread, turns, carried(thread, turns) if carried else None, full)
 
 
 def _settings(params: dict[str, object]) -> list[str]:
     return ["\n".join(f"- {name}: {codec.dumps(value)}" for name, value in params.items())] if params else []
 
 
-def _thread(thread: ThreadRecord, turns: Sequence[Turn], carried: Collection[str] | None, full: bool) -> Iterator[str]:
+def _thread(thread: ThreadRecord, turns: Iterable[Turn], carried: Carried | None, full: bool) -> Iterator[str]:
     yield f"## Thread {thread.name}"
     yield from _settings(thread.params)
-    summary = next((turn.cut.summary for turn in reversed(turns) if turn.status in ANSWERED), "")
-    if summary and carried is not None:
-        yield f"**Summary of the turns left out:** {summary}"
+    if carried and carried.summary:
+        yield f"**Summary of the turns left out:** {carried.summary}"
     for turn in turns:
         marks = [when(turn.created), turn.model, *([turn.status] if turn.status != "done" else [])]
-        if carried is not None:
-            marks.append("in context" if turn.id in carried else "left out")
+        if carried:
+            marks.append("in context" if turn.id in carried.ids else "left out")
         yield f"### Turn {turn.seq} ({', '.join(marks)})"
         yield from _turn(turn, full)
 

@@ -13,6 +13,7 @@ import pytest
 from aitools import Chat
 from tests.server import Say
 from tests.shell import finish
+from tests.store.test_released_formats import write_format_1
 
 ON_DISK = ["sqlite", "json"]
 
@@ -174,6 +175,8 @@ def test_a_damaged_json_chat_is_named_and_left_alone(ai, use_store, damage):
     listed = ai("chat", "list")
     assert "good" in listed.out
     assert "bad.json" in listed.err
+    ai("chat", "rm", "bad")
+    assert not path.exists()
 
 
 def test_after_a_command_the_database_is_one_whole_file(ai):
@@ -183,8 +186,27 @@ def test_after_a_command_the_database_is_one_whole_file(ai):
 
 def test_a_file_that_is_no_database_is_left_alone(ai):
     path = ai.write("home/aitools/chats.db", "notes that I keep here " * 100)
-    assert "chats.db is damaged" in ai("send", "hi", status=2).err
+    error = ai("send", "--temp", "hi", status=2).err
+    assert "chats.db is damaged" in error
     assert path.read_text() == "notes that I keep here " * 100
+    ai.sh(f"AITOOLS_STORE=memory: ai-send hi && {error.splitlines()[1]} && ai-send hi")
+    assert path.with_suffix(".db.damaged").read_text() == "notes that I keep here " * 100
+
+
+def test_a_damaged_chat_in_a_database_can_be_erased_as_the_error_says(ai):
+    ai("send", "-c", "it's bad", "hi")
+    with closing(sqlite3.connect(ai.home / "chats.db", isolation_level=None)) as connection:
+        connection.execute("UPDATE ai_chats SET body = '{'")
+    ai.sh(ai("send", "-c", "it's bad", "hi", status=2).err.split("`")[1])
+    ai("send", "-c", "it's bad", "hi")
+
+
+def test_format_1_can_be_read_where_it_cannot_be_upgraded(ai, read_only):
+    path = write_format_1(ai.home / "chats.db")
+    before = path.read_bytes()
+    assert "failed question" in read_only("ai-chat show work").out
+    assert json.loads(read_only("ai-chat list --json").out)[-1]["threads"] == 2
+    assert path.read_bytes() == before
 
 
 @pytest.mark.parametrize("kind", [*ON_DISK, "postgres"])
