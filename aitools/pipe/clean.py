@@ -17,13 +17,14 @@ _ESCAPE = (
     r"|\][^\x07\x1b\r\n]{0,4096}+(?:\x07|\x1b\\)"  # titles and links
     r"|[()][0-2AB]|[78=>Mc])"
 )
-_LITERAL = rf"""(?<=["'])(?:(?<=[= (]")(?:{_ESCAPE}){{1,8}}+"|(?<=[= (]')(?:{_ESCAPE}){{1,8}}+')"""  # RED="..."
+_LITERAL = rf"""[= (](?:"(?:{_ESCAPE}){{1,8}}+"|'(?:{_ESCAPE}){{1,8}}+')"""
 _QUOTED_ESCAPE = r"""(?m)^[^\x1b"'\n]*+(?:"[^\x1b"\n]*+|(?<=[= (])'[^\x1b'\n]*+)\x1b"""
 _OVERSTRIKE = r"_\x08(?=[^\r\n])|([^\r\n])\x08(?=\1)"  # how man pages underline and embolden
 _PROGRESS = (
     r"\d ?%|\d ?(?:/|of) ?\d|(?:B|b|it)/s|\bETA\b|[=#]{3}|=>|[\u2500-\u259f\u2800-\u28ff]"
     r"|(?:\.\.\.|\u2026) *+$|^ *+[-\\|/](?: |$)| [\\|/-]$|\d:\d\d:\d\d"
 )
+_CELLS = r'["\t]|[,;](?! )(?!\d{3}\b)'
 _UNITS = r"(?i)(?<![a-z])(?:[kmgt]?i?b|[kmghs]|it|eta|done)\b"
 
 
@@ -56,6 +57,14 @@ def has_mac_line_ends(head: str) -> bool:
         return False
     # The one newline that such a file can hold before its end is inside a quoted cell.
     return not rest.strip() or bool(re.search(r'\r(?:[^"]*[,;\t])?"[^"]*+\Z', re.sub('"[^"]*+"', "", first)[-4096:]))
+
+
+def _without_escapes(block: str) -> tuple[str, bool]:
+    """The block, and whether a code that went stood in quotes. A string of nothing but codes is source, and stays."""
+    pieces = re.split(f"({_LITERAL})", block) if '"\x1b' in block or "'\x1b" in block else [block]
+    was_quoted = bool(re.search(_QUOTED_ESCAPE, "".join(pieces[::2])))
+    pieces[::2] = [re.sub(_ESCAPE, "", piece) for piece in pieces[::2]]
+    return "".join(pieces), was_quoted
 
 
 def _blocks(text: Iterable[str]) -> Iterator[str]:
@@ -109,9 +118,8 @@ def _run_end(drawn: list[str], start: int, counts_plainly: bool) -> int:
 
 def _meter_words(stretch: str, counts_plainly: bool) -> str | None:
     """The words that stay while a progress meter moves, or None for text that is no meter."""
-    if len(stretch) > _LONGEST_DRAWING or re.search(
-        r'["\t]|[,;](?! )(?!\d{3}\b)', text := re.sub(_ESCAPE, "", stretch)
-    ):
+    text = re.sub(_ESCAPE, "", stretch[:_LONGEST_DRAWING])
+    if len(stretch) > _LONGEST_DRAWING or re.search(_CELLS, text):
         return None
     words = re.sub(r"[\W\d_]+", "", re.sub(_UNITS, "", text))
     return words if re.search(_PROGRESS, text) or (counts_plainly and words and re.search(r"\d", text)) else None

@@ -120,7 +120,7 @@ def test_a_tsv_file_may_have_another_delimiter(delimiter):
 
 def test_quotes_that_would_swallow_rows_are_named():
     text, notices = 'id\ttext\n1\t"Never again\n2\tfine\n3\the said wow"\n4\tlast\n', []
-    with pytest.raises(UsageError, match="line 2 opens a quote.*line 4"):
+    with pytest.raises(UsageError, match=r"line 2 opens a quote.*line 4"):
         records(text)
     assert len(records(text, input="csv", notices=notices)) == 2
     assert "line 2 opens a quote" in notices[0].text

@@ -64,9 +64,8 @@ def _table(lines: Lines, sample: list[str], hints: Hints, draw: Callable[[str], 
         layout = _layout(sample[at], rows, hints.fields)
         cells = [sample[at][start:end].replace(_FILLER, "") for start, end in layout.spans]
         is_said = has_rule or (bool(hints.header) and at == starts[0])
-        if is_forced or (
-            _is_sure(cells, rows, layout, is_said, hints.fields) and _are_titles(sample[:at], rows, layout)
-        ):
+        is_sure = _is_sure(cells, rows, layout, is_said, hints.fields)
+        if is_forced or (is_sure and _are_titles(sample[:at], rows, layout)):
             title = lines.take(at)
             heading = lines.take(1 + has_rule)
             header = headers.names(_as_written(cells, heading))
@@ -116,11 +115,8 @@ def _words(line: str) -> list[Span]:
 
 
 def _is_heading(line: str, rows: list[str]) -> bool:
-    words = (
-        "".join(letter for letter in line if unicodedata.category(letter) not in ("Mn", "Mc"))
-        .replace(_FILLER, "")
-        .split()
-    )
+    unmarked = "".join(letter for letter in line if unicodedata.category(letter) not in ("Mn", "Mc"))
+    words = unmarked.replace(_FILLER, "").split()
     is_padded = any("  " in text for text in [line, *rows[:20]])
     return len(words) > 1 and is_padded and "\t" not in line and all(re.fullmatch(_NAME, word) for word in words)
 

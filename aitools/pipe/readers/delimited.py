@@ -139,7 +139,7 @@ def _is_code_or_prose(cells: list[str]) -> bool:
 
 
 def _header_position(rows: list[_Row], hints: Hints) -> int:
-    """Comments, titles and group names stand above the header. They are passed over only for a row that is surely one."""
+    """Comments, titles and group names stand above the header. Only a sure header makes them so."""
     usual_width = Counter(len(row.cells) for row in rows[::-1]).most_common(1)[0][0]
     best = widest = 0
     for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):

@@ -34,11 +34,9 @@ def is_data(cells: Sequence[str], rows: Rows, expected: Collection[str]) -> bool
     numbers = [index for index, cell in enumerate(cells) if is_number(cell)]
     if not numbers or _is_expected(cells, expected):
         return False
-    are_years = all(
-        re.fullmatch(_YEAR, cells[index].strip())
-        and not any(re.match(_YEAR, cell) for cell in _column(rows, index)[:2])
-        for index in numbers
-    )
+    below = [cell for index in numbers for cell in _column(rows[:2], index)]
+    are_years = all(re.fullmatch(_YEAR, cells[index].strip()) for index in numbers)
+    are_years = are_years and not (below and all(re.fullmatch(_YEAR, cell) for cell in below))
     are_names = _usual(cells) > len(numbers) or (are_years and (len(numbers) > 1 or _usual(cells) > 0))
     return len(numbers) == len(cells) or not are_names
 
@@ -111,9 +109,7 @@ def _usual(cells: Sequence[str]) -> int:
     for cell in cells:
         words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|[^\W\d_]", cell[:100])
         found = [word.lower() in known or word.lower().removesuffix("s") in known for word in words]
-        count += any(found) and (
-            all(found) or (cell.strip().isidentifier() and not re.search(r"\d|^[A-Z][a-z]+$", cell))
-        )
+        count += any(found) and (all(found) or bool(re.fullmatch("[A-Za-z_]+", cell.strip())))
     return count
 
 
