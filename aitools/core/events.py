@@ -17,10 +17,11 @@ class ReasoningDelta(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """The end of one model call."""
+    """The end of one model call. Its text is final: it leaves out reasoning that only its end revealed as such."""
 
     message: Message
     finish: Finish
+    model: str = ""  # the one that answered, which may be a fallback
 
 
 class ToolStarted(NamedTuple):

@@ -43,21 +43,33 @@ class Payload(NamedTuple):
 
 
 class Usage(NamedTuple):
-    input: int = 0  # includes `cached`
-    output: int = 0  # includes reasoning
+    input: int = 0  # includes `cached` and `cache_write`
+    output: int = 0  # includes `reasoning`
     cached: int = 0
     cost: float | None = None  # US dollars, only where the provider reports them
+    cache_write: int = 0
+    reasoning: int = 0
+    tier: str | None = None  # the service tier that the provider says it used
+
+    def as_json(self) -> dict[str, Any]:
+        """The fields, less those details that the provider did not report."""
+        details = ("cache_write", "reasoning", "tier")
+        return {name: value for name, value in self._asdict().items() if value or name not in details}
 
 
 def total_usage(usages: Iterable[Usage]) -> Usage:
-    """The sum. Its cost is known only if every part's is."""
+    """The sum. Its cost is known only if every part's is, and its tier only if all parts share it."""
     parts = list(usages)
     costs = [part.cost for part in parts if part.cost is not None]
+    tiers = {part.tier for part in parts}
     return Usage(
         sum(part.input for part in parts),
         sum(part.output for part in parts),
         sum(part.cached for part in parts),
         sum(costs) if parts and len(costs) == len(parts) else None,
+        sum(part.cache_write for part in parts),
+        sum(part.reasoning for part in parts),
+        tiers.pop() if len(tiers) == 1 else None,
     )
 
 

@@ -26,8 +26,9 @@ def damaged(where: str, error: Exception, chat: str | None = None) -> UsageError
 
 def write_message(message: Message) -> dict[str, Any]:
     parts = [{"type": _PART_NAMES[type(part)], **part._asdict()} for part in message.parts]
-    extras = {"payload": message.payload, "usage": message.usage}
-    return {"role": message.role, "parts": parts} | {name: extra._asdict() for name, extra in extras.items() if extra}
+    payload, usage = message.payload, message.usage
+    extras = {"payload": payload and payload._asdict(), "usage": usage and usage.as_json()}
+    return {"role": message.role, "parts": parts} | {name: extra for name, extra in extras.items() if extra}
 
 
 def write_turn(turn: Turn) -> dict[str, Any]:
@@ -35,7 +36,7 @@ def write_turn(turn: Turn) -> dict[str, Any]:
 
 
 def write_spend(spend: Spend) -> dict[str, Any]:
-    return spend._asdict() | {"usage": spend.usage._asdict()}
+    return spend._asdict() | {"usage": spend.usage.as_json()}
 
 
 def write_archive(archive: Archive) -> dict[str, Any]:
@@ -112,8 +113,10 @@ def _read_part(stored: dict[str, Any]) -> Part:
 
 
 def _read_usage(stored: dict[str, Any]) -> Usage:
-    cost = stored["cost"]
-    return Usage(int(stored["input"]), int(stored["output"]), int(stored["cached"]), cost and float(cost))
+    cost, tier = stored["cost"], stored.get("tier")
+    counts = int(stored["input"]), int(stored["output"]), int(stored["cached"])
+    details = int(stored.get("cache_write", 0)), int(stored.get("reasoning", 0))
+    return Usage(*counts, cost and float(cost), *details, tier and _is(str, tier))
 
 
 def _is(kind: type[T], value: object) -> T:
