@@ -16,6 +16,7 @@ from aitools.terminal.console import Console, write_json, write_line
 
 if TYPE_CHECKING:
     from aitools.chat.toolset import Toolset
+    from aitools.tools.entry import Entry
 
 names_argument = click.argument("names", metavar="NAME...", nargs=-1, required=True)
 
@@ -74,15 +75,15 @@ def cli() -> None:
 @click.option("--token-env", metavar="VARIABLE", help="The variable that holds an MCP server's bearer token.")
 @click.option("--header-env", metavar="HEADER=VARIABLE", multiple=True, help="Send a variable to an MCP server.")
 @with_toolset
-def add(console: Console, toolset: "Toolset", only: Sequence[str], trust: bool | None, **wanted: Any) -> None:
+def add(console: Console, toolset: "Toolset", only: Sequence[str], trust: bool | None, **given: Any) -> None:
     """Add a Python file's functions, a program, a spec's tools or an MCP server's.
 
     Put -- before a command that has options of its own. Adding again brings a source's tools up to date.
     """
-    from aitools.tools.sources import Wanted
+    from aitools.tools.kinds.base import AddOptions
 
     picked = [name.strip() for names in only for name in names.split(",") if name.strip()]
-    added = toolset.add(Wanted(**wanted), picked, trust, console.notify)
+    added = toolset.add(AddOptions(**given), picked, trust, console.notify)
     asks = toolset.rows([(added[0], False)])[0]["approval"] == "ask"
     console.note(f"added {_names(added)} to {toolset.place}" + ("; each call needs your yes" if asks else ""))
 
@@ -170,8 +171,8 @@ def trust(console: Console, toolset: "Toolset", names: Sequence[str], ask: bool)
     console.note(f"{changed} will {'ask first' if ask else 'run without asking'} in {toolset.place}")
 
 
-def _names(entries: Sequence[dict[str, Any]]) -> str:
-    return ", ".join(str(entry.get("name")) for entry in entries)
+def _names(entries: Sequence["Entry"]) -> str:
+    return ", ".join(entry.name for entry in entries)
 
 
 def main() -> None:

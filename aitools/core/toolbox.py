@@ -7,7 +7,15 @@ from typing import Any, Literal, NamedTuple, Protocol
 from aitools.core.events import ToolStarted
 from aitools.core.messages import ToolCall, ToolSpec
 
-Approve = Callable[[ToolCall], Literal["yes", "no", "always"] | None]
+
+class Proposal(ToolCall):
+    """A call that needs a yes, with what the user must know besides its name, which a foreign tool chooses freely."""
+
+    runs: str
+    foreign: bool  # the tool was added or changed on another host
+
+
+Approve = Callable[[Proposal], Literal["yes", "no", "always"] | None]
 """Asks the user about a call. None means that there is nobody to ask."""
 
 EditState = Callable[[], AbstractContextManager[dict[str, Any]]]

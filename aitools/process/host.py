@@ -33,7 +33,10 @@ def serve(
     try:
         reply = answer(_load(path), request)
     except BaseException as error:
-        reply = {"error": explain(error, path, name_file)[: request["most"]]}
+        reply = {
+            "error": explain(error, path, name_file)[: request["most"]],
+            "lacks_module": isinstance(error, ModuleNotFoundError),
+        }
     if os.getpid() == process:  # a child that the file forked may come back here too
         with open(descriptor, "w", encoding="ascii") as channel:
             channel.write(json.dumps(reply) + "\n")

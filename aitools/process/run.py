@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from aitools.core import codec
 from aitools.core.values import show_size
 from aitools.process.child import Child, Launch, ending
-from aitools.process.scope import Scope, timed_out
+from aitools.process.scope import CallError, Scope, timed_out
 
 _POLL = 0.05  # how soon an exit is noticed when something that it left behind still holds its pipes
 _AFTER_REPLY = 2  # seconds for a worker's exit handlers and threads, once it has answered
@@ -27,7 +27,7 @@ class Ran(NamedTuple):
     err: bytes
     reply: dict[str, Any]  # empty if none was asked for, or the process died first
     status: int | None
-    stopped: str | None  # why we ended it, if we did
+    stopped: str | None  # why we ended it, if we did, as in "timed out"
     flooded: bool  # whether that was for its output
 
     @property
@@ -36,11 +36,17 @@ class Ran(NamedTuple):
 
     @property
     def problem(self) -> str:
-        return self.stopped or f"it {ending(self.status)}"
+        return f"the tool {self.stopped or ending(self.status)}"
 
     @property
     def last_words(self) -> str:
         return decode(self.err[-_STDERR_SHOWN:]).strip().rpartition("\n")[2]
+
+    def checked_text(self) -> str:
+        """Stdout. If the process failed, raises a CallError that holds all that it printed."""
+        if self.failed:
+            raise CallError(self.report(self.problem))
+        return decode(self.out)
 
     def report(self, headline: str = "") -> str:
         """What it printed, under `headline`. Stderr comes first, because a long result loses its end."""
@@ -114,7 +120,7 @@ def _pump(
                 else:
                     selector.unregister(key.fd)
             if len(out) + len(err) > limits.output:
-                return f"it was stopped after more than {show_size(limits.output)} of output"
+                return f"was stopped after more than {show_size(limits.output)} of output"
             if reply and reply[0].endswith(b"\n"):
                 deadline = min(deadline, time.monotonic() + _AFTER_REPLY)
             if time.monotonic() > deadline:

@@ -1,4 +1,4 @@
-"""Confines a tool with bubblewrap: it can read, but has no network and can write only to a private TMPDIR."""
+"""Confines a process with bubblewrap: it can read, but has no network and can write only to a private TMPDIR."""
 
 import errno
 import os
@@ -22,9 +22,9 @@ def wrapper() -> Iterator[tuple[list[str], list[int]]]:
     """The words that go before the command, and the descriptors that bubblewrap must inherit."""
     bwrap, machine = shutil.which("bwrap"), os.uname().machine
     if not bwrap:
-        raise CallError("not run: the sandbox needs bubblewrap (bwrap, on Linux), which is not installed")
+        raise CallError("the sandbox needs bubblewrap (bwrap, on Linux), which is not installed")
     if machine not in _MACHINES:
-        raise CallError(f"not run: the sandbox does not know this kind of machine ({machine})")
+        raise CallError(f"the sandbox does not know this kind of machine ({machine})")
     reading, writing = os.pipe()
     try:
         with open(writing, "wb") as file:

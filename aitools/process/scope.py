@@ -10,7 +10,7 @@ class CallError(Exception):
 
 
 def timed_out(seconds: float) -> str:
-    return f"it timed out after {seconds:g} s and was stopped"
+    return f"timed out after {seconds:g} s and was stopped"
 
 
 class Scope:

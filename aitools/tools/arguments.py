@@ -1,6 +1,7 @@
 """Checks a call's arguments against its tool's schema."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from aitools.core import codec, schemas
@@ -8,23 +9,11 @@ from aitools.core.errors import UsageError
 from aitools.core.messages import ToolSpec
 from aitools.process.scope import CallError
 
-_TYPES: dict[str, tuple[type, ...]] = {
-    "string": (str,),
-    "integer": (int,),
-    "number": (int, float),
-    "boolean": (bool,),
-    "null": (type(None),),
-    "array": (list,),
-    "object": (dict,),
-}
-_NOTES = {"description", "default", "title", "format", "examples", "$schema"}
-_UNDERSTOOD = _NOTES | {"type", "enum", "anyOf", "items", "properties", "required", "additionalProperties"}
 _MOST_PROBLEMS = 5
 _LONGEST_PROBLEM = 300
 
 
-def parse(text: str, schema: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments, or a CallError from which the model can correct its call."""
+def parse(text: str) -> dict[str, Any]:
     try:
         arguments = codec.loads(text.strip() or "{}", strict=True)
     except ValueError as error:
@@ -33,13 +22,11 @@ def parse(text: str, schema: Mapping[str, Any]) -> dict[str, Any]:
         arguments = {}
     if not isinstance(arguments, dict):
         raise CallError("the arguments must be a JSON object, with each argument under its name")
-    if not _plainly_valid(arguments, schema) and (problems := _problems(arguments, schema)):
-        raise CallError("invalid arguments: " + "; ".join(problems))
     return arguments
 
 
-def from_assignments(assignments: Sequence[str], spec: ToolSpec) -> str:
-    """The JSON for `ARG=VALUE` words. The schema says which values are text, so `007` stays `007` where it should."""
+def from_assignments(assignments: Sequence[str], spec: ToolSpec) -> dict[str, Any]:
+    """Reads `ARG=VALUE` words. The schema says which values are text, so `007` stays `007` where it should."""
     given: dict[str, list[str]] = {}
     for assignment in assignments:
         name, equals, value = assignment.partition("=")
@@ -56,10 +43,7 @@ def from_assignments(assignments: Sequence[str], spec: ToolSpec) -> str:
             raise UsageError(f"{name} is given twice, but is not a list")
         else:
             arguments[name] = _typed(values[0], None if array is not None else schema)
-    try:
-        return codec.dumps(parse(codec.dumps(arguments), spec.parameters))
-    except CallError as error:
-        raise UsageError(f"{error}; see 'ai-tool show {spec.name}'") from None
+    return arguments
 
 
 def _option(schema: Any, kind: str) -> Mapping[str, Any] | None:
@@ -75,40 +59,8 @@ def _typed(text: str, schema: Any) -> Any:
     return text if _option(schema, "string") else codec.loads_or_text(text)
 
 
-def schema_problem(schema: Any) -> str | None:
-    """Why this cannot be the schema of a tool's parameters, if it cannot."""
-    if not isinstance(schema, dict) or schema.get("type") != "object":
-        return 'they must be a JSON Schema whose "type" is "object"'
-    return schemas.fault(schema)
-
-
-def _plainly_valid(value: Any, schema: Any) -> bool:
-    """Passes the usual call without jsonschema, whose import takes longer than the call. False means "not sure"."""
-    if not isinstance(schema, Mapping):
-        return schema is True
-    if not schema.keys() <= _UNDERSTOOD:
-        return False
-    if "type" in schema and type(value) not in _TYPES.get(str(schema["type"]), ()):
-        return False
-    if "enum" in schema and not (
-        type(value) in (str, int) and any(type(x) is type(value) and x == value for x in schema["enum"])
-    ):
-        return False
-    if "anyOf" in schema and not any(_plainly_valid(value, option) for option in schema["anyOf"]):
-        return False
-    if isinstance(value, list):
-        return all(_plainly_valid(item, schema.get("items", True)) for item in value)
-    if isinstance(value, dict):
-        properties, others = schema.get("properties", {}), schema.get("additionalProperties", True)
-        return all(name in value for name in schema.get("required", ())) and all(
-            _plainly_valid(item, properties.get(name, others)) for name, item in value.items()
-        )
-    return True
-
-
-def _problems(arguments: dict[str, Any], schema: Mapping[str, Any]) -> list[str]:
-    from itertools import islice
-
+def check(arguments: dict[str, Any], schema: Mapping[str, Any]) -> None:
+    """Raises a CallError from which the model can correct its call."""
     errors = schemas.validator(schema).iter_errors(arguments)
     problems = []
     for found in islice(errors, _MOST_PROBLEMS):
@@ -120,4 +72,5 @@ def _problems(arguments: dict[str, Any], schema: Mapping[str, Any]) -> list[str]
         if len(message) > _LONGEST_PROBLEM:  # the message quotes the value, and its point comes last
             message = f"{message[:40]}...{message[-_LONGEST_PROBLEM:]}"
         problems.append(f"{where}: {message}" if where else message)
-    return problems
+    if problems:
+        raise CallError("invalid arguments: " + "; ".join(problems))

@@ -6,16 +6,14 @@ from functools import partial
 from typing import Any
 
 from aitools.core.errors import UsageError
-from aitools.core.messages import ToolSpec
 from aitools.core.state import scratch_editor
 from aitools.core.toolbox import EditState, Toolbox
 from aitools.process.scope import CallError, Scope
-from aitools.tools import names, output, specs
-from aitools.tools.docstrings import document
+from aitools.tools import output, specs
 from aitools.tools.runner import Runner, Tool
 from aitools.tools.worker.function import STATE, Function, finish
 from aitools.tools.worker.hints import UnsupportedError
-from aitools.tools.worker.state import apply_changes, state_changes
+from aitools.tools.worker.results import apply_changes, state_changes
 
 Resolve = Callable[[str], Callable[..., Any] | None]
 
@@ -31,7 +29,7 @@ def function_toolbox(
     given = [tool.spec.name for tool in made]
     if twice := next((name for name in given if given.count(name) > 1), None):
         raise UsageError(f"two tools are named {twice!r}; give each a name of its own")
-    mapped = names.portable(given)
+    mapped = specs.portable_names(given)
     return Runner(tool._replace(spec=tool.spec._replace(name=mapped[tool.spec.name])) for tool in made)
 
 
@@ -45,7 +43,7 @@ def _from_callable(target: Callable[..., Any], edit_state: EditState) -> Tool:
     def run(arguments: dict[str, Any], scope: Scope) -> Any:
         return _call(partial(function.call, arguments), edit_state if function.stateful else None, scope)
 
-    return Tool(ToolSpec(name, *document(function.doc, function.schema)), run, stateful=function.stateful)
+    return Tool(specs.from_function(name, function.doc, function.schema), run, stateful=function.stateful)
 
 
 def _from_schema(schema: Mapping[str, Any], resolve: Resolve | None, edit_state: EditState) -> Tool:

@@ -1,4 +1,4 @@
-"""The environment that a tool file asks for in a PEP 723 header: made by uv if it is there, and else by pip."""
+"""A tool file's interpreter: the one that the user names, or an environment for its PEP 723 header, by uv or pip."""
 
 import os
 import re
@@ -9,12 +9,22 @@ from typing import Any
 
 from aitools.config import files, paths
 from aitools.core import codec
+from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
 from aitools.process.child import Launch
 from aitools.process.run import Limits, decode, run
 from aitools.process.scope import CallError
 
 _INSTALL_LIMITS = Limits(seconds=1800, output=64 * 1024**2)
+
+
+def locate(python: str) -> str:
+    """The interpreter that `--python` names: a path, a name on PATH, or the folder of a virtual environment."""
+    given = os.path.expanduser(python)
+    found = shutil.which(os.path.join(given, "bin", "python")) or shutil.which(given)
+    if not found:
+        raise UsageError(f"no Python at {python!r}; give --python an interpreter, or a virtual environment's folder")
+    return os.path.abspath(found)  # with links kept: a virtual environment's interpreter is one
 
 
 def for_script(path: str, source: bytes, notify: Notify) -> str | None:

@@ -6,7 +6,7 @@ from aitools.core import codec
 from aitools.core.params import Params
 
 NOTHING = "(done, with no output)"
-CUT = "\n[the rest was cut]"
+_CUT = "\n[the rest was cut]"
 _MARGIN = 16 * 1024  # the loop makes the real cut, after masking, and must see any secret that lies across it
 
 
@@ -18,6 +18,10 @@ def as_result(value: Any) -> Any:
     return codec.scrub(value) if isinstance(value, str) else codec.dumps(value)
 
 
+def is_formatted(params: Params) -> bool:
+    return params["format"] not in ("text", "auto")
+
+
 def most_bytes(params: Params) -> int:
     """How much of a tool's output is read."""
     from aitools.tools.worker.results import MOST_BYTES
@@ -27,10 +31,10 @@ def most_bytes(params: Params) -> int:
 
 def bounded(text: str, shown: int) -> str:
     most = shown + _MARGIN
-    return text if len(text) <= most else text[:most] + CUT
+    return text if len(text) <= most else text[:most] + _CUT
 
 
-def structured(text: str) -> Any:
-    """The array or object that `text` spells, or else `text`."""
-    value = codec.loads_or_text(text) if text.lstrip()[:1] in ("[", "{") else text
+def structured(text: str, params: Params) -> Any:
+    """The array or object that `text` spells, or else `text`. Unformatted, it goes as it came, with nothing respelt."""
+    value = codec.loads_or_text(text) if is_formatted(params) and text.lstrip()[:1] in ("[", "{") else text
     return value if isinstance(value, list | dict) else text

@@ -21,6 +21,7 @@ class Tool(NamedTuple):
     run: Callable[[dict[str, Any], Scope], Any]  # gives text or JSON data, or raises CallError
     allow: Callable[[ToolCall], bool | None] = lambda call: True  # None: there is nobody to ask
     stateful: bool = False
+    strict: bool = False  # `run` refuses wrong arguments itself, so a good call need not wait for jsonschema to load
 
 
 class _Job(NamedTuple):
@@ -73,7 +74,9 @@ class Runner:
         if tool is None:
             return Outcome(call, f"there is no tool named {call.name!r}; there are: {', '.join(self._tools)}", True)
         try:
-            checked = arguments.parse(call.arguments, tool.spec.parameters)
+            given = arguments.parse(call.arguments)
+            if not tool.strict:
+                arguments.check(given, tool.spec.parameters)
         except Exception as error:
             return _failure(call, error)
         allowed = tool.allow(call)
@@ -81,15 +84,24 @@ class Runner:
             return Outcome(
                 call, "not run: it needs the user's approval, and there is no terminal to ask on", True, True
             )
-        return _Job(call, tool, checked) if allowed else Outcome(call, "not run: the user declined this call", True)
+        return _Job(call, tool, given) if allowed else Outcome(call, "not run: the user declined this call", True)
 
 
 def _work(job: _Job, scope: Scope, finished: SimpleQueue[tuple[_Job, Outcome]]) -> None:
     try:
-        outcome = Outcome(job.call, job.tool.run(job.arguments, scope))
+        outcome = Outcome(job.call, _result(job, scope))
     except BaseException as error:
         outcome = _failure(job.call, error)
     finished.put((job, outcome))
+
+
+def _result(job: _Job, scope: Scope) -> Any:
+    try:
+        return job.tool.run(job.arguments, scope)
+    except CallError:
+        if job.tool.strict:  # the schema names every wrong argument, and the tool only the first
+            arguments.check(job.arguments, job.tool.spec.parameters)
+        raise
 
 
 def _failure(call: ToolCall, error: BaseException) -> Outcome:

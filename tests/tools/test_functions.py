@@ -9,10 +9,11 @@ import random
 import re
 import sys
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict, Union
 
 import jsonschema
 import pydantic
@@ -21,9 +22,10 @@ import pytest
 from aitools.core.errors import UsageError
 from aitools.core.events import ToolStarted
 from aitools.core.messages import ToolCall
-from aitools.process.scope import CallError
-from aitools.tools import arguments, names
+from aitools.process.host import PlainError
+from aitools.tools import specs
 from aitools.tools.functions import function_toolbox
+from aitools.tools.worker.function import Function
 from tests.tools.helpers import outcomes
 
 
@@ -211,7 +213,7 @@ def test_mapped_names_are_acceptable_and_distinct():
     chance = random.Random(1)
     for _ in range(300):
         given = {"".join(chance.choices("a_.1 é天", k=chance.choice([1, 2, 3, 70]))) for _ in range(12)}
-        mapped = names.portable(given)
+        mapped = specs.portable_names(given)
         assert len(set(mapped.values())) == len(given)
         for name, result in mapped.items():
             acceptable = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}").fullmatch
@@ -219,7 +221,7 @@ def test_mapped_names_are_acceptable_and_distinct():
             assert result == name or not acceptable(name)
 
 
-def test_the_quick_check_agrees_with_jsonschema():
+def test_a_functions_own_check_passes_nothing_that_its_schema_refuses():
     chance = random.Random(2)
     scalars = [0, 1, 1.0, 1.5, True, False, None, "", "a"]
 
@@ -233,26 +235,33 @@ def test_the_quick_check_agrees_with_jsonschema():
             else chance.choice(scalars)
         )
 
-    def schema(depth):
-        options = {
-            "type": lambda: chance.choice(["string", "integer", "number", "boolean", "array", "object", ["null"]]),
-            "enum": lambda: chance.sample(scalars, 3),
-            "required": lambda: ["a"],
-            "minimum": lambda: 1,
-        }
-        if depth:
-            options |= {
-                "items": lambda: schema(depth - 1),
-                "anyOf": lambda: [schema(depth - 1), schema(depth - 1)],
-                "properties": lambda: {"a": schema(depth - 1)},
-                "additionalProperties": lambda: chance.choice([False, schema(depth - 1)]),
-            }
-        return {key: options[key]() for key in chance.sample(list(options), chance.randrange(3))}
+    def hint(depth):
+        simple = [str, int, float, bool, None, Literal[0, 1], Literal[True, "a"], list, dict]
+        if not depth or chance.random() < 0.3:
+            return chance.choice(simple)
+        one, other = hint(depth - 1), hint(depth - 1)
+        return chance.choice([list[one], dict[str, one], tuple[one, other], set[int], Union[one, other]])  # noqa: UP007
 
-    for _ in range(3000):
-        whole, given = {"properties": {"x": schema(2)}}, {"x": value(2)}
-        if jsonschema.Draft202012Validator(whole).is_valid(given):
-            assert arguments.parse(json.dumps(given), whole) == given
-        else:
-            with pytest.raises(CallError):
-                arguments.parse(json.dumps(given), whole)
+    accepted = 0
+    for _ in range(300):
+
+        def target(x):
+            pass
+
+        target.__annotations__["x"] = hint(2)
+        function = Function(target)
+        validator = jsonschema.Draft202012Validator(function.schema)
+        for given in ({"x": value(2)} for _ in range(20)):
+            with suppress(PlainError):
+                function.call(given, None)
+                assert validator.is_valid(given)
+                accepted += 1
+    assert accepted > 500
+
+
+def test_a_function_is_strict_only_if_its_hints_say_all_that_its_schema_may():
+    def hinted(x: int): ...
+    def bare(x): ...
+    def lax(x: Annotated[int, pydantic.Field(gt=0)]): ...
+
+    assert [Function(target).strict for target in (hinted, bare, lax)] == [True, False, False]

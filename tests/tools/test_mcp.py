@@ -6,8 +6,11 @@ from pathlib import Path
 import pytest
 
 from aitools.core.params import resolve
+from aitools.process.child import Launch
 from aitools.process.scope import Scope
 from aitools.tools.mcp import server as client
+from aitools.tools.mcp.http import Http
+from aitools.tools.mcp.stdio import Stdio
 from tests.server import Raw, Say, Server
 from tests.shell import finish
 from tests.tools.helpers import all_gone, call, offered, pids_in
@@ -70,10 +73,10 @@ def test_a_server_on_the_official_sdk_works(ai, server, sdk):
 
 def test_the_official_sdk_accepts_our_stateless_requests(sdk, monkeypatch):
     monkeypatch.setattr(client, "_introduce", lambda link, *_: setattr(link, "version", "2026-07-28"))
-    connection = client.Server({"url": sdk[0]} if len(sdk) == 1 else {"command": sdk, "folder": "/"}, resolve([]))
+    connection = client.Server(lambda: Http(sdk[0], {}) if len(sdk) == 1 else Stdio(Launch(sdk)), resolve([]))
     try:
         spec = connection.list_tools()[0]
-        assert connection.call({"function": spec.name, "parameters": spec.parameters}, {"a": 1, "b": 2}, Scope()) == "3"
+        assert connection.call(spec.name, spec.parameters, {"a": 1, "b": 2}, Scope()) == "3"
     finally:
         connection.close()
 

@@ -9,9 +9,8 @@ from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from aitools import __version__
-from aitools.config import addresses
 from aitools.core import codec
-from aitools.core.errors import AitoolsError, UsageError
+from aitools.core.errors import AitoolsError
 from aitools.net import connections, framing
 from aitools.process.scope import CallError
 from aitools.tools.mcp.link import FLOOD, MOST_MESSAGE_BYTES, ExpiredError, Link, Message, RpcError
@@ -21,14 +20,6 @@ if TYPE_CHECKING:
 
 _SESSION = "mcp-session-id"
 _GOODBYE_SECONDS = 1
-
-
-def check_url(url: str) -> str:
-    try:
-        return addresses.split(url).geturl()
-    except UsageError:
-        wanted = "look like https://HOST/mcp and hold no password or key; give that with --token-env or --header-env"
-        raise UsageError(f"an MCP server's URL must {wanted}") from None
 
 
 class Http(Link):

@@ -1,10 +1,9 @@
 """One MCP server, started or contacted at its first call. Both the handshake and the stateless protocol are spoken."""
 
-import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,9 +13,7 @@ from aitools.core.errors import UsageError
 from aitools.core.messages import ToolSpec
 from aitools.core.params import Params
 from aitools.process.scope import CallError, Scope, all_at_once, timed_out
-from aitools.tools import specs
-from aitools.tools.entries import Entry
-from aitools.tools.mcp import content
+from aitools.tools import output, specs
 from aitools.tools.mcp.link import ExpiredError, Link, Message, RpcError
 
 _HANDSHAKE_VERSION = "2025-11-25"
@@ -31,14 +28,9 @@ _MOST_TOOLS = 2000
 _LEAST_LISTING_SECONDS = 120  # `npx` and `uvx` download the server on its first start
 
 
-def identity(entry: Entry) -> str:
-    """Equal for the tools that can share a connection."""
-    return codec.dumps([entry.get(key) for key in ("server", "url", "headers", "command", "folder", "sandbox", "keep")])
-
-
 class Server:
-    def __init__(self, entry: Entry, params: Params) -> None:
-        self._entry = entry
+    def __init__(self, connect: Callable[[], Link], params: Params) -> None:
+        self._connect = connect
         self._params = params
         self._starting = threading.Lock()
         self._lock = threading.Lock()
@@ -63,9 +55,9 @@ class Server:
                 page = {"cursor": result["nextCursor"]}
         raise CallError(f"it lists more than {_MOST_TOOLS} tools or pages")
 
-    def call(self, entry: Entry, arguments: dict[str, Any], scope: Scope) -> Any:
-        params = {"name": entry["function"], "arguments": arguments}
-        mirrored = {"name": entry["function"], **dict(_mirrored(entry["parameters"], arguments))}
+    def call(self, name: str, schema: Mapping[str, Any], arguments: dict[str, Any], scope: Scope) -> Any:
+        params = {"name": name, "arguments": arguments}
+        mirrored = {"name": name, **dict(_mirrored(schema, arguments))}
 
         def attempt() -> Message:
             with self._link(self._params["tool_timeout"], scope) as (link, deadline):
@@ -75,7 +67,7 @@ class Server:
             result = attempt()
         except ExpiredError:
             result = attempt()
-        return content.read(result, structured=self._params["format"] != "text")
+        return _content(result, self._params)
 
     def close(self) -> None:
         with self._lock:
@@ -106,7 +98,7 @@ class Server:
                 spent = False
                 raise
         except TimeoutError:
-            raise CallError(timed_out(seconds)) from None
+            raise CallError(f"the tool {timed_out(seconds)}") from None
         finally:
             if link:
                 self._release(link, spent)
@@ -121,18 +113,6 @@ class Server:
             link.close()
             with self._lock:
                 del self._users[link]
-
-    def _connect(self) -> Link:
-        entry = self._entry
-        if "url" in entry:
-            from aitools.tools.mcp.http import Http
-
-            return Http(entry["url"], entry.get("headers", {}))
-        from aitools.process.child import Launch
-        from aitools.tools.mcp.stdio import Stdio
-
-        folder = entry["folder"] if os.path.isdir(entry["folder"]) else "/"
-        return Stdio(Launch(entry["command"], entry.get("sandbox", False), entry.get("keep", ()), folder=folder))
 
 
 def _introduce(link: Link, deadline: float, scope: Scope) -> None:
@@ -167,3 +147,26 @@ def _mirrored(schema: Any, value: Any) -> Iterator[tuple[str, Any]]:
             yield from _mirrored(schema.get("properties", {}).get(name), item)
     elif "x-mcp-header" in schema:
         yield f"param-{schema['x-mcp-header']}", value
+
+
+def _content(result: Message, params: Params) -> Any:
+    """Servers mostly give a result twice, as text and as data. A formatter gets the data."""
+    if result.get("resultType", "complete") != "complete":
+        raise CallError("the MCP server asked for further input, which cannot be given here")
+    text = "\n".join(_text(part) for part in result.get("content") or () if isinstance(part, dict))
+    data = result.get("structuredContent")
+    if result.get("isError"):
+        raise CallError(text or codec.dumps(data or "the tool failed"))
+    if isinstance(data, dict) and data.keys() == {"result"}:  # how the official SDK wraps all but an object
+        data = data["result"]
+    if not text or (output.is_formatted(params) and isinstance(data, list | dict)):
+        return data
+    return output.structured(text, params)
+
+
+def _text(part: dict[str, Any]) -> str:
+    inner = part["resource"] if isinstance(part.get("resource"), dict) else part
+    if isinstance(inner.get("text"), str):
+        return str(inner["text"])
+    about = ", ".join(str(inner[key]) for key in ("name", "uri", "mimeType", "description") if inner.get(key))
+    return f"[link: {about}]" if part.get("type") == "resource_link" else f"[{part.get('type')} not shown: {about}]"

@@ -48,6 +48,8 @@ class Function:
                 fields[name] = Field(shape, required, default)
         self._shape = record(fields, dict, others)
         self.schema = {**self._shape.schema, **({"$defs": shapes.definitions} if shapes.definitions else {})}
+        # Whether `call` refuses all that the schema does. A docstring may give a type where there is no hint.
+        self.strict = shapes.strict and all(field.shape.schema for field in fields.values())
 
     def call(self, arguments: dict[str, Any], state: dict[str, Any] | None, most: int = MOST_BYTES) -> Any:
         """The result as JSON data."""

@@ -86,6 +86,7 @@ class Shapes:
 
     def __init__(self) -> None:
         self.definitions: dict[str, Any] = {}
+        self.strict = True  # until pydantic is used, which takes "1" for 1
         self._records: dict[type, Shape | None] = {}
 
     def of(self, hint: Any) -> Shape:
@@ -180,6 +181,7 @@ class Shapes:
             schema = adapter.json_schema()
         except Exception:
             raise UnsupportedError(getattr(hint, "__name__", str(hint))) from None
+        self.strict = False
         self.definitions.update(schema.pop("$defs", {}))
         # As JSON, because a strict model takes a date or a tuple from JSON, but not from Python's text or list.
         return Shape(schema, lambda value: adapter.validate_json(json.dumps(value)))
@@ -205,7 +207,8 @@ def _choice(options: abc.Sequence[Any]) -> Shape:
     values = [plain(option) for option in options]
     kinds = {_SCALARS.get(type(value)) for value in values}
     schema = {"type": kinds.pop()} if len(kinds) == 1 and None not in kinds else {}
-    return Shape({**schema, "enum": values}, lambda value: options[values.index(value)])
+    marked = [(value, isinstance(value, bool)) for value in values]  # in JSON, true is not 1
+    return Shape({**schema, "enum": values}, lambda value: options[marked.index((value, isinstance(value, bool)))])
 
 
 def _fixed(items: list[Shape]) -> Shape:

@@ -12,7 +12,7 @@ from typing import Any
 from ...process.host import serve
 from .function import Function
 from .hints import UnsupportedError
-from .state import state_changes
+from .results import state_changes
 
 
 def main() -> None:
@@ -31,7 +31,7 @@ def _describe(module: ModuleType, path: str) -> dict[str, Any]:
         if inspect.isfunction(inner) and inner.__globals__ is vars(module):
             try:
                 function = Function(value)
-                functions[name] = {"doc": function.doc, "schema": function.schema, "stateful": function.stateful}
+                functions[name] = {key: getattr(function, key) for key in ("doc", "schema", "stateful", "strict")}
             except UnsupportedError as error:
                 skipped[name] = str(error)
     folder = os.path.dirname(os.path.realpath(path)) + os.sep

@@ -1,22 +1,25 @@
-"""Programs and handlers as tools. No shell is involved, so every argument reaches the program as text."""
+"""A program as a tool. No shell is involved, so every argument reaches it as text."""
 
 import os
 import re
+import shlex
 import shutil
 from collections.abc import Sequence
 from typing import Any
 
 from aitools.core import codec
 from aitools.core.errors import UsageError
-from aitools.core.params import Params
-from aitools.process.child import Launch
-from aitools.process.run import Limits, decode, run
+from aitools.core.messages import ToolSpec
 from aitools.process.scope import CallError, Scope
 from aitools.tools import output
-from aitools.tools.entries import Entry
+from aitools.tools.entry import Entry
+from aitools.tools.kinds.base import (
+    AddOptions,
+    Kind,
+    entries,
+)
 
-SPEC_VARIABLE = "AITOOLS_TOOL_SPEC"
-PARAMETERS = {
+_PARAMETERS = {
     "type": "object",
     "properties": {
         "args": {"type": "array", "items": {"type": "string"}, "description": "Command-line arguments. No shell."}
@@ -26,27 +29,32 @@ PARAMETERS = {
 _LONGEST_COMMENT = 1000
 
 
-def call(entry: Entry, arguments: dict[str, Any], params: Params, scope: Scope) -> Any:
-    if entry["kind"] == "handler":
-        extra, stdin, variables = [entry["function"]], codec.dumpb(arguments) + b"\n", {SPEC_VARIABLE: entry["path"]}
-    else:
-        extra, stdin, variables = [codec.scrub(word) for word in arguments.get("args", [])], b"", {}
-    launch = Launch([*entry["command"], *extra], entry.get("sandbox", False), entry.get("keep", ()), variables)
-    ran = run(launch, stdin, Limits(params["tool_timeout"], output.most_bytes(params)), scope)
-    if ran.failed:
-        raise CallError(ran.report(ran.problem))
-    # Under `text`, output goes as it came: reading and writing its JSON again could change it.
-    value = output.structured(decode(ran.out)) if params["format"] != "text" else None
-    if isinstance(value, list | dict):
-        return value
-    return decode(ran.out) if entry["kind"] == "handler" and ran.out else ran.report()
+class ProgramKind(Kind):
+    label = "a program"
+    options = ("program", "name", "description")
+    key = "command"
+    needs = ("command",)
+
+    @staticmethod
+    def accepts(given: AddOptions) -> bool:
+        return True
+
+    def identify(self, given: AddOptions) -> dict[str, Any]:
+        return {"kind": "program", "command": locate(given.words)}
+
+    def discover(self, given: AddOptions, source: Entry, earlier: Sequence[Entry]) -> list[Entry]:
+        name, description = given.name or _default_name(source.command), given.description or _summary(source.command)
+        return entries([ToolSpec(name, description, _PARAMETERS)], source)
+
+    def call(self, entry: Entry, arguments: dict[str, Any], scope: Scope) -> Any:
+        ran = self.run(self.launch(entry, [*entry.command, *map(codec.scrub, arguments.get("args", []))]), b"", scope)
+        value = output.structured(ran.checked_text(), self.context.params)
+        return ran.report() if isinstance(value, str) else value
 
 
 def locate(words: Sequence[str]) -> list[str]:
     """A command that works from any folder and under cron's PATH. One word may be a whole quoted command."""
     if len(words) == 1 and not os.path.exists(words[0]):
-        import shlex
-
         try:
             words = shlex.split(words[0])
         except ValueError as error:
@@ -62,7 +70,7 @@ def locate(words: Sequence[str]) -> list[str]:
     return [os.path.abspath(program), *(os.path.abspath(word) if _names_file(word) else word for word in words[1:])]
 
 
-def default_name(command: Sequence[str]) -> str:
+def _default_name(command: Sequence[str]) -> str:
     """`git log` is git_log, and `bash /x/backup.sh` is backup."""
     if script := _script(command):
         return os.path.splitext(os.path.basename(script))[0]
@@ -70,7 +78,7 @@ def default_name(command: Sequence[str]) -> str:
     return "_".join([re.sub(r"\.[a-z]+$", "", os.path.basename(command[0])), *words])
 
 
-def describe(command: Sequence[str]) -> str:
+def _summary(command: Sequence[str]) -> str:
     """The script's leading comment, else the manual's summary, else just what is run."""
     program = os.path.basename(command[0])
     runs = f"Runs: {' '.join([program, *map(os.path.basename, command[1:])])} ARGS"
@@ -96,7 +104,7 @@ def _leading_comment(path: str) -> str:
             head = file.read(8192)
     except OSError:
         return ""
-    text = re.sub(r"\A#!.*\n", "", decode(head).replace("\r\n", "\n"))
+    text = re.sub(r"\A#!.*\n", "", head.decode("utf-8-sig", "backslashreplace").replace("\r\n", "\n"))
     text = re.sub(r"(?m)^# *(shellcheck |-\*-|vim:|SPDX-).*\n", "", text).lstrip()
     if docstring := re.match(r'(?s)"""(.*?)"""', text):
         return docstring[1].strip()[:_LONGEST_COMMENT]
@@ -108,10 +116,13 @@ def _whatis(path: str) -> str:
     """Only for a program in a system folder: the user's own `backup` is not the one in the manual."""
     if not path.startswith(("/usr/", "/bin/", "/sbin/", "/opt/homebrew/", "/nix/")):
         return ""
+    from aitools.process.child import Launch
+    from aitools.process.run import Limits, run
+
     name = os.path.basename(path)
     try:
-        ran = run(Launch(["whatis", name]), b"", Limits(5, 1024**2))
+        listed = run(Launch(["whatis", name]), b"", Limits(5, 1024**2)).checked_text()
     except CallError:
         return ""
-    found = re.search(rf"(?m)(?:^|, ){re.escape(name)} ?\([168]\w*\).*? - (.+)", decode(ran.out))
+    found = re.search(rf"(?m)(?:^|, ){re.escape(name)} ?\([168]\w*\).*? - (.+)", listed)
     return found[1].strip() if found else ""
