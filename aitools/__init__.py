@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _EXPORTS = {
+    "api": "complete run_tools",
     "chat.chat": "Chat Thread",
-    "chat.library": "complete run_tools",
     "core.errors": "AitoolsError IncompleteError LimitError RefusedError StoreError TemporaryError UsageError",
-    "core.events": "Event Notice ReasoningDelta Reply Result TextDelta ToolFinished ToolStarted",
+    "core.events": "Event Notice Preview ReasoningDelta Reply Result TextDelta ToolFinished ToolStarted",
     "core.messages": "Message ToolCall ToolResult Usage",
     "core.records": "Turn",
     "store.choose": "open_store",
@@ -22,8 +22,8 @@ _EXPORTS = {
 }
 
 if TYPE_CHECKING:
+    from aitools.api import complete, run_tools
     from aitools.chat.chat import Chat, Thread
-    from aitools.chat.library import complete, run_tools
     from aitools.core.errors import (
         AitoolsError,
         IncompleteError,
@@ -33,7 +33,17 @@ if TYPE_CHECKING:
         TemporaryError,
         UsageError,
     )
-    from aitools.core.events import Event, Notice, ReasoningDelta, Reply, Result, TextDelta, ToolFinished, ToolStarted
+    from aitools.core.events import (
+        Event,
+        Notice,
+        Preview,
+        ReasoningDelta,
+        Reply,
+        Result,
+        TextDelta,
+        ToolFinished,
+        ToolStarted,
+    )
     from aitools.core.messages import Message, ToolCall, ToolResult, Usage
     from aitools.core.records import Turn
     from aitools.store.choose import open_store
@@ -48,10 +58,13 @@ else:
                 return getattr(import_module(f"aitools.{module}"), name)
         raise AttributeError(f"module 'aitools' has no attribute {name!r}")
 
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
 
 __all__ = [
     "AitoolsError", "Chat", "Event", "IncompleteError", "JsonStore", "LimitError", "MemoryStore", "Message", "Notice",
-    "ReasoningDelta", "RefusedError", "Reply", "Result", "SqliteStore", "Store", "StoreError", "TemporaryError",
-    "TextDelta", "Thread", "ToolCall", "ToolFinished", "ToolResult", "ToolStarted", "Turn", "Usage", "UsageError",
-    "complete", "open_store", "run_tools",
+    "Preview", "ReasoningDelta", "RefusedError", "Reply", "Result", "SqliteStore", "Store", "StoreError",
+    "TemporaryError", "TextDelta", "Thread", "ToolCall", "ToolFinished", "ToolResult", "ToolStarted", "Turn", "Usage",
+    "UsageError", "complete", "open_store", "run_tools",
 ]  # fmt: skip

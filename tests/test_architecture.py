@@ -1,4 +1,6 @@
 import ast
+import graphlib
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -6,11 +8,12 @@ import pytest
 import aitools
 
 LEVELS = [
-    {"commands"},
+    {"commands", "api"},
     {"terminal", "batch"},
     {"chat"},
+    {"lookup"},
     {"providers", "store", "tools", "pipe"},
-    {"net"},
+    {"net", "process"},
     {"config"},
     {"core"},
 ]
@@ -35,6 +38,33 @@ def test_imports_point_down():
         used = {name.split(".")[1] for name in imported(path) if name.startswith("aitools.")} - {own, "__version__"}
         wrong += [f"{path} imports {package}" for package in used if level[package] <= level[own]]
     assert wrong == []
+
+
+def test_no_modules_import_each_other_even_lazily_or_for_types():
+    files = {".".join(path.relative_to(SOURCE.parent).with_suffix("").parts): path for path in SOURCE.rglob("*.py")}
+    files = {name.removesuffix(".__init__"): path for name, path in files.items() if path != SOURCE / "__init__.py"}
+    graph = {
+        module: {name if name in files else name.rpartition(".")[0] for name in imported(path)} & files.keys()
+        for module, path in files.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(files)
+
+
+def test_no_two_public_classes_share_a_name():
+    trees = [ast.parse(path.read_text()) for path in SOURCE.rglob("*.py")]
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []
+
+
+def test_commands_build_no_request():
+    used = {name for path in SOURCE.glob("commands/*.py") for name in imported(path)}
+    below = ("Masker", "Window", "Agent", "Client", "Request", "make_question")
+    assert [name for name in used if name.rpartition(".")[2] in below or ".pipe.secrets" in name] == []
+
+
+def test_dir_shows_the_public_names():
+    assert set(dir(aitools)) == {*aitools.__all__, "__version__"}
+    assert all(getattr(aitools, name) for name in aitools.__all__)
 
 
 def loaded_by(ai, line):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from aitools.batch.asker import Answer
+from aitools.batch.run import Answer
 from aitools.batch.sources import Source
 from aitools.core import codec
 

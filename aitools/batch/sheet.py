@@ -14,7 +14,7 @@ from aitools.pipe import headers
 from aitools.pipe.lines import Dialect, Record, Records, content
 
 if TYPE_CHECKING:
-    from aitools.batch.asker import Answer
+    from aitools.batch.run import Answer
 
 _USUAL = Dialect(",", "\n", False)
 _FORMULA = r"[\t\r]|\s*+[-+=@\uff0d\uff0b\uff1d\uff20]"  # some spreadsheets take the full-width forms too

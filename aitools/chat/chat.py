@@ -19,7 +19,7 @@ from aitools.store.choose import as_store, open_store
 from aitools.store.protocol import Change, Store
 
 if TYPE_CHECKING:
-    from aitools.chat.library import SendOptions
+    from aitools.chat.keywords import ThreadKeywords
     from aitools.core.events import Event, Result
     from aitools.store.adapter import Backend
 
@@ -127,13 +127,13 @@ class Chat:
         """The whole chat, or one thread of it, as `Store.archive` gives it."""
         return self.store.archive(self.name, thread, holding) or Archive(self.record)
 
-    def send(self, prompt: str, **options: "Unpack[SendOptions]") -> "Result":
+    def send(self, prompt: str = "", **keywords: "Unpack[ThreadKeywords]") -> "Result":
         """`Thread.send` on the main thread."""
-        return self.thread().send(prompt, **options)
+        return self.thread().send(prompt, **keywords)
 
-    def stream(self, prompt: str, **options: "Unpack[SendOptions]") -> "Generator[Event, None, None]":
+    def stream(self, prompt: str = "", **keywords: "Unpack[ThreadKeywords]") -> "Generator[Event, None, None]":
         """`Thread.stream` on the main thread."""
-        return self.thread().stream(prompt, **options)
+        return self.thread().stream(prompt, **keywords)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -192,17 +192,18 @@ class Thread:
         """The history, newest first."""
         return self.chat.store.turns(self.chat.name, self.name)
 
-    def send(self, prompt: str, **options: "Unpack[SendOptions]") -> "Result":
+    def send(self, prompt: str = "", **keywords: "Unpack[ThreadKeywords]") -> "Result":
         """Ask, with the history as context, and save the turn. Anything short of a whole answer raises."""
-        from aitools.chat.exchange import collect
+        from aitools.chat.agent import collect
 
-        return collect(self.stream(prompt, **options))
+        return collect(self.stream(prompt, **keywords))
 
-    def stream(self, prompt: str, **options: "Unpack[SendOptions]") -> "Generator[Event, None, None]":
+    def stream(self, prompt: str = "", **keywords: "Unpack[ThreadKeywords]") -> "Generator[Event, None, None]":
         """As `send`, as a stream of events that ends with the `Result`."""
-        from aitools.chat.library import stream_turn
+        from aitools.chat.keywords import ThreadKeywords, send_options
+        from aitools.chat.send import send
 
-        return stream_turn(self, prompt, options)
+        return send(self, send_options(prompt, keywords, ThreadKeywords))
 
     def _own_params(self) -> dict[str, Any]:
         return self.chat.store.thread_params(self.chat.name, self.name) or {}

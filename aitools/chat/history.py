@@ -19,6 +19,7 @@ class Plan(NamedTuple):
     turns: list[Turn]  # oldest first
     cut: Cut
     lost_data: bool  # the latest piped data had to be left out
+    is_cut_by_window: bool  # turns are left out that `context_size` would allow
 
     @property
     def messages(self) -> list[Message]:
@@ -80,8 +81,9 @@ class History:
         if cut.floor and (params["context_size"] > old_size or 0 < old_window < (window or float("inf"))):
             refilled = context.fit(self._read(), 0, max(0, budget - summary_size), pinned, context.REFILL_TO)
             fit = min(fit, refilled, key=lambda fit: fit.floor)
+        is_cut_by_window = bool(fit.floor) and budget < params["context_size"] / cut.scale
         cut = Cut(fit.floor, (params["context_size"], window or 0), cut.scale, summary if fit.floor else "")
-        return Plan(fit.turns, cut, lost_data=pinned is not self._pinned)
+        return Plan(fit.turns, cut, pinned is not self._pinned, is_cut_by_window)
 
     def _read(self) -> Iterator[Turn]:
         self._turns, from_the_start = tee(self._turns)

@@ -1,15 +1,20 @@
 """Builds the user's side of a turn: masked, and in the form in which it is both sent and stored."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
+from aitools.chat.options import SendOptions
 from aitools.core import codec, tokens
 from aitools.core.errors import UsageError
 from aitools.core.events import Notify
 from aitools.core.messages import Attachment, Message, Text, user_message
 from aitools.core.params import Params
+from aitools.core.records import Turn
+from aitools.pipe import stdin
 from aitools.pipe.masking import Masker
+from aitools.pipe.render import render, render_value
 from aitools.pipe.template import compose
+from aitools.pipe.text import decode
 
 _LONGEST_PIPED_PROMPT = 1000  # tokens; anything longer is data that follow-ups will be about
 
@@ -19,6 +24,51 @@ class Question(NamedTuple):
     messages: tuple[Message, ...]
     has_data: bool = False
     data: str = ""
+
+    @classmethod
+    def of(cls, turn: Turn) -> Self:
+        """The question that sends a turn again. Tool calls that finished are part of it."""
+        is_answer = turn.messages[-1].role == "assistant" and not turn.messages[-1].calls
+        return cls(turn.prompt, turn.messages[: -1 if is_answer else None], turn.has_data, turn.data)
+
+    @classmethod
+    def unread(cls, options: SendOptions, masker: Masker) -> Self:
+        """What there is to record of a send before its data has been read."""
+        prompt = masker.mask(codec.scrub(options.prompt))
+        return cls(prompt, (user_message(prompt),), options.has_data)
+
+    @property
+    def is_unread(self) -> bool:
+        return self.has_data and self.messages == (user_message(self.prompt),)
+
+
+def read_question(options: SendOptions, params: Params, masker: Masker) -> Question | None:
+    """None if the data turns out to be empty, and that is a reason to send nothing."""
+    given, notify, attached, data = options.data, options.notify, [], ""
+    if options.attachments:
+        from aitools.pipe.attachments import read_attachments
+
+        piped = given if isinstance(given, Iterator) else ()
+        attached = read_attachments(options.attachments, params, masker, notify, options.encoding, piped)
+    if given is not None and "-" not in options.attachments:
+        if isinstance(given, Iterator | str):
+            data = render(input_text(options), params, options.fields, masker, notify)
+        else:
+            data = render_value(given, params, masker, notify)
+        if not data.strip() and options.skip_empty:
+            return None
+        if not data.strip() and isinstance(given, Iterator):
+            raise UsageError("stdin holds no text, so there is nothing to ask about; -n asks without data")
+    question = make_question(options.prompt, data, params, masker, notify, attached)
+    if options.remark:
+        return question._replace(messages=tuple(with_instruction(question.messages, options.remark)))
+    return question
+
+
+def input_text(options: SendOptions) -> Iterator[str]:
+    if isinstance(options.data, Iterator):
+        return decode(options.data, options.encoding, options.notify)
+    return iter([options.data if isinstance(options.data, str) else codec.dumps(options.data)])
 
 
 def make_question(
@@ -46,8 +96,15 @@ def with_instruction(messages: Iterable[Message], instruction: str) -> list[Mess
     return [*earlier, last._replace(parts=(*parts, *ending))]
 
 
-def read_messages(items: Any, masker: Masker) -> tuple[str | None, list[Message]]:
-    """The system message and the others, from a list of `{role, content}`."""
+def read_messages(options: SendOptions, params: Params, masker: Masker) -> tuple[str | None, Question]:
+    """The system message and the question, from a list of `{role, content}`."""
+    items: Any = options.messages
+    if isinstance(items, Iterator):
+        document = stdin.read_whole(items, params["max_input"], "stdin")
+        try:
+            items = codec.loads("".join(decode([document], options.encoding, options.notify)))
+        except ValueError as error:
+            raise UsageError(f"--messages needs a JSON array on stdin: {error}") from None
     if not isinstance(items, list | tuple):
         raise UsageError('the messages must be an array of {"role": ..., "content": ...}')
     system, messages = [], []
@@ -63,4 +120,8 @@ def read_messages(items: Any, masker: Masker) -> tuple[str | None, list[Message]
             raise UsageError(f"message {number} has the role {role!r}; use system, user or assistant")
     if not messages or messages[-1].role != "user":
         raise UsageError("the last message must be the user's")
-    return "\n\n".join(system) or None, messages
+    return "\n\n".join(system) or None, Question(messages[-1].text, tuple(messages))
+
+
+def holds_secret(text: str) -> bool:
+    return Masker().mask(text) != text

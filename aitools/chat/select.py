@@ -2,17 +2,18 @@
 
 import os
 import time
-from typing import Literal
+from collections.abc import Mapping
+from contextvars import ContextVar
 
 from aitools.chat.chat import Chat, Thread
 from aitools.chat.position import Position
 from aitools.core.errors import UsageError, unknown
 from aitools.core.events import Notice, Notify
-from aitools.core.params import Params
 from aitools.core.records import DEFAULT_CHAT, MAIN_THREAD
 from aitools.store.choose import open_store
 
-Stdin = Literal["nothing", "prompt", "data", "empty"]
+held: ContextVar[Mapping[str, str | None]] = ContextVar("held")
+"""While `talk` runs, its own values for AITOOLS_CHAT and AITOOLS_THREAD."""
 
 
 def select(chat: str | None, thread: str | None) -> Thread:
@@ -54,18 +55,6 @@ class Choice:
         if self._thread_is_missing():
             notify(Notice("note", f"new thread {self.thread.name!r} in chat {self.chat.name!r}"))
 
-    def reason_to_leave(self, stdin: Stdin, flags: Params) -> Notice | None:
-        """Why a send with this on stdin should not go to the current thread, if it should not."""
-        if stdin in ("nothing", "prompt") or self.named_thread:
-            return None
-        if not self.thread.resolve(flags)["pipe_starts_thread"]:
-            return None
-        if stdin == "data":
-            return Notice("note", "piped data starts a new thread; -C continues the current one")
-        if any(self.chat.store.turns(self.chat.name, self.thread.name, with_data=True)):
-            return Notice("warning", "stdin was an empty pipe, so earlier data is not sent again; -n follows up on it")
-        return None
-
     def _thread_is_missing(self) -> bool:
         standing = (MAIN_THREAD, self.position.thread(self.chat.name))
         return self.thread.name not in standing and not self.thread.exists
@@ -76,4 +65,4 @@ def fresh_name(prefix: str = "") -> str:
 
 
 def _named(flag: str | None, variable: str) -> str | None:
-    return os.environ.get(variable) or None if flag is None else flag
+    return held.get(os.environ).get(variable) or None if flag is None else flag

@@ -1,122 +1,144 @@
-"""A send on a thread: read the history, run the exchange, and keep the turn on record at every step."""
+"""The one way to send: from options to a stream of events that ends with the `Result`."""
 
-import time
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 
-from aitools.chat.chat import Thread
-from aitools.chat.exchange import Exchange
+from aitools.chat.agent import Agent, open_toolbox
 from aitools.chat.history import History
-from aitools.chat.question import Question
-from aitools.core import tokens
-from aitools.core.errors import AitoolsError, StoreError, UsageError, WindowError
-from aitools.core.events import Event, Result, ToolFinished, ToolStarted
-from aitools.core.messages import Message, Text, Usage
-from aitools.core.records import ANSWERED, Turn, TurnStatus, new_id, spend_now
+from aitools.chat.options import SendOptions
+from aitools.chat.question import Question, read_messages, read_question
+from aitools.chat.recorder import StoredThread, TurnRecorder, last_question, read_history
+from aitools.config import settings
+from aitools.core.errors import DataTooLargeError, UsageError, WindowError
+from aitools.core.events import Event, Notice, Preview, Result, TextDelta
+from aitools.core.messages import Usage
+from aitools.core.records import ANSWERED, Turn
 from aitools.pipe.masking import Masker
 
-
-def last_question(thread: Thread) -> tuple[Turn, Question]:
-    """The last turn, and the question that sends it again. Tool calls that finished are part of that question."""
-    turn = next(thread.turns(), None)
-    if not turn:
-        raise UsageError(f"there is nothing to retry in thread {thread.name!r} of chat {thread.chat.name!r}")
-    messages = turn.messages
-    if messages[-1].role == "assistant" and not messages[-1].calls:
-        messages = messages[:-1]
-    return turn, Question(turn.prompt, messages, turn.has_data, turn.data)
+_UNSEEN = "(The data of my last message never reached you. If this is about that data, say that you do not have it.)"
 
 
-class Send:
-    """One question on a thread. `replaces` is the turn that it retries, and `spent` what it has cost already."""
+def send(
+    thread: StoredThread | None, options: SendOptions, on_begin: Callable[[], None] = lambda: None
+) -> Generator[Event, None, None]:
+    """Ask on a thread, or with None in no chat. `on_begin` is called once the turn is on record.
+
+    An error follows the `Result` if that is only part of an answer, or could not be saved.
+    """
+    if options.messages is None and options.data is None and options.skip_empty:
+        return
+    if options.messages is None and not (options.prompt.strip() or options.has_data or options.retry):
+        raise UsageError("there is nothing to ask; give a prompt, or pipe one in")
+    params = thread.resolve(options.params) if thread else settings.resolve(options.params)
+    masker = Masker(params["mask_secrets"])
+    replaces, question = last_question(thread) if options.retry else (None, None)
+    if options.messages is not None:
+        system, question = read_messages(options, params, masker)
+        params["system"] = options.params.get("system") or system or params["system"]
+    elif thread and options.history and not (options.retry or options.has_data):
+        options = _after_failure(thread, options)
+    chat = thread.chat if thread else None
+    so_far = question or Question.unread(options, masker)
+    with TurnRecorder(thread if options.saves else None, so_far, replaces, on_begin) as recorder:
+        if options.stdin_was_empty:
+            raise UsageError(
+                "stdin was empty, so there is nothing to judge or ask about; did the command before it fail?\n"
+                "Add -r to send nothing and exit 0 when that happens, or -n to ask without data."
+            )
+        agent = Agent(
+            params,
+            state=chat.record.state if chat else None,
+            toolbox=open_toolbox(chat, params, options.tools, options.notify, save=options.saves),
+            check=options.check,
+            notify=options.notify,
+            dry=options.dry_run,
+            for_person=options.for_person,
+        )
+        with closing(agent):
+            recorder.model = agent.client.model
+            yield from _Send(thread, options, agent, masker, recorder, replaces).events(question)
+
+
+def _after_failure(thread: StoredThread, options: SendOptions) -> SendOptions:
+    """Tell the user that the last question got no answer, and the model if it could take older data for that one's."""
+    last = next(thread.turns(), None)
+    if not last or last.status in ANSWERED or (last.status == "running" and not last.has_data):
+        return options
+    fate = f"failed ({last.error})" if last.status == "failed" else "was killed, or is still running"
+    is_lost = Question.of(last).is_unread
+    remedy = "the data was not kept for --retry, so pipe it in again" if is_lost else "'ai-send --retry' asks it again"
+    lost = "neither it nor its data is" if last.has_data else "it is not"
+    options.notify(Notice("warning", f"the last question {fate}, so {lost} sent with this one; {remedy}"))
+    return options._replace(remark=_UNSEEN) if last.has_data and read_history(thread).pinned_size else options
+
+
+class _Send:
+    """A send whose model is known: it reads the data, cuts it up if that is wanted, and asks."""
 
     def __init__(
         self,
-        thread: Thread,
-        exchange: Exchange,
-        question: Question,
+        thread: StoredThread | None,
+        options: SendOptions,
+        agent: Agent,
         masker: Masker,
-        *,
-        history: bool = True,
-        replaces: Turn | None = None,
-        spent: Sequence[Usage] = (),
+        recorder: TurnRecorder,
+        replaces: Turn | None,
     ) -> None:
-        self._thread, self._question, self._replaces, self._spent = thread, question, replaces, spent
-        self._store, self._chat, self._model = thread.chat.store, thread.chat.name, exchange.client.model
-        self._history = read_history(thread, replaces.id if replaces else "") if history else History()
-        self._has_history = history
-        self.run = exchange.start(question.messages, masker, self._history)
+        self._thread, self._options, self._agent = thread, options, agent
+        self._masker, self._recorder, self._replaces = masker, recorder, replaces
 
-    def unsaved(self) -> Generator[Event, None, None]:
-        with closing(self.run.events()) as events:
-            yield from map(self._placed, events)
-
-    def saved(self, on_begin: Callable[[], None] = lambda: None) -> Generator[Event, None, None]:
-        """As `unsaved`, on record. If the answer cannot be saved, it is still yielded before the error."""
-        self._turn = self._begin()
-        ended = False
+    def events(self, question: Question | None) -> Iterator[Event]:
+        options = self._options
         try:
-            on_begin()
-            with closing(self.unsaved()) as events:
-                for event in events:
-                    if isinstance(event, ToolStarted):
-                        self._turn = self._turn._replace(started=(*self._turn.started, event.call.id))
-                    if isinstance(event, ToolStarted | ToolFinished):
-                        self._save("running")
-                    if isinstance(event, Result):
-                        ended = True
-                        yield from self._finish(event)
-                    else:
-                        yield event
-        except BaseException as error:
-            if not ended:
-                self._fail(error)
-            raise
+            if options.split and (options.data is not None or self._replaces):
+                yield from self._in_parts(question)
+            elif question := question or read_question(options, self._agent.params, self._masker):
+                yield from self._ask(question)
+        except WindowError as error:
+            asked = self._recorder.question
+            if options.split or options.attachments or not (asked.data and asked.prompt):
+                raise WindowError(f"{error}\nSend less, or choose a model with a larger window (-m).") from error
+            raise DataTooLargeError(str(error), self._recorder.place) from error
+        finally:
+            if count := self._masker.count:
+                options.notify(Notice("note", f"masked {count} secret{'s' * (count > 1)}"))
 
-    def _placed(self, event: Event) -> Event:
-        return event._replace(chat=self._chat, thread=self._thread.name) if isinstance(event, Result) else event
+    def _in_parts(self, stored: Question | None) -> Iterator[Event]:
+        from aitools.chat.split import Splitter
 
-    def _begin(self) -> Turn:
-        question, old = self._question, self._replaces
-        turn = Turn(new_id(), time.time(), question.prompt, question.has_data, tuple(self.run.messages), self._model)
-        if not self._has_history:  # it says nothing of where the thread's context starts, so it hands that on
-            turn = turn._replace(cut=read_history(self._thread).cut)
-        if old and old.status not in ANSWERED:
-            turn = turn._replace(id=old.id, seq=old.seq, started=old.started)
-            if self._store.save(self._chat, turn):
-                return turn
-        self._thread.chat.ensure()
-        return self._store.begin(self._chat, self._thread.name, turn)
+        options, spent = self._options, self._recorder.spent
+        splitter = Splitter(self._agent, stored.prompt if stored else options.prompt, self._masker, spent)
+        was_refused = bool(self._replaces and self._replaces.model == self._agent.client.model)
+        parts = splitter.cut_stored(stored, was_refused) if stored else splitter.cut_input(options)
+        if len(parts) < 2:
+            whole = splitter.whole(parts)
+            try:
+                yield from self._ask(whole)
+                return
+            except WindowError:  # it only seemed to fit
+                if not (whole.data and whole.prompt) or self._recorder.has_paid:
+                    raise
+            parts = splitter.cut_stored(whole, True)
+        if options.dry_run:
+            yield self._previewed(splitter.preview(parts))
+        else:
+            yield from self._ask(splitter.reduce(parts))
 
-    def _save(self, status: TurnStatus, error: str = "") -> bool:
-        messages = tuple(self.run.messages)
-        if self.run.unfinished:
-            messages += (Message("assistant", (Text("".join(self.run.unfinished)),)),)
-        size = tokens.estimate_messages(messages) if status in ANSWERED else 0
-        cut = self._history.cut if self._has_history else self._turn.cut
-        turn = self._turn._replace(messages=messages, status=status, size=size, cut=cut, error=error)
-        spent = spend_now(self._model, [*self._spent, *self.run.usages]) if status != "running" else []
-        return self._store.save(self._chat, turn, spent)
+    def _ask(self, question: Question) -> Iterator[Event]:
+        thread, options, history = self._thread, self._options, None
+        if thread and options.history:
+            history = read_history(thread, self._replaces.id if self._replaces else "")
+        run = self._agent.start(question.messages, self._masker, history or History())
+        if options.dry_run:
+            yield self._previewed(run.preview())
+            return
+        holds_text = options.hold_remarks and self._agent.toolbox
+        with closing(self._recorder.record(question, run, history)) as events:
+            for event in events:
+                if isinstance(event, Result) and thread:
+                    yield event._replace(chat=thread.chat.name, thread=thread.name)
+                elif not (holds_text and isinstance(event, TextDelta)):
+                    yield event
 
-    def _finish(self, result: Result) -> Generator[Event, None, None]:
-        old = self._replaces
-        try:
-            if not self._save("capped" if result.finish == "length" else "done"):
-                raise StoreError("the thread was erased meanwhile")
-            if old and old.status in ANSWERED:
-                self._store.save(self._chat, old._replace(status="failed", error="replaced by a retry"))
-        except AitoolsError as error:
-            yield result
-            raise StoreError(f"the answer was not saved: {error}") from error
-        yield result
-
-    def _fail(self, error: BaseException) -> None:
-        if isinstance(error, WindowError):
-            self._turn = self._turn._replace(data=self._question.data)
-        with suppress(AitoolsError):  # the first failure is the one to report
-            self._save("failed", str(error).partition("\n")[0] if isinstance(error, AitoolsError) else "interrupted")
-
-
-def read_history(thread: Thread, without: str = "") -> History:
-    with_data = thread.chat.store.turns(thread.chat.name, thread.name, with_data=True)
-    return History(thread.turns(), with_data, without=without)
+    def _previewed(self, preview: Preview) -> Result:
+        return Result("", "stop", self._agent.client.model, Usage(), (), preview=preview)

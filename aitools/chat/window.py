@@ -20,6 +20,13 @@ class Window:
         self._path = paths.cache_dir() / "windows" / f"{crc32(client.origin.encode()):08x}.json"
         self._fact: dict[str, Any] | None = None
         self._from_error: int | None = None
+        self._is_unconfirmed = False
+
+    @property
+    def is_learned(self) -> bool:
+        """Whether the size comes from an error, which may have been misread."""
+        is_kept = not self._setting and self._fact and self._fact.get("window") and not self._fact.get("stated")
+        return bool(self._from_error or is_kept)
 
     def size(self, needed: float) -> int | None:
         """The window in tokens, if it is known or worth asking for with a request of `needed` tokens."""
@@ -37,11 +44,23 @@ class Window:
         return window
 
     def learn(self, error: WindowError, estimate: float) -> int:
-        """Take in that a request of about `estimate` tokens did not fit, and return the window."""
+        """Take in that a request of about `estimate` tokens did not fit, and return the window.
+
+        One that the provider did not name is a guess, which lasts for this command unless it is confirmed.
+        """
         stated = self._client.window()
-        self._from_error = error.window or stated or max(1, int((error.tokens or estimate) * _GUESSED_SHARE))
-        self._keep(self._from_error, stated=stated == self._from_error)
+        named = error.window or stated
+        self._from_error = named or max(1, int((error.tokens or estimate) * _GUESSED_SHARE))
+        self._is_unconfirmed = not named
+        if named:
+            self._keep(named, stated=named == stated)
         return self._from_error
+
+    def confirm(self) -> None:
+        """Take in that a request did fit."""
+        if self._is_unconfirmed and self._from_error and self._from_error > _ALWAYS_FITS:
+            self._is_unconfirmed = False
+            self._keep(self._from_error, stated=False)
 
     def _keep(self, window: int | None, *, stated: bool) -> None:
         self._fact = {"window": window, "stated": stated, "time": time.time()}

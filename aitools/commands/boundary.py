@@ -67,6 +67,8 @@ def invoke(command: click.Command, arguments: list[str], console: Console) -> in
         message, status = _describe(error)
         console.say(message)
         return status
+    finally:
+        console.end_progress()
 
 
 def _describe(error: Exception) -> tuple[str, Status]:

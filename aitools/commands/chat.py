@@ -52,7 +52,7 @@ def new(
 ) -> None:
     """Create a chat and make it active. With no NAME, make one up and print it."""
     chat = Chat(open_store(), fresh_name("chat-") if name is None else name)
-    params = options.param_flags((), system=system, model=model)
+    params = options.param_flags({"system": system, "model": model})
     if not chat.create(params, state.read_object(first_state, "--state") if first_state else {}) and not exist_ok:
         raise UsageError(f"there is already a chat named {chat.name!r}; go there with 'ai-chat use', or add --exist-ok")
     if name is None:

@@ -1,13 +1,21 @@
-"""ai-grep: its options. `grepping` does the work."""
+"""ai-grep."""
 
-from typing import Any
+import os
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from aitools.commands import boundary, bulk_options, options
+from aitools.commands import boundary, bulk, options
 from aitools.commands.base import Command, pass_console
+from aitools.core.errors import Status
 from aitools.core.params import INPUTS
-from aitools.terminal.console import Console
+from aitools.terminal.console import Console, write, write_bytes
+
+if TYPE_CHECKING:
+    from aitools.batch.run import Batch
+    from aitools.batch.sources import Source
+
+_AHEAD_OF_A_STOP = 2  # what is asked beyond the last wanted match is wasted
 
 
 @click.command(
@@ -20,7 +28,7 @@ from aitools.terminal.console import Console
     ],
 )
 @click.argument("prompt", metavar="QUESTION")
-@bulk_options.files_argument
+@bulk.files_argument
 @click.option("-v", "--invert-match", "inverts", is_flag=True, help="Select the records for which the answer is no.")
 @click.option("-c", "--count", "counts", is_flag=True, help="Print only how many records were selected.")
 @click.option("-n", "--line-number", "numbers", is_flag=True, help="Put the line number before each record.")
@@ -36,7 +44,7 @@ from aitools.terminal.console import Console
 @options.make_chat_options(short=False)
 @options.make_param_options(short=False)
 @click.option("--input", "input_kind", type=click.Choice(INPUTS, case_sensitive=False), help="How to read the data.")
-@bulk_options.work_options
+@bulk.work_options
 @click.option("--verbose", is_flag=True, help="Show notes even when stderr is not a terminal.")
 @pass_console
 def cli(console: Console, /, quiet: bool, verbose: bool, **given: Any) -> int:
@@ -47,10 +55,56 @@ def cli(console: Console, /, quiet: bool, verbose: bool, **given: Any) -> int:
     The status is 0 if a record was selected and 1 if none was. A record that could not be judged is named on stderr,
     is selected neither with nor without -v, and makes the status 2 or more.
     """
-    from aitools.commands.grepping import grep_records
+    from aitools.chat.answer_checks import VERDICT
 
     console.quiet, console.verbose = quiet, verbose
-    return grep_records(console, **given)
+    more = {"ahead": _AHEAD_OF_A_STOP} if given["max_count"] or quiet else {}
+    # For a person, since the model's own words are never printed.
+    with bulk.open_batch(given, console, prints=not quiet, check=VERDICT, for_person=True, **more) as batch:
+        return bulk.show_preview(batch, console) if given["dry_run"] else _print_matches(batch, given, console)
+
+
+def _print_matches(batch: "Batch", given: dict[str, Any], console: Console) -> int:
+    from aitools.batch.originals import Originals
+
+    counts, numbers, max_count = given["counts"], given["numbers"], given["max_count"]
+    names = len(given["files"]) > 1 if given["names"] is None else given["names"]
+    found = dict.fromkeys(batch.sources, 0)
+    for source in batch.sources:
+        source.originals = None if counts or console.quiet else Originals(given["encoding"])
+    shown_header: tuple[str, ...] = ()
+    for answer in bulk.answers(batch, console) if max_count != 0 else ():
+        source, record = answer.item.source, answer.item.record
+        if not answer.error and bool(answer.value) != given["inverts"]:
+            if console.quiet:
+                return Status.OK
+            found[source] += 1
+            if not counts:
+                if not (names or numbers) and source.records.header != shown_header:
+                    shown_header = source.records.header
+                    _print("", source, source.records.head, 1)
+                prefix = (f"{source.name}:" if names else "") + (f"{record.line}:" if numbers else "")
+                _print(prefix, source, record.text, record.line)
+        if source.originals:
+            source.originals.forget(record.line)
+        source.is_dropped = found[source] == max_count
+        if source.is_dropped and source is batch.sources[-1]:
+            break
+    for source, count in found.items() if counts and not console.quiet else ():
+        write(f"{source.name}:{count}\n" if names else f"{count}\n")
+    return batch.status or (Status.OK if any(found.values()) else Status.NO)
+
+
+def _print(prefix: str, source: "Source", text: str, line: int) -> None:
+    from aitools.pipe.clean import clean
+
+    if not text:
+        return
+    end = "" if text.endswith(("\n", "\r")) else "\n"
+    if os.isatty(1) or not source.originals:
+        write(prefix + "".join(clean([text])) + end)
+    else:
+        write_bytes(os.fsencode(prefix) + source.originals.of(text, line) + end.encode())
 
 
 def main() -> None:

@@ -1,12 +1,14 @@
-"""ai-map: its options. `mapping` does the work."""
+"""ai-map."""
 
+import os
 from typing import Any
 
 import click
 
-from aitools.commands import boundary, bulk_options, options
+from aitools.commands import boundary, bulk, options
 from aitools.commands.base import Command, pass_console
-from aitools.terminal.console import Console
+from aitools.core.errors import UsageError
+from aitools.terminal.console import Console, write
 
 
 @click.command(
@@ -20,12 +22,12 @@ from aitools.terminal.console import Console
     ],
 )
 @click.argument("prompt")
-@bulk_options.files_argument
+@bulk.files_argument
 @options.chat_options
 @options.param_options
-@click.option("-f", "--format", "formatter", metavar="FORMAT", help="text, json, table, logs, or the path of a script.")
+@options.format_option
 @options.input_option
-@bulk_options.work_options
+@bulk.work_options
 @click.option("--window", metavar="N", type=click.IntRange(1), help="Ask about groups of N records.")
 @click.option(
     "--every",
@@ -56,9 +58,23 @@ def cli(console: Console, /, **given: Any) -> int:
     A record that fails is named on stderr and gets an empty answer, and the status is the highest among the failures.
     The chat gives its parameters, but no history is read or written.
     """
-    from aitools.commands.mapping import map_records
+    from aitools.batch.output import Output
+    from aitools.chat import answer_checks
 
-    return map_records(console, **given)
+    is_grouped = given["window"] or given["every"]
+    if given["as_json"] and given["schema"]:
+        raise UsageError("--json cannot be used with --schema")
+    if is_grouped and given["output"] == "csv":
+        raise UsageError("--output csv has a row for each record, not for each group; use text or jsonl")
+    check = answer_checks.from_options(given["as_json"], given["schema"])
+    output = Output(given["output"] or ("text" if is_grouped else None), check.schema if check else None)
+    with bulk.open_batch(given, console, check=check, for_person=os.isatty(1), on_source=output.accept) as batch:
+        if given["dry_run"]:
+            return bulk.show_preview(batch, console)
+        for answer in bulk.answers(batch, console):
+            write(output.line(answer))
+        write(output.head())
+        return batch.status
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
 import click
@@ -11,6 +11,8 @@ from aitools.core.messages import ToolCall
 from aitools.core.toolbox import Approve
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_PARAMETER_OPTIONS = {"model": "model", "system": "system", "formatter": "format", "input_kind": "input"}
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
@@ -50,15 +52,16 @@ def make_param_options(*, short: bool = True) -> Callable[[F], F]:
     )
 
 
-def param_flags(assignments: Sequence[str], **named: Any) -> dict[str, Any]:
-    """The checked parameters from `-p NAME=VALUE` and from options that stand for one parameter each."""
+def param_flags(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The checked parameters from `-p NAME=VALUE` and from the options that stand for one parameter each."""
     flags = {}
-    for assignment in assignments:
+    for assignment in given.get("assignments", ()):
         name, equals, value = assignment.partition("=")
         if not equals:
             raise UsageError(f"--param takes NAME=VALUE, not {assignment!r}")
         flags[name] = value
-    return params.check_all(flags | {name: value for name, value in named.items() if value is not None})
+    named = {name: given[option] for option, name in _PARAMETER_OPTIONS.items() if given.get(option) is not None}
+    return params.check_all(flags | named)
 
 
 def _split_fields(context: click.Context, option: click.Parameter, value: str | None) -> list[str]:
@@ -69,6 +72,9 @@ chat_options: Callable[[Any], Any] = make_chat_options()
 thread_option = click.option("-t", "--thread", metavar="THREAD", help="Use this thread of the chat.")
 param_options: Callable[[Any], Any] = make_param_options()
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+format_option = click.option(
+    "-f", "--format", "formatter", metavar="FORMAT", help=f"{', '.join(params.FORMATS)}, or the path of a script."
+)
 input_option = click.option(
     "-i", "--input", "input_kind", type=click.Choice(params.INPUTS, case_sensitive=False), help="How to read the data."
 )

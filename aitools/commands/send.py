@@ -1,13 +1,23 @@
-"""ai-send: its options. `sending` does the work."""
+"""ai-send."""
 
-from typing import Any
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from aitools.commands import boundary, options
 from aitools.commands.base import Command, pass_console
-from aitools.core.errors import UsageError
+from aitools.core.errors import AitoolsError, DataTooLargeError, Status, UsageError, WindowError
+from aitools.core.params import Params
 from aitools.terminal.console import Console
+
+if TYPE_CHECKING:
+    from aitools.chat.options import SendOptions
+    from aitools.chat.select import Choice
 
 _EXCLUSIVE = (
     ("as_json", "schema", "test", "code"),
@@ -23,21 +33,37 @@ _NOT_WITH = {
     ),
     "split": ("attachments",),
 }
+_AS_THEY_ARE = ("attachments", "fields", "encoding", "retry", "split", "dry_run", "skip_empty")
 
 
-class _Send(Command):
+class _WithPrompt(Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """In `ai-send what does rm -r do`, -r was meant as a word, and as an option it would send nothing."""
         typed = "\0".join(word for word in args if word != "--")
         rest = super().parse_args(ctx, args)
         if "\0".join(word for word in ctx.params["prompt"] if word != "--") not in typed:
             raise UsageError("an option stands between the words of the prompt; put the prompt in quotes")
+        if not ctx.resilient_parsing:
+            _refuse_file_names(ctx.params["prompt"], bool(ctx.params["attachments"]))
         return rest
+
+
+def _refuse_file_names(words: tuple[str, ...], has_attachments: bool) -> None:
+    """As a word of the prompt, a file would not be read, and the model would make up what is in it."""
+    has_whole_prompt = has_attachments or any(" " in word for word in words)
+    for word in words:
+        if (has_whole_prompt or re.search("[./]", word)) and os.path.isfile(word):
+            name = shlex.quote(word)
+            raise UsageError(
+                f"{name} is a file, and as a word of the prompt it would not be read.\n"
+                f"Give each file its own -a ('-a {name}'), or use '< {name}'. To send only its name, put the whole"
+                " prompt in quotes."
+            )
 
 
 @click.command(
     "ai-send",
-    cls=_Send,
+    cls=_WithPrompt,
     examples=[
         'ps aux | ai-send "which are unusual"',
         'ai-send "why that one?"',
@@ -55,7 +81,7 @@ class _Send(Command):
 @click.option("--temp", is_flag=True, help="Both --no-history and --no-save.")
 @click.option("--retry", is_flag=True, help="Send the last question again, with its data and finished tool calls.")
 @options.param_options
-@click.option("-f", "--format", "formatter", metavar="FORMAT", help="text, json, table, logs, or the path of a script.")
+@options.format_option
 @options.input_option
 @options.fields_option
 @options.encoding_option
@@ -100,15 +126,101 @@ def cli(console: Console, /, **given: Any) -> int:
     The words of PROMPT are the question, and piped data is what it is about. With no PROMPT, the data is the question.
     The answer goes to stdout, and the turn is saved, so the next ai-send can follow up.
     """
-    from aitools.commands.sending import Arguments, send
+    from aitools.chat.select import Choice
 
+    refuse_clashes(given)
+    asked = send_options(given, options.param_flags(given), console)
+    if given["messages"]:
+        piped = read_stdin(None, asked)
+        if not piped and asked.skip_empty:
+            return Status.OK
+        return ask(None, asked._replace(messages=piped or iter(())), given, console)
+    choice = Choice(given["chat"], given["thread"], settle=asked.saves)
+    if not (given["no_stdin"] or given["retry"]):
+        piped = read_stdin(choice, asked)
+        asked = asked._replace(data=piped, stdin_was_empty=not piped and misses_data(given["test"]))
+    return ask(choice, asked, given, console)
+
+
+def refuse_clashes(given: Mapping[str, Any]) -> None:
     clashes = [[name for name in group if given[name]] for group in _EXCLUSIVE]
     clashes += [[name, other] for name, others in _NOT_WITH.items() for other in others if given[name] and given[other]]
     for names in clashes:
         if len(names) > 1:
             first, second = (option.opts[-1] for name in names[:2] for option in cli.params if option.name == name)
             raise UsageError(f"{first} cannot be used with {second if second.startswith('-') else 'a prompt'}")
-    return send(Arguments(**given), console)
+
+
+def send_options(given: Mapping[str, Any], flags: Params, console: Console) -> "SendOptions":
+    """What this command's options ask for, before any data."""
+    from aitools.chat import answer_checks
+    from aitools.chat.options import SendOptions, ToolOptions
+
+    plain = answer_checks.VERDICT if given["test"] else answer_checks.CODE if given["code"] else None
+    return SendOptions(
+        prompt=" ".join(given["prompt"]),
+        params=flags,
+        tools=ToolOptions(not given["no_tools"], given["tool_files"], approve=options.approver(given["yes"])),
+        check=answer_checks.from_options(given["as_json"], given["schema"]) or plain,
+        history=not (given["no_history"] or given["temp"]),
+        save=not (given["no_save"] or given["temp"]),
+        hold_remarks=not os.isatty(1) and given["output"] != "events",
+        for_person=os.isatty(1),
+        notify=console.notify,
+        **{name: given[name] for name in _AS_THEY_ARE},
+    )
+
+
+def read_stdin(choice: "Choice | None", asked: "SendOptions") -> Iterator[bytes] | None:
+    """None if there is nothing on it. A wait for the producer is used to load what the send will need."""
+    from aitools.chat.agent import warm_up
+    from aitools.pipe import stdin
+
+    def meanwhile() -> None:
+        with suppress(AitoolsError):  # reported in due course
+            if choice and not asked.dry_run:
+                warm_up(choice.thread.resolve(asked.params))
+
+    return stdin.wait_for_data(asked.notify, meanwhile) if stdin.is_piped() else None
+
+
+def misses_data(is_verdict: bool = False) -> bool:
+    """Whether a stdin that held nothing was meant to hold data. No verdict is given on an empty one in any case."""
+    from aitools.pipe import stdin
+
+    if not stdin.is_piped():
+        return False
+    from aitools.pipe.pipeline import is_made_by_shell
+
+    return is_verdict or is_made_by_shell()
+
+
+def ask(choice: "Choice | None", asked: "SendOptions", given: Mapping[str, Any], console: Console) -> int:
+    """Send, and show what happens."""
+    from aitools.chat.caller import send_as_caller
+    from aitools.chat.send import send
+    from aitools.terminal import answer
+
+    if choice:
+        events = send_as_caller(choice, asked, "new" if given["new"] else "continue" if given["continues"] else "auto")
+    else:
+        events = send(None, asked)
+    try:
+        result = answer.show(events, console, given["output"], live=not asked.check)
+    except DataTooLargeError as error:
+        raise WindowError(f"{error}\n{_way_out(error.place, given)}") from error
+    return Status.NO if given["test"] and result and not result.value else Status.OK
+
+
+def _way_out(place: tuple[str, str] | None, given: Mapping[str, Any]) -> str:
+    if not place:
+        return "Add --split to ask about it in parts, or send less: -f logs, --fields or head."
+    command = ["ai-send", "--retry", "--split", "-c", place[0], "-t", place[1]]
+    valued = {"-m": "model", "-s": "system", "--schema": "schema"}
+    command += [word for option, name in valued.items() if given[name] for word in (option, given[name])]
+    command += [word for assignment in given["assignments"] for word in ("-p", assignment)]
+    command += [flag for flag, name in {"--json": "as_json", "--test": "test", "-x": "code"}.items() if given[name]]
+    return f"Send less (-f logs, --fields, head), or ask about it in parts with:\n  {shlex.join(command)}"
 
 
 def main() -> None:

@@ -76,6 +76,14 @@ class WindowError(LimitError):
         self.tokens = tokens
 
 
+class DataTooLargeError(WindowError):
+    """It is the data that does not fit, so it could be asked about in parts. `place` is where it is kept, if it is."""
+
+    def __init__(self, message: str, place: tuple[str, str] | None) -> None:
+        super().__init__(message)
+        self.place = place
+
+
 def unknown(kind: str, name: str, known: Iterable[str], hint: str) -> UsageError:
     """The error for a name that does not exist: with the nearest known name, or else with `hint`."""
     from difflib import get_close_matches

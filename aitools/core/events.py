@@ -32,6 +32,14 @@ class ToolFinished(NamedTuple):
     result: ToolResult
 
 
+class Preview(NamedTuple):
+    """What a dry run would have sent."""
+
+    body: dict[str, Any]  # of the first request
+    tokens: int  # estimated, for all the requests
+    requests: int = 1
+
+
 class Result(NamedTuple):
     """The end of a send."""
 
@@ -43,6 +51,7 @@ class Result(NamedTuple):
     value: Any = None  # the checked answer: parsed JSON, a verdict, or a code block
     chat: str | None = None
     thread: str | None = None
+    preview: Preview | None = None  # of a dry run, which has no answer
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -53,10 +62,14 @@ Event = TextDelta | ReasoningDelta | Reply | ToolStarted | ToolFinished | Result
 
 
 class Notice(NamedTuple):
-    """Something for the user that is not the answer. A warning is always shown; a note, on a terminal or with -v."""
+    """Something for the user that is not the answer. A warning is always shown; a note, on a terminal or with -v.
 
-    level: Literal["warning", "note"]
+    Progress is a bar on a terminal. Each replaces the last, and one with no text takes the bar away.
+    """
+
+    level: Literal["warning", "note", "progress"]
     text: str
+    share: float | None = None  # of the work that is done, where progress knows it
 
 
 Notify = Callable[[Notice], None]

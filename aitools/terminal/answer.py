@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from aitools.core import codec
 from aitools.core.errors import AitoolsError
-from aitools.core.events import Event, Reply, Result, TextDelta, ToolFinished, ToolStarted
+from aitools.core.events import Event, Preview, Reply, Result, TextDelta, ToolFinished, ToolStarted
 from aitools.core.messages import ToolCall
 from aitools.terminal.console import Console, write, write_bytes, write_json, write_line
 from aitools.terminal.safe import one_line
@@ -22,11 +22,12 @@ class _Text:
     """The text of replies on stdout, as it arrives."""
 
     def __init__(self) -> None:
-        self.mid_line = False
+        self.mid_line = self.has_begun = False
         self._renderer: Renderer | None = None
         self._is_rendered = _is_for_person()
 
     def add(self, text: str) -> None:
+        self.has_begun = True
         if not self._is_rendered:
             write(text)
             self.mid_line = not text.endswith("\n")
@@ -45,9 +46,9 @@ class _Text:
         write_bytes(rest.encode())
 
 
-def show(events: Generator[Event, None, None], console: Console, output: str, *, live: bool) -> Result:
+def show(events: Generator[Event, None, None], console: Console, output: str, *, live: bool) -> Result | None:
     """Show a send to its end. Unless `live`, text is shown only as the final result, and never as Markdown."""
-    text = _Text()
+    text, result = _Text(), None
     with ExitStack() as stack:
         stack.callback(_end_quietly, text)
         spinner = None
@@ -57,9 +58,12 @@ def show(events: Generator[Event, None, None], console: Console, output: str, *,
             spinner = stack.enter_context(closing(Spinner()))
             spinner.start()
         for event in stack.enter_context(closing(events)):
+            if isinstance(event, Result) and event.preview:
+                show_preview(event.preview, console)
+                continue
             _report(event, console)
             if live or not isinstance(event, TextDelta):
-                _print(event, output, text, live)
+                _print(event, output, text)
             if isinstance(event, Result):
                 result = event
             if spinner and _may_ask(event):
@@ -67,6 +71,14 @@ def show(events: Generator[Event, None, None], console: Console, output: str, *,
             elif spinner and not text.mid_line:
                 spinner.start()
     return result
+
+
+def show_preview(preview: Preview, console: Console) -> None:
+    write_json(preview.body)
+    if preview.requests == 1:
+        console.activity(f"about {preview.tokens:,} tokens")
+    else:
+        console.activity(f"the first of {preview.requests:,} parts; about {preview.tokens:,} tokens, before the merge")
 
 
 def calling(call: ToolCall) -> str:
@@ -86,14 +98,14 @@ def _may_ask(event: Event) -> bool:
     return isinstance(event, Reply) and bool(event.message.calls)
 
 
-def _print(event: Event, output: str, text: _Text, live: bool) -> None:
+def _print(event: Event, output: str, text: _Text) -> None:
     if output == "events":
         if record := _record(event):
             write_line(codec.dumps(record))
     elif isinstance(event, Result):
         if output == "json":
             write_json(_summary(event))
-        elif event.text and not live:
+        elif event.text and not text.has_begun:
             write_line(event.text)
     elif output == "text" and isinstance(event, TextDelta):
         text.add(event.text)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from aitools.core import codec
 from aitools.core.messages import ToolCall
-from aitools.terminal.console import make_way
+from aitools.terminal.console import clear_indicators
 
 _ANSWERS: dict[str, Literal["yes", "no", "always"]] = {"y": "yes", "yes": "yes", "a": "always", "always": "always"}
 _ANSWERS |= {"n": "no", "no": "no", "": "no"}
@@ -15,7 +15,7 @@ def ask(call: ToolCall) -> Literal["yes", "no", "always"] | None:
     """The user's answer, or None if there is no terminal."""
     import termios
 
-    make_way()
+    clear_indicators()
     try:
         terminal = os.open("/dev/tty", os.O_RDWR | os.O_NOCTTY)
     except OSError:

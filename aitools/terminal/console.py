@@ -4,27 +4,31 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from aitools.core import codec
 from aitools.core.errors import IncompleteError
 from aitools.core.events import Notice
 from aitools.terminal.safe import visible
 
-passing_signs: list[Callable[[], None]] = []
-"""For each sign of life that may be on the terminal, what takes it away."""
+if TYPE_CHECKING:
+    from aitools.terminal.progress import ProgressBar
+
+indicators: list[Callable[[], None]] = []
+"""For each spinner or progress bar that may be on the terminal, what clears it."""
 
 
-def make_way() -> None:
+def clear_indicators() -> None:
     """Call this before writing to the terminal other than through this module."""
-    for take_away in passing_signs:
-        take_away()
+    for clear in indicators:
+        clear()
 
 
 def write_bytes(content: bytes) -> None:
     """Send bytes to stdout at once, exactly as they are."""
     # A pipe may reach the terminal through another command, and a file cannot.
-    if passing_signs and not stat.S_ISREG(os.fstat(1).st_mode):
-        make_way()
+    if indicators and not stat.S_ISREG(os.fstat(1).st_mode):
+        clear_indicators()
     view = memoryview(content)
     while view:
         try:
@@ -59,9 +63,11 @@ class Console:
         self.program = program
         self.quiet = False
         self.verbose = False
+        self.shows_progress = True
+        self._bar: ProgressBar | None = None
 
     def say(self, text: str) -> None:
-        make_way()
+        clear_indicators()
         with suppress(OSError):  # a stderr that is closed or full must change neither the work nor the status
             os.write(2, f"{self.program}: {visible(text)}\n".encode())
 
@@ -77,4 +83,18 @@ class Console:
         self.say(f"warning: {text}")
 
     def notify(self, notice: Notice) -> None:
-        (self.warn if notice.level == "warning" else self.note)(notice.text)
+        if notice.level != "progress":
+            (self.warn if notice.level == "warning" else self.note)(notice.text)
+        elif not notice.text:
+            self.end_progress()
+        elif self.shows_progress and not self.quiet and os.isatty(2) and os.environ.get("TERM") != "dumb":
+            if not self._bar:
+                from aitools.terminal.progress import ProgressBar
+
+                self._bar = ProgressBar(indicators)
+            self._bar.show(notice.text, notice.share)
+
+    def end_progress(self) -> None:
+        bar, self._bar = self._bar, None
+        if bar:
+            bar.close()

@@ -4,33 +4,28 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
-from aitools.terminal.console import Console, passing_signs
-
-_DELAY_SECONDS = 0.5  # work that is over sooner needs no bar
+_DELAY_SECONDS = 0.3  # work that is over sooner needs no bar
 _BAR_WIDTH = 20
 _ERASE = "\r\x1b[K"
 
 
-class Progress:
-    """While it is open it also stands in for `sys.stderr`, where a library may write without making way."""
+class ProgressBar:
+    """Until it is closed, it is among the `indicators`, and stands in for `sys.stderr`, where a library may write."""
 
-    def __init__(self, console: Console, *, wanted: bool = True) -> None:
-        self._is_on = wanted and not console.quiet and os.isatty(2) and os.environ.get("TERM") != "dumb"
-        self._stderr = sys.stderr
+    def __init__(self, indicators: list[Callable[[], None]]) -> None:
         self._lock = threading.RLock()
-        self._started = time.monotonic()
+        self._due = time.monotonic() + _DELAY_SECONDS
         self._is_drawn = self._line_is_taken = False
-
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self._started
+        self._indicators, self._stderr, sys.stderr = indicators, sys.stderr, self
+        indicators.append(self.clear)
 
     def show(self, text: str, share: float | None = None) -> None:
         """Draw `text`, after a bar if the `share` that is done is known."""
-        if not self._is_on or self._line_is_taken or self.seconds < _DELAY_SECONDS:
+        if self._line_is_taken or time.monotonic() < self._due:
             return
         if share is not None:
             share = min(share, 1)
@@ -55,16 +50,9 @@ class Progress:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stderr, name)
 
-    def __enter__(self) -> Self:
-        if self._is_on:
-            sys.stderr = self
-            passing_signs.append(self.clear)
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if self._is_on:
-            sys.stderr = self._stderr
-            passing_signs.remove(self.clear)
+    def close(self) -> None:
+        sys.stderr = self._stderr
+        self._indicators.remove(self.clear)
         self.clear()
 
     def _put(self, text: str) -> None:

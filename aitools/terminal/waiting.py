@@ -23,7 +23,7 @@ class Spinner:
         self._closed = threading.Event()
         self._due: float | None = None
         self._is_drawn = False
-        console.passing_signs.append(self.stop)
+        console.indicators.append(self.stop)
         threading.Thread(target=self._spin, daemon=True).start()
 
     def start(self) -> None:
@@ -38,7 +38,7 @@ class Spinner:
     def close(self) -> None:
         self._closed.set()
         self.stop()
-        console.passing_signs.remove(self.stop)
+        console.indicators.remove(self.stop)
 
     def _spin(self) -> None:
         frames = cycle(_FRAMES)

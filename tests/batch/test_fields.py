@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from aitools.batch.asker import Answer
 from aitools.batch.output import Output
 from aitools.batch.prompt import Prompt
+from aitools.batch.run import Answer
 from aitools.batch.sources import Reader, Source
 from aitools.core.events import ignore
 from aitools.core.params import resolve

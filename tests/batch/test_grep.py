@@ -17,7 +17,7 @@ LOG = "good\nbad one\n\nfine\nbad two\n"
 @pytest.fixture(autouse=True)
 def judge(server):
     verdicts = {"bad": "Yes.", "odd": "Perhaps."}
-    server.default = lambda seen: next((said for word, said in verdicts.items() if word in seen.texts[-1]), "no")
+    server.default = lambda seen: next((said for word, said in verdicts.items() if word in seen.texts[0]), "no")
 
 
 @pytest.mark.parametrize(

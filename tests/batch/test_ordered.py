@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from aitools.batch.ordered import in_order, usable_jobs
+from aitools.core.pool import in_order
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -47,7 +47,3 @@ def test_an_error_comes_after_the_results_before_it():
     assert list(itertools.islice(results, 5)) == [0, 1, 2, 3, 4]
     with pytest.raises(ValueError, match="unreadable"):
         next(results)
-
-
-def test_the_embedded_model_gets_one_request_at_a_time():
-    assert (usable_jobs("local:a/b", 8), usable_jobs("localai:m", 8)) == (1, 8)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from aitools.chat import expect
+from aitools.chat import answer_checks
 from tests.server import Say
 
 SCHEMA = json.dumps({"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]})
@@ -50,15 +50,15 @@ def test_an_empty_pipe_cannot_be_judged(ai, server):
 
 @pytest.mark.parametrize("text", ["YES", "**Yes**", "Yes, it is.", "yes\nbecause", "Answer: yes", "Yes - all are"])
 def test_ways_to_say_yes(text):
-    assert expect.VERDICT.read(text, str)[1] is True
+    assert answer_checks.VERDICT.read(text, str)[1] is True
 
 
 @pytest.mark.parametrize(
     "text", ["No idea", "Yes and no", "yes/no", "Not sure", "No-one knows", "Yesterday", "I say no"]
 )
 def test_what_is_no_verdict(text):
-    with pytest.raises(expect.Unmet):
-        expect.VERDICT.read(text, str)
+    with pytest.raises(answer_checks.Unmet):
+        answer_checks.VERDICT.read(text, str)
 
 
 @pytest.mark.parametrize(

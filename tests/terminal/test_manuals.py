@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 import pytest
 
-from aitools.commands import generate, manual_text
 from aitools.core import params
 from aitools.core.errors import Status
+from scripts import generate, manual_text
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = sorted(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"])
@@ -25,7 +25,7 @@ def page(ai, name):
 def test_the_committed_files_are_what_the_commands_generate():
     paths = (*ROOT.glob("man/*/*"), *ROOT.glob("completions/*"))
     committed = {str(path.relative_to(ROOT)): path.read_text() for path in paths}
-    assert committed == generate.files(), "run: python -m aitools.commands.generate"
+    assert committed == generate.files(), "run: python -m scripts.generate"
 
 
 def test_every_installed_command_and_status_is_covered():

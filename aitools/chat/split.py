@@ -1,22 +1,23 @@
 """One question about more data than fits: it is asked about each part, and then about the answers."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import islice
+from itertools import islice, tee
 
-from aitools.batch.ordered import in_order, usable_jobs
+from aitools.chat.agent import Agent, AgentRun, collect
 from aitools.chat.context import answer_room
-from aitools.chat.exchange import Exchange, Run, collect
-from aitools.chat.question import Question, make_question
+from aitools.chat.options import SendOptions
+from aitools.chat.question import Question, input_text, make_question
 from aitools.config.presets import LOCAL
 from aitools.core.errors import AitoolsError, LimitError, UsageError, WindowError
-from aitools.core.events import ignore
+from aitools.core.events import Notice, Preview, ignore
 from aitools.core.messages import Usage
+from aitools.core.pool import in_order
 from aitools.core.tokens import estimate
 from aitools.pipe import logs, parts
 from aitools.pipe.masking import Masker
-from aitools.pipe.render import render_parts
+from aitools.pipe.render import render, render_parts
 
 _JOBS = 8
 _GUESSED_WINDOW = 32_000
@@ -39,48 +40,72 @@ _ABOUT_ALL = (
     " into one answer about the whole input, adding up counts, and do not mention the parts.\n\n"
 )
 
-Report = Callable[[str, int, int], None]
-"""Hears what is being asked about, how many of those are answered, and how many there are."""
 
-
-def part_size(exchange: Exchange, prompt: str) -> int:
+def part_size(agent: Agent, prompt: str) -> int:
     """The estimated tokens of data that one request with this prompt can safely carry."""
-    is_local = exchange.client.model.startswith(f"{LOCAL}:")
-    window = exchange.window.size(_LARGEST_PART) or _GUESSED_WINDOW
-    masker = exchange.masker()
-    frame = make_question(_ABOUT_PART + prompt, ".", exchange.params, masker, ignore)
-    room = window - answer_room(window, exchange.params["max_tokens"])
-    room -= exchange.start(frame.messages, masker).preview()[1]
+    is_local = agent.client.model.startswith(f"{LOCAL}:")
+    window = agent.window.size(_LARGEST_PART) or _GUESSED_WINDOW
+    masker = agent.masker()
+    frame = make_question(_ABOUT_PART + prompt, ".", agent.params, masker, ignore)
+    room = window - answer_room(window, agent.params["max_tokens"])
+    room -= agent.start(frame.messages, masker).preview().tokens
     return min(int(room * _SHARE), _LARGEST_LOCAL_PART if is_local else _LARGEST_PART)
 
 
 class Splitter:
     """`masker` holds the data's secrets, which stay masked throughout. Each call's usage is added to `spent`."""
 
-    def __init__(self, exchange: Exchange, prompt: str, masker: Masker, spent: list[Usage]) -> None:
-        self._whole, self._prompt, self._masker, self._spent = exchange, prompt, masker, spent
-        self._exchange = copy.copy(exchange)
-        self._exchange.toolbox, self._exchange.expect, self._exchange.for_person = None, None, True
-        model = exchange.client.model
+    def __init__(self, agent: Agent, prompt: str, masker: Masker, spent: list[Usage]) -> None:
+        self._whole, self._prompt, self._masker, self._spent = agent, prompt, masker, spent
+        self._agent = copy.copy(agent)
+        self._agent.toolbox, self._agent.check, self._agent.for_person = None, None, True
+        model = agent.client.model
         # Ollama, too, takes one request at a time unless it is told otherwise, and the others would wait in silence.
-        self._jobs = usable_jobs(model, 1 if model.startswith("ollama:") else _JOBS)
+        self._jobs = agent.usable_jobs(1 if model.startswith("ollama:") else _JOBS)
         self._ending = _SHORT if model.startswith(f"{LOCAL}:") else ""
         self._overflows: list[tuple[WindowError, int]] = []
-        self.size = part_size(exchange, prompt)
+        self.size = part_size(agent, prompt)
         if self.size < _SMALLEST_PART:
             raise LimitError("the prompt leaves no room for data; shorten it, or choose a model with a larger window")
 
-    def cut(self, data: str) -> Iterator[str]:
+    def cut_input(self, options: SendOptions) -> list[str]:
+        params, text, again = self._agent.params, input_text(options), None
+        if params["format"] == "text" and not options.fields:
+            text, again = tee(text)
+        found = self._counted(render_parts(text, params, options.fields, self._masker, options.notify, self.size))
+        # Cutting a table drops its empty rows, and text that needs no cutting is to go as it came.
+        return [render(again, params, (), self._masker, ignore)] if again and len(found) < 2 else found
+
+    def cut_stored(self, question: Question, was_refused: bool) -> list[str]:
+        """The parts of a question's data. If this model has refused the whole, it is cut whatever the estimate says."""
+        if not question.data:
+            raise UsageError("the last question has no data that was too big; pipe the data in again, without --retry")
+        if was_refused:
+            self.size = min(self.size, estimate(question.data) * 2 // 3 + 1)
+        found = self._counted(self._cut(question.data))
+        return found if len(found) > 1 else [question.data]
+
+    def whole(self, texts: list[str]) -> Question:
+        """The plain question, where one part is enough."""
+        return make_question(self._prompt, "".join(texts), self._agent.params, self._masker, self._agent.notify)
+
+    def preview(self, texts: list[str]) -> Preview:
+        """The requests about the parts, without the merge."""
+        first = self._start(texts[0], 1, len(texts)).preview()
+        total = sum(map(estimate, texts)) + (first.tokens - estimate(texts[0])) * len(texts)
+        return Preview(first.body, total, len(texts))
+
+    def _cut(self, data: str) -> Iterator[str]:
         """Parts of data that is already formatted and masked."""
         if data.startswith(logs.LEGEND_START):
             legend, _, entries = data.partition("\n")
             return parts.of_text([entries], self.size, f"{legend}\n")
-        as_text = {**self._exchange.params, "format": "text", "input": "auto"}
+        as_text = {**self._agent.params, "format": "text", "input": "auto"}
         return render_parts([data], as_text, (), None, ignore, self.size)
 
-    def counted(self, texts: Iterable[str]) -> list[str]:
+    def _counted(self, texts: Iterable[str]) -> list[str]:
         """All the parts, unless there are too many to pay for unasked."""
-        limit = self._exchange.params["max_parts"]
+        limit = self._agent.params["max_parts"]
         found = list(islice(texts, limit + 1))
         if len(found) > 1 and not self._prompt.strip():
             raise UsageError("--split needs a prompt, to ask about each part")
@@ -91,28 +116,30 @@ class Splitter:
             )
         return found
 
-    def start(self, text: str, number: int, count: int, about: str = _ABOUT_PART) -> Run:
-        masker = self._exchange.masker()  # one that cannot put the data's secrets back
+    def _start(self, text: str, number: int, count: int, about: str = _ABOUT_PART) -> AgentRun:
+        masker = self._agent.masker()  # one that cannot put the data's secrets back
         prompt = about.format(number=number, count=count) + self._prompt + self._ending
-        question = make_question(prompt, text, self._exchange.params, masker, self._exchange.notify)
-        return self._exchange.start(question.messages, masker)
+        question = make_question(prompt, text, self._agent.params, masker, self._agent.notify)
+        return self._agent.start(question.messages, masker)
 
-    def reduce(self, texts: list[str], report: Report) -> Question:
+    def reduce(self, texts: list[str]) -> Question:
         """Ask about the parts, and merge until the answers fit one request. That request is left to the caller."""
-        answers = self._ask_all(texts, _ABOUT_PART, "part", report)
+        self._agent.notify(Notice("note", f"asking about {len(texts):,} parts"))
+        answers = self._ask_all(texts, _ABOUT_PART, "part")
         while len(groups := list(parts.of_records(iter(answers), "".join, self.size))) > 1:
-            answers = self._ask_all(groups, _ABOUT_SOME, "merge", report)
+            answers = self._ask_all(groups, _ABOUT_SOME, "merge")
             if sum(map(estimate, answers)) > 0.9 * sum(map(estimate, groups)):
                 raise LimitError(
                     "the answers about the parts are too long to merge.\n"
                     "Ask for something shorter, or use ai-map, which answers for each record."
                 )
-        masker, exchange = self._masker, self._exchange
-        prompt = _ABOUT_ALL + self._prompt + ("" if self._whole.expect else self._ending)
-        merge = make_question(prompt, groups[0], exchange.params, masker, exchange.notify)
+        masker, agent = self._masker, self._agent
+        agent.notify(Notice("progress", ""))
+        prompt = _ABOUT_ALL + self._prompt + ("" if self._whole.check else self._ending)
+        merge = make_question(prompt, groups[0], agent.params, masker, agent.notify)
         return merge._replace(prompt=masker.mask(self._prompt))
 
-    def _ask_all(self, texts: list[str], about: str, noun: str, report: Report) -> list[str]:
+    def _ask_all(self, texts: list[str], about: str, noun: str) -> list[str]:
         answers: list[str | None] = [None] * len(texts)
 
         def ask(index: int) -> None:
@@ -123,7 +150,9 @@ class Splitter:
                 raise
 
         def tick() -> None:
-            report(f"{noun}s", len(answers) - answers.count(None), len(answers))
+            done, tokens = len(answers) - answers.count(None), sum(each.input + each.output for each in self._spent)
+            news = f"{done:,} of {len(answers):,} {noun}s, {tokens:,} tokens"
+            self._agent.notify(Notice("progress", news, done / len(answers)))
 
         while waiting := [index for index, answer in enumerate(answers) if answer is None]:
             with closing(in_order(waiting, ask, self._jobs, tick)) as asked:
@@ -141,7 +170,7 @@ class Splitter:
         """None means that the parts are too big, and must be cut again."""
         if self._overflows:
             return None
-        run = self.start(text, number, count, about)
+        run = self._start(text, number, count, about)
         try:
             return collect(run.events()).text
         except WindowError as error:
@@ -164,6 +193,6 @@ class Splitter:
         pairs = [
             (piece, answer)
             for text, answer in zip(texts, answers, strict=True)
-            for piece in ([text] if answer is not None or estimate(text) <= self.size else self.cut(text))
+            for piece in ([text] if answer is not None or estimate(text) <= self.size else self._cut(text))
         ]
-        return self.counted(text for text, _ in pairs), [answer for _, answer in pairs]
+        return self._counted(text for text, _ in pairs), [answer for _, answer in pairs]

@@ -1,31 +1,79 @@
-"""From a question to a checked answer, with no store. One `Exchange` may serve many questions, from many threads."""
+"""From a question to a checked answer, with no store. One `Agent` may serve many questions, from many threads."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from contextlib import closing
-from typing import Any
+from contextlib import AbstractContextManager, closing
+from typing import Any, Protocol
 
-from aitools.chat.caller import Caller
+from aitools.chat.answer_checks import AnswerCheck, Unmet
 from aitools.chat.context import cut_text
-from aitools.chat.expect import Expect, Unmet
 from aitools.chat.history import History
-from aitools.chat.loop import run_loop
+from aitools.chat.model_call import ModelCalls
+from aitools.chat.options import ToolOptions
 from aitools.chat.question import with_instruction
+from aitools.chat.tool_loop import run_loop
 from aitools.chat.window import Window
+from aitools.config import providers, settings
+from aitools.config.presets import LOCAL
 from aitools.core import codec, tokens
 from aitools.core.errors import AitoolsError, IncompleteError
-from aitools.core.events import Event, Notice, Notify, Reply, Result, TextDelta, ignore
+from aitools.core.events import Event, Notice, Notify, Preview, Reply, Result, TextDelta, ignore
 from aitools.core.messages import Message, Request, ToolResult, Usage, total_usage, user_message
 from aitools.core.params import Params
-from aitools.core.state import as_text, fill
+from aitools.core.records import ChatRecord
+from aitools.core.state import as_text, fill, scratch_editor
 from aitools.core.toolbox import Outcome, Toolbox
 from aitools.pipe.masking import Masker, holds_placeholder
 from aitools.pipe.render import render_value
 from aitools.providers.client import Client
+from aitools.store.protocol import Store
 
 _LEAST_RESULT = 100  # bytes that the model gets of a result, however little room there is
 
 
-class Exchange:
+class StoredChat(Protocol):
+    """What a send needs of a `Chat`, which stands above it."""
+
+    name: str
+    store: Store
+
+    @property
+    def record(self) -> ChatRecord: ...
+
+    def ensure(self) -> None: ...
+
+    def edit_state(self) -> AbstractContextManager[dict[str, Any]]: ...
+
+
+def open_toolbox(
+    chat: StoredChat | None, params: Params, tools: ToolOptions, notify: Notify, *, save: bool = True
+) -> Toolbox | None:
+    """None if there are no tools. Unless `save`, they get a copy of the state that lasts as long as the toolbox."""
+    is_stored = chat and tools.stored and tools.functions is None
+    entries = chat.record.tools if chat and is_stored else []
+    if not (tools.functions or tools.files or entries or (is_stored and settings.read()["tools"])):
+        return None
+    edit_state = (chat.edit_state if save else scratch_editor(chat.record.state)) if chat else None
+    if tools.functions:
+        from aitools.tools.functions import function_toolbox
+
+        return function_toolbox(tools.functions, tools.resolve, edit_state)
+    from aitools.tools import box
+
+    assert chat and edit_state
+    toolbox = box.open_toolbox(
+        entries,
+        tools.files,
+        params,
+        stored=tools.stored,
+        approve=tools.approve,
+        edit_state=edit_state,
+        chat_name=chat.name,
+        notify=notify,
+    )
+    return toolbox if toolbox.specs else None
+
+
+class Agent:
     """A model, with the parameters, tools and kind of answer to use it with. It owns `toolbox`.
 
     A `dry` one makes no request and saves nothing. With `for_person`, an answer may show a placeholder.
@@ -37,7 +85,7 @@ class Exchange:
         *,
         state: Mapping[str, Any] | None = None,
         toolbox: Toolbox | None = None,
-        expect: Expect | None = None,
+        check: AnswerCheck | None = None,
         notify: Notify = ignore,
         dry: bool = False,
         for_person: bool = False,
@@ -46,18 +94,22 @@ class Exchange:
             from aitools.providers.pick import first_pick
 
             params = {**params, "model": first_pick(notify, save=not dry)}
-        self.params, self.toolbox, self.expect, self.notify = params, toolbox, expect, notify
+        self.params, self.toolbox, self.check, self.notify = params, toolbox, check, notify
         self.for_person = for_person
         self.system = fill(params["system"] or "", state or {})
         self.client = Client(params, notify)
         self.window = Window(self.client, params["context_window"], offline=dry)
 
+    def usable_jobs(self, wanted: int) -> int:
+        """The embedded model has one engine and one window: requests would overflow it together, or wait in line."""
+        return 1 if self.client.model.partition(":")[0] == LOCAL else wanted
+
     def masker(self) -> Masker:
         return Masker(self.params["mask_secrets"])
 
-    def start(self, messages: Iterable[Message], masker: Masker, history: History | None = None) -> "Run":
+    def start(self, messages: Iterable[Message], masker: Masker, history: History | None = None) -> "AgentRun":
         """One question's run. Nothing is sent until its `events` are read."""
-        return Run(self, messages, masker, history or History())
+        return AgentRun(self, messages, masker, history or History())
 
     def close(self) -> None:
         self.client.close()
@@ -65,52 +117,53 @@ class Exchange:
             self.toolbox.close()
 
 
-class Run:
+class AgentRun:
     """One question. `messages` and `usages` grow as it goes, and are there to read after a failure too."""
 
-    def __init__(self, exchange: Exchange, messages: Iterable[Message], masker: Masker, history: History) -> None:
-        self._exchange, self._masker = exchange, masker
-        expect, toolbox = exchange.expect, exchange.toolbox
-        self.messages = with_instruction(messages, expect.instruction) if expect else list(messages)
+    def __init__(self, agent: Agent, messages: Iterable[Message], masker: Masker, history: History) -> None:
+        self._agent, self._masker = agent, masker
+        check, toolbox = agent.check, agent.toolbox
+        self.messages = with_instruction(messages, check.instruction) if check else list(messages)
         self.unfinished: list[str] = []  # the pieces of a reply that has not ended
-        system = masker.mask(exchange.system) or None
-        frame = Request((), system, toolbox.specs if toolbox else (), expect.schema if expect else None)
-        self._caller = Caller(exchange.client, exchange.window, exchange.params, frame, history, exchange.notify)
+        system = masker.mask(agent.system) or None
+        frame = Request((), system, toolbox.specs if toolbox else (), check.schema if check else None)
+        self._calls = ModelCalls(agent.client, agent.window, agent.params, frame, history, agent.notify)
 
     @property
     def usages(self) -> list[Usage]:
-        return self._caller.usages
+        return self._calls.usages
 
-    def preview(self) -> tuple[dict[str, Any], int]:
-        """The body of the first request, and its estimated tokens."""
-        request = self._caller.request(self.messages)
-        return self._exchange.client.body(request), tokens.estimate_request(request)
+    def preview(self) -> Preview:
+        request = self._calls.request(self.messages)
+        return Preview(self._agent.client.body(request), tokens.estimate_request(request))
 
     def events(self) -> Generator[Event, None, None]:
         """Everything that happens, ending in a `Result`. If that is only part of an answer, an error follows it."""
-        exchange = self._exchange
-        expect, limit = exchange.expect, exchange.params["max_interactions"]
-        for is_last_chance in (not (expect and expect.second_chance and limit > 1), True):
+        agent = self._agent
+        check, limit = agent.check, agent.params["max_interactions"]
+        for is_last_chance in (not (check and limit > 1), True):
             calls_left = max(1, limit - len(self.usages))
-            reply = yield from run_loop(self.messages, self._call, exchange.toolbox, self._present, calls_left)
+            reply = yield from run_loop(self.messages, self._call, agent.toolbox, self._present, calls_left)
             try:
                 result = self._conclude(reply)
                 break
             except Unmet as problem:
-                if is_last_chance:
+                if is_last_chance or not check:
                     raise IncompleteError(str(problem)) from None
-                self.messages.append(user_message(f"That will not do: {problem}. Reply with the corrected JSON alone."))
+                self.messages.append(user_message(f"That will not do: {problem}. {check.correction}"))
+                if check.stricter_schema and "schema" in providers.resolve(agent.client.model)[0].supports:
+                    self._calls.frame = self._calls.frame._replace(schema=check.stricter_schema)
         yield result
         if reply.finish == "length":
             raise IncompleteError("the answer was cut off at the token limit; raise max_tokens, or ask it to go on")
-        if holds_placeholder(result.text) and not exchange.for_person:
+        if holds_placeholder(result.text) and not agent.for_person:
             raise IncompleteError(
                 "the answer holds a placeholder (MASKED_...) for a secret that this call has not seen.\n"
                 "Pipe the data in again, so that the secret can be put back."
             )
 
     def _call(self, messages: list[Message]) -> Iterator[Event]:
-        for event in self._caller.call(messages):
+        for event in self._calls.call(messages):
             if isinstance(event, TextDelta):
                 self.unfinished.append(event.text)
                 if text := self._masker.restore_piece(event.text):
@@ -123,21 +176,21 @@ class Run:
             yield event
 
     def _conclude(self, reply: Reply) -> Result:
-        expect, text, value = self._exchange.expect, reply.message.text, None
+        check, text, value = self._agent.check, reply.message.text, None
         if not text.strip():
             capped = "; it used up max_tokens before it began" if reply.finish == "length" else "; try again"
             raise IncompleteError(f"the model gave an empty answer{capped}")
-        if not expect:
+        if not check:
             text = self._masker.restore(text)
         elif reply.finish == "length":
             text = ""  # what has not been checked is not handed on
         else:
-            text, value = expect.read(text, self._masker.restore)
-        model = self._exchange.client.model
+            text, value = check.read(text, self._masker.restore)
+        model = self._agent.client.model
         return Result(text, reply.finish, model, total_usage(self.usages), tuple(self.messages), value)
 
     def _present(self, outcome: Outcome, sharing: int) -> ToolResult:
-        params, notify = self._exchange.params, self._exchange.notify
+        params, notify = self._agent.params, self._agent.notify
         try:
             text = render_value(outcome.value, params, self._masker, notify)
         except AitoolsError as error:
@@ -146,7 +199,7 @@ class Run:
         text = codec.scrub(text)
         size = min(len(text.encode()), params["tool_output_limit"])
         wanted = tokens.estimate(text[:size])
-        share = self._caller.room(self.messages, wanted * sharing) / sharing / wanted
+        share = self._calls.room(self.messages, wanted * sharing) / sharing / wanted
         size = min(size, max(_LEAST_RESULT, int(size * share)))
         return ToolResult(outcome.call.id, outcome.call.name, cut_text(text, size), outcome.is_error)
 
@@ -164,3 +217,9 @@ def collect(events: Generator[Event, None, None]) -> Result:
         raise
     assert result
     return result
+
+
+def warm_up(params: Params) -> None:
+    """Do the slow imports of a send with these parameters now, while there is nothing else to do."""
+    if params["model"]:
+        Client(params, ignore).warm()

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from hashlib import blake2s
 from typing import Any
 
-from aitools.chat.exchange import Exchange
+from aitools.chat.agent import Agent
 from aitools.core import codec
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice
@@ -35,9 +35,9 @@ COMMIT;
 """
 
 
-class Journal:
-    def __init__(self, path: str, exchange: Exchange, prompt: str) -> None:
-        self._path, self._notify = path, exchange.notify
+class ResumeFile:
+    def __init__(self, path: str, agent: Agent, prompt: str) -> None:
+        self._path, self._notify = path, agent.notify
         self._lock = threading.Lock()
         self._input_has_changed = False
         with ExitStack() as opened, self._using():
@@ -50,7 +50,7 @@ class Journal:
             self._db = sqlite3.connect(os.path.abspath(path), timeout=0, isolation_level=None, check_same_thread=False)
             opened.callback(self._db.close)
             self._db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")  # held until the end
-            self._adopt(descriptor, _job(exchange, prompt))
+            self._adopt(descriptor, _job(agent, prompt))
             self._earlier = self._one("SELECT max(rowid) FROM answers") or 0
             self._opened = opened.pop_all()
 
@@ -114,17 +114,17 @@ class Journal:
             raise UsageError(f"cannot use {self._path} for --resume: {cause}") from None
 
 
-def _job(exchange: Exchange, prompt: str) -> dict[str, bytes]:
+def _job(agent: Agent, prompt: str) -> dict[str, bytes]:
     """What the answers depend on, besides the records. Not `max_tokens`: raising it is a reason to resume."""
-    masker = exchange.masker()
-    sent = [name for name in exchange.params if name.startswith(API_PREFIX) or PARAMS[name].to_provider]
+    masker = agent.masker()
+    sent = [name for name in agent.params if name.startswith(API_PREFIX) or PARAMS[name].to_provider]
     aspects = {
         "prompt": masker.mask(prompt),
-        "model": exchange.client.model,
-        "system message": masker.mask(exchange.system),
-        "schema": exchange.expect and exchange.expect.schema,
-        "set of tools": [spec.name for spec in exchange.toolbox.specs] if exchange.toolbox else None,
-        "set of parameters": [[name, exchange.params[name]] for name in sorted(sent) if name != "max_tokens"],
+        "model": agent.client.model,
+        "system message": masker.mask(agent.system),
+        "schema": agent.check and agent.check.schema,
+        "set of tools": [spec.name for spec in agent.toolbox.specs] if agent.toolbox else None,
+        "set of parameters": [[name, agent.params[name]] for name in sorted(sent) if name != "max_tokens"],
     }
     return {aspect: _digest(value) for aspect, value in aspects.items()}
 

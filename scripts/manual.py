@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import click
 
-from aitools.commands import manual_text as text
 from aitools.commands.base import Command, Group, summary
-from aitools.commands.talk_commands import SLASHES
+from aitools.commands.slash import SLASHES
 from aitools.config.presets import PRESETS
 from aitools.core import codec, params
+from scripts import manual_text as text
 
 _COMMON = ("help", "version", "traceback")
 _ESCAPES = {"\\": r"\e", "-": r"\-", "'": r"\(aq", "`": r"\(ga", '"': r"\(dq", "~": r"\(ti", "^": r"\(ha"}

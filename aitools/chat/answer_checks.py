@@ -1,0 +1,173 @@
+"""Answers that a script will read: JSON, a verdict, or code. Each is asked for in words and then checked here."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from aitools.core import codec, schemas
+from aitools.core.errors import UsageError
+from aitools.core.state import read_object
+
+Restore = Callable[[str], str]
+
+_OPENING_FENCE = r"(?m)^([ \t]*+)(`{3,}+(?![^\n]*`)|~{3,}+)[^\n]*\n"
+
+
+class Unmet(Exception):
+    """What is wrong with an answer, in words for the model as well as the user."""
+
+
+class AnswerCheck(NamedTuple):
+    """An answer that fails it is asked for once more."""
+
+    instruction: str
+    correction: str
+    read: Callable[[str, Restore], tuple[str, Any]]
+    """From the model's text to what is printed and its value, with secrets put back. Raises `Unmet`."""
+    schema: Mapping[str, Any] | None = None
+    stricter_schema: Mapping[str, Any] | None = None  # for the second try alone, since it costs tokens
+
+
+_YES = "yes|ja|oui|s[ií]|sim|tak|да|はい|是的?"
+_NO = "no|nein|non|n[ãa]o|nej|nee|nie|нет|いいえ|不是|否"
+# Punctuation or a new sentence must follow: "No idea" and "No errors" are not verdicts.
+_VERDICT = (
+    rf"(?i)[\s*_`\"'#]*(?:(?:the |my |final )*answer(?: is)?\W{{1,8}})?(?:({_YES})|{_NO})[*_`\"']*"
+    r"(?:[.,!:;\u3002\uff01\uff0c]|\s*$|[ \t]*\n| [-(]| ?[\u2013\u2014]| (?=(?:it|there|they|this|that)\b))"
+)
+_DOUBT = (
+    r"(?i)\?|\b(?:wait|actually|but|however|(?:al)?though|unless|except|correction|mistake|sorry|scratch|hm+|maybe"
+    r"|perhaps|depends|unclear|unsure|not sure|know|tell|determine|second|reconsider\w*|closer"
+    r"|hold on|in fact|I mean)\b"
+)
+
+
+def _read_verdict(text: str, restore: Restore) -> tuple[str, bool]:
+    if isinstance(value := codec.loads_or_text(_unfenced(text)), dict) and isinstance(value.get("answer"), str):
+        text = value["answer"]
+    if match := re.match(_VERDICT, text):
+        is_yes, reasons = bool(match[1]), text[match.end() :]
+        opposite = r"(?im)\bno\W*?(?:[.,!;]|$)" if is_yes else r"(?i)\byes\b"
+        if not (re.search(opposite, reasons) or re.search(_DOUBT, reasons)):
+            return restore(text), is_yes
+    raise Unmet(f"the answer is not a clear yes or no: {text.strip()[:120]!r}")
+
+
+def _read_code(text: str, restore: Restore) -> tuple[str, str]:
+    code = _first_block(text) if re.search(_OPENING_FENCE, text) else _bare_code(text)
+    if code is None:
+        raise Unmet(f"the answer holds no whole code block whose end is clear: {text.strip()[:120]!r}")
+    return restore(code), restore(code)
+
+
+VERDICT = AnswerCheck(
+    "Answer with one word: yes or no.",
+    "Give your final answer alone: yes or no.",
+    _read_verdict,
+    stricter_schema={"type": "object", "properties": {"answer": {"enum": ["yes", "no"]}}, "required": ["answer"]},
+)
+CODE = AnswerCheck(
+    "Put the code in one fenced code block.", "Reply with one fenced code block, between lines of ````.", _read_code
+)
+
+
+def json_check(schema: Mapping[str, Any]) -> AnswerCheck:
+    """JSON that meets `schema`, where {} is any."""
+    validate = _validator(schema) if schema else lambda value: None
+
+    def read(text: str, restore: Restore) -> tuple[str, Any]:
+        text = _unfenced(text)
+        try:
+            value = codec.loads(text, strict=True)
+        except ValueError as error:
+            raise Unmet(f"the answer is not valid JSON: {error}") from None
+        if complaint := validate(value):
+            raise Unmet(f"the answer does not meet the schema: {complaint}")
+        if restore(text) != text:
+            value = _restored(value, restore)
+            text = codec.dumps(value)
+            if validate(value):
+                raise Unmet("the answer does not meet the schema once its secrets are put back")
+        return text, value
+
+    shape = f" that meets this JSON Schema: {codec.dumps(schema)}" if schema else "."
+    return AnswerCheck(f"Reply with nothing but JSON{shape}", "Reply with the corrected JSON alone.", read, schema)
+
+
+def from_options(as_json: bool, schema: str | None) -> AnswerCheck | None:
+    """What `--json` or `--schema FILE_OR_JSON` asks for, if either is given."""
+    return json_check(_load_schema(schema) if schema else {}) if as_json or schema else None
+
+
+def _load_schema(file_or_json: str) -> dict[str, Any]:
+    if file_or_json.lstrip().startswith("{"):
+        return read_object(file_or_json, "the schema")
+    try:
+        return read_object(Path(file_or_json).read_bytes(), f"the schema in {file_or_json}")
+    except OSError as error:
+        raise UsageError(f"cannot read the schema {file_or_json}: {error.strerror}; give a file or JSON") from None
+
+
+def _validator(schema: Mapping[str, Any]) -> Callable[[Any], str | None]:
+    import jsonschema
+    from referencing.exceptions import Unresolvable
+
+    if fault := schemas.fault(schema):
+        raise UsageError(f"the schema is not valid at {fault}")
+    validator = schemas.validator(schema)
+
+    def validate(value: Any) -> str | None:
+        try:
+            error = jsonschema.exceptions.best_match(validator.iter_errors(value))
+        except Unresolvable as missing:
+            raise UsageError(f"the schema refers to {missing.ref}, which it does not hold") from None
+        except RecursionError:
+            return "it is nested too deeply"
+        return f"at {error.json_path}, {error.message[:500]}" if error else None
+
+    return validate
+
+
+def _restored(value: Any, restore: Restore) -> Any:
+    if isinstance(value, dict):
+        return {restore(key): _restored(item, restore) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_restored(item, restore) for item in value]
+    return restore(value) if isinstance(value, str) else value
+
+
+def _unfenced(text: str) -> str:
+    return (_first_block(text) or text if text.lstrip().startswith("```") else text).strip()
+
+
+def _first_block(text: str) -> str | None:
+    """The first fenced block, or None if it never closes or could close in two places.
+
+    Models do not lengthen a fence to put another inside it, as CommonMark would have them do.
+    """
+    opening = re.search(_OPENING_FENCE, text)
+    if not opening:
+        return None
+    indent, fence = opening.groups()
+    pattern = re.compile(rf"(?m)^[ \t]{{0,{len(indent) + 3}}}{fence}++[ \t]*+([^`\s][^`\n]*)?\r?$")
+    fences, depth = list(pattern.finditer(text, opening.end())), 1
+    for index, closing in enumerate(fences):
+        if depth := depth + (1 if closing[1] else -1):
+            continue
+        if (later := fences[index + 1 :]) and not later[0][1]:
+            # With no language named, this may open an inner block, unless what follows leads over to a second one.
+            between = text[closing.end() : later[0].start()]
+            if len(later) % 2 or not re.fullmatch(r"(?si)\r?\n\r?\n.*|.*:\s*|\s*(?:or|and|then)?\s*", between):
+                return None
+        return re.sub(rf"(?m)^[ \t]{{0,{len(indent)}}}", "", text[opening.end() : closing.start()])
+    return None
+
+
+def _bare_code(text: str) -> str | None:
+    """A whole answer with no fence, unless a line of it reads like a sentence."""
+    code = re.sub(r"\A(`+)([^`]+)\1\Z", r"\2", text.strip())
+    unquoted = re.sub(r"""(?<!\w)'[^'\n]*'|"[^"\n]*"|#.*""", "_", code)
+    sentence = r"^(?:I|[A-Z][a-z]+)(?:['\u2019,.!:]| [\w`]|$)|^[\w ,'\u2019]+ [^\W\d]+[.!?]$|[^\x00-\x7f]"
+    words = r"\b(?:the|here|sorry|cannot|please|you|no|ok|okay)\b(?![-=/.])"
+    return None if re.search(f"(?m){sentence}|(?:^| ){words}", unquoted) else f"{code}\n"

@@ -1,0 +1,212 @@
+"""The loop behind ai-chat talk: each line is a question to send, or a slash command to run."""
+
+import copy
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from itertools import chain, islice
+from typing import Any
+
+import click
+
+from aitools.chat import select
+from aitools.chat.question import holds_secret
+from aitools.chat.select import Choice, fresh_name
+from aitools.commands import boundary, options, send, slash
+from aitools.core import params
+from aitools.core.errors import AitoolsError, LimitError, Status, UsageError
+from aitools.core.records import ANSWERED, DEFAULT_CHAT, MAIN_THREAD, check_name
+from aitools.pipe import stdin
+from aitools.terminal import prompt
+from aitools.terminal.console import Console, write_line
+
+_CHAT, _THREAD = "AITOOLS_CHAT", "AITOOLS_THREAD"
+_RECALLED_TURNS = 200
+_MOVES = ("new", "use", "fork")
+_ERASES = ("undo", "reset")
+
+
+class Repl:
+    """`for_data` are the options that wait, with the piped data, for a question that gets an answer."""
+
+    def __init__(self, given: dict[str, Any], for_data: dict[str, Any], console: Console) -> None:
+        self._terminal = 1 if os.isatty(1) else 2
+        if not os.isatty(self._terminal):
+            raise UsageError("talk needs a terminal; in a script, use ai-send")
+        if given["new"] and given["thread"]:
+            raise UsageError("--thread cannot be used with --new")
+        self._console, self._for_data = console, for_data
+        self._flags = options.param_flags(given)
+        self._given = send.cli.make_context("ai-send", []).params | {
+            name: given[name] for name in ("tool_files", "no_tools", "yes")
+        }
+        self._head: list[bytes] = []  # of the piped data, kept so that it can be sent again
+        self._rest: Iterator[bytes] | None = None  # what is beyond max_input, and can be sent only once
+        self._unstored: list[tuple[float, str]] = []  # what can be recalled besides the thread's questions
+        named = {_CHAT: given["chat"], _THREAD: given["thread"]}
+        self._held = {variable: name or os.environ.get(variable) for variable, name in named.items()}
+        select.held.set(self._held)  # so -c and -t hold for all slash commands, and the active chat stays as it is
+        self._enter(given["new"])
+
+    def run(self, first: str) -> None:
+        self._console.note("/help lists the commands, and Ctrl-D leaves")
+        if first:
+            self._attempt(first, is_question=True)
+        while (line := prompt.read(*self._label_and_history(), slash.completions)) is not None:
+            if line.strip() and not self._attempt(line):
+                break
+
+    def _enter(self, new: bool) -> None:
+        with _choice() as choice:
+            choice.announce(self._console.notify)
+            if stdin.is_piped():
+                self._take_data(choice.thread.resolve(self._flags)["max_input"])
+            if choice.chat.name != DEFAULT_CHAT:
+                choice.chat.ensure()
+            if new:
+                self._held[_THREAD] = None
+                choice.position.follow(choice.chat.name, fresh_name())
+        if not os.isatty(0):  # the prompt, and commands that ask for something, read the keyboard from there
+            os.dup2(os.open(os.ttyname(self._terminal), os.O_RDWR | os.O_NOCTTY), 0)
+
+    def _take_data(self, most: int) -> None:
+        piped, size = stdin.wait_for_data(self._console.notify, lambda: None), 0
+        if not piped and send.misses_data():
+            raise UsageError("stdin was empty; did the command before this one fail?")
+        for chunk in piped or ():
+            self._head.append(chunk)
+            if (size := size + len(chunk)) > most:
+                self._rest = stdin.chunks(os.dup(0))
+                break
+        if piped:
+            amount = f"{'over ' * bool(self._rest)}{size:,} bytes"
+            self._console.note(f"{amount} of piped data will go with your first question")
+
+    def _label_and_history(self) -> tuple[str, list[str]]:
+        """The prompt's label, and the lines to recall. They come from the store: masked, and never erased ones."""
+        with _choice() as choice:
+            turns = islice(choice.thread.turns(), _RECALLED_TURNS)
+            lines = [(turn.created, turn.prompt) for turn in turns if turn.prompt] + self._unstored
+            is_told = choice.named_thread or (choice.chat.name != DEFAULT_CHAT and choice.thread.name != MAIN_THREAD)
+            return choice.chat.name + (f"/{choice.thread.name}" if is_told else ""), [line for _, line in sorted(lines)]
+
+    def _attempt(self, line: str, *, is_question: bool = False) -> bool:
+        """Deal with one line. False means that the user is leaving."""
+        is_stored = False
+        try:
+            if is_question or not (command := slash.read(line)):
+                is_stored = True  # as an interrupted turn is
+                self._ask(line)
+            elif command[0] == "quit":
+                return False
+            else:
+                self._run_command(*command)
+        except AitoolsError as error:
+            self._console.say(str(error))
+        except KeyboardInterrupt:
+            os.write(self._terminal, b"\r  \r")  # over the ^C that the terminal may have echoed
+            self._console.note("stopped" + ("; /retry asks again" if is_stored else ""))
+        self._console.end_progress()
+        if not is_stored and not holds_secret(line):
+            self._unstored.append((time.time(), line))
+        return True
+
+    def _run_command(self, name: str, rest: str) -> None:
+        arguments = [rest] if name == "system" and rest else slash.words(rest)
+        if name in _ERASES:
+            self._unstored.clear()
+        if name == "help":
+            write_line(slash.help_text())
+        elif name == "retry":
+            self._invoke(
+                click.Command("ai-send", params=send.cli.params, callback=self._retry), ["--retry", *arguments]
+            )
+        elif name == "attach":
+            self._attach(arguments)
+        elif name == "thread":
+            if not rest:
+                raise UsageError("name the thread; /threads lists them")
+            self._held[_THREAD] = check_name("thread", " ".join(arguments))
+        elif name in _MOVES:
+            self._move(name, arguments)
+        elif name in ("model", "system") and not rest:
+            with _choice() as choice:
+                write_line(choice.thread.resolve(self._flags)[name] or "(not set)")
+        else:
+            command, start = slash.command(slash.SLASHES[name].stands_for)
+            arguments = [*start, *(["--"] if name == "system" else []), *arguments]
+            if self._invoke(command, arguments) == Status.OK and command.name == "ai-param":
+                self._drop_flag(arguments)
+
+    def _ask(self, question: str) -> None:
+        data = chain(self._head, self._rest or ()) if self._head else None
+        is_once_only, self._rest = bool(self._rest), None
+        try:
+            self._send(self._given | self._for_data | {"prompt": (question,)}, data, self._console)
+        except BaseException as error:
+            if isinstance(error, LimitError) or is_once_only:
+                self._console.note("the data will not go with your next question")
+                self._drop_data()
+            raise
+        self._drop_data()
+
+    def _retry(self, /, **given: Any) -> int:
+        send.refuse_clashes(given)
+        given |= {name: value for name, value in self._given.items() if value and not given[name]}
+        return self._send(given, None, click.get_current_context().obj)
+
+    def _send(self, given: dict[str, Any], data: Iterator[bytes] | None, console: Console) -> int:
+        asked, began = send.send_options(given, self._flags | options.param_flags(given), console), time.time()
+        try:
+            with _choice(given["chat"], given["thread"]) as choice:
+                return send.ask(choice, asked._replace(data=data), given, console)
+        finally:
+            with _choice() as choice:
+                turn = next(choice.thread.turns(), None)
+            if turn and turn.created >= began and turn.has_data and turn.status in ANSWERED:
+                self._drop_data()
+
+    def _drop_data(self) -> None:
+        # What is attached from here on belongs to the conversation, and starts no new thread.
+        self._head, self._for_data = [], {"continues": True, "attachments": ()}
+
+    def _attach(self, paths: list[str]) -> None:
+        if not paths:
+            raise UsageError("name the files to attach")
+        for path in paths:
+            if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+                raise UsageError(f"there is no readable file at {path}; nothing was attached")
+        self._for_data["attachments"] += tuple(map(os.path.abspath, paths))
+        self._console.note(f"{', '.join(paths)} will go with your next question")
+
+    def _move(self, name: str, arguments: list[str]) -> None:
+        """Run a command that changes the active chat, which from then on is the one talked in."""
+        before = dict(self._held)
+        source = [f"--{variable.removeprefix('AITOOLS_').lower()}={name}" for variable, name in before.items() if name]
+        command, start = slash.command(slash.SLASHES[name].stands_for)
+        self._held.clear()
+        has_moved = False
+        try:
+            status = self._invoke(command, [*start, *(source if name == "fork" else []), *arguments])
+            has_moved = status == Status.OK and not {"--no-use", "-h", "--help", "--version"}.intersection(arguments)
+        finally:
+            self._held.update({} if has_moved else before)
+
+    def _drop_flag(self, arguments: list[str]) -> None:
+        """A parameter that is set during the talk is meant to apply, so it ends a flag of the same name."""
+        if arguments[:1] in (["set"], ["unset"]):
+            for argument in arguments[1:]:
+                with suppress(UsageError):
+                    self._flags.pop(params.canonical(argument), None)
+                    return
+
+    def _invoke(self, command: click.Command, arguments: list[str]) -> int:
+        return boundary.invoke(command, arguments, copy.copy(self._console))  # a -q or -v lasts for one command
+
+
+@contextmanager
+def _choice(chat: str | None = None, thread: str | None = None) -> Iterator[Choice]:
+    choice = Choice(chat, thread)
+    with closing(choice.chat.store):
+        yield choice
