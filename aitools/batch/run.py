@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aitools.batch.prompt import Prompt, Unusable
 from aitools.batch.sources import STDIN, Item, Reader, Source
-from aitools.chat.agent import Agent, AgentRun, collect, open_toolbox
+from aitools.chat.agent import Agent, AgentRun, collect, open_toolbox, resolve_params
 from aitools.chat.answer_checks import AnswerCheck, Unmet
 from aitools.chat.chat import Thread
 from aitools.chat.options import ToolOptions
@@ -94,7 +94,7 @@ class Batch(ExitStack):
         self._started = self._saved_at = time.monotonic()
         self._is_open = self._can_save = True
         self._resume: ResumeFile | None = None
-        params = thread.resolve(options.params)
+        params = resolve_params(thread.resolve, options.params, self._notify, dry=options.dry_run)
         self._agent = Agent(
             params,
             state=thread.chat.record.state,

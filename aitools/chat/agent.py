@@ -1,6 +1,6 @@
 """From a question to a checked answer, with no store. One `Agent` may serve many questions, from many threads."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing
 from typing import Any, Protocol
 
@@ -13,7 +13,6 @@ from aitools.chat.question import with_instruction
 from aitools.chat.tool_loop import run_loop
 from aitools.chat.window import Window
 from aitools.config import providers, settings
-from aitools.config.presets import LOCAL
 from aitools.core import codec, tokens
 from aitools.core.errors import AitoolsError, IncompleteError
 from aitools.core.events import Event, Notice, Notify, Preview, Reply, Result, TextDelta, ignore
@@ -42,6 +41,17 @@ class StoredChat(Protocol):
     def ensure(self) -> None: ...
 
     def edit_state(self) -> AbstractContextManager[dict[str, Any]]: ...
+
+
+def resolve_params(
+    resolve: Callable[[Params], dict[str, Any]], flags: Params, notify: Notify, *, dry: bool
+) -> dict[str, Any]:
+    """The parameters in force, with a model picked if none is set. Some defaults depend on the model."""
+    if (params := resolve(flags))["model"]:
+        return params
+    from aitools.providers.pick import first_pick
+
+    return resolve({**flags, "model": first_pick(notify, save=not dry)})
 
 
 def open_toolbox(
@@ -90,10 +100,6 @@ class Agent:
         dry: bool = False,
         for_person: bool = False,
     ) -> None:
-        if not params["model"]:
-            from aitools.providers.pick import first_pick
-
-            params = {**params, "model": first_pick(notify, save=not dry)}
         self.params, self.toolbox, self.check, self.notify = params, toolbox, check, notify
         self.for_person = for_person
         self.system = fill(params["system"] or "", state or {})
@@ -101,8 +107,7 @@ class Agent:
         self.window = Window(self.client, params["context_window"], offline=dry)
 
     def usable_jobs(self, wanted: int) -> int:
-        """The embedded model has one engine and one window: requests would overflow it together, or wait in line."""
-        return 1 if self.client.model.partition(":")[0] == LOCAL else wanted
+        return min(wanted, providers.resolve(self.client.model)[0].max_jobs or wanted)
 
     def masker(self) -> Masker:
         return Masker(self.params["mask_secrets"])

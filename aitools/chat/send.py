@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 
-from aitools.chat.agent import Agent, open_toolbox
+from aitools.chat.agent import Agent, open_toolbox, resolve_params
 from aitools.chat.history import History
 from aitools.chat.options import SendOptions
 from aitools.chat.question import Question, read_messages, read_question
@@ -29,7 +29,7 @@ def send(
         return
     if options.messages is None and not (options.prompt.strip() or options.has_data or options.retry):
         raise UsageError("there is nothing to ask; give a prompt, or pipe one in")
-    params = thread.resolve(options.params) if thread else settings.resolve(options.params)
+    params = resolve_params((thread or settings).resolve, options.params, options.notify, dry=options.dry_run)
     masker = Masker(params["mask_secrets"])
     replaces, question = last_question(thread) if options.retry else (None, None)
     if options.messages is not None:
