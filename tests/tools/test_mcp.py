@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -64,9 +65,9 @@ def remote():
 
 def test_a_server_on_the_official_sdk_works(ai, server, sdk):
     ai("tool", "add", "--trust", "--mcp", "sdk", "--", *sdk)
-    calls = ("sdk_math_add", {"a": 1, "b": 2}), ("sdk_rows", {}), ("sdk_fails", {})
-    total, rows, failure = call(ai, server, *calls, options=["-f", "table"])
-    assert (total, rows.split()) == ("3", ["n", "1", "2"])
+    calls = ("sdk_math_add", {"a": 1, "b": 2}), ("sdk_rows", {}), ("sdk_fails", {}), ("sdk_hangs_up", {})
+    total, rows, failure, resumed = call(ai, server, *calls, options=["-f", "table"])
+    assert (total, rows.split(), resumed) == ("3", ["n", "1", "2"], "done later")
     assert "Error executing tool fails" in failure
     assert offered(server)["sdk_math_add"]["description"] == "Add two numbers."
 
@@ -194,3 +195,43 @@ def test_a_silent_http_server_times_out(ai, remote):
     remote.script(remote.default, remote.default, Raw((b": wait\n\n", 0.3) * 100))
     assert "timed out" in ai("tool", "run", "w_look", env={"AITOOLS_TOOL_TIMEOUT": "2"}, status=5).err
     assert remote.last.body["method"] == "notifications/cancelled"
+
+
+def answering(result):
+    """A reply to whichever request comes, with `result` as JSON text."""
+    return lambda seen: Raw(f'{{"jsonrpc":"2.0","id":{seen.body["id"]},"result":{result}}}'.encode())
+
+
+def test_a_stream_that_is_cut_within_an_event_is_resumed_from_the_one_before(ai, remote):
+    ai("tool", "add", "--mcp", "w", remote.url)
+    answer = b'id: 8\ndata: {"jsonrpc":"2.0","id":2,"result":{"content":[{"type":"text","text":"whole"}]}}\n\n'
+    remote.script(remote.default, remote.default, Raw((b"id: 7\nretry: 1\ndata:\n\n", answer[:30], None)))
+    remote.pages["/v1"] = Raw(answer)
+    assert ai("tool", "run", "w_look").out == "whole\n"
+    assert [seen.headers["last-event-id"] for seen in remote.gets] == ["7"]
+
+
+def test_a_call_whose_stream_cannot_be_resumed_is_not_made_again(ai, remote):
+    ai("tool", "add", "--mcp", "w", remote.url)
+    remote.script(remote.default, remote.default, Raw(b"id: 7\nretry: 1\ndata:\n\n"))
+    assert "cut off" in ai("tool", "run", "w_look", status=5).err
+
+
+def test_a_call_is_repeated_with_its_state_unless_the_server_asks_a_question(ai, remote):
+    ai("tool", "add", "--mcp", "w", remote.url)
+    hello, waiting = remote.default, {"resultType": "input_required", "requestState": "step 1"}
+    remote.script(hello, hello, answering(json.dumps(waiting)))
+    assert ai("tool", "run", "w_look", "region=eu").out == "seen\n"
+    assert remote.last.body["params"] == {"name": "look", "arguments": {"region": "eu"}, "requestState": "step 1"}
+    remote.script(hello, hello, answering(json.dumps(waiting | {"inputRequests": {"q": {"method": "roots/list"}}})))
+    assert "further input" in ai("tool", "run", "w_look", status=5).err
+    remote.script(hello, hello, *[answering(json.dumps(waiting))] * 50)
+    assert "timed out" in ai("tool", "run", "w_look", env={"AITOOLS_TOOL_TIMEOUT": "1"}, status=5).err
+
+
+def test_a_result_that_is_nested_too_deeply_is_a_failed_call(ai, server, remote):
+    ai("tool", "add", "--trust", "--mcp", "w", remote.url)
+    deep = [answering('{"structuredContent":' + '{"a":' * depth + "1" + "}" * (depth + 1)) for depth in (900, 200)]
+    remote.script(remote.default, remote.default, *deep)
+    refused, passed = sorted(call(ai, server, ("w_look", {}), ("w_look", {}), options=["-f", "json"]))
+    assert ("200 levels deep" in refused, passed.count("{")) == (True, 200)

@@ -1,6 +1,7 @@
 """An MCP server over Streamable HTTP. Each message is a POST, answered by one document or by a stream of events."""
 
 import os
+import re
 import threading
 import time
 from base64 import b64encode
@@ -20,6 +21,31 @@ if TYPE_CHECKING:
 
 _SESSION = "mcp-session-id"
 _GOODBYE_SECONDS = 1
+_LEAST_PAUSE = 0.05
+
+
+class _EventStream:
+    """How far the events of one request have been read, and how long the server wants us to wait before going on."""
+
+    def __init__(self) -> None:
+        self.last_id = ""
+        self.pause = 1.0
+
+    def whole_events(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """The same bytes, but for an event that was cut off and will be sent again."""
+        held = bytearray()
+        for chunk in chunks:
+            start = max(0, len(held) - 2)
+            held += chunk
+            if ends := [found.end() for found in re.compile(rb"\n\r?\n").finditer(held, start)]:
+                events, held = bytes(held[: ends[-1]]), held[ends[-1] :]
+                for last_id in re.findall(rb"(?m)^id: ?([ -~]*)", events):
+                    self.last_id = last_id.decode()
+                for milliseconds in re.findall(rb"(?m)^retry: ?(\d+)", events):
+                    self.pause = max(float(milliseconds) / 1000, _LEAST_PAUSE)
+                yield events
+        if not self.last_id:
+            yield bytes(held)
 
 
 class Http(Link):
@@ -57,22 +83,47 @@ class Http(Link):
         self._transport.close()
 
     def _ask(self, message: Message, headers: dict[str, str], deadline: float) -> None:
-        number = message["id"]
+        number, stream = message["id"], _EventStream()
         try:
-            with self._open("POST", message, headers, deadline) as response:
-                if not response.is_success:
-                    raise self._refusal(response, number)
-                if _SESSION in response.headers:
-                    self._headers[_SESSION] = response.headers[_SESSION]
-                for document in framing.documents(self._chunks(response, number)):
-                    self.receive(document)
-                    if isinstance(document, dict) and document.get("id") == number and "method" not in document:
-                        return
+            self._listen("POST", message, headers, deadline, number, stream)
+            # A server may close the stream after any event that has an id, and expects to be asked for the rest.
+            while stream.last_id and self.is_waiting(number):
+                time.sleep(min(stream.pause, max(0, deadline - time.monotonic())))
+                if self.is_waiting(number):
+                    self._listen("GET", None, {"last-event-id": stream.last_id}, deadline, number, stream)
             raise CallError(f"{self._url} closed the connection without an answer")
         except framing.Garbled:
             self.settle(number, CallError(f"{self._url} did not answer in MCP; is that the server's whole address?"))
         except Exception as error:
             self.settle(number, error)
+
+    def _listen(
+        self,
+        method: str,
+        message: Message | None,
+        headers: dict[str, str],
+        deadline: float,
+        number: int,
+        stream: _EventStream,
+    ) -> None:
+        """Pass on the messages of one response, until the request `number` has its answer."""
+        import httpx
+
+        with self._open(method, message, headers, deadline) as response:
+            if not response.is_success:
+                refusal = self._refusal(response, number)
+                # Once the call has begun, no refusal may lead to its being made again.
+                raise refusal if message else CallError(f"the answer was cut off, and {refusal}")
+            if _SESSION in response.headers:
+                self._headers[_SESSION] = response.headers[_SESSION]
+            try:
+                for document in framing.documents(stream.whole_events(self._chunks(response, number))):
+                    self.receive(document)
+                    if not self.is_waiting(number):
+                        return
+            except httpx.RequestError:
+                if not stream.last_id:
+                    raise
 
     def _chunks(self, response: "httpx.Response", number: int) -> Iterator[bytes]:
         size = 0

@@ -54,12 +54,14 @@ class Link:
             with scope.stopping(lambda: inbox.put(TimeoutError())):
                 if self.broken:
                     raise CallError(self.broken)
+                if time.monotonic() >= deadline:
+                    raise TimeoutError
                 self.send({"jsonrpc": "2.0", "id": number, "method": method, "params": params}, deadline, mirrored)
                 answer = inbox.get(timeout=max(0, deadline - time.monotonic()))
         except Empty:
             answer = TimeoutError()
         finally:
-            del self._waiting[number]
+            self._waiting.pop(number, None)
         if isinstance(answer, TimeoutError) and method == "tools/call":
             self.cancel(number)
         if isinstance(answer, Exception):
@@ -87,7 +89,7 @@ class Link:
         return number in self._waiting
 
     def settle(self, number: Any, answer: Message | Exception) -> None:
-        if isinstance(number, int) and (inbox := self._waiting.get(number)):
+        if isinstance(number, int) and (inbox := self._waiting.pop(number, None)):
             inbox.put(answer)
 
     def fail(self, reason: str) -> None:

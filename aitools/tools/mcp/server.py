@@ -24,6 +24,7 @@ _META = {
     "io.modelcontextprotocol/clientCapabilities": {},
     "io.modelcontextprotocol/clientInfo": _CLIENT,
 }
+_POLL_SECONDS = 0.1
 _MOST_TOOLS = 2000
 _LEAST_LISTING_SECONDS = 120  # `npx` and `uvx` download the server on its first start
 
@@ -61,7 +62,17 @@ class Server:
 
         def attempt() -> Message:
             with self._link(self._params["tool_timeout"], scope) as (link, deadline):
-                return _request(link, "tools/call", params, deadline, scope, mirrored)
+                result = _request(link, "tools/call", params, deadline, scope, mirrored)
+                # A state with no question means that the server is not done, and wants the call again with that state.
+                while (
+                    result.get("resultType") == "input_required"
+                    and "requestState" in result
+                    and not result.get("inputRequests")
+                ):
+                    time.sleep(_POLL_SECONDS)
+                    again = params | {"requestState": result["requestState"]}
+                    result = _request(link, "tools/call", again, deadline, scope, mirrored)
+                return result
 
         try:
             result = attempt()
@@ -156,7 +167,7 @@ def _content(result: Message, params: Params) -> Any:
     text = "\n".join(_text(part) for part in result.get("content") or () if isinstance(part, dict))
     data = result.get("structuredContent")
     if result.get("isError"):
-        raise CallError(text or codec.dumps(data or "the tool failed"))
+        raise CallError(text or codec.dumps(output.as_result(data or "the tool failed")))
     if isinstance(data, dict) and data.keys() == {"result"}:  # how the official SDK wraps all but an object
         data = data["result"]
     if not text or (output.is_formatted(params) and isinstance(data, list | dict)):
