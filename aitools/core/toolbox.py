@@ -24,6 +24,12 @@ EditState = Callable[[], AbstractContextManager[dict[str, Any]]]
 STATE_LOCK_VARIABLE = "AITOOLS_STATE_LOCK"
 """Names the chat whose state a tool holds, so that a command started by that tool fails instead of waiting for it."""
 
+IN_TOOL_VARIABLE = "AITOOLS_IN_TOOL"
+"""Set for all user code that we run, so that a send which it starts follows up on nobody's thread."""
+
+UNSAVED_VARIABLE = "AITOOLS_UNSAVED"
+"""Set for the tools of a send that saves nothing in the usual store, so that the sends which they start do not."""
+
 
 class Outcome(NamedTuple):
     call: ToolCall

@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from aitools.config import credentials
+from aitools.core.toolbox import IN_TOOL_VARIABLE, UNSAVED_VARIABLE
 from aitools.process import reaper
 from aitools.process.scope import CallError
 
@@ -26,9 +27,12 @@ class Launch(NamedTuple):
     memory: int | None = None  # bytes past which its allocations fail; Linux enforces this, and macOS does not
 
 
-def environment(keep: Sequence[str] = ()) -> dict[str, str]:
-    withheld = {*credentials.secret_variables(), "AITOOLS_STORE"}.difference(keep)
-    return {name: value for name, value in os.environ.items() if name not in withheld}
+def _environment(launch: Launch) -> dict[str, str]:
+    withheld = {*credentials.secret_variables(), "AITOOLS_STORE", "AITOOLS_THREAD"}.difference(launch.keep)
+    variables = {name: value for name, value in os.environ.items() if name not in withheld}
+    if "AITOOLS_STORE" in withheld and os.environ.get("AITOOLS_STORE"):
+        variables[UNSAVED_VARIABLE] = "1"  # else it would save in a store that the user did not choose
+    return {**variables, IN_TOOL_VARIABLE: "1", **launch.variables}
 
 
 class Child:
@@ -52,7 +56,7 @@ class Child:
 
                 prefix, descriptors = stack.enter_context(sandbox.wrapper())
                 command, inherit = prefix + command, [*inherit, *descriptors]
-            variables = environment(launch.keep) | dict(launch.variables)
+            variables = _environment(launch)
             watcher = subprocess.Popen(
                 ["/bin/sh", "-c", _WATCHER, sys.executable, reaper.__file__],
                 bufsize=0,
