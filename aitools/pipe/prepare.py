@@ -8,8 +8,8 @@ Masking comes before anything that takes the text apart, so no reader or formatt
 import os
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import chain, tee
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aitools.core import codec
 from aitools.core.errors import LimitError, UsageError
@@ -23,7 +23,10 @@ from aitools.pipe.limits import checked, too_big
 from aitools.pipe.reading import AS_IT_IS, Reading
 from aitools.pipe.secrets.masker import Masker
 from aitools.pipe.template import compose
-from aitools.pipe.text import decode, media_type
+from aitools.pipe.text import decode_exactly, media_type, spell_strays
+
+if TYPE_CHECKING:
+    from aitools.pipe.readers.records import Hints, Records
 
 Data = str | bytes | os.PathLike[str] | Iterable[bytes]
 """Text, its bytes, its file, or its bytes as they arrive."""
@@ -41,11 +44,24 @@ class Pipeline(NamedTuple):
 
     def blocks(self, data: Data) -> Iterator[str]:
         """Cleaned and masked blocks of whole lines, as they arrive and without limit."""
-        return self.masker.stream(self._cleaned(data))
+        return self.masker.stream(self._cleaned(self._decoded(data)))
+
+    def records(self, data: Data, hints: "Hints") -> "Records":
+        """Masked records, as they arrive, each with its `original`."""
+        from aitools.pipe import readers
+        from aitools.pipe.originals import with_originals
+        from aitools.pipe.readers.records import JSON_KINDS, Lines, split
+
+        limit = self.params["max_input"]
+        exact, as_it_came = tee(self._decoded(data))
+        cleaned, unmasked = tee(self._cleaned(exact))
+        found = readers.read(self.masker.stream(cleaned), limit, hints)
+        own = readers.read(unmasked, limit, hints._replace(notify=ignore)).rows if found.kind in JSON_KINDS else None
+        return with_originals(found, Lines(enumerate(split(as_it_came, limit), 1), limit), own)
 
     def text(self, data: Data) -> str:
         """The whole input, formatted. Empty input gives ""."""
-        form, blocks = self._format(), self._cleaned(data)
+        form, blocks = self._format(), self._cleaned(self._decoded(data))
         if not (form.takes_any_size or self.reading.fields):
             blocks = checked(blocks, self.params["max_input"])
         text = form.load().render(self.masker.stream(blocks), self.params, self.reading, self.notify)
@@ -96,12 +112,14 @@ class Pipeline(NamedTuple):
                 raise too_big(f"with {name}, the input", limit, "attach less")
         return found
 
-    def _cleaned(self, data: Data) -> Iterator[str]:
+    def _decoded(self, data: Data) -> Iterator[str]:
         if isinstance(data, str):
-            return clean((data[start : start + _PIECE] for start in range(0, len(data), _PIECE)), self.notify)
+            return (data[start : start + _PIECE] for start in range(0, len(data), _PIECE))
         chunks = stdin.file_chunks(data) if isinstance(data, os.PathLike) else data
-        text = decode([chunks] if isinstance(chunks, bytes) else chunks, self.reading.encoding, self.notify)
-        return clean(text, self.notify)
+        return decode_exactly([chunks] if isinstance(chunks, bytes) else chunks, self.reading.encoding, self.notify)
+
+    def _cleaned(self, text: Iterable[str]) -> Iterator[str]:
+        return clean(spell_strays(text, self.reading.encoding, self.notify), self.notify)
 
     def _format(self) -> Format:
         name = self.params["format"]

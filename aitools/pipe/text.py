@@ -69,6 +69,18 @@ def decode_exactly(chunks: Iterable[bytes], encoding: str | None, notify: Notify
             yield text
 
 
+def encode_exactly(text: str, encoding: str) -> bytes:
+    """The bytes that `decode_exactly` made this text of."""
+    return text.encode(encoding, _KEEP_STRAYS)
+
+
+def marked_encoding(head: bytes, named: str | None) -> str | None:
+    """The encoding that the byte-order mark at the start of `head` stands for, if it has one."""
+    is_wide = bool(named and "32" in named and named.lower().startswith("u"))
+    names = ("utf-32-le", "utf-32-be") if is_wide else ("utf-8", "utf-16-le", "utf-16-be")
+    return next((name for name in names if head.startswith("\ufeff".encode(name))), None)
+
+
 def spell_strays(pieces: Iterable[str], encoding: str | None, notify: Notify) -> Iterator[str]:
     warned = False
     for text in pieces:
@@ -108,7 +120,9 @@ def _require_text(head: bytes) -> None:
             raise UsageError(f"the input is {name}, not text; {advice}")
 
 
-def _keep_strays(error: UnicodeError) -> tuple[str, int]:
+def _keep_strays(error: UnicodeError) -> tuple[str | bytes, int]:
+    if isinstance(error, UnicodeEncodeError):
+        return bytes(ord(stray) & 0xFF for stray in error.object[error.start : error.end]), error.end
     assert isinstance(error, UnicodeDecodeError)
     return "".join(chr(0xDC00 + byte) for byte in error.object[error.start : error.end]), error.end
 

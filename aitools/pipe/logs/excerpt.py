@@ -34,7 +34,9 @@ _FINE = re.compile(
 )
 _COUNTED = re.compile(r"(?i)\b[1-9]\d* (?:\w+ ){0,3}(?:failed|failing|failures?|errors?|problems?)\b")
 _PLACE = re.compile(r"[\w/]\.[a-z]{1,5}(?::\d|\(\d+,|\", line \d)")
-_LIBRARY = re.compile(r"node_modules|site-packages|node:internal|/rustc/|\.cargo/|/usr/lib|at (?:java|org\.junit|jdk)\.")
+_LIBRARY = re.compile(
+    r"node_modules|site-packages|node:internal|/rustc/|\.cargo/|/usr/lib|at (?:java|org\.junit|jdk)\."
+)
 _NOISE = re.compile(r"##\[endgroup\]|\[command\]/usr/bin/git |\W*$")
 _WIDTH = 400
 _GAP_TOKENS = 8

@@ -157,7 +157,9 @@ class _Rates:
     def _of(self, group: Sequence[Series], subject: str) -> Iterator[Finding]:
         timeline = self._timeline
         kind = group[0].kind if len(group) == 1 else None
-        events = sorted((at, one.kind.stride, row) for one in group for at, row in zip(one.positions, one.rows, strict=True))
+        events = sorted(
+            (at, one.kind.stride, row) for one in group for at, row in zip(one.positions, one.rows, strict=True)
+        )
         real, weights, rows = zip(*events, strict=True)
         positions = list(map(self._active, real)) if self._ends else real
         first, last = timeline.start, self._active(timeline.end) + 1
@@ -181,7 +183,9 @@ class _Rates:
             elif not count:
                 start = real[low - 1] if low else start
                 resumed = f"until {timeline.at(real[low])}" if low < len(rows) else "to the end"
-                text = f"{subject.capitalize()} stopped at {timeline.at(start)}: none from then {resumed}, against {usual}"
+                text = (
+                    f"{subject.capitalize()} stopped at {timeline.at(start)}: none from then {resumed}, against {usual}"
+                )
                 text += " before"
             elif count == sum(weights):
                 if shift.start - first <= (last - first) / 100 and shift.end - first <= (last - first) / 10:
@@ -280,7 +284,9 @@ def _outliers(series: Series, field: Field, places: Sequence[int]) -> Iterator[F
         is_beyond = bound.__le__ if is_up else bound.__ge__
         sampled = [place for place in places if is_beyond(sizes[values[place]])]
         exact = [extreme for extreme in extremes if is_beyond(extreme.size)]
-        normal = sorted((values[place] for place in places if not is_beyond(sizes[values[place]])), key=sizes.__getitem__)
+        normal = sorted(
+            (values[place] for place in places if not is_beyond(sizes[values[place]])), key=sizes.__getitem__
+        )
         if not normal or not exact:
             continue
         usual = normal[len(normal) // 2]
@@ -289,7 +295,11 @@ def _outliers(series: Series, field: Field, places: Sequence[int]) -> Iterator[F
         when = [timeline.of(extreme.row) for extreme in exact] + [series.positions[place] for place in sampled]
         spellings = {size: value for value, size in sizes.items()} | {one.size: one.value for one in exact}
         least, most = shown(spellings[bound], VALUE_WIDTH), shown(exact[0].value, VALUE_WIDTH)
-        span = f"at {timeline.at(when[0])}" if count == 1 else f"between {timeline.at(min(when))} and {timeline.at(max(when))}"
+        span = (
+            f"at {timeline.at(when[0])}"
+            if count == 1
+            else f"between {timeline.at(min(when))} and {timeline.at(max(when))}"
+        )
         text = (
             f"{name} is far {'higher' if is_up else 'lower'} than its usual {shown(usual, VALUE_WIDTH)} in"
             f" {'' if is_exact else 'about '}{count:,} of {counted(kind.count)} of kind #{kind.number}:"
@@ -334,7 +344,9 @@ def _value_changes(series: Series, field: Field) -> list[Finding]:
     falls = falls if len(falls) <= 3 or rises else []
     result: list[Finding] = []
     # Of a value that gives way and the one that takes its place, the newcomer is the news.
-    for stretch, value, is_up in sorted(rises + falls, key=lambda run: (not run[0].start, not run[2], -run[0].strength)):
+    for stretch, value, is_up in sorted(
+        rises + falls, key=lambda run: (not run[0].start, not run[2], -run[0].strength)
+    ):
         inside = range(stretch.start, stretch.end)
         count = values[stretch.start : stretch.end].count(value)
         share, usual = count / len(inside), (sampled[value] - count) / max(1, len(values) - len(inside))

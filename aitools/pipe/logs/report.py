@@ -182,7 +182,12 @@ class _Report:
             last = field.column.of(kinds.words(series.kind.last.text), width)[0] if is_in_order else values[-1]
             low, high, usual, last_text = (
                 shown(value, VALUE_WIDTH)
-                for value in (lowest.value, highest.value, sorted(values, key=sizes.__getitem__)[len(values) // 2], last)
+                for value in (
+                    lowest.value,
+                    highest.value,
+                    sorted(values, key=sizes.__getitem__)[len(values) // 2],
+                    last,
+                )
             )
             if findings.is_counter(field, [sizes[value] for value in values]):
                 yield 50, f"    {name}: counts up from {low} to {high}\n"

@@ -89,7 +89,12 @@ def rate_shifts(positions: Sequence[int], weights: Sequence[int], start: int, en
         width = min(right - left, max((end - start) / 25, 40 / max(level, base)))
         jump = ratio(rate(max(start, edge - width), edge), rate(edge, min(end, edge + width)))
         first, last = rate(start, start + (end - start) / 10), rate(end - (end - start) / 10, end)
-        if jump < max(1.6, ratio(level, base) ** 0.6) and right == end and min(first, last) and ratio(first, last) > 2.5:
+        if (
+            jump < max(1.6, ratio(level, base) ** 0.6)
+            and right == end
+            and min(first, last)
+            and ratio(first, last) > 2.5
+        ):
             return [Shift(start, end, last, first, is_gradual=True)]
         if jump >= 1.6 or ratio(level, base) >= 5:
             shifts.append(Shift(left, right, level, base))
@@ -158,7 +163,9 @@ def _shift(values: Sequence[float], stretch: Stretch, every: list[Stretch], nois
     is_sudden = not after or abs(median_low(after) - median_low(before)) >= 0.6 * abs(level - usual)
     if end == count:
         halves = _profile(values[start:], 3)
-        keeps_going = len(halves) == 3 and _is_monotone(halves) and abs(halves[2] - halves[0]) > 0.5 * abs(level - usual)
+        keeps_going = (
+            len(halves) == 3 and _is_monotone(halves) and abs(halves[2] - halves[0]) > 0.5 * abs(level - usual)
+        )
         if (not is_sudden or keeps_going) and (drift := _drift(values, noise)):
             return drift
     is_large = _is_large(level, usual, noise) if is_sudden else ratio(level, usual) >= 2.5
@@ -277,7 +284,9 @@ def _log_likelihood(count: float, length: float) -> float:
 def _poisson(count: float, length: float, others: float, rest: float) -> float:
     if ratio(count / length, others / rest) < 1.8:
         return 0
-    return _log_likelihood(count, length) + _log_likelihood(others, rest) - _log_likelihood(count + others, length + rest)
+    return (
+        _log_likelihood(count, length) + _log_likelihood(others, rest) - _log_likelihood(count + others, length + rest)
+    )
 
 
 def _binomial(count: float, length: float, others: float, rest: float) -> float:

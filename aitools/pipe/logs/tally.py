@@ -128,9 +128,9 @@ class Tally:
             kind.thin(self._kind_sample, self._chance)
 
     def _bound_samples(self) -> None:
-        while self._kind_sample > 16 and _ALL_SAMPLES < sum(
+        while self._kind_sample > 16 and sum(
             len(kind.sample) * ((len(kind.first.text) + len(kind.last.text)) // 2 + _ROW_COST) for kind in self.kinds
-        ):
+        ) > _ALL_SAMPLES:
             self._kind_sample //= 2
             for kind in self.kinds:
                 kind.thin(self._kind_sample, self._chance)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from importlib import import_module
 from itertools import chain
 
+from aitools.core.errors import UsageError
 from aitools.pipe.readers.records import Hints, Line, Lines, Records, content, split, whole
 
 # The kinds, in the order in which they are tried. Input that is none of them is lines.
@@ -33,7 +34,10 @@ def _structured(lines: Lines, hints: Hints) -> Records | None:
         found: Records | None = import_module(f"{__name__}.{module}").read(lines, hints)
         if found:
             return found
-    return None
+    if hints.header and hints.kind == "lines":
+        raise UsageError("--header is for tables, and the input is read as lines; use '-i csv'")
+    is_called_a_table = hints.header or (hints.header is False and hints.fields)
+    return _structured(lines, hints._replace(kind="csv")) if is_called_a_table and not hints.is_named else None
 
 
 def _opens_fence(lines: Lines) -> bool:

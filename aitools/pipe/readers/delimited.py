@@ -1,7 +1,6 @@
 """Records from CSV and TSV, as people and spreadsheets save them. Every cell stays text."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -18,6 +17,7 @@ _SAMPLE_LINES = 100
 _LONGEST_SAMPLED = 1 << 18
 _MOST_TITLE_ROWS = 20
 _DELIMITERS = "\t;,|"  # on a tie the first wins: a file with semicolons has decimal commas
+_RETURN = "\ud800"  # half a surrogate pair, which no decoded text holds
 _PLAIN = r"[^\W\d][\w .,%/()#?&$€£'-]{0,30}"
 _CHOICE = "say --header if it does, or --no-header if it is data"
 
@@ -51,7 +51,7 @@ def read(lines: Lines, hints: Hints) -> Records | None:
     body = sample[bool(declared) :]
     guesses = [_guess(body, delimiter, hints) for delimiter in (declared[1] if declared else _DELIMITERS)]
     best = max(filter(None, guesses), key=_rank, default=None)
-    if not best or not (best.is_sure or hints.is_named or declared):
+    if not best or not (best.is_sure or hints.is_named or declared or _has_fields(best.first, hints)):
         return None
     if best.has_header is None and hints.is_named:
         number, text = best.first.lines[0]
@@ -62,22 +62,29 @@ def read(lines: Lines, hints: Hints) -> Records | None:
     cells = best.first.cells if best.has_header else [""] * len(best.first.cells)
     if not best.has_header and hints.header is None:
         hints.notify(Notice("note", "the first row is taken as data, in column1, column2 and so on; see --header"))
+    width = len(cells) if best.has_header else 0
     # Spreadsheets pad rows with separators. A column that has no name counts only where it has a value.
     while best.has_header and not cells[-1].strip():
         cells.pop()
     header, dialect = headers.names(cells), best.dialect
     beside = "\n".join(filter(None, (line.rstrip(dialect.delimiter + " ") for line in title.splitlines())))
     kind = "tsv" if dialect.delimiter == "\t" else "csv"
-    rows = _records(lines, header, dialect, hints)
-    return Records(kind, rows, header, head, beside or None, dialect, partial(_parse, header=header, dialect=dialect))
+    rows, parse = _records(lines, header, dialect, hints), partial(_parse, header=header, dialect=dialect)
+    return Records(kind, rows, header, head, beside or None, dialect, parse, width)
 
 
 def cells_of(text: str, dialect: Dialect) -> tuple[list[str], bool]:
-    """The cells of the last row in `text`, and whether its quotes are in order."""
+    """A row's cells, and whether its quotes are in order."""
     try:
-        return [*_reader(io.StringIO(text, ""), dialect)][-1], True
+        return next(_reader([text], dialect)), True
     except csv.Error:
-        return re.split("[\r\n]", text.rstrip("\r\n"))[-1].split(dialect.delimiter), False
+        return content(text).split(dialect.delimiter), False
+
+
+def _has_fields(row: _Row, hints: Hints) -> bool:
+    """A table of one column or no rows looks like plain lines, but for the names that the user asks for."""
+    names = set(map(headers.folded, hints.fields))
+    return bool(names) and hints.header is not False and names <= set(map(headers.folded, row.cells))
 
 
 def _rank(guess: _Guess) -> tuple[bool, bool, float, int]:
@@ -168,7 +175,19 @@ def _stands_over(rows: list[_Row], above: _Row, hints: Hints) -> bool:
 
 
 def _reader(lines: Iterable[str], dialect: Dialect) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=dialect.delimiter, skipinitialspace=dialect.skipinitialspace, strict=True)
+    """csv.reader, for which a return inside a line would end the row."""
+    has_returns = False
+
+    def shielded(line: str) -> str:
+        nonlocal has_returns
+        if not (count := line.rstrip("\r\n").count("\r")):
+            return line
+        has_returns = True
+        return line.replace("\r", _RETURN, count)
+
+    delimiter, _, is_spaced = dialect
+    for cells in csv.reader(map(shielded, lines), delimiter=delimiter, skipinitialspace=is_spaced, strict=True):
+        yield [cell.replace(_RETURN, "\r") for cell in cells] if has_returns else cells
 
 
 def _rows(lines: Lines, dialect: Dialect) -> Iterator[_Row]:

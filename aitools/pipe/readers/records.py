@@ -44,7 +44,7 @@ class Record(NamedTuple):
     value: Any  # a row of a table is a dict; a line, or a row that fits no columns, is its text without the line end
     text: str  # as it came, with its line end if it had one
     line: int  # where it starts
-    original: Original | None = None  # kept only for bulk work
+    original: Original = Original(None, "")  # kept only for bulk work
 
 
 class Dialect(NamedTuple):
@@ -68,6 +68,8 @@ class Records(NamedTuple):
     beside: Any = None  # what is no record: the title above a table, or the rest of the object around a JSON list
     dialect: Dialect | None = None
     parse: Callable[[str], Any] = content  # the value of a line or row of this input, given its text
+    width: int = 0  # the cells of a delimited header as it was written, with any empty ones at its end
+    original_head: str = ""  # kept only for bulk work
 
     @property
     def other_lines(self) -> list[str]:
