@@ -38,9 +38,15 @@ def test_a_schema_never_fetches_a_reference(ai, server):
 
 @pytest.mark.parametrize(("reply", "status", "out"), [("Yes.", 0, "Yes.\n"), ("no", 1, "no\n"), ("It depends.", 5, "")])
 def test_a_verdict_is_the_status(ai, server, reply, status, out):
-    server.script(reply)
+    server.default = reply
     assert ai("send", "--test", "fine?", stdin="data", status=status).out == out
     assert server.last.texts[0].endswith("yes or no.")
+
+
+def test_an_unclear_verdict_is_asked_for_again_with_a_schema(ai, server):
+    server.script("No, wait. It does say that. Yes.", '{"answer": "yes"}')
+    assert ai("send", "--test", "fine?", stdin="data").out == "yes\n"
+    assert server.last.body["response_format"]["json_schema"]["schema"]["properties"]["answer"]["enum"] == ["yes", "no"]
 
 
 def test_an_empty_pipe_cannot_be_judged(ai, server):
@@ -48,13 +54,49 @@ def test_an_empty_pipe_cannot_be_judged(ai, server):
     assert server.requests == []
 
 
-@pytest.mark.parametrize("text", ["YES", "**Yes**", "Yes, it is.", "yes\nbecause", "Answer: yes", "Yes - all are"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "YES",
+        "**Yes**",
+        "Yes, it is.",
+        "yes\nbecause",
+        "Answer: yes",
+        "Yes - all are",
+        *(
+            "Yes it is",
+            "The answer is yes.",
+            "Ja",
+            "Yes\u3002",
+            "Oui.",
+            "Yes, there are no errors.",
+            '{"answer": "yes"}',
+        ),
+    ],
+)
 def test_ways_to_say_yes(text):
     assert answer_checks.VERDICT.read(text, str)[1] is True
 
 
 @pytest.mark.parametrize(
-    "text", ["No idea", "Yes and no", "yes/no", "Not sure", "No-one knows", "Yesterday", "I say no"]
+    "text",
+    [
+        "No idea",
+        "Yes and no",
+        "yes/no",
+        "Not sure",
+        "No-one knows",
+        "Yesterday",
+        "I say no",
+        *(
+            "No, wait. It does say that. Yes.",
+            "No, wait. It does say that.",
+            "Yes. Actually, no.",
+            "Yes, or no?",
+            "No, I cannot tell.",
+            "Yes\n\nFinal answer: no",
+        ),
+    ],
 )
 def test_what_is_no_verdict(text):
     with pytest.raises(answer_checks.Unmet):
@@ -67,6 +109,9 @@ def test_what_is_no_verdict(text):
         ("Run:\n```sh\nls\n\n  pwd\n```\nor\n```\nno\n```", "ls\n\n  pwd\n"),
         ("````md\n```\ninner\n```\n````", "```\ninner\n```\n"),
         ("1. Do:\n   ~~~\n   a\n     b\n   ~~~\n", "a\n  b\n"),
+        ("```md\nRun:\n```sh\nls\n```\nDone.\n```\nEnjoy!", "Run:\n```sh\nls\n```\nDone.\n"),
+        ("find . -type f | wc -l", "find . -type f | wc -l\n"),
+        ("`git commit -m 'Fix the bug.'`", "git commit -m 'Fix the bug.'\n"),
         ("```inline``` first\n```\nreal\n```", "real\n"),
     ],
 )
@@ -75,7 +120,16 @@ def test_code_is_the_first_block_alone(ai, server, reply, code):
     assert ai("send", "-x", "q").out == code
 
 
-@pytest.mark.parametrize("reply", ["I would rather not.", "```sh\nrm -r /tmp/half"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "I would rather not.",
+        "Use ls -l",
+        "sorry, no",
+        "```sh\nrm -r /tmp/half",
+        "```md\nRun\n```\nls -l\n```\nDone\n```",
+    ],
+)
 def test_prose_or_an_unfinished_block_never_passes_for_code(ai, server, reply):
-    server.script(reply)
+    server.default = reply
     assert ai("send", "-x", "q", status=5).out == ""
