@@ -17,6 +17,7 @@ from aitools.core.params import Params
 from aitools.core.records import ANSWERED, Turn, TurnStatus, new_id, spend_now
 
 _PATIENCE_SECONDS = 0.25  # data that is read sooner costs no write of its own
+_FEW_CALLS = 32  # a save writes the whole turn, so with more calls than this in a reply, not each gets its own
 
 
 class StoredThread(Protocol):
@@ -63,6 +64,8 @@ class TurnRecorder:
         self._run: AgentRun | None = None
         self._history: History | None = None
         self._turn: Turn | None = None
+        self._started: list[str] = []  # the ids of tool calls
+        self._marked: set[str] = set()  # those that are on record as started ahead of time
         self._is_over = False
         self._lock = threading.Lock()
         self._timer: threading.Timer | None = None
@@ -99,14 +102,27 @@ class TurnRecorder:
         self._begin(thread)
         with closing(run.events()) as events:
             for event in events:
-                if isinstance(event, ToolStarted) and self._turn:
-                    self._turn = self._turn._replace(started=(*self._turn.started, event.call.id))
-                if isinstance(event, ToolStarted | ToolFinished):
-                    self._save(thread, "running")
+                if isinstance(event, ToolStarted):
+                    self._tool_started(thread, run, event.call.id)
+                elif isinstance(event, ToolFinished):
+                    self._tool_finished(thread, run)
                 if isinstance(event, Result):
                     yield from self._finish(thread, event)
                 else:
                     yield event
+
+    def _tool_started(self, thread: StoredThread, run: AgentRun, call_id: str) -> None:
+        """A call is on record before it runs. Among very many, a kill may leave some marked that had yet to start."""
+        self._started.append(call_id)
+        if call_id not in self._marked:
+            calls = next(message.calls for message in reversed(run.messages) if message.role == "assistant")
+            self._marked = {call.id for call in calls} if len(calls) > _FEW_CALLS else set()
+            self._save(thread, "running")
+
+    def _tool_finished(self, thread: StoredThread, run: AgentRun) -> None:
+        asked, answered = (len(message.parts) for message in run.messages[-2:])
+        if asked - answered < _FEW_CALLS or answered % (asked // _FEW_CALLS) == 0:
+            self._save(thread, "running")
 
     def _begin_early(self) -> None:
         with self._lock, suppress(AitoolsError):  # met again, and reported, when the question has been read
@@ -139,6 +155,8 @@ class TurnRecorder:
     def _save(self, thread: StoredThread, status: TurnStatus, error: str = "") -> bool:
         assert self._turn
         turn, run = self._turn._replace(status=status, error=error), self._run
+        ahead = self._marked if status == "running" else ()
+        turn = turn._replace(started=tuple(dict.fromkeys((*turn.started, *self._started, *ahead))))
         if run:
             unfinished = [Message("assistant", (Text("".join(run.unfinished)),))] if run.unfinished else []
             turn = turn._replace(messages=(*run.messages, *unfinished))

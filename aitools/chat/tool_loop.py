@@ -37,11 +37,12 @@ def run_loop(
 def _answer_calls(messages: list[Message], toolbox: Toolbox | None, present: Present) -> Iterator[Event]:
     asking = len(messages) - (2 if messages[-1].role == "tool" else 1)
     calls = messages[asking].calls
-    results = {result.call_id: result for result in messages[-1].results}
-    waiting = [call for call in calls if call.id not in results]
+    results: dict[str, ToolResult | None] = dict.fromkeys(call.id for call in calls)  # in the order of the calls
+    results |= {result.call_id: result for result in messages[-1].results}
+    waiting = [call for call in calls if not results[call.id]]
     if not waiting:
         return
-    unasked = []
+    unasked, left = [], len(waiting)
     with closing(_run(waiting, toolbox)) as happenings:
         for happening in happenings:
             if isinstance(happening, ToolStarted):
@@ -49,14 +50,15 @@ def _answer_calls(messages: list[Message], toolbox: Toolbox | None, present: Pre
             elif happening.unasked:
                 unasked.append(happening.call.name)
             else:
-                result = results[happening.call.id] = present(happening, len(calls) - len(results))
-                ordered = tuple(results[call.id] for call in calls if call.id in results)
-                messages[asking + 1 :] = [Message("tool", ordered)]
+                result = results[happening.call.id] = present(happening, left)
+                left -= 1
+                messages[asking + 1 :] = [Message("tool", tuple(filter(None, results.values())))]
                 yield ToolFinished(result)
     if unasked:
         raise IncompleteError(
             f"the tool {unasked[0]!r} did not run: it needs a yes, and there is no terminal to ask on.\n"
-            f"Allow it with 'ai-tool trust {unasked[0]}' (and its -c CHAT or --global), or for one send with -y."
+            f"Allow it with 'ai-tool trust {unasked[0]}' (and its -c CHAT or --global), "
+            "or for one send with -y, unless 'ai-tool list' shows it as foreign."
         )
 
 

@@ -4,14 +4,14 @@ import os
 from typing import Literal
 
 from aitools.core import codec
-from aitools.core.messages import ToolCall
+from aitools.core.toolbox import Proposal
 from aitools.terminal.console import clear_indicators
 
 _ANSWERS: dict[str, Literal["yes", "no", "always"]] = {"y": "yes", "yes": "yes", "a": "always", "always": "always"}
 _ANSWERS |= {"n": "no", "no": "no", "": "no"}
 
 
-def ask(call: ToolCall) -> Literal["yes", "no", "always"] | None:
+def ask(call: Proposal) -> Literal["yes", "no", "always"] | None:
     """The user's answer, or None if there is no terminal."""
     import termios
 
@@ -50,15 +50,13 @@ def _read_line(terminal: int) -> str | None:
     return line.decode(errors="replace")
 
 
-def _question(call: ToolCall) -> str:
+def _question(call: Proposal) -> str:
     try:  # as the tool will get them: with no padding, and no second key of the same name to hide behind
         arguments = codec.dumps(codec.loads(call.arguments))
     except ValueError:
         arguments = call.arguments
-    lines = [f"The model wants to call: {call.name} {arguments}"]
-    if runs := getattr(call, "runs", None):
-        lines.append(f"  This runs {runs}")
-    if getattr(call, "foreign", False):
+    lines = [f"The model wants to call: {call.name} {arguments}", f"  This runs {call.runs}"]
+    if call.foreign:
         lines.append("  The tool was added or changed on another host.")
     # Stricter than `visible`: characters that take no room could hide a part of the call.
     return "".join("".join(x if x.isprintable() else ascii(x)[1:-1] for x in line) + "\n" for line in lines)

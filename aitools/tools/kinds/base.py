@@ -63,7 +63,6 @@ class Kind:
 
     label: ClassVar[str]  # in a message about its options
     options: ClassVar[Sequence[str]]  # the `AddOptions` that are for this kind alone
-    key: ClassVar[str]  # the stored key by which a source is known when it is added again
     needs: ClassVar[Sequence[str]]  # the fields without which an entry is damaged
     unasked: ClassVar[bool] = False  # whether its tools need no yes, unless the user says so
 
@@ -75,7 +74,7 @@ class Kind:
         raise NotImplementedError
 
     def identify(self, given: AddOptions) -> dict[str, Any]:
-        """The stored keys that say what the source is: `kind`, `key` and any more."""
+        """The stored keys that say what the source is, `kind` first."""
         raise NotImplementedError
 
     def discover(self, given: AddOptions, source: Entry, earlier: Sequence[Entry]) -> list[Entry]:

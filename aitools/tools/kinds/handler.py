@@ -24,7 +24,6 @@ from aitools.tools.kinds.program import locate
 class HandlerKind(Kind):
     label = "--spec"
     options = ("spec", "handler")
-    key = "path"
     needs = ("command", "path", "function")
 
     @staticmethod

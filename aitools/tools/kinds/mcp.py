@@ -27,7 +27,6 @@ if TYPE_CHECKING:
 class McpKind(Kind):
     label = "--mcp"
     options = ("token_env", "header_env")
-    key = "server"
     needs = ("server", "function", "source")
 
     def __init__(self, context: ToolContext) -> None:
@@ -76,8 +75,7 @@ class McpKind(Kind):
         """One for all the tools that can share a connection."""
         from aitools.tools.mcp.server import Server
 
-        key = repr((entry.server, entry.url, entry.headers, entry.command, entry.folder, entry.sandbox, entry.keep))
-        return self._servers.setdefault(key, Server(lambda: self._connect(entry), self.context.params))
+            return self._servers.setdefault(key, Server(lambda: self._connect(entry), self.context.params))
 
     def _connect(self, entry: Entry) -> "Link":
         if entry.url:

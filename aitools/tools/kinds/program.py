@@ -32,7 +32,6 @@ _LONGEST_COMMENT = 1000
 class ProgramKind(Kind):
     label = "a program"
     options = ("program", "name", "description")
-    key = "command"
     needs = ("command",)
 
     @staticmethod

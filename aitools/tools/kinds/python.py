@@ -56,7 +56,6 @@ class _Description(NamedTuple):
 class PythonKind(Kind):
     label = "a Python file"
     options = ("python",)
-    key = "path"
     needs = ("path", "function")
     unasked = True
 
@@ -124,8 +123,7 @@ class PythonKind(Kind):
         return entries((ToolSpec(name, x.description, x.parameters) for name, x in described.functions.items()), source)
 
     def _description(self, entry: Entry, scope: Scope) -> _Description:
-        key = entry.path, entry.python
-        if key not in self._described:
+            if key not in self._described:
             self._described[key] = _cached(entry) or self._import(entry, scope)
         return self._described[key]
 

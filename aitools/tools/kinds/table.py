@@ -43,10 +43,10 @@ def discover(given: AddOptions, known: Sequence[Entry], context: ToolContext) ->
     if not (given.words or given.spec or given.handler):
         raise UsageError("name a Python file, a command, or an MCP server's command or URL; see 'ai-tool add --help'")
     kind = chosen(context)
-    identity = kind.identify(given)
-    earlier = [entry for entry in known if entry.stored.get(kind.key) == identity[kind.key]]
+    source = Entry.read(kind.identify(given))
+    earlier = [entry for entry in known if entry.origin == source._replace(name=entry.name).origin]
     sandbox = any(entry.sandbox for entry in earlier) if given.sandbox is None else given.sandbox
-    source = Entry.read(identity | {"sandbox": sandbox, "keep": [variable_name(name) for name in given.keep_env]})
+    source = source.changed(sandbox=sandbox, keep=[variable_name(name) for name in given.keep_env])
     if sandbox:
         _check_sandbox()
     return kind.discover(given, source, earlier)

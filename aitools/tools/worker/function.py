@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 from collections import abc
-from typing import Annotated, Any
+from typing import Annotated, Any, Optional
 
 from ...process.host import PlainError
 from .hints import Field, Shapes, UnsupportedError, record, resolve
@@ -35,7 +35,7 @@ class Function:
                 hint, required = Annotated[hint, default], default.is_required()
                 self._factories[name] = default
             elif default is None:
-                hint = _or_none(hint)
+                hint = Optional[hint]  # noqa: UP045 (Python 3.9 has no `|` for types)
             try:
                 shape = shapes.of(hint)
             except UnsupportedError as kind:
@@ -85,9 +85,3 @@ async def _awaited(result: Any, most: int) -> Any:
         if size > most:
             break
     return iter(items)  # so that a flood is marked just as any iterator's is
-
-
-def _or_none(hint: Any) -> Any:
-    from typing import Optional
-
-    return Optional[hint]  # noqa: UP045 (Python 3.9 has no `|` for types)
