@@ -75,7 +75,8 @@ class McpKind(Kind):
         """One for all the tools that can share a connection."""
         from aitools.tools.mcp.server import Server
 
-            return self._servers.setdefault(key, Server(lambda: self._connect(entry), self.context.params))
+        key = repr((entry.server, entry.url, entry.headers, entry.command, entry.folder, entry.sandbox, entry.keep))
+        return self._servers.setdefault(key, Server(lambda: self._connect(entry), self.context.params))
 
     def _connect(self, entry: Entry) -> "Link":
         if entry.url:

@@ -123,7 +123,8 @@ class PythonKind(Kind):
         return entries((ToolSpec(name, x.description, x.parameters) for name, x in described.functions.items()), source)
 
     def _description(self, entry: Entry, scope: Scope) -> _Description:
-            if key not in self._described:
+        key = entry.path, entry.python
+        if key not in self._described:
             self._described[key] = _cached(entry) or self._import(entry, scope)
         return self._described[key]
 
