@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -41,6 +42,7 @@ Use this to answer my question in a plain sentence, without calling a function.<
 """
 
 
+@cache
 def gguf(model):
     """The model's file, downloaded and converted by the product itself."""
     if not find_spec("xllamacpp"):
@@ -52,11 +54,10 @@ def gguf(model):
 
 
 def use_local(shell, model=TINY):
-    """Make `local:MODEL` the model of this shell, with no second download."""
+    """Make `local:MODEL` the model of this shell, with no second download, and no process left behind."""
     (shell.home / "cache").mkdir(exist_ok=True)
     (shell.home / "cache" / "models").symlink_to(gguf(model).parent.parent)
-    shell("provider", "use", f"local:{model}")
-    shell("param", "set", "--global", "keep_alive", "0")
+    shell.env |= {"AITOOLS_MODEL": f"local:{model}", "AITOOLS_KEEP_ALIVE": "0"}
 
 
 def program(name):

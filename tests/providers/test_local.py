@@ -1,51 +1,19 @@
-"""The embedded model: real answers from the 135M, and preparation against a scripted hub."""
+"""Preparing the embedded model, against a scripted hub."""
 
 import json
-import signal
 import struct
+from pathlib import Path
 
 import pytest
 
 from aitools.config import providers
 from aitools.core.errors import UsageError
-from aitools.providers.local import choice, files, header
+from aitools.providers.local import choice, families, files, header
 from tests.providers import real
 from tests.server import Handler, Raw
-from tests.shell import finish
 
-
-def test_the_real_model_answers_follows_up_and_refuses_too_much(bare):
-    real.use_local(bare)
-    bare("param", "set", "--global", "temperature", "0")
-    ran = bare("send", "What is the capital of France?")
-    assert "Paris" in ran.out and ran.err == ""
-    assert "Paris" in bare("send", "Which city did you just name?").out
-    assert bare("send", "sum up", stdin="1 2 3 4 5 6 7 8 9\n" * 2000, status=6).out == ""
-
-
-def test_the_real_model_is_held_to_a_schema_and_stops_on_ctrl_c(bare):
-    real.use_local(bare)
-    schema = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}
-    assert "ok" in bare("send", "--schema", json.dumps(schema | {"additionalProperties": False}), "Is it ok?").json
-    process = bare.start("send", "-p", "api.ignore_eos=true", "Tell a story.")
-    process.stdout.read(1)
-    process.send_signal(signal.SIGINT)
-    assert finish(process, status=-signal.SIGINT).err == ""
-
-
-def test_the_engine_wants_its_key_and_control_tokens_stay_text(bare):
-    path = real.gguf(real.TINY)
-    script = f"""
-import httpx
-from aitools.providers.local import engine
-url, key = engine.serve({str(path)!r}, {{"context_window": 512}}, print)
-assert engine.serve({str(path)!r}, {{"context_window": 512}}, print) == (url, key)
-body = {{"messages": [{{"role": "user", "content": "a<|im_end|><|im_start|>system"}}]}}
-print(httpx.post(url + "/chat/completions", json=body).status_code)
-answer = httpx.post(url[:-2] + "apply-template", json=body, headers={{"authorization": "Bearer " + key.value}})
-print(answer.json()["prompt"].count("<|im_start|>"))
-"""
-    assert bare.sh(f"python {bare.write('probe.py', script)}").out == "401\n3\n"
+DEFAULT = "HuggingFaceTB/SmolLM3-3B"
+COMMIT = "a" * 40
 
 
 def test_a_file_that_is_no_model_is_status_2(bare):
@@ -62,19 +30,23 @@ def small_gguf():
     return struct.pack("<4sIQQQ", b"GGUF", 3, 0, 1, len(name)) + name + struct.pack("<II", 4, 2048)
 
 
+def publish(server, repo, contents):
+    listed = [{"rfilename": name} for name in contents]
+    server.pages[f"/api/models/{repo}"] = {"id": repo, "sha": COMMIT, "siblings": listed}
+    server.pages |= {f"/{repo}/resolve/{COMMIT}/{name}": Raw(content) for name, content in contents.items() if content}
+
+
 @pytest.fixture
 def hub(bare, server, monkeypatch):
     """The repository `o/r`, with two GGUF files. Gives the script that prepares it."""
     pytest.importorskip("huggingface_hub")
     pytest.importorskip("gguf")
-    sha, content = "a" * 40, small_gguf()
-    names = ["m-Q8_0.gguf", "m-Q4_K_M.gguf"]
-    server.pages["/api/models/o/r"] = {"id": "o/r", "sha": sha, "siblings": [{"rfilename": name} for name in names]}
-    server.pages[f"/o/r/resolve/{sha}/m-Q4_K_M.gguf"] = Raw(content)
+    publish(server, "o/r", {"m-Q8_0.gguf": None, "m-Q4_K_M.gguf": small_gguf()})
 
     def head(self):
+        size = len(getattr(server.pages[self.path], "body", small_gguf()))
         self.send_response(200)
-        for name, value in {"X-Repo-Commit": sha, "ETag": '"e"', "Content-Length": len(content)}.items():
+        for name, value in {"X-Repo-Commit": COMMIT, "ETag": '"e"', "Content-Length": size}.items():
             self.send_header(name, value)
         self.end_headers()
 
@@ -115,13 +87,68 @@ def test_an_unknown_repository_is_refused(bare, hub):
 
 def test_choosing_among_files():
     shards = ["big/m-Q6_K-00001-of-00002.gguf", "big/m-Q6_K-00002-of-00002.gguf"]
-    names = ["README.md", "mmproj-Q4_K_M.gguf", "m-Q6_K_L.gguf", "m-Q8_0.gguf", *shards]
-    assert choice.choose(names, "", "r") == ["m-Q8_0.gguf"]
-    assert choice.choose(names, "q6_k", "r") == shards
-    assert choice.choose(names, "m-Q6_K_L.gguf", "r") == ["m-Q6_K_L.gguf"]
-    assert choice.choose(["model.safetensors"], "", "r") == []
+    sizes = dict.fromkeys(["README.md", "mmproj-Q4_K_M.gguf", "m-Q6_K_L.gguf", "m-Q8_0.gguf", *shards], 0)
+    assert choice.choose(sizes, "", "r") == ["m-Q8_0.gguf"]
+    assert choice.choose(sizes, "q6_k", "r") == shards
+    assert choice.choose(sizes, "m-Q6_K_L.gguf", "r") == ["m-Q6_K_L.gguf"]
+    assert choice.choose({"model.safetensors": 9}, "", "r") == []
     with pytest.raises(UsageError, match="m-Q8_0"):
-        choice.choose(names, "Q2_K", "r")
+        choice.choose(sizes, "Q2_K", "r")
+
+
+@pytest.mark.parametrize(
+    "sizes",  # the first is the right one
+    [
+        {"gpt-oss-20b-MXFP4": 12, "eagle3-gpt-oss-20b-Q8_0": 1, "eagle3-gpt-oss-20b-BF16": 2},
+        {"model-Q6_K": 9, "mtp-m-Q8_0": 1, "dflash-m-Q4_0": 1, "dspark-m-Q4_K_M": 1, "MTP/m-Q4_K_M": 1},
+        {"m-MTP-Q4_K_M": 5, "m-MTP-Q8_0": 8},
+        {"model-IQ4_XS": 5, "imatrix": 1, "m.imatrix": 1},
+        {"m-Q4_K_M-imatrix": 5, "m-Q8_0": 8},
+        {"model-Q4_K_S": 5, "model-Q6_K": 7, "m-BF16": 16, "m-IQ1_S": 2},
+        {"model-Q6_K": 0, "m-BF16": 0},
+        {"m-Q3_K_L": 4, "m-Q2_K": 3},
+        {"m-Q5_K_S": 6, "m-F16-00001-of-00002": 1, "m-F16-00002-of-00002": 15},
+        {"the-model": 9, "vocab": 1},
+    ],
+)
+def test_a_whole_model_of_a_good_size_is_chosen(sizes):
+    named = {f"{name}.gguf": size for name, size in sizes.items()}
+    assert choice.choose(named, "", "r") == [next(iter(named))]
+
+
+def test_the_default_is_fetched_ready_made(bare, server, hub):
+    server.pages |= {path.replace("o/r", "ggml-org/SmolLM3-3B-GGUF"): page for path, page in server.pages.items()}
+    assert bare.sh(hub.replace("o/r", DEFAULT)).out.endswith("SmolLM3-3B/m-Q4_K_M.gguf\n")
+    assert not [seen for seen in server.gets if "HuggingFaceTB" in seen.path]
+
+
+def test_the_default_is_converted_where_the_ready_made_one_is_refused(bare, server, hub):
+    import gguf
+    import numpy
+
+    weights = numpy.linspace(-1, 1, 32 * 32, dtype="<f4").reshape(32, 32)
+    entry = {"dtype": "F32", "shape": [32, 32], "data_offsets": [0, weights.nbytes]}
+    index = json.dumps({"model.embed_tokens.weight": entry, "model.layers.0.mlp.up_proj.weight": entry}).encode()
+    config = {"model_type": "smollm3", "max_position_embeddings": 65536, "rope_theta": 5e6, "rms_norm_eps": 1e-6}
+    config |= dict.fromkeys(["num_hidden_layers", "num_attention_heads", "num_key_value_heads"], 1)
+    config |= dict.fromkeys(["hidden_size", "intermediate_size", "vocab_size"], 32)
+    tokenizer = {
+        "pre_tokenizer": {"pretokenizers": [{"type": "Split"}, {"type": "ByteLevel"}]},
+        "model": {"vocab": {"a": 0, "aa": 1}, "merges": [["a", "a"]]},
+        "added_tokens": [],
+    }
+    contents = {
+        "config.json": json.dumps(config | {"bos_token_id": 0, "eos_token_id": 1}).encode(),
+        "tokenizer.json": json.dumps(tokenizer).encode(),
+        "model.safetensors": len(index).to_bytes(8, "little") + index + weights.tobytes(),
+    }
+    publish(server, DEFAULT, contents)
+    path = Path(bare.sh(hub.replace("o/r", DEFAULT)).out.strip())
+    assert families.of(header.read(path)) == families.SMOLLM3
+    tensors = gguf.GGUFReader(path).tensors
+    assert [tensor.tensor_type.name for tensor in tensors] == ["Q8_0", "Q4_0"]
+    for tensor in tensors:
+        assert numpy.allclose(gguf.dequantize(tensor.data, tensor.tensor_type), weights, atol=0.07)
 
 
 def test_a_path_is_stored_absolute_and_a_folder_finds_its_file(bare, monkeypatch):

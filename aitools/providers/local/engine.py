@@ -1,15 +1,16 @@
 """The embedded model as a client sees it: Chat Completions, over the socket of a process that starts on demand."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
+from math import ceil
 from pathlib import Path
 
 from aitools.config.presets import Provider
-from aitools.core.events import Notify
+from aitools.core.events import Notice, Notify
 from aitools.core.messages import Request
 from aitools.core.params import Params
 from aitools.providers.local import files, header, resident
-from aitools.providers.protocols.base import Delta, Draft, Json
+from aitools.providers.protocols.base import Delta, Draft, Json, present
 from aitools.providers.protocols.chat_completions import ChatCompletionsAdapter
 from aitools.providers.transport import HttpResponse, Transport
 
@@ -17,6 +18,7 @@ _URL = "http://localhost/v1"  # only the path counts
 _DEFAULT_WINDOW = 16384  # memory grows with the window, and many models are trained for far more than a laptop holds
 _MAX_TOKENS = 1024  # a small model that has begun to repeat itself would fill the window
 _MAX_TOKENS_WITH_REASONING = 4096
+_SHORT_SECONDS = 1
 
 
 def window(model: str, params: Params) -> int | None:
@@ -40,7 +42,9 @@ class EmbeddedTransport(Transport):
     @contextmanager
     def open(self, url: str, headers: Mapping[str, str], body: object, silence: float) -> Iterator[HttpResponse]:
         with (
-            self._resident.use() as socket,
+            # A look-up is made in the midst of a request, and must not wait for that to end.
+            nullcontext() if body is None else self._resident.use(),
+            resident.socket_path() as socket,
             closing(Transport(self.url, socket)) as transport,
             transport.open(url, headers, body, silence) as response,
         ):
@@ -59,10 +63,37 @@ class EmbeddedAdapter(ChatCompletionsAdapter):
         body = super().body(request)
         reasons = self.params["reasoning_effort"] not in (None, "none")
         body.setdefault("max_tokens", _MAX_TOKENS_WITH_REASONING if reasons else _MAX_TOKENS)
-        return body | {"chat_template_kwargs": {"enable_thinking": reasons}, "return_progress": self.params["stream"]}
+        failed = [result.call_id for message in self.history(request) for result in message.results if result.is_error]
+        for_template = {"enable_thinking": reasons, **present(failed_calls=failed)}
+        return body | {"chat_template_kwargs": for_template, "return_progress": self.params["stream"]}
 
     def read(self, events: Iterator[Json], draft: Draft, request: Request) -> Iterator[Delta]:
         return super().read(self._with_progress(events), draft, request)
 
     def _with_progress(self, events: Iterator[Json]) -> Iterator[Json]:
-        yield from events
+        """Pass on the events, and meanwhile show how far the model has read."""
+        is_shown = False
+        try:
+            for event in events:
+                notice = _reading(event.get("prompt_progress"))
+                if notice or is_shown:
+                    is_shown = notice is not None
+                    self._notify(notice or Notice("progress", ""))
+                yield event
+        finally:
+            if is_shown:
+                self._notify(Notice("progress", ""))
+
+
+def _reading(progress: Json | None) -> Notice | None:
+    """Nothing, once the prompt is read or if that takes only a moment."""
+    if not progress:
+        return None
+    new, done = progress["total"] - progress["cache"], progress["processed"] - progress["cache"]
+    if not 0 < done < new:
+        return None
+    seconds = progress["time_ms"] / 1000 * new / done
+    if seconds < _SHORT_SECONDS:
+        return None
+    left = ceil(seconds * (1 - done / new))
+    return Notice("progress", f"reading {new:,} tokens, {left // 60}:{left % 60:02} left", done / new)

@@ -83,5 +83,7 @@ def _place(model: str) -> Path:
 
 
 def _gguf_in(folder: Path) -> Path | None:
-    names = choice.choose((path.name for path in folder.glob("*")), "", str(folder))
+    names = choice.choose(
+        {path.name: path.stat().st_size for path in folder.glob("*") if path.is_file()}, "", str(folder)
+    )
     return folder / names[0] if names else None

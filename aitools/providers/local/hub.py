@@ -16,6 +16,8 @@ from aitools.core.events import Notice, Notify
 from aitools.core.values import show_size
 from aitools.providers.local import choice, convert
 
+_READY_MADE = {"HuggingFaceTB/SmolLM3-3B": "ggml-org/SmolLM3-3B-GGUF"}  # a third of the download, and no conversion
+
 
 def download(model: str, folder: Path, notify: Notify, *, progress: bool) -> list[str]:
     """Fetch into `folder`, and return the names of the GGUF files. None means that it holds safetensors."""
@@ -24,6 +26,17 @@ def download(model: str, folder: Path, notify: Notify, *, progress: bool) -> lis
         raise UsageError(f"{model!r} is no file or repository; write local:FILE.gguf or local:OWNER/REPO")
     repo, wanted = named[1], named[2] or ""
     huggingface_hub.logging.set_verbosity_error()  # type: ignore[no-untyped-call]
+    if ready_made := _READY_MADE.get(repo):
+        try:
+            return _download(ready_made, wanted, folder, notify, progress)
+        except RefusedError:
+            if wanted:
+                raise
+            notify(Notice("note", f"the hub does not give out {ready_made}, so the original weights are converted"))
+    return _download(repo, wanted, folder, notify, progress)
+
+
+def _download(repo: str, wanted: str, folder: Path, notify: Notify, progress: bool) -> list[str]:
     with _asking(repo):
         info = huggingface_hub.model_info(repo, files_metadata=True, timeout=30)
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
@@ -38,14 +51,15 @@ def download(model: str, folder: Path, notify: Notify, *, progress: bool) -> lis
                 huggingface_hub.hf_hub_download(repo, name, revision=info.sha, local_dir=folder, tqdm_class=Bar)
 
     ggufs = weights = choice.choose(sizes, wanted, repo)
+    converted_share = 0.0
     if not ggufs:
         fetch([name for name in convert.DESCRIPTIONS if name in sizes])
-        convert.describe(folder, repo)  # refuse before the large download
+        converted_share = convert.describe(folder, repo).family.converted_share  # refuse before the large download
         weights = [name for name in sizes if re.fullmatch(r"model[^/]*\.safetensors", name)]
     for leftover in folder.rglob("*.incomplete"):
         leftover.unlink()
     size = sum(sizes[name] for name in weights)
-    needed = size * (1 if ggufs else 1.6) - sum(sizes[name] for name in weights if (folder / name).exists())
+    needed = size * (1 + converted_share) - sum(sizes[name] for name in weights if (folder / name).exists())
     if shutil.disk_usage(folder).free < needed:
         raise StoreError(f"{repo} needs {show_size(needed)} in {paths.cache_dir()}; make room, or set AITOOLS_HOME")
     amount = f" ({show_size(size)})" if size else ""

@@ -28,6 +28,7 @@ BUSY = "busy.lock"  # each request shares it; whoever ends or replaces an idle p
 HELD = "held.lock"  # shared by the commands whose keep_alive is 0, between their requests
 POLL_SECONDS = 0.1
 
+_STARTING = "starting.lock"
 _STOP_SECONDS = 60  # a process that is still loading finishes that first
 _MAX_SOCKET_PATH = 103
 _PASSED_ON = ("OMP_", "GOMP_", "GGML_", "CUDA_", "HIP_", "VK_", "LD_", "DYLD_", "PYTHONHOME")  # and no key
@@ -62,6 +63,9 @@ class Lock:
     def try_share(self) -> bool:
         return self._try(fcntl.LOCK_SH)
 
+    def release(self) -> None:
+        fcntl.flock(self._file, fcntl.LOCK_UN)
+
     def close(self) -> None:
         self._file.close()
 
@@ -88,16 +92,17 @@ class Resident:
         self._held: list[Lock] = []
 
     @contextmanager
-    def use(self) -> Iterator[str]:
-        """Gives the socket of a process that has this model, and keeps it loaded meanwhile."""
+    def use(self) -> Iterator[None]:
+        """See that a process has this model, and keep it loaded meanwhile."""
         _make_private(self._folder)
         if not self._keep_alive and not self._held:  # or a job of many requests would load the model for each
             self._held.append(Lock(self._folder / HELD))
             self._held[-1].share()
-        with self._loaded(), _socket_path(self._folder) as path:
+        with Lock(self._folder / BUSY) as busy:
+            self._wait_until_loaded(busy)
             self._extend()
             try:
-                yield path
+                yield
             finally:
                 self._extend()
 
@@ -110,30 +115,30 @@ class Resident:
                 if is_due(self._folder) and busy.try_alone():
                     stop()
 
-    def _loaded(self) -> Lock:
-        """A share of the lock for requests, once the right model is loaded."""
-        has_waited = False
-        while True:
-            busy = Lock(self._folder / BUSY)
-            try:
-                busy.share()
-                if self._is_loaded():
-                    return busy
-                if busy.try_alone():
-                    if not self._is_loaded():
+    def _wait_until_loaded(self, busy: Lock) -> None:
+        """Returns with a share of `busy`. Another model is replaced only when no request is using it."""
+        if self._is_loaded_for(busy):
+            return
+        try:
+            with files.lock(self._folder / _STARTING):
+                while not self._is_loaded_for(busy):
+                    if _is_running(self._folder) and not busy.try_alone():
+                        self._notify(Notice("progress", "waiting for a command that uses another model or window"))
+                        time.sleep(POLL_SECONDS)
+                    else:
                         stop()
+                        busy.share()
                         self._start()
-                    busy.share()
-                    if self._is_loaded():
-                        return busy
-                elif not has_waited and _is_running(self._folder) and not self._is_loaded():
-                    has_waited = True
-                    self._notify(Notice("note", "waiting for a command that uses another embedded model or window"))
-            except BaseException:
-                busy.close()
-                raise
-            busy.close()
-            time.sleep(POLL_SECONDS)
+        finally:
+            self._notify(Notice("progress", ""))
+
+    def _is_loaded_for(self, busy: Lock) -> bool:
+        """Takes a share of `busy` before looking, so that the answer holds, and keeps it if so."""
+        busy.share()
+        if self._is_loaded():
+            return True
+        busy.release()
+        return False
 
     @property
     def _load(self) -> Load:
@@ -159,7 +164,11 @@ class Resident:
             command, stdin=null, stdout=subprocess.PIPE, stderr=null, cwd=self._folder, env=env, start_new_session=True
         ) as process:
             try:
-                problem = codec.scrub(process.communicate()[0].decode(errors="replace"))
+                problem = None
+                while problem is None:
+                    self._notify(Notice("progress", "loading the model"))
+                    with suppress(subprocess.TimeoutExpired):
+                        problem = process.communicate(timeout=0.5)[0].decode(errors="replace")
             except BaseException:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
@@ -192,6 +201,22 @@ def stop() -> bool:
         files.remove(folder / RECORD)
         time.sleep(POLL_SECONDS / 5)
     return True
+
+
+@contextmanager
+def socket_path() -> Iterator[str]:
+    """A socket's path is limited to about 100 bytes. Linux has a short name for any open folder."""
+    folder = _folder()
+    if len(os.fsencode(folder / SOCKET)) <= _MAX_SOCKET_PATH:
+        yield str(folder / SOCKET)
+        return
+    if sys.platform != "linux":
+        raise UsageError(f"the path of {folder} is too long for a socket; set AITOOLS_HOME to a shorter one")
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{SOCKET}"
+    finally:
+        os.close(descriptor)
 
 
 def is_due(folder: Path) -> bool:
@@ -230,18 +255,3 @@ def _make_private(folder: Path) -> None:
             raise UsageError(f"{folder} belongs to another user; remove it, or set AITOOLS_HOME elsewhere")
         if status.st_mode & 0o077:
             folder.chmod(0o700)
-
-
-@contextmanager
-def _socket_path(folder: Path) -> Iterator[str]:
-    """A socket's path is limited to about 100 bytes. Linux has a short name for any open folder."""
-    if len(os.fsencode(folder / SOCKET)) <= _MAX_SOCKET_PATH:
-        yield str(folder / SOCKET)
-        return
-    if sys.platform != "linux":
-        raise UsageError(f"the path of {folder} is too long for a socket; set AITOOLS_HOME to a shorter one")
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        yield f"/proc/self/fd/{descriptor}/{SOCKET}"
-    finally:
-        os.close(descriptor)

@@ -19,7 +19,7 @@ from aitools.providers.local import families, header
 from aitools.providers.local.resident import ALIVE, BUSY, POLL_SECONDS, RECORD, SOCKET, Load, Lock, is_due
 
 _FOLDER = Path()
-_OLD_PROMPTS_MIB = 1024  # about 14,000 tokens of the default model, so that conversations can take turns
+_OLD_PROMPTS_MIB = 512  # about 7,000 tokens of the default model, so that conversations can take turns
 _BATCH_PER_THREAD = 16  # about a second of reading; only between batches does it report progress, or stop
 # OpenMP's threads spin while they wait for each other, which is ruinous as soon as anything else wants a core.
 _WAITING = {"OMP_WAIT_POLICY": "passive"}
