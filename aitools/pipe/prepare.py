@@ -44,7 +44,12 @@ class Pipeline(NamedTuple):
 
     def blocks(self, data: Data) -> Iterator[str]:
         """Cleaned and masked blocks of whole lines, as they arrive and without limit."""
-        return self.masker.stream(self._cleaned(self._decoded(data)))
+        blocks = self.masker.stream(self._cleaned(self._decoded(data)))
+        if not self.reading.is_narrowed:
+            return blocks
+        from aitools.pipe.logs.narrow import narrowed
+
+        return narrowed(blocks, self.reading.since, self.reading.until)
 
     def records(self, data: Data, hints: "Hints") -> "Records":
         """Masked records, as they arrive, each with its `original`."""
@@ -61,10 +66,10 @@ class Pipeline(NamedTuple):
 
     def text(self, data: Data) -> str:
         """The whole input, formatted. Empty input gives ""."""
-        form, blocks = self._format(), self._cleaned(self._decoded(data))
+        form, blocks = self._format(), self.blocks(data)
         if not (form.takes_any_size or self.reading.fields):
             blocks = checked(blocks, self.params["max_input"])
-        text = form.load().render(self.masker.stream(blocks), self.params, self.reading, self.notify)
+        text = form.load().render(blocks, self.params, self.reading, self.notify)
         return self._as_sent(text)
 
     def parts(self, data: Data, tokens: int) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """The digest of a log: within a number of tokens, what changed, what is unusual, and each kind of line."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ Keep = Callable[[list[bytes], list[int]], None]
 """Takes a batch of the log's lines, without their ends, and the number of each one's kind, or 0."""
 
 _MOST_CHARACTERS_PER_TOKEN = 8
+_SMALL_BATCH = _KINDS_IN_STRETCH = 5000  # together within the kinds that one tally can hold
 
 
 class Digest(NamedTuple):
@@ -20,20 +21,47 @@ class Digest(NamedTuple):
 
 def digest(blocks: Iterable[str], tokens: int, *, lookups: bool = False, keep: Keep | None = None) -> Digest:
     """`blocks` are whole lines, already masked. With `lookups`, the digest names the tools that reach the rest."""
+    text, blocks = _whole(blocks, tokens)
+    if text is not None:
+        return Digest(text, True, text.count("\n") + (text[-1:] not in ("", "\n")))
+    from aitools.pipe.logs import report, tally
+
+    counted = tally.Tally()
+    for lines in tally.batches(blocks):
+        numbers = counted.add(lines)
+        if keep:
+            keep(lines, numbers)
+    reach = "search_data and query_data reach every line." if lookups else "They cannot be fetched."
+    return Digest(report.Report(counted, tokens, reach).write(), False, counted.lines)
+
+
+def with_every_kind(blocks: Iterable[str], tokens: int) -> Iterator[str]:
+    """The digest, and then a line for each kind that it had no room for. A very varied log is told in stretches."""
+    text, blocks = _whole(blocks, tokens)
+    if text is not None:
+        yield text
+        return
+    from aitools.pipe.logs import report, tally
+
+    batches = tally.batches(blocks, _SMALL_BATCH)
+    for first in batches:
+        counted = tally.Tally()
+        for lines in chain([first], batches):
+            counted.add(lines)
+            if len(counted.kinds) > _KINDS_IN_STRETCH:
+                break
+        written = report.Report(counted, tokens, "A line of each kind that is not above follows.")
+        yield written.write()
+        yield from written.other_kinds()
+
+
+def _whole(blocks: Iterable[str], tokens: int) -> tuple[str | None, Iterator[str]]:
+    """The log itself if it fits, and its blocks again."""
     blocks = iter(blocks)
     held, size = [], 0
     for block in blocks:
         held.append(block)
         if (size := size + len(block)) > tokens * _MOST_CHARACTERS_PER_TOKEN:
-            break
-    else:
-        if estimate(text := "".join(held)) <= tokens:
-            return Digest(text, True, text.count("\n") + (text[-1:] not in ("", "\n")))
-    from aitools.pipe.logs import report, tally
-
-    counted = tally.Tally()
-    for lines in tally.batches(chain(held, blocks)):
-        numbers = counted.add(lines)
-        if keep:
-            keep(lines, numbers)
-    return Digest(report.write(counted, tokens, lookups=lookups), False, counted.lines)
+            return None, chain(held, blocks)
+    text = "".join(held)
+    return text if estimate(text) <= tokens else None, iter(held)

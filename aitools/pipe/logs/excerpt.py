@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from aitools.core.tokens import estimate
 from aitools.pipe.logs import kinds
+from aitools.pipe.logs.grouping import grouped
 from aitools.pipe.logs.wording import shown
 
 _STAMP = re.compile(r"\ufeff?\[?\d{4}-\d\d-\d\dT[\d:.]+Z\]? ?")
@@ -68,7 +69,10 @@ def _own_score(text: str) -> float:
         return 0
     if _FAILURE.search(text):
         return 10
-    if kinds.FAILURE.search(text.encode()) or _TROUBLE.search(text):
+    prose = re.sub(r"\S*/\S*", "", text)  # a file may be called errors.js
+    if kinds.FAILURE.search(prose.encode()):
+        return 6
+    if _TROUBLE.search(prose):
         return 3
     return 1 if "warn" in text.lower() else 0
 
@@ -99,6 +103,14 @@ def _scores(texts: Sequence[str]) -> list[float]:
         if not later_steps and _STEP.match(text):
             score = 20
         scores.append(score * (0.3 if later_steps else 0.6 + 0.4 * 0.998**distance))
+    # Of many lines of one kind, the first is the likeliest to be the cause, and the last to be the summary.
+    alike = grouped(
+        kinds.kind_of(text[:_WIDTH]) if score > 1.5 else None for text, score in zip(texts, scores, strict=True)
+    )
+    for first, *later in (places for key, places in alike.items() if key is not None and len(places) > 2):
+        scores[first] = 1.1 * max(scores[place] for place in (first, *later))
+        for place in later[:-1]:
+            scores[place] *= 0.7 if own[place] >= 10 else 0.4
     for place in ends[:3] + ends[-3:] if texts else ():
         scores[place] += 20
     return scores

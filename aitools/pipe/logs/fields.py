@@ -61,8 +61,7 @@ def columns(template: Template, example: bytes) -> list[Column]:
         is_time = any(start < word.end() and word.start(2) < end for start, end in spans)
         if not is_time and roles[place] not in (Role.FIXED, Role.UNIT, Role.PRIORITY):
             name, has_unit = _name(found, roles, place), roles[place + 1] is Role.UNIT
-            is_attached = word[1] in (b"[", b":") and not example[: word.start()].endswith(b'"')
-            is_id = (is_attached and (word[1] == b"[" or not name.isalpha())) or bool(_ID_NAME.fullmatch(name))
+            is_id = bool(_ID_NAME.fullmatch(name))
             is_measured = has_unit or (word[2][-1:] not in b"0123456789." and number(word[2]) is not None)
             repeats = sum(column.name.partition(" (")[0] == name for column in result)
             name = f"{name} ({repeats + 1})" if repeats else name
@@ -75,6 +74,8 @@ def _name(found: list[re.Match[bytes]], roles: Sequence[Role], place: int) -> st
     before = found[place - 1][2] if place and roles[place - 1] is Role.FIXED else b""
     after = found[place + 1] if place + 1 < len(found) and roles[place + 1] is Role.FIXED else None
     is_named = before[:1].isalpha() and not before.isupper()
+    if gap == b":" and word.isdigit() and (b"." in before or not before):
+        return "line" if before else "port"
     if before[:1].isalpha() and (b"=" in gap or gap.lstrip(b'\\"') in (b":", b':"', b':\\"') or gap[:2] == b'":'):
         return before.decode(errors="replace")
     if re.fullmatch(rb"\d+(?:\.\d+){3}", word):
@@ -85,10 +86,8 @@ def _name(found: list[re.Match[bytes]], roles: Sequence[Role], place: int) -> st
         return "status"
     if roles[place - 1] is Role.STATUS and word.isdigit():
         return "bytes"
-    if gap == b"[" and word.isdigit():
+    if gap in (b"[", b")[") and word.isdigit():
         return "pid"
-    if gap == b":" and word.isdigit():
-        return "port" if roles[place - 1] is not Role.FIXED else "line"
     if after and after[1] == b" " and number(word) is not None and (not is_named or len(before) < 3):
         return after[2].decode(errors="replace")
     if is_named:

@@ -5,7 +5,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, compress, islice, pairwise
 from typing import NamedTuple
 
 from aitools.pipe.logs import fields, kinds, stats
@@ -113,7 +113,7 @@ def _is_same_event(one: Finding, other: Finding) -> bool:
 
 def _times(level: float, usual: float) -> str:
     size = stats.ratio(level, usual)
-    return f", {amount(size)} times {'higher' if level > usual else 'lower'}" if 2 <= size < math.inf else ""
+    return f", {amount(size)} times {'higher' if level > usual else 'lower'}" if 2 <= size < 10_000 else ""
 
 
 class _Rates:
@@ -147,7 +147,7 @@ class _Rates:
         groups = defaultdict(list)
         for series in self._every:
             if series.kind.count >= (4 if series.kind.severity else 8):
-                yield from self._of([series], f"lines of kind #{series.kind.number}")
+                yield from islice(self._of([series], f"lines of kind #{series.kind.number}"), 3)
             groups["failures of all kinds" if series.kind.severity == kinds.FAILED else ""].append(series)
         if len(failures := groups["failures of all kinds"]) > 1:
             yield from self._of(failures, "failures of all kinds")
@@ -176,6 +176,8 @@ class _Rates:
             count = sum(weights[low:high])
             lines = counted(count, is_exact=max(weights) == 1)
             example = rows[low if high > low else max(0, low - 1)]
+            if shift.level > shift.usual and count < (4 if kind else 20):
+                continue
             if shift.is_gradual:
                 verb = "rose" if shift.level > shift.usual else "fell"
                 text = f"The rate of {subject} {verb} gradually, from {usual} at the start to {level} at the end"
@@ -188,10 +190,11 @@ class _Rates:
                 )
                 text += " before"
             elif count == sum(weights):
-                if shift.start - first <= (last - first) / 100 and shift.end - first <= (last - first) / 10:
+                is_brief = shift.end - first <= (last - first) / 10
+                if shift.start - first <= (last - first) / 100 and (is_brief or shift.end == last):
                     continue  # a program that starts up
                 start, end = real[0], timeline.end if shift.end == last else real[-1]
-                text = f"New {subject}: {lines} {timeline.span(start, end)}, and none before"
+                text = f"New {subject}: {lines} {timeline.span(start, end)}, and none {'before' if shift.end == last else 'at any other time'}"
             else:
                 verb = "surged" if shift.level > shift.usual else "dropped"
                 text = (

@@ -36,20 +36,11 @@ class Entry(NamedTuple):
     is_detail: bool = False
 
 
-def write(tally: Tally, tokens: int, *, lookups: bool) -> str:
-    """The digest, cut only if `tokens` has no room even for its headings."""
-    report = _Report(tally, tokens, lookups)
-    room = tokens
-    while (excess := estimate(text := report.within(room)) - tokens) > 0 and room > 0:
-        room -= excess + 5
-    while text and estimate(text) > tokens:
-        text = text[: len(text) * 9 // 10]
-    return text
-
-
-class _Report:
-    def __init__(self, tally: Tally, tokens: int, lookups: bool) -> None:
-        self._tally, self._lookups = tally, lookups
+class Report:
+    def __init__(self, tally: Tally, tokens: int, reach: str) -> None:
+        """`reach` is a sentence on how to get at what is left out."""
+        self._tally, self._tokens, self._reach = tally, tokens, reach
+        self._missing = set(tally.kinds)
         self._kept = tally.kept_lines()
         self._width = max(160, min(tokens // 10, 2000))
         by_count = sorted(tally.kinds, key=lambda kind: -kind.count)
@@ -64,21 +55,38 @@ class _Report:
         if self._is_varied and not self._timeline.has_times:  # one step after another is no change
             self._findings = [finding for finding in self._findings if finding.topic[0] != "rate"]
 
-    def within(self, tokens: int) -> str:
+    def write(self) -> str:
+        """The digest, cut only if there is no room even for its headings."""
+        room = self._tokens
+        while (excess := estimate(text := self._within(room)) - self._tokens) > 0 and room > 0:
+            room -= excess + 5
+        while text and estimate(text) > self._tokens:
+            text = text[: len(text) * 9 // 10]
+        return text
+
+    def other_kinds(self) -> Iterator[str]:
+        """A line for each kind that `write` had no room for."""
+        return (next(self._describe(kind)).text for kind in self._tally.kinds if kind in self._missing)
+
+    def _within(self, tokens: int) -> str:
         tally, timeline = self._tally, self._timeline
         head = f"Digest of a log of {counted(tally.lines)}" + f", {timeline.whole()}" * timeline.has_times + ".\n"
         tokens -= estimate(head + self._left_out("9,999 rarer kinds of line (999,999 lines), and the other lines")) + 50
         if self._is_build:
             return head + self._excerpt(tokens)
-        told = _fill(self._told(), tokens * (0.3 if self._is_varied else 0.6))
+        described = [*chain(*map(self._describe, tally.kinds)), *self._end()]
+        spare = tokens - sum(estimate(entry.text) for entry in described if not entry.is_detail)
+        least = max(0.3 * tokens, min(0.6 * tokens, 1200))
+        told = _fill(self._told(), least if self._is_varied else max(least, min(spare, 0.6 * tokens)))
         tokens -= sum(estimate(entry.text) for entry in told)
         untold = len(self._findings) - sum(not entry.is_detail for entry in told)
-        listed = _fill(chain(*map(self._describe, tally.kinds), self._end()), tokens)
+        listed = _fill(described, tokens)
         missing = set(tally.kinds) - {tally.kinds[entry.kind - 1] for entry in listed if entry.kind}
         if self._is_varied and (missing or tally.unsorted or not tally.kinds):
             common = [kind for kind in self._series if kind.count >= tally.lines / 50]
             listed = _fill(chain(*map(self._describe, common)), tokens / 5)
             return head + _sections(told + listed) + self._excerpt(tokens - sum(estimate(one.text) for one in listed))
+        self._missing = missing
         if not any(finding.is_change for finding in self._findings):
             told.append(Entry(0, Section.CHANGES, (), "None found.\n"))
         parts = [counted(untold, "smaller finding")] * (untold > 0)
@@ -88,8 +96,7 @@ class _Report:
         return head + _sections(told + listed) + self._left_out(", ".join([*parts, "the other lines of each kind"]))
 
     def _left_out(self, what: str) -> str:
-        reach = "search_data and query_data reach every line." if self._lookups else "They cannot be fetched."
-        return f"\nLeft out: {what}. {reach}\n"
+        return f"\nLeft out: {what}. {self._reach}\n"
 
     def _excerpt(self, tokens: int) -> str:
         text, count = excerpt(self._kept, tokens, drops_times=self._tally.is_build)
@@ -131,7 +138,7 @@ class _Report:
     def _describe(self, kind: Kind) -> Iterator[Entry]:
         timeline, series = self._timeline, self._series.get(kind)
         share = kind.count / self._tally.lines
-        is_major = share >= 0.02 or kind.severity == kinds.FAILED
+        is_major = share >= 0.05 or (kind.severity == kinds.FAILED and kind.count >= 50)
         rank = 60 + 8 * kind.severity + 20 * (share >= 0.02) + share + kind.last.line / self._tally.lines / 100
         order = (-kind.severity, kind.count == 1, kind.first.line if kind.count == 1 else -kind.count, kind.number)
         details: list[tuple[float, str]] = []

@@ -76,6 +76,8 @@ def rate_shifts(positions: Sequence[int], weights: Sequence[int], start: int, en
     spans = [(xs[stretch.start], xs[stretch.end]) for stretch in found]
     rest = end - start - sum(right - left for left, right in spans)
     usual = max(0, totals[-1] - sum(rate(*span) * (span[1] - span[0]) for span in spans)) / max(rest, 1)
+    first, last = rate(start, start + (end - start) / 10), rate(end - (end - start) / 10, end)
+    drift = [Shift(start, end, last, first, is_gradual=True)] if min(first, last) and ratio(first, last) > 2.5 else []
     shifts = []
     for left, right in spans:
         level, base = rate(left, right), usual * (usual * rest > 0.5)
@@ -88,23 +90,15 @@ def rate_shifts(positions: Sequence[int], weights: Sequence[int], start: int, en
         edge = left if left > start else right
         width = min(right - left, max((end - start) / 25, 40 / max(level, base)))
         jump = ratio(rate(max(start, edge - width), edge), rate(edge, min(end, edge + width)))
-        first, last = rate(start, start + (end - start) / 10), rate(end - (end - start) / 10, end)
-        if (
-            jump < max(1.6, ratio(level, base) ** 0.6)
-            and right == end
-            and min(first, last)
-            and ratio(first, last) > 2.5
-        ):
-            return [Shift(start, end, last, first, is_gradual=True)]
+        if drift and right == end and jump < max(1.6, ratio(level, base) ** 0.6) and len(spans) == 1:
+            return drift
         if jump >= 1.6 or ratio(level, base) >= 5:
             shifts.append(Shift(left, right, level, base))
-    if not shifts:
-        first, last = rate(start, start + (end - start) / 10), rate(end - (end - start) / 10, end)
+    if drift and not shifts:
         tenth = (end - start) / 10
         profile = [rate(start + step * 2 * tenth, start + (step + 1) * 2 * tenth) for step in range(5)]
         is_sure = _poisson(first * tenth / unit, tenth, last * tenth / unit, tenth) > 12
-        if is_sure and ratio(first, last) > 2.5 and _is_monotone(profile):
-            return [Shift(start, end, last, first, is_gradual=True)]
+        return drift if is_sure and _is_monotone(profile) else []
     return shifts
 
 
@@ -153,7 +147,7 @@ def _shift(values: Sequence[float], stretch: Stretch, every: list[Stretch], nois
     start, end, _ = stretch
     level, usual = _levels(values, [stretch, *(other for other in every if other != stretch)])
     margin = min(count // 25, (end - start) // 10)
-    if start <= margin and end < count - margin and 5 * end > count and len(every) == 1:
+    if start <= margin and end < count - margin and 40 * end > count and len(every) == 1:
         start, end, level, usual = end, count, usual, level
     elif end >= count - margin:
         end = count

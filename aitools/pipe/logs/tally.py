@@ -12,7 +12,6 @@ from aitools.pipe.logs.grouping import NO_TEMPLATE, TOO_VARIED, Grouper, grouped
 from aitools.pipe.logs.kinds import LONGEST_LINE, Template
 
 _BATCH = 1 << 20
-_BATCH_LINES = 50_000
 _END = 4  # batches that are kept whole
 _KIND_SAMPLE = 16_384  # a kind with no more lines keeps them all
 _ALL_SAMPLES = 40 << 20  # bytes
@@ -128,9 +127,14 @@ class Tally:
             kind.thin(self._kind_sample, self._chance)
 
     def _bound_samples(self) -> None:
-        while self._kind_sample > 16 and sum(
-            len(kind.sample) * ((len(kind.first.text) + len(kind.last.text)) // 2 + _ROW_COST) for kind in self.kinds
-        ) > _ALL_SAMPLES:
+        while (
+            self._kind_sample > 16
+            and sum(
+                len(kind.sample) * ((len(kind.first.text) + len(kind.last.text)) // 2 + _ROW_COST)
+                for kind in self.kinds
+            )
+            > _ALL_SAMPLES
+        ):
             self._kind_sample //= 2
             for kind in self.kinds:
                 kind.thin(self._kind_sample, self._chance)
@@ -160,20 +164,20 @@ def _by_verdicts(
     return groups | ({tuple(repeat(b"", len(columns))): sorted(others)} if others else {})
 
 
-def batches(blocks: Iterable[str]) -> Iterator[list[bytes]]:
+def batches(blocks: Iterable[str], most_lines: int = 50_000) -> Iterator[list[bytes]]:
     """The lines without their ends, in batches that are the same however the input arrived."""
     held = bytearray()
     for block in blocks:
         held += block.encode(errors="replace")
         while len(held) > _BATCH and (end := held.find(b"\n", _BATCH)) >= 0:
-            yield from _lines(bytes(held[: end + 1]))
+            yield from _lines(bytes(held[: end + 1]), most_lines)
             del held[: end + 1]
-    yield from _lines(bytes(held))
+    yield from _lines(bytes(held), most_lines)
 
 
-def _lines(text: bytes) -> Iterator[list[bytes]]:
+def _lines(text: bytes, most: int) -> Iterator[list[bytes]]:
     lines = (text.replace(b"\r\n", b"\n") if b"\r" in text else text).split(b"\n")
     if not lines[-1]:
         lines.pop()
-    for start in range(0, len(lines), _BATCH_LINES):
-        yield lines[start : start + _BATCH_LINES]
+    for start in range(0, len(lines), most):
+        yield lines[start : start + most]

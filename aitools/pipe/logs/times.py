@@ -103,7 +103,7 @@ class Clock:
         if date:
             time += self._read_day(date, clock)
             self.has_dates = True
-        elif self._last is None:
+        elif self._last is None:  # within the last day
             time += (seconds(datetime.now()) + 3600 - time) // DAY * DAY
         else:  # a step far back is midnight
             time += (self._last + DAY * 3 // 4 - time) // DAY * DAY

@@ -58,7 +58,7 @@ class Timeline:
         if not self.has_times:
             return [f"{amount(100 * min(rate, 1))}% of all lines" for rate in rates]
         name, length = next((span for span in _SPANS[::-1] if span[1] * max(rates) >= 5), _SPANS[0])
-        return [f"{amount(rate * length)} per {name}" for rate in rates]
+        return [f"{amount(rate * length)} per {name}" if rate * length >= 0.005 else "hardly any" for rate in rates]
 
 
 def duration(seconds: float) -> str:
