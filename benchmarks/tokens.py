@@ -24,8 +24,8 @@ from typing import Any
 
 from aitools.core.params import resolve
 from aitools.core.tokens import estimate
-from aitools.pipe.masking import Masker
-from aitools.pipe.render import render
+from aitools.pipe.prepare import Pipeline
+from aitools.pipe.secrets.masker import Masker
 
 Count = Callable[[str], int]
 Log = tuple[str, list[str], list[str] | None]  # a name, the lines, and the kind of event of each
@@ -56,8 +56,7 @@ EVENTS = {
 
 
 def formatted(text: str, name: str) -> str:
-    chunks = (text[start : start + 65536] for start in range(0, len(text), 65536))
-    return render(chunks, resolve([{"format": name}]), (), Masker())
+    return Pipeline(resolve([{"format": name}]), Masker()).text(text)
 
 
 def generated_log(name: str, size: int) -> Log:

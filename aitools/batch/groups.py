@@ -2,12 +2,12 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from queue import Empty, Queue
 
 from aitools.batch.sources import Item
 from aitools.core.tokens import estimate
-from aitools.pipe.lines import Record
+from aitools.pipe.readers.records import Original, Record
 
 _QUEUED = 256
 
@@ -53,8 +53,13 @@ def grouped(items: Iterator[Item], count: int | None, seconds: float | None, tok
 def _joined(group: list[Item]) -> Item:
     """The group as one item. This empties the list."""
     records = [item.record for item in group]
-    text = "".join(record.text if record.text.endswith(("\n", "\r")) else f"{record.text}\n" for record in records)
-    secrets = tuple(secret for item in group for secret in item.secrets)
-    joined = Item(group[0].source, Record([record.value for record in records], text, records[0].line), secrets, True)
+    own = [record.original for record in records]
+    original = Original([each.value for each in own], _lines(each.text for each in own))
+    text = _lines(record.text for record in records)
+    joined = Item(group[0].source, Record([record.value for record in records], text, records[0].line, original), True)
     group.clear()
     return joined
+
+
+def _lines(texts: Iterable[str]) -> str:
+    return "".join(text if text.endswith(("\n", "\r")) else f"{text}\n" for text in texts)

@@ -8,13 +8,14 @@ from aitools.batch.sources import Item
 from aitools.chat.question import Question, make_question
 from aitools.core import codec
 from aitools.core.errors import UsageError
-from aitools.core.events import Notify, ignore
-from aitools.core.params import Params
+from aitools.core.events import ignore
 from aitools.core.state import as_text
-from aitools.pipe import fields, hiding
-from aitools.pipe.clean import clean
-from aitools.pipe.masking import Masker
-from aitools.pipe.render import render, render_value
+from aitools.pipe.prepare import Pipeline
+from aitools.pipe.readers import fields
+from aitools.pipe.readers.headers import unnamed
+from aitools.pipe.readers.records import JSON_KINDS
+from aitools.pipe.reading import Reading
+from aitools.pipe.secrets.masker import Masker
 
 # Narrow enough to pass over an example of JSON or of a set, such as {"a": 1} or {yes, no}.
 _NAME = r"""[\w%@#$](?:[^{}"',;=|:\n]|:(?! ))*+"""
@@ -39,33 +40,35 @@ class Prompt:
         self.fields = self.named or list(picked)
         self._is_one_field = bool(self.named and re.fullmatch(_FIELD, text.strip()))
 
-    def about(self, item: Item, params: Params, masker: Masker, notify: Notify) -> Question | None:
+    def about(self, item: Item, pipeline: Pipeline) -> Question | None:
         """None for a blank line, which holds nothing to ask about."""
-        value = item.record.value
+        (params, masker, notify, _), value = pipeline, item.record.value
         if not item.record.text.strip() or (value == "" and not item.is_group):
             return None
         if self.named:
-            return make_question(self._filled(self._values(item, masker)), "", params, masker, notify)
+            return make_question(self._filled(self._values(item)), "", params, masker, notify)
+        formatting = Pipeline(params, Masker(enabled=False), notify)  # the record is masked already
         if item.is_group:
-            text = _hidden(item.source.records.head + item.record.text, item, masker)
-            kind = item.source.records.kind
+            table = item.source.records
             # Each group is read anew, and the reader has had its say about these lines already.
-            as_read = {**params, "input": "auto" if kind in ("json", "jsonl") else kind}
-            data = render([text], as_read, self.fields, masker, ignore)
+            data = formatting._replace(
+                params={**params, "input": "auto" if table.kind in JSON_KINDS else table.kind},
+                notify=ignore,
+                reading=Reading(fields=self.fields, header=bool(table.width) if table.dialect else None),
+            ).text(table.head + item.record.text)
         elif isinstance(value, str):
-            data = render_value(_hidden(value, item, masker), params, masker)
+            data = value
         else:
-            data = render_value(self._values(item, masker) if self.fields else value, params, masker, notify)
+            data = formatting.value(self._values(item) if self.fields else value)
         return make_question(self._filled({}), data, params, masker, notify) if data.strip() else None
 
-    def _values(self, item: Item, masker: Masker) -> dict[str, Any]:
+    def _values(self, item: Item) -> dict[str, Any]:
         header, value = item.source.records.header, item.record.value
         if header and isinstance(value, dict):
-            if len(value) > len(header) and not _are_unnamed_columns(item):
+            # Cells under the empty ones at a header's end are columns without names.
+            if not set(list(value)[len(header) :]) <= set(map(unnamed, range(item.source.records.width))):
                 raise Unusable("the row has more cells than the header, so its fields cannot be told apart")
             value = dict.fromkeys(header, "") | value
-        # First, because the field that shows a value to be a secret may not be among those that are sent.
-        value = hiding.hide(value, masker)
         found = {name: each for name in self.fields if (each := fields.lookup(value, name)) is not fields.MISSING}
         if len(found) < (len(self.named) or 1):
             raise Unusable(f"the record has no field {next(name for name in self.fields if name not in found)!r}")
@@ -76,26 +79,9 @@ class Prompt:
         if self._is_one_field:
             if not (text := as_text(values[self.named[0]])).strip():
                 raise Unusable(f"the field {self.named[0]!r} is empty")
-            return "".join(clean([text]))
+            return text
 
         def fill(found: re.Match[str]) -> str:
-            if found[1]:
-                return f"{{{found[1]}}}"
-            value = values[found[3].strip()]
-            return codec.dumps("".join(clean([value])) if isinstance(value, str) else value)
+            return f"{{{found[1]}}}" if found[1] else codec.dumps(values[found[3].strip()])
 
         return (_CAUTION if values else "") + re.sub(_FIELD, fill, self.text)
-
-
-def _are_unnamed_columns(item: Item) -> bool:
-    """Whether the header, too, has cells above the row's last ones, although they are empty."""
-    from aitools.batch.sheet import cells, header_cells
-
-    table = item.source.records
-    return not table.dialect or not any(cells(item.record.text, table.dialect)[0][len(header_cells(table)) :])
-
-
-def _hidden(text: str, item: Item, masker: Masker) -> str:
-    for secret in item.secrets:
-        text = text.replace(secret, masker.hide(secret))
-    return text

@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aitools.batch.prompt import Prompt, Unusable
-from aitools.batch.sources import STDIN, Item, Reader, Source
+from aitools.batch.sources import Item, Reader, Source
 from aitools.chat.agent import Agent, AgentRun, collect, open_toolbox, resolve_params
 from aitools.chat.answer_checks import AnswerCheck, Unmet
 from aitools.chat.chat import Thread
@@ -31,7 +31,9 @@ from aitools.core.messages import ToolCall, Usage
 from aitools.core.params import Params
 from aitools.core.pool import AHEAD, in_order
 from aitools.core.records import spend_now
-from aitools.pipe.masking import Masker, holds_placeholder
+from aitools.pipe import stdin
+from aitools.pipe.prepare import Pipeline
+from aitools.pipe.reading import AS_IT_IS, Reading
 
 if TYPE_CHECKING:
     from aitools.batch.resume import ResumeFile
@@ -47,8 +49,7 @@ _SAVE_SECONDS = 10  # a command that follows a log may run until it is killed
 class BatchOptions(NamedTuple):
     prompt: str
     files: Sequence[str] = ()  # with none, stdin
-    fields: Sequence[str] = ()
-    encoding: str | None = None
+    reading: Reading = AS_IT_IS
     params: Params = MappingProxyType({})
     tools: ToolOptions | None = None
     check: AnswerCheck | None = None
@@ -80,12 +81,12 @@ class Batch(ExitStack):
     def __init__(self, thread: Thread, options: BatchOptions) -> None:
         super().__init__()
         self._options, self._chat = options, thread.chat
-        self._prompt = Prompt(options.prompt, options.fields)
+        self._prompt = Prompt(options.prompt, options.reading.fields)
         if options.resume and options.every:
             raise UsageError("--resume cannot be used with --every, whose groups differ from run to run; use --window")
         if (options.window or options.every) and self._prompt.named:
             raise UsageError(f"a group of records has no one {{{self._prompt.named[0]}}}; pick it with --fields")
-        self.sources = [Source(path) for path in options.files or [STDIN]]
+        self.sources = [Source(path) for path in options.files or [stdin.PATH]]
         self.status = Status.OK
         self.done = self.failed = 0
         self._masked = self._characters = self._tokens = 0
@@ -104,6 +105,9 @@ class Batch(ExitStack):
             dry=options.dry_run,
             for_person=options.for_person,
         )
+        # One masker for the run, since a secret may span records, or recur without what gave it away.
+        self._masker = self._agent.masker()
+        self._pipeline = Pipeline(self._agent.params, self._masker, self._notify, options.reading)
         self.callback(self._agent.close)
         self.callback(self._finish)
 
@@ -147,7 +151,7 @@ class Batch(ExitStack):
             if count < _BUILT_FIRST or count % _BUILT_LATER == 0:
                 run = None
                 with suppress(Unusable):
-                    run = self._start(item)[0]
+                    run = self._start(item)
                 if not run:
                     continue
                 with suppress(WindowError):
@@ -160,8 +164,7 @@ class Batch(ExitStack):
 
     def _items(self) -> Iterator[Item]:
         options = self._options
-        reader = Reader(self._agent.params, self._prompt.fields, options.encoding, self._notify, options.on_source)
-        items = reader.items(self.sources)
+        items = Reader(self._pipeline, self._prompt.fields, options.on_source).items(self.sources)
         if not (options.window or options.every):
             return items
         from aitools.batch.groups import grouped
@@ -171,23 +174,22 @@ class Batch(ExitStack):
         most = None if options.window else max(1, part_size(self._agent, self._prompt.text))
         return grouped(items, options.window, options.every, most)
 
-    def _start(self, item: Item) -> tuple[AgentRun | None, Masker]:
-        masker = self._agent.masker()  # a fresh one, or it would keep every secret of an endless input
-        question = self._prompt.about(item, self._agent.params, masker, self._notify)
-        return (self._agent.start(question.messages, masker) if question else None), masker
+    def _start(self, item: Item) -> AgentRun | None:
+        question = self._prompt.about(item, self._pipeline)
+        return self._agent.start(question.messages, self._masker) if question else None
 
     def _ask(self, numbered: tuple[int, Item]) -> Answer:
         position, item = numbered
         try:
-            run, masker = self._start(item)
-            return self._answer(position, item, run, masker) if run else Answer(item, was_asked=False)
+            run = self._start(item)
+            return self._answer(position, item, run) if run else Answer(item, was_asked=False)
         except _OF_ONE_RECORD as error:
             return Answer(item, error=error.with_traceback(None), was_asked=not isinstance(error, Unusable))
 
-    def _answer(self, position: int, item: Item, run: AgentRun, masker: Masker) -> Answer:
-        resume, asked = self._resume, tuple(run.messages)
-        had_secrets = bool(masker.count) and holds_placeholder(asked[-1].text)
-        if resume and (kept := resume.find(position, asked)) and (recalled := self._recall(kept, masker)):
+    def _answer(self, position: int, item: Item, run: AgentRun) -> Answer:
+        resume, masker, asked = self._resume, self._masker, tuple(run.messages)
+        had_secrets = bool(masker.count) and masker.holds_placeholder(asked[-1].text)
+        if resume and (kept := resume.find(position, asked)) and (recalled := self._recall(kept)):
             return Answer(item, *recalled, was_asked=False)
         try:
             result = collect(self._reported(item, run) if self._agent.toolbox else run.events())
@@ -204,14 +206,14 @@ class Batch(ExitStack):
                 self._options.on_call(item, event.call)
             yield event
 
-    def _recall(self, kept: str, masker: Masker) -> tuple[str, Any] | None:
+    def _recall(self, kept: str) -> tuple[str, Any] | None:
         """None if the answer holds a secret that the record does not, and so cannot be made whole again."""
-        check = self._agent.check
+        check, masker = self._agent.check, self._masker
         try:
             text, value = check.read(kept, masker.restore) if check else (masker.restore(kept), None)
         except Unmet:
             return None
-        return None if holds_placeholder(text) else (text, value)
+        return None if masker.holds_placeholder(text) else (text, value)
 
     def _tick(self) -> None:
         self._options.on_tick()

@@ -1,17 +1,16 @@
 """ai-map's CSV output: each row as it came, with the answer's cells after it."""
 
-import csv
-import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from aitools.batch.sources import Source
 from aitools.core import codec
 from aitools.core.errors import UsageError
+from aitools.core.events import Notice, Notify
 from aitools.core.state import as_text
-from aitools.pipe import headers
-from aitools.pipe.lines import Dialect, Record, Records, content
+from aitools.pipe.readers.delimited import cells_of
+from aitools.pipe.readers.records import Dialect, Original
 
 if TYPE_CHECKING:
     from aitools.batch.run import Answer
@@ -21,68 +20,62 @@ _FORMULA = r"[\t\r]|\s*+[-+=@\uff0d\uff0b\uff1d\uff20]"  # some spreadsheets tak
 _NUMBER = r"[-+][0-9]++(?:[.,][0-9]++)?(?:[eE][-+]?[0-9]++)?%?"
 
 
-def cells(row: str, dialect: Dialect) -> tuple[list[str], bool]:
-    """A row's cells, and whether its quotes are in order."""
-    try:
-        return _rows(row, dialect, strict=True)[0], True
-    except csv.Error:
-        return content(row).split(dialect.delimiter), False
-
-
-def header_cells(table: Records) -> list[str]:
-    """The header as it was written, with the empty cells that spreadsheets pad it with. Empty if there is none."""
-    if not table.dialect or (table.header[:1] == (headers.unnamed(0),) and table.header[0] not in table.head):
-        return []
-    return _rows(table.head, table.dialect, strict=False)[-1]
-
-
 class Sheet:
     """With a schema for an object, the answer has a column for each property. `first` sets the dialect."""
 
-    def __init__(self, first: Source, schema: Mapping[str, Any] | None) -> None:
+    def __init__(self, first: Source, schema: Mapping[str, Any] | None, notify: Notify) -> None:
         table = first.records
-        self._table, self._has_mark, self._is_json = table, first.has_mark, schema is not None
-        self._properties = list((schema or {}).get("properties", ()))
+        self._first, self._table, self._is_json, self._notify = first, table, schema is not None, notify
+        self._properties = list(dict.fromkeys(_properties(schema, schema or {}, set())))
         self._dialect = table.dialect or _USUAL
-        self._header = header_cells(table)
-        self._width = len(self._header or table.header) or 1
-        if self._width == 1 and not first.path.lower().endswith(".tsv"):  # then the file shows no delimiter
+        self._width = table.width or len(table.header) or 1
+        if self._width == 1 and first.kind != "tsv" and "," not in table.head:  # then the file shows no delimiter
             self._dialect = self._dialect._replace(delimiter=",")
         self._separator = self._dialect.delimiter + " " * self._dialect.skipinitialspace
+        self._has_warned = False
 
     def accept(self, source: Source) -> None:
+        ways_out = "use --output jsonl, or a run for each file"
         if source.records.header != self._table.header:
-            raise UsageError("its columns are not those of the first file; use --output jsonl, or a run for each file")
+            raise UsageError(f"its columns are not those of the first file; {ways_out}")
+        if source.has_mark and not self._first.encoding.lower().startswith("utf"):
+            raise UsageError(f"its encoding is not that of the first file; {ways_out}")
 
     def head(self) -> str:
         table = self._table
         own = table.header or ("input",)
         names = codec.distinct([*own, *(self._properties or ["answer"])])[len(own) :]
-        if not table.dialect:
-            return self._line([*map(self._cell, [*own, *names])])
         # Without its byte-order mark, Excel would take the file for another encoding.
-        mark = "\ufeff" * self._has_mark
-        return mark + (self._line([content(table.head), *map(self._cell, names)]) if self._header else table.head)
+        mark = "\ufeff" * self._first.has_mark
+        if not table.dialect:
+            return mark + self._line([*map(self._cell, [*own, *names])])
+        if not table.width:
+            return mark + table.original_head
+        return mark + self._line([table.original_head.rstrip("\r\n"), *map(self._cell, names)])
 
     def row(self, answer: "Answer") -> str:
         values = [answer.value if self._is_json else answer.text.strip()]
         if self._properties:
             found = answer.value if isinstance(answer.value, dict) else {}
             values = [found.get(name) for name in self._properties]
-        before, after = self._input(answer.item.record, answer.item.source.records.dialect)
+            if not self._has_warned and (others := found.keys() - self._properties):
+                self._has_warned = True
+                lost = f"{answer.item.place}: {min(others)!r} is not in the schema, so it has no column"
+                self._notify(Notice("warning", f"{lost}; --output jsonl keeps it"))
+        before, after = self._input(answer.item.record.original, answer.item.source.records.dialect)
         return self._line([*before, *map(self._cell, values), *after])
 
-    def _input(self, record: Record, dialect: Dialect | None) -> tuple[list[str], list[str]]:
+    def _input(self, record: Original, dialect: Dialect | None) -> tuple[list[str], list[str]]:
         """The text that goes before the answer, and any cells beyond the header, which go after it."""
         if not dialect:
             is_row = self._table.header and isinstance(record.value, dict)
             values = [record.value.get(name) for name in self._table.header] if is_row else [record.value]
             return [*map(self._cell, values), *[""] * (self._width - len(values))], []
-        found, is_sound = cells(record.text, dialect)
+        found, is_sound = cells_of(record.text, dialect)
         padding = [""] * (self._width - len(found))
         is_alike = dialect.delimiter == self._dialect.delimiter and (is_sound or dialect.delimiter == "\t")
         if is_alike and len(found) <= self._width:
-            return [content(record.text), *padding], []
+            return [record.text.rstrip("\r\n"), *padding], []
         quoted = list(map(_quoted, found))
         return [*quoted[: self._width], *padding], quoted[self._width :] if any(found[self._width :]) else []
 
@@ -103,8 +96,19 @@ def _quoted(text: str, delimiter: str = "|") -> str:
     return '"' + text.replace('"', '""') + '"' if delimiter in text or re.search(r'[",;\t\r\n]|^ ', text) else text
 
 
-def _rows(text: str, dialect: Dialect, *, strict: bool) -> list[list[str]]:
-    source = io.StringIO(text, "")
-    return list(
-        csv.reader(source, delimiter=dialect.delimiter, skipinitialspace=dialect.skipinitialspace, strict=strict)
-    )
+def _properties(schema: Any, root: Mapping[str, Any], followed: set[str]) -> Iterator[str]:
+    """The names that an object may have, also through references and the schemas that it is combined from."""
+    if not isinstance(schema, Mapping):
+        return
+    for key, part in schema.items():
+        if key == "properties":
+            yield from part
+        elif key == "$ref" and part.startswith("#/") and part not in followed:
+            followed.add(part)
+            target: Any = root
+            for step in part[2:].split("/"):
+                target = target.get(step) if isinstance(target, Mapping) else None
+            yield from _properties(target, root, followed)
+        elif key in ("allOf", "anyOf", "oneOf", "then", "else"):
+            for each in part if isinstance(part, list) else [part]:
+                yield from _properties(each, root, followed)

@@ -21,8 +21,9 @@ from aitools.core.params import Params
 from aitools.core.records import ChatRecord
 from aitools.core.state import as_text, fill, scratch_editor
 from aitools.core.toolbox import Outcome, Toolbox
-from aitools.pipe.masking import Masker, holds_placeholder
-from aitools.pipe.render import render_value
+from aitools.pipe.masking import holds_placeholder
+from aitools.pipe.prepare import Pipeline
+from aitools.pipe.secrets.masker import Masker
 from aitools.providers.client import Client
 from aitools.store.protocol import Store
 
@@ -197,7 +198,7 @@ class AgentRun:
     def _present(self, outcome: Outcome, sharing: int) -> ToolResult:
         params, notify = self._agent.params, self._agent.notify
         try:
-            text = render_value(outcome.value, params, self._masker, notify)
+            text = Pipeline(params, self._masker, notify).result(outcome.value)
         except AitoolsError as error:
             notify(Notice("warning", f"the result of {outcome.call.name} is sent as JSON: {error}"))
             text = self._masker.mask(as_text(outcome.value))

@@ -10,6 +10,7 @@ from aitools.core import params
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
 from aitools.core.toolbox import Approve
+from aitools.pipe.reading import Reading, When
 
 
 class Keywords(TypedDict, total=False):
@@ -18,10 +19,13 @@ class Keywords(TypedDict, total=False):
     temperature: float
     max_tokens: int
     params: params.Params  # any parameter, by name
-    data: Any  # text, or a JSON value: what a command would get on stdin
+    data: Any  # text, bytes, a Path or a JSON value: what a command would get on stdin
     attachments: Iterable[str | os.PathLike[str]]
     fields: Sequence[str]
     encoding: str
+    header: bool  # whether a table's first row holds its names
+    since: When
+    until: When
     split: bool
     dry_run: bool  # nothing is sent or stored, and the request is in `Result.preview`
     schema: Mapping[str, Any]  # the answer is JSON of this shape, parsed in `Result.value`; {} is any JSON
@@ -53,6 +57,7 @@ def send_options(prompt: Any, keywords: Mapping[str, Any], allowed: type[Keyword
         prompt=prompt if is_text else "",
         messages=None if is_text else prompt,
         attachments=[os.fspath(path) for path in keywords.get("attachments") or ()],
+        reading=Reading.of(keywords),
         params=params.check_all({**keywords.get("params", {}), **named}),
         tools=tools._replace(functions=keywords.get("tools")),
         check=json_check(keywords["schema"]) if "schema" in keywords else None,

@@ -8,6 +8,7 @@ from aitools.chat.answer_checks import AnswerCheck
 from aitools.core.events import Notify, ignore
 from aitools.core.params import Params
 from aitools.core.toolbox import Approve
+from aitools.pipe.reading import AS_IT_IS, Reading
 
 Function = Callable[..., Any] | Mapping[str, Any]
 """A tool that runs in this process: a function, or a schema in OpenAI's format whose function `Resolve` finds."""
@@ -26,10 +27,9 @@ class SendOptions(NamedTuple):
     prompt: str = ""
     remark: str = ""  # for the model, after the prompt, of which it is no part
     messages: Any = None  # in place of the prompt: a list of {role, content}, or the chunks of one in JSON
-    data: Any = None  # text, a JSON value, or an iterator over chunks of bytes
+    data: Any = None  # text, bytes, a path, a JSON value, or an iterator over chunks of bytes
     attachments: Sequence[str] = ()  # paths; "-" is `data`
-    fields: Sequence[str] = ()
-    encoding: str | None = None
+    reading: Reading = AS_IT_IS
     stdin_was_empty: bool = False  # data was meant to come, and did not
     params: Params = MappingProxyType({})  # checked already; they win over every stored one
     tools: ToolOptions = ToolOptions()

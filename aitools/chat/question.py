@@ -11,8 +11,8 @@ from aitools.core.messages import Attachment, Message, Text, user_message
 from aitools.core.params import Params
 from aitools.core.records import Turn
 from aitools.pipe import stdin
-from aitools.pipe.masking import Masker
-from aitools.pipe.render import render, render_value
+from aitools.pipe.prepare import Pipeline
+from aitools.pipe.secrets.masker import Masker
 from aitools.pipe.template import compose
 from aitools.pipe.text import decode
 
@@ -44,17 +44,11 @@ class Question(NamedTuple):
 
 def read_question(options: SendOptions, params: Params, masker: Masker) -> Question | None:
     """None if the data turns out to be empty, and that is a reason to send nothing."""
-    given, notify, attached, data = options.data, options.notify, [], ""
-    if options.attachments:
-        from aitools.pipe.attachments import read_attachments
-
-        piped = given if isinstance(given, Iterator) else ()
-        attached = read_attachments(options.attachments, params, masker, notify, options.encoding, piped)
-    if given is not None and "-" not in options.attachments:
-        if isinstance(given, Iterator | str):
-            data = render(input_text(options), params, options.fields, masker, notify)
-        else:
-            data = render_value(given, params, masker, notify)
+    given, notify, data = options.data, options.notify, ""
+    pipeline = Pipeline(params, masker, notify, options.reading)
+    attached = pipeline.attachments(options.attachments, given if isinstance(given, Iterator) else ())
+    if given is not None and stdin.PATH not in options.attachments:
+        data = pipeline.value(given)
         if not data.strip() and options.skip_empty:
             return None
         if not data.strip() and isinstance(given, Iterator):
@@ -63,12 +57,6 @@ def read_question(options: SendOptions, params: Params, masker: Masker) -> Quest
     if options.remark:
         return question._replace(messages=tuple(with_instruction(question.messages, options.remark)))
     return question
-
-
-def input_text(options: SendOptions) -> Iterator[str]:
-    if isinstance(options.data, Iterator):
-        return decode(options.data, options.encoding, options.notify)
-    return iter([options.data if isinstance(options.data, str) else codec.dumps(options.data)])
 
 
 def make_question(
@@ -102,7 +90,7 @@ def read_messages(options: SendOptions, params: Params, masker: Masker) -> tuple
     if isinstance(items, Iterator):
         document = stdin.read_whole(items, params["max_input"], "stdin")
         try:
-            items = codec.loads("".join(decode([document], options.encoding, options.notify)))
+            items = codec.loads("".join(decode([document], options.reading.encoding, options.notify)))
         except ValueError as error:
             raise UsageError(f"--messages needs a JSON array on stdin: {error}") from None
     if not isinstance(items, list | tuple):

@@ -13,7 +13,7 @@ from aitools.core.errors import DataTooLargeError, UsageError, WindowError
 from aitools.core.events import Event, Notice, Preview, Result, TextDelta
 from aitools.core.messages import Usage
 from aitools.core.records import ANSWERED, Turn
-from aitools.pipe.masking import Masker
+from aitools.pipe.secrets.masker import Masker
 
 _UNSEEN = "(The data of my last message never reached you. If this is about that data, say that you do not have it.)"
 

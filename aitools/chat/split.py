@@ -3,21 +3,22 @@
 import copy
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from itertools import islice, tee
+from itertools import islice
 
 from aitools.chat.agent import Agent, AgentRun, collect
 from aitools.chat.context import answer_room
 from aitools.chat.options import SendOptions
-from aitools.chat.question import Question, input_text, make_question
+from aitools.chat.question import Question, make_question
 from aitools.config.presets import LOCAL
 from aitools.core.errors import AitoolsError, LimitError, UsageError, WindowError
 from aitools.core.events import Notice, Preview, ignore
 from aitools.core.messages import Usage
 from aitools.core.pool import in_order
 from aitools.core.tokens import estimate
-from aitools.pipe import logs, parts
-from aitools.pipe.masking import Masker
-from aitools.pipe.render import render, render_parts
+from aitools.pipe import parts
+from aitools.pipe.prepare import Pipeline
+from aitools.pipe.reading import Reading
+from aitools.pipe.secrets.masker import Masker
 
 _JOBS = 8
 _GUESSED_WINDOW = 32_000
@@ -63,18 +64,17 @@ class Splitter:
         # Ollama, too, takes one request at a time unless it is told otherwise, and the others would wait in silence.
         self._jobs = agent.usable_jobs(1 if model.startswith("ollama:") else _JOBS)
         self._ending = _SHORT if model.startswith(f"{LOCAL}:") else ""
+        self._header: bool | None = None
         self._overflows: list[tuple[WindowError, int]] = []
         self.size = part_size(agent, prompt)
         if self.size < _SMALLEST_PART:
             raise LimitError("the prompt leaves no room for data; shorten it, or choose a model with a larger window")
 
     def cut_input(self, options: SendOptions) -> list[str]:
-        params, text, again = self._agent.params, input_text(options), None
-        if params["format"] == "text" and not options.fields:
-            text, again = tee(text)
-        found = self._counted(render_parts(text, params, options.fields, self._masker, options.notify, self.size))
-        # Cutting a table drops its empty rows, and text that needs no cutting is to go as it came.
-        return [render(again, params, (), self._masker, ignore)] if again and len(found) < 2 else found
+        if self._agent.params["format"] == "text" and not options.reading.fields:
+            self._header = options.reading.header
+        pipeline = Pipeline(self._agent.params, self._masker, options.notify, options.reading)
+        return self._counted(pipeline.parts(options.data, self.size))
 
     def cut_stored(self, question: Question, was_refused: bool) -> list[str]:
         """The parts of a question's data. If this model has refused the whole, it is cut whatever the estimate says."""
@@ -97,11 +97,8 @@ class Splitter:
 
     def _cut(self, data: str) -> Iterator[str]:
         """Parts of data that is already formatted and masked."""
-        if data.startswith(logs.LEGEND_START):
-            legend, _, entries = data.partition("\n")
-            return parts.of_text([entries], self.size, f"{legend}\n")
         as_text = {**self._agent.params, "format": "text", "input": "auto"}
-        return render_parts([data], as_text, (), None, ignore, self.size)
+        return Pipeline(as_text, Masker(enabled=False), reading=Reading(header=self._header)).parts(data, self.size)
 
     def _counted(self, texts: Iterable[str]) -> list[str]:
         """All the parts, unless there are too many to pay for unasked."""

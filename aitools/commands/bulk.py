@@ -24,6 +24,7 @@ files_argument = click.argument(
 work_options: Callable[[Any], Any] = options.together(
     options.fields_option,
     options.encoding_option,
+    options.header_option,
     click.option(
         "-j",
         "--jobs",
@@ -45,11 +46,13 @@ def open_batch(given: Mapping[str, Any], console: Console, *, prints: bool = Tru
     from aitools.batch.run import Batch, BatchOptions
     from aitools.chat.options import ToolOptions
     from aitools.chat.select import Choice
+    from aitools.pipe.reading import Reading
     from aitools.terminal.answer import calling
 
     needs_keyboard = (given["tools"] and not given["yes"]) or (not given["files"] and os.isatty(0))
     console.shows_progress = not needs_keyboard
     asked = BatchOptions(**{name: given[name] for name in BatchOptions._fields if name in given})._replace(
+        reading=Reading.of(given),
         params=options.param_flags(given),
         tools=ToolOptions(approve=options.approver(given["yes"])) if given["tools"] else None,
         notify=console.notify,

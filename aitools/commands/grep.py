@@ -65,13 +65,9 @@ def cli(console: Console, /, quiet: bool, verbose: bool, **given: Any) -> int:
 
 
 def _print_matches(batch: "Batch", given: dict[str, Any], console: Console) -> int:
-    from aitools.batch.originals import Originals
-
     counts, numbers, max_count = given["counts"], given["numbers"], given["max_count"]
     names = len(given["files"]) > 1 if given["names"] is None else given["names"]
     found = dict.fromkeys(batch.sources, 0)
-    for source in batch.sources:
-        source.originals = None if counts or console.quiet else Originals(given["encoding"])
     shown_header: tuple[str, ...] = ()
     for answer in bulk.answers(batch, console) if max_count != 0 else ():
         source, record = answer.item.source, answer.item.record
@@ -82,11 +78,9 @@ def _print_matches(batch: "Batch", given: dict[str, Any], console: Console) -> i
             if not counts:
                 if not (names or numbers) and source.records.header != shown_header:
                     shown_header = source.records.header
-                    _print("", source, source.records.head, 1)
+                    _print("", source, source.records.original_head)
                 prefix = (f"{source.name}:" if names else "") + (f"{record.line}:" if numbers else "")
-                _print(prefix, source, record.text, record.line)
-        if source.originals:
-            source.originals.forget(record.line)
+                _print(prefix, source, record.original.text)
         source.is_dropped = found[source] == max_count
         if source.is_dropped and source is batch.sources[-1]:
             break
@@ -95,16 +89,17 @@ def _print_matches(batch: "Batch", given: dict[str, Any], console: Console) -> i
     return batch.status or (Status.OK if any(found.values()) else Status.NO)
 
 
-def _print(prefix: str, source: "Source", text: str, line: int) -> None:
+def _print(prefix: str, source: "Source", text: str) -> None:
+    from aitools.batch.output import as_it_came
     from aitools.pipe.clean import clean
 
     if not text:
         return
     end = "" if text.endswith(("\n", "\r")) else "\n"
-    if os.isatty(1) or not source.originals:
+    if os.isatty(1):
         write(prefix + "".join(clean([text])) + end)
     else:
-        write_bytes(os.fsencode(prefix) + source.originals.of(text, line) + end.encode())
+        write_bytes(os.fsencode(prefix) + as_it_came(text + end, source))
 
 
 def main() -> None:

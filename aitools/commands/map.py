@@ -8,7 +8,7 @@ import click
 from aitools.commands import boundary, bulk, options
 from aitools.commands.base import Command, pass_console
 from aitools.core.errors import UsageError
-from aitools.terminal.console import Console, write
+from aitools.terminal.console import Console, write, write_bytes
 
 
 @click.command(
@@ -67,13 +67,16 @@ def cli(console: Console, /, **given: Any) -> int:
     if is_grouped and given["output"] == "csv":
         raise UsageError("--output csv has a row for each record, not for each group; use text or jsonl")
     check = answer_checks.from_options(given["as_json"], given["schema"])
-    output = Output(given["output"] or ("text" if is_grouped else None), check.schema if check else None)
+    output = Output(
+        given["output"] or ("text" if is_grouped else None), check.schema if check else None, console.notify
+    )
+    show = write if os.isatty(1) else lambda text: write_bytes(output.encode(text))
     with bulk.open_batch(given, console, check=check, for_person=os.isatty(1), on_source=output.accept) as batch:
         if given["dry_run"]:
             return bulk.show_preview(batch, console)
         for answer in bulk.answers(batch, console):
-            write(output.line(answer))
-        write(output.head())
+            show(output.line(answer))
+        show(output.head())
         return batch.status
 
 

@@ -80,6 +80,9 @@ input_option = click.option(
 )
 fields_option = click.option("--fields", metavar="A,B.C", callback=_split_fields, help="Send only these fields.")
 encoding_option = click.option("--encoding", metavar="NAME", help="The data's encoding, if it is not UTF-8.")
+header_option = click.option(
+    "--header/--no-header", default=None, help="Whether a table's first row holds the names of its columns."
+)
 schema_option = click.option("--schema", metavar="FILE_OR_JSON", help="The answer is JSON that meets this JSON Schema.")
 yes_option = click.option("-y", "--yes", is_flag=True, help="Run tools that would ask first.")
 

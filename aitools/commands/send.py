@@ -26,14 +26,14 @@ _EXCLUSIVE = (
     ("no_stdin", "skip_empty"),
 )
 _NOT_WITH = {
-    "retry": ("prompt", "attachments", "fields", "formatter", "input_kind", "encoding", "skip_empty"),
+    "retry": ("prompt", "attachments", "fields", "formatter", "input_kind", "encoding", "since", "until", "skip_empty"),
     "messages": (
         *("prompt", "chat", "thread", "continues", "new", "retry", "attachments", "split", "no_stdin"),
-        *("fields", "formatter", "input_kind", "tool_files"),
+        *("fields", "formatter", "input_kind", "since", "until", "tool_files"),
     ),
     "split": ("attachments",),
 }
-_AS_THEY_ARE = ("attachments", "fields", "encoding", "retry", "split", "dry_run", "skip_empty")
+_AS_THEY_ARE = ("attachments", "retry", "split", "dry_run", "skip_empty")
 
 
 class _WithPrompt(Command):
@@ -85,6 +85,9 @@ def _refuse_file_names(words: tuple[str, ...], has_attachments: bool) -> None:
 @options.input_option
 @options.fields_option
 @options.encoding_option
+@options.header_option
+@click.option("--since", metavar="TIME", help="Only a log's lines from this time or age on: 14:00, 2026-03-01, 2h.")
+@click.option("--until", metavar="TIME", help="Only a log's lines up to this time or age.")
 @click.option(
     "-a",
     "--attach",
@@ -155,10 +158,12 @@ def send_options(given: Mapping[str, Any], flags: Params, console: Console) -> "
     """What this command's options ask for, before any data."""
     from aitools.chat import answer_checks
     from aitools.chat.options import SendOptions, ToolOptions
+    from aitools.pipe.reading import Reading
 
     plain = answer_checks.VERDICT if given["test"] else answer_checks.CODE if given["code"] else None
     return SendOptions(
         prompt=" ".join(given["prompt"]),
+        reading=Reading.of(given),
         params=flags,
         tools=ToolOptions(not given["no_tools"], given["tool_files"], approve=options.approver(given["yes"])),
         check=answer_checks.from_options(given["as_json"], given["schema"]) or plain,

@@ -8,7 +8,7 @@ from aitools.commands import options, send
 from aitools.commands.base import Command, pass_console
 from aitools.terminal.console import Console
 
-_FOR_DATA = ("continues", "formatter", "input_kind", "fields", "encoding", "attachments")
+_FOR_DATA = ("continues", "formatter", "input_kind", "fields", "encoding", "header", "since", "until", "attachments")
 _FOR_EVERY_SEND = ("tool_files", "no_tools", "yes")
 
 

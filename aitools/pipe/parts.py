@@ -5,29 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import TypeVar
 
-from aitools.core.params import Params
 from aitools.core.tokens import estimate
-from aitools.pipe import hiding, records
-from aitools.pipe.masking import Masker
 
 Item = TypeVar("Item")
 
 _AIM = 0.97  # a little under the limit, so that the next try seldom misses it too
 _MOST_CHARACTERS_PER_TOKEN = 8
-
-
-def of_input(start: str, blocks: Iterator[str], params: Params, masker: Masker, tokens: int) -> Iterator[str]:
-    """Unformatted input, masked. The first block begins with `start`, in which a table's header is looked for."""
-    if params["input"] in records.JSON_KINDS:
-        params = {**params, "input": "lines"}
-    table = records.read([start], params, candidates=records.TABLE_KINDS)
-    if table.dialect:  # a quoted cell may hold line ends, so only the reader knows where a row ends
-        table = records.read(hiding.without_keys(blocks, masker), params, candidates=[table.kind])
-        above = masker.mask(table.head)
-        return of_records((row.text for row in table.rows), lambda rows: above + masker.mask("".join(rows)), tokens)
-    head = table.head if start.startswith(table.head) else ""
-    blocks = chain([next(blocks, "").removeprefix(head)], blocks)
-    return of_text(map(masker.mask, hiding.whole_keys(blocks)), tokens, masker.mask(head))
 
 
 def of_records(items: Iterator[Item], write: Callable[[Sequence[Item]], str], tokens: int) -> Iterator[str]:

@@ -28,9 +28,10 @@ from aitools.pipe.text import decode_exactly, media_type, spell_strays
 if TYPE_CHECKING:
     from aitools.pipe.readers.records import Hints, Records
 
-Data = str | bytes | os.PathLike[str] | Iterable[bytes]
+Data = str | bytes | os.PathLike[str] | Iterator[bytes]
 """Text, its bytes, its file, or its bytes as they arrive."""
 
+_DATA_TYPES = (str, bytes, os.PathLike, Iterator)
 _PIECE = 1 << 20
 
 
@@ -66,21 +67,26 @@ class Pipeline(NamedTuple):
 
     def text(self, data: Data) -> str:
         """The whole input, formatted. Empty input gives ""."""
-        form, blocks = self._format(), self.blocks(data)
-        if not (form.takes_any_size or self.reading.fields):
-            blocks = checked(blocks, self.params["max_input"])
+        form, limit = self._format(), self.params["max_input"]
+        if form.takes_any_size or self.reading.fields:
+            blocks = self.blocks(data)
+        elif self.reading.is_narrowed:
+            blocks = checked(self.blocks(data), limit)
+        else:  # a refusal should not wait for the masking
+            blocks = self.masker.stream(checked(self._cleaned(self._decoded(data)), limit))
         text = form.load().render(blocks, self.params, self.reading, self.notify)
         return self._as_sent(text)
 
-    def parts(self, data: Data, tokens: int) -> Iterator[str]:
-        """The formatted input, lazily, in parts of at most `tokens` estimated tokens."""
+    def parts(self, value: Any, tokens: int) -> Iterator[str]:
+        """`value`, formatted lazily, in parts of at most `tokens` estimated tokens."""
+        data = value if isinstance(value, _DATA_TYPES) else codec.dumps(value)
         tokens = max(1, min(tokens, self.params["max_input"] // 8))  # so that a part is within `max_input` too
         parts = self._format().load().parts(self.blocks(data), self.params, self.reading, self.notify, tokens)
         return map(self._as_sent, parts)
 
     def value(self, value: Any) -> str:
         """What a program gives: `Data`, or anything that JSON can hold."""
-        if isinstance(value, str | bytes | os.PathLike | Iterator):
+        if isinstance(value, _DATA_TYPES):
             return self.text(value)
         has_records = bool(value) and isinstance(value, dict | list | tuple) and self._format().takes_records
         # As JSON it is written already.

@@ -11,15 +11,15 @@ from aitools.batch.prompt import Prompt
 from aitools.batch.run import Answer
 from aitools.batch.sources import Reader, Source
 from aitools.core.events import ignore
-from aitools.core.params import resolve
 from tests.batch.replies import record_of
+from tests.pipe.helpers import pipeline
 from tests.server import Say
 
 
 def mapped(path, answers, kind=None, schema=None):
     """ai-map's output for a file, with no model."""
-    output = Output(kind, schema)
-    items = Reader(resolve([]), (), None, ignore, output.accept).items([Source(str(path))])
+    output = Output(kind, schema, ignore)
+    items = Reader(pipeline(), (), output.accept).items([Source(str(path))])
     lines = [output.line(Answer(item, str(each), each)) for item, each in zip(items, answers, strict=False)]
     return "".join(lines) + output.head()
 

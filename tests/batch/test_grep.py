@@ -4,10 +4,10 @@ import threading
 
 import pytest
 
-from aitools.batch.originals import Originals
-from aitools.pipe.lines import split
-from aitools.pipe.text import decode
+from aitools.pipe.readers.records import Hints
+from aitools.pipe.text import encode_exactly
 from tests.batch.replies import calls, record_of
+from tests.pipe.helpers import pieces, pipeline
 from tests.server import Say
 from tests.shell import finish
 
@@ -54,7 +54,7 @@ def test_no_match_is_status_1(ai, server):
 @pytest.mark.parametrize(("options", "out"), [([], "bad\n"), (["-v"], "good\n"), (["-c"], "1\n")])
 def test_a_record_that_could_not_be_judged_is_an_error_and_not_a_no(ai, options, out):
     ran = ai("grep", *options, "wrong?", stdin="good\nodd\nbad\n", status=5)
-    assert ran.out == out and "line 2: the answer is neither yes nor no" in ran.err
+    assert ran.out == out and "line 2: the answer is not a clear yes or no" in ran.err
 
 
 def test_quiet_is_no_only_when_every_record_was_judged(ai):
@@ -79,11 +79,11 @@ def test_records_come_out_byte_for_byte(ai, server, options):
 def test_any_bytes_in_any_chunks_come_back():
     chance = random.Random(3)
     for _ in range(200):
-        data = b"a\n" + b"".join(chance.choices([b"a", b"\n", b"\r\n", b"\xe9", b"\xc3\xa9", b"\\xe9"], k=40))
-        size, originals = chance.randint(1, 9), Originals(None)
-        chunks = (originals.feed(data[at : at + size]) or data[at : at + size] for at in range(0, len(data), size))
-        lines = enumerate(split(decode(chunks), 1000), 1)
-        assert b"".join(originals.of(text, number) for number, text in lines) == data
+        data = b"a\n" + b"".join(
+            chance.choices([b"a", b"\n", b"\r\n", b"\xe9", b"\xc3\xa9", b"\\xe9", b"\r", b"\x1b[1m"], k=40)
+        )
+        rows = pipeline().records(pieces(data + b".", chance.randint(1, 9)), Hints("lines")).rows
+        assert b"".join(encode_exactly(row.original.text, "utf-8") for row in rows) == data + b"."
 
 
 def test_a_table_keeps_its_header_and_whole_rows(ai, server):

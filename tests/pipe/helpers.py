@@ -16,7 +16,7 @@ def pipeline(format="text", fields=(), notices=None, header=None, **params):
 
 
 def rendered(text, format="text", size=65536, **options):
-    return pipeline(format, **options).text(pieces(text.encode(), size))
+    return pipeline(format, **options).text(iter(pieces(text.encode(), size)))
 
 
 def records(text, **options):
@@ -25,7 +25,7 @@ def records(text, **options):
 
 def parts(text, tokens, format="text", size=4096, **options):
     chunks = pieces(text.encode(), size) if isinstance(text, str) else map(str.encode, text)
-    return pipeline(format, **options).parts(chunks, tokens)
+    return pipeline(format, **options).parts(iter(chunks), tokens)
 
 
 def sent(ai, server, stdin, *options):

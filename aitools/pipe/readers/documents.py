@@ -58,13 +58,17 @@ def _read(lines: Lines, hints: Hints) -> Records | None:
             notify(Notice("warning", f"the input is read as lines, since it is not valid JSON: {first.error}"))
         return None
     seen = [first]
+    is_jsonl = hints.kind == "jsonl" or (not is_named and hints.candidates == ("jsonl",))
     # Only what could be one document full of records has to wait for the next line.
-    if hints.kind != "jsonl" and len(first.documents) == 1 and (path := _path(first.documents[0].value)) is not None:
+    if not is_jsonl and len(first.documents) == 1 and (path := _path(first.documents[0].value)) is not None:
         if second := next(batches, None):
             seen.append(second)
         elif not _is_one_record(first, found := _unwrapped(first.documents[0], path), hints):
+            if hints.sends_records_only and found.beside and not (hints.fields or _is_envelope(found.beside)):
+                rest = codec.dumps(found.beside)[:200]
+                notify(Notice("warning", f"each item is sent without {rest}; as jsonl, the whole is one record"))
             return found
-    is_by_line = hints.kind == "jsonl" or (hints.kind != "json" and len(first.lines) == len(first.documents) == 1)
+    is_by_line = is_jsonl or (hints.kind != "json" and len(first.lines) == len(first.documents) == 1)
     rows = _rows(chain(seen, batches), is_named, notify)
     if not is_by_line:  # pages of one list, as from `gh api --paginate`
         rows = chain.from_iterable(_elements(row, 0) if _holds_objects(row.value) else [row] for row in rows)
@@ -82,13 +86,13 @@ def _is_one_record(batch: _Batch, found: Records, hints: Hints) -> bool:
         return any(lookup(value, name) is MISSING for name in hints.fields) and all(
             lookup(batch.documents[0].value, name) is not MISSING for name in hints.fields
         )
-    return hints.sends_records_only and len(batch.lines) == 1 and not is_envelope(found.beside)
+    return hints.sends_records_only and len(batch.lines) == 1 and not _is_envelope(found.beside)
 
 
-def is_envelope(rest: dict[str, Any]) -> bool:
+def _is_envelope(rest: dict[str, Any]) -> bool:
     """Whether what stands around a list only tells of the reply, as paging and status do."""
     return all(
-        re.search(_ENVELOPE, key) or (key.lower() in _LIST_NAMES and isinstance(item, dict) and is_envelope(item))
+        re.search(_ENVELOPE, key) or (key.lower() in _LIST_NAMES and isinstance(item, dict) and _is_envelope(item))
         for key, item in rest.items()
     )
 
