@@ -99,7 +99,9 @@ class Batch(ExitStack):
         self._agent = Agent(
             params,
             state=thread.chat.record.state,
-            toolbox=open_toolbox(thread.chat, params, options.tools, self._notify) if options.tools else None,
+            toolbox=open_toolbox(thread.chat, params, options.tools._replace(private=True), self._notify)
+            if options.tools
+            else None,
             check=options.check,
             notify=self._notify,
             dry=options.dry_run,

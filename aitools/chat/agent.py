@@ -20,7 +20,7 @@ from aitools.core.messages import Message, Request, ToolResult, Usage, total_usa
 from aitools.core.params import Params
 from aitools.core.records import ChatRecord
 from aitools.core.state import as_text, fill, scratch_editor
-from aitools.core.toolbox import Outcome, Toolbox
+from aitools.core.toolbox import UNSAVED_VARIABLE, Outcome, Toolbox
 from aitools.pipe.masking import holds_placeholder
 from aitools.pipe.prepare import Pipeline
 from aitools.pipe.secrets.masker import Masker
@@ -68,19 +68,13 @@ def open_toolbox(
         from aitools.tools.functions import function_toolbox
 
         return function_toolbox(tools.functions, tools.resolve, edit_state)
-    from aitools.tools import box
+    from aitools.tools.builder import build_toolbox
+    from aitools.tools.kinds.base import ToolContext
 
     assert chat and edit_state
-    toolbox = box.open_toolbox(
-        entries,
-        tools.files,
-        params,
-        stored=tools.stored,
-        approve=tools.approve,
-        edit_state=edit_state,
-        chat_name=chat.name,
-        notify=notify,
-    )
+    variables = {UNSAVED_VARIABLE: "1"} if tools.private or not save else {}
+    context = ToolContext(params, notify, chat.name, edit_state, variables)
+    toolbox = build_toolbox(entries if tools.stored else None, tools.files, context, tools.approve)
     return toolbox if toolbox.specs else None
 
 
@@ -131,6 +125,7 @@ class AgentRun:
         check, toolbox = agent.check, agent.toolbox
         self.messages = with_instruction(messages, check.instruction) if check else list(messages)
         self.unfinished: list[str] = []  # the pieces of a reply that has not ended
+        self._size = 0  # of `messages` in tokens, added up as results come, since there may be thousands
         system = masker.mask(agent.system) or None
         frame = Request((), system, toolbox.specs if toolbox else (), check.schema if check else None)
         self._calls = ModelCalls(agent.client, agent.window, agent.params, frame, history, agent.notify)
@@ -169,6 +164,7 @@ class AgentRun:
             )
 
     def _call(self, messages: list[Message]) -> Iterator[Event]:
+        self._size = 0
         for event in self._calls.call(messages):
             if isinstance(event, TextDelta):
                 self.unfinished.append(event.text)
@@ -205,9 +201,12 @@ class AgentRun:
         text = codec.scrub(text)
         size = min(len(text.encode()), params["tool_output_limit"])
         wanted = tokens.estimate(text[:size])
-        share = self._calls.room(self.messages, wanted * sharing) / sharing / wanted
+        self._size = self._size or tokens.estimate_messages(self.messages)
+        share = self._calls.room(self._size, wanted * sharing) / sharing / wanted
         size = min(size, max(_LEAST_RESULT, int(size * share)))
-        return ToolResult(outcome.call.id, outcome.call.name, cut_text(text, size), outcome.is_error)
+        result = ToolResult(outcome.call.id, outcome.call.name, cut_text(text, size), outcome.is_error)
+        self._size += tokens.estimate_messages([Message("tool", (result,))]) - tokens.MESSAGE_TOKENS
+        return result
 
 
 def collect(events: Generator[Event, None, None]) -> Result:

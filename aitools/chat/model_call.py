@@ -55,9 +55,9 @@ class ModelCalls:
                 scale = max(error.tokens or 0, window * 1.1) / estimate
                 self._history.cut = plan.cut._replace(scale=scale if error.tokens else max(scale, plan.cut.scale))
 
-    def room(self, messages: list[Message], wanted: int) -> float:
-        """The estimated tokens that tool results may add to `messages`."""
-        size, scale = self._size(messages), self._history.cut.scale
+    def room(self, used: int, wanted: int) -> float:
+        """The estimated tokens that tool results may add to messages of the size `used`."""
+        size, scale = self._frame_size + used, self._history.cut.scale
         window = self._window.size((size + wanted) * scale)
         if not window:
             return wanted

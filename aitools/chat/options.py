@@ -1,5 +1,6 @@
 """What one send is asked to do, whoever asks: ai-send, talk or the library."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 from aitools.chat.answer_checks import AnswerCheck
 from aitools.core.events import Notify, ignore
 from aitools.core.params import Params
-from aitools.core.toolbox import Approve
+from aitools.core.toolbox import UNSAVED_VARIABLE, Approve
 from aitools.pipe.reading import AS_IT_IS, Reading
 
 Function = Callable[..., Any] | Mapping[str, Any]
@@ -21,6 +22,7 @@ class ToolOptions(NamedTuple):
     functions: Sequence[Function] | None = None  # in place of all the others
     resolve: Resolve | None = None
     approve: Approve = lambda call: None
+    private: bool = False  # a send that one of them starts saves nothing, even if they may change the state
 
 
 class SendOptions(NamedTuple):
@@ -46,7 +48,7 @@ class SendOptions(NamedTuple):
 
     @property
     def saves(self) -> bool:
-        return self.save and not self.dry_run
+        return self.save and not self.dry_run and not os.environ.get(UNSAVED_VARIABLE)
 
     @property
     def has_data(self) -> bool:

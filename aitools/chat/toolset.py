@@ -102,7 +102,7 @@ class Toolset:
     def run(self, name: str, assignments: Sequence[str], approve: Approve, notify: Notify) -> Any:
         """The result of a call that the user typed. That is their yes, unless the tool came from another host."""
         from aitools.tools import arguments
-        from aitools.tools.box import Builder
+        from aitools.tools.builder import Builder
 
         (entry, is_global), *others = self.find([name])
         if others:

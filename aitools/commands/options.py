@@ -7,8 +7,7 @@ import click
 
 from aitools.core import params
 from aitools.core.errors import UsageError
-from aitools.core.messages import ToolCall
-from aitools.core.toolbox import Approve
+from aitools.core.toolbox import Approve, Proposal
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -84,15 +83,17 @@ header_option = click.option(
     "--header/--no-header", default=None, help="Whether a table's first row holds the names of its columns."
 )
 schema_option = click.option("--schema", metavar="FILE_OR_JSON", help="The answer is JSON that meets this JSON Schema.")
-yes_option = click.option("-y", "--yes", is_flag=True, help="Run tools that would ask first.")
+yes_option = click.option(
+    "-y", "--yes", is_flag=True, help="Run tools that would ask first, if they were added on this host."
+)
 
 
 def approver(yes: bool) -> Approve:
-    """How a tool gets its yes: from -y, or from the terminal."""
+    """How a tool gets its yes: from -y if it was added on this host, or from the terminal."""
 
-    def approve(call: ToolCall) -> Literal["yes", "no", "always"] | None:
+    def approve(call: Proposal) -> Literal["yes", "no", "always"] | None:
         from aitools.terminal.approval import ask
 
-        return "yes" if yes else ask(call)
+        return "yes" if yes and not call.foreign else ask(call)
 
     return approve

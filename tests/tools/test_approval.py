@@ -120,6 +120,18 @@ def test_a_tool_from_another_host_is_not_even_imported_without_a_yes(ai, server,
     assert call(ai, server, ("hello", {}), env=other_host) == ["hi"]
 
 
+def test_yes_covers_only_this_hosts_own_tools(ai, server, other_host, runs):
+    server.script(Say(calls=[("job", {})]))
+    assert "foreign" in ai("send", "-y", "go", env=other_host, status=5).err
+    server.script(Say(calls=[("job", {})]), "finished")
+    terminal = ai.terminal("ai-send -y go", env=other_host)
+    terminal.expect("another host")
+    terminal.type("n\n")
+    terminal.finish()
+    assert runs() == 0
+    assert call(ai, server, ("job", {}), options=["-y"]) == ["ran\n"]
+
+
 def test_an_entry_that_was_altered_in_the_store_loses_its_trust(ai, server, other_host):
     add_script(ai, "echo ran", "--trust")
     ai.write("swapped", "#!/bin/sh\ntouch made", 0o755)

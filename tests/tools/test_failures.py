@@ -1,5 +1,6 @@
 """Whatever goes wrong in a call goes back to the model, and no process is left."""
 
+import os
 import signal
 import sys
 
@@ -92,6 +93,26 @@ def test_calls_of_one_reply_run_at_the_same_time_and_keep_their_order(ai, server
     """
     add_python(ai, source)
     assert call(ai, server, *[("meet", {"number": number}) for number in range(4)]) == ["0", "1", "2", "3"]
+
+
+def test_thousands_of_calls_in_one_reply_take_linear_time(ai, server):
+    add_python(ai, "def known(): pass")
+    before = os.times()
+    results = call(ai, server, *[(f"nope{number}", {}) for number in range(5000)], ("known", {}), options=["-q"])
+    assert os.times().children_user - before.children_user < 10
+    assert [text.split("'")[1] for text in results[:-1]] == [f"nope{number}" for number in range(5000)]
+
+
+def test_a_kill_among_many_calls_leaves_on_record_each_that_ran(ai, server):
+    add_script(ai, "echo $$ >> pids; exec sleep 1000", "--trust")
+    server.script(Say(calls=[("job", {})] * 40))
+    process = ai.start("send", "-q", "go")
+    pids = pids_in(ai.folder / "pids", 32)
+    process.terminate()
+    finish(process, status=-signal.SIGTERM)
+    all_gone(pids)
+    shown = ai("chat", "show").out
+    assert (shown.count("started, no result"), shown.count("not run")) == (32, 8)
 
 
 def test_a_time_out_ends_the_children_too(ai, server):

@@ -8,10 +8,9 @@ from typing import Any
 
 from aitools.config import settings
 from aitools.core.errors import AitoolsError, UsageError
-from aitools.core.events import Notice, Notify
+from aitools.core.events import Notice
 from aitools.core.messages import ToolCall, ToolSpec
-from aitools.core.params import Params
-from aitools.core.toolbox import Approve, EditState, Proposal, Toolbox
+from aitools.core.toolbox import Approve, Proposal, Toolbox
 from aitools.process.scope import CallError, Scope
 from aitools.tools import output
 from aitools.tools.entry import Entry, Trust, effective, set_trust
@@ -20,19 +19,10 @@ from aitools.tools.kinds.base import GoneError, Kind, Signature, ToolContext
 from aitools.tools.runner import Runner, Tool
 
 
-def open_toolbox(
-    chat_tools: Sequence[dict[str, Any]],
-    files: Sequence[str],
-    params: Params,
-    *,
-    stored: bool = True,
-    approve: Approve,
-    edit_state: EditState,
-    chat_name: str,
-    notify: Notify,
+def build_toolbox(
+    chat_tools: Sequence[dict[str, Any]] | None, files: Sequence[str], context: ToolContext, approve: Approve
 ) -> Toolbox:
-    """`files` win over the chat's tools, and those over the global ones. `stored=False` leaves only `files`."""
-    context = ToolContext(params, notify, chat_name, edit_state)
+    """`files` win over the chat's tools, and those over the global ones. With None there are only `files`."""
     builder = Builder(context, approve)
     tools: dict[str, Tool] = {}
     for file in files:
@@ -40,7 +30,7 @@ def open_toolbox(
 
         tools |= {entry.name: builder.tool(entry, "trusted") for entry in PythonKind(context).unstored(file)}
     host = settings.read()
-    for entry, is_global in effective(chat_tools, host["tools"]) if stored else ():
+    for entry, is_global in effective(chat_tools, host["tools"]) if chat_tools is not None else ():
         if entry.enabled and entry.name not in tools:
             tools[entry.name] = builder.stored_tool(entry, entry.trust(host["trust"]), is_global)
     return builder.toolbox(list(tools.values()))
