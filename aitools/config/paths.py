@@ -24,6 +24,11 @@ def cache_dir() -> Path:
     return _folder("user_cache_path", "cache")
 
 
+def kept_dir() -> Path:
+    """The data that is kept for look-ups."""
+    return cache_dir() / "data"
+
+
 def _folder(kind: str, below_home: str = "") -> Path:
     if home := os.environ.get("AITOOLS_HOME"):
         return Path(home, below_home).expanduser().absolute()

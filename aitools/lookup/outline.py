@@ -1,0 +1,148 @@
+"""What the model gets in place of a table: a CREATE TABLE, with comments that say what is in it."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from aitools.core import tokens
+from aitools.lookup.column_types import CELL
+from aitools.lookup.load import Column
+from aitools.lookup.sql import TABLE, Connection, identifier, literal, quoted
+from aitools.lookup.wording import excerpt
+
+_MOST_GROUPS = 300_000  # distinct values, past which counting each would take more memory than it is worth
+_MOST_LISTED = 8
+_FEW_ROWS = 8
+_MOST_DESCRIBED = 120  # columns
+_NUMERIC = "DECIMAL|DOUBLE|FLOAT|U?(?:TINY|SMALL|BIG|HUGE)?INT"
+_TOTAL = r"(?i)(?:grand )?(?:totals?|totale|sum|summe|gesamt)\W*"
+
+
+class _Facts(NamedTuple):
+    column: Column
+    filled: int = 0
+    least: str = ""
+    most: str = ""
+    spread: tuple[float, float] = (0, 0)  # how many standard deviations the least and the most are from the mean
+    mean: float | None = None
+    distinct: int | None = None  # None if there are too many to count
+    commonest: Sequence[tuple[str, int]] = ()
+
+
+def outline(connection: Connection, name: str, columns: Sequence[Column], beside: Sequence[str], budget: int) -> str:
+    """In as much detail as fits `budget` tokens. `beside` is what was in the input but in no row."""
+    count: int = _row(connection, f"SELECT count(*) FROM {TABLE}")[0]
+    facts = [_facts(connection, column) for column in columns[:_MOST_DESCRIBED]]
+    rows = _examples(connection, facts, count)
+    head = [f"-- Also in the input: {excerpt(line, 300)}" for line in beside[:5]]
+    head.append(f"CREATE TABLE {identifier(name)} ( -- {count} rows")
+    for listed in (_MOST_LISTED, 3, 1, 0):
+        lines = [_definition(fact, count, listed) for fact in facts]
+        if tokens.estimate("\n".join(lines)) <= 0.7 * budget:
+            break
+    lines = _fitting(lines, budget) or lines[:1]
+    if len(lines) < len(columns):
+        lines.append(f"  -- and {len(columns) - len(lines)} more columns, which DESCRIBE {identifier(name)} lists")
+    else:
+        lines[-1] = _definition(facts[-1], count, listed, comma="")
+    text = "\n".join([*head, *lines, ");"])
+    if rows and len(facts) == len(columns):
+        shown = _fitting(rows, budget - tokens.estimate(text))
+        text = "\n".join([text, *["-- A few of the rows:"] * bool(shown), *shown])
+    return text + "\n"
+
+
+def _row(connection: Connection, query: str) -> tuple[Any, ...]:
+    return connection.sql(query).fetchall()[0]
+
+
+def _fitting(lines: list[str], budget: int) -> list[str]:
+    for number, line in enumerate(lines):
+        if (budget := budget - tokens.estimate(line)) < 0:
+            return lines[:number]
+    return lines
+
+
+def _facts(connection: Connection, column: Column) -> _Facts:
+    name, kind = quoted(column.name), column.type.name
+    if re.match(f"{_NUMERIC}|DATE|TIME", kind):
+        ends = f"count({name}), min({name})::VARCHAR, max({name})::VARCHAR"
+        facts = _Facts(column, *_row(connection, f"SELECT {ends} FROM {TABLE}"))
+        if not re.match(_NUMERIC, kind) or not facts.filled:
+            return facts
+        moments = f"SELECT avg(x), stddev_pop(x) FROM (SELECT {name}::DOUBLE AS x FROM {TABLE}) WHERE abs(x) < 1e100"
+        mean, deviation = _row(connection, moments)
+        if not deviation:
+            return facts
+        spread = (mean - float(facts.least)) / deviation, (float(facts.most) - mean) / deviation
+        return facts._replace(spread=spread, mean=mean)
+    sizes = f"count({name}), approx_count_distinct({name}), avg(strlen({name}::VARCHAR))"
+    filled, roughly, length = _row(connection, f"SELECT {sizes} FROM {TABLE}")
+    if roughly > _MOST_GROUPS or roughly * (length or 0) > 100 * _MOST_GROUPS:
+        example = _row(connection, f"SELECT {name}::VARCHAR FROM {TABLE} WHERE {name} IS NOT NULL LIMIT 1")[0]
+        return _Facts(column, filled, commonest=[(example, 1)])
+    groups = f"SELECT {name}::VARCHAR AS value, count(*) AS n FROM {TABLE} WHERE {name} IS NOT NULL GROUP BY 1"
+    top = connection.sql(f"SELECT *, count(*) OVER () FROM ({groups}) ORDER BY n DESC, value LIMIT {_MOST_LISTED}")
+    found = top.fetchall()
+    return _Facts(column, filled, distinct=found[0][2] if found else 0, commonest=[row[:2] for row in found])
+
+
+def _definition(facts: _Facts, count: int, listed: int, comma: str = ",") -> str:
+    """`listed` is the most values to name. With none, only what could mislead the model is said."""
+    column = facts.column
+    remarks = [column.note, column.type.note, _odd_cells(column)]
+    if listed and facts.filled:
+        remarks.insert(0, _values(facts, listed))
+    if listed and facts.filled < count:
+        remarks.append(f"NULL in {count - facts.filled} rows")
+    comment = "; ".join(filter(None, remarks))
+    return f"  {identifier(column.name)} {column.type.name}{comma}" + (f" -- {comment}" if comment else "")
+
+
+def _values(facts: _Facts, listed: int) -> str:
+    if not facts.commonest:
+        return facts.least if facts.least == facts.most else f"{facts.least} to {facts.most}"
+    is_whole = facts.distinct is not None and facts.distinct <= listed
+    if not is_whole and facts.commonest[0][1] == 1:
+        amount = "all distinct" if facts.distinct else "very many values"
+        return f"{amount}, like {literal(excerpt(facts.commonest[0][0], 60))}"
+    shown = facts.commonest if is_whole else facts.commonest[: min(listed, 3)]
+    values = ", ".join(f"{literal(excerpt(value, 40))} ({count} rows)" for value, count in shown)
+    return values if is_whole else f"{facts.distinct} values, most often {values}"
+
+
+def _odd_cells(column: Column) -> str:
+    if not column.rejected or column.rejected.name == "JSON":
+        return ""
+    cells = ", ".join(literal(excerpt(cell, 30)) for cell in column.odd_cells[:3])
+    remark = f"text because of {column.odd_count} cells like {cells}"
+    if re.match(_NUMERIC, column.rejected.name) and not all(map(str.isdigit, column.odd_cells)):
+        return f"{remark}; the others as numbers: TRY_{column.rejected.value.replace(CELL, identifier(column.name))}"
+    return remark
+
+
+def _examples(connection: Connection, facts: list[_Facts], count: int) -> list[str]:
+    """A row of totals, the first row, the rows whose numbers stand out most, and the last row."""
+    if not count:
+        return []
+    cells = ", ".join(f"left({quoted(fact.column.name)}::VARCHAR, 200)" for fact in facts)
+    if count <= _FEW_ROWS:
+        every = connection.sql(f"SELECT {cells} FROM {TABLE}").fetchall()
+        return [_example(f"row {number}", row) for number, row in enumerate(every, 1)]
+    first, last = (_row(connection, f"SELECT {cells} FROM {TABLE} LIMIT 1 OFFSET {at}") for at in (0, count - 1))
+    labels: dict[tuple[Any, ...], list[str]] = {}
+    if any(re.fullmatch(_TOTAL, cell or "") for cell in last):
+        labels[last] = ["the last, which seems to hold totals and should be left out of sums"]
+    labels.setdefault(first, []).append("first")
+    ends = [(fact.spread[1], "highest", fact.most, fact.column) for fact in facts if fact.mean is not None]
+    ends += [(fact.spread[0], "lowest", fact.least, fact.column) for fact in facts if fact.mean is not None]
+    for spread, end, value, column in sorted(ends, key=lambda end: -round(end[0], 6))[:6]:
+        where = f"{quoted(column.name)} = CAST({literal(value)} AS {column.type.name})"
+        row = _row(connection, f"SELECT {cells} FROM {TABLE} WHERE {where} LIMIT 1")
+        labels.setdefault(row, []).append(f"{end} {identifier(column.name)}" + " by far" * (spread > 6))
+    labels.setdefault(last, ["last"])
+    return [_example(", ".join(reasons), row) for row, reasons in labels.items()]
+
+
+def _example(label: str, row: tuple[Any, ...]) -> str:
+    return f"-- {label}: {' | '.join('NULL' if cell is None else excerpt(cell, 100) for cell in row)}"

@@ -1,0 +1,67 @@
+"""Parquet as CSV text, so that it is masked as every other table is, and the types to give its columns again."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import duckdb
+
+from aitools.config import files
+from aitools.core.errors import UsageError
+from aitools.lookup import sql
+from aitools.lookup.column_types import CELL, JSON, TEXT, ColumnType
+from aitools.pipe.readers import fields
+
+_BATCH = 2048  # rows
+
+
+class Parquet:
+    """The text has one more column in front, so that the reader skips no row for being empty."""
+
+    def __init__(self, chunks: Iterable[bytes], folder: Path, picked: Sequence[str]) -> None:
+        self._path = folder / "input.parquet"  # its index is at its end, so it cannot be read as a stream
+        with open(files.open_private(self._path, os.O_WRONLY), "wb") as file:
+            file.writelines(chunks)
+        self._connection = sql.connect(":memory:", str(folder / "spill"))
+        try:
+            self._rows = self._connection.sql(f"FROM read_parquet({sql.path(self._path)}, hive_partitioning = false)")
+        except duckdb.Error as error:
+            raise self._damaged(error) from None
+        if picked:
+            fields.require(picked, [dict.fromkeys(self._rows.columns)])
+            self._rows = self._rows.project(", ".join(map(sql.quoted, picked)))
+        self.types = {at: _declared(str(kind)) for at, kind in enumerate(self._rows.types, 1)}
+
+    def text(self) -> Iterator[bytes]:
+        cells = [f"to_json(#{at})" if kind is JSON else f"#{at}" for at, kind in self.types.items()]
+        # Quotes only where they are needed, which masking and loading both get through faster.
+        written = [
+            f"""if(regexp_matches({text}, '[",\\r\\n]'), '"' || replace({text}, '"', '""') || '"', coalesce({text}, ''))"""
+            for text in (f"CAST({cell} AS VARCHAR)" for cell in cells)
+        ]
+        names = sql.distinct_names(self._rows.columns)
+        yield (
+            ",".join(["(row)", *(name if name.isidentifier() else sql.quoted(name) for name in names)]).encode() + b"\n"
+        )
+        try:
+            lines = self._rows.project(f"concat_ws(',', '1', {', '.join(written)})")
+            while batch := lines.fetchmany(_BATCH):
+                yield "".join([f"{line}\n" for (line,) in batch]).encode()
+        except duckdb.Error as error:
+            raise self._damaged(error) from None
+        finally:
+            self._connection.close()
+            self._path.unlink(missing_ok=True)
+
+    def _damaged(self, error: duckdb.Error) -> UsageError:
+        cause = str(error).partition("\n")[0].replace(str(self._path), "the input")
+        return UsageError(f"cannot read the input as Parquet: {cause}")
+
+
+def _declared(kind: str) -> ColumnType:
+    if re.match(r"STRUCT|MAP|UNION|JSON|VARIANT|.*\]$", kind):
+        return JSON
+    if re.match("VARCHAR|BLOB|ENUM|GEOMETRY", kind):
+        return TEXT
+    return ColumnType(kind, f"TRY_CAST({CELL} AS {kind}) IS NOT NULL", f"CAST({CELL} AS {kind})")

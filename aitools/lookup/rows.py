@@ -1,0 +1,152 @@
+"""Stages the records that the ordinary reader gives, as rows under column names.
+
+Python reads a tenth as fast as DuckDB. So once the reader has found a CSV file's dialect and header, the blocks that
+can be read in only one way go to DuckDB as they are, and the reader gets the rest.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from aitools.core import codec
+from aitools.lookup.staging import Staging
+from aitools.pipe import readers
+from aitools.pipe.readers import fields, headers
+from aitools.pipe.readers.records import JSON_KINDS, Hints, Line, split
+
+_MOST_COLUMNS = 300  # unless the header has more; JSON with ids for keys would have no end of them
+_BATCH = 1 << 18  # characters
+_OTHER, _UNPARSED, _VALUE = ("other",), ("unparsed",), ("value",)
+
+_Key = tuple[str, ...] | str
+"""A top-level field is its name, and a nested one its path. The columns that we add are paths of one name."""
+
+
+class Rows:
+    """Looks at the start of the input when it is made, and reads the rest in `stage`."""
+
+    def __init__(self, blocks: Iterable[str], limit: int, hints: Hints, folder: Path) -> None:
+        self._handed = self._consumed = 0  # the last line that the reader was given, and that its records cover
+        self._can_bypass = False
+        self._positions: dict[_Key, int] = {}
+        self._batch: list[list[str | None]] = []
+        self.json_columns: set[int] = set()  # those with a list or an object in some cell
+        records = readers.read_lines(self._numbered(blocks, limit), limit, hints)
+        self.records = fields.select(records, hints.fields) if hints.fields else records
+        self._dialect = None if hints.fields else records.dialect
+        delimiter = self._dialect.delimiter if self._dialect and self._dialect.delimiter in ",;|\t" else ","
+        self.staging = Staging(folder, delimiter, keeps_empty_text=records.kind in JSON_KINDS)
+
+    @property
+    def names(self) -> list[str]:
+        return [key if isinstance(key, str) else ".".join(key) for key in self._positions]
+
+    @property
+    def notes(self) -> dict[int, str]:
+        """What the outline says of the columns that we added."""
+        notes = {_OTHER: "the fields that have no column", _UNPARSED: "whole lines that did not fit the columns"}
+        return {self._positions[key]: note for key, note in notes.items() if key in self._positions}
+
+    def stage(self) -> None:
+        header, dialect = self.records.header, self._dialect
+        self._positions = {name: at for at, name in enumerate(header)}
+        self._most_columns = max(_MOST_COLUMNS, len(header))
+        self._can_bypass = bool(
+            dialect and dialect.delimiter in ",;|\t" and not dialect.skipinitialspace and len(header) > 1
+        )
+        size = 0
+        for record in self.records.rows:
+            self._batch.append(self._cells(record.value))
+            self._consumed = record.line + record.text.count("\n") - 1
+            if (size := size + len(record.text)) > _BATCH:
+                self._flush()
+                size = 0
+        if not self._positions:
+            self._positions[_VALUE] = 0
+        self._flush()
+
+    def _flush(self) -> None:
+        self.staging.write_rows(self._batch, max(len(self._positions), 1))
+        self._batch = []
+
+    def _cells(self, value: Any) -> list[str | None]:
+        positions = self._positions
+        if isinstance(value, dict) and self.records.kind not in JSON_KINDS and tuple(value) == self.records.header:
+            return list(value.values())
+        if isinstance(value, list):
+            value = {headers.unnamed(at): item for at, item in enumerate(value)}
+        pairs: list[tuple[_Key, Any]] = []
+        if isinstance(value, dict):
+            _flatten((), value, pairs)
+        else:
+            pairs.append((_VALUE if self.records.kind in JSON_KINDS else _UNPARSED, value))
+        others = []
+        for key, item in pairs:
+            if key not in positions:
+                if len(positions) < self._most_columns or key in (_VALUE, _UNPARSED):
+                    positions[key] = len(positions)
+                else:
+                    others.append((key if isinstance(key, str) else ".".join(key), item))
+        if others:
+            positions.setdefault(_OTHER, len(positions))
+            pairs.append((_OTHER, codec.keeping_repeats(others)))
+        cells: list[str | None] = [None] * len(positions)
+        for key, item in pairs:
+            if (at := positions.get(key)) is not None and item is not None:
+                cells[at] = item if isinstance(item, str) else codec.dumps(item)
+                if isinstance(item, dict | list):
+                    self.json_columns.add(at)
+        return cells
+
+    def _numbered(self, blocks: Iterable[str], limit: int) -> Iterator[Line]:
+        for text in split(self._irregular(blocks), limit):
+            self._handed += 1
+            yield self._handed, text
+
+    def _irregular(self, blocks: Iterable[str]) -> Iterator[str]:
+        """The blocks that the reader must see. The others are staged here."""
+        ends_line = True
+        for block in filter(None, blocks):
+            if self._can_bypass and ends_line and self._consumed == self._handed and self._bypass(block):
+                self._handed = self._consumed = self._handed + block.count("\n")
+            else:
+                ends_line = block.endswith("\n")
+                yield block
+
+    def _bypass(self, block: str) -> bool:
+        assert self._dialect
+        delimiter, width = self._dialect.delimiter, len(self.records.header)
+        padding = delimiter * (len(self._positions) - width)
+        if not _is_regular(block, delimiter, width, allows_breaks=not padding and delimiter != "\t"):
+            return False
+        if self._batch:
+            self._flush()
+        text = block.replace("\r\n", "\n") if "\r" in block else block
+        text = text.replace("\n", padding + "\n") if padding else text
+        self.staging.write(text, len(self._positions), len(block) + len(padding))
+        return True
+
+
+def _is_regular(block: str, delimiter: str, width: int, *, allows_breaks: bool) -> bool:
+    """Whether the block is whole rows of `width` cells, none of them blank, with quotes only as RFC 4180 has them."""
+    if not block.endswith("\n") or re.search(rf'\n[\s"{delimiter}]*?\n', "\n" + block):
+        return False
+    if '"' not in block:
+        others = bytes(byte for byte in range(256) if chr(byte) not in delimiter + "\r\n")
+        skeleton = block.encode(errors="replace").translate(None, others)
+        if b"\r" in skeleton and block.count("\r\n") == skeleton.count(b"\r"):
+            skeleton = skeleton.replace(b"\r", b"")
+        return skeleton == (delimiter * (width - 1) + "\n").encode() * skeleton.count(b"\n")
+    inside = '[^"\r]*+' if allows_breaks else '[^"\r\n]*+'
+    cell = f'(?>"{inside}(?:""{inside})*+"|[^"\r\n{delimiter}]*+)'
+    return bool(re.fullmatch(f"(?:{cell}(?:[{delimiter}]{cell}){{{width - 1}}}\r?\n)*+", block))
+
+
+def _flatten(path: tuple[str, ...], value: dict[str, Any], pairs: list[tuple[_Key, Any]]) -> None:
+    """Objects become columns. Lists stay whole, since a column for each item would defeat counting them."""
+    for name, item in value.items():
+        if isinstance(item, dict) and item:
+            _flatten((*path, name), item, pairs)
+        else:
+            pairs.append(((*path, name) if path else name, item))

@@ -1,0 +1,36 @@
+from decimal import Decimal
+
+import duckdb
+
+from aitools.core import params
+from aitools.lookup.keeper import Keeper
+from aitools.lookup.lines import LineTable
+from aitools.pipe.prepare import Pipeline
+from aitools.pipe.secrets.masker import Masker
+
+
+class Loaded:
+    """Text that was kept in this process, having arrived in blocks of `lines` lines."""
+
+    def __init__(self, text, lines=1000, budget=1200, **given):
+        self.params = params.resolve([params.check_all(given)])
+        self.notices = []
+        keeper = Keeper(Pipeline(self.params, Masker(False), self.notices.append))
+        every = [f"{line}\n" for line in text.split("\n")]
+        every[-1] = every[-1][:-1]
+        blocks = ("".join(every[at : at + lines]) for at in range(0, len(every), lines))
+        self.outline = keeper.add_text(None, blocks, None, budget)
+        self.kept = keeper.kept
+
+    def sql(self, query):
+        LineTable(self.kept.tables["data"]).build(lambda: None)
+        with duckdb.connect(str(self.kept.tables["data"]), read_only=True) as connection:
+            return connection.sql(f"WITH data AS (FROM kept) {query}").fetchall()
+
+    @property
+    def types(self):
+        return {row[0]: row[1] for row in self.sql("FROM (DESCRIBE kept)")}
+
+
+def decimals(*texts):
+    return [None if text is None else Decimal(text) for text in texts]

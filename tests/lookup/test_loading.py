@@ -1,0 +1,223 @@
+"""No value changes on the way into a table."""
+
+import csv
+import io
+import json
+import random
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+
+from aitools.core import tokens
+from aitools.lookup import staging
+from aitools.pipe import readers
+from aitools.pipe.readers.records import Hints
+from tests.lookup.helpers import Loaded, decimals
+
+
+def table(rows, delimiter=",", end="\n"):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator=end).writerows(rows)
+    return text.getvalue()
+
+
+def column(cells, delimiter=",", name="amount"):
+    return Loaded(table([["name", name], *(["x", cell] for cell in cells)], delimiter), input="csv")
+
+
+@pytest.mark.parametrize(
+    ("cells", "kind", "values"),
+    [
+        (["1", "-20", "", " 3 "], "BIGINT", [1, -20, None, 3]),
+        (["0.1", "2.25", "3", ".5"], "DECIMAL(18,2)", decimals("0.1", "2.25", "3", "0.5")),
+        (["1,5", "1.234,56"], "DECIMAL(18,2)", decimals("1.5", "1234.56")),
+        (["1,234,567", "950"], "BIGINT", [1234567, 950]),
+        (["1\xa0234,5", "7,25"], "DECIMAL(18,2)", decimals("1234.5", "7.25")),
+        (["$1,200.50", "-$3.00", "($4.10)"], "DECIMAL(18,2)", decimals("1200.5", "-3", "-4.1")),
+        (["12%", "5-", "7%"], "VARCHAR", None),
+        (["12.5-", "\N{MINUS SIGN}3"], "DECIMAL(18,1)", decimals("-12.5", "-3")),
+        (["1" * 30, "2"], "HUGEINT", [int("1" * 30), 2]),
+        (["1.5e-07", "2"], "DOUBLE", [1.5e-07, 2]),
+        (["true", "FALSE"], "BOOLEAN", [True, False]),
+        (["2024-01-05", "13/02/2024", "1 Mar 2024"], "DATE", [date(2024, 1, 5), date(2024, 2, 13), date(2024, 3, 1)]),
+        (["1/2/2024", "2/13/2024"], "DATE", [date(2024, 1, 2), date(2024, 2, 13)]),
+        (["2024-01-05T10:00", "2024-01-06"], "TIMESTAMP", [datetime(2024, 1, 5, 10), datetime(2024, 1, 6)]),
+        (["007", "8", "9"], "VARCHAR", None),
+        (["1" * 40, "2"], "VARCHAR", None),
+        (["+4915112345678", "+4915112345679"], "VARCHAR", None),
+        (["192.168.100.200", "10.100.200.100"], "VARCHAR", None),
+        (["12e3", "45e1"], "VARCHAR", None),
+        (["$1", "€2", "$3"], "VARCHAR", None),
+        (["1.5", "2,5"], "VARCHAR", None),
+        (["2024-02-30", "2024-02-28"], "VARCHAR", None),
+        (["13/01/2024", "01/13/2024"], "VARCHAR", None),
+        (["2024-01-05 10:00:00.123456789"], "VARCHAR", None),
+    ],
+)
+def test_a_column_has_a_type_only_if_every_cell_fits(cells, kind, values):
+    loaded = column(cells)
+    assert loaded.types["amount"] == kind
+    assert [value for (value,) in loaded.sql("SELECT amount FROM data")] == (values or cells)
+
+
+@pytest.mark.parametrize(
+    ("cells", "delimiter", "name", "remark"),
+    [
+        (["01/02/2024", "03/04/2024"], ",", "day", "day or the month first"),
+        (["1.234", "950"], ";", "amount", "decimals or thousands"),
+        (["1,234", "950"], "\t", "amount", "decimals or thousands"),
+        (["3.10", "3.1"], ",", "version", "'3.10'"),
+        (["1,5", "2,25", "n/a"], ";", "amount", "1 cells like 'n/a'; the others as numbers: TRY_CAST(replace(amount"),
+    ],
+)
+def test_what_could_be_read_two_ways_stays_text_and_the_outline_says_so(cells, delimiter, name, remark):
+    loaded = column(cells, delimiter, name)
+    assert loaded.sql(f"SELECT {name} FROM data") == [(cell,) for cell in cells]
+    assert remark in loaded.outline
+
+
+def test_one_column_settles_the_decimal_mark_of_another():
+    assert Loaded("name;price;count\na;1,5;1.200\nb;2,25;950\n").sql("SELECT sum(count) FROM data") == [(2150,)]
+
+
+def test_times_with_zones_keep_their_instants():
+    loaded = column(["2024-01-05T10:00:00+05:30", "2024-01-05T10:00:00Z", "2024-01-05 10:00:00-0100"])
+    assert loaded.sql("SELECT epoch(amount) % 86400 / 3600 FROM data") == [(4.5,), (10,), (11,)]
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "kind"),
+    [("7", "1.5", "DECIMAL(18,1)"), ("7", "007", "VARCHAR"), ("", "5", "BIGINT"), ("01/02/2024", "13/02/2024", "DATE")],
+)
+def test_the_last_row_counts_as_much_as_the_first(usual, last, kind, monkeypatch):
+    monkeypatch.setattr(staging, "_CHUNK", 2000)
+    assert column([usual] * 3000 + [last]).types["amount"] == kind
+
+
+WORDS = [
+    "plain",
+    "two words",
+    'say "hi"',
+    "a,b;c",
+    "line\nbreak",
+    "crlf\r\ninside",
+    " padded ",
+    "é漢",
+    "NULL",
+    "\\",
+    "#",
+]
+
+
+def spelt(amount, style):
+    return {"plain": f"{amount}", "commas": f"{amount:,}"}.get(style) or f"{amount:,}".translate(
+        str.maketrans({".": ",", ",": "." if style == "points" else ""})
+    )
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_table_has_the_readers_cells_and_exact_sums(seed, monkeypatch):
+    monkeypatch.setattr(staging, "_CHUNK", 12000)
+    pick = random.Random(seed)
+    delimiter, end = pick.choice(",;\t|"), pick.choice(["\n", "\r\n"])
+    style = ["plain", "commas", "points", "decimal comma"][seed % 4]
+    amounts = [Decimal(pick.randrange(-(10**9), 10**9)).scaleb(-2) for _ in range(600)] + [Decimal("0.12345")]
+    days = [date(2024, 1, 13) + timedelta(pick.randrange(400)) for _ in amounts]
+    lines = [table([["code", "amount", "day", "note"]], delimiter, end)]
+    for number, (amount, day) in enumerate(zip(amounts, days, strict=True)):
+        form = pick.choice(["%Y-%m-%d", "%d/%m/%Y", "%d %b %Y", "%d.%m.%Y"])
+        row = [f"{number:04}", spelt(amount, style), day.strftime(form), pick.choice(WORDS[: 2 + seed])]
+        odd = pick.randrange(150) if number > 20 else None
+        row = {0: row[:3], 1: [*row, "extra"], 2: [*row, "", ""]}.get(odd, row)
+        lines.append(table([row], delimiter, end) + {3: end, 4: delimiter * 3 + end}.get(odd, ""))
+    text = "".join(lines)
+    loaded = Loaded(text, lines=pick.choice([1, 7, 40]))
+    records = [record.value for record in readers.read([text], 1 << 20, Hints()).rows]
+    names = list(loaded.types)
+    expected = [
+        tuple({**record, "amount": amount, "day": day}.get(name) or None for name in names)
+        for record, amount, day in zip(records, amounts, days, strict=True)
+    ]
+    assert set(names) == {name for record in records for name in record}
+    assert loaded.sql("SELECT * FROM data") == expected
+    assert loaded.sql("SELECT sum(amount) FROM data") == [(sum(amounts),)]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_broken_rows_are_read_as_the_reader_reads_them(seed):
+    pick = random.Random(seed)
+    delimiter = ",\t"[seed % 2]
+    pieces = ["a", "b c", " ", '"', '""', '"q"', delimiter, delimiter, "\n", "\r\n", "\r", "\xa0"]
+    good = f"x{delimiter}y{delimiter}z\n"
+    noise = ["".join(pick.choices(pieces, k=pick.randrange(8))) + "\n" + good * pick.randrange(4) for _ in range(300)]
+    text = f"name{delimiter}city{delimiter}note\n" + good * 120 + "".join(noise)
+    loaded = Loaded(text, lines=pick.choice([1, 2, 3]))
+    records = [record.value for record in readers.read([text], 1 << 20, Hints()).rows]
+    records = [record if isinstance(record, dict) else {"unparsed": record} for record in records]
+    assert loaded.sql("SELECT * FROM data") == [
+        tuple(record.get(name) or None for name in loaded.types) for record in records
+    ]
+
+
+def test_a_warning_names_the_true_line():
+    loaded = Loaded("name,city\n" + "a,b\n" * 500 + "a,b,c\n", lines=10)
+    assert "line 502 " in loaded.notices[0].text
+
+
+@pytest.mark.parametrize("as_lines", [True, False])
+def test_nested_json_keeps_every_value(as_lines):
+    pick = random.Random(1)
+    prices = [Decimal(pick.randrange(10**12)).scaleb(-2) for _ in range(500)]
+    records = [
+        f'{{"id": "{n:03}", "user": {{"name": "{"u" * (n % 3)}", "geo": {{"zip": null}}}}, "price": {price},'
+        f' "tags": [{{"n": {n}}}]{", " * (n == 499)}{json.dumps({"late": True})[1:-1] * (n == 499)}}}'
+        for n, price in enumerate(prices)
+    ]
+    loaded = Loaded("\n".join(records) if as_lines else '{"next": "p2", "items": [' + ",\n".join(records) + "]}")
+    assert list(loaded.types) == ["id", "user.name", "user.geo.zip", "price", "tags", "late"]
+    assert loaded.sql("SELECT * FROM data") == [
+        (f"{n:03}", "u" * (n % 3), None, price, f'[{{"n":{n}}}]', n == 499 or None) for n, price in enumerate(prices)
+    ]
+    assert loaded.sql("SELECT sum(price), sum((tags->0->>'n')::INT) FROM data") == [(sum(prices), sum(range(500)))]
+    assert ('"next":"p2"' in loaded.outline) != as_lines
+
+
+def test_json_records_that_hold_nothing_still_count():
+    assert Loaded('[{"a": 1}, {}, {"a": null}]').sql("FROM data") == [(1,), (None,), (None,)]
+    assert Loaded("[]").sql("FROM data") == []
+
+
+def test_json_with_ids_for_keys_loses_nothing_and_its_outline_stays_small():
+    loaded = Loaded("\n".join(json.dumps({f"k{n}": f"v{n}"}) for n in range(320)))
+    assert loaded.sql("SELECT other FROM data WHERE other IS NOT NULL")[-1] == ('{"k319":"v319"}',)
+    assert tokens.estimate(loaded.outline) < 1400
+    assert "more columns" in loaded.outline
+
+
+def test_odd_names_stay_text():
+    names = ["id", "ID", 'x"); DROP TABLE kept; --', "order", "two\nlines", "<cell>", "rowid"]
+    loaded = Loaded(table([names, *[["a"] * 6 + ["1"]] * 20]), input="csv")
+    assert list(loaded.types) == ["id", "ID_2", names[2], "order", "two lines", "<cell>", "rowid"]
+    assert '"order" VARCHAR' in loaded.outline
+
+
+def test_the_outline_is_sql_that_shows_ranges_values_gaps_and_extremes():
+    rows = [[n, "north" if n % 4 else "south\n);", "" if n == 5 else 9000 if n == 77 else n % 9] for n in range(200)]
+    loaded = Loaded("Sales 2024\n\n" + table([["id", "region", "amount"], *rows, ["", "Total", 1]]))
+    for part in ["Sales 2024", "201 rows", "0 to 9000; NULL in 1 rows", "'north' (150 rows)", "77 | north | 9000"]:
+        assert part in loaded.outline
+    assert "seems to hold totals" in loaded.outline
+    import duckdb
+
+    assert len(duckdb.extract_statements(loaded.outline)) == 1
+
+
+def test_text_is_a_table_of_all_its_lines():
+    lines = ['A "quoted" start', "", "  indented, with a comma", "tab\there", "the end"]
+    assert Loaded("\r\n".join(lines)).sql("FROM data") == list(enumerate(lines, 1))
+
+
+def test_a_log_has_times():
+    text = "".join(f"2024-05-01T10:00:{second:02}Z INFO tick\n  more\n" for second in range(20))
+    assert Loaded(text).sql("SELECT time FROM data WHERE line = 8") == [(datetime(2024, 5, 1, 10, 0, 3),)]
