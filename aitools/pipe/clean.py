@@ -55,8 +55,12 @@ def has_mac_line_ends(head: str) -> bool:
     first, newline, rest = head[:HEAD].partition("\n")
     if "\r" not in _last_drawn(first + newline).removesuffix("\r\n"):
         return False
-    # The one newline that such a file can hold before its end is inside a quoted cell.
-    return not rest.strip() or bool(re.search(r'\r(?:[^"]*[,;\t])?"[^"]*+\Z', re.sub('"[^"]*+"', "", first)[-4096:]))
+    # Such a file has a newline only if it is a table: inside a quoted cell, or at its end, where an editor put it.
+    unquoted = re.sub('"[^"]*+"', "", first)
+    if rest.strip() or '"' in unquoted:
+        return not newline or bool(re.search(r'\r(?:[^"]*[,;\t])?"[^"]*+\Z', unquoted[-4096:]))
+    rows = unquoted.rstrip("\r").split("\r", 2)[:2]
+    return not newline or any(0 < rows[0].count(mark) == rows[-1].count(mark) for mark in ",;\t")
 
 
 def _without_escapes(block: str) -> tuple[str, bool]:

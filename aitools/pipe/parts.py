@@ -56,10 +56,11 @@ def of_text(blocks: Iterable[str], tokens: int, head: str = "") -> Iterator[str]
 
 def _boundary(text: str) -> int:
     """Where to end a part: before the least indented line near the end, which starts a record or a log entry."""
-    starts = re.compile(r"(?:\n|\r(?!\n))(?=([ \t]*+)[^\s\])}])").finditer(text, len(text) * 2 // 3)
+    end = "\n" if "\n" in text else "\r"  # among newlines, a return is data
+    starts = re.compile(end + r"(?=([ \t]*+)[^\s\])}])").finditer(text, len(text) * 2 // 3)
     if best := min(starts, key=lambda found: (len(found[1]), -found.end()), default=None):
         return best.end()
-    for mark, least in (("\n", 0), ("},", len(text) // 2), (" ", len(text) // 2), (",", len(text) // 2)):
+    for mark, least in ((end, 0), ("},", len(text) // 2), (" ", len(text) // 2), (",", len(text) // 2)):
         if (at := text.rfind(mark, least)) >= 0:
             return at + len(mark)
     placeholder = text.rfind("MASKED_", -18)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import aitools
+from aitools.core.errors import LimitError
 from tests.pipe.helpers import pipeline, sent
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -90,3 +92,22 @@ def test_a_tools_result_goes_through_the_formatter():
     assert pipeline().result(value) == '[{"a":1,"b":{"c":2}}]'
     assert pipeline("table", input="csv").result(value) == "a\tb.c\n1\t2"
     assert pipeline("json").result("\x1b[1mtext") == "text"
+
+
+def test_an_attachment_is_treated_as_piped_data_is(ai, server):
+    ai("send", "-f", "json", "--fields", "name", "-a", ai.write("a.csv", CSV), "why?")
+    assert '[{"name":"Ann"},\n{"name":"Bob"}]' in str(server.last.texts[-1]).replace("\\n", "\n")
+
+
+def test_the_library_reads_bytes_and_paths_within_the_limit(ai, server):
+    for data in (CSV, CSV.encode("utf-16"), ai.write("a.csv", CSV)):
+        aitools.complete("why?", data=data)
+        assert CSV in server.last.texts[-1]
+    for data in (CSV * 9, CSV.encode() * 9, ai.write("a.csv", CSV * 9), [{"a": 1}] * 99):
+        with pytest.raises(LimitError, match="max_input"):
+            aitools.complete("why?", data=data, params={"max_input": 100})
+
+
+def test_the_library_takes_the_users_word_on_a_header(ai, server):
+    aitools.complete("why?", data="Ann,Paris\nBob,Oslo\n", header=False, fields=["column2"])
+    assert "column2\nParis\nOslo\n" in server.last.texts[-1]

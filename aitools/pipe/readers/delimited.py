@@ -152,7 +152,7 @@ def _header_position(rows: list[_Row], hints: Hints) -> int:
     for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
         if _is_comment(row) and index + 1 < len(rows):
             continue
-        if index and row.filled > widest and _stands_over(rows[index:], rows[index - 1], hints):
+        if index and row.filled >= widest and _stands_over(rows[index:], rows[index - 1], row.filled > widest, hints):
             best = index
         widest = max(widest, row.filled)
         if row.filled > 1 and len(row.cells) >= usual_width and row.filled >= usual_width - 1:
@@ -164,10 +164,13 @@ def _is_comment(row: _Row) -> bool:
     return row.cells[0].startswith(("# ", "##", "// "))
 
 
-def _stands_over(rows: list[_Row], above: _Row, hints: Hints) -> bool:
+def _stands_over(rows: list[_Row], above: _Row, is_wider: bool, hints: Hints) -> bool:
     """Whether the first of `rows` is the header of the others."""
     cells, data = rows[0].cells, [row.cells for row in rows[1:]]
     is_apart = _is_comment(above) or rows[0].lines[0][0] > above.lines[-1][0] + 1
+    if not is_wider:  # in one column, only a title that is no name, and a blank line, set a name apart
+        is_title = not headers.is_header(above.cells, [], hints.fields) and above.lines[0][0] == 1
+        return is_apart and is_title and headers.is_header(cells, [], hints.fields)
     fitting = sum(len(row) == len(cells) for row in data)
     if not is_apart and (2 * fitting <= len(data) or _is_code_or_prose(cells)):
         return False

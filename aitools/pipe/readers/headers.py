@@ -62,10 +62,11 @@ def is_header(cells: Sequence[str], rows: Rows, expected: Collection[str]) -> bo
         return True
     kinds = set(styles.values())
     is_uniform = len(kinds) == 1 and kinds.isdisjoint(("digits", "other")) and all(map(_is_brief, named.values()))
-    return is_uniform and any(
-        kinds.isdisjoint(found) and len(found) > (0 if "upper" in kinds else 1 if "lower" in kinds else 2)
-        for found in below.values()
-    )
+    if len(named) == 1:  # one cell may be written differently by chance
+        least = 5 if "title" not in kinds else len(rows) + 1
+    else:
+        least = 1 if "upper" in kinds else 2 if "lower" in kinds else 3
+    return is_uniform and any(kinds.isdisjoint(found) and len(found) >= least for found in below.values())
 
 
 def names(cells: Sequence[str]) -> tuple[str, ...]:
