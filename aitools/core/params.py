@@ -117,6 +117,13 @@ PARAMS = {
             by_provider={"local": 2000},
         ),
         Param("max_kept", 4 * 1024**3, values.size, "The most bytes of data kept in the cache for look-ups."),
+        Param(
+            "digest_size",
+            6000,
+            values.integer(200),
+            "The most tokens in the digest of a log. 2,000 for the embedded model.",
+            by_provider={"local": 2000},
+        ),
         Param("max_parts", 100, values.integer(1), "The most parts that --split may cut the input into."),
         Param("max_interactions", 20, values.integer(1), "The most model calls in one send."),
         Param("tool_timeout", 60, values.seconds, "Seconds that one tool call may take."),

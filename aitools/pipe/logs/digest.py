@@ -30,7 +30,7 @@ def digest(blocks: Iterable[str], tokens: int, *, lookups: bool = False, keep: K
     for lines in tally.batches(blocks):
         numbers = counted.add(lines)
         if keep:
-            keep(lines, numbers)
+            keep(lines, numbers.tolist())
     reach = "search_data and query_data reach every line." if lookups else "They cannot be fetched."
     return Digest(report.Report(counted, tokens, reach).write(), False, counted.lines)
 

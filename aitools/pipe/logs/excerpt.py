@@ -5,6 +5,7 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import groupby
 
 from aitools.core.tokens import estimate
 from aitools.pipe.logs import kinds
@@ -20,7 +21,8 @@ _FAILURE = re.compile(
     r"(?i:(?<![\w/.-])(?:error|fatal|panic|failure)(?:\[\w+\]| [A-Z]+\d+)?(?::(?!:)|\]|  ))|\bFAIL(?:ED|URES?)?\b"
     r"|\b(?:ERROR|FATAL|CRITICAL)\b|ERR[!_]|\w(?:Error|Exception)(?::(?!:)| \[|$)|^\s*E {2,}|^\s*not ok|panicked at"
     r"|^\s*[●✕✗✘×✖❌⨯] (?!Console)|(?i:\b[1-9]\d* (?:\w+ ){0,3}(?:failed|failing|failures?|errors?|problems?)\b)"  # noqa: RUF001
-    r"|(?i:exit(?:ed)?(?: with)? (?:code|status):? [1-9]|assertion.{0,40}failed|segmentation fault|timed out|out of memory)"
+    r"|(?i:exit(?:ed)?(?: with)? (?:code|status):? [1-9]|assertion.{0,40}failed|segmentation fault)"
+    r"|(?i:timed out|out of memory)"
     r"|^Traceback|\*\*\* |^\s*(?:Expected|Received|Actual|expected|actual|left|right|got|want)\b.{0,12}:|DATA RACE"
     r"|^_{3,} .+ _{3,}$|\.{4}Failed|undefined reference|^\s*Caused by|^\s*(?:error|Error|Failed|failures:)(?: |$)"
 )
@@ -88,7 +90,7 @@ def _scores(texts: Sequence[str]) -> list[float]:
         carried = 0.0
         for place in places:
             near[place] = max(near[place], carried)
-            carried = max(carried * decay, 0.55 * own[place] * (own[place] >= 10), 0.3 * own[place])
+            carried = max(carried * decay, 0.5 * own[place] * (own[place] >= 10), 0.3 * own[place])
     scores = []
     for place, text in enumerate(texts):
         following = bisect_left(ends, place)
@@ -111,6 +113,10 @@ def _scores(texts: Sequence[str]) -> list[float]:
         scores[first] = 1.1 * max(scores[place] for place in (first, *later))
         for place in later[:-1]:
             scores[place] *= 0.7 if own[place] >= 10 else 0.4
+    for is_list, run in groupby(range(len(texts)), lambda place: own[place] >= 10 and texts[place].split()[0]):
+        if is_list and len(listed := list(run)) > 3:
+            scores[listed[0]] *= 1.8
+            scores[listed[1]] *= 1.3
     for place in ends[:3] + ends[-3:] if texts else ():
         scores[place] += 20
     return scores

@@ -1,26 +1,28 @@
 """The values in a kind of line: what each is called, what number it is, and exact tallies in bounded memory."""
 
-import heapq
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import compress
+from itertools import islice
 from operator import add
 from typing import NamedTuple
 
+import numpy as np
+
 from aitools.pipe.logs import kinds, times
 from aitools.pipe.logs.kinds import Role, Template
+from aitools.pipe.logs.scan import Places, Scan, Sizes, groups
 
 EXTREMES = 200  # lines kept at each end of a number's range
 _MOST_VALUES = 200  # a field with more is not counted by value
 _MOST_FIELDS = 40
 
-_SCALES = {b"ns": 1e-9, b"us": 1e-6, "µs".encode(): 1e-6, b"ms": 1e-3, b"min": 60.0, b"h": 3600.0}
-_SCALES |= dict.fromkeys(b"s sec secs second seconds % B bytes x C F rps qps".split(), 1.0)
-_SCALES |= dict.fromkeys(b"m minute minutes".split(), 60.0)
-_SCALES |= {
+_UNITS = {b"": 1.0, b"ns": 1e-9, b"us": 1e-6, "µs".encode(): 1e-6, b"ms": 1e-3, b"min": 60.0, b"h": 3600.0}
+_UNITS |= dict.fromkeys(b"s sec secs second seconds % B bytes x C F rps qps".split(), 1.0)
+_UNITS |= dict.fromkeys(b"m minute minutes".split(), 60.0)
+_UNITS |= {
     prefix + suffix: 1024.0**power
     for power, prefixes in enumerate(([b"k", b"K"], [b"M"], [b"G"], [b"T"]), 1)
     for prefix in prefixes
@@ -99,25 +101,45 @@ def _name(found: list[re.Match[bytes]], roles: Sequence[Role], place: int) -> st
 def number(value: bytes) -> float | None:
     """The size of a value such as `12`, `99%`, `1.5s` or `3MiB`, in seconds or bytes if it has such a unit."""
     if found := _QUANTITY.fullmatch(value):
-        scale = _SCALES.get(found[2]) if found[2] else 1.0
+        scale = _UNITS.get(found[2])
         return None if scale is None else float(found[1]) * scale
     if found := _DURATION.fullmatch(value):
         return int(found[1] or 0) * 3600 + int(found[2]) * 60 + float(found[3])
     return None
 
 
-def numbers(values: Collection[bytes]) -> dict[bytes, float]:
-    """The `number` of each of these distinct values that has one."""
-    first = _QUANTITY.fullmatch(next(iter(values), b""))
-    if first and (not first[2] or first[2] in _SCALES):  # usually all have one unit, and then C can do the work
-        bare = b" ".join([*values, b""]).replace(first[2] + b" ", b" ")
-        if not bare.translate(None, b"0123456789. ") and max(map(len, values)) <= 15:
-            try:
-                sizes = map(float, bare.split())
-                return dict(zip(values, map(_SCALES[first[2]].__mul__, sizes) if first[2] else sizes, strict=True))
-            except ValueError:
-                pass
-    return {value: size for value in values if (size := number(value)) is not None}
+class Values:
+    """A column's values in some of the lines of a scan."""
+
+    def __init__(self, column: Column, scan: Scan, places: Places, lines: Places) -> None:
+        """`places` are those of the lines in the scan, and `lines` their numbers in the log."""
+        self._scan, self._places, self._lines, self._has_unit = scan, places, lines, column.has_unit
+        self._words = scan.first_words[places] + column.place
+        self._units = scan.hashes[self._words + 1] * np.uint64(3) if column.has_unit else np.uint64(0)
+        self.hashes = scan.hashes[self._words] + self._units
+
+    def value(self, place: int) -> bytes:
+        word = int(self._words[place])
+        return self._scan.word(word) + (self._scan.word(word + 1) if self._has_unit else b"")
+
+    def row(self, place: int) -> Row:
+        return Row(int(self._lines[place]), self._scan.lines[self._places[place]])
+
+    def sizes(self) -> Sizes:
+        """The `number` of each value, or NaN."""
+        sizes, lengths, rests = self._scan.decimals(self._words)
+        is_odd = lengths == 0
+        endings, firsts, inverse = np.unique(rests + self._units, return_index=True, return_inverse=True)
+        if len(endings) > _MOST_VALUES:
+            is_odd[:] = True
+        else:
+            scales = [_UNITS.get(self.value(first)[lengths[first] :], math.nan) for first in firsts.tolist()]
+            sizes *= np.array(scales)[inverse]
+            is_odd |= np.isnan(sizes)
+        if len(odd := np.flatnonzero(is_odd)):  # such as -3 and 1m30s
+            _, firsts, inverse = np.unique(self.hashes[odd], return_index=True, return_inverse=True)
+            sizes[odd] = np.array([number(self.value(place)) for place in odd[firsts].tolist()], np.float64)[inverse]
+        return sizes
 
 
 class Extreme(NamedTuple):
@@ -142,45 +164,32 @@ class Field:
     def is_tallied(self) -> bool:
         return self.is_number or self.counts is not None
 
-    def add(self, values: Sequence[bytes], lines: Sequence[int], texts: Sequence[bytes]) -> None:
-        distinct: Collection[bytes]
-        if self.counts is None:
-            distinct = set(values)
-        else:
-            distinct = {values[0]: len(values)} if values.count(values[0]) == len(values) else Counter(values)
-            self.counts.update(distinct)
-            if len(self.counts) > _MOST_VALUES:
-                self.counts, self.firsts, self.lasts = None, {}, {}
-            else:
-                backwards = values[::-1]
-                for value in distinct:
-                    if value not in self.firsts:
-                        first = values.index(value)
-                        self.firsts[value] = Row(lines[first], texts[first])
-                    last = -1 - backwards.index(value)
-                    self.lasts[value] = Row(lines[last], texts[last])
-        if self.is_number:
-            sizes = numbers(distinct)
-            self.is_number = bool(self.highest) or (2 * len(sizes) >= len(distinct))
-            if sizes and self.is_number:
-                for kept, sign in ((self.highest, -1), (self.lowest, 1)):
-                    _keep_extremes(kept, sign, sizes, values, lines, texts)
+    def add(self, values: Values) -> None:
+        if self.counts is not None:
+            self._count(values, self.counts)
+        if self.is_number and (self.highest or number(values.value(0)) is not None or number(values.value(-1))):
+            sizes = values.sizes()
+            _keep_extremes(self.highest, -1, sizes, values)
+            _keep_extremes(self.lowest, 1, sizes, values)
+        self.is_number = bool(self.highest)
+
+    def _count(self, values: Values, counts: Counter[bytes]) -> None:
+        if len(np.unique(values.hashes[: 2 * _MOST_VALUES])) <= _MOST_VALUES:
+            for places in islice(groups(values.hashes), _MOST_VALUES + 1):
+                value = values.value(places[0])
+                if value not in counts:
+                    self.firsts[value] = values.row(places[0])
+                counts[value] += len(places)
+                self.lasts[value] = values.row(places[-1])
+            if len(counts) <= _MOST_VALUES:
+                return
+        self.counts, self.firsts, self.lasts = None, {}, {}
 
 
-def _keep_extremes(
-    kept: list[Extreme],
-    sign: int,
-    sizes: dict[bytes, float],
-    values: Sequence[bytes],
-    lines: Sequence[int],
-    texts: Sequence[bytes],
-) -> None:
+def _keep_extremes(kept: list[Extreme], sign: int, sizes: Sizes, values: Values) -> None:
     """Keep the lines whose size times `sign` is least."""
-    bound = kept[-1].size if len(kept) == EXTREMES else sign * math.inf
-    beats, best = (bound.__gt__, heapq.nsmallest) if sign > 0 else (bound.__lt__, heapq.nlargest)
-    if wanted := set(best(EXTREMES, list(compress(sizes, map(beats, sizes.values()))), key=sizes.__getitem__)):
-        places = list(compress(range(len(values)), map(wanted.__contains__, values)))
-        for place in best(EXTREMES, places, key=lambda place: sizes[values[place]]):
-            kept.append(Extreme(sizes[values[place]], values[place], Row(lines[place], texts[place])))
-        kept.sort(key=lambda extreme: sign * extreme.size)
-        del kept[EXTREMES:]
+    places = np.flatnonzero(sign * sizes < (sign * kept[-1].size if len(kept) == EXTREMES else math.inf))
+    for place in places[np.argsort(sign * sizes[places], kind="stable")[:EXTREMES]].tolist():
+        kept.append(Extreme(float(sizes[place]), values.value(place), values.row(place)))
+    kept.sort(key=lambda extreme: sign * extreme.size)
+    del kept[EXTREMES:]

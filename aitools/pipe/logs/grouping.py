@@ -7,8 +7,11 @@ from itertools import islice
 from operator import itemgetter
 from typing import TypeVar
 
+import numpy as np
+
 from aitools.pipe.logs import kinds
 from aitools.pipe.logs.kinds import VALUE, Role, Template
+from aitools.pipe.logs.scan import Places, Scan
 
 Item = TypeVar("Item")
 Words = tuple[bytes, ...]
@@ -17,10 +20,10 @@ NO_TEMPLATE = -1  # a blank line, or a frame of a stack trace
 TOO_VARIED = -2  # a line that came when there was no room for another template
 
 _MOST_TEMPLATES = 10_000  # and as many again for failures
-_MOST_CACHED = 32 << 20
+_MOST_CACHED = 500_000
 _SIBLINGS = 5  # templates that must differ in one word alone for that word to be a value
 _LEARNED_WORDS = 60  # the words of a line among which to look
-_FRAME = re.compile(rb'\s+(?:at |File "|from \S+:0|\.\.\. 0 |/|0: )|Traceback \(most|(?:\t|    )[^0]*$')
+_FRAME = re.compile(rb'\s+(?:at |File "|from 0:0|\.\.\. 0 |0:0 0$|0: )|Traceback \(most|(?:\t|    )[^0]*$')
 
 
 class Grouper:
@@ -28,30 +31,25 @@ class Grouper:
         self.templates: list[Template] = []
         self._indexes: dict[Words, int] = {}
         self._siblings: Counter[int] = Counter()
-        self._cache: dict[bytes, int] = {}  # of zeroed lines and of outlines
-        self._cached = 0
+        self._cache: dict[int, int] = {}  # by the hash of an outline
 
-    def group(self, lines: list[bytes]) -> dict[int, list[int]]:
-        """For each index into `templates`, the places of its lines."""
-        if self._cached > _MOST_CACHED:
-            self._cache, self._cached = {}, 0
-        cache = self._cache
-        zeroed = kinds.zeroed(b"\n".join(lines)).split(b"\n")
-        if new := [line for line in dict.fromkeys(zeroed) if line not in cache]:
-            outlines = kinds.outlines(new)
-            self._learn([outline for outline in dict.fromkeys(outlines) if outline not in cache])
-            cache.update(zip(new, list(map(cache.__getitem__, outlines)), strict=True))
-            self._cached += sum(map(len, new)) + 100 * len(new)
-        return grouped(map(cache.__getitem__, zeroed))
+    def indexes(self, scan: Scan) -> Places:
+        """For each line, its index into `templates`."""
+        if len(self._cache) > _MOST_CACHED:
+            self._cache = {}
+        distinct, firsts, inverse = np.unique(scan.outlines(), return_index=True, return_inverse=True)
+        hashes = distinct.tolist()
+        new = sorted((first, key) for first, key in zip(firsts.tolist(), hashes, strict=True) if key not in self._cache)
+        self._learn({key: kinds.outline(scan.lines[first]) for first, key in new})
+        return np.array([self._cache[key] for key in hashes], np.intp)[inverse]
 
-    def _learn(self, outlines: list[bytes]) -> None:
+    def _learn(self, outlines: dict[int, bytes]) -> None:
         """A template stays as it is once it has lines, or its kind would seem to stop when another took them."""
         pending = {}
-        for outline in outlines:
-            self._cached += len(outline) + 100
-            self._cache[outline] = NO_TEMPLATE
+        for key, outline in outlines.items():
+            self._cache[key] = NO_TEMPLATE
             if not _FRAME.match(outline) and (template := kinds.template(outline)).words:
-                pending[outline] = self._widened(template)
+                pending[key] = self._widened(template)
         counted: set[Words] = set()
         while len(self.templates) < _MOST_TEMPLATES and (
             fresh := {found.words for found in pending.values() if found.words not in self._indexes} - counted
@@ -59,10 +57,12 @@ class Grouper:
             counted |= fresh
             if len(self._siblings) < 50 * _MOST_TEMPLATES:
                 self._siblings.update(hash(blank) for words in fresh for _, blank in _blanks(words))
+                # Where some lines have a word with digits, such as web1, a few plain ones are likely to be names too.
+                self._siblings.update(dict.fromkeys(map(hash, fresh), _SIBLINGS - 2))
             wider = {template: self._widened(template) for template in set(pending.values())}
-            pending = {outline: wider[template] for outline, template in pending.items()}
-        for outline, template in pending.items():
-            self._cache[outline] = self._index(template)
+            pending = {key: wider[template] for key, template in pending.items()}
+        for key, template in pending.items():
+            self._cache[key] = self._index(template)
 
     def _widened(self, template: Template) -> Template:
         if template.words not in self._indexes:

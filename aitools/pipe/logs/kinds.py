@@ -1,7 +1,4 @@
-"""What makes two lines of a log one kind: they differ only in values, and have the same level, status and verdict.
-
-It works on bytes and on many lines at once, so that the loops run in C.
-"""
+"""What makes two lines of a log one kind: they differ only in values, and have the same level, status and verdict."""
 
 import re
 from collections.abc import Hashable, Iterator, Sequence
@@ -12,12 +9,13 @@ from typing import NamedTuple
 from aitools.pipe.logs.times import MONTHS, WEEKDAYS
 
 VALUE = b"0"  # stands for a word that varies
+VARYING = b"0123456789/"  # a word with one of these does
 WARNED, FAILED = 1, 2
 LONGEST_LINE = 8192  # bytes of a line that the digest reads
 
 _SEPARATORS = b"\"'(),:;<=>?&[]{|}\\"
 _SPACES = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
-_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_ZEROS = bytes.maketrans(VARYING, VALUE * len(VARYING))
 _LETTER = rb"[^\s%s]" % re.escape(_SEPARATORS)
 _REST_OF_WORD = re.compile(rb"0%s+" % _LETTER)
 _GAP = _SEPARATORS + b" \t\r\v\f"
@@ -47,12 +45,12 @@ _IDENTITY_KEY = re.compile(
     rb"(?i).*(?:user(?:name)?|host(?:name)?|[_.-]id|uuid|path|file)|id|\w+(?-i:Id)|logname|login|account|customer|tenant"
     rb"|client|peer|node|pod|email|from|to|ur[il]|session|trace|request"
 )
-_NAME = re.compile(rb"[a-f-]{8,}|[A-F-]{8,}|.*/.*|.+@.+\..+|[\w.-]+\.(?:com|net|org|edu|gov|io|internal|local)")
+_NAME = re.compile(rb"[a-f-]{8,}|[A-F-]{8,}|.+@.+\..+|[\w.-]+\.(?:com|net|org|edu|gov|io|internal|local)")
 _HEX_PAIR = re.compile(rb"[a-f]{2}|[A-F]{2}")
 _UNIT = re.compile(rb"[nmu]?s|\xc2\xb5s|secs?|seconds?|min|minutes?|[kKMGT]i?B|B|bytes")
 _DATE_WORDS = frozenset(word.encode() for word in (*MONTHS, *WEEKDAYS, "AM", "PM"))
 METHODS = frozenset(b"GET HEAD POST PUT PATCH DELETE OPTIONS".split())
-_CODE = re.compile(rb"-?\d{1,3}\.?|[A-Z]{1,5}-?\d{3,5}|0x[\dA-Fa-f]{1,8}|\d[\dA-Z]{3,4}")
+_CODE = re.compile(rb"-?\d{1,3}\.?|[A-Z]{1,5}-?\d{3,5}|0x[\dA-Fa-f]{1,8}|\d[\dA-Z]{3,4}|\d+/[A-Z]+")
 _STATUS = re.compile(rb"[01]|101|20[0-6]|30[1-478]|40\d|41[0-5]|42[29]|499|50[0-4]")
 
 
@@ -82,7 +80,7 @@ def kind_of(line: str) -> Hashable:
     text = line.encode(errors="replace").replace(b"\n", b" ")
     if len(text) > LONGEST_LINE:
         return text
-    found = _cached_template(outlines([zeroed(text)])[0])
+    found = _cached_template(outline(text))
     return tuple(
         verdict(word, role) if role in VERDICTS else word if role is Role.SETTING else fixed
         for word, fixed, role in zip(words(text), *found, strict=True)
@@ -98,15 +96,11 @@ def find_words(line: bytes) -> Iterator[re.Match[bytes]]:
     return _WORD.finditer(line.rstrip(_GAP))
 
 
-def zeroed(text: bytes) -> bytes:
-    return text.translate(_ZEROS)
-
-
-def outlines(lines: Sequence[bytes]) -> list[bytes]:
-    """Each `zeroed` line, with VALUE for each word that has a digit."""
+def outline(line: bytes) -> bytes:
+    """The line with VALUE for each word that has a digit or a slash."""
     # A search that starts at a literal is many times faster, so the front of each word is removed backwards.
-    backwards = _REST_OF_WORD.sub(VALUE, b"\n".join(lines))[::-1]
-    return _REST_OF_WORD.sub(VALUE, backwards)[::-1].split(b"\n")
+    backwards = _REST_OF_WORD.sub(VALUE, line.translate(_ZEROS))[::-1]
+    return _REST_OF_WORD.sub(VALUE, backwards)[::-1]
 
 
 def template(outline: bytes) -> Template:
@@ -163,11 +157,11 @@ def _role(before: bytes, gap: bytes, word: bytes) -> Role:
         return Role.UNIT
     if word in _DATE_WORDS or (gap == b":" and before == VALUE and _HEX_PAIR.fullmatch(word)):
         return Role.VALUE
-    if is_outcome(word) and b"/" not in word:
+    if is_outcome(word):
         return Role.FIXED
     if word in METHODS:
         return Role.SETTING
-    if _NAME.fullmatch(word) or (before.lower() == b"user" and gap == b" " and not word.endswith(b"ed")):
+    if _NAME.fullmatch(word) or (before.lower() in (b"user", b"host") and gap == b" " and not word.endswith(b"ed")):
         return Role.VALUE
     is_keyed = gap.rstrip(b"\\\"'") == b"=" or gap.replace(b"\\", b"") in (b'":"', b'": "', b'":', b'": ')
     if not is_keyed or _CODE_KEY.fullmatch(before) or _MESSAGE_KEY.fullmatch(before):

@@ -7,12 +7,13 @@ from itertools import chain
 from typing import NamedTuple
 
 from aitools.core.tokens import estimate
-from aitools.pipe.logs import findings, kinds
+from aitools.pipe.logs import findings, kinds, numbers
 from aitools.pipe.logs.excerpt import excerpt
 from aitools.pipe.logs.fields import Field, Row
-from aitools.pipe.logs.findings import VALUE_WIDTH, Finding, Series
+from aitools.pipe.logs.rates import RATE
+from aitools.pipe.logs.series import Finding, Series
 from aitools.pipe.logs.tally import Kind, Tally
-from aitools.pipe.logs.wording import Timeline, counted, shown
+from aitools.pipe.logs.wording import Timeline, brief, counted, shown
 
 _MOST_STUDIED = 400  # kinds whose fields and times are looked into
 _FEW = 5  # a kind with no more lines shows them all
@@ -21,10 +22,11 @@ _TRACE_LINES = 8
 
 
 class Section(Enum):
-    CHANGES = "Changes over time"
-    UNUSUAL = "Unusual values"
-    KINDS = "Kinds of line, each with its count and a real example"
-    END = "The end of the log"
+    CHANGES = "Changes over time:"
+    UNUSUAL = "Unusual values:"
+    NO_CHANGES = "Changes over time:\nNone found."
+    KINDS = "Kinds of line, each with its count and a real example:"
+    END = "The end of the log:"
 
 
 class Entry(NamedTuple):
@@ -49,11 +51,11 @@ class Report:
         self._is_build = tally.is_build and sum(kind.count for kind in by_count[:5]) < 0.95 * sorted_lines
         self._is_varied = tally.is_build or 5 * rare > sorted_lines or 10 * sorted_lines < tally.lines
         studied = [] if self._is_build else [kind for kind in by_count if kind.count > 1][:_MOST_STUDIED]
-        self._timeline = Timeline(_rows(tally.kinds, studied), tally.lines, sorted_lines)
+        self._timeline = Timeline(_rows(tally.kinds, studied), tally.lines)
         self._series = {kind: Series(kind, self._timeline) for kind in studied}
-        self._findings = findings.find(list(self._series.values()), self._timeline)
+        self._findings = findings.find(list(self._series.values()), self._timeline, sorted_lines)
         if self._is_varied and not self._timeline.has_times:  # one step after another is no change
-            self._findings = [finding for finding in self._findings if finding.topic[0] != "rate"]
+            self._findings = [finding for finding in self._findings if finding.topic[0] != RATE]
 
     def write(self) -> str:
         """The digest, cut only if there is no room even for its headings."""
@@ -88,7 +90,7 @@ class Report:
             return head + _sections(told + listed) + self._excerpt(tokens - sum(estimate(one.text) for one in listed))
         self._missing = missing
         if not any(finding.is_change for finding in self._findings):
-            told.append(Entry(0, Section.CHANGES, (), "None found.\n"))
+            told.append(Entry(0, Section.NO_CHANGES, (), ""))
         parts = [counted(untold, "smaller finding")] * (untold > 0)
         if missing or tally.unsorted:
             lines = sum(kind.count for kind in missing) + tally.unsorted
@@ -116,7 +118,8 @@ class Report:
                 yield Entry(change.weight - 0.1, Section.CHANGES, (min(finding.start, change.start) - 0.5,), text)
             else:
                 yield Entry(finding.weight, Section.UNUSUAL, (-finding.weight,), text)
-        rare = (row for kind in self._tally.kinds if kind.count <= _FEW for row in kind.sample)
+        told = {finding.kind for finding in self._findings}
+        rare = (row for kind in self._tally.kinds if kind.count <= _FEW and kind not in told for row in kind.sample)
         near = [
             (abs(change.start - self._timeline.of(row)), row, change)
             for row in rare
@@ -143,15 +146,16 @@ class Report:
         order = (-kind.severity, kind.count == 1, kind.first.line if kind.count == 1 else -kind.count, kind.number)
         details: list[tuple[float, str]] = []
         example = kind.first
+        rank += 5 * bool(series and series.sizes)
         if trace := self._trace(kind.first):
             details.append((68, trace))
         if kind.count <= _FEW:
-            is_varying = bool(series and series.values)
-            details += [(59 if is_varying else 20, f"    {self._line(row)}") for row in kind.sample[1:]]
+            worth = 64 if series and series.sizes else 56 if series and series.values else 20
+            details += [(worth, f"    {self._line(row)}") for row in kind.sample[1:]]
         elif series:
             example = example if trace else _typical(series)
             details += [
-                (rank - 14 * (not is_major), text)
+                (rank - 8 * (not is_major), text)
                 for field in series.values
                 for rank, text in self._of_field(series, field, example)
             ]
@@ -167,7 +171,7 @@ class Report:
 
     def _trace(self, row: Row) -> str:
         """The stack trace below a line: its start and its end, since languages differ in where the cause is."""
-        lines = []
+        lines: list[bytes] = []
         while (text := self._kept.get(row.line + len(lines) + 1)) and _TRACE.match(text) and len(lines) < 100:
             lines.append(text)
         if not any(re.match(rb"\s+(?:at |File |/)", line) for line in lines):
@@ -188,7 +192,7 @@ class Report:
             is_in_order = series.rows[-1].line >= series.rows[0].line
             last = field.column.of(kinds.words(series.kind.last.text), width)[0] if is_in_order else values[-1]
             low, high, usual, last_text = (
-                shown(value, VALUE_WIDTH)
+                brief(value)
                 for value in (
                     lowest.value,
                     highest.value,
@@ -196,7 +200,7 @@ class Report:
                     last,
                 )
             )
-            if findings.is_counter(field, [sizes[value] for value in values]):
+            if numbers.is_counter(field, [sizes[value] for value in values]):
                 yield 50, f"    {name}: counts up from {low} to {high}\n"
                 return
             yield 66, f"    {name}: {low} to {high}, usually {usual}, last {last_text}\n"
@@ -207,10 +211,11 @@ class Report:
             return
         is_even = ranked[0][1] <= 2 * ranked[-1][1] or ranked[0][1] <= 3 * series.kind.count / len(ranked) + 3
         is_even = is_even and (len(ranked) > 3 or ranked[0][1] <= 2 * ranked[-1][1])
+        is_even = is_even or ranked[0][1] < series.kind.count / 30
         is_word = field in series.sizes or series.kind.template.roles[field.column.place] is kinds.Role.SETTING
         if len(ranked) > 1 and (not is_even or (is_word and len(ranked) <= 8)):
             listed = ranked if len(ranked) <= 8 else ranked[:4] + [one for one in ranked[-2:] if field.counts]
-            text = ", ".join(f"{shown(value, VALUE_WIDTH)} ({count:,})" for value, count in listed)
+            text = ", ".join(f"{brief(value)} ({count:,})" for value, count in listed)
             more = f", and {'' if series.is_counted(field) else 'over '}{len(ranked) - len(listed):,} more"
             yield 48 if is_even else 62, f"    {name}: {text}{more * (len(ranked) > len(listed))}\n"
         # Another word may be another event, so with room to spare each has its line.
@@ -270,5 +275,5 @@ def _sections(entries: Sequence[Entry]) -> str:
     parts = []
     for section in Section:
         if own := sorted((entry for entry in entries if entry.section is section), key=lambda entry: entry.order):
-            parts += [f"\n{section.value}:\n", *(entry.text for entry in own)]
+            parts += [f"\n{section.value}\n", *(entry.text for entry in own)]
     return "".join(parts)

@@ -34,6 +34,7 @@ class Shift(NamedTuple):
     level: float
     usual: float
     is_gradual: bool = False
+    is_tail: bool = False  # the levels are those of the highest tenth, since the median did not move
 
 
 def quantile(ordered: Sequence[float], share: float) -> float:
@@ -94,11 +95,12 @@ def rate_shifts(positions: Sequence[int], weights: Sequence[int], start: int, en
             return drift
         if jump >= 1.6 or ratio(level, base) >= 5:
             shifts.append(Shift(left, right, level, base))
-    if drift and not shifts:
-        tenth = (end - start) / 10
-        profile = [rate(start + step * 2 * tenth, start + (step + 1) * 2 * tenth) for step in range(5)]
-        is_sure = _poisson(first * tenth / unit, tenth, last * tenth / unit, tenth) > 12
-        return drift if is_sure and _is_monotone(profile) else []
+    tenth = (end - start) / 10
+    profile = [rate(start + step * 2 * tenth, start + (step + 1) * 2 * tenth) for step in range(5)]
+    is_even = max(abs(after - before) for before, after in pairwise(profile)) < 0.5 * abs(profile[-1] - profile[0])
+    is_sure = _poisson(first * tenth / unit, tenth, last * tenth / unit, tenth) > 12
+    if drift and is_sure and _is_monotone(profile) and (is_even or not shifts):
+        return drift + [shift for shift in shifts if shift.end - shift.start < tenth]
     return shifts
 
 
@@ -117,7 +119,7 @@ def level_shifts(values: Sequence[float]) -> list[Shift]:
     ordered = sorted(values)
     if count < 12 or ordered[0] == ordered[-1]:
         return []
-    noise = median_low(map(abs, map(sub, values[1:], values)))
+    noise = 0.6 * quantile(sorted(map(abs, map(sub, values[1:], values))), 0.75)  # the usual step between neighbours
     tests = [quantile(ordered, share).__lt__ for share in (0.5, 0.9, 0.99)]
     tests += [quantile(ordered, share).__gt__ for share in (0.5, 0.1, 0.01)]
     tests += [ordered[0].__ge__, ordered[-1].__le__]
@@ -131,6 +133,10 @@ def level_shifts(values: Sequence[float]) -> list[Shift]:
         found = runs(bytes(map(middle.__lt__ if level > usual else middle.__gt__, values)))
         if shifts := [shift for stretch in found if (shift := _shift(values, stretch, found, noise))]:
             return shifts[:1] if shifts[0].is_gradual else [shift for shift in shifts if not shift.is_gradual]
+    for start, end, _ in firsts:
+        level, usual = (quantile(sorted(part), 0.9) for part in (values[start:end], [*values[:start], *values[end:]]))
+        if end - start >= 30 and level >= 2.5 * usual > 0:
+            return [Shift(start, end, level, usual, is_tail=True)]
     drift = _drift(values, noise) if count >= 16 else None
     return [drift] if drift and _is_monotone(_profile(values, 4)) and abs(drift.level - drift.usual) > 4 * noise else []
 
@@ -176,6 +182,9 @@ def _drift(values: Sequence[float], noise: float) -> Shift | None:
     start = calm * len(values) // len(profile) if calm > len(profile) // 10 else 0
     if ratio(first, last) < 2 and not _is_monotone(_profile(values[start:], 6)):  # it only wanders
         return None
+    near = 0.1 * abs(last - first)  # where there is little noise, the very first and last values say it best
+    first = values[0] if not start and abs(values[0] - first) < near and noise < near / 3 else first
+    last = values[-1] if abs(values[-1] - last) < near else last
     return Shift(start, len(values), last, first, is_gradual=True)
 
 
@@ -212,7 +221,7 @@ def high_outliers(ordered: Sequence[float]) -> float | None:
 def low_outliers(ordered: Sequence[float]) -> float | None:
     """The greatest of the values that stand far below the usual ones, with nothing between."""
     count = len(ordered)
-    for place in range(count // 2 - 1, -1, -1) if count >= 8 else ():
+    for place in range(count // 5, -1, -1) if count >= 8 else ():
         if ordered[place + 1] > 0 and ordered[place + 1] >= 2 * ordered[place]:
             rest = count - place - 1
             usual, low = ordered[place + 1 + rest // 2], ordered[place + 1 + rest // 10]

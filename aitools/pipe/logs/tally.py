@@ -4,12 +4,14 @@ import random
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import repeat
+
+import numpy as np
 
 from aitools.pipe.logs import detect, fields, kinds
-from aitools.pipe.logs.fields import Field, Row
-from aitools.pipe.logs.grouping import NO_TEMPLATE, TOO_VARIED, Grouper, grouped, picked
+from aitools.pipe.logs.fields import Field, Row, Values
+from aitools.pipe.logs.grouping import NO_TEMPLATE, TOO_VARIED, Grouper
 from aitools.pipe.logs.kinds import LONGEST_LINE, Template
+from aitools.pipe.logs.scan import Places, Scan, groups
 
 _BATCH = 1 << 20
 _END = 4  # batches that are kept whole
@@ -35,11 +37,21 @@ class Kind:
     def fields(self) -> list[Field]:
         """Made when first needed, at the latest before the sample loses a line."""
         made = [Field(column) for column in fields.columns(self.template, self.first.text)]
-        lines, texts = zip(*self.sample, strict=True)
-        words = kinds.words(b" ".join(texts))
+        scan, lines = Scan([row.text for row in self.sample]), np.array([row.line for row in self.sample])
         for field in made:
-            field.add(field.column.of(words, len(self.template.words)), lines, texts)
+            field.add(Values(field.column, scan, np.arange(len(lines)), lines))
         return made
+
+    def add(self, scan: Scan, places: Places, lines: Places, chance: random.Random) -> None:
+        self.count += len(places)
+        self.last = Row(int(lines[-1]), scan.lines[places[-1]])
+        if self.stride > 1:
+            for field in self.fields:
+                if field.is_tallied:
+                    field.add(Values(field.column, scan, places, lines))
+            sampled = _one_in(self.stride, len(places), chance)
+            places, lines = places[sampled], lines[sampled]
+        self.sample += map(Row, lines.tolist(), map(scan.lines.__getitem__, places.tolist()))
 
     def thin(self, most: int, chance: random.Random) -> None:
         """One row of each pair stays. A random one, because every second line may be from the same host."""
@@ -68,19 +80,24 @@ class Tally:
         self._surroundings: dict[int, bytes] = {}
         self._surroundings_size = 0
 
-    def add(self, lines: list[bytes]) -> list[int]:
+    def add(self, lines: list[bytes]) -> Places:
         """Return the number of each line's kind, or 0 for a line of none."""
         if max(map(len, lines)) > LONGEST_LINE:
             lines = [line[:LONGEST_LINE] for line in lines]
         if not self.lines:
             self.is_build = detect.is_build(b"\n".join(lines[:1000]).decode(errors="replace"))
         start, known = self.lines + 1, len(self.kinds)
-        numbers = [0] * len(lines)
-        for index, places in self._grouper.group(lines).items():
-            if index == TOO_VARIED:
+        scan = Scan(lines)
+        numbers = np.zeros(len(lines), np.intp)
+        indexes = self._grouper.indexes(scan)
+        for places in groups(indexes):
+            if (index := int(indexes[places[0]])) == TOO_VARIED:
                 self.unsorted += len(places)
             elif index != NO_TEMPLATE:
-                self._add_alike(index, picked(lines, places), places, numbers)
+                for kind, own in self._by_kind(index, scan, places):
+                    kind.add(scan, own, own + start, self._chance)
+                    kind.thin(self._kind_sample, self._chance)
+                    numbers[own] = kind.number
         self.lines += len(lines)
         self._end.append((start, lines))
         for kind in self.kinds[known:]:
@@ -99,32 +116,26 @@ class Tally:
             kept.update(enumerate(lines, start))
         return kept
 
-    def _add_alike(self, index: int, texts: Sequence[bytes], places: list[int], numbers: list[int]) -> None:
+    def _by_kind(self, index: int, scan: Scan, places: Places) -> Iterator[tuple[Kind, Places]]:
+        """Parts the lines of one template by their status, level or exit code."""
         template = self._grouper.templates[index]
         known = self._by_template.setdefault(index, {})
-        words, width = kinds.words(b" ".join(texts)), len(template.words)
-        columns: dict[fields.Column, list[bytes]] = {}
-        for verdicts, members in _by_verdicts(template, words, known).items():
-            own_texts, own_places = picked(texts, members), picked(places, members)
-            lines = list(map((self.lines + 1).__add__, own_places))
-            if not (kind := known.get(verdicts)):
-                kind = known[verdicts] = Kind(len(self.kinds) + 1, template, verdicts, Row(lines[0], own_texts[0]))
-                self.kinds.append(kind)
-            kind.count += len(lines)
-            kind.last = Row(lines[-1], own_texts[-1])
-            for place in own_places:
-                numbers[place] = kind.number
-            if kind.stride == 1:
-                kind.sample += map(Row._make, zip(lines, own_texts, strict=True))
-            else:
-                sampled = _one_in(kind.stride, len(lines), self._chance)
-                kind.sample += [Row(lines[place], own_texts[place]) for place in sampled]
-                for field in kind.fields:
-                    if field.is_tallied:
-                        if field.column not in columns:
-                            columns[field.column] = field.column.of(words, width)
-                        field.add(picked(columns[field.column], members), lines, own_texts)
-            kind.thin(self._kind_sample, self._chance)
+        judged = [(place, role) for place, role in enumerate(template.roles) if role in kinds.VERDICTS]
+        firsts, keys = scan.first_words[places], np.zeros(len(places), np.uint64)
+        for place, _ in judged:
+            keys = keys * np.uint64(31) + scan.hashes[firsts + place]
+        members: dict[Kind, list[Places]] = {}
+        for alike in groups(keys):
+            verdicts = tuple(kinds.verdict(scan.word(firsts[alike[0]] + place), role) for place, role in judged)
+            if verdicts not in known and len(known) >= _MOST_VERDICTS:
+                verdicts = ()
+            if verdicts not in known:
+                first = int(places[alike[0]])
+                row = Row(self.lines + 1 + first, scan.lines[first])
+                known[verdicts] = Kind(len(self.kinds) + 1, template, verdicts, row)
+                self.kinds.append(known[verdicts])
+            members.setdefault(known[verdicts], []).append(places[alike])
+        return ((kind, np.sort(np.concatenate(parts))) for kind, parts in members.items())
 
     def _bound_samples(self) -> None:
         while (
@@ -138,30 +149,6 @@ class Tally:
             self._kind_sample //= 2
             for kind in self.kinds:
                 kind.thin(self._kind_sample, self._chance)
-
-
-def _by_verdicts(
-    template: Template, words: list[bytes], known: Iterable[tuple[bytes, ...]]
-) -> dict[tuple[bytes, ...], Sequence[int]]:
-    """The places of the lines with each status, level or exit code."""
-    width = len(template.words)
-    columns = []
-    for place, role in enumerate(template.roles):
-        if role in kinds.VERDICTS:
-            values = words[place::width]
-            verdicts = {value: kinds.verdict(value, role) for value in set(values)}
-            columns.append(map(verdicts.__getitem__, values))
-    if not columns:
-        return {(): range(len(words) // width)}
-    groups: dict[tuple[bytes, ...], Sequence[int]] = {}
-    allowed, others = set(known), []
-    for key, places in grouped(zip(*columns, strict=True)).items():
-        if any(key) and (key in allowed or len(allowed) < _MOST_VERDICTS):
-            allowed.add(key)
-            groups[key] = places
-        else:
-            others += places
-    return groups | ({tuple(repeat(b"", len(columns))): sorted(others)} if others else {})
 
 
 def batches(blocks: Iterable[str], most_lines: int = 50_000) -> Iterator[list[bytes]]:

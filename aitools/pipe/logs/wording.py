@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from aitools.pipe.logs import kinds, times
+from aitools.pipe.logs import kinds, stats, times
 from aitools.pipe.logs.fields import Row
 
 _LEAST_SECONDS = 10  # in a shorter log, line numbers tell more than whole seconds do
@@ -13,8 +13,7 @@ _SPANS = (("day", times.DAY), ("hour", 3600), ("minute", 60), ("second", 1))
 class Timeline:
     """Where each of some rows is in the log: at a time, or in a log without times at its line number."""
 
-    def __init__(self, rows: Iterable[Row], lines: int, sorted_lines: int) -> None:
-        self.sorted_lines = sorted_lines
+    def __init__(self, rows: Iterable[Row], lines: int) -> None:
         self._clock = times.Clock()
         ordered = sorted(dict(rows).items())
         read = [self._clock.read(text.decode(errors="replace")) for _, text in ordered]
@@ -73,6 +72,15 @@ def amount(size: float) -> str:
 
 def counted(count: float, noun: str = "line", *, is_exact: bool = True) -> str:
     return f"{'' if is_exact else 'about '}{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def times_as_much(level: float, usual: float) -> str:
+    size = stats.ratio(level, usual)
+    return f", {amount(size)} times {'higher' if level > usual else 'lower'}" if 2 <= size < 10_000 else ""
+
+
+def brief(value: bytes) -> str:
+    return shown(value, 60)
 
 
 def shown(text: str | bytes, width: int) -> str:
