@@ -33,6 +33,7 @@ CREATE INDEX by_position ON answers (position);
 CREATE INDEX by_request ON answers (request);
 COMMIT;
 """
+_FREE = ("max_tokens", "service_tier")
 
 
 class ResumeFile:
@@ -115,7 +116,7 @@ class ResumeFile:
 
 
 def _job(agent: Agent, prompt: str) -> dict[str, bytes]:
-    """What the answers depend on, besides the records. Not `max_tokens`: raising it is a reason to resume."""
+    """What the answers depend on, besides the records. Changing one of `_FREE` is a reason to resume."""
     masker = agent.masker()
     sent = [name for name in agent.params if name.startswith(API_PREFIX) or PARAMS[name].to_provider]
     aspects = {
@@ -124,7 +125,7 @@ def _job(agent: Agent, prompt: str) -> dict[str, bytes]:
         "system message": masker.mask(agent.system),
         "schema": agent.check and agent.check.schema,
         "set of tools": [spec.name for spec in agent.toolbox.specs] if agent.toolbox else None,
-        "set of parameters": [[name, agent.params[name]] for name in sorted(sent) if name != "max_tokens"],
+        "set of parameters": [[name, agent.params[name]] for name in sorted(sent) if name not in _FREE],
     }
     return {aspect: _digest(value) for aspect, value in aspects.items()}
 

@@ -188,8 +188,7 @@ class AgentRun:
             text = ""  # what has not been checked is not handed on
         else:
             text, value = check.read(text, self._masker.restore)
-        model = self._agent.client.model
-        return Result(text, reply.finish, model, total_usage(self.usages), tuple(self.messages), value)
+        return Result(text, reply.finish, reply.model, total_usage(self.usages), tuple(self.messages), value)
 
     def _present(self, outcome: Outcome, sharing: int) -> ToolResult:
         params, notify = self._agent.params, self._agent.notify

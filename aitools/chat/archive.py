@@ -120,6 +120,8 @@ def _checked(name: str, stored: dict[str, Any], items: Iterable[Any], where: str
 
 
 def _is_harmless(name: str, value: Any) -> bool:
+    if name == "fallback":
+        return all(_is_harmless("model", model) for model in value)
     if name == "model":
         # Only a provider that the user has already chosen to send data to.
         stored = settings.read()

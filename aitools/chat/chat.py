@@ -186,7 +186,7 @@ class Thread:
                     f"chat {self.chat.name!r} would run {path}, which was not chosen on this host.\n"
                     f"If you trust it, set it again here with 'ai-param set {name}'."
                 )
-        return params.resolve(layers.values())
+        return settings.ResolvedParams(layers, self.chat.name, self.name)
 
     def turns(self) -> Iterator[Turn]:
         """The history, newest first."""

@@ -55,7 +55,8 @@ def list_chats(store: Store, active: str, notify: Notify) -> Iterator[dict[str, 
 def list_threads(chat: Chat, current: str | None, *, newest_first: bool) -> Iterator[dict[str, Any]]:
     """The current thread is listed as the newest even if it has not been used yet."""
     is_unused = current is not None and not chat.thread(current).exists
-    unused = [{"active": True, "name": current, "turns": 0, "used": None, "params": {}}] if is_unused else []
+    row: dict[str, Any] = {"active": True, "name": current, "turns": 0, "used": None, "params": {}}
+    unused = [row] if is_unused else []
     yield from unused if newest_first else ()
     for name, params, turns, used in scanner(chat.store).scan_threads(chat.name, newest_first=newest_first):
         yield {"active": name == current, "name": name, "turns": turns, "used": when(used), "params": params}
@@ -118,7 +119,7 @@ def sum_usage(chats: Iterable[Chat], keys: list[str]) -> list[dict[str, Any]]:
     return [
         dict(zip(keys, group, strict=True))
         | {"calls": sum(spend.calls for spend in spends)}
-        | total_usage(spend.usage for spend in spends)._asdict()
+        | total_usage(spend.usage for spend in spends).as_json()
         for group, spends in sorted(groups.items())
     ]
 

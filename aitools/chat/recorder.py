@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from typing import Any, Protocol, Self
 
 from aitools.chat.agent import AgentRun, StoredChat
+from aitools.chat.context import cut_text
 from aitools.chat.history import History
 from aitools.chat.question import Question
 from aitools.core import tokens
@@ -18,6 +19,7 @@ from aitools.core.records import ANSWERED, Turn, TurnStatus, new_id, spend_now
 
 _PATIENCE_SECONDS = 0.25  # data that is read sooner costs no write of its own
 _FEW_CALLS = 32  # a save writes the whole turn, so with more calls than this in a reply, not each gets its own
+_MAX_UNFINISHED = 256 * 1024  # bytes that are kept of a reply that never ended
 
 
 class StoredThread(Protocol):
@@ -158,7 +160,8 @@ class TurnRecorder:
         ahead = self._marked if status == "running" else ()
         turn = turn._replace(started=tuple(dict.fromkeys((*turn.started, *self._started, *ahead))))
         if run:
-            unfinished = [Message("assistant", (Text("".join(run.unfinished)),))] if run.unfinished else []
+            text = cut_text("".join(run.unfinished), _MAX_UNFINISHED)
+            unfinished = [Message("assistant", (Text(text),))] if text else []
             turn = turn._replace(messages=(*run.messages, *unfinished))
         if self._history:
             turn = turn._replace(cut=self._history.cut)
@@ -169,6 +172,7 @@ class TurnRecorder:
 
     def _finish(self, thread: StoredThread, result: Result) -> Iterator[Event]:
         old, self._is_over = self._replaces, True
+        self._turn = self._turn and self._turn._replace(model=result.model)
         try:
             if not self._save(thread, "capped" if result.finish == "length" else "done"):
                 raise StoreError("the thread was erased meanwhile")

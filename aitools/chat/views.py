@@ -50,17 +50,28 @@ class ParamsView(View):
 def accept_param(name: str, value: Any) -> tuple[str, Any]:
     """A parameter as it is to be stored."""
     name, value = params.check(name, value)
-    if name == "model":
+    if name in ("model", "fallback"):
         from aitools.config.providers import canonical_model
 
-        value = canonical_model(value)
+        value = canonical_model(value) if name == "model" else list(map(canonical_model, value))
     settings.trust_script(name, value)
     return name, value
+
+
+def _models(own: dict[str, Any]) -> set[str]:
+    fallback = own.get("fallback")
+    named = [own.get("model"), *(fallback if isinstance(fallback, list) else [])]
+    return {model for model in named if isinstance(model, str)}
 
 
 def global_params() -> ParamsView:
     def edit(change: Change) -> None:
         with settings.edit() as kept:
+            before = _models(kept["params"])
             change(kept["params"])
+            for model in _models(kept["params"]) - before:
+                from aitools.config.providers import pin
+
+                pin(kept, model.partition(":")[0])
 
     return ParamsView(lambda: settings.read()["params"], edit)

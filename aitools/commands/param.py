@@ -27,7 +27,7 @@ _scope = options.together(
 @click.group(
     "ai-param",
     cls=Group,
-    examples=["ai-param", "ai-param set temperature 0.2", "ai-param set --global model ollama:qwen3"],
+    examples=["ai-param", "ai-param set reasoning_effort low", "ai-param set --global model ollama:qwen3"],
 )
 def cli() -> None:
     """Read and set parameters.
@@ -87,7 +87,7 @@ def set_param(console: Console, name: str, value: str, chat: str | None, thread:
         console.warn(f"{params.variable(name)} is set, and wins over this")
 
 
-@cli.command(examples=["ai-param unset temperature"])
+@cli.command(examples=["ai-param unset reasoning_effort"])
 @click.argument("name")
 @_scope
 @pass_console

@@ -1,5 +1,6 @@
 """Turns an address as people paste it into a provider's base URL."""
 
+import os
 import re
 from typing import NamedTuple
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
@@ -10,6 +11,7 @@ AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.a
 OLLAMA_PORT = 11434
 DEPLOYMENTS = "/openai/deployments"
 _AZURE_VERSION = "api-version=2024-10-21"  # the last stable version of the dated API
+_REGION = "[a-z][a-z0-9-]*"
 _ENDPOINTS = {
     "/chat/completions": "chat",
     "/responses": "responses",
@@ -73,6 +75,8 @@ def read(pasted: str, protocol: str, *, azure: bool = False) -> Address:
 
 def ollama_host(value: str) -> str:
     """OLLAMA_HOST as a URL, by Ollama's rules: the port is 11434 only when there is no scheme."""
+    if not value:
+        return ""
     scheme, _, rest = value.strip().strip("\"'").rpartition("://")
     if (scheme, rest) == ("", "ollama.com"):
         scheme = "https"
@@ -83,3 +87,24 @@ def ollama_host(value: str) -> str:
         place += f":{OLLAMA_PORT}"
     place = re.sub(r"^(0\.0\.0\.0|\[::\]|)(?=:\d+$|$)", "127.0.0.1", place, count=1)
     return f"{scheme or 'http'}://{place}{slash}{path}"
+
+
+def bedrock_url(region: str) -> str:
+    """From AWS_REGION. Other programs use it too, so a value that is no region only leaves Bedrock without a URL."""
+    region = region or os.environ.get("AWS_DEFAULT_REGION", "")
+    return f"https://bedrock-mantle.{region}.api.aws" if re.fullmatch(_REGION, region) else ""
+
+
+def vertex_url(project: str) -> str:
+    """From GOOGLE_CLOUD_PROJECT and GOOGLE_CLOUD_LOCATION. The latter decides where data goes, so it has no default."""
+    location = os.environ.get("GOOGLE_CLOUD_LOCATION", "")
+    if not (re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:-]*", project) and re.fullmatch(_REGION, location)):
+        return ""
+    hosts = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}
+    host = hosts.get(location, f"{location}-aiplatform")
+    return f"https://{host}.googleapis.com/v1/projects/{project}/locations/{location}"
+
+
+def is_cloud_root(url: str) -> bool:
+    """Whether it stops short of the path at which a cloud serves one family of models."""
+    return bool(re.fullmatch(r"(.*/locations/[^/]+)?/?", split(url).path))

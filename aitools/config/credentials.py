@@ -23,8 +23,9 @@ class Key(NamedTuple):
 
     @property
     def is_token(self) -> bool:
-        """Whether it is a bearer token, such as the JWT that Microsoft Entra issues."""
-        return self.source in BEARER_VARIABLES or (self.value.startswith("eyJ") and self.value.count(".") == 2)
+        """Whether it is a bearer token, such as Google's OAuth token or the JWT that Microsoft Entra issues."""
+        is_jwt = self.value.startswith("eyJ") and self.value.count(".") == 2
+        return self.source in BEARER_VARIABLES or is_jwt or self.value.startswith("ya29.")
 
 
 def secret_variables() -> set[str]:
@@ -60,6 +61,12 @@ def fetch(provider: Provider) -> Key | None:
         raise UsageError(f"other users can reach your keys; run: chmod 600 {_path()}")
     text = _run(provider) if origin == COMMAND else _saved()[provider.name] if origin == FILE else os.environ[origin]
     return Key(clean(text, f"the key for {provider.name} from {origin}"), origin)
+
+
+def account_headers(provider: Provider) -> dict[str, str]:
+    """The headers that say which account pays, from the variables that the vendor's own SDK reads."""
+    given = {header: name for header, name in provider.header_variables.items() if os.environ.get(name, "").strip()}
+    return {header: clean(os.environ[name], name) for header, name in given.items()}
 
 
 def clean(text: str, what: str) -> str:

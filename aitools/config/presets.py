@@ -1,10 +1,20 @@
 """The vendors that are known by name. A compatible vendor is one more row."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
+
+from aitools.config import addresses
 
 CAPABILITIES = ("chat", "tools", "schema", "images", "pdf")
 LOCAL = "local"
+
+
+class Route(NamedTuple):
+    """Where a cloud serves one family of models."""
+
+    models: str  # a regular expression, found in the model's name
+    protocol: str
+    path: str  # below the cloud's URL
 
 
 class Provider(NamedTuple):
@@ -23,10 +33,21 @@ class Provider(NamedTuple):
     renames: Mapping[str, str | None] = {}  # Chat Completions fields that it calls otherwise, or refuses
     call_ids: str = "[A-Za-z0-9_-]{1,40}"  # the ids that it accepts for tool calls
     max_jobs: int | None = None  # the most requests that are worth sending at once
+    url_from: Callable[[str], str] = str  # from the value of `url_variable`, which may be empty
+    routes: tuple[Route, ...] = ()  # the first that matches wins
+    takes_tokens: bool = False  # any key goes in `Authorization`, whatever the protocol
+    header_variables: Mapping[str, str] = {}
+    older_protocol: str | None = None  # for a server at another URL that lacks the usual one
+    pdf_part: Literal["file", "document_url"] | None = "file"  # how it takes a PDF over Chat Completions
+    cache_breakpoints: bool = False
+    lists_windows: bool = True
+    url_advice: str | None = None
+    down_advice: str | None = None
 
     @property
     def supports(self) -> list[str]:
-        lacks = (*self.lacks, "pdf") if self.protocol == "ollama" else self.lacks
+        no_pdf = self.protocol == "ollama" or (self.protocol == "chat" and not self.pdf_part)
+        lacks = (*self.lacks, "pdf") if no_pdf else self.lacks
         return [capability for capability in CAPABILITIES if capability not in lacks]
 
 
@@ -49,6 +70,10 @@ PRESETS = {
             "gpt-6-luna",
             "responses",
             url_variable="OPENAI_BASE_URL",
+            header_variables={"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"},
+            older_protocol="chat",
+            cache_breakpoints=True,
+            lists_windows=False,
             renames=_NEW_CAP,
         ),
         Provider(
@@ -76,6 +101,36 @@ PRESETS = {
             url_variable="AZURE_OPENAI_ENDPOINT",
             key_header="api-key",
             renames=_NEW_CAP,
+            pdf_part=None,
+        ),
+        Provider(
+            "bedrock",
+            None,
+            ("AWS_BEARER_TOKEN_BEDROCK",),
+            url_variable="AWS_REGION",
+            url_from=addresses.bedrock_url,
+            url_advice="set AWS_REGION, or run 'ai-provider add bedrock --url URL'",
+            takes_tokens=True,
+            routes=(
+                Route(r"anthropic\.|claude", "anthropic", "/anthropic"),
+                Route(r"openai\.(?!gpt-oss)", "responses", "/openai/v1"),
+                Route("", "chat", "/v1"),
+            ),
+        ),
+        Provider(
+            "vertex",
+            None,
+            ("GOOGLE_OAUTH_ACCESS_TOKEN",),
+            url_variable="GOOGLE_CLOUD_PROJECT",
+            url_from=addresses.vertex_url,
+            url_advice="set GOOGLE_CLOUD_PROJECT and GOOGLE_CLOUD_LOCATION, or run 'ai-provider add vertex --url URL'",
+            takes_tokens=True,
+            routes=(
+                Route("^claude", "anthropic-vertex", "/publishers/anthropic"),
+                Route("^gemini", "gemini", "/publishers/google"),
+                Route("^gpt-(?!oss)", "responses", "/publishers/openai/v1"),
+                Route("", "chat", "/endpoints/openapi"),
+            ),
         ),
         Provider("groq", "https://api.groq.com/openai/v1", ("GROQ_API_KEY",), "openai/gpt-oss-20b", lacks=_NO_PDF),
         Provider(
@@ -85,6 +140,7 @@ PRESETS = {
             "mistral-small-latest",
             renames={"seed": "random_seed", "stream_options": None},
             call_ids="[A-Za-z0-9]{9}",
+            pdf_part="document_url",
         ),
         Provider(
             "deepseek",
@@ -107,11 +163,17 @@ PRESETS = {
         Provider("together", "https://api.together.ai/v1", ("TOGETHER_API_KEY",)),
         Provider("huggingface", "https://router.huggingface.co/v1", ("HF_TOKEN", "HF_API_TOKEN"), lacks=_NO_PDF),
         own_server("ollama", "http://127.0.0.1:11434")._replace(
-            protocol="ollama", key_variables=("OLLAMA_API_KEY",), url_variable="OLLAMA_HOST"
+            protocol="ollama",
+            key_variables=("OLLAMA_API_KEY",),
+            url_variable="OLLAMA_HOST",
+            url_from=addresses.ollama_host,
         ),
         # llama.cpp serves its one model under any name.
         own_server("llama.cpp", "http://127.0.0.1:9931/v1")._replace(
-            key_variables=("LLAMA_API_KEY",), model="default", lacks=_NO_PDF
+            key_variables=("LLAMA_API_KEY",),
+            model="default",
+            lacks=_NO_PDF,
+            down_advice="Is it running? Older builds use port 8080: 'ai-provider add llama.cpp --url localhost:8080'.",
         ),
         own_server("lmstudio", "http://127.0.0.1:1234/v1")._replace(lacks=_NO_PDF),
         own_server("vllm", "http://127.0.0.1:8000/v1")._replace(key_variables=("VLLM_API_KEY",), lacks=_NO_PDF),
@@ -125,7 +187,7 @@ ALIASES = {
     "llama-cpp": "llama.cpp",
     "lm-studio": "lmstudio",
 }
-BEARER_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN")
+BEARER_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN", "AWS_BEARER_TOKEN_BEDROCK")
 """These hold tokens, which go in `Authorization` even where a key has a header of its own."""
 
 MODEL_FAMILIES = {"gpt": "openai", "claude": "anthropic", "gemini": "gemini", "grok": "xai"}

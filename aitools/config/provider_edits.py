@@ -27,7 +27,8 @@ def add(name: str, entry: dict[str, Any], notify: Notify) -> Provider:
         if not url:
             raise UsageError(f"{name} needs --url URL")
         provider = providers.build(name, entry | {"url": _with_scheme(url)})
-        entry = entry | {"url": provider.url, "protocol": provider.protocol}
+        # A cloud's protocol depends on the model.
+        entry = entry | {"url": provider.url} | ({} if provider.routes else {"protocol": provider.protocol})
         if provider.model != providers.build(name, entry).model:  # a deployment, named in the pasted URL
             entry["model"] = provider.model
         stored["providers"][name] = entry

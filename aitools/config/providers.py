@@ -5,6 +5,7 @@ An entry under `providers` in the settings has a `url`, and may have `protocol`,
 """
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -46,35 +47,54 @@ def find(name: str) -> Provider:
 def build(name: str, entry: Mapping[str, Any]) -> Provider:
     provider = PRESETS.get(name) or own_server(name, None)
     url = entry.get("url") or url_from_environment(provider)
-    if url:
-        if name not in PRESETS and addresses.is_azure(url):
-            provider = PRESETS["azure"]._replace(name=name, url_variable=None)
-        if addresses.split(url).port == addresses.OLLAMA_PORT:
-            provider = provider._replace(protocol="ollama")  # in its other protocols, it cuts input silently
-        address = addresses.read(url, entry.get("protocol", provider.protocol), azure=bool(provider.key_header))
-        provider = provider._replace(
-            url=address.url, protocol=address.protocol or provider.protocol, model=address.model or provider.model
-        )
-        if addresses.DEPLOYMENTS in address.url:
-            provider = provider._replace(key_header=PRESETS["azure"].key_header)
+    if url and provider.routes and addresses.is_cloud_root(url):
+        routes = tuple(route for route in provider.routes if entry.get("protocol", route.protocol) == route.protocol)
+        only = tuple(route._replace(models="") for route in routes) if "protocol" in entry else routes
+        provider = provider._replace(url=url.strip().rstrip("/"), routes=only)
+    elif url:
+        provider = _at(provider, url, entry.get("protocol"))
     if "key_env" in entry:
         provider = provider._replace(key_variables=(entry["key_env"],), needs_key=True)
     changed = {key: entry[key] for key in ("protocol", "model", "key_command", "headers") if key in entry}
     return provider._replace(**changed, lacks=(*provider.lacks, *entry.get("lacks", ())))
 
 
+def _at(provider: Provider, url: str, protocol: str | None) -> Provider:
+    """The provider at a URL, with whatever that shows about it."""
+    if provider.name not in PRESETS and addresses.is_azure(url):
+        provider = PRESETS["azure"]._replace(name=provider.name, url_variable=None)
+    shown = next((route.protocol for route in provider.routes if route.path in addresses.split(url).path), None)
+    usual = shown or provider.protocol
+    if addresses.split(url).port == addresses.OLLAMA_PORT:
+        usual = "ollama"  # in its other protocols, it cuts input silently
+    address = addresses.read(url, protocol or usual, azure=bool(provider.key_header))
+    if addresses.DEPLOYMENTS in address.url:
+        provider = provider._replace(key_header=PRESETS["azure"].key_header, pdf_part=PRESETS["azure"].pdf_part)
+    model = address.model or provider.model
+    return provider._replace(url=address.url, protocol=address.protocol or usual, model=model, routes=())
+
+
+def _routed(provider: Provider, model: str) -> Provider:
+    """A cloud, at the path and in the protocol in which it serves this model."""
+    route = next((route for route in provider.routes if re.search(route.models, model)), None)
+    if not route or not provider.url:
+        return provider
+    return provider._replace(url=addresses.read(provider.url + route.path, route.protocol).url, protocol=route.protocol)
+
+
 def url_of(provider: Provider) -> str:
     if not provider.url:
-        raise UsageError(f"{provider.name} has no URL; run 'ai-provider add {provider.name} --url URL'")
+        advice = provider.url_advice or f"run 'ai-provider add {provider.name} --url URL'"
+        raise UsageError(f"{provider.name} has no URL; {advice}")
     return provider.url
 
 
 def url_from_environment(provider: Provider) -> str | None:
-    value = os.environ.get(provider.url_variable or "", "").strip()
+    value = provider.url_from(os.environ.get(provider.url_variable or "", "").strip())
     if not value:
         return None
     try:
-        return addresses.split(addresses.ollama_host(value) if provider.name == "ollama" else value).geturl()
+        return addresses.split(value).geturl()
     except UsageError as error:
         raise UsageError(f"{provider.url_variable}: {error}") from None
 
@@ -107,7 +127,7 @@ def resolve(model: str) -> tuple[Provider, str]:
     wanted = wanted or provider.model or ""
     if not wanted:
         raise UsageError(f"name a model, as {provider.name}:MODEL; 'ai-provider models {provider.name}' lists them")
-    return provider, _absolute(wanted) if provider.name == LOCAL else wanted
+    return _routed(provider, wanted), _absolute(wanted) if provider.name == LOCAL else wanted
 
 
 def canonical_model(model: str) -> str:

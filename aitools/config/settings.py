@@ -39,9 +39,35 @@ def layers(stored: dict[str, params.Params], flags: params.Params) -> dict[str, 
     return {**found, "environment": params.from_environment(), "flag": flags}
 
 
+class ResolvedParams(dict[str, Any]):
+    """The parameters in force, from named `layers`. They remember where each was set."""
+
+    def __init__(self, layers: dict[str, params.Params], chat: str = "", thread: str = "") -> None:
+        super().__init__(params.resolve(layers.values()))
+        self._sources = {name: source for source, layer in layers.items() for name in layer}
+        self._chat, self._thread = chat, thread
+
+    def how_to_unset(self, name: str) -> str:
+        from shlex import join
+
+        chat = ["-c", self._chat]
+        stored = {
+            "global": ("globally", ["--global"]),
+            "chat": (f"in the chat {self._chat!r}", chat),
+            "thread": (f"in the thread {self._thread!r}", [*chat, "-t", self._thread]),
+        }
+        source = self._sources.get(name)
+        if source in stored:
+            place, options = stored[source]
+            return f"{name} is set {place}; to remove it, run: {join(['ai-param', 'unset', name, *options])}"
+        if source == "environment":
+            return f"{name} is set in the environment; to remove it, run: unset {params.variable(name)}"
+        return f"{name} is set for this call, by a flag (-p) or keyword; leave that out."
+
+
 def resolve(flags: params.Params) -> dict[str, Any]:
     """The parameters in force outside any chat."""
-    return params.resolve(layers({}, flags).values())
+    return ResolvedParams(layers({}, flags))
 
 
 def trust_script(name: str, value: Any) -> None:

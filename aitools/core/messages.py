@@ -50,10 +50,11 @@ class Usage(NamedTuple):
     cache_write: int = 0
     reasoning: int = 0
     tier: str | None = None  # the service tier that the provider says it used
+    fallback: str | None = None  # the model that used these tokens, if it is not the one that was asked for
 
     def as_json(self) -> dict[str, Any]:
-        """The fields, less those details that the provider did not report."""
-        details = ("cache_write", "reasoning", "tier")
+        """The fields, less those details that do not apply."""
+        details = ("cache_write", "reasoning", "tier", "fallback")
         return {name: value for name, value in self._asdict().items() if value or name not in details}
 
 

@@ -51,6 +51,14 @@ def _model(value: Any) -> str:
     return model
 
 
+def _models(value: Any) -> list[str]:
+    """With commas between, or as a JSON array. `none` stands for no model, to override a level below."""
+    given = codec.loads_or_text(value) if isinstance(value, str) else value
+    models = given if isinstance(given, list | tuple) else values.text(value).split(",")
+    names = [name for model in models if (name := values.text(model).strip())]
+    return [] if names == ["none"] else names
+
+
 def _seconds_or_zero(value: Any) -> float:
     return 0 if re.fullmatch(r"0+(\.0*)? *[smh]?", str(value).strip()) else values.seconds(value)
 
@@ -92,6 +100,12 @@ PARAMS = {
             values.text,
             "How long a reasoning model thinks.",
             ("none", "minimal", "low", "medium", "high", "xhigh", "max"),
+        ),
+        _sent(
+            "service_tier",
+            values.text,
+            "The class of service; flex is slower, at half the price.",
+            ("flex", "priority"),
         ),
         Param("context_size", 32000, values.integer(0), "Tokens of history to carry."),
         Param("context_window", None, values.integer(1), "The model's own limit in tokens; learned when not set."),
@@ -136,6 +150,8 @@ PARAMS = {
             by_provider={"local": 3600},  # a request is silent while it waits for its turn
         ),
         Param("keep_alive", 300, _seconds_or_zero, "Seconds that the embedded model stays loaded after a request."),
+        Param("deadline", 3600, values.seconds, "Seconds that one request may take, with all its retries."),
+        Param("fallback", None, _models, "Models to try in turn after a temporary failure, with commas between."),
         Param("retries", 3, values.integer(0), "Further tries after a temporary failure."),
         _switch("stream", True, "Ask the provider to send the answer as it is written."),
     )

@@ -91,4 +91,8 @@ def new_id() -> str:
 
 
 def spend_now(model: str, usages: list[Usage]) -> list[Spend]:
-    return [Spend(time.strftime("%Y-%m-%d"), model, len(usages), total_usage(usages))] if usages else []
+    """What these calls cost `model`, and each fallback that answered in its place."""
+    by_model: dict[str, list[Usage]] = {}
+    for usage in usages:
+        by_model.setdefault(usage.fallback or model, []).append(usage)
+    return [Spend(time.strftime("%Y-%m-%d"), name, len(own), total_usage(own)) for name, own in by_model.items()]

@@ -17,7 +17,7 @@ _CHECK_TOKENS = 16  # the least that every provider accepts
 
 
 def models(name: str, params: Params, notify: Notify) -> list[ModelInfo]:
-    with closing(Client(resolve([params, {"model": f"{name}:any"}]), notify)) as client:
+    with closing(Client(resolve([params, {"model": f"{name}:any", "fallback": None}]), notify)) as client:
         return client.models()
 
 
@@ -36,7 +36,7 @@ def with_model(choice: str, notify: Notify) -> str:
 def check(params: Params, notify: Notify) -> dict[str, Any]:
     """Ask the model for a word. Only that proves the address, the key, the credit and the model's name."""
     started = time.monotonic()
-    with closing(Client({**params, "max_tokens": _CHECK_TOKENS}, notify)) as client:
+    with closing(Client({**params, "max_tokens": _CHECK_TOKENS, "fallback": None}, notify)) as client:
         *_, reply = client.stream(Request([user_message("Say OK.")]))
         assert isinstance(reply, Reply)
         seconds = round(time.monotonic() - started, 2)

@@ -19,29 +19,43 @@ from aitools.core.errors import (
 )
 
 Kind = Literal[
-    "key", "billing", "missing", "refused", "filter", "usage", "window", "size", "rate", "temporary", "broken"
-]
+    "key", "billing", "missing", "refused", "filter", "usage", "window", "size",  # another try would fail alike
+    "rate", "temporary", "files", "malformed",  # another try may help
+    "deadline", "broken", "oversize",
+]  # fmt: skip
 
 _MESSAGE_LENGTH = 300
 _BILLING = (
     r"insufficient_quota|credit_balance_exhausted|organization_usage_limit_exceeded|spend_limit_(exceeded|reached)"
     r'|credit balance is too low|billing_(error|hard_limit|not_active)|"quotaid":"[^"]*perday'
+    r"|exceeded_current_quota_error|reached your specified[\w ]* usage limits"
 )
 _OVERFLOW = (
     r"context_length_exceeded|exceed_context_size|maximum (context|prompt) length|prompt is too long"
     r"|(exceeds?|longer than|greater than)[\w' ]{0,30} context (window|length|size|limit)|too many tokens"
     r"|input tokens exceed|exceeds the maximum number of tokens|reduce the length of the messages"
-    r"|context size has been exceeded|maximum model length"
+    r"|context size has been exceeded|maximum model length|context length of only|input is too long"
+    r"|`inputs` tokens \+ `max_new_tokens` must be|string too long\. expected a string with maximum length \d{5}"
 )
+_ABOUT_CAP = r"(?<!\+ `)max[ _](new_|completion_|output_)?tokens\W{0,3}(must be|is too large|cannot|should be)"
 _WINDOW = (
-    r'n_ctx\\?": ?(\d+)|(?:length is|length of|length \(|limit of|allowed \(|context size \() ?(\d+)'
-    r"|> (\d+)|(\d+) maximum context"
+    r'n_ctx\\?": ?(\d+)|(?:length is|length of(?: only)?|length \(|limit of|allowed \(|context size \() ?(\d+)'
+    r"|> (\d+)|(\d+) maximum context|`max_new_tokens` must be <= (\d+)"
 )
 _TOKENS = (
-    r'n_prompt_tokens\\?": ?(\d+)|(?:resulted in|requested|requested about|contains|too long:) (\d+)'
+    r'n_prompt_tokens\\?": ?(\d+)|(?:resulted in|requested|requested about|contains|too long:|given:) (\d+)'
     r"|(?:token count|request|input) \((\d+)"
 )
-_FILTER = r'"(content_filter|content_policy_violation|responsibleaipolicyviolation|invalid_prompt)"|was flagged'
+_FILTER = r'"(content_filter|\w*policy_?violation|bio_policy|invalid_prompt)"|was flagged'
+# The status that an error inside a stream stands for, by a part of its type or code. The first match wins.
+_EVENT_STATUSES = {
+    "rate_limit": 429,
+    "image": 400,
+    "not_found": 404,
+    "permission": 403,
+    "invalid": 400,
+    "data_residency": 400,
+}
 _BAD_KEY = r"api key not valid|api_key_invalid|invalid_api_key|incorrect api key|authentication_error"
 _LACKING = r"does not support (tools|thinking|images?|vision)|image input is not supported|enable-auto-tool-choice"
 _ERRORS: dict[Kind, tuple[type[AitoolsError], str]] = {
@@ -55,6 +69,10 @@ _ERRORS: dict[Kind, tuple[type[AitoolsError], str]] = {
     "rate": (TemporaryError, "Try again later, or raise the parameter 'retries'."),
     "temporary": (TemporaryError, "Try again later; 'ai-provider check {name}' tests the connection."),
     "broken": (IncompleteError, "The answer is incomplete; ask again."),
+    "files": (UsageError, "Send fewer at once with -j, or raise the limit with 'ulimit -n'."),
+    "malformed": (IncompleteError, "Ask again, or choose a more capable model with -m."),
+    "deadline": (TemporaryError, "Try again later, or raise the parameter 'deadline'."),
+    "oversize": (IncompleteError, "No model writes that much; check the URL in 'ai-provider list'."),
 }
 
 
@@ -69,6 +87,13 @@ class Fault(Exception):
         self.wait = wait  # seconds, where the provider named them
         self.detail = detail  # the whole error, in lower case
         self.advice: str | None = None
+        self.headers: Mapping[str, str] = {}
+        self.is_unreachable = False
+        self.is_free = kind == "files"  # whether the provider surely did no work that it would charge for
+
+    @property
+    def window(self) -> int | None:
+        return _number(_WINDOW, self.detail)
 
     def advising(self, advice: str) -> "Fault":
         self.advice = advice
@@ -83,7 +108,7 @@ class Fault(Exception):
         message = f"{name} {text if len(text) <= _MESSAGE_LENGTH else text[:_MESSAGE_LENGTH] + '...'}"
         if self.kind == "window":
             message += f"\n{self.advice}" if self.advice else ""
-            return WindowError(message, _number(_WINDOW, self.detail), _number(_TOKENS, self.detail))
+            return WindowError(message, self.window, _number(_TOKENS, self.detail))
         kind, advice = _ERRORS[self.kind]
         return kind(f"{message}\n{self.advice or advice.format(name=name)}")
 
@@ -97,6 +122,7 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Fault
     fault = _classify(status, document, f"answered {status}", _retry_after(headers))
     if headers.get("x-should-retry") == "true" and fault.kind == "refused":
         fault.kind = "temporary"
+    fault.headers, fault.is_free = headers, fault.kind != "malformed"
     return fault
 
 
@@ -104,8 +130,7 @@ def from_event(event: Mapping[str, Any]) -> Fault:
     """An error that came after a status of 200. Unless it says otherwise, it is the server's."""
     error = event["error"] if isinstance(event.get("error"), dict) else event
     code, label = str(error.get("code")), f"{error.get('type')} {error.get('code')}"
-    statuses = {"rate_limit": 429, "not_found": 404, "permission": 403, "invalid": 400}
-    status = next((status for word, status in statuses.items() if word in label), 500)
+    status = next((status for word, status in _EVENT_STATUSES.items() if word in label), 500)
     return _classify(int(code) if re.fullmatch("[45][0-9][0-9]", code) else status, event, "failed", None)
 
 
@@ -122,8 +147,11 @@ def _classify(status: int, document: Any, lead: str, wait: float | None) -> Faul
         kind = "billing"
     elif status in (402, 429):
         kind = "size" if "request too large" in detail else "rate"  # one request above the limit never passes
+    elif '"tool_use_failed"' in detail:  # Groq checks the model's calls itself
+        kind = "malformed"
     elif re.search(_OVERFLOW, detail):
-        kind = "window"
+        # "Too many tokens" may be about the reply's cap, and then says nothing of the window.
+        kind = "refused" if re.search(_ABOUT_CAP, detail) and not _number(_WINDOW, detail) else "window"
     elif re.search(_FILTER, detail):
         kind = "filter"
     elif status == 401 or re.search(_BAD_KEY, detail):
@@ -149,7 +177,7 @@ def _message(document: Any) -> str:
 
 def _number(pattern: str, text: str) -> int | None:
     match = re.search(pattern, re.sub(r"(?<=\d),(?=\d{3})", "", text))
-    return int(match[match.lastindex or 0]) or None if match else None
+    return int(match[match.lastindex or 0][:12]) or None if match else None
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

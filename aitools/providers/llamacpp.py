@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from aitools.core.messages import Request
 from aitools.providers.failures import Fault
-from aitools.providers.protocols.base import Draft, Fetch, count
+from aitools.providers.protocols.base import Fetch
+from aitools.providers.protocols.draft import Draft, count
 from aitools.providers.stream import expecting
 
 

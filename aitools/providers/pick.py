@@ -39,7 +39,7 @@ def _ollama() -> tuple[str, str] | None:
     with suppress(AitoolsError):
         # Ollama passes its "cloud" models on to another host, which nobody has agreed to yet.
         for model in discovery.models("ollama", {"retries": 0, "timeout": _PROBE_SECONDS}, ignore):
-            if model.chats and not model.name.endswith(("-cloud", ":cloud")):
+            if model.chats and not model.is_remote:
                 return f"ollama:{model.name}", f"Ollama is running at {url}"
     return None
 

@@ -6,12 +6,15 @@ from typing import Any
 
 from aitools.core import codec
 from aitools.core.events import ReasoningDelta, Reply, TextDelta
-from aitools.core.messages import Message, Part, Payload, Request, Text
+from aitools.core.messages import Message, Part, Payload, Request, Text, ToolResult
 from aitools.providers import failures
 from aitools.providers.failures import Fault
-from aitools.providers.protocols.base import Adapter, Delta, Draft, Json
+from aitools.providers.protocols.base import Adapter, Delta, Json
+from aitools.providers.protocols.draft import MAX_ANSWER, Draft
 
 _TAGS = ("<think>", "<thinking>", "<thought>")
+_CLOSING = "</think>"
+_MAX_HELD = 4096  # characters of white space before an answer
 
 
 @contextmanager
@@ -19,7 +22,7 @@ def expecting(protocol: str) -> Iterator[None]:
     """Blame the server for JSON of the wrong shape."""
     try:
         yield
-    except (AttributeError, LookupError, TypeError) as error:
+    except (AttributeError, LookupError, TypeError, RecursionError) as error:
         strange = Fault("broken", f"sent an answer that does not follow the protocol {protocol!r} ({error!r})")
         raise strange.advising("Check the provider's URL and protocol in 'ai-provider list'.") from None
 
@@ -43,27 +46,60 @@ class ReplyReader:
     def deltas(self, documents: Iterable[Any]) -> Iterator[Delta]:
         with expecting(self._adapter.provider.protocol):
             for delta in self._adapter.read(_events(documents), self.draft, self._request):
+                self.draft.grow(len(delta.text))
                 if isinstance(delta, TextDelta):
-                    yield from self._record(self._parser.feed(delta.text))
+                    is_whole = not self._adapter.params["stream"] and not self.has_text
+                    yield from self._record(self._parser.feed(self._answer_in(delta.text) if is_whole else delta.text))
                 elif thought := self._thoughts.feed(delta.text):
-                    yield from self._record([ReasoningDelta(thought)])
+                    yield ReasoningDelta(thought)
+            if self.draft.payload and len(codec.dumpb(self.draft.payload)) > MAX_ANSWER:
+                self.draft.payload = None
         if self.draft.finish is None:
             raise Fault("broken", "ended its answer with no finish reason")
 
-    def end(self) -> Iterator[Delta | Reply]:
+    def end(self, model: str = "") -> Iterator[Delta | Reply]:
         draft = self.draft
         capped = draft.finish == "length"
         yield from self._record(self._parser.end(finished=not capped and not draft.calls))
-        text = "".join(self._text)
+        text = self._answer_in("".join(self._text))
         calls = [] if capped else draft.calls
         parts: list[Part] = [Text(text)] if text else []
         payload = Payload(self._adapter.origin, draft.payload) if draft.payload and not capped else None
         message = Message("assistant", (*parts, *calls), payload, draft.usage)
-        yield Reply(message, "length" if capped else "tool_calls" if calls else "stop")
+        yield Reply(message, "length" if capped else "tool_calls" if calls else "stop", model)
 
     def _record(self, deltas: list[Delta]) -> list[Delta]:
         self._text += [delta.text for delta in deltas if isinstance(delta, TextDelta)]
         return deltas
+
+    def _answer_in(self, text: str) -> str:
+        """The text without reasoning that only a closing tag marks, as when the model's template opens the tag.
+
+        The tag is left alone where the answer may be quoting it: inside a sentence, code or JSON, or from the request.
+        """
+        before, tag, after = text.partition(_CLOSING)
+        if not tag or self._parser.saw_tag or _TAGS[0] in before or not (after.strip() or self.draft.calls):
+            return text
+        quotes = " \t`'\"()"
+        in_sentence = not after.startswith(("\n", "\r")) and (before[-1:] in quotes or after[:1] in quotes)
+        in_code = before.count("```") % 2 or codec.loads_or_text(text) is not text
+        if (before and in_sentence) or in_code or any(_CLOSING in sent for sent in _texts(self._request)):
+            return text
+        return _without_gap(after)
+
+
+def _texts(request: Request) -> Iterator[str]:
+    yield request.system or ""
+    for message in request.messages:
+        if message.role != "assistant":
+            yield from (part.text for part in message.parts if isinstance(part, Text | ToolResult))
+
+
+def _without_gap(text: str) -> str:
+    """Drop the gap after a closing tag, but keep the indent of an answer that starts on a new line."""
+    bare = text.lstrip()
+    _, newline, indent = text[: len(text) - len(bare)].rpartition("\n")
+    return indent + bare if newline else bare
 
 
 def _events(documents: Iterable[Any]) -> Iterator[Json]:
@@ -102,6 +138,10 @@ class ThinkTagParser:
         self._opening = ""  # the tag, with the space before it
         self._thoughts: list[str] = []
 
+    @property
+    def saw_tag(self) -> bool:
+        return bool(self._opening)
+
     def feed(self, piece: str) -> list[Delta]:
         return self._run(self._buffer.feed(piece))
 
@@ -129,7 +169,7 @@ class ThinkTagParser:
                 rest = bare[len(tag) :]
                 self._opening, self._closing, self._step = text[: len(text) - len(rest)], "</" + tag[1:], self._inside
                 return self._inside(rest)
-        if any(tag.startswith(bare) for tag in _TAGS):
+        if len(text) < _MAX_HELD and any(tag.startswith(bare) for tag in _TAGS):
             self._held = text
             return []
         self._step = self._answer
@@ -147,14 +187,11 @@ class ThinkTagParser:
         return [ReasoningDelta(thought)]
 
     def _after(self, text: str) -> list[Delta]:
-        """Drop the gap after the closing tag, but keep the indent of an answer that starts on a new line."""
-        bare = text.lstrip()
-        if not bare:
-            self._held = text
+        if not text.strip():
+            self._held = text[-_MAX_HELD:]
             return []
-        _, newline, indent = text[: len(text) - len(bare)].rpartition("\n")
         self._step = self._answer
-        return self._answer(indent + bare if newline else bare)
+        return self._answer(_without_gap(text))
 
     def _answer(self, text: str) -> list[Delta]:
         return [TextDelta(text)]

@@ -1,9 +1,11 @@
 """The one way to a server: keys, connections, redirects and time-outs. Whatever goes wrong is a `Fault`."""
 
+import errno
 import posixpath
 import threading
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -23,8 +25,16 @@ if TYPE_CHECKING:
 
 _CONNECT_SECONDS = 10
 _DRAIN_SECONDS = 0.25
-_MAX_ERROR_BYTES = 65536
+_BLOCK = 65536
+# A stream spends some 300 bytes and 6 items on each token, and no model writes over 400,000 tokens.
+_LIMITS = framing.SizeLimits(total=128 * 1024**2, document=16 * 1024**2, items=3_000_000)
+_NEW_STREAM = ("connect_tcp.complete", "connect_unix_socket.complete", "start_tls.complete")
 _HEADERS = {"user-agent": f"aitools/{__version__}", "content-type": "application/json", "accept": "*/*"}
+
+
+class Timeouts(NamedTuple):
+    silence: float  # seconds
+    total: float
 
 
 class HttpResponse(NamedTuple):
@@ -42,17 +52,18 @@ class Session:
         self._base = urlsplit(transport.url)
         self._lock = threading.Lock()
         self._secrets = [key.value] if key else []
+        self._from_variables = credentials.account_headers(provider)
 
     def open(
-        self, adapter: Adapter, path: str, body: Json | None, silence: float
+        self, adapter: Adapter, path: str, body: Json | None, timeouts: Timeouts
     ) -> AbstractContextManager[HttpResponse]:
         path, _, query = path.partition("?")
         path = posixpath.normpath(posixpath.join(self._base.path or "/", path))
         url = self._base._replace(path=path, query="&".join(filter(None, [self._base.query, query]))).geturl()
-        return self._transport.open(url, self._headers(adapter), body, silence)
+        return self._transport.open(url, self._headers(adapter), body, timeouts)
 
-    def fetch(self, adapter: Adapter, path: str, body: Json | None, silence: float) -> Any:
-        with self.open(adapter, path, body, silence) as response:
+    def fetch(self, adapter: Adapter, path: str, body: Json | None, timeouts: Timeouts) -> Any:
+        with self.open(adapter, path, body, timeouts) as response:
             return next(response.documents, None)
 
     def renew(self, refused: Key | None) -> bool:
@@ -69,15 +80,19 @@ class Session:
             fault.advising(
                 f"The key came from {self.key.source}; change it there, then try 'ai-provider check {name}'."
             )
+        elif fault.is_unreachable and self._provider.down_advice:
+            fault.advising(self._provider.down_advice)
         headers = [value for value in self._provider.headers.values() if len(value) > 12]  # may be secrets too
         return fault.error(self._provider.name, self._secrets + headers)
 
     def _headers(self, adapter: Adapter) -> Mapping[str, str]:
         headers, key = adapter.headers(), self.key
         if key:
-            name = None if key.is_token else adapter.key_header or self._provider.key_header
+            name = (
+                None if key.is_token or self._provider.takes_tokens else adapter.key_header or self._provider.key_header
+            )
             headers |= {name: key.value} if name else {"authorization": f"Bearer {key.value}"}
-        return headers | {name.lower(): value for name, value in self._provider.headers.items()}
+        return headers | self._from_variables | {name.lower(): value for name, value in self._provider.headers.items()}
 
 
 class Transport:
@@ -86,8 +101,7 @@ class Transport:
     def __init__(self, url: str, socket: str | None = None) -> None:
         self.url = url
         self._socket = socket
-        self._idle: list[httpx.HTTPTransport] = []
-        self._kept: set[httpx.HTTPTransport] = set()  # those that are probably still connected
+        self._idle: list[_Connection] = []
         self._parsed: dict[str, httpx.URL] = {}
 
     def warm(self) -> None:
@@ -95,55 +109,56 @@ class Transport:
 
     def close(self) -> None:
         idle, self._idle = self._idle, []
-        self._kept.clear()
         for connection in idle:
             connection.close()
 
     @contextmanager
-    def open(self, url: str, headers: Mapping[str, str], body: object, silence: float) -> Iterator[HttpResponse]:
+    def open(self, url: str, headers: Mapping[str, str], body: object, timeouts: Timeouts) -> Iterator[HttpResponse]:
         """POST `body`, or GET if it is None."""
         connection = self._take()
+        connection.until = time.monotonic() + timeouts.total
         import httpx
 
         try:
-            response = self._send(connection, url, headers, body, silence)
-            try:
-                chunks = response.iter_bytes()
+            with closing(self._send(connection, url, headers, body, timeouts)) as response:
+                chunks = framing.decompressed(response.iter_raw(), response.headers.get("content-encoding", ""))
                 if not response.is_success:
                     raise failures.from_response(response.status_code, response.headers, _start_of(chunks))
-                yield HttpResponse(response.headers, framing.documents(chunks))
-                _drain(response, chunks)
-                self._kept.add(connection)
-            finally:
-                response.close()
+                yield HttpResponse(response.headers, framing.documents(chunks, _LIMITS))
+                connection.drain(chunks)
         except httpx.RequestError as error:
-            raise self._fault(error, silence) from None
+            connection.close()
+            raise self._fault(error, timeouts, connection) from None
+        except framing.Oversize as error:
+            raise Fault("oversize", str(error)) from None
         except framing.Garbled as error:
             if not error.page:
                 raise Fault("broken", str(error)) from None
             page = Fault("temporary", failures.from_response(200, {}, error.page).text)
             raise page.advising("That is no model's answer; check the URL in 'ai-provider list'.") from None
         finally:
-            self._idle.append(connection)
+            if connection.is_open:
+                self._idle.append(connection)
 
-    def _take(self) -> "httpx.HTTPTransport":
+    def _take(self) -> "_Connection":
         with suppress(IndexError):
             return self._idle.pop()
-        return connections.connect(self.url, self._socket)
+        return _Connection(connections.connect(self.url, self._socket))
 
     def _send(
-        self, connection: "httpx.HTTPTransport", url: str, headers: Mapping[str, str], body: object, silence: float
+        self, connection: "_Connection", url: str, headers: Mapping[str, str], body: object, timeouts: Timeouts
     ) -> "httpx.Response":
         import httpx
 
         method, content = ("GET", None) if body is None else ("POST", codec.dumpb(body))
-        timeout = {"connect": min(silence, _CONNECT_SECONDS), "read": silence, "write": silence}
+        connect = max(min(*timeouts, _CONNECT_SECONDS), 0.001)
+        timeout = {"connect": connect, "read": timeouts.silence, "write": timeouts.silence}
 
         def send(place: httpx.URL) -> httpx.Response:
-            request = httpx.Request(
-                method, place, headers={**_HEADERS, **headers}, content=content, extensions={"timeout": timeout}
+            fields = {**_HEADERS, **headers}
+            return connection.send(
+                httpx.Request(method, place, headers=fields, content=content, extensions={"timeout": timeout})
             )
-            return self._exchange(connection, request)
 
         try:
             return connections.follow(self._parsed.get(url) or self._parsed.setdefault(url, httpx.URL(url)), send)
@@ -154,57 +169,103 @@ class Transport:
                 "If you trust it, give it to 'ai-provider add --url'."
             ) from None
 
-    def _exchange(self, connection: "httpx.HTTPTransport", request: "httpx.Request") -> "httpx.Response":
-        import httpx
-
-        if connection in self._kept:
-            self._kept.discard(connection)
-            # A server may close a kept connection just as it is used again. That is no failure, and costs no retry.
-            with suppress(httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
-                return connection.handle_request(request)
-        return connection.handle_request(request)
-
-    def _fault(self, error: "httpx.RequestError", silence: float) -> Fault:
+    def _fault(self, error: "httpx.RequestError", timeouts: Timeouts, connection: "_Connection") -> Fault:
         import httpx
 
         place = self.url + (" through the proxy" if connections.proxy_for(self.url) else "")
         cause = str(error) or type(error).__name__
+        if _lacks_files(error):
+            return Fault("files", "was not asked, since this process has run out of file descriptors")
         if "CERTIFICATE_VERIFY_FAILED" in cause:
-            untrusted = Fault("usage", f"at {place} has a certificate that cannot be trusted: {cause}")
-            return untrusted.advising("If your company has its own CA, name its file in SSL_CERT_FILE.")
-        if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
-            down = Fault("temporary", f"cannot be reached at {place}: {cause}")
-            return down.advising("Check that the server is running, and that the network is up.")
-        if isinstance(error, httpx.TimeoutException):
-            mute = Fault("temporary", f"timed out: nothing came for {silence:g} s")
-            return mute.advising("Try again later, or raise the parameter 'timeout'.")
-        return Fault("temporary", f"broke the connection: {cause}")
+            fault = Fault("usage", f"at {place} has a certificate that cannot be trusted: {cause}")
+            fault.advising("If your company has its own CA, name its file in SSL_CERT_FILE.")
+        elif isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
+            fault = Fault("temporary", f"cannot be reached at {place}: {cause}")
+            fault.advising("Check that the server is running, and that the network is up.")
+        elif isinstance(error, httpx.TimeoutException) and time.monotonic() >= connection.until:
+            fault = Fault("deadline", "had not finished its answer by the deadline")
+        elif isinstance(error, httpx.TimeoutException):
+            fault = Fault("temporary", f"timed out: nothing came for {timeouts.silence:g} s")
+            fault.advising("Try again later, or raise the parameter 'timeout'.")
+        else:
+            fault = Fault("temporary", f"broke the connection: {cause}")
+        fault.is_free = fault.is_unreachable = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+        return fault
+
+
+class _Connection:
+    """One connection, on which no read or write lasts beyond `until`.
+
+    httpx limits only silence, which a server can break for ever with comments, or with one byte of a header at a time.
+    """
+
+    def __init__(self, transport: "httpx.HTTPTransport") -> None:
+        self.until = 0.0
+        self.is_open = True
+        self._transport = transport
+        self._is_kept = False  # whether it is probably still connected
+
+    def send(self, request: "httpx.Request") -> "httpx.Response":
+        import httpx
+
+        request.extensions["trace"] = self._trace
+        if self._is_kept:
+            self._is_kept = False
+            # A server may close a kept connection just as it is used again. That is no failure, and costs no retry.
+            with suppress(httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+                return self._transport.handle_request(request)
+        return self._transport.handle_request(request)
+
+    def drain(self, chunks: Iterator[bytes]) -> None:
+        """Read the end of the body, so that the connection can be used again, but do not wait for it long."""
+        import httpx
+
+        self.until = time.monotonic() + _DRAIN_SECONDS
+        with suppress(httpx.RequestError, framing.Garbled):
+            for _ in range(4):
+                next(chunks, None)
+        self._is_kept = True
+
+    def close(self) -> None:
+        self.is_open = False
+        self._transport.close()
+
+    def _trace(self, event: str, details: Mapping[str, Any]) -> None:
+        """httpcore shows each new stream here. It reads its time-outs only once, so we wrap the stream."""
+        if not event.endswith(_NEW_STREAM):
+            return
+        import httpcore
+
+        stream = details["return_value"]
+        read, write = stream.read, stream.write
+
+        def left(timeout: float) -> float:
+            if (seconds := self.until - time.monotonic()) <= 0:
+                raise httpcore.ReadTimeout
+            return min(timeout, seconds + 0.001)
+
+        def write_blocks(buffer: bytes, timeout: float) -> None:
+            for start in range(0, len(buffer), _BLOCK):
+                write(buffer[start : start + _BLOCK], left(timeout))
+
+        stream.read = lambda max_bytes, timeout: read(max_bytes, left(timeout))
+        stream.write = write_blocks
+
+
+def _lacks_files(error: BaseException | None) -> bool:
+    while error and getattr(error, "errno", None) not in (errno.EMFILE, errno.ENFILE):
+        error = error.__cause__ or error.__context__
+    return error is not None
 
 
 def _start_of(chunks: Iterator[bytes]) -> bytes:
-    """An error's text. Its status stands even if the text breaks off."""
+    """An error's text. Its status stands even if the text breaks off, but not if it is beyond all measure."""
     import httpx
 
-    body = b""
+    body, size = b"", 0
     with suppress(httpx.RequestError):
         for chunk in chunks:
-            body += chunk
-            if len(body) > _MAX_ERROR_BYTES:
-                break
+            body, size = body + chunk[: _BLOCK - len(body)], size + len(chunk)
+            if size > _LIMITS.document:
+                raise framing.Oversize(f"sent an error of over {_LIMITS.document >> 20} MiB")
     return body
-
-
-def _drain(response: "httpx.Response", chunks: Iterator[bytes]) -> None:
-    """Read the end of the body, so that the connection can be used again, but do not wait for a server that lingers."""
-    import httpx
-
-    # httpcore settles the time-out when the body starts, so it can only be shortened at the socket.
-    stream = response.extensions["network_stream"]
-    read = stream.read
-    stream.read = lambda size, timeout: read(size, _DRAIN_SECONDS)
-    try:
-        with suppress(httpx.RequestError):
-            for _ in range(4):
-                next(chunks, None)
-    finally:
-        del stream.read

@@ -113,10 +113,10 @@ def _read_part(stored: dict[str, Any]) -> Part:
 
 
 def _read_usage(stored: dict[str, Any]) -> Usage:
-    cost, tier = stored["cost"], stored.get("tier")
+    cost, names = stored["cost"], (stored.get("tier"), stored.get("fallback"))
     counts = int(stored["input"]), int(stored["output"]), int(stored["cached"])
     details = int(stored.get("cache_write", 0)), int(stored.get("reasoning", 0))
-    return Usage(*counts, cost and float(cost), *details, tier and _is(str, tier))
+    return Usage(*counts, cost and float(cost), *details, *(name and _is(str, name) for name in names))
 
 
 def _is(kind: type[T], value: object) -> T:

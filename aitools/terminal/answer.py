@@ -148,7 +148,7 @@ def _record(event: Event) -> dict[str, Any] | None:
                 "is_error": result.is_error,
             }
         case Reply(message, finish):
-            return {"type": "reply", "finish": finish, "usage": message.usage and message.usage._asdict()}
+            return {"type": "reply", "finish": finish, "usage": message.usage and message.usage.as_json()}
         case Result():
             return {"type": "result", **_summary(event)}
     return None
@@ -159,7 +159,7 @@ def _summary(result: Result) -> dict[str, Any]:
         "text": result.text,
         "finish": result.finish,
         "model": result.model,
-        "usage": result.usage._asdict(),
+        "usage": result.usage.as_json(),
         "tool_calls": list(map(_call, result.tool_calls)),
         "chat": result.chat,
         "thread": result.thread,

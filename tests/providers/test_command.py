@@ -34,7 +34,7 @@ def test_add_use_send_and_remove(bare, server):
 def test_list_shows_every_preset_and_loads_no_http(bare):
     rows = listed(bare, env={"GROQ_API_KEY": KEY})
     wanted = "openai azure anthropic gemini ollama groq cohere huggingface maritalk mistral deepseek openrouter xai"
-    assert set(rows) == {*wanted.split(), "together", "llama.cpp", "lmstudio", "vllm", "local"}
+    assert set(rows) == {*wanted.split(), "together", "bedrock", "vertex", "llama.cpp", "lmstudio", "vllm", "local"}
     assert (rows["groq"]["key"], rows["openai"]["key"]) == ("GROQ_API_KEY", None)
     assert rows["local"]["supports"] == ["chat", "tools", "schema"]
     assert "httpx" not in bare("provider", env={"PYTHONVERBOSE": "1"}).err

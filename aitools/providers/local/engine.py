@@ -10,9 +10,10 @@ from aitools.core.events import Notice, Notify
 from aitools.core.messages import Request
 from aitools.core.params import Params
 from aitools.providers.local import files, header, resident
-from aitools.providers.protocols.base import Delta, Draft, Json, present
+from aitools.providers.protocols.base import Delta, Json, present
 from aitools.providers.protocols.chat_completions import ChatCompletionsAdapter
-from aitools.providers.transport import HttpResponse, Transport
+from aitools.providers.protocols.draft import Draft
+from aitools.providers.transport import HttpResponse, Timeouts, Transport
 
 _URL = "http://localhost/v1"  # only the path counts
 _DEFAULT_WINDOW = 16384  # memory grows with the window, and many models are trained for far more than a laptop holds
@@ -40,13 +41,13 @@ class EmbeddedTransport(Transport):
         self._resident = resident.Resident(path, _window(path, params), params["keep_alive"], notify)
 
     @contextmanager
-    def open(self, url: str, headers: Mapping[str, str], body: object, silence: float) -> Iterator[HttpResponse]:
+    def open(self, url: str, headers: Mapping[str, str], body: object, timeouts: Timeouts) -> Iterator[HttpResponse]:
         with (
             # A look-up is made in the midst of a request, and must not wait for that to end.
             nullcontext() if body is None else self._resident.use(),
             resident.socket_path() as socket,
             closing(Transport(self.url, socket)) as transport,
-            transport.open(url, headers, body, silence) as response,
+            transport.open(url, headers, body, timeouts) as response,
         ):
             yield response
 

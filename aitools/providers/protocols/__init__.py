@@ -4,6 +4,7 @@ PROTOCOLS = {
     "chat": "chat_completions:ChatCompletionsAdapter",
     "responses": "responses:ResponsesAdapter",
     "anthropic": "anthropic:AnthropicAdapter",
+    "anthropic-vertex": "anthropic:VertexAnthropicAdapter",
     "gemini": "gemini:GeminiAdapter",
     "ollama": "ollama:OllamaAdapter",
 }

@@ -6,34 +6,37 @@ from collections.abc import Iterator
 from typing import ClassVar
 from urllib.parse import quote
 
+from aitools.config.presets import Provider
 from aitools.core import codec
 from aitools.core.events import ReasoningDelta, TextDelta
 from aitools.core.messages import Attachment, Message, Request, Usage
-from aitools.providers import failures
+from aitools.core.params import Params
 from aitools.providers.failures import Fault
 from aitools.providers.protocols import schemas
 from aitools.providers.protocols.base import (
     Adapter,
     Delta,
-    Draft,
     Fetch,
     Json,
     ModelInfo,
     arguments_object,
     content_parts,
-    count,
     declaration,
     is_image,
+    is_lone,
     pages,
     present,
 )
+from aitools.providers.protocols.draft import Draft, count, tier_name
 
 _VERSION = "2026-10-21"
-_VERSION_WITH_SAMPLING = "2023-06-01"  # the newer one refuses temperature, top_p and top_k
+_OLD_VERSION = "2023-06-01"  # the newer one refuses temperature, top_p and top_k
+_OLD_VERTEX_VERSION = "vertex-2023-10-16"
+_USUAL_CAP = 16384  # the protocol demands a cap, and a reply that is not streamed must not take too long
+_NO_THINKING = {"none": "disabled", "between_tools": "between_tools"}
 _CACHE = {"type": "ephemeral"}
 _THINKING = ("thinking", "redacted_thinking")
 _DELTA_FIELDS = ("text", "thinking", "signature", "partial_json")
-_CAPPED = ("max_tokens", "model_context_window_exceeded")
 
 
 class AnthropicAdapter(Adapter):
@@ -44,17 +47,22 @@ class AnthropicAdapter(Adapter):
         "top_p": "top_p",
         "stop": "stop_sequences",
         "reasoning_effort": "effort",
+        "service_tier": "service_tier",
     }
-    _cap = 16384  # the protocol demands one; it is lowered for a model that allows less
-    _caches = True
+    lacking_efforts = ("minimal",)
+
+    def __init__(self, provider: Provider, model: str, params: Params) -> None:
+        super().__init__(provider, model, params)
+        self._cap = (params["stream"] and self.traits.max_output) or _USUAL_CAP
+        self._caches = True
+        sampling = ("temperature", "top_p", "api.temperature", "api.top_p", "api.top_k")
+        self._version = _OLD_VERSION if any(params.get(name) is not None for name in sampling) else _VERSION
 
     def path(self) -> str:
         return "messages"
 
     def headers(self) -> dict[str, str]:
-        sampling = ("temperature", "top_p", "api.temperature", "api.top_p", "api.top_k")
-        samples = any(self.params.get(name) is not None for name in sampling)
-        return {"anthropic-version": _VERSION_WITH_SAMPLING if samples else _VERSION}
+        return {"anthropic-version": self._version}
 
     def enforces(self, request: Request) -> bool:
         try:
@@ -67,12 +75,11 @@ class AnthropicAdapter(Adapter):
         body = {"model": self.model, "max_tokens": self._cap, **self._content(request)[0]}
         body |= {"stream": self.params["stream"], **self.settings()}
         output = present(effort=body.pop("effort", None))
-        if output.get("effort") == "none":
-            output, body["thinking"] = {}, {"type": "disabled"}
+        if self.effort in _NO_THINKING:
+            output, body["thinking"] = {}, {"type": _NO_THINKING[self.effort]}
         if request.schema is not None:
             output["format"] = {"type": "json_schema", "schema": schemas.closed(request.schema)}
-        # Writing to the cache costs a quarter more, so a lone question, which may get no follow-up, is left out.
-        if self._caches and (request.tools or len(request.messages) > 1):
+        if self._caches and not is_lone(request):
             body["cache_control"] = _CACHE
         return body | present(output_config=output)
 
@@ -81,6 +88,9 @@ class AnthropicAdapter(Adapter):
             return self.stop_replaying()
         if "cache_control" in fault.detail and "cache_control" in sent:  # a gateway that is behind the times
             self._caches = False
+            return True
+        if self._version == _VERSION and re.search("(api|anthropic).version", fault.detail):
+            self._version = _OLD_VERSION  # Bedrock lacks the newer one for some models
             return True
         if most := re.search(r"max_tokens: \d+ > (\d+)", fault.detail):
             cap = int(most[1])
@@ -99,7 +109,8 @@ class AnthropicAdapter(Adapter):
         Thinking is valid only after the very prefix that it was made from, so it goes back only while that is so.
         """
         system = request.system and [{**_text(request.system), "cache_control": _CACHE}]
-        content = present(system=system, tools=[declaration(tool, "input_schema") for tool in request.tools])
+        tools = [declaration(tool, "input_schema", flat=True) for tool in request.tools]
+        content = present(system=system, tools=tools)
         prefix = hashlib.sha256(codec.dumpb(content))
         content["messages"] = []
         for message in self.history(request):
@@ -116,8 +127,9 @@ class AnthropicAdapter(Adapter):
         stop: Json = {}
         for event in events:
             kind = event.get("type")
-            reported = event.get("message", event).get("usage") or {}
-            usage |= {name: value for name, value in reported.items() if value is not None}
+            if reported := event.get("message", event).get("usage"):
+                usage |= {name: value for name, value in reported.items() if value is not None}
+                draft.set_usage(_usage(usage), usage)
             if kind == "content_block_start":
                 blocks[event["index"]] = event["content_block"]
                 yield from _deltas(event["content_block"])
@@ -133,15 +145,11 @@ class AnthropicAdapter(Adapter):
             if kind in ("message", "message_stop") and stop.get("stop_reason"):
                 for (index, field), texts in pieces.items():
                     blocks[index][field] = (blocks[index].get(field) or "") + "".join(texts)
-                self._conclude(list(blocks.values()), stop, usage, draft, request)
+                self._conclude(list(blocks.values()), stop, draft, request)
                 return
 
-    def _conclude(self, blocks: list[Json], stop: Json, usage: Json, draft: Draft, request: Request) -> None:
-        reason = stop["stop_reason"]
-        if reason == "refusal":
-            raise failures.filtered((stop.get("stop_details") or {}).get("explanation") or "its safety filter objected")
-        if reason not in ("end_turn", "stop_sequence", "tool_use", *_CAPPED):
-            raise Fault("broken", f"left the answer unfinished ({reason})")
+    def _conclude(self, blocks: list[Json], stop: Json, draft: Draft, request: Request) -> None:
+        draft.end(stop["stop_reason"], (stop.get("stop_details") or {}).get("explanation"))
         for block in blocks:
             if block["type"] == "tool_use":
                 draft.add_call(block.get("id"), block["name"], block.pop("partial_json", "") or block.get("input"))
@@ -149,11 +157,6 @@ class AnthropicAdapter(Adapter):
         if any(block["type"] in _THINKING for block in blocks):
             kept = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
             draft.payload = {"after": self._content(request)[1], "blocks": kept}
-        if usage:
-            cached = count(usage, "cache_read_input_tokens")
-            fresh = count(usage, "input_tokens") + count(usage, "cache_creation_input_tokens")
-            draft.usage = Usage(fresh + cached, count(usage, "output_tokens"), cached)
-        draft.finish = "length" if reason in _CAPPED else "stop"
 
     def models(self, fetch: Fetch) -> Iterator[ModelInfo]:
         for page in pages(
@@ -163,6 +166,32 @@ class AnthropicAdapter(Adapter):
 
     def window(self, fetch: Fetch) -> int | None:
         return count(fetch(f"models/{quote(self.model, safe='')}", None), "max_input_tokens") or None
+
+
+class VertexAnthropicAdapter(AnthropicAdapter):
+    """Claude on Google Vertex: the model is named in the path, and the version in the body."""
+
+    def path(self) -> str:
+        return f"models/{quote(self.model, safe='@')}:{'streamRawPredict' if self.params['stream'] else 'rawPredict'}"
+
+    def headers(self) -> dict[str, str]:
+        return {}
+
+    def body(self, request: Request) -> Json:
+        body = {name: value for name, value in super().body(request).items() if name != "model"}
+        return body | {"anthropic_version": _VERSION if self._version == _VERSION else _OLD_VERTEX_VERSION}
+
+
+def _usage(usage: Json) -> Usage:
+    cached, cache_write = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+    return Usage(
+        count(usage, "input_tokens") + cached + cache_write,
+        count(usage, "output_tokens"),
+        cached,
+        cache_write=cache_write,
+        reasoning=count(usage, "output_tokens_details", "thinking_tokens"),
+        tier=tier_name(usage.get("service_tier")),
+    )
 
 
 def _deltas(block: Json) -> Iterator[Delta]:

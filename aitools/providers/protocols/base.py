@@ -1,6 +1,5 @@
 """What every wire protocol provides. An adapter builds requests and reads replies; it does no I/O of its own."""
 
-import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,53 +7,50 @@ from importlib import import_module
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import urlencode
 
+from aitools.config import models
 from aitools.config.presets import Provider
 from aitools.core import codec
 from aitools.core.errors import UsageError
-from aitools.core.events import Finish, ReasoningDelta, TextDelta
-from aitools.core.messages import Attachment, Message, Part, Request, Text, ToolCall, ToolResult, ToolSpec, Usage
-from aitools.core.params import PARAMS, Params
+from aitools.core.events import ReasoningDelta, TextDelta
+from aitools.core.messages import Attachment, Message, Part, Request, Text, ToolCall, ToolResult, ToolSpec
+from aitools.core.params import Params
 from aitools.providers.failures import Fault
-from aitools.providers.protocols import PROTOCOLS
+from aitools.providers.protocols import PROTOCOLS, schemas
+from aitools.providers.protocols.draft import Draft
 
 Delta = TextDelta | ReasoningDelta
 Json = dict[str, Any]
 Fetch = Callable[[str, Json | None], Any]
 """Gets the JSON at a path below the provider's URL; with a body, by POST."""
 
+# Not every model has the outer levels of effort. `between_tools` is how some of Anthropic's spell `none`.
+_NEXT_EFFORT = {"none": "between_tools", "between_tools": "minimal", "minimal": "low", "max": "xhigh", "xhigh": "high"}
+
 
 class ModelInfo(NamedTuple):
     name: str
     window: int | None = None
     chats: bool = True  # false for an embedding model
-
-
-class Draft:
-    """A reply while it arrives."""
-
-    def __init__(self) -> None:
-        self.calls: list[ToolCall] = []
-        self.finish: Finish | None = None  # set once all of the answer is in
-        self.usage: Usage | None = None
-        self.payload: Json | None = None
-
-    def add_call(self, id: str | None, name: str, arguments: Any) -> None:
-        if not id or any(call.id == id for call in self.calls):
-            id = os.urandom(5).hex()[:9]  # nine letters or digits suit every provider
-        text = arguments if isinstance(arguments, str) else codec.dumps(arguments or {})
-        self.calls.append(ToolCall(str(id), codec.scrub(name), codec.scrub(text) if text.strip() else "{}"))
+    is_remote: bool = False  # the server passes its requests on to another host
 
 
 class Adapter(ABC):
+    """What `adjust` learns is kept in attributes that it replaces, never mutates: each try works on a shallow copy."""
+
     key_header: ClassVar[str | None] = None  # None: a bearer token
     fields: ClassVar[Mapping[str, str]]  # the protocol's name for each parameter that it has
+    lacking_efforts: ClassVar[tuple[str, ...]] = ("between_tools",)
+    effort_refusal: ClassVar[str] = "think|effort|reasoning"  # how its servers refuse a level of effort
     overflow_advice: ClassVar[str | None] = None
 
     def __init__(self, provider: Provider, model: str, params: Params) -> None:
         self.provider = provider
         self.model = model
         self.params = params
+        self.traits = models.traits(model)
         self.origin = f"{provider.protocol} {provider.url or provider.name} {model}"
+        self.schemas = provider.schemas
+        self.effort = self._offered(params["reasoning_effort"])
         self._replays = True
 
     @abstractmethod
@@ -87,12 +83,21 @@ class Adapter(ABC):
         """Learn from the refusal of something that the user did not ask for. True means: build it again and resend."""
         return False
 
+    def step_effort(self, fault: Fault) -> bool:
+        """After a refusal of the least or the most effort, move to the next level. False if there is none."""
+        if self.effort not in _NEXT_EFFORT or not re.search(self.effort_refusal, fault.detail):
+            return False
+        self.effort = self._offered(_NEXT_EFFORT[self.effort])
+        return True
+
+    def _offered(self, effort: str | None) -> str | None:
+        while effort in (*self.lacking_efforts, *self.traits.refused_efforts):
+            effort = _NEXT_EFFORT[effort]
+        return effort
+
     def settings(self) -> Json:
         """The parameters that the user set, under the protocol's names."""
-        given = {name: self.params[name] for name, param in PARAMS.items() if param.to_provider}
-        for name, value in given.items():
-            if value is not None and name not in self.fields:
-                raise UsageError(f"{self.provider.name} does not support {name}; 'ai-param unset {name}' removes it")
+        given = {name: self.params[name] for name in self.fields} | {"reasoning_effort": self.effort}
         return {self.fields[name]: value for name, value in given.items() if value is not None}
 
     def own(self, message: Message) -> Json:
@@ -189,20 +194,19 @@ def arguments_text(call: ToolCall) -> str:
     return call.arguments if arguments_object(call) else "{}"
 
 
-def declaration(tool: ToolSpec, schema_field: str = "parameters") -> Json:
-    schema = {"type": "object", "properties": {}, **tool.parameters}
+def declaration(tool: ToolSpec, schema_field: str = "parameters", *, flat: bool = False) -> Json:
+    """`flat` is for a protocol that refuses anyOf and its kin at the root of a tool's schema."""
+    schema = {"type": "object", "properties": {}, **(schemas.flat(tool.parameters) if flat else tool.parameters)}
     return {"name": tool.name, **present(description=tool.description), schema_field: schema}
 
 
 def function_tools(tools: Sequence[ToolSpec]) -> list[Json]:
-    return [{"type": "function", "function": declaration(tool)} for tool in tools]
+    return [{"type": "function", "function": declaration(tool, flat=True)} for tool in tools]
 
 
-def count(source: Any, *path: str) -> int:
-    """A number in nested objects, any of which may be missing or null."""
-    for key in path:
-        source = source.get(key) if isinstance(source, dict) else None
-    return int(source) if isinstance(source, int | float) else 0
+def is_lone(request: Request) -> bool:
+    """Whether it may get no follow-up. Writing it to the provider's cache would then cost more for nothing."""
+    return not request.tools and len(request.messages) == 1
 
 
 def _short_id(text: str) -> str:

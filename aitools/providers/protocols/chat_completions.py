@@ -2,62 +2,44 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 from typing import Any, ClassVar
 from urllib.parse import quote
 
 from aitools.config import addresses
-from aitools.config.presets import PRESETS, Provider
+from aitools.config.presets import Provider
 from aitools.core import codec
 from aitools.core.events import ReasoningDelta, TextDelta
-from aitools.core.messages import Attachment, Message, Request, Usage
+from aitools.core.messages import Attachment, Message, Request
 from aitools.core.params import PARAMS, Params
-from aitools.providers import failures, llamacpp
+from aitools.net import framing
+from aitools.providers import failures
 from aitools.providers.failures import Fault
 from aitools.providers.protocols import schemas
 from aitools.providers.protocols.base import (
-    Adapter,
     Delta,
-    Draft,
-    Fetch,
     Json,
-    ModelInfo,
     arguments_text,
     content_parts,
-    count,
     data_url,
     function_tools,
     is_image,
     joined_text,
     present,
 )
+from aitools.providers.protocols.draft import Draft
+from aitools.providers.protocols.openai import OpenAIAdapter, read_usage
 
-_WINDOW_FIELDS = ("context_length", "context_window", "max_context_length", "max_model_len")
 _CAP_NAMES = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 
 
-class OpenAIAdapter(Adapter):
-    """What both of OpenAI's protocols share: the list of models."""
-
-    def models(self, fetch: Fetch) -> Iterator[ModelInfo]:
-        listing = fetch("../models" if addresses.DEPLOYMENTS in str(self.provider.url) else "models", None)
-        for model in listing if isinstance(listing, list) else listing["data"]:
-            sizes = [*(count(model, field) for field in _WINDOW_FIELDS), count(model, "meta", "n_ctx")]
-            yield ModelInfo(model["id"], next(filter(None, sizes), None))
-
-    def window(self, fetch: Fetch) -> int | None:
-        if self.provider.name in ("openai", "azure") and self.provider.url == PRESETS[self.provider.name].url:
-            return None  # its list has no sizes
-        may_be_llamacpp = not self.provider.needs_key or addresses.is_loopback(str(self.provider.url))
-        return (may_be_llamacpp and llamacpp.properties(fetch).window) or super().window(fetch)
-
-
 class ChatCompletionsAdapter(OpenAIAdapter):
-    fields: ClassVar = {name: name for name in PARAMS}
+    fields: ClassVar = {name: name for name, param in PARAMS.items() if param.to_provider}
 
     def __init__(self, provider: Provider, model: str, params: Params) -> None:
         super().__init__(provider, model, params)
-        self._renames = dict(provider.renames)
+        self._renames = provider.renames
         self._padding: Json = {}
 
     def path(self) -> str:
@@ -65,7 +47,8 @@ class ChatCompletionsAdapter(OpenAIAdapter):
         return f"{quote(self.model, safe='')}/chat/completions" if dated else "chat/completions"
 
     def body(self, request: Request) -> Json:
-        messages = [{"role": "system", "content": request.system}] if request.system else []
+        system = request.system and (self._cached_part("text", request.system) or request.system)
+        messages = [{"role": "system", "content": system}] if system else []
         for message in self.history(request):
             messages += self._messages(message)
         body = {"model": self.model, "messages": messages, "stream": self.params["stream"], **self.settings()}
@@ -73,12 +56,12 @@ class ChatCompletionsAdapter(OpenAIAdapter):
             body["stream_options"] = {"include_usage": True}
         if request.schema is not None:
             body["response_format"] = {"type": "json_schema", "json_schema": schemas.named(request.schema)}
-        body |= present(tools=function_tools(request.tools))
+        body |= present(tools=function_tools(request.tools)) | self._cache_options(request)
         return {name: value for usual, value in body.items() if (name := self._renames.get(usual, usual))}
 
     def adjust(self, fault: Fault, sent: Json) -> bool:
         if "stream_options" in sent and "stream_options" in fault.detail:
-            self._renames["stream_options"] = None
+            self._renames = {**self._renames, "stream_options": None}
             return True
         if "reasoning_content" in fault.detail and re.search("passed back|missing", fault.detail):
             self._padding = {"reasoning_content": ""}  # DeepSeek wants the field even on another model's answers
@@ -87,15 +70,16 @@ class ChatCompletionsAdapter(OpenAIAdapter):
             return self.stop_replaying()
         for name, other in _CAP_NAMES.items():
             if name in sent and "max_completion_tokens" in fault.detail and self.params["max_tokens"]:
-                self._renames["max_tokens"] = other
+                self._renames = {**self._renames, "max_tokens": other}
                 return True
-        return False
+        return super().adjust(fault, sent)
 
     def _messages(self, message: Message) -> list[Json]:
         if message.role == "tool":
             return [{"role": "tool", "tool_call_id": each.call_id, "content": each.text} for each in message.results]
         if message.attachments:
-            parts = content_parts(message, lambda text: {"type": "text", "text": text}, _attachment)
+            attach = partial(_attachment, pdf_part=self.provider.pdf_part)
+            parts = content_parts(message, lambda text: {"type": "text", "text": text}, attach)
             return [{"role": message.role, "content": parts}]
         own = self.own(message)
         calls = [
@@ -107,16 +91,20 @@ class ChatCompletionsAdapter(OpenAIAdapter):
         return [fields | self._padding | own.get("fields", {}) if message.role == "assistant" else fields]
 
     def read(self, events: Iterator[Json], draft: Draft, request: Request) -> Iterator[Delta]:
-        calls, refusal = _CallBuffer(), ""
+        calls, refusal, tier = _CallBuffer(), "", None
         thoughts: list[str] = []
         details: list[Any] = []
+        is_whole, usage = False, None
         for event in events:
+            is_whole = is_whole or (event is framing.DONE and bool(usage))
+            tier = event.get("service_tier") or tier
             if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
-                draft.usage = _usage(usage)
+                draft.set_usage(read_usage(usage, "prompt_tokens", "completion_tokens", tier), usage)
             choice: Json = next((each for each in event.get("choices") or () if not each.get("index")), {})
             if choice.get("error"):
                 raise failures.from_event(choice)
             delta = choice.get("delta") or choice.get("message") or {}
+            is_whole = is_whole or (isinstance(event, framing.WholeDocument) and bool(choice.get("message")))
             if thought := delta.get("reasoning_content") or delta.get("reasoning"):
                 yield ReasoningDelta(thought)
             thoughts.append(delta.get("reasoning_content") or "")
@@ -125,19 +113,23 @@ class ChatCompletionsAdapter(OpenAIAdapter):
             yield from _content(delta.get("content"))
             for piece in delta.get("tool_calls") or ():
                 calls.add(piece)
-            if reason := choice.get("finish_reason"):
-                if refusal or reason == "content_filter":
-                    raise failures.filtered(refusal or "its content filter stopped the answer")
-                if reason in ("error", "abort", "insufficient_system_resource"):
-                    raise Fault("temporary", f"gave up on the answer ({reason})")
-                draft.finish = "length" if reason in ("length", "model_length", "max_tokens") else "stop"
-            if draft.finish:
+            if reason := choice.get("finish_reason") or (is_whole and not draft.finish and self._unstated(draft)):
+                draft.end("refusal" if refusal else reason, refusal)
+            if draft.finish and (reason or delta):
                 extras = calls.add_to(draft)
                 # Only a chat with tools needs the reasoning back; elsewhere it would be paid for on every later turn.
                 fields = present(
                     reasoning_content=request.tools and "".join(thoughts), reasoning_details=_joined(details)
                 )
                 draft.payload = present(fields=fields, extras=extras)
+
+    def _unstated(self, draft: Draft) -> str | None:
+        """The finish reason of a reply that came whole but names none, as from Snowflake and some gateways."""
+        caps = (self.params.get(name) for name in ("api.max_completion_tokens", "api.max_tokens", "max_tokens"))
+        cap = next(filter(None, caps), None)
+        if not cap:
+            return "stop"
+        return None if not draft.usage or not draft.usage.output else "length" if draft.usage.output >= cap else "stop"
 
 
 class _CallBuffer:
@@ -154,22 +146,31 @@ class _CallBuffer:
             call = {"id": None, "name": "", "arguments": [], "extra": None}
             self._calls.append(call)
         self._by_index[index] = self._by_index[None] = call
-        call.update(present(id=id, name=function.get("name"), extra=piece.get("extra_content")))
-        arguments = function.get("arguments") or ""
-        call["arguments"].append(arguments if isinstance(arguments, str) else codec.dumps(arguments))
+        call.update(present(id=call["id"] or id, name=function.get("name"), extra=piece.get("extra_content")))
+        if arguments := function.get("arguments"):
+            call["arguments"].append(arguments if isinstance(arguments, str) else codec.dumps(arguments))
 
     def add_to(self, draft: Draft) -> Json:
         """Give `draft` the calls, and return what must go back with each, by its id."""
-        draft.calls = []
+        calls: list[Json] = []
         for call in self._calls:
+            if call["name"] or not calls:
+                calls.append(call | {"arguments": list(call["arguments"])})
+            else:  # it never got a name, so it is the rest of the call before it, under another index
+                calls[-1]["arguments"] += call["arguments"]
+        draft.calls = []
+        for call in calls:
             draft.add_call(call["id"], call["name"], "".join(call["arguments"]))
-        return {made.id: call["extra"] for made, call in zip(draft.calls, self._calls, strict=True) if call["extra"]}
+        return {made.id: call["extra"] for made, call in zip(draft.calls, calls, strict=True) if call["extra"]}
 
 
 def _starts_another(call: Json, id: str | None, name: str | None) -> bool:
-    if id and call["id"]:
-        return bool(id != call["id"])
-    return bool(name and call["name"]) and isinstance(codec.loads_or_text("".join(call["arguments"])), dict)
+    """A new id alone proves nothing, since some servers give one to each piece."""
+    if not (name and call["name"]) or (id and id == call["id"]):
+        return False
+    if id and call["id"] and (name != call["name"] or not call["arguments"]):
+        return True
+    return isinstance(codec.loads_or_text("".join(call["arguments"])), dict)
 
 
 def _joined(details: list[Json]) -> list[Json]:
@@ -195,13 +196,9 @@ def _content(content: Any) -> Iterator[Delta]:
             yield TextDelta(block["text"])
 
 
-def _attachment(attachment: Attachment) -> Json:
+def _attachment(attachment: Attachment, pdf_part: str | None) -> Json:
     if is_image(attachment):
         return {"type": "image_url", "image_url": {"url": data_url(attachment)}}
+    if pdf_part == "document_url":
+        return {"type": pdf_part, pdf_part: data_url(attachment)}
     return {"type": "file", "file": {"filename": attachment.name, "file_data": data_url(attachment)}}
-
-
-def _usage(usage: Json) -> Usage:
-    cached = count(usage, "prompt_tokens_details", "cached_tokens") or count(usage, "prompt_cache_hit_tokens")
-    cost = float(usage["cost"]) if isinstance(usage.get("cost"), int | float) else None
-    return Usage(count(usage, "prompt_tokens"), count(usage, "completion_tokens"), cached, cost)

@@ -12,21 +12,18 @@ from aitools.providers.failures import Fault
 from aitools.providers.protocols.base import (
     Adapter,
     Delta,
-    Draft,
     Fetch,
     Json,
     ModelInfo,
     arguments_object,
     content_parts,
-    count,
     declaration,
     pages,
     present,
 )
+from aitools.providers.protocols.draft import Draft, count, tier_name
 
 _UNSIGNED = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="  # "skip_thought_signature_validator", for others' calls
-_BLOCKED = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "LANGUAGE")
-_CAPPED = ("MAX_TOKENS", "CONTINUATION")
 
 
 class GeminiAdapter(Adapter):
@@ -38,7 +35,10 @@ class GeminiAdapter(Adapter):
         "seed": "seed",
         "stop": "stopSequences",
         "reasoning_effort": "thinkingConfig",
+        "service_tier": "serviceTier",
     }
+    lacking_efforts = ("between_tools", "max")
+    effort_refusal = "think|contains an invalid argument"
 
     def path(self) -> str:
         return f"{self._resource()}:{'streamGenerateContent?alt=sse' if self.params['stream'] else 'generateContent'}"
@@ -51,6 +51,7 @@ class GeminiAdapter(Adapter):
 
     def body(self, request: Request) -> Json:
         config = self.settings()
+        tier = config.pop("serviceTier", None)
         if effort := config.get("thinkingConfig"):
             config["thinkingConfig"] = {"thinkingBudget": 0} if effort == "none" else {"thinkingLevel": effort.upper()}
         if request.schema or (request.schema is not None and not request.tools):
@@ -60,6 +61,7 @@ class GeminiAdapter(Adapter):
             systemInstruction=request.system and {"parts": [{"text": request.system}]},
             tools=functions and [{"functionDeclarations": functions}],
             generationConfig=config,
+            serviceTier=tier,
         )
 
     def adjust(self, fault: Fault, sent: Json) -> bool:
@@ -80,8 +82,7 @@ class GeminiAdapter(Adapter):
             if reason := (event.get("promptFeedback") or {}).get("blockReason"):
                 raise failures.filtered(f"its content filter blocked the request ({reason})")
             if usage := event.get("usageMetadata"):
-                output = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
-                draft.usage = Usage(count(usage, "promptTokenCount"), output, count(usage, "cachedContentTokenCount"))
+                draft.set_usage(_usage(usage), usage)
             candidate = (event.get("candidates") or [{}])[0]
             for part in (candidate.get("content") or {}).get("parts") or ():
                 parts.append(part)
@@ -90,11 +91,7 @@ class GeminiAdapter(Adapter):
                 elif part.get("text"):
                     yield ReasoningDelta(part["text"]) if part.get("thought") else TextDelta(part["text"])
             if reason := candidate.get("finishReason"):
-                if reason.removeprefix("IMAGE_") in _BLOCKED:
-                    raise failures.filtered(f"its content filter stopped the answer ({reason})")
-                if reason not in ("STOP", *_CAPPED):
-                    raise Fault("broken", f"left the answer unfinished ({reason})")
-                draft.finish = "length" if reason in _CAPPED else "stop"
+                draft.end(reason, candidate.get("finishMessage"))
             if draft.finish and any("thoughtSignature" in part or "functionCall" in part for part in parts):
                 draft.payload = {"parts": _compact(parts)}
 
@@ -106,6 +103,17 @@ class GeminiAdapter(Adapter):
 
     def window(self, fetch: Fetch) -> int | None:
         return count(fetch(self._resource(), None), "inputTokenLimit") or None
+
+
+def _usage(usage: Json) -> Usage:
+    reasoning = count(usage, "thoughtsTokenCount")
+    return Usage(
+        count(usage, "promptTokenCount") + count(usage, "toolUsePromptTokenCount"),
+        count(usage, "candidatesTokenCount") + reasoning,
+        count(usage, "cachedContentTokenCount"),
+        reasoning=reasoning,
+        tier=tier_name(usage.get("serviceTier") or usage.get("trafficType")),
+    )
 
 
 def _compact(parts: list[Json]) -> list[Json]:

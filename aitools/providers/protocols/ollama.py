@@ -6,21 +6,19 @@ from typing import ClassVar
 
 from aitools.core.events import ReasoningDelta, TextDelta
 from aitools.core.messages import Message, Request, Usage
-from aitools.providers.failures import Fault
 from aitools.providers.protocols import schemas
 from aitools.providers.protocols.base import (
     Adapter,
     Delta,
-    Draft,
     Fetch,
     Json,
     ModelInfo,
     arguments_object,
-    count,
     function_tools,
     joined_text,
     present,
 )
+from aitools.providers.protocols.draft import Draft, count
 
 
 class OllamaAdapter(Adapter):
@@ -32,6 +30,7 @@ class OllamaAdapter(Adapter):
         "stop": "stop",
         "reasoning_effort": "think",
     }
+    lacking_efforts = ("between_tools", "minimal", "xhigh")
     overflow_advice = "Ollama's window is small unless you raise it, as with 'ai-param set context_window 16384'."
 
     def path(self) -> str:
@@ -39,7 +38,7 @@ class OllamaAdapter(Adapter):
 
     def body(self, request: Request) -> Json:
         messages = [{"role": "system", "content": request.system}] if request.system else []
-        messages += [each for message in self.history(request) for each in _messages(message)]
+        messages += [each for message in self.history(request) for each in _messages(message, self.own(message))]
         body = {"model": self.model, "messages": messages, "stream": self.params["stream"]}
         body |= {"truncate": False, "shift": False}
         options = self.settings() | present(num_ctx=self.params["context_window"])
@@ -50,24 +49,29 @@ class OllamaAdapter(Adapter):
         return body | present(tools=function_tools(request.tools), options=options)
 
     def read(self, events: Iterator[Json], draft: Draft, request: Request) -> Iterator[Delta]:
+        thoughts: list[str] = []
         for event in events:
             message = event.get("message") or {}
-            yield ReasoningDelta(message.get("thinking") or "")
+            thoughts.append(message.get("thinking") or "")
+            yield ReasoningDelta(thoughts[-1])
             yield TextDelta(message.get("content") or "")
             for call in message.get("tool_calls") or ():
                 draft.add_call(call.get("id"), call["function"]["name"], call["function"].get("arguments"))
             if event.get("done"):
-                reason = event.get("done_reason")
-                if reason not in ("stop", "length"):
-                    raise Fault("broken", f"left the answer unfinished ({reason or 'no finish reason'})")
-                draft.usage = Usage(count(event, "prompt_eval_count"), count(event, "eval_count"))
-                draft.finish = reason
+                counts = {name: event.get(name) for name in ("prompt_eval_count", "eval_count")}
+                draft.set_usage(Usage(count(counts, "prompt_eval_count"), count(counts, "eval_count")), counts)
+                draft.end(event.get("done_reason") or "no finish reason")
+                # Without its thinking, a model loses its plan between one call and the next.
+                draft.payload = present(thinking=draft.calls and "".join(thoughts))
                 return
 
     def models(self, fetch: Fetch) -> Iterator[ModelInfo]:
         for model in fetch("api/tags", None)["models"] or ():
-            family = (model.get("details") or {}).get("family", "")
-            yield ModelInfo(model["name"], chats=not re.search("embed|bert", f"{model['name']} {family}"))
+            name, family = model["name"], (model.get("details") or {}).get("family", "")
+            stated = model.get("capabilities")  # older servers list none
+            chats = "completion" in stated if stated else not re.search("embed|bert", f"{name} {family}")
+            is_remote = model.get("remote_host") or model.get("remote_model") or name.endswith(("-cloud", ":cloud"))
+            yield ModelInfo(name, chats=chats, is_remote=bool(is_remote))
 
     def window(self, fetch: Fetch) -> int | None:
         """The window in use, which is settled only when the model is loaded. The trained one is usually far larger."""
@@ -79,7 +83,7 @@ class OllamaAdapter(Adapter):
         return None
 
 
-def _messages(message: Message) -> list[Json]:
+def _messages(message: Message, own: Json) -> list[Json]:
     if message.role == "tool":
         return [
             {"role": "tool", "content": result.text, "tool_name": result.name, "tool_call_id": result.call_id}
@@ -89,4 +93,5 @@ def _messages(message: Message) -> list[Json]:
     calls = [
         {"id": call.id, "function": {"name": call.name, "arguments": arguments_object(call)}} for call in message.calls
     ]
-    return [{"role": message.role, "content": joined_text(message), **present(images=images, tool_calls=calls)}]
+    fields = present(images=images, thinking=own.get("thinking"), tool_calls=calls)
+    return [{"role": message.role, "content": joined_text(message), **fields}]

@@ -15,6 +15,9 @@ _STRICT_KEYWORDS = {
     *("type", "properties", "required", "additionalProperties", "items", "enum", "const", "anyOf"),
     *("$ref", "$defs", "$schema", "title", "description"),
 }
+_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
+_COMBINATORS = ("allOf", "anyOf", "oneOf")
+_REFUSED_AT_ROOT = (*_COMBINATORS, "enum", "const", "not")
 
 
 def is_strict(schema: Any) -> bool:
@@ -41,7 +44,9 @@ def closed(schema: Any) -> dict[str, Any]:
     """
     if not isinstance(schema, Mapping) or not schema.keys() & {"type", "anyOf", "$ref", "enum", "const"}:
         raise ValueError
-    fitted = {key: value for key, value in schema.items() if key in _STRICT_KEYWORDS and key != "$schema"}
+    schema = _with_defs(schema)
+    kept = _STRICT_KEYWORDS | ({"format"} if schema.get("format") in _FORMATS else set())
+    fitted = {key: value for key, value in schema.items() if key in kept and key != "$schema"}
     if "object" in schema.get("type", ()):
         properties = schema.get("properties", {})
         free = schema.get("additionalProperties") or "patternProperties" in schema
@@ -54,9 +59,50 @@ def closed(schema: Any) -> dict[str, Any]:
         fitted["anyOf"] = [closed(inner) for inner in fitted["anyOf"]]
     if "items" in fitted:
         fitted["items"] = closed(fitted["items"])
-    if rest := {key: value for key, value in schema.items() if key not in _STRICT_KEYWORDS}:
+    if rest := {key: value for key, value in schema.items() if key not in kept}:
         fitted["description"] = f"{schema.get('description', '')} {codec.dumps(rest)}".lstrip()
     return fitted
+
+
+def _with_defs(schema: Schema) -> Schema:
+    """`definitions`, and a reference to it, in the newer spelling."""
+    if "definitions" in schema and "$defs" in schema:
+        raise ValueError
+    renamed = {"$defs" if key == "definitions" else key: value for key, value in schema.items()}
+    if "$ref" in schema:
+        renamed["$ref"] = schema["$ref"].replace("#/definitions/", "#/$defs/", 1)
+    return renamed
+
+
+def flat(schema: Schema) -> Schema:
+    """A tool's schema as one object that allows all that the original does, whose rules move into the description."""
+    rules = {key: schema[key] for key in _REFUSED_AT_ROOT if key in schema}
+    if not rules:
+        return schema
+    choices: dict[str, list[Any]] = {}
+    required = _merge(schema, schema, choices, set())
+    merged = {key: value for key, value in schema.items() if key not in (*rules, "required")}
+    merged["properties"] = {name: each[0] if len(each) == 1 else {"anyOf": each} for name, each in choices.items()}
+    merged["description"] = f"{schema.get('description', '')} It must also match {codec.dumps(rules)}".lstrip()
+    return merged | ({"required": sorted(required)} if required else {})
+
+
+def _merge(schema: Any, root: Schema, choices: dict[str, list[Any]], followed: set[str]) -> set[str]:
+    """Add the properties of `schema` and of its branches to `choices`. Returns those that are always required."""
+    if not isinstance(schema, Mapping):
+        return set()
+    for name, inner in schema.get("properties", {}).items():
+        if inner not in choices.setdefault(name, []):
+            choices[name].append(inner)
+    required = set(schema.get("required", ()))
+    if (reference := schema.get("$ref")) and reference not in followed:
+        followed.add(reference)
+        section, _, name = reference.removeprefix("#/").partition("/")
+        required |= _merge(root.get(section, {}).get(name), root, choices, followed)
+    for key in _COMBINATORS:
+        if branches := [_merge(branch, root, choices, followed) for branch in schema.get(key, ())]:
+            required |= set.union(*branches) if key == "allOf" else set.intersection(*branches)
+    return required
 
 
 def in_words(request: Request) -> Request:
