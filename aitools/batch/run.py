@@ -178,7 +178,7 @@ class Batch(ExitStack):
 
     def _start(self, item: Item) -> AgentRun | None:
         question = self._prompt.about(item, self._pipeline)
-        return self._agent.start(question.messages, self._masker) if question else None
+        return self._agent.start(question.messages, self._masker, typed=item.record.original.text) if question else None
 
     def _ask(self, numbered: tuple[int, Item]) -> Answer:
         position, item = numbered
@@ -190,8 +190,7 @@ class Batch(ExitStack):
 
     def _answer(self, position: int, item: Item, run: AgentRun) -> Answer:
         resume, masker, asked = self._resume, self._masker, tuple(run.messages)
-        had_secrets = bool(masker.count) and masker.holds_placeholder(asked[-1].text)
-        if resume and (kept := resume.find(position, asked)) and (recalled := self._recall(kept)):
+        if resume and (kept := resume.find(position, asked)) and (recalled := self._recall(kept, run)):
             return Answer(item, *recalled, was_asked=False)
         try:
             result = collect(self._reported(item, run) if self._agent.toolbox else run.events())
@@ -200,7 +199,7 @@ class Batch(ExitStack):
                 self._usages.put(usage)
         if resume:
             resume.keep(position, asked, masker.mask(result.messages[-1].text))
-        return Answer(item, result.text, result.value, had_secrets=had_secrets)
+        return Answer(item, result.text, result.value, had_secrets=bool(run.restorer))
 
     def _reported(self, item: Item, run: AgentRun) -> Generator[Event, None, None]:
         for event in run.events():
@@ -208,14 +207,14 @@ class Batch(ExitStack):
                 self._options.on_call(item, event.call)
             yield event
 
-    def _recall(self, kept: str) -> tuple[str, Any] | None:
+    def _recall(self, kept: str, run: AgentRun) -> tuple[str, Any] | None:
         """None if the answer holds a secret that the record does not, and so cannot be made whole again."""
-        check, masker = self._agent.check, self._masker
+        check, restore = self._agent.check, run.restorer.restore
         try:
-            text, value = check.read(kept, masker.restore) if check else (masker.restore(kept), None)
+            text, value = check.read(kept, restore) if check else (restore(kept), None)
         except Unmet:
             return None
-        return None if masker.holds_placeholder(text) else (text, value)
+        return None if self._masker.holds_placeholder(text) else (text, value)
 
     def _tick(self) -> None:
         self._options.on_tick()

@@ -16,14 +16,14 @@ from aitools.config import providers, settings
 from aitools.core import codec, tokens
 from aitools.core.errors import AitoolsError, IncompleteError
 from aitools.core.events import Event, Notice, Notify, Preview, Reply, Result, TextDelta, ignore
-from aitools.core.messages import Message, Request, ToolResult, Usage, total_usage, user_message
+from aitools.core.messages import Message, Request, Text, ToolResult, Usage, total_usage, user_message
 from aitools.core.params import Params
 from aitools.core.records import ChatRecord
 from aitools.core.state import as_text, fill, scratch_editor
 from aitools.core.toolbox import UNSAVED_VARIABLE, Outcome, Toolbox
-from aitools.pipe.masking import holds_placeholder
 from aitools.pipe.prepare import Pipeline
-from aitools.pipe.secrets.masker import Masker
+from aitools.pipe.secrets.masker import PLACEHOLDER_NOTE, Masker
+from aitools.pipe.secrets.restorer import Restorer
 from aitools.providers.client import Client
 from aitools.store.protocol import Store
 
@@ -107,9 +107,14 @@ class Agent:
     def masker(self) -> Masker:
         return Masker(self.params["mask_secrets"])
 
-    def start(self, messages: Iterable[Message], masker: Masker, history: History | None = None) -> "AgentRun":
-        """One question's run. Nothing is sent until its `events` are read."""
-        return AgentRun(self, messages, masker, history or History())
+    def start(
+        self, messages: Iterable[Message], masker: Masker, history: History | None = None, *, typed: str = ""
+    ) -> "AgentRun":
+        """One question's run. Nothing is sent until its `events` are read.
+
+        `typed` is a record as it came. Placeholders in it are its author's, and get no secret of another record.
+        """
+        return AgentRun(self, messages, masker, history or History(), typed)
 
     def close(self) -> None:
         self.client.close()
@@ -120,14 +125,15 @@ class Agent:
 class AgentRun:
     """One question. `messages` and `usages` grow as it goes, and are there to read after a failure too."""
 
-    def __init__(self, agent: Agent, messages: Iterable[Message], masker: Masker, history: History) -> None:
-        self._agent, self._masker = agent, masker
+    def __init__(self, agent: Agent, messages: Iterable[Message], masker: Masker, history: History, typed: str) -> None:
+        self._agent, self._masker, self._typed = agent, masker, typed
         check, toolbox = agent.check, agent.toolbox
         self.messages = with_instruction(messages, check.instruction) if check else list(messages)
         self.unfinished: list[str] = []  # the pieces of a reply that has not ended
         self._size = 0  # of `messages` in tokens, added up as results come, since there may be thousands
-        system = masker.mask(agent.system) or None
-        frame = Request((), system, toolbox.specs if toolbox else (), check.schema if check else None)
+        self._system = masker.mask(agent.system)
+        self.restorer = self._restorer()
+        frame = Request((), self._instructions(), toolbox.specs if toolbox else (), check.schema if check else None)
         self._calls = ModelCalls(agent.client, agent.window, agent.params, frame, history, agent.notify)
 
     @property
@@ -157,22 +163,40 @@ class AgentRun:
         yield result
         if reply.finish == "length":
             raise IncompleteError("the answer was cut off at the token limit; raise max_tokens, or ask it to go on")
-        if holds_placeholder(result.text) and not agent.for_person:
+        if self._masker.holds_placeholder(result.text) and not agent.for_person:
             raise IncompleteError(
                 "the answer holds a placeholder (MASKED_...) for a secret that this call has not seen.\n"
                 "Pipe the data in again, so that the secret can be put back."
             )
 
+    def _texts(self) -> Iterator[str]:
+        """What this question has told the model, which may hold placeholders."""
+        yield self._system
+        for message in self.messages:
+            if message.role != "assistant":
+                yield from (part.text for part in message.parts if isinstance(part, Text | ToolResult))
+
+    def _restorer(self) -> Restorer:
+        return self._masker.restorer(self._texts(), self._typed)
+
+    def _instructions(self) -> str | None:
+        if not any(map(self._masker.holds_placeholder, self._texts())):
+            return self._system or None
+        return f"{self._system}\n\n{PLACEHOLDER_NOTE}".lstrip()
+
     def _call(self, messages: list[Message]) -> Iterator[Event]:
+        if messages[-1].results:  # which may have brought secrets
+            self.restorer = self._restorer()
+            self._calls.frame = self._calls.frame._replace(system=self._instructions())
         self._size = 0
         for event in self._calls.call(messages):
             if isinstance(event, TextDelta):
                 self.unfinished.append(event.text)
-                if text := self._masker.restore_piece(event.text):
+                if text := self.restorer.feed(event.text):
                     yield TextDelta(text)
                 continue
             if isinstance(event, Reply):
-                if text := self._masker.restore_piece("", last=True):
+                if text := self.restorer.flush():
                     yield TextDelta(text)
                 self.unfinished.clear()
             yield event
@@ -183,11 +207,11 @@ class AgentRun:
             capped = "; it used up max_tokens before it began" if reply.finish == "length" else "; try again"
             raise IncompleteError(f"the model gave an empty answer{capped}")
         if not check:
-            text = self._masker.restore(text)
+            text = self.restorer.restore(text)
         elif reply.finish == "length":
             text = ""  # what has not been checked is not handed on
         else:
-            text, value = check.read(text, self._masker.restore)
+            text, value = check.read(text, self.restorer.restore)
         return Result(text, reply.finish, reply.model, total_usage(self.usages), tuple(self.messages), value)
 
     def _present(self, outcome: Outcome, sharing: int) -> ToolResult:

@@ -8,7 +8,7 @@ from aitools.core.errors import IncompleteError
 from aitools.core.events import Event, Reply, ToolFinished, ToolStarted
 from aitools.core.messages import Message, ToolCall, ToolResult
 from aitools.core.toolbox import Outcome, Toolbox
-from aitools.pipe.masking import holds_placeholder
+from aitools.pipe.secrets.spelling import holds_placeholder
 
 Call = Callable[[list[Message]], Iterator[Event]]
 Present = Callable[[Outcome, int], ToolResult]

@@ -1,0 +1,136 @@
+"""Secrets in the indented lines below a name: YAML's blocks and lists, and the data of a Kubernetes Secret."""
+
+import binascii
+from collections.abc import Generator, Iterator
+from typing import NamedTuple
+
+from aitools.pipe.secrets import values
+from aitools.pipe.secrets.names import LIKELY, NONE, PASSWORD, Hint, hint_of
+from aitools.pipe.secrets.search import QUOTED, Span, Text, hits, line_end, regex
+
+_ANCHORS = (b"data:", b'data":', b": |", b": >", b"passwords:", b"keys:", b"tokens:")
+_MARGIN = rb"(?!---)[-+]?[ -]*+"  # with a diff's sign and a list's dash
+_OPENER = _MARGIN + rb"""(["']?([\w./-]{1,100}+)["']?):(?: ++([|>][-+0-9]{0,2}|\{))? *+(?:#.*+)?\r?\n"""
+_ENTRY = rb"""(?:["']?[\w./-]++["']?: ++|(?<=- ))(?:([|>][-+0-9]{0,2})\s*$|"(%s)"|'(.*)'|([^\s#].*?)(?: #.*)?\s*$)"""
+_KIND = rb"""["']?kind["']?: ?["']?(\w++)"""
+_FLAT_OBJECT = rb' ?\{((?: *+"[^"\n]*+": ?"%s",?)++) ?\}' % QUOTED
+_REACH = 1500  # how far above its data a document's kind is sought; less than is kept of the block before
+
+
+class _Block(NamedTuple):
+    indent: int  # of the name above it
+    hint: Hint | None  # None for data of a kind not yet known, as in a live input: `kind` may follow `data`
+    text_below: int | None = None  # lines that are indented more than this are all value, and have no names
+
+
+class Blocks:
+    def __init__(self) -> None:
+        self._open: _Block | None = None
+
+    def find(self, text: Text) -> Iterator[Span]:
+        data, start = text.data, text.start
+        done = yield from self._read(data, start)
+        for _, first, last in hits(_ANCHORS, text.lower):
+            if first < start:
+                continue
+            if data.startswith(b'ata":', last - 5):
+                yield from _json_data(data, first, last)
+            if first >= done:
+                line_start, done = text.line(first)
+                if block := _opened(data, line_start, done):
+                    self._open = block
+                    done = yield from self._read(data, done)
+
+    def _read(self, data: bytes, start: int) -> Generator[Span, None, int]:
+        """The secrets of the open block, and then where it ends."""
+        while (block := self._open) and start < len(data):
+            end = line_end(data, start)
+            line = data[start:end].rstrip()
+            margin = regex(_MARGIN).match(line)
+            indent = margin.end() if margin else 0
+            if line.strip(b"+- ") or not margin:
+                if indent <= block.indent:
+                    self._open = None
+                    break
+                if block.text_below is not None and indent > block.text_below:
+                    indent = len(line) - len(line[1:].lstrip())
+                    if not values.is_stand_in(line[indent:]) and not line.endswith(b"-----"):
+                        yield start + indent, start + len(line)
+                else:
+                    yield from self._entry(block, line, start, indent)
+            start = end
+        return start
+
+    def _entry(self, block: _Block, line: bytes, start: int, indent: int) -> Iterator[Span]:
+        entry = regex(_ENTRY % QUOTED).match(line, indent)
+        name = line[indent:].partition(b":")[0]
+        is_text = entry and entry[1] and (block.hint == PASSWORD or hint_of(name) >= LIKELY)
+        self._open = block._replace(text_below=indent if is_text else None)
+        if entry and not entry[1]:
+            first, last = entry.span(entry.lastindex or 0)
+            value = line[first:last]
+            if block.hint is None:
+                is_secret = _is_encoded(value)
+            elif block.hint == PASSWORD:
+                is_secret = not values.is_stand_in(value) and not (entry[4] and value in (b"null", b"null,"))
+            else:
+                is_secret = values.is_secret(value, block.hint if first == indent or first == indent + 1 else NONE)
+            if is_secret:
+                yield start + first, start + last
+
+
+def _opened(data: bytes, start: int, end: int) -> _Block | None:
+    if not (opener := regex(_OPENER).match(data, start, end)):
+        return None
+    indent, name, style = opener.start(1) - start, opener[2], opener[3]
+    is_text = style not in (None, b"{")
+    if name in (b"data", b"stringData") and not is_text:
+        kind = _kind(data, start, end, indent)
+        if kind == b"Secret" or name == b"stringData":
+            return _Block(indent, PASSWORD)
+        return _Block(indent, None) if not kind and b"apiVersion" in data[max(0, start - _REACH) : start] else None
+    if name == b"value":
+        label = regex(rb"""name: ["']?([\w.-]++)["']?\s++\Z""").search(data, max(0, start - 200), start)
+        name = label[1] if label else b""
+    hint = hint_of(name)
+    if is_text and hint:
+        return _Block(indent, hint, indent)
+    is_list = not style and hint >= LIKELY and name.lower().endswith((b"passwords", b"keys", b"tokens"))
+    return _Block(indent, LIKELY) if is_list else None
+
+
+def _kind(data: bytes, start: int, end: int, indent: int) -> bytes | None:
+    """The `kind` that stands beside the `data` on the line from `start` to `end`."""
+    sibling = rb"[-+ ]{%d}" % indent
+    between = rb"(?:[-+]?(?: {%d}.*+| *+)\r?\n|[-+ ]?+ {%d}(?![\"']?(?:data|kind)\b)[^\s-].*+\n){0,2000}+" % (
+        indent + 1,
+        max(0, indent - 1),
+    )
+    if below := regex(between + sibling + _KIND).match(data, end):
+        return below[1]
+    above = data[max(0, start - _REACH) : start].rpartition(b"\n---")[2]
+    kinds = regex(rb"(?m)^" + sibling + _KIND).findall(above)
+    # In a list from kubectl, the kind above is that of the item before.
+    return kinds[-1] if kinds and not regex(rb"""apiVersion["']?: \S++\s++\Z""").search(above) else None
+
+
+def _json_data(data: bytes, start: int, end: int) -> Iterator[Span]:
+    """The values of a Secret that is written on one line."""
+    is_data = data.endswith((b'"data":', b'"stringData":'), 0, end)
+    if not is_data or not (members := regex(_FLAT_OBJECT).match(data, end)):
+        return
+    below = regex(rb', ?(?:"immutable": ?\w++, ?)?' + _KIND).match(data, members.end())
+    kinds = [below[1]] if below else regex(_KIND).findall(data[max(0, start - _REACH) : start].rpartition(b"\n")[2])
+    if kinds[-1:] == [b"Secret"]:
+        for member in regex(b'"[^"]*+": ?"(%s)"' % QUOTED).finditer(data, *members.span(1)):
+            if not values.is_stand_in(member[1]):
+                yield member.span(1)
+
+
+def _is_encoded(value: bytes) -> bool:
+    """Whether this is text or a key in base64, as a Secret's values are and a ConfigMap's seldom are."""
+    try:
+        decoded = binascii.a2b_base64(value, strict_mode=True)
+    except binascii.Error:
+        return False
+    return len(decoded) >= 16 or bool(regex(rb"[ -~\n]{3,}").fullmatch(decoded))

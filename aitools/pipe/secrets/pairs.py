@@ -1,0 +1,273 @@
+"""Values that a telling name gives away: beside it, in the next argument, or in another field of its record."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from aitools.pipe.secrets import values
+from aitools.pipe.secrets.names import ANCHORS, FAINT, KEY, LIKELY, NONE, PASSWORD, Hint, hint_of
+from aitools.pipe.secrets.rules import Rule
+from aitools.pipe.secrets.search import QUOTED, Span, Text, regex
+
+_NAME_BYTES = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
+_STRING = rb"""(?:"(?P<double>%s)"|'(?P<single>(?:[^'\n]|''){0,4096}+)')""" % QUOTED
+_VALUE = rb"""(?:[bru@]?%s|`(?P<ticked>[^`\s]{1,256})`|(?P<bare>(?:[^\s"'`]|'(?=\w)){1,4096}+))""" % _STRING
+_SIGN = rb"[ \t]{0,40}+(?:[:?]=|=>|=(?![=~])|:(?!:))(?:\*\*(?= ))?[ \t]{0,40}+"
+_ANNOTATION = rb"(?:: ?(?:str|string|String|&str)(?= ?=))?"
+_ASSIGNMENT = rb"""(?P<quote>["'\]*`]{0,2}+)%s(?P<sign>%s)%s""" % (_ANNOTATION, _SIGN, _VALUE)
+_MEMBER = rb'": ?"(%s)"' % QUOTED  # of a JSON object
+_ELEMENT = rb"""(?:["']| [\w ="':.-]{1,80})?>(?:<!\[CDATA\[)?([^<>\n]{1,512}?)(?:\]\]>)?</"""
+_SPACED = rb"(?P<sign>[ \t]{1,40}+(?:is:? |\| ++)?|[,;|])(?!-)" + _VALUE
+
+_LABEL = rb"""(?i)(?:name|key|variable|type|id)["']? ?[:=> ][ \t]*+["']?[\w/:. -]{0,100}\Z"""
+_VALUE_FIELD = rb"""(?i:(?<![\w-])(?:parameter|option|secret)?value["']? *+[:=]|\bdefault *+=) *+"""
+_SAME_RECORD = rb"""(?:"%s"(?! ?:)|(?!\n[ +]*+-[ -]|\n\r?\n|\bname["']?:)[^{}<>]){0,300}?""" % QUOTED
+_NEXT_ELEMENT = rb"</\w++>\s{0,80}<(?:value|string)>([^<>\n]{1,512})</"
+
+_TYPE_OR_WORD = (
+    rb"(?i)(?-i:(?:[\w.]*(?:Private|Signing|Api)Key(?:Types)?|Secret(?:Str|Bytes)),?$)"
+    rb"|(?:none|null|nil|true|false|undefined|str|string|bytes|int|bool|any|await|new|value|key|text|data"
+    rb"|requires|options?|flag|for|to|is|and|or|files|compat)\W*$"
+)
+_EXPRESSION = (
+    rb"(?i)[(\[{]|[!&*][a-z_-]*$|[|>][-+0-9]*$"
+    rb"|[a-z_][\w.:>-]*[(\[<](?:.*[)\]>][,;:]?$|[a-z_.=(\[]*,?$)"  # a call or a subscript
+    rb"|[a-z_]+[0-9]{0,3}(?:\[\w+\])?[._][\w.]*\("
+    rb"|[a-z_]+(?:(?:\.|->|::)[a-z_]+)+[,;)}\]]*$|[a-z_]+[,;:)}\]]+$"  # an attribute, or an item in a list
+    rb"|[a-z_]*(?:_pass|_key|_token|_secret|pw|pwd|passphrase)[a-z_]*$"  # a variable
+)
+
+
+def _at_name(text: Text, start: int, end: int) -> Iterable[Span]:
+    data = text.data
+    head = data[start - 64 if start > 64 else 0 : start]
+    lead = head.rstrip(_NAME_BYTES)
+    rest = data[end : end + 48]
+    start, end = start - len(head) + len(lead), end + len(rest) - len(rest.lstrip(_NAME_BYTES))
+    name = data[start:end]
+    hint = hint_of(name)
+    if hint < KEY and lead.endswith(b" ") and name.lower() in (b"key", b"token", b"secret"):  # API Key: ...
+        hint = max(hint, hint_of(lead[len(lead[:-1].rstrip(_NAME_BYTES)) :] + name.lower()))
+    if not hint:
+        return ()
+    if lead[-1:] == b'"' and (member := regex(_MEMBER).match(data, end)):  # by far the commonest form
+        return [member.span(1)] if _is_literal_secret(name, member[1], hint) else ()
+    lead = lead.rpartition(b"\n")[2]
+    if match := regex(_ASSIGNMENT).match(data, end):
+        return _assigned(text, (start, end), lead, match, hint)
+    return _unassigned(text, (start, end), lead, hint)
+
+
+def _assigned(text: Text, place: Span, lead: bytes, match: re.Match[bytes], hint: Hint) -> Iterable[Span]:
+    """`NAME=value` and `"name": "value"`. `lead` is what precedes the name on its line."""
+    name = text.data[place[0] : place[1]]
+    if lead.endswith(b", ") and match["sign"] == b" = " and (spans := _unpacked(text, place, lead, hint)) is not None:
+        return spans
+    if name == b"PASS" and match["sign"] == b"=":  # anywhere else it is a test's verdict
+        hint = KEY
+    if match.lastgroup != "bare":
+        span = text.confined(place[0], match.span(str(match.lastgroup)))
+        return [span] if _is_literal_secret(name, text.data[span[0] : span[1]], hint) else ()
+    if match["bare"][:1] in b"[{" and not regex(rb"\{[{\w]").match(match["bare"]):
+        return _members(text, match.start("bare"), hint)
+    if lead.endswith(b"/") and b":" in match["sign"] and match["sign"] != b": ":
+        return ()  # a file's name, as grep prints it
+    if match["quote"] == b'"' and regex(rb"(?:-?[0-9][0-9.eE+-]*+|true|false|null)(?:[,}\]]|$)").match(match["bare"]):
+        return ()  # JSON's own values, which a placeholder would turn into text
+    return _bare(text, place, lead, match, hint)
+
+
+def _is_literal_secret(name: bytes, value: bytes, hint: Hint) -> bool:
+    if not values.is_secret(value, hint):
+        return False
+    # As in {"password": "Password"} and API_KEY = "api_key"; but POSTGRES_PASSWORD=password is one.
+    return len(value) > len(name) + 2 or value.lower().translate(None, b"_- :") != name.lower().translate(None, b"_-")
+
+
+def _bare(text: Text, place: Span, lead: bytes, match: re.Match[bytes], hint: Hint) -> Iterable[Span]:
+    """Without quotes, a value is literal in a shell or a settings file, and an expression in a program."""
+    data, name, sign, value = text.data, text.data[place[0] : place[1]], match["sign"], match["bare"]
+    start = match.start("bare")
+    starts_line = not lead.strip(b" \t-+#<>").removeprefix(b"export")
+    rest = data[match.end() : match.end() + 200].partition(b"\n")[0].partition(b" #")[0].rstrip()
+    if not starts_line:
+        # Among other things on a line, as in a query string or a connection string, a separator ends the value.
+        value = regex(rb"[&;,](?=[\w .-]{1,40}=|$)|\\n|</").split(value, maxsplit=1)[0]
+        if sign != b"=" or name.isupper() or values.looks_random(value.rstrip(b")]}")):
+            value = _without_closers(value)
+    elif regex(rb"""["'`]\S*|(?: \w[\w!?.]*)+""").fullmatch(rest):  # env and YAML leave quotes and spaces as they are
+        is_yaml = sign == b": " and not values.is_sentence(value + rest)
+        if is_yaml or (not lead and sign == b"="):
+            value, rest = value + rest, b""
+    end = start + len(value)
+    if not starts_line or text.separator:
+        start, end = text.confined(place[0], (start, end))
+    value = data[start:end]
+    if not _is_literal_secret(name, value, hint):
+        return ()
+    is_literal = _is_literal(name, sign, value[:200], not lead, starts_line and not rest, rest)
+    return [(start, end)] if is_literal else ()
+
+
+def _without_closers(value: bytes) -> bytes:
+    """Without the brackets at its end that were opened before it."""
+    for opener, closer in (b"()", b"[]", b"{}"):
+        if opener not in value:
+            value = value.rstrip(bytes([closer]))
+    return value
+
+
+def _is_literal(name: bytes, sign: bytes, value: bytes, at_margin: bool, is_alone: bool, rest: bytes) -> bool:
+    if sign == b"=" and (name.startswith(b"-") or name.isupper() or at_margin):
+        return not regex(rb"(?i)(?:true|false|none|null)\b|os\.|[a-z_.]+[(\[]$").match(value)
+    if regex(_TYPE_OR_WORD).match(value) or value.lower().rpartition(b".")[2] == name.lower().rpartition(b".")[2]:
+        return False
+    is_attribute = name.startswith((b"self.", b"this."))
+    if is_alone and sign == b": " and regex(rb"[\w. -]+").fullmatch(value):  # as YAML has it
+        return not is_attribute
+    if regex(_EXPRESSION).match(value):
+        return False
+    if sign == b"=" and not rest.startswith((b",", b")")):
+        return True
+    return values.looks_random(value) or (is_alone and not is_attribute)
+
+
+def _unassigned(text: Text, place: Span, lead: bytes, hint: Hint) -> Iterable[Span]:
+    data, (start, end) = text.data, place
+    name, follower = data[start:end], data[end : end + 1]
+    if name.startswith(b"-") and (name.startswith(b"--") or lead[-1:] in b"\"'" or name.endswith(b"pass")):
+        return _argument(text, place, hint)
+    if lead.endswith((b"<", b":", b'="')) and (element := regex(_ELEMENT).match(data, end)):
+        return [element.span(1)] if _is_literal_secret(name, element[1], hint) else ()
+    if follower in b"\"'<\r\n," and regex(_LABEL).search(lead):
+        return _value_field(text, start, end, hint)
+    if follower == b":":  # and nothing more on the line
+        below = regex(rb":\r?\n +value: *+" + _VALUE).match(data, end)
+        return _judged(text, start, below, hint)
+    if follower in b"\"'(" and (hint >= KEY or follower != b"("):
+        is_setter = regex(rb"""(?i)(?:define|\.set\w*|\.put|env|environ\.get)\( ?["']\Z""").search(lead)
+        call = regex(rb"""(?:["'], ?|\()%s ?\)""" % _STRING).match(data, end)
+        return _judged(
+            text,
+            start,
+            call,
+            hint if is_setter or name.rpartition(b".")[2].startswith(b"set") else min(hint, LIKELY),
+        )
+    if data.startswith(b", ", end):
+        return _unpacked(text, place, lead, hint) or ()
+    return _spaced(text, place, lead, hint)
+
+
+def _judged(text: Text, anchor: int, match: re.Match[bytes] | None, hint: Hint) -> list[Span]:
+    """The value with which `match` ends, if it is a secret."""
+    if not match:
+        return []
+    start, end = text.confined(anchor, match.span(match.lastindex or 0))
+    return [(start, end)] if values.is_secret(text.data[start:end], hint) else []
+
+
+def _argument(text: Text, place: Span, hint: Hint) -> list[Span]:
+    """`--password value`, on a command line or in a list of arguments."""
+    match = regex(rb"""(?:(?P<listed>["'],\s{0,80}+(?=["'])|["']?\r?\n *+- )| )(?!["']?-)""" + _VALUE).match(
+        text.data, place[1]
+    )
+    if match and match["bare"] and not match["listed"]:
+        value = match["bare"]
+        is_help = regex(rb"[A-Z_]+\W*$").match(value)  # which is how help text names a value
+        if is_help or regex(_TYPE_OR_WORD).match(value) or regex(_EXPRESSION).match(value):
+            return []
+    return _judged(text, place[0], match, hint)
+
+
+def _spaced(text: Text, place: Span, lead: bytes, hint: Hint) -> list[Span]:
+    """`name value`, as settings, listings and people write it. Prose looks the same, so the value must tell too."""
+    match = regex(_SPACED).match(text.data, place[1])
+    if not match or (match["sign"] in b",;|" and lead):
+        return []
+    if lead == b"ENV ":  # a Dockerfile
+        return _judged(text, place[0], match, hint)
+    value = match[match.lastindex or 0]
+    if value.isalpha() or not regex(rb"[0-9]").search(value) or regex(rb"[=(\[<]\D|^0x").search(value):
+        return []
+    is_whole_line = not lead.strip(b" \t|") and regex(rb"[ ;|]*+(?:\r?\n|\Z)").match(text.data, match.end())
+    if hint < KEY and not is_whole_line:
+        return []
+    spans = _judged(text, place[0], match, min(hint, LIKELY))
+    return [(start, start + len(text.data[start:end].rstrip(b".,;"))) for start, end in spans]
+
+
+def _unpacked(text: Text, place: Span, lead: bytes, hint: Hint) -> list[Span] | None:
+    """`user, password = "wile", "..."`; None if this is no such assignment."""
+    before = regex(rb"(?:.*\"|\s*+)(?:(?:let|var|const) )?((?:[\w.]++, )*+)").fullmatch(lead)
+    after = regex(rb"(?:, [\w.]++){0,8} :?= \(?").match(text.data, place[1])
+    if not before or not after:
+        return None
+    earlier = rb"""(?:(?:"[^"\n]*+"|'[^'\n]*+'|[\w.]++), ){%d}""" % before[1].count(b",")
+    return _judged(text, place[0], regex(earlier + _STRING).match(text.data, after.end()), hint)
+
+
+def _value_field(text: Text, start: int, end: int, hint: Hint) -> Iterable[Span]:
+    """The `value` of the record in which another field, between `start` and `end`, says what it is."""
+    data = text.data
+    if element := regex(_NEXT_ELEMENT).match(data, end):
+        return _judged(text, start, element, hint)
+    field = regex(rb"""["']?(?: \{)?""" + _SAME_RECORD + _VALUE_FIELD).match(data, end)
+    if not field:  # it may come first
+        earlier = rb"""(?:[{<]|- (?=value))[^{}<>]{0,200}?%s(?=(?:(?!\n *+- )[^{}<>])*+\Z)""" % _VALUE_FIELD
+        field = regex(earlier).search(data, max(0, start - 400), start)
+    if not field:
+        return ()
+    if data.startswith((b"[", b"{"), field.end()):
+        return _members(text, field.end(), hint, every=True)
+    is_json = b'":' in field[0][-6:]
+    match = regex(_STRING if is_json else _STRING + rb"|(?P<bare>[^\s,}](?:(?! #|, |\})[^\r\n]){0,512})").match(
+        data, field.end()
+    )
+    return _judged(text, field.end(), match, hint)
+
+
+def _members(text: Text, start: int, hint: Hint, *, every: bool = False) -> Iterator[Span]:
+    """The secrets in a list or object that has a telling name: its own items, its `value`, and what looks random."""
+    data, depth, field = text.data, 0, b""
+    is_list = data.startswith(b"[", start)
+    for match in regex(rb"[\[\]{}]|%s(?P<colon> ?:)?" % _STRING).finditer(data, start, start + 2000):
+        if match["colon"]:
+            field = match["double"] or match["single"] or b""
+            if hint_of(field):
+                return  # which has a search of its own
+        elif match.lastindex:
+            is_own = every or (depth == 1 and (is_list or field.lower() == b"value"))
+            is_other = regex(rb"(?i)(?:id|name|version|type|arn)$").search(field)
+            yield from _judged(text, match.start() + 1, match, hint if is_own else NONE if is_other else FAINT)
+        else:
+            depth += 1 if match[0] in b"[{" else -1
+            if not 0 < depth < 4:
+                return
+
+
+def _marked(text: Text, start: int, end: int) -> Iterable[Span]:
+    """A record that calls its value secret, as Terraform's outputs and AWS's parameters do."""
+    is_terraform = text.data.startswith(b"sensitive", start)
+    if not regex(rb'": ?true' if is_terraform else rb'",|\r?\n').match(text.data, end):
+        return ()
+    if is_terraform and (field := regex(rb'(?s)(?:(?!"sensitive").){0,400}?"value": ?(?=[\[{])').match(text.data, end)):
+        return [*_members(text, field.end(), KEY, every=True), *_value_field(text, start, end, PASSWORD)]
+    return _value_field(text, start, end, PASSWORD)
+
+
+def _whole_secret(text: Text, start: int, end: int) -> Iterator[Span]:
+    """AWS's SecretString. If it holds JSON, every value in it is secret, and the names are worth keeping."""
+    if not (match := regex(rb"""["']?: ?""" + _VALUE).match(text.data, end)):
+        return
+    first, last = match.span(match.lastindex or 0)
+    if not text.data.startswith(b"{", first):
+        yield from _judged(text, start, match, PASSWORD)
+        return
+    for member in regex(rb'": ?\\?"((?:[^"\\]|\\\\\\.|\\\\[^\\"]|\\[^\\"])++)\\?"').finditer(text.data, first, last):
+        yield from _judged(text, start, member, KEY)
+
+
+RULES: list[tuple[bytes, Rule]] = [
+    *((anchor, _at_name) for anchor in ANCHORS),
+    *((anchor, _marked) for anchor in (b"sensitive", b"securestring")),
+    *((anchor, _whole_secret) for anchor in (b"secretstring", b"secretbinary")),
+]

@@ -1,0 +1,230 @@
+"""Masks the secret cells in the rows of a table, and leaves every other byte in its place."""
+
+import re
+from typing import NamedTuple, Protocol
+
+from aitools.pipe.secrets.names import LIKELY, NONE, Hint, hint_of
+from aitools.pipe.secrets.search import Hide, Span, line_end, regex, replace
+from aitools.pipe.secrets.spelling import PLACEHOLDER_SIZE
+from aitools.pipe.secrets.values import is_secret
+
+RULE = rb"(?:[-+=|: \t]|\xe2[\x94\x95].)*+\r?$"  # or an empty line
+_BOUNDARY = rb"```|==> |diff |\$ |\\\.\r?$|\([0-9]+ rows?\)"
+_MOST_STRAY_LINES = 3
+_BATCH = 1 << 15
+
+
+class Columns(NamedTuple):
+    size: int
+    hints: dict[int, Hint]  # of the secret ones
+    label: int | None = None  # in a table of names and values, the column of the names, which then give the hint
+
+    def hint(self, index: int, label: bytes) -> Hint:
+        hint = self.hints.get(index, NONE)
+        return hint if self.label is None else min(hint, hint_of(label.strip(b" \"'`")))
+
+
+class Rows(Protocol):
+    def mask(self, data: bytes, start: int, pieces: list[bytes]) -> int:
+        """Add the masked rows from `start` on to `pieces`. Returns where the table ends, or else the end of `data`."""
+
+
+class Delimited:
+    """CSV and its kin, the boxes of psql, mysql and Markdown, pg_dump's COPY, and a diff of any of these."""
+
+    def __init__(self, columns: Columns, separator: bytes, hide: Hide, *, is_diff: bool = False) -> None:
+        self._columns, self._separator, self._hide, self._is_diff = columns, separator, hide, is_diff
+        self._has_quotes = separator in b",;\t"
+        self._strays = 0
+        self._open: int | None = None  # the column of a quoted cell that runs on from the line before
+        self._label = b""
+
+    def mask(self, data: bytes, start: int, pieces: list[bytes]) -> int:
+        while start < len(data):
+            if self._open is None and not self._strays and not self._is_diff and len(self._separator) == 1:
+                start = self._regular_rows(data, start, pieces)
+            end = line_end(data, start)
+            line = data[start:end]
+            if self._open is None and self._ends_table(line):
+                return start
+            pieces.append(self._row(line))
+            start = end
+        return start
+
+    def _regular_rows(self, data: bytes, start: int, pieces: list[bytes]) -> int:
+        """Takes the rows that have the right cells on one line, many at a time. Returns where it stopped."""
+        columns = self._columns
+        wanted = sorted({*columns.hints, *([] if columns.label is None else [columns.label])})
+        batch, step = data[start : start + _BATCH], 2 * len(wanted) + 3
+        parts = _row_pattern(self._separator, columns.size, wanted).split(batch)
+        left = parts[-2] if len(parts) > 1 else None
+        if left:
+            del parts[-step:]
+        cells = {index: parts[2 * order + 2 :: step] for order, index in enumerate(wanted)}
+        for index, hint in columns.hints.items():
+            hide, place = self._hide, slice(2 * wanted.index(index) + 2, None, step)
+            if columns.label is None:
+                parts[place] = [hide(cell) if is_secret(cell, hint) else cell for cell in cells[index]]
+            else:
+                pairs = zip(cells[index], cells[columns.label], strict=True)
+                parts[place] = [hide(c) if is_secret(c, min(hint, hint_of(name))) else c for c, name in pairs]
+        del parts[step - 1 :: step]
+        pieces.append(b"".join(parts))
+        return start + len(batch) - len(left or b"")
+
+    def _ends_table(self, line: bytes) -> bool:
+        if self._separator in line:
+            self._strays = 0 if line.count(self._separator) >= self._columns.size - 1 else self._strays
+            # A diff may change the header too.
+            names = line[1:].split(self._separator) if self._is_diff and line.startswith(b"+") else []
+            return any(name.strip().lower() == b"password" for name in names)
+        if regex(_BOUNDARY).match(line):
+            return True
+        if line.strip() and not regex(RULE).match(line) and not line.startswith((b"@@", b"-[ RECORD", b"#")):
+            self._strays += 1
+        return self._strays > _MOST_STRAY_LINES or (not line.strip() and line != b"" and not self._has_quotes)
+
+    def _row(self, line: bytes) -> bytes:
+        if self._open is None and (regex(RULE).match(line) or line.startswith(b"@@") or self._separator not in line):
+            return line
+        cells, first = self._cells(line)
+        is_stray = self._strays and len(cells) != self._columns.size
+        if self._columns.label is not None and 0 <= self._columns.label - first < len(cells):
+            self._label = line[slice(*cells[self._columns.label - first])]
+        spans = [
+            part.span()
+            for index, (start, end) in enumerate(cells, first)
+            if index in self._columns.hints
+            and is_secret(line[start:end], LIKELY if is_stray else self._columns.hint(index, self._label))
+            for part in regex(rb"[^\r]++").finditer(line, start, end)
+        ]
+        return replace(line, spans, self._hide)
+
+    def _cells(self, line: bytes) -> tuple[list[Span], int]:
+        """The inside of each cell on a line, and the column of the first."""
+        separator, size = re.escape(self._separator), len(line.rstrip(b"\r\n"))
+        plain = rb" *+(`?)(?P<plain>(?:\\\||(?!`? *+(?:%s|$)) *+.)*+)`? *+(?:%s|$)" % (separator, separator)
+        inside = rb'(?P<quoted>(?:[^"]|"")*+)(?:(?P<closed>") *+(?:%s|$)|$)' % separator
+        if self._open is not None and b'"' not in line and line.count(self._separator) == self._columns.size - 1:
+            self._open = None  # a whole row, so the quote above was a stray one
+        cells: list[Span] = []
+        position, first = int(self._is_diff), self._open or 0
+        while position <= size:
+            pattern = inside if self._open is not None else rb' *+"%s' % inside
+            match = regex(pattern).match(line, position, size) if self._has_quotes else None
+            self._open = first + len(cells) if match and not match["closed"] else None
+            match = match or regex(plain).match(line, position, size)
+            if not match:
+                break
+            cells.append(match.span("plain" if "plain" in match.re.groupindex else "quoted"))
+            if self._open is not None:
+                break
+            position = match.end() + (not line.endswith(self._separator, position, match.end()))
+        return cells, first
+
+
+def _row_pattern(separator: bytes, size: int, wanted: list[int]) -> re.Pattern[bytes]:
+    """A whole row, in groups: each wanted cell, and what lies between. Or else, in the last group, all that is left."""
+    sign = re.escape(separator)
+    other = rb'(?:[^%s"\n]*+|"[^"\n]*+(?:""[^"\n]*+)*+")' % sign
+    cell = rb' *+(?:"(?=[^%s"]*+"))?+)([^%s"`\\\s]*+)("?+ *+' % (sign, sign)
+    return regex(rb"(%s\r?\n)|((?s:.+))" % sign.join(cell if index in wanted else other for index in range(size)))
+
+
+class Aligned:
+    """Columns that are lined up with spaces. A secret column is widened, header and all, to hold a placeholder."""
+
+    def __init__(self, columns: Columns, spans: list[Span], hide: Hide) -> None:
+        self._columns, self._spans, self._hide = columns, spans, hide
+        self._extra: dict[int, int] | None = None  # the spaces to add to each secret column
+
+    def mask(self, data: bytes, start: int, pieces: list[bytes]) -> int:
+        rows: list[tuple[bytes, dict[int, Span]]] = []
+        while start < len(data):
+            end = line_end(data, start)
+            line = data[start:end]
+            if not line.strip() or regex(_BOUNDARY).match(line):
+                break
+            rows.append((line, {} if self._extra is None and not rows else self._secrets(line)))
+            start = end
+        if self._extra is None:
+            starts = [first for first, _ in self._spans]
+            self._extra = {
+                index: max(0, PLACEHOLDER_SIZE + 2 - starts[index + 1] + starts[index])
+                for index in self._columns.hints
+                if index + 1 < len(starts) and any(index in secrets for _, secrets in rows)
+            }
+        pieces += [self._masked(line, secrets, self._extra) for line, secrets in rows]
+        return start
+
+    def _cell(self, line: bytes, index: int) -> Span:
+        first, last = self._spans[index]
+        if not line.isascii():  # the header's positions are in characters
+            shown = line.decode(errors="surrogateescape")
+            first, last = (len(shown[:at].encode(errors="surrogateescape")) for at in (first, last))
+        if not first or line[first - 2 : first] == b"  ":
+            in_place = regex(rb"\S++(?: \S++)*+").match(line, first)
+            if in_place and (index + 1 == len(self._spans) or in_place.end() < self._spans[index + 1][0]):
+                return in_place.span()
+        for cell in (rb"\S++(?: \S++)*+", rb"\S++"):  # a long value may have pushed the row out of line
+            cells = [match.span() for match in regex(cell).finditer(line)]
+            if len(cells) == len(self._spans):
+                return cells[index]
+        return next(((start, end) for start, end in cells if start < last and end > first), (0, 0))
+
+    def _secrets(self, line: bytes) -> dict[int, Span]:
+        columns = self._columns
+        label = b"" if columns.label is None else line[slice(*self._cell(line, columns.label))]
+        cells = {index: self._cell(line, index) for index in columns.hints}
+        return {index: at for index, at in cells.items() if is_secret(line[at[0] : at[1]], columns.hint(index, label))}
+
+    def _masked(self, line: bytes, secrets: dict[int, Span], extra: dict[int, int]) -> bytes:
+        for index in reversed(self._columns.hints):
+            more = extra.get(index, 0)
+            if index in secrets:
+                start, end = secrets[index]
+                rest = line[end:].lstrip(b" ")
+                width = len(line[start : len(line) - len(rest)].decode(errors="surrogateescape")) + more
+                placeholder = self._hide(line[start:end])
+                line = line[:start] + (
+                    placeholder.ljust(width - 2) + b"  " + rest if rest.strip() else placeholder + line[end:]
+                )
+            elif more and (gap := line.rfind(b" ", 0, self._spans[index + 1][0])) >= 0 and line[gap:].strip():
+                line = line[:gap] + b" " * more + line[gap:]
+        return line
+
+
+class Tuples:
+    """Rows in brackets: the values of an SQL INSERT, and JSON's lists of lists."""
+
+    _ITEM = rb"""'((?:[^'\\\n]|''|\\.)*+)'|"((?:[^"\\\n]|\\.)*+)"|[,()\[\];}]|\n(?![\s(\['"0-9]|(?i:values)|\Z)"""
+
+    def __init__(self, columns: Columns, hide: Hide) -> None:
+        self._columns, self._hide = columns, hide
+        self._indexes: list[int] = []  # of the item in each open bracket
+        self._is_in_list = False  # rather than in the arguments of an SQL function
+        self._label = b""
+
+    def mask(self, data: bytes, start: int, pieces: list[bytes]) -> int:
+        indexes = self._indexes
+        for match in regex(self._ITEM).finditer(data, start):
+            sign = match[0]
+            if match.lastindex and indexes:
+                value = match[match.lastindex]
+                index = indexes[-1] if len(indexes) == 1 or self._is_in_list else indexes[0]
+                self._label = value if index == self._columns.label else self._label
+                if is_secret(value, self._columns.hint(index, self._label)):
+                    pieces += data[start : match.start() + 1], self._hide(value)
+                    start = match.end() - 1
+            elif sign in b"([":
+                indexes.append(0)
+                self._is_in_list = sign == b"["
+            elif sign == b"," and indexes:
+                indexes[-1] += 1
+            elif sign in b")]" and indexes:
+                indexes.pop()
+            elif not match.lastindex and sign != b",":
+                pieces.append(data[start : match.start()])
+                return match.start()
+        pieces.append(data[start:])
+        return len(data)

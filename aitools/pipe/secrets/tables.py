@@ -1,0 +1,155 @@
+"""Finds the headers of tables that have a secret column, however the table is printed."""
+
+from aitools.pipe.secrets import values
+from aitools.pipe.secrets.names import ANCHORS, KEY, LIKELY, NONE, PASSWORD, Hint, hint_of
+from aitools.pipe.secrets.rows import RULE, Aligned, Columns, Delimited, Rows, Tuples
+from aitools.pipe.secrets.search import Hide, Span, Text, hits, line_before, regex
+
+_ANCHORS = (*ANCHORS, b"value", b"-[ record ")
+_LABELS = b"name key variable variablename setting settingname parameter parameterkey option optionname field".split()
+_LABELS += b"property metakey configkey".split()
+_VALUES = (b"value", b"parametervalue", b"optionvalue", b"metavalue", b"configvalue", b"settingvalue", b"setting")
+_SEPARATORS = (b"\t", b"|", "│".encode(), b",", b";")
+_WIDEST_HEADER = 20_000
+_NOT_A_HEADER = rb'[={]|[0-9]:[0-9]|":|://|\.\w++\('
+_COPY = rb"(?i)COPY \S++ \(([^()]++)\) FROM stdin"
+_INSERT = rb"(?i)(?:INSERT|REPLACE) (?:\w++ ){0,2}?INTO [^\s(]++ ?\(([^()]{1,4000}+)\)"
+_JSON_ROWS = rb"""(?:\[\s*+|"columns": ?)\[((?:"[^"\n]{0,80}+",? ?){2,200}+)\],"""
+
+
+class Tables:
+    def __init__(self, hide: Hide) -> None:
+        self._hide = hide
+        self._rows: Rows | None = None  # of the table that the last block ended in
+        self._above = [b"", b""]  # that block's last lines
+
+    def mask(self, data: bytes, separator: bytes) -> bytes:
+        """There is a `separator` if the input as a whole is CSV."""
+        pieces: list[bytes] = []
+        done = seen = self._read(data, 0, pieces)
+        text = Text(data if done < len(data) else b"", 0, separator)
+        is_assigned = regex(rb'[\w.-]{0,64}+"?[:=]').match
+        for _, hit, _ in hits(_ANCHORS, text.lower):
+            if hit < seen or is_assigned(data, hit):
+                continue
+            start, seen = text.line(hit)
+            table = self._table_at(data, start, seen) if start >= done else None
+            if table and not (separator and text.cell(start)):  # the inside of a cell is searched by itself
+                self._rows, first = table
+                pieces.append(data[done:first])
+                done = self._read(data, first, pieces)
+                seen = max(seen, done)
+        self._above = self._lines_above(data, len(data))
+        return b"".join([*pieces, data[done:]]) if pieces else data
+
+    def _read(self, data: bytes, start: int, pieces: list[bytes]) -> int:
+        if not self._rows:
+            return start
+        end = self._rows.mask(data, start, pieces)
+        if end < len(data):
+            self._rows = None
+        return end
+
+    def _lines_above(self, data: bytes, start: int) -> list[bytes]:
+        """The two lines above `start`, which may lie in the block before."""
+        last = line_before(data, start)
+        higher = line_before(data, start - len(last))
+        return [*self._above, *filter(None, [higher, last])][-2:]
+
+    def _table_at(self, data: bytes, start: int, end: int) -> tuple[Rows, int] | None:
+        """The table whose header is this line, and where its reading begins."""
+        line = data[start : min(end, start + _WIDEST_HEADER)].rstrip(b"\r\n")
+        if line.startswith(b"-[ RECORD "):  # psql's expanded display
+            return Delimited(Columns(2, {1: PASSWORD}, label=0), b"|", self._hide), end
+        if line[:5].upper() == b"COPY " and (copy := regex(_COPY).match(line)):
+            columns = _columns(copy[1].split(b","))
+            return columns and (Delimited(columns, b"\t", self._hide), end)
+        if (b"INTO " in line or b"into " in line or b'["' in line) and (table := self._tuples(line, start)):
+            return table
+        if line.startswith(b"@@ "):  # git repeats a line from above the hunk here, which may be the header
+            line, above = b" " + line.rpartition(b"@@ ")[2], b"@@"
+        elif regex(_NOT_A_HEADER).search(line):
+            return None
+        else:
+            higher, above = self._lines_above(data, start)
+            if above.strip() and regex(RULE).match(above) and not regex(RULE).match(higher):
+                above = higher  # this is the first row, and that was the header
+        is_first = not above
+        if delimited := self._delimited(line, above, is_first):
+            return delimited, end
+        aligned = self._aligned(line, above, is_first)
+        return (aligned, start) if aligned else None
+
+    def _tuples(self, line: bytes, start: int) -> tuple[Rows, int] | None:
+        header = regex(_INSERT).search(line) or regex(_JSON_ROWS).search(line)
+        if header and (columns := _columns(header[1].split(b","))):
+            return Tuples(columns, self._hide), start + header.end()
+        return None
+
+    def _delimited(self, line: bytes, above: bytes, is_first: bool) -> Rows | None:
+        is_diff = (
+            above.startswith((b"@@", b"-")) and line.startswith((b" ", b"+", b"-")) and not regex(RULE).match(above)
+        )
+        line = line[is_diff:]
+        unquoted = regex(rb'"[^"]*+"').sub(b"", line)
+        separator = max(_SEPARATORS, key=unquoted.count)
+        if separator not in unquoted:
+            return None
+        cells = regex(rb'(?:^|%s)((?:"[^"]*+"|(?!%s).)*+)' % ((b"\\" + separator,) * 2)).findall(line)
+        is_boxed = separator in (b"|", "│".encode())
+        is_loose = not is_boxed and separator + b" " in unquoted
+        is_indented = line.startswith((b"  ", b"\t", b"#")) and not is_boxed
+        if (is_loose and (not is_first or is_indented)) or (is_indented and not cells[-1].strip()):
+            return None  # code, or prose
+        filled_above = [cell for cell in above.split(separator) if cell.strip(b'-+=: \r\n"')]
+        if not is_diff and above.count(separator) == len(cells) - 1 and len(filled_above) > 1:
+            return None  # a row, in which a cell happens to say "password"
+        is_doubtful = is_loose and b" " in b"".join(map(bytes.strip, cells))
+        columns = _columns(cells, LIKELY if is_doubtful else PASSWORD)
+        return columns and Delimited(columns, separator, self._hide, is_diff=is_diff)
+
+    def _aligned(self, line: bytes, above: bytes, is_first: bool) -> Rows | None:
+        name = rb"\S++(?: \S++)*+" if b"  " in line.strip() or not line.isupper() else rb"\S++"
+        spans: list[Span] = [match.span() for match in regex(name).finditer(line)]
+        cells = [line[start:end] for start, end in spans]
+        if not all(regex(rb"[A-Za-z%#][\w%#/.()-]*+(?: [\w()]++){0,3}").fullmatch(cell) for cell in cells):
+            return None
+        is_clear = line.isupper() or all(cell[:1].isupper() for cell in cells) or (is_first and not hint_of(cells[0]))
+        if len(cells) == 1:  # a word alone on its line is more often a heading
+            is_clear = False
+            if b" " in cells[0] or not (is_first or line.startswith(b" ")) or line.startswith(b"    "):
+                return None
+        elif not line.isupper() and len(regex(name).findall(above)) == len(cells) and not regex(RULE).match(above):
+            return None
+        if not is_clear and max(map(hint_of, cells)) < KEY:
+            return None
+        columns = _columns(cells, PASSWORD if is_clear else LIKELY)
+        return columns and Aligned(columns, spans, self._hide)
+
+
+def _columns(cells: list[bytes], most: Hint = PASSWORD) -> Columns | None:
+    """The secret columns under this header; None if it has none, or is no header."""
+    names = [cell.strip(b" \t\"'`*[]").removeprefix("\ufeff".encode()) for cell in cells]
+    hints = {index: min(most, hint) for index, name in enumerate(names) if (hint := _hint_of_column(name))}
+    if any(name.count(b"(") != name.count(b")") for name in names):
+        return None  # the arguments of a call
+    plain = [name.lower().translate(None, b"_ -") for name in names]
+    label = next((plain.index(name) for name in _LABELS if name in plain), None)
+    value = next((plain.index(name) for name in _VALUES if name in plain), None)
+    if not hints and label is not None and value not in (None, label):
+        return Columns(len(cells), {value: most}, label)
+    if not hints or names[0].isdigit() or any(map(_is_data, names)):
+        return None
+    if len(names) == 2 and names[0].isupper() and names[1].islower():
+        return None  # a name and its value
+    return Columns(len(cells), hints)
+
+
+def _hint_of_column(name: bytes) -> Hint:
+    return hint_of(name) if regex(rb"[\w./#-]++(?: [\w./#-]++){0,3}(?: ?\([\w -]++\))?").fullmatch(name) else NONE
+
+
+def _is_data(cell: bytes) -> bool:
+    return (
+        b"@" in cell or b"MASKED_" in cell or (values.looks_random(cell) and not regex(rb"[A-Za-z]+\d+$").match(cell))
+    )

@@ -1,0 +1,83 @@
+"""What a value says about itself: whether it could be a secret, or is a word, a number, a sentence or a stand-in."""
+
+from aitools.pipe.secrets.names import FAINT, KEY, LIKELY, PASSWORD, Hint
+from aitools.pipe.secrets.search import regex
+
+_STAND_IN = (
+    rb"(?i)\$(?:[{(]|[a-z_]+$|(?-i:[A-Z_][A-Z0-9_]*$)|[0-9]$|env:)|\{.*\}$|\{\{|#\{|<.*>$|<[a-z_-]+$|%(?:\(\w+\))?[sr]|%\w+%$"
+    rb"|[^\w\x80-\xff]*$|x+$|[\[(]?(?:redacted|hidden|filtered|masked|sensitive(?: value)?|not set|none)[\])]?$"
+    rb"|your[_-]|.*(?:\.\.\.|[_-]here)$|.{0,12}(?:\*{3}|x{8}|\xe2\x80\xa2)|\\N$|.*MASKED_[0-9a-f]{12}|arn:|op://"
+    rb"|(?-i:[A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD)$)|-----BEGIN "
+)
+_SWITCH_OR_STATUS = (
+    rb"(?i)(?:true|false|yes|no|[yntf]|on|off|none|null|nil|nan|n/?a|undefined|unknown|empty|blank|unset|set|ok"
+    rb"|enabled|disabled|required|optional|present|missing|valid|invalid|expired|active|inactive|locked|changed"
+    rb"|unchanged|updated|reset|weak|medium|strong|good|bad|pass|passed|fail|failed|pending|correct|incorrect|wrong"
+    rb"|accepted|denied|never|always|auto|prompt|ask|str|string|text|varchar|bytes|int|integer|bool|boolean|any"
+    rb"|not_supported)[.!]?$"
+)
+_NUMBER = rb"[-+$]?[0-9][0-9.,:/ TZ+-]*+(?:[eE][-+]?[0-9]{1,3}|%|[a-zA-Z]{1,2}| ?days?)?$"
+_SENTENCE = (
+    rb"(?i:\b(?:the|an?|to|for|of|is|in|if|or|not|with|your|must|be|used?|user|password|key|token|secret)\b)"
+    rb"|, |[.?:]$|^[A-Z\xc3][a-z\x80-\xff]++(?: [a-z\x80-\xff']++)++!?$"
+)
+_TRANSLATED = (
+    rb"(?i)(?:passwor[dt]|kennwort|contrase.{2,6}a|senha|wachtwoord|(?:[\\\x80-\xff](?:u[0-9a-f]{4})?)++):? ?$"
+)
+_PLACE = rb"(?:~|\.{1,2}|[A-Z]:)?[/\\]+(?:[a-z_.][a-z0-9_.-]*+|[A-Z][a-z]++)(?:[/\\]|$)|[a-z][a-z0-9+]*+://"
+_ADDRESS = rb"[\w.+-]++@[a-z0-9-]++(?:\.[a-z]++)++$"
+# Words that are joined as in an identifier, each with a few digits at most: `db-password-v2`, `OAuth2Bearer`.
+_WORD = (
+    rb"(?:[A-Z]{0,2}[a-z]{3,}+[0-9]{0,4}+|[A-Z]{2,}+[0-9]{0,3}+(?![a-z])"
+    rb"|(?:[A-Za-z]{1,2}+[0-9]{0,2}+|[0-9]++)(?![^\W_]))"
+)
+_IDENTIFIER = rb"_*+(?:%s[-_./:,=]{0,2}+)++$|(?:[A-Z]?[a-z]++)++$" % _WORD
+_WORD_AND_DIGITS = rb"[A-Za-z]{4,}+(?!(?:32|64|128|256|384|512)$)[0-9]{2,}+$"
+
+
+# The usual value in a column of passwords, which is spared the longer patterns.
+_is_plainly_secret = regex(
+    rb"[A-Za-z0-9](?=[a-zA-Z0-9]{0,12}?(?:[a-z][A-Z0-9]|[A-Z][0-9]))[A-Za-z0-9!#%&+@^]{7,}+\Z"
+).match
+
+
+def is_stand_in(value: bytes) -> bool:
+    """Whether this only marks the place of a secret: a variable, a template, stars, or one of our placeholders."""
+    return bool(regex(_STAND_IN).match(value[:300]))
+
+
+def is_secret(value: bytes, hint: Hint) -> bool:
+    """Whether a literal value, under a name that gives this hint, is to be hidden."""
+    if hint >= KEY:
+        return bool(_is_plainly_secret(value)) or _could_be_secret(value[:300].strip(), hint)
+    if hint == FAINT:
+        return len(value) >= 16 and looks_random(value) and not regex(_WORD_AND_DIGITS).match(value)
+    return hint == LIKELY and looks_random(value)
+
+
+def looks_random(value: bytes) -> bool:
+    """Whether a value is unlikely to be a word, a name, a number, a place or code."""
+    value = value[:300]
+    if len(value) < 8 or not regex(rb"[A-Za-z]").search(value) or regex(rb"\s|\w[(\[].*[)\](]$|^[(\[{<]").search(value):
+        return False
+    if is_stand_in(value) or regex(b"|".join([_NUMBER, _PLACE, _ADDRESS])).match(value):
+        return False
+    if regex(_WORD_AND_DIGITS).match(value):
+        return True
+    return not regex(_IDENTIFIER).match(value.rstrip(b".,:;)")) and bool(
+        regex(rb"[0-9!@#$%^&*+]|[a-z][A-Z]").search(value)
+    )
+
+
+def is_sentence(value: bytes) -> bool:
+    return b" " in value and bool(regex(_SENTENCE).search(value))
+
+
+def _could_be_secret(value: bytes, hint: Hint) -> bool:
+    if is_stand_in(value) or regex(_SWITCH_OR_STATUS).match(value) or regex(_PLACE).match(value):
+        return False
+    if value.isdigit():  # a PIN is a password, but a count is not, and ACCOUNT_KEY may number the accounts
+        return len(value) >= (4 if hint == PASSWORD else 20)
+    if regex(_NUMBER).match(value) and not regex(rb"[0-9]{5,}[a-zA-Z]+$").match(value):
+        return False
+    return not is_sentence(value) and (value == b"password" or not regex(_TRANSLATED).match(value))
