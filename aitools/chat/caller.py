@@ -1,19 +1,23 @@
 """A send from a terminal, script or job: which thread it goes to, and how that caller's position follows it."""
 
+from bisect import bisect
 from collections.abc import Generator
+from contextlib import suppress
 from typing import Literal
 
+from aitools.chat.chat import Thread
 from aitools.chat.options import SendOptions
-from aitools.chat.select import Choice, fresh_name
+from aitools.chat.select import Choice, fresh_name, is_made_up, recent_threads
 from aitools.chat.send import send
 from aitools.core.errors import StoreError
 from aitools.core.events import Event, Notice
+from aitools.core.records import ANSWERED, new_id
 
 Placement = Literal["auto", "new", "continue"]
 
 
 def send_as_caller(choice: Choice, options: SendOptions, placement: Placement) -> Generator[Event, None, None]:
-    """`send` on the chosen thread, or on a new one, which then becomes the caller's."""
+    """`send` on the caller's thread, or on a new one, which then becomes the caller's."""
     if options.saves:
         choice.announce(options.notify)
     else:
@@ -21,8 +25,9 @@ def send_as_caller(choice: Choice, options: SendOptions, placement: Placement) -
     leaves = placement == "auto" and _leaves_thread(choice, options)
     if leaves and options.saves and not options.stdin_was_empty:
         options.notify(Notice("note", "new data starts a new thread; -C continues the current one"))
-    if not leaves and placement != "new":
-        return send(choice.thread, options)
+    follows_nothing = not (options.history or options.retry) and choice.is_ambiguous
+    if not (leaves or follows_nothing or placement == "new"):
+        return send(_followed(choice, options, joins=placement == "continue"), options)
     thread = choice.chat.thread(fresh_name())
 
     def follow() -> None:
@@ -40,3 +45,38 @@ def _leaves_thread(choice: Choice, options: SendOptions) -> bool:
     if not is_data or choice.named_thread or not (options.history or options.save):
         return False
     return bool(choice.thread.resolve(options.params)["pipe_starts_thread"])
+
+
+def _followed(choice: Choice, options: SendOptions, *, joins: bool) -> Thread:
+    """The thread of a follow-up. If another copy of a script has gone on with that, it is a copy as it stood before."""
+    chat, position = choice.chat, choice.position
+    if choice.named_thread:
+        return choice.thread
+    if joins and not position.has_thread(chat.name) and (latest := recent_threads(chat, 1)):
+        with suppress(StoreError):
+            if options.saves:
+                position.follow(chat.name, latest[0])
+        return chat.thread(latest[0])
+    thread = choice.current_thread()
+    if not (options.saves and is_made_up(thread.name)):  # a thread with a name that the user chose is meant for all
+        return thread
+    try:
+        with position.edit():
+            source, since = choice.current_thread(), position.threads(chat.name).shared_since()
+            thread = source if since is None else chat.thread(fresh_name())
+            position.note(chat.name, thread.name, is_inherited=True)
+    except StoreError:  # with nowhere to write, no other copy has noted anything either
+        return choice.current_thread()
+    if since is not None:
+        _copy(source, thread, since)
+    return thread
+
+
+def _copy(source: Thread, target: Thread, before: float) -> None:
+    if params := dict(source.params):
+        target.params.edit(lambda own: own.update(params))
+    turns = [turn for turn in source.turns() if turn.created < before and turn.status in ANSWERED][::-1]
+    numbers = [turn.seq for turn in turns]
+    for turn in turns:
+        cut = turn.cut._replace(floor=bisect(numbers, turn.cut.floor))  # the copies are numbered anew
+        target.chat.store.begin(target.chat.name, target.name, turn._replace(id=new_id(), cut=cut))

@@ -1,9 +1,11 @@
 """Which chat and thread a command uses."""
 
 import os
+import re
 import time
 from collections.abc import Mapping
 from contextvars import ContextVar
+from itertools import islice
 
 from aitools.chat.chat import Chat, Thread
 from aitools.chat.position import Position
@@ -11,13 +13,16 @@ from aitools.core.errors import UsageError, unknown
 from aitools.core.events import Notice, Notify
 from aitools.core.records import DEFAULT_CHAT, MAIN_THREAD
 from aitools.store.choose import open_store
+from aitools.store.scan import scanner
+
+_SUGGESTED = 1000  # threads whose names are offered
 
 held: ContextVar[Mapping[str, str | None]] = ContextVar("held")
 """While `talk` runs, its own values for AITOOLS_CHAT and AITOOLS_THREAD."""
 
 
 def select(chat: str | None, thread: str | None) -> Thread:
-    """The thread that flags, variables or the position name. A name that is unknown is an error."""
+    """`Choice.thread`, where a name that is unknown is an error."""
     choice = Choice(chat, thread)
     choice.require()
     return choice.thread
@@ -30,8 +35,28 @@ class Choice:
         chat, thread = _named(chat, "AITOOLS_CHAT"), _named(thread, "AITOOLS_THREAD")
         self.position = Position(settle=settle)
         self.chat_is_named, self.named_thread = chat is not None, thread
-        self.chat = Chat(open_store(), self.position.chat if chat is None else chat)
-        self.thread = self.chat.thread(self.position.thread(self.chat.name) if thread is None else thread)
+        if chat is None and len(self.position.chats) > 1:
+            raise UsageError(
+                f"commands that ran side by side chose different chats ({', '.join(self.position.chats)}).\n"
+                "Name one with -c, or make one active with 'ai-chat use'."
+            )
+        self.chat = Chat(open_store(), self.position.chats[0] if chat is None else chat)
+        self._standing = self.position.threads(self.chat.name).values
+        self.is_ambiguous = thread is None and len(self._standing) > 1
+        name = fresh_name() if self.is_ambiguous else self._standing[0] if thread is None else thread
+        self.thread = self.chat.thread(name)
+        """For its parameters. If it is not clear which thread is meant, this is an unused one."""
+
+    def current_thread(self) -> Thread:
+        """The thread whose history is meant. If that is not clear, it is an error."""
+        names = [self.named_thread] if self.named_thread else self.position.threads(self.chat.name).values
+        if len(names) > 1:
+            used = [name for name in names if self.chat.thread(name).exists]
+            raise UsageError(
+                f"sends from here ran side by side, so it is not clear which this one follows ({', '.join(used)}).\n"
+                "Name the thread with -t, or start another with --new."
+            )
+        return self.chat.thread(names[0])
 
     def describe(self) -> str:
         """In words: the chat, or the thread if one was named."""
@@ -43,8 +68,7 @@ class Choice:
         elif not self.chat.exists and self.chat.name != DEFAULT_CHAT:
             raise UsageError(f"the active chat {self.chat.name!r} is gone; choose another with 'ai-chat use NAME'")
         if thread and self._thread_is_missing():
-            names = [record.name for record in self.chat.threads()]
-            raise unknown("thread", self.thread.name, names, "'ai-chat threads' lists them")
+            raise unknown("thread", self.thread.name, recent_threads(self.chat), "'ai-chat threads' lists them")
 
     def announce(self, notify: Notify) -> None:
         """For a send that will be saved, which creates what a flag or variable names."""
@@ -56,12 +80,27 @@ class Choice:
             notify(Notice("note", f"new thread {self.thread.name!r} in chat {self.chat.name!r}"))
 
     def _thread_is_missing(self) -> bool:
-        standing = (MAIN_THREAD, self.position.thread(self.chat.name))
-        return self.thread.name not in standing and not self.thread.exists
+        return self.named_thread not in (None, MAIN_THREAD, *self._standing) and not self.thread.exists
+
+
+def recent_threads(chat: Chat, most: int = _SUGGESTED) -> list[str]:
+    """The latest first."""
+    return [each.name for each in islice(scanner(chat.store).scan_threads(chat.name, newest_first=True), most)]
+
+
+def is_made_up(thread: str) -> bool:
+    """Whether it is a name from `fresh_name` or a position, rather than from the user."""
+    return re.fullmatch(r"\d{4}-[0-9a-f]{8}|(terminal|job)-[0-9a-f]{12}", thread) is not None
 
 
 def fresh_name(prefix: str = "") -> str:
     return f"{prefix}{time.strftime('%m%d')}-{os.urandom(4).hex()}"
+
+
+def active_chat() -> str | None:
+    """Its name, or None if it is not clear."""
+    names = [name] if (name := _named(None, "AITOOLS_CHAT")) else Position().chats
+    return names[0] if len(names) == 1 else None
 
 
 def _named(flag: str | None, variable: str) -> str | None:

@@ -8,7 +8,7 @@ from aitools.chat import erase
 from aitools.chat.chat import Chat
 from aitools.chat.listing import list_chats, list_threads
 from aitools.chat.position import Position
-from aitools.chat.select import Choice, fresh_name, select
+from aitools.chat.select import Choice, active_chat, fresh_name, select
 from aitools.commands import boundary, chat_contents, options, shell_init, talk
 from aitools.commands.base import Group, pass_console
 from aitools.core import state
@@ -29,7 +29,7 @@ def cli() -> None:
     """Manage chats.
 
     A chat has parameters, tools, a state and one or more threads, each with its own history.
-    Every terminal and every job has its own active chat.
+    Every terminal, job and program has its own active chat.
     """
 
 
@@ -77,7 +77,7 @@ def current(as_json: bool) -> None:
     """Print the active chat's name. --json adds the thread."""
     choice = Choice(None, None)
     if as_json:
-        write_json({"chat": choice.chat.name, "thread": choice.thread.name})
+        write_json({"chat": choice.chat.name, "thread": choice.current_thread().name})
     else:
         write_line(choice.chat.name)
 
@@ -87,8 +87,7 @@ def current(as_json: bool) -> None:
 @pass_console
 def list_command(console: Console, as_json: bool) -> None:
     """List the chats, with a star on the active one."""
-    active = Choice(None, None).chat
-    rows = list_chats(active.store, active.name, console.notify)
+    rows = list_chats(open_store(), active_chat() or "", console.notify)
     listing.show(rows, ["name", "threads", "turns", "used", "model"], as_json)
 
 
@@ -97,10 +96,10 @@ def list_command(console: Console, as_json: bool) -> None:
 @options.json_option
 def threads(chat: str | None, thread: str | None, as_json: bool) -> None:
     """List a chat's threads, the latest first, with a star on the current one. In JSON the latest is last."""
-    selected = select(chat, thread)
-    listing.show(
-        list_threads(selected.chat, selected.name, newest_first=not as_json), ["name", "turns", "used"], as_json
-    )
+    choice = Choice(chat, thread)
+    choice.require()
+    rows = list_threads(choice.chat, None if choice.is_ambiguous else choice.thread.name, newest_first=not as_json)
+    listing.show(rows, ["name", "turns", "used"], as_json)
 
 
 @cli.command(examples=["ai-chat fork experiment", "ai-chat fork contracts -c work -t legal"])
@@ -115,11 +114,12 @@ def fork(console: Console, name: str | None, chat: str | None, thread: str | Non
     choice = Choice(chat, thread)
     choice.require()
     copy = fresh_name("chat-") if name is None else name
+    goes_on_in = None if no_use else choice.current_thread().name
     archive.fork(choice.chat, choice.named_thread, copy)
     if name is None:
         write_line(copy)
-    if not no_use:
-        _activate(console, copy, choice.thread.name)
+    if goes_on_in:
+        _activate(console, copy, goes_on_in)
 
 
 @cli.command(examples=["ai-chat mv work old-work"])
@@ -132,7 +132,7 @@ def mv(console: Console, old: str, name: str) -> None:
     chat.ensure()
     if not chat.store.rename(old, check_name("chat", name)):
         raise taken(name)
-    Position().redirect(old, name)
+    Position(settle=False).redirect(old, name)
     console.note(f"renamed chat {old!r} to {name!r}")
 
 
@@ -155,13 +155,13 @@ def rm(console: Console, names: tuple[str, ...], thread: str | None) -> None:
             console.note(f"erased thread {thread!r} of chat {chat.name!r}")
         else:
             store.remove(chat.name)
-            Position().redirect(chat.name, None)
+            Position(settle=False).redirect(chat.name, None)
             console.note(f"erased chat {chat.name!r}; whoever was in it is now in {DEFAULT_CHAT!r}")
     erase.scrub(store)
 
 
 def _activate(console: Console, name: str, thread: str | None) -> None:
-    Position().choose(name, thread)
+    Position(settle=False).choose(name, thread)
     console.note(f"now in chat {name!r}")
     if (os.environ.get("AITOOLS_CHAT") or name) != name:
         console.warn("AITOOLS_CHAT is set, and wins over the active chat")

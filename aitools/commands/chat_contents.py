@@ -12,7 +12,7 @@ import click
 from aitools.chat import erase
 from aitools.chat.chat import Chat
 from aitools.chat.listing import context_finder, readable_chats, search_chats, sum_usage
-from aitools.chat.select import Choice, select
+from aitools.chat.select import Choice
 from aitools.commands import options
 from aitools.commands.base import Command, pass_console
 from aitools.core import values
@@ -56,7 +56,7 @@ def show(name: str | None, chat: str | None, thread: str | None, full: bool, as_
 @pass_console
 def undo(console: Console, chat: str | None, thread: str | None) -> None:
     """Erase the current thread's last turn for good."""
-    selected = select(chat, thread)
+    selected = _chosen(None, chat, thread).current_thread()
     turn = erase.undo_turn(selected)
     console.note(f"erased from chat {selected.chat.name!r}: {one_line(turn.prompt, 60)}")
 

@@ -69,7 +69,9 @@ def _chats(given: Given, typed: str) -> Names:
 
 
 def _threads(given: Given, typed: str) -> Names:
-    return [MAIN_THREAD, *(thread.name for thread in _chat(given).threads())]
+    from aitools.chat.select import recent_threads
+
+    return [MAIN_THREAD, *recent_threads(_chat(given))]
 
 
 def _providers(given: Given, typed: str) -> Names:

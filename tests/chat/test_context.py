@@ -6,6 +6,7 @@ import pytest
 
 from aitools import Chat, MemoryStore
 from aitools.chat.context import fit
+from aitools.chat.position import Position
 from aitools.core.records import Turn
 from tests.server import Say, error
 
@@ -30,6 +31,7 @@ def question(number):
 
 
 def fill(count, chat=None, **params):
+    Position().choose("default", "main")  # so that the commands go on where the library was
     chat = chat or Chat.open()
     for number in range(count):
         chat.send(question(number), params=params)

@@ -39,9 +39,10 @@ def test_a_mistyped_chat_gets_a_suggestion(ai, command):
 
 
 def test_a_saved_send_creates_what_it_names_without_moving_there(ai):
+    before = ai("chat", "current", "--json").json
     assert "new chat 'side'" in ai("send", "-v", "q", env={"AITOOLS_CHAT": "side"}).err
     assert "new thread 'legal'" in ai("send", "-v", "-c", "side", "-t", "legal", "q").err
-    assert ai("chat", "current", "--json").json == {"chat": "default", "thread": "main"}
+    assert ai("chat", "current", "--json").json == before
     assert "did you mean 'legal'" in ai("chat", "use", "side", "-t", "legl", status=2).err
 
 

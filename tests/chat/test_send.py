@@ -198,7 +198,7 @@ def test_output_json_is_one_object(ai, server):
     assert summary.pop("usage")["output"] == 7
     call = {"id": "call_1_0", "name": "tick", "arguments": {}}
     expected = {"text": "hi", "finish": "stop", "model": "fake:m", "tool_calls": [call]}
-    assert summary == expected | {"chat": "default", "thread": "main"}
+    assert summary == expected | ai("chat", "current", "--json").json
 
 
 def test_output_events_tells_each_step(ai, server):

@@ -93,6 +93,7 @@ def test_a_kill_at_each_step_of_each_write_leaves_a_usable_chat(ai, server, use_
     use_store(kind)
     server.default = call_once
     ai("tool", "add", ai.write("t.py", "def tick():\n    return 1\n"))
+    ai("chat", "use", "default", "-t", "main")
     ai("send", "first")
     script, step = ai.write("killed.py", KILLED), 1
     while ai.sh(f"exec python {script} {step} doomed", status=None).status:
