@@ -1,11 +1,25 @@
 #!/usr/bin/env bash
 # Prints a report on a log only if something in it needs attention, so that cron mails only then.
-# Usage: nightly.sh LOG
+# A log that is missing, empty or stale, or a model that cannot be reached, is never taken for a quiet night:
+# stderr says why, and the status is 1.
+# Usage: nightly.sh LOG [AGE]    With an AGE such as 25h, only the lines since then are judged.
 set -uo pipefail
 
-ai-send -c nightly --new -f logs --test "Does anything in this log need attention?" <"$1" >/dev/null
+log=${1:?usage: nightly.sh LOG [AGE]}
+question="Does anything in this log need attention? Count failures, a change over time, a number far from its usual
+value, a resource that is running out, and a silence. Routine lines do not count."
+
+# A redirection that fails gives status 1, which below would mean "no".
+exec 3<"$log" || exit 1
+
+ai-send -c nightly --new -f logs ${2:+--since "$2"} --test "$question" <&3 >/dev/null
 case $? in
-0) ai-send -c nightly -n "What needs attention? Be brief." ;;
+0)
+  if ! ai-send -c nightly -n "What needs attention? Say what changed, when and by how much, and quote a line."; then
+    echo "Something in $log needs attention, but the report failed." >&2
+    exit 1
+  fi
+  ;;
 1) ;;
-*) exit 1 ;; # it could not be judged, and stderr says why
+*) exit 1 ;;
 esac

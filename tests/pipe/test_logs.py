@@ -1,98 +1,211 @@
+"""The digest of a log, and the commands that send one."""
+
 import random
 import re
+from pathlib import Path
 
 import pytest
 
-from aitools.core.errors import LimitError
-from tests.pipe.helpers import rendered
+from aitools.core.tokens import estimate
+from aitools.pipe.logs import grouping, tally
+from aitools.pipe.logs.digest import digest
+from tests.pipe import incidents
+from tests.pipe.helpers import parts, pieces, rendered
 
-PYTHON = 'Traceback (most recent call last):\n  File "a.py", line 3, in f\n    g()\n{}: boom\n'
-JAVA = "java.io.IOException: closed\n\tat a.B.c(B.java:1)\nCaused by: a.{}\n\t... 3 more\n"
-
-
-def summary(text, **options):
-    return rendered(text, "logs", **options).splitlines()
+NIGHTLY = Path(__file__).parents[2] / "examples" / "nightly.sh"
 
 
-def test_each_kind_is_shown_once_with_its_count_and_span():
-    legend, *lines = summary(
-        "Jan 31 23:59:58 sshd[91]: closed 10.0.0.1\nJan 31 23:59:59 disk  failed\n"
-        "Feb  1 00:00:07 sshd[102]: closed 10.0.3.77\n"
-        "saved 3f2a9c\nsaved deadbeef\n"
+def at(second):
+    return f"2026-03-01T{10 + second // 3600:02}:{second // 60 % 60:02}:{second % 60:02}Z"
+
+
+def text_of(lines):
+    return "".join(f"{line}\n" for line in lines)
+
+
+def told(lines, tokens=800):
+    found = digest([text_of(lines)], tokens)
+    assert not found.is_whole
+    assert estimate(found.text) <= tokens
+    return found.text
+
+
+def words(chance, count):
+    return " ".join("".join(chance.choices("ghijklmnop", k=7)) for _ in range(count))
+
+
+def requests(slow, count=1000):
+    return [f"{at(n)} GET /item/{n} duration={30_000 + n if n in slow else 30 + n * 7 % 15}ms" for n in range(count)]
+
+
+def test_a_log_that_fits_goes_whole():
+    text = "10:00:01 /dev/sda1 41% used\n10:00:03 /dev/sda3 100% used\nconfig reloaded pool=50\nconfig reloaded pool=5"
+    assert digest([text], 200) == (text, True, 4)
+
+
+FAULTS = {
+    "a disk that fills": (
+        [f"{at(60 * n)} disk usage {10 + n}%" for n in range(90)],
+        "usage rose gradually from about 10% at 10:00:00 to 99% at 11:29:00",
+    ),
+    "one of four disks": (
+        [f"{at(n)} /dev/sda{d} {used}% used" for n in range(90) for d, used in enumerate((41, 80, 10 + n, 12))],
+        "to 99% at 10:01:29, in kind #1 with path /dev/sda2",
+    ),
+    "a full disk among other lines": (
+        [*requests(()), *(f"{at(1000)} /dev/sda{d} {used}% used" for d, used in enumerate((41, 37, 100, 12)))],
+        "/dev/sda2 100% used",
+    ),
+    "a setting among other lines": (
+        [f"{at(0)} config reloaded pool=50", *requests(()), f"{at(999)} config reloaded pool=5", *requests((), 5)],
+        "config reloaded pool=5\n",
+    ),
+    "300 slow": (requests(set(random.Random(0).sample(range(1000), 300))), "its usual 37ms in 300 of 1,000 lines"),
+    "20 slow": (requests(range(7, 1000, 50)), "in 20 of 1,000 lines of kind #1: 30007ms to 30957ms"),
+    "1 slow": (requests([31], 60), "in 1 of 60 lines of kind #1: 30031ms, at 10:00:31"),
+    "slow from then on": (requests(range(700, 1000)), "from 10:11:40 to the end, in 300 lines"),
+    "another unit": ([f"{at(n)} took {'45s' if n == 9 else '60ms'}" for n in range(99)], "took is 45s at 10:00:09"),
+    "one address": (
+        [f"{at(n)} Failed login from {'203.0.113.7' if n % 10 else f'10.0.{n % 7}.{n % 251}'}" for n in range(1000)],
+        "One address, 203.0.113.7, is in 900 of 1,000 lines",
+    ),
+    "a burst": (
+        [f"{at(second)} ERROR db down" for second in (0, *(14_000 + n // 100 for n in range(998)), 30_000)],
+        "surged from 13:53:20 to 13:53:29 (9 seconds): 998 lines of 1,000",
+    ),
+    "a host that stops": (
+        [f"{at(n)} host=db{host} alive" for n in range(200) for host in (1, 2, 3) if host != 2 or n <= 120],
+        "host db2 is missing from 10:02:00 to the end",
+    ),
+    "no times": ([f"job {n} took {900 if n > 399 else 20 + n % 5} ms" for n in range(600)], "from line 401 to the end"),
+}
+
+
+@pytest.mark.parametrize(("lines", "wanted"), FAULTS.values(), ids=FAULTS)
+def test_the_incident_is_in_the_digest(lines, wanted):
+    assert wanted in told(lines)
+
+
+@pytest.mark.parametrize("incident", [*incidents.INCIDENTS, None])
+def test_generated_incidents_are_shown_and_quiet_logs_have_no_change(incident):
+    for seed in range(3):
+        case = incidents.generate(f"test {incident} {seed}", incident, incidents.FORMATS | incidents.OTHER_FORMATS, 600)
+        assert incidents.is_shown(case, text := digest([case.text], 2000).text), text
+
+
+def test_a_sampled_log_still_shows_the_cause_the_effects_and_the_one_odd_line(monkeypatch):
+    monkeypatch.setattr(tally, "_KIND_SAMPLE", 1000)
+    lines = list(incidents.pool_outage(25_000))
+    lines[20_001] = odd = re.sub(r"duration=\w+", "duration=2m5s", lines[20_001])
+    text = told(lines, 2000)
+    cause, *effects = text.partition("Unusual")[0].split("\n- ")[1:]
+    assert re.match(r"pool_size is 5 at 14:01:5\d.* usually 50", cause)
+    assert any(re.match(r"duration rose .* [678](\.\d)? times higher, from 14:0", effect) for effect in effects)
+    assert any(
+        re.match(r"Lines .* surged from 14:0[12].* \d{2,3} times higher.*\n.*ERROR", effect) for effect in effects
     )
-    assert "5 lines" in legend
-    assert lines == [
-        "[x2 to Feb  1 00:00:07] Jan 31 23:59:58 sshd[91]: closed 10.0.0.1",
-        "Jan 31 23:59:59 disk  failed",
-        "[x2 lines 4-5] saved 3f2a9c",
-    ]
+    assert "duration=2m5s" in odd
+    assert odd in text
+    assert "web-1 (" not in text  # an even spread
 
 
-def test_a_log_with_nothing_to_collapse_is_unchanged():
-    text = "user 1 logged in\nuser 1 logged out\njob exit code 0\njob exit code 1\n"
-    assert rendered(text, "logs") == text
+def test_a_stack_trace_stays_with_its_line():
+    trace = (
+        'ERROR request 7 failed\nTraceback (most recent call last):\n  File "a.py", line 3, in f\n    g()\nKeyError: k'
+    )
+    text = told([trace, "INFO ok"] * 300)
+    assert re.search(r'\(300 lines.*request 7 failed\n +Traceback.*\n +File "a.py".*\n +g\(\)\n +KeyError', text)
 
 
-@pytest.mark.parametrize("position", [0, 12_345, 19_999])
-@pytest.mark.parametrize(
-    ("template", "usual", "odd"),
-    [
-        ('10.0.0.{} "GET /a/{} HTTP/1.1" {} 17', (200, 304, 404), 500),
-        ('{{"job":{},"ms":{},"exitCode":{}}}', (0,), 137),
-        ("worker {} request {} -> {}", (200, 201, 204), 500),
-        ("task {} in {} ms gave {}", (0,), 1),
-        ("query {} of {} took {} ms", range(100, 900), 30000),
-    ],
-)
-def test_one_odd_number_survives_as_a_whole_line(template, usual, odd, position):
+def test_plain_words_that_vary_are_values_but_verdicts_are_not():
     chance = random.Random(0)
-    verdicts = chance.choices(usual, k=20_000)
-    verdicts[position] = odd
-    lines = [template.format(chance.randrange(256), chance.randrange(10**5), verdict) for verdict in verdicts]
-    found = summary("\n".join(lines))
-    assert len(found) < 12
-    [shown] = [line for line in found if line.endswith(lines[position])]
-    assert "x20000" not in shown or any(line.startswith("~") for line in found)
+    text = told([f"login for {words(chance, 1)} was {'denied' if n % 50 else 'accepted'}" for n in range(500)])
+    assert re.findall(r"#\d+ \((\d+) lines", text) == ["490", "10"]
 
 
-def test_codes_are_listed_even_in_a_short_log():
-    assert summary("a 1 -> 200\na 2 -> 503\na 3 -> 200\n")[-1] == "~ 200 x2, 503 x1"
+BUILD_FAILURES = {
+    "go": ["--- FAIL: TestRetry (0.31s)", "    retry_test.go:41: got 3 calls, want 4"],
+    "maven": ["[ERROR] CartTest.total:88 expected:<30> but was:<25>", "[ERROR] Tests run: 9, Failures: 1, Errors: 0"],
+    "tsc": ["src/cart.ts(12,5): error TS2322: Type 'string' is not assignable to type 'number'."],
+    "gcc": ["cart.c:(.text+0x1c): undefined reference to `total'", "make: *** [Makefile:9: cart] Error 1"],
+    "rspec": ["  1) Cart sums its lines", "     Failure/Error: expect(total).to eq(30)", "     # ./cart_spec.rb:7"],
+}
 
 
-@pytest.mark.parametrize("trace", [PYTHON, JAVA])
-def test_a_stack_trace_stays_with_its_line(trace):
-    usual, odd = (f"ERROR request 7 failed\n{trace.format(name)}" for name in ("Timeout", "Denied"))
-    text = rendered((usual + "INFO ok\n") * 9000 + odd, "logs")
-    assert text.endswith(f"] {usual}[x9000 lines 6-54000] INFO ok\n{odd}")
-
-
-def test_indented_lines_that_are_no_trace_still_collapse():
-    assert summary("  tick 1\n" * 50)[1:] == ["[x50 lines 1-50]   tick 1"]
-    assert summary("ERROR down\n" + " INFO up 1\n" * 50)[1:] == ["ERROR down", "[x50 lines 2-51]  INFO up 1"]
-
-
-def test_times_are_not_listed_as_values():
-    assert len(summary("2024-01-02T10:00:00Z up\n2024-01-02T10:00:30Z up\n" * 50)) == 2
-
-
-def test_too_many_distinct_lines_are_refused():
+@pytest.mark.parametrize("is_marked", [True, False])
+@pytest.mark.parametrize("failure", BUILD_FAILURES.values(), ids=BUILD_FAILURES)
+def test_a_build_keeps_its_failure_and_its_end(failure, is_marked):
     chance = random.Random(0)
-    with pytest.raises(LimitError, match=r"too many distinct lines.*--split"):
-        summary("".join("".join(chance.choices("ghijk", k=20)) + "\n" for _ in range(999)), max_input=5000)
+    noise = [words(chance, chance.randint(2, 9)) + ("" if n % 9 else " handles errors ... ok") for n in range(700)]
+    lines = ["##[group]Run ./check"] * is_marked + [*noise[:300], *failure, *noise[300:], "##[error]Exit code 2."]
+    text = told([f"{at(n)} {line}" for n, line in enumerate(lines)], 1000)
+    assert [line for line in [*failure, lines[-1]] if line not in text] == []
+    assert re.search(r"Left out: the other \d+ lines", text)
+
+
+def test_more_kinds_than_there_is_room_for_are_counted_and_a_late_failure_is_kept(monkeypatch):
+    monkeypatch.setattr(grouping, "_MOST_TEMPLATES", 50)
+    chance = random.Random(0)
+    lines = [words(chance, 4) for _ in range(900)]
+    assert "fatal: gone" in told([*lines[:600], "fatal: gone", *lines[600:]])
+
+
+def test_the_tools_are_named_only_when_they_are_offered():
+    text = text_of(requests(()))
+    assert "search_data" in digest([text], 500, lookups=True).text
+    assert "search_data" not in digest([text], 500).text
+
+
+def test_every_line_is_kept_with_its_kind():
+    kept = []
+    found = digest(["a 1\r\n\nb 2\n" * 500], 300, keep=lambda *batch: kept.extend(zip(*batch, strict=True)))
+    assert kept == [(b"a 1", 1), (b"", 0), (b"b 2", 2)] * 500
+    assert found.lines == 1500
+
+
+def test_any_text_is_digested_within_its_size_however_it_arrives():
+    chance = random.Random(0)
+    pool = (
+        "Jan Mon 1 07 200 a1 ab - : . 10:00:00 1:11:11 2024-01-11T 10.0.0.1 status = ( [ , é PM -1 0x1f \x0b 1e+11 ms"
+    )
+    pool = [*pool.split(" "), *'   "\t\0%/', "GET ", "1111111111", "ERROR", "1.1", "1m1s", "9" * 400]
+    for _ in range(25):
+        shapes = ["".join(chance.choices(pool, k=chance.randrange(14))) for _ in range(chance.randint(1, 5))]
+        lines = [re.sub("1", lambda _: str(chance.randrange(12)), chance.choice(shapes)) for _ in range(200)]
+        size = chance.choice((200, 500, 3000))
+        text = digest([text_of(lines)], size).text
+        assert estimate(text) <= size
+        assert text == digest(pieces(text_of(lines), 999), size).text
 
 
 def test_a_log_may_be_far_larger_than_max_input():
-    assert summary("tick 1\n" * 200_000, max_input=1000)[1] == "[x200000 lines 1-200000] tick 1"
+    assert "#1 (60,000 lines" in rendered("tick 1\n" * 60_000, "logs", max_input=1000)
 
 
-def test_counts_add_up_for_any_log_however_it_arrives():
+def test_split_shows_every_kind():
     chance = random.Random(0)
-    words = "Jan Mon 1 07 200 a1 ab abcd - : . 10:00:00 10.0.0.1 h1.a.com status = ( [ , é PM -5 0x1f \x0b"
-    for _ in range(150):
-        shapes = [["x", *chance.choices([*words.split(" "), " ", " ", " "], k=chance.randrange(12))] for _ in range(4)]
-        lines = [re.sub("1", lambda _: str(chance.randrange(999)), "".join(chance.choice(shapes))) for _ in range(60)]
-        text = rendered("\n".join(lines), "logs")
-        assert text == rendered("\r\n".join(lines), "logs", size=11)
-        shown = [line for line in text.split("\n")[:-1] if not line.startswith(("Collapsed", "~"))]
-        assert sum(int(line[2:].split()[0]) if line[0] == "[" else 1 for line in shown) == len(lines)
-        assert all(re.sub(r"^\[x.*?\] ", "", line) in lines for line in shown)
+    lines = [words(chance, 4) for _ in range(300)]
+    found = list(parts(text_of(lines * 3), 500, "logs"))
+    assert max(map(estimate, found)) <= 500
+    assert [line for line in lines if line not in "".join(found)] == []
+
+
+def test_the_command_sends_a_masked_digest_within_digest_size(ai, server):
+    lines = [f"{line} password=hunter{n}x" for n, line in enumerate(requests(range(700, 1000)))]
+    ai("send", "-f", "logs", "-p", "digest_size=900", "why?", stdin=text_of(lines))
+    message = server.last.texts[-1]
+    assert "duration rose from about 37ms" in message
+    assert "hunter" not in message
+    assert estimate(message) < 1000
+
+
+def test_each_window_of_ai_map_has_its_own_digest(ai, server):
+    ai("map", "-j1", "--window", "500", "-f", "logs", "why?", stdin=text_of(requests(range(700, 1000))))
+    assert "Digest of a log of 500 lines, from 2026-03-01 10:08:20" in server.last.texts[-1]
+    assert "duration rose" in server.last.texts[-1]
+
+
+@pytest.mark.parametrize("content", [None, "", "2020-01-01 10:00:00 stale\n"])
+def test_the_cron_job_never_takes_an_unjudged_log_for_a_quiet_one(ai, content):
+    log = "missing.log" if content is None else ai.write("app.log", content)
+    assert ai.sh(f"{NIGHTLY} {log} 25h", 1).err

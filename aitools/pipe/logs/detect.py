@@ -10,11 +10,13 @@ _LEVEL = (
     r"\b(?:TRACE|DEBUG|INFO|NOTICE|WARN(?:ING)?|ERROR|FATAL|CRITICAL)\b"
     r"|(?i:(?:\[|\b(?:level|severity)\"?[=:] ?\"?)(?:debug|info|notice|warn|error))"
 )
+_LINE_START = r"(?m)^(?:.*\dZ\]? )?"
+_CI_JOB = (
+    r"##\[(?:group|section|error)\]|section_start:\d|travis_(?:fold|time):|\[Pipeline\] |Running with gitlab-runner"
+)
 _BUILD = (
-    r"(?m)^(?:\S+Z\]? )?(?:##\[(?:group|section|error)\]|section_start:\d|travis_(?:fold|time):|\[Pipeline\] "
-    r"|Running with gitlab-runner|=+ test session starts =|make(?:\[\d+\])?: (?:\*\*\*|Entering)|npm (?:ERR!|error) "
-    r"| +Compiling \S+ v\d|> Task :|\[INFO\] Scanning for projects|#\d+ \[internal\] load|=== RUN "
-    r"|\[ *\d+%\] Building )"
+    r"=+ test session starts =|make(?:\[\d+\])?: (?:\*\*\*|Entering)|npm (?:ERR!|error) | +Compiling \S+ v\d|> Task :"
+    r"|\[INFO\] Scanning for projects|#\d+ \[internal\] load|=== RUN |\[ *\d+%\] Building "
 )
 
 
@@ -33,4 +35,8 @@ def looks_like_log(start: str) -> bool:
 
 def is_build(text: str) -> bool:
     """Whether the text has the marks of a CI job, a compiler or a test runner."""
-    return re.search(_BUILD, text) is not None
+    return is_ci_job(text) or re.search(f"{_LINE_START}(?:{_BUILD})", text) is not None
+
+
+def is_ci_job(text: str) -> bool:
+    return re.search(f"{_LINE_START}(?:{_CI_JOB})", text) is not None

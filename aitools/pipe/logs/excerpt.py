@@ -12,7 +12,7 @@ from aitools.pipe.logs import kinds
 from aitools.pipe.logs.grouping import grouped
 from aitools.pipe.logs.wording import shown
 
-_STAMP = re.compile(r"\ufeff?\[?\d{4}-\d\d-\d\dT[\d:.]+Z\]? ?")
+_STAMP = re.compile(r"(?:[^\t]*\t[^\t]*\t)?\ufeff?\[?\d{4}-\d\d-\d\dT[\d:.]+Z\]? ?")
 _RULE = re.compile(r"([-=_*#.~^\u2500-\u257f\u23af])\1{5,}")
 _WORD = re.compile(r"[^\W\d]\w+")
 _STEP = re.compile(r"##\[(?:group\]Run |section\]Starting)|section_start:|\[Pipeline\] \{ \(")
@@ -22,7 +22,7 @@ _FAILURE = re.compile(
     r"|\b(?:ERROR|FATAL|CRITICAL)\b|ERR[!_]|\w(?:Error|Exception)(?::(?!:)| \[|$)|^\s*E {2,}|^\s*not ok|panicked at"
     r"|^\s*[●✕✗✘×✖❌⨯] (?!Console)|(?i:\b[1-9]\d* (?:\w+ ){0,3}(?:failed|failing|failures?|errors?|problems?)\b)"  # noqa: RUF001
     r"|(?i:exit(?:ed)?(?: with)? (?:code|status):? [1-9]|assertion.{0,40}failed|segmentation fault)"
-    r"|(?i:timed out|out of memory)"
+    r"|(?i:timed out|out of memory)|Failure/Error|What went wrong"
     r"|^Traceback|\*\*\* |^\s*(?:Expected|Received|Actual|expected|actual|left|right|got|want)\b.{0,12}:|DATA RACE"
     r"|^_{3,} .+ _{3,}$|\.{4}Failed|undefined reference|^\s*Caused by|^\s*(?:error|Error|Failed|failures:)(?: |$)"
 )
@@ -36,6 +36,7 @@ _FINE = re.compile(
     r"|^\s*(?:Compiling|Download(?:ing|ed)|Checking|Collecting|Installing|Unpacking|Setting up|Requirement already)\b"
 )
 _COUNTED = re.compile(r"(?i)\b[1-9]\d* (?:\w+ ){0,3}(?:failed|failing|failures?|errors?|problems?)\b")
+_COMPLAINT = re.compile(r"\s*(?:\d{1,3}\) \S|[\w./-]+\.\w{1,5}:\d+(?::\d+)?: )")  # of a test runner or a linter
 _PLACE = re.compile(r"[\w/]\.[a-z]{1,5}(?::\d|\(\d+,|\", line \d)")
 _LIBRARY = re.compile(
     r"node_modules|site-packages|node:internal|/rustc/|\.cargo/|/usr/lib|at (?:java|org\.junit|jdk)\."
@@ -71,6 +72,8 @@ def _own_score(text: str) -> float:
         return 0
     if _FAILURE.search(text):
         return 10
+    if _COMPLAINT.match(text) and not re.search("(?i)warning|note:", text):
+        return 7
     prose = re.sub(r"\S*/\S*", "", text)  # a file may be called errors.js
     if kinds.FAILURE.search(prose.encode()):
         return 6
@@ -90,7 +93,7 @@ def _scores(texts: Sequence[str]) -> list[float]:
         carried = 0.0
         for place in places:
             near[place] = max(near[place], carried)
-            carried = max(carried * decay, 0.5 * own[place] * (own[place] >= 10), 0.3 * own[place])
+            carried = max(carried * decay, 0.5 * own[place] * (own[place] >= 10), 0.4 * own[place])
     scores = []
     for place, text in enumerate(texts):
         following = bisect_left(ends, place)

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from aitools.core.tokens import estimate
-from aitools.pipe.logs import findings, kinds, numbers
+from aitools.pipe.logs import detect, findings, kinds, numbers
 from aitools.pipe.logs.excerpt import excerpt
 from aitools.pipe.logs.fields import Field, Row
 from aitools.pipe.logs.rates import RATE
@@ -48,8 +48,12 @@ class Report:
         by_count = sorted(tally.kinds, key=lambda kind: -kind.count)
         sorted_lines = sum(kind.count for kind in by_count) + tally.unsorted
         rare = sum(kind.count for kind in by_count if kind.count <= 2) + tally.unsorted
-        self._is_build = tally.is_build and sum(kind.count for kind in by_count[:5]) < 0.95 * sorted_lines
-        self._is_varied = tally.is_build or 5 * rare > sorted_lines or 10 * sorted_lines < tally.lines
+        end = [self._kept.get(line, b"") for line in range(max(1, tally.lines - 1000), tally.lines + 1)]
+        edges = b"\n".join(line[:200] for line in tally.start + end).decode(errors="replace")
+        has_build = detect.is_build(edges)  # which a service's log may follow
+        is_repeating = sum(kind.count for kind in by_count[:10]) > 0.8 * sorted_lines
+        self._is_build = detect.is_ci_job(edges) or (has_build and not is_repeating)
+        self._is_varied = has_build or 5 * rare > sorted_lines or 10 * sorted_lines < tally.lines
         studied = [] if self._is_build else [kind for kind in by_count if kind.count > 1][:_MOST_STUDIED]
         self._timeline = Timeline(_rows(tally.kinds, studied), tally.lines)
         self._series = {kind: Series(kind, self._timeline) for kind in studied}
@@ -101,8 +105,10 @@ class Report:
         return f"\nLeft out: {what}. {self._reach}\n"
 
     def _excerpt(self, tokens: int) -> str:
-        text, count = excerpt(self._kept, tokens, drops_times=self._tally.is_build)
-        left_out = f"the other {counted(self._tally.lines - count)}" + ", and the times" * self._tally.is_build
+        text, count = excerpt(self._kept, tokens, drops_times=self._is_build)
+        left_out = f"the other {counted(self._tally.lines - count)}" + ", and the times" * (
+            self._is_build and self._timeline.has_times
+        )
         return f"\nFailures with their surroundings, and the end:\n{text}{self._left_out(left_out)}"
 
     def _line(self, row: Row) -> str:

@@ -58,12 +58,12 @@ class Scan:
     def _hash(self, starts: Places, ends: Places, classes: Hashes) -> tuple[Hashes, NDArray[np.bool_]]:
         eights, lengths = _eights(self._data), ends - starts
         masks = _FIRST_BYTES.take(lengths, mode="clip")
-        hashes, found = _mixed(eights[starts] & masks), classes[starts] & masks
+        hashes, found = _mixed(eights[starts] | ~masks), classes[starts] & masks
         longer, offset = np.flatnonzero(lengths > 8), 8
         while len(longer):
             left, at = lengths[longer] - offset, starts[longer] + offset
             masks = _FIRST_BYTES.take(left, mode="clip")
-            hashes[longer] = _mixed(hashes[longer] ^ (eights[at] & masks))
+            hashes[longer] = _mixed(hashes[longer] ^ (eights[at] | ~masks))
             found[longer] |= classes[at] & masks
             longer, offset = longer[left > 8], offset + 8
         return hashes, (found & _ANY_VARYING) != 0

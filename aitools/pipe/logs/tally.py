@@ -7,13 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from aitools.pipe.logs import detect, fields, kinds
+from aitools.pipe.logs import fields, kinds
 from aitools.pipe.logs.fields import Field, Row, Values
 from aitools.pipe.logs.grouping import NO_TEMPLATE, TOO_VARIED, Grouper
 from aitools.pipe.logs.kinds import LONGEST_LINE, Template
 from aitools.pipe.logs.scan import Places, Scan, groups
 
 _BATCH = 1 << 20
+_START = 1000  # lines
 _END = 4  # batches that are kept whole
 _KIND_SAMPLE = 16_384  # a kind with no more lines keeps them all
 _ALL_SAMPLES = 40 << 20  # bytes
@@ -71,7 +72,7 @@ class Tally:
         self.kinds: list[Kind] = []
         self.lines = 0
         self.unsorted = 0  # lines that came when there was no room for another kind
-        self.is_build = False
+        self.start: list[bytes] = []
         self._grouper = Grouper()
         self._by_template: dict[int, dict[tuple[bytes, ...], Kind]] = {}
         self._chance = random.Random(0)
@@ -84,8 +85,7 @@ class Tally:
         """Return the number of each line's kind, or 0 for a line of none."""
         if max(map(len, lines)) > LONGEST_LINE:
             lines = [line[:LONGEST_LINE] for line in lines]
-        if not self.lines:
-            self.is_build = detect.is_build(b"\n".join(lines[:1000]).decode(errors="replace"))
+        self.start = self.start or lines[:_START]
         start, known = self.lines + 1, len(self.kinds)
         scan = Scan(lines)
         numbers = np.zeros(len(lines), np.intp)

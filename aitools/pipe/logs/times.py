@@ -77,7 +77,7 @@ class Clock:
             return int(uptime[1][:10]) if self.is_uptime else None
         clock = next(iter(_clocks(line)), None)
         date = _date(clock) if clock else None
-        if not clock or (date or clock).start() > _NEAR_START // 4:
+        if not clock or line.startswith("{") or (date or clock).start() > _NEAR_START // 4:
             if number := _compiled(_NUMBER).search(line):
                 self.has_dates = self.has_years = True
                 return int(number["epoch"]) + self._shift(0)

@@ -1,0 +1,115 @@
+"""What the digest of a log keeps, and its speed beside Drain3.
+
+    pip install drain3
+    python -m benchmarks.logs [--seeds FIRST LAST] [--ci FOLDER] [--events FOLDER] [--megabytes N]
+
+In the folder for --ci, NAME.log is a failed job and NAME.json its evidence: a list of items, each a list of spellings.
+In that for --events, NAME.events gives the kind of event of each line of NAME.log, as Loghub does.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+
+from aitools.core.params import resolve
+from aitools.core.tokens import estimate
+from aitools.pipe.prepare import Pipeline
+from aitools.pipe.secrets.masker import Masker
+from benchmarks.bench import HERE, Bench, Contender
+from tests.pipe import incidents
+
+_LINES_PER_MB = 8770
+_ROOM = 30_000
+
+
+def digest(log: str | Path, tokens: int = 6000) -> str:
+    return Pipeline(resolve([{"format": "logs", "digest_size": tokens}]), Masker(enabled=False)).text(log)
+
+
+def measure_incidents(seeds: range) -> None:
+    for name, formats in (("formats", incidents.FORMATS), ("other formats", incidents.OTHER_FORMATS)):
+        shown: Counter[str | None] = Counter()
+        for seed in seeds:
+            for incident in (*incidents.INCIDENTS, None, None, None):
+                case = incidents.generate(f"{seed} {shown.total()}", incident, formats)
+                shown[incident if incidents.is_shown(case, digest(case.text, 2000)) else f"MISSED {incident}"] += 1
+        found = sum(shown[incident] for incident in incidents.INCIDENTS)
+        print(
+            f"{name}: {found} of {len(seeds) * len(incidents.INCIDENTS)} incidents shown,"
+            f" {shown[None]} of {3 * len(seeds)} quiet logs without a change;",
+            {miss: count for miss, count in shown.items() if miss not in (*incidents.INCIDENTS, None)},
+        )
+
+
+def measure_evidence(folder: Path) -> None:
+    for tokens in (6000, 2000):
+        kept = [
+            any(spelling in text for spelling in item)
+            for log in sorted(folder.glob("*.log"))
+            for text in [digest(log, tokens)]
+            for item in json.loads(log.with_suffix(".json").read_text())
+        ]
+        print(f"CI logs in {tokens} tokens: {sum(kept)} of {len(kept)} items of evidence kept")
+
+
+def measure_events(folder: Path) -> None:
+    for log in sorted(folder.glob("*.log")):
+        lines, labels = log.read_text().splitlines(), log.with_suffix(".events").read_text().split()
+        for tokens in (6000, _ROOM):
+            text = digest(log, tokens)
+            kept = {label for line, label in zip(lines, labels, strict=True) if line.rstrip() in text}
+            print(f"{log.stem}: {len(kept)} of {len(set(labels))} kinds of event in {estimate(text)} tokens")
+
+
+def measure_speed(megabytes: int) -> None:
+    """Drain3 parses a tenth of the log, and its time is multiplied by ten."""
+    from drain3 import TemplateMiner
+    from drain3.template_miner_config import TemplateMinerConfig
+
+    count = megabytes * _LINES_PER_MB
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen([sys.executable, HERE / "server.py"], **pipes) as server,
+    ):
+        bench = Bench(Path(folder), f"http://127.0.0.1:{int(server.stdout.readline())}/v1", {}, 1)
+        log = bench.file("day.log", (f"{line}\n" for line in incidents.pool_outage(count)))
+        ours = bench.run(Contender("ai-send", ["ai-send", "-f", "logs", "what went wrong?"], bench.home(), log))
+        miner, start = TemplateMiner(config=TemplateMinerConfig()), time.process_time()
+        with log.open() as lines:
+            for line in islice(lines, count // 10):
+                miner.add_log_message(line)
+        theirs = 10 * (time.process_time() - start)
+        print(
+            f"{log.stat().st_size / 1e6:.0f} MB: ai-send {ours.cpu:.1f} s of CPU and {ours.megabytes:.0f} MB of memory;"
+            f" Drain3 {theirs:.1f} s, {theirs / ours.cpu:.1f} times as long"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seeds", type=int, nargs=2, metavar=("FIRST", "LAST"))
+    parser.add_argument("--ci", type=Path, metavar="FOLDER")
+    parser.add_argument("--events", type=Path, metavar="FOLDER")
+    parser.add_argument("--megabytes", type=int, metavar="N")
+    given = parser.parse_args()
+    if given.seeds:
+        measure_incidents(range(given.seeds[0], given.seeds[1] + 1))
+    if given.ci:
+        measure_evidence(given.ci)
+    if given.events:
+        measure_events(given.events)
+    if given.megabytes:
+        measure_speed(given.megabytes)
+    if not any(vars(given).values()):
+        parser.error("name something to measure")
+
+
+if __name__ == "__main__":
+    main()

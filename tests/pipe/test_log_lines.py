@@ -1,0 +1,149 @@
+"""The time and the kind of a log's line, and narrowing by time."""
+
+import random
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from aitools.core.errors import UsageError
+from aitools.pipe.logs import kinds, times
+from aitools.pipe.logs.detect import looks_like_log
+from aitools.pipe.logs.narrow import narrowed
+from aitools.pipe.logs.scan import Scan
+from tests.pipe import incidents
+
+NEAR = times.seconds(datetime(2024, 3, 5))
+
+
+def read(*lines):
+    clock = times.Clock(NEAR)
+    return [time and str(times.moment(time)) for time in map(clock.read, lines)]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Mar  5 14:02:07 gate sshd[9]: closed",
+        "Mar 05 14:02:07.123456 gate kernel: up",
+        "2024-03-05T14:02:07.123456789Z stdout F ready at 09:00:00",
+        "2024-03-05T14:02:07+0530 gate app[1]: up",
+        "2024-03-05 14:02:07,747 - INFO up",
+        "2024/03/05 14:02:07 [error] 7#7: up",
+        '10.0.0.1 - - [05/Mar/2024:14:02:07 -0800] "GET / HTTP/1.1" 200 5',
+        "[Tue Mar 05 14:02:07.123 2024] [notice] up",
+        "E0305 14:02:07.123456       1 main.go:9] down",
+        '{"expires":"2031-01-01T00:00:00Z","time":"2024-03-05T14:02:07Z"}',
+        '{"level":"info","ts":1709647327.25}',
+        '{"__REALTIME_TIMESTAMP":"1709647327250000"}',
+        "1709647327250 up",
+        "type=LOGIN msg=audit(1709647327.250:9): up",
+        "Mar 5, 2024 2:02:07 PM org.app.Main run",
+        "05.03.2024 14:02:07 up",
+        "[14:02:07] up",
+    ],
+)
+def test_a_time_is_read_as_its_log_writes_it(line):
+    assert read(line) == ["2024-03-05 14:02:07"]
+
+
+@pytest.mark.parametrize("line", ["aa:12:10:11:12:ff up", "order 1709647327", "ratio 12:30", "2024-02-30 10:00:00 x"])
+def test_what_is_no_time(line):
+    assert read(line) == [None]
+
+
+def test_the_order_of_lines_settles_years_days_and_zones():
+    assert read("Dec 31 23:59:59 a", "Jan  1 00:00:01 b") == ["2023-12-31 23:59:59", "2024-01-01 00:00:01"]
+    assert read("12:00:00 a", "23:59:59 a", "00:00:01 b")[1:] == ["2024-03-05 23:59:59", "2024-03-06 00:00:01"]
+    assert read("2024-03-31T01:59:00+01:00", "2024-03-31T03:01:00+02:00")[1] == "2024-03-31 02:01:00"
+
+
+@pytest.mark.parametrize(
+    ("form", "alike", "others"),
+    [
+        ('10.0.0.1 - - [05/Mar/2024:14:02:07] "GET /a/7?b=c HTTP/1.1" {} 17', ["200"], ["404", "500"]),
+        ("Mar 5 14:02:07 gate sshd[9]: Invalid user {} from 10.0.0.1", ["bob", "eve", "test1"], []),
+        ("job 7 exit code {}", ["0"], ["1", "137"]),
+        ("app.service: Main process exited, status={}", ["0/SUCCESS"], ["1/FAILURE"]),
+        ('{{"level":{},"msg":"done"}}', ["30"], ["50", '"info"', '"error"']),
+        ("{}0305 14:02:07.123 1 a.go:9] done", ["I"], ["E", "W"]),
+        ("scan id=7 decision={}", ["pass"], ["quarantine", "review"]),
+        ("request {} took 12 ms", ["7", "3f2a9c", "deadbeefcafe", "/a/b", "db.example.com"], ["failed"]),
+    ],
+)
+def test_lines_share_a_kind_only_with_the_same_verdict(form, alike, others):
+    assert len({kinds.kind_of(form.format(word)) for word in alike}) == 1
+    assert len({kinds.kind_of(form.format(word)) for word in alike + others}) == 1 + len(others)
+
+
+def test_the_scan_agrees_with_the_plain_functions():
+    chance = random.Random(0)
+    pool = [b"a", b"b", b"1", b"/", "é".encode(), b"longer_than_eight", b"=", b":", b"\0", b" ", b" "]
+    lines = [b"x" + b"".join(chance.choices(pool, k=chance.randrange(7))) for _ in range(2000)]
+    scan = Scan(lines)
+    assert [scan.word(number) for number in range(len(scan.hashes))] == kinds.words(b" ".join(lines))
+    outlines = [tuple(kinds.words(kinds.outline(line))) for line in lines]
+    hashes = scan.outlines().tolist()
+    assert len(set(outlines)) == len(set(hashes)) == len(set(zip(outlines, hashes, strict=True)))
+
+
+def test_logs_are_told_from_other_text():
+    for name, form in (incidents.FORMATS | incidents.OTHER_FORMATS).items():
+        assert looks_like_log(incidents.generate(0, None, {name: form}, 50).text), name
+    for text in (__doc__ + "\nThe meeting is at 10:00:00.\nBring 2 pens.\nThank you.\n", Path(__file__).read_text()):
+        assert not looks_like_log(text)
+
+
+DAYS = "".join(f"2024-03-0{day}T{hour}:00:00+02:00 {day}/{hour}\n  more\n" for day in (4, 5) for hour in (13, 14, 23))
+
+
+@pytest.mark.parametrize(
+    ("since", "until", "wanted"),
+    [
+        ("2024-03-05", None, "5/13 5/14 5/23"),
+        ("2024-03-04 14:00", "2024-03-05 13:00", "4/14 4/23 5/13"),
+        (None, "2024-03-04T12:00:00Z", "4/13 4/14"),
+        ("14:00", None, "5/14 5/23"),
+        ("13:30", "14:30", "5/14"),
+        ("23:30", "13:00", "5/13"),
+        (datetime(2024, 3, 5, 21, tzinfo=UTC), "1h", "5/23"),
+        ("@1709672400", "now", "5/23"),
+    ],
+)
+def test_since_and_until(since, until, wanted):
+    kept = "".join(narrowed([DAYS], since, until)).split()
+    assert (" ".join(kept[1::3]), set(kept[2::3])) == (wanted, {"more"})
+
+
+@pytest.mark.parametrize("age", ["90m", "2h", "2 hours ago", timedelta(hours=2)])
+@pytest.mark.parametrize("form", ["%b %e %T", "%F %T", "%T"])
+def test_an_age_counts_back_from_now(age, form):
+    lines = [f"{datetime.now() - timedelta(hours=hours):{form}} up\n" for hours in (3, 1)]
+    assert list(narrowed(lines, age, None)) == lines[1:]
+
+
+def test_a_log_without_years_is_from_the_year_that_is_asked_for():
+    assert list(narrowed(["Jun 14 10:00:00 a\nJun 15 10:00:00 b\n"], "2005-06-15", "2005-07-01")) == [
+        "Jun 15 10:00:00 b\n"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "since", "until", "message"),
+    [
+        (DAYS, "soon", None, "takes a time or an age"),
+        (DAYS, "1h", None, "it runs from 2024-03-04 13:00:00 to 2024-03-05 23:00:00"),
+        (DAYS, "2024-03-05", "2024-03-04", "later than"),
+        ("no times\n", "1h", None, "need a log with times"),
+        ("[   12.345678] usb\n", "1h", None, "from boot"),
+    ],
+)
+def test_what_cannot_be_narrowed_is_refused(text, since, until, message):
+    with pytest.raises(UsageError, match=message):
+        list(narrowed([text], since, until))
+
+
+def test_the_command_narrows_before_it_sends(ai, server):
+    ai("send", "--since", "13:30", "--until", "14:30", "why?", stdin=DAYS)
+    assert "<data>\n2024-03-05T14:00:00+02:00 5/14\n  more\n</data>" in server.last.texts[-1]
+    assert "no line of the log" in ai("send", "--since", "1h", "why?", stdin=DAYS, status=2).err
