@@ -127,7 +127,7 @@ class Http(Link):
 
     def _chunks(self, response: "httpx.Response", number: int) -> Iterator[bytes]:
         size = 0
-        for chunk in response.iter_bytes():
+        for chunk in framing.decompressed(response.iter_raw(), response.headers.get("content-encoding", "")):
             size += len(chunk)
             if size > MOST_MESSAGE_BYTES:
                 raise CallError(FLOOD)
