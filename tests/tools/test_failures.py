@@ -95,7 +95,7 @@ def test_calls_of_one_reply_run_at_the_same_time_and_keep_their_order(ai, server
     assert call(ai, server, *[("meet", {"number": number}) for number in range(4)]) == ["0", "1", "2", "3"]
 
 
-def test_thousands_of_calls_in_one_reply_take_linear_time(ai, server):
+def test_thousands_of_calls_in_one_reply_are_answered_quickly_and_in_order(ai, server):
     add_python(ai, "def known(): pass")
     before = os.times()
     results = call(ai, server, *[(f"nope{number}", {}) for number in range(5000)], ("known", {}), options=["-q"])
@@ -103,7 +103,7 @@ def test_thousands_of_calls_in_one_reply_take_linear_time(ai, server):
     assert [text.split("'")[1] for text in results[:-1]] == [f"nope{number}" for number in range(5000)]
 
 
-def test_a_kill_among_many_calls_leaves_on_record_each_that_ran(ai, server):
+def test_an_interrupt_among_many_calls_leaves_on_record_just_those_that_ran(ai, server):
     add_script(ai, "echo $$ >> pids; exec sleep 1000", "--trust")
     server.script(Say(calls=[("job", {})] * 40))
     process = ai.start("send", "-q", "go")
