@@ -7,7 +7,7 @@ from typing import Literal
 
 from aitools.chat.chat import Thread
 from aitools.chat.options import SendOptions
-from aitools.chat.select import Choice, fresh_name, is_made_up, recent_threads
+from aitools.chat.select import Selection, fresh_name, is_made_up, recent_threads
 from aitools.chat.send import send
 from aitools.core.errors import StoreError
 from aitools.core.events import Event, Notice
@@ -16,57 +16,57 @@ from aitools.core.records import ANSWERED, new_id
 Placement = Literal["auto", "new", "continue"]
 
 
-def send_as_caller(choice: Choice, options: SendOptions, placement: Placement) -> Generator[Event, None, None]:
+def send_as_caller(selection: Selection, options: SendOptions, placement: Placement) -> Generator[Event, None, None]:
     """`send` on the caller's thread, or on a new one, which then becomes the caller's."""
     if options.saves:
-        choice.announce(options.notify)
+        selection.announce(options.notify)
     else:
-        choice.require()
-    leaves = placement == "auto" and _leaves_thread(choice, options)
+        selection.require()
+    leaves = placement == "auto" and _leaves_thread(selection, options)
     if leaves and options.saves and not options.stdin_was_empty:
         options.notify(Notice("note", "new data starts a new thread; -C continues the current one"))
-    follows_nothing = not (options.history or options.retry) and choice.is_ambiguous
+    follows_nothing = not (options.history or options.retry) and selection.is_ambiguous
     if not (leaves or follows_nothing or placement == "new"):
-        return send(_followed(choice, options, joins=placement == "continue"), options)
-    thread = choice.chat.thread(fresh_name())
+        return send(_followed(selection, options, joins=placement == "continue"), options)
+    thread = selection.chat.thread(fresh_name())
 
     def follow() -> None:
         try:
-            choice.position.follow(thread.chat.name, thread.name)
+            selection.position.follow(thread.chat.name, thread.name)
         except StoreError as error:
             options.notify(Notice("warning", f"a follow-up will need '-t {thread.name}': {error}"))
 
     return send(thread, options, follow)
 
 
-def _leaves_thread(choice: Choice, options: SendOptions) -> bool:
+def _leaves_thread(selection: Selection, options: SendOptions) -> bool:
     """Whether new data should leave old data behind. Piped text with no instruction beside it is just a question."""
     is_data = options.attachments or (options.has_data and (options.prompt or "system" in options.params))
-    if not is_data or choice.named_thread or not (options.history or options.save):
+    if not is_data or selection.named_thread or not (options.history or options.save):
         return False
-    return bool(choice.thread.resolve(options.params)["pipe_starts_thread"])
+    return bool(selection.thread.resolve(options.params)["pipe_starts_thread"])
 
 
-def _followed(choice: Choice, options: SendOptions, *, joins: bool) -> Thread:
+def _followed(selection: Selection, options: SendOptions, *, joins: bool) -> Thread:
     """The thread of a follow-up. If another copy of a script has gone on with that, it is a copy as it stood before."""
-    chat, position = choice.chat, choice.position
-    if choice.named_thread:
-        return choice.thread
+    chat, position = selection.chat, selection.position
+    if selection.named_thread:
+        return selection.thread
     if joins and not position.has_thread(chat.name) and (latest := recent_threads(chat, 1)):
         with suppress(StoreError):
             if options.saves:
                 position.follow(chat.name, latest[0])
         return chat.thread(latest[0])
-    thread = choice.current_thread()
+    thread = selection.current_thread()
     if not (options.saves and is_made_up(thread.name)):  # a thread with a name that the user chose is meant for all
         return thread
     try:
         with position.edit():
-            source, since = choice.current_thread(), position.threads(chat.name).shared_since()
+            source, since = selection.current_thread(), position.threads(chat.name).shared_since()
             thread = source if since is None else chat.thread(fresh_name())
             position.note(chat.name, thread.name, is_inherited=True)
     except StoreError:  # with nowhere to write, no other copy has noted anything either
-        return choice.current_thread()
+        return selection.current_thread()
     if since is not None:
         _copy(source, thread, since)
     return thread

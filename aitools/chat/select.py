@@ -22,13 +22,13 @@ held: ContextVar[Mapping[str, str | None]] = ContextVar("held")
 
 
 def select(chat: str | None, thread: str | None) -> Thread:
-    """`Choice.thread`, where a name that is unknown is an error."""
-    choice = Choice(chat, thread)
-    choice.require()
-    return choice.thread
+    """`Selection.thread`, where a name that is unknown is an error."""
+    selection = Selection(chat, thread)
+    selection.require()
+    return selection.thread
 
 
-class Choice:
+class Selection:
     """A chat and a thread, which may not exist yet, and how they were arrived at."""
 
     def __init__(self, chat: str | None, thread: str | None, *, settle: bool = True) -> None:

@@ -45,7 +45,7 @@ def open_batch(given: Mapping[str, Any], console: Console, *, prints: bool = Tru
     """The run that the options ask for. `more` are its options that the command works out itself."""
     from aitools.batch.run import Batch, BatchOptions
     from aitools.chat.options import ToolOptions
-    from aitools.chat.select import Choice
+    from aitools.chat.select import Selection
     from aitools.pipe.reading import Reading
     from aitools.terminal.answer import calling
 
@@ -60,9 +60,9 @@ def open_batch(given: Mapping[str, Any], console: Console, *, prints: bool = Tru
         on_tick=_check_reader if prints else lambda: None,
         **more,
     )
-    choice = Choice(given["chat"], given["thread"], settle=False)
-    choice.require()
-    batch = Batch(choice.thread, asked)
+    selection = Selection(given["chat"], given["thread"], settle=False)
+    selection.require()
+    batch = Batch(selection.thread, asked)
     try:
         with batch:
             yield batch

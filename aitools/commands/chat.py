@@ -8,7 +8,7 @@ from aitools.chat import erase
 from aitools.chat.chat import Chat
 from aitools.chat.listing import list_chats, list_threads
 from aitools.chat.position import Position
-from aitools.chat.select import Choice, active_chat, fresh_name, select
+from aitools.chat.select import Selection, active_chat, fresh_name, select
 from aitools.commands import boundary, chat_contents, options, shell_init, talk
 from aitools.commands.base import Group, pass_console
 from aitools.core import state
@@ -75,11 +75,11 @@ def use(console: Console, name: str, thread: str | None) -> None:
 @options.json_option
 def current(as_json: bool) -> None:
     """Print the active chat's name. --json adds the thread."""
-    choice = Choice(None, None)
+    selection = Selection(None, None)
     if as_json:
-        write_json({"chat": choice.chat.name, "thread": choice.current_thread().name})
+        write_json({"chat": selection.chat.name, "thread": selection.current_thread().name})
     else:
-        write_line(choice.chat.name)
+        write_line(selection.chat.name)
 
 
 @cli.command("list", examples=["ai-chat list --json"])
@@ -96,9 +96,11 @@ def list_command(console: Console, as_json: bool) -> None:
 @options.json_option
 def threads(chat: str | None, thread: str | None, as_json: bool) -> None:
     """List a chat's threads, the latest first, with a star on the current one. In JSON the latest is last."""
-    choice = Choice(chat, thread)
-    choice.require()
-    rows = list_threads(choice.chat, None if choice.is_ambiguous else choice.thread.name, newest_first=not as_json)
+    selection = Selection(chat, thread)
+    selection.require()
+    rows = list_threads(
+        selection.chat, None if selection.is_ambiguous else selection.thread.name, newest_first=not as_json
+    )
     listing.show(rows, ["name", "turns", "used"], as_json)
 
 
@@ -111,11 +113,11 @@ def fork(console: Console, name: str | None, chat: str | None, thread: str | Non
     """Copy the chat, or with -t just one thread of it, to a new chat NAME, and go on there."""
     from aitools.chat import archive
 
-    choice = Choice(chat, thread)
-    choice.require()
+    selection = Selection(chat, thread)
+    selection.require()
     copy = fresh_name("chat-") if name is None else name
-    goes_on_in = None if no_use else choice.current_thread().name
-    archive.fork(choice.chat, choice.named_thread, copy)
+    goes_on_in = None if no_use else selection.current_thread().name
+    archive.fork(selection.chat, selection.named_thread, copy)
     if name is None:
         write_line(copy)
     if goes_on_in:

@@ -12,7 +12,7 @@ import click
 from aitools.chat import erase
 from aitools.chat.chat import Chat
 from aitools.chat.listing import context_finder, readable_chats, search_chats, sum_usage
-from aitools.chat.select import Choice
+from aitools.chat.select import Selection
 from aitools.commands import options
 from aitools.commands.base import Command, pass_console
 from aitools.core import values
@@ -41,13 +41,13 @@ def show(name: str | None, chat: str | None, thread: str | None, full: bool, as_
     from aitools.chat import archive
     from aitools.terminal import transcript
 
-    choice = _chosen(name, chat, thread)
-    shown, carried = choice.chat, context_finder(choice.chat)
+    selection = _chosen(name, chat, thread)
+    shown, carried = selection.chat, context_finder(selection.chat)
     if as_json:
-        document = archive.export(shown, choice.named_thread, lambda record, turns: carried(record, turns).ids)
+        document = archive.export(shown, selection.named_thread, lambda record, turns: carried(record, turns).ids)
         pager.write_json(document, indent=os.isatty(1))
     else:
-        threads = scanner(shown.store).scan(shown.name, choice.named_thread, newest_first=True)
+        threads = scanner(shown.store).scan(shown.name, selection.named_thread, newest_first=True)
         pager.show(transcript.blocks(shown.record, threads, carried, full=full))
 
 
@@ -87,12 +87,12 @@ def export(name: str | None, chat: str | None, thread: str | None, as_markdown: 
 
     if as_markdown and as_json:
         raise UsageError("--markdown cannot be used with --json")
-    choice = _chosen(name, chat, thread)
+    selection = _chosen(name, chat, thread)
     if as_markdown:
-        threads = scanner(choice.chat.store).scan(choice.chat.name, choice.named_thread)
-        pager.write_blocks(transcript.blocks(choice.chat.record, threads, None, full=True))
+        threads = scanner(selection.chat.store).scan(selection.chat.name, selection.named_thread)
+        pager.write_blocks(transcript.blocks(selection.chat.record, threads, None, full=True))
     else:
-        pager.write_json(archive.export(choice.chat, choice.named_thread), indent=True)
+        pager.write_json(archive.export(selection.chat, selection.named_thread), indent=True)
 
 
 @click.command(
@@ -167,12 +167,12 @@ def usage(console: Console, chat: str | None, keys: tuple[str, ...], as_json: bo
     listing.show(rows, [*chosen, "calls", "input", "cached", "output", "cost"], as_json)
 
 
-def _chosen(name: str | None, chat: str | None, thread: str | None) -> Choice:
+def _chosen(name: str | None, chat: str | None, thread: str | None) -> Selection:
     if None not in (name, chat) and name != chat:
         raise UsageError("name the chat once: as an argument or with --chat")
-    choice = Choice(chat if name is None else name, thread)
-    choice.require()
-    return choice
+    selection = Selection(chat if name is None else name, thread)
+    selection.require()
+    return selection
 
 
 def _chats(name: str | None, console: Console) -> Iterable[Chat]:

@@ -59,9 +59,9 @@ def _store() -> "Store":
 
 
 def _chat(given: Given) -> "Chat":
-    from aitools.chat.select import Choice
+    from aitools.chat.select import Selection
 
-    return Choice(given.get("CHAT"), None, settle=False).chat
+    return Selection(given.get("CHAT"), None, settle=False).chat
 
 
 def _chats(given: Given, typed: str) -> Names:

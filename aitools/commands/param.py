@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from aitools.chat.select import Choice, select
+from aitools.chat.select import Selection, select
 from aitools.chat.views import ParamsView, global_params
 from aitools.commands import boundary, options
 from aitools.commands.base import Group, Setter, pass_console
@@ -105,9 +105,9 @@ def unset(console: Console, name: str, chat: str | None, thread: str | None, is_
 def _level(chat: str | None, thread: str | None, is_global: bool, *, new_thread: bool) -> tuple[ParamsView, str]:
     if _is_global(chat, thread, is_global):
         return global_params(), "all chats"
-    choice = Choice(chat, thread)
-    choice.require(thread=not new_thread)
-    return (choice.thread if choice.named_thread else choice.chat).params, choice.describe()
+    selection = Selection(chat, thread)
+    selection.require(thread=not new_thread)
+    return (selection.thread if selection.named_thread else selection.chat).params, selection.describe()
 
 
 def _is_global(chat: str | None, thread: str | None, is_global: bool) -> bool:

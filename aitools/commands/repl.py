@@ -12,7 +12,7 @@ import click
 
 from aitools.chat import select
 from aitools.chat.question import holds_secret
-from aitools.chat.select import Choice, fresh_name
+from aitools.chat.select import Selection, fresh_name
 from aitools.commands import boundary, options, send, slash
 from aitools.core import params
 from aitools.core.errors import AitoolsError, LimitError, Status, UsageError
@@ -58,15 +58,15 @@ class Repl:
                 break
 
     def _enter(self, new: bool) -> None:
-        with _choice() as choice:
-            choice.announce(self._console.notify)
+        with _selection() as selection:
+            selection.announce(self._console.notify)
             if stdin.is_piped():
-                self._take_data(choice.thread.resolve(self._flags)["max_input"])
-            if choice.chat.name != DEFAULT_CHAT:
-                choice.chat.ensure()
+                self._take_data(selection.thread.resolve(self._flags)["max_input"])
+            if selection.chat.name != DEFAULT_CHAT:
+                selection.chat.ensure()
             if new:
                 self._held[_THREAD] = None
-                choice.position.follow(choice.chat.name, fresh_name())
+                selection.position.follow(selection.chat.name, fresh_name())
         if not os.isatty(0):  # the prompt, and commands that ask for something, read the keyboard from there
             os.dup2(os.open(os.ttyname(self._terminal), os.O_RDWR | os.O_NOCTTY), 0)
 
@@ -85,11 +85,15 @@ class Repl:
 
     def _label_and_history(self) -> tuple[str, list[str]]:
         """The prompt's label, and the lines to recall. They come from the store: masked, and never erased ones."""
-        with _choice() as choice:
-            turns = islice(choice.thread.turns(), _RECALLED_TURNS)
+        with _selection() as selection:
+            turns = islice(selection.thread.turns(), _RECALLED_TURNS)
             lines = [(turn.created, turn.prompt) for turn in turns if turn.prompt] + self._unstored
-            is_told = choice.named_thread or (choice.chat.name != DEFAULT_CHAT and choice.thread.name != MAIN_THREAD)
-            return choice.chat.name + (f"/{choice.thread.name}" if is_told else ""), [line for _, line in sorted(lines)]
+            is_told = selection.named_thread or (
+                selection.chat.name != DEFAULT_CHAT and selection.thread.name != MAIN_THREAD
+            )
+            return selection.chat.name + (f"/{selection.thread.name}" if is_told else ""), [
+                line for _, line in sorted(lines)
+            ]
 
     def _attempt(self, line: str, *, is_question: bool = False) -> bool:
         """Deal with one line. False means that the user is leaving."""
@@ -131,8 +135,8 @@ class Repl:
         elif name in _MOVES:
             self._move(name, arguments)
         elif name in ("model", "system") and not rest:
-            with _choice() as choice:
-                write_line(choice.thread.resolve(self._flags)[name] or "(not set)")
+            with _selection() as selection:
+                write_line(selection.thread.resolve(self._flags)[name] or "(not set)")
         else:
             command, start = slash.command(slash.SLASHES[name].stands_for)
             arguments = [*start, *(["--"] if name == "system" else []), *arguments]
@@ -159,11 +163,11 @@ class Repl:
     def _send(self, given: dict[str, Any], data: Iterator[bytes] | None, console: Console) -> int:
         asked, began = send.send_options(given, self._flags | options.param_flags(given), console), time.time()
         try:
-            with _choice(given["chat"], given["thread"]) as choice:
-                return send.ask(choice, asked._replace(data=data), given, console)
+            with _selection(given["chat"], given["thread"]) as selection:
+                return send.ask(selection, asked._replace(data=data), given, console)
         finally:
-            with _choice() as choice:
-                turn = next(choice.thread.turns(), None)
+            with _selection() as selection:
+                turn = next(selection.thread.turns(), None)
             if turn and turn.created >= began and turn.has_data and turn.status in ANSWERED:
                 self._drop_data()
 
@@ -206,7 +210,7 @@ class Repl:
 
 
 @contextmanager
-def _choice(chat: str | None = None, thread: str | None = None) -> Iterator[Choice]:
-    choice = Choice(chat, thread)
-    with closing(choice.chat.store):
-        yield choice
+def _selection(chat: str | None = None, thread: str | None = None) -> Iterator[Selection]:
+    selection = Selection(chat, thread)
+    with closing(selection.chat.store):
+        yield selection

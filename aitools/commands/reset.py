@@ -3,7 +3,7 @@
 import click
 
 from aitools.chat import erase
-from aitools.chat.select import Choice
+from aitools.chat.select import Selection
 from aitools.commands import boundary, options
 from aitools.commands.base import Command, pass_console
 from aitools.core.errors import UsageError
@@ -25,17 +25,17 @@ def cli(console: Console, chat: str | None, thread: str | None, everything: bool
     """
     if undo and (everything or purge):
         raise UsageError("--undo cannot be used with --all or --purge")
-    choice = Choice(chat, thread)
-    choice.require()
-    only, place = choice.named_thread, choice.describe()
+    selection = Selection(chat, thread)
+    selection.require()
+    only, place = selection.named_thread, selection.describe()
     if undo:
-        erase.undo_reset(choice.chat, only)
+        erase.undo_reset(selection.chat, only)
         console.note(f"took back the last reset of {place}")
     elif purge:
-        erase.purge(choice.chat, only, everything=everything)
+        erase.purge(selection.chat, only, everything=everything)
         console.note(f"erased the history of {place} for good")
     else:
-        count = erase.reset(choice.chat, only, everything=everything)
+        count = erase.reset(selection.chat, only, everything=everything)
         console.note(f"cleared {count} turn{'' if count == 1 else 's'} from {place}; --undo takes that back")
 
 

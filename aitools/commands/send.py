@@ -17,7 +17,7 @@ from aitools.terminal.console import Console
 
 if TYPE_CHECKING:
     from aitools.chat.options import SendOptions
-    from aitools.chat.select import Choice
+    from aitools.chat.select import Selection
 
 _EXCLUSIVE = (
     ("as_json", "schema", "test", "code"),
@@ -129,7 +129,7 @@ def cli(console: Console, /, **given: Any) -> int:
     The words of PROMPT are the question, and piped data is what it is about. With no PROMPT, the data is the question.
     The answer goes to stdout, and the turn is saved, so the next ai-send can follow up.
     """
-    from aitools.chat.select import Choice
+    from aitools.chat.select import Selection
 
     refuse_clashes(given)
     asked = send_options(given, options.param_flags(given), console)
@@ -138,11 +138,11 @@ def cli(console: Console, /, **given: Any) -> int:
         if not piped and asked.skip_empty:
             return Status.OK
         return ask(None, asked._replace(messages=piped or iter(())), given, console)
-    choice = Choice(given["chat"], given["thread"], settle=asked.saves)
+    selection = Selection(given["chat"], given["thread"], settle=asked.saves)
     if not (given["no_stdin"] or given["retry"]):
-        piped = read_stdin(choice, asked)
+        piped = read_stdin(selection, asked)
         asked = asked._replace(data=piped, stdin_was_empty=not piped and misses_data(given["test"]))
-    return ask(choice, asked, given, console)
+    return ask(selection, asked, given, console)
 
 
 def refuse_clashes(given: Mapping[str, Any]) -> None:
@@ -176,15 +176,15 @@ def send_options(given: Mapping[str, Any], flags: Params, console: Console) -> "
     )
 
 
-def read_stdin(choice: "Choice | None", asked: "SendOptions") -> Iterator[bytes] | None:
+def read_stdin(selection: "Selection | None", asked: "SendOptions") -> Iterator[bytes] | None:
     """None if there is nothing on it. A wait for the producer is used to load what the send will need."""
     from aitools.chat.agent import warm_up
     from aitools.pipe import stdin
 
     def meanwhile() -> None:
         with suppress(AitoolsError):  # reported in due course
-            if choice and not asked.dry_run:
-                warm_up(choice.thread.resolve(asked.params))
+            if selection and not asked.dry_run:
+                warm_up(selection.thread.resolve(asked.params))
 
     return stdin.wait_for_data(asked.notify, meanwhile) if stdin.is_piped() else None
 
@@ -195,19 +195,21 @@ def misses_data(is_verdict: bool = False) -> bool:
 
     if not stdin.is_piped():
         return False
-    from aitools.pipe.pipeline import is_made_by_shell
+    from aitools.pipe.stdin_origin import is_made_by_shell
 
     return is_verdict or is_made_by_shell()
 
 
-def ask(choice: "Choice | None", asked: "SendOptions", given: Mapping[str, Any], console: Console) -> int:
+def ask(selection: "Selection | None", asked: "SendOptions", given: Mapping[str, Any], console: Console) -> int:
     """Send, and show what happens."""
     from aitools.chat.caller import send_as_caller
     from aitools.chat.send import send
     from aitools.terminal import answer
 
-    if choice:
-        events = send_as_caller(choice, asked, "new" if given["new"] else "continue" if given["continues"] else "auto")
+    if selection:
+        events = send_as_caller(
+            selection, asked, "new" if given["new"] else "continue" if given["continues"] else "auto"
+        )
     else:
         events = send(None, asked)
     try:
