@@ -25,6 +25,8 @@ SCENARIOS = {
     "library": sends.library,
     "long-chat": sends.long_chat,
     "big-store": sends.big_store,
+    "many-threads": management.many_threads,
+    "whole-store": management.whole_store,
     "tool": sends.tool_round,
     "large-input": volume.large_input,
     "bulk": volume.bulk,

@@ -5,7 +5,7 @@ import sys
 from functools import partial
 
 from aitools.commands.boundary import COMPLETE_VARIABLE
-from benchmarks.bench import Bench, Contender, Environment, target, times
+from benchmarks.bench import HERE, Bench, Contender, Environment, ms, table, target, times
 
 _BARE = "bare script"
 _COMMANDS = {  # each with what must be done, untimed, before it
@@ -32,6 +32,17 @@ _COMMANDS = {  # each with what must be done, untimed, before it
 }
 _OF_PEERS = {"aichat": ["--list-sessions"], "mods": ["--list", "--raw"], "llm": ["logs", "list"]}
 _TYPED = {"ai-chat ": "list", "ai-chat use w": "work", "ai-send --te": "--temp", "ai-param set te": "temperature"}
+_AT_ONCE = ["ai-chat", "ai-chat show | head", "ai-chat threads | head", "ai-chat search disk | head", "ai-send --new q"]
+_THROUGHOUT = [
+    "! ai-chat search nowhere",
+    "ai-chat show",
+    "ai-chat export > big.json",
+    "ai-chat import --name copy big.json",
+    "ai-chat rm copy",
+    "ai-chat fork copy --no-use",
+    "ai-reset -c copy",
+    "ai-chat prune -c big --older-than 1ms",
+]
 
 
 def management(bench: Bench) -> None:
@@ -61,6 +72,37 @@ def completion(bench: Bench) -> None:
         typed = {"_LLM_COMPLETE": "bash_complete", "COMP_WORDS": "llm --he", "COMP_CWORD": "1"}
         theirs.append(Contender("llm --heTAB", [bench.peers["llm"]], bench.home() | typed, prints="--help"))
     _against_bare(bench, "Tab completion", ours, theirs)
+
+
+def many_threads(bench: Bench) -> None:
+    count = bench.scaled(500_000)
+    homes = {"small": _seeded_home(bench, 5), "big": _seeded_home(bench, count)}
+    rows, ratios = [], []
+    for line in _AT_ONCE:
+        found = bench.race([Contender(name, ["sh", "-c", line], env, prints="") for name, env in homes.items()], 9)
+        small, big = found["small"], found["big"]
+        ratios.append(big.seconds / small.seconds)
+        cells = ms(small.seconds), ms(big.seconds), f"{ratios[-1]:.2f}x", f"{big.cpu / small.cpu:.2f}x"
+        rows.append((line.replace("|", "\\|"), *cells, f"{big.megabytes:.0f} MB"))
+    header = ["", "5 threads", f"{count:,} threads", "Ratio", "Of CPU time", "Peak"]
+    table("A SQLite store of many threads", header, rows, target("The worst ratio", max(ratios), most=2))
+
+
+def whole_store(bench: Bench) -> None:
+    count = bench.scaled(500_000)
+    env = _seeded_home(bench, count)
+    found = {
+        line: bench.run(Contender(line, ["sh", "-c", f"({line}) >/dev/null"], env, prints="")) for line in _THROUGHOUT
+    }
+    rows = [(line, f"{each.cpu:.1f} s", f"{each.megabytes:.0f} MB") for line, each in found.items()]
+    peak = target("The most MB", max(each.megabytes for each in found.values()), most=150)
+    table(f"Commands that go through {count:,} threads", ["", "CPU", "Peak"], rows, peak)
+
+
+def _seeded_home(bench: Bench, threads: int) -> Environment:
+    env = bench.home() | {"AITOOLS_CHAT": "big"}
+    bench.do(env, sys.executable, HERE / "seed.py", str(threads), "1")
+    return env
 
 
 def _used_home(bench: Bench) -> Environment:

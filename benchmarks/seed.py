@@ -4,9 +4,10 @@ import sys
 import time
 
 from aitools.core.messages import Message, Text, user_message
-from aitools.core.records import MAIN_THREAD, Archive, ChatRecord, ThreadRecord, Turn, new_id
+from aitools.core.records import MAIN_THREAD, ChatRecord, ThreadRecord, Turn, new_id
 from aitools.core.tokens import estimate_messages
 from aitools.store.choose import open_store
+from aitools.store.scan import scanner
 
 _REPLY = Message(
     "assistant", (Text("The disk filled up overnight, and the service could not write its journal. " * 8),)
@@ -22,9 +23,9 @@ def _turn(seq: int) -> Turn:
 
 def _seed(threads: int, turns: int) -> None:
     names = [MAIN_THREAD, *(f"thread-{number}" for number in range(1, threads))]
-    filled = [(ThreadRecord(name, {}, turns, time.time()), list(map(_turn, range(1, turns + 1)))) for name in names]
+    filled = ((ThreadRecord(name, {}, turns, time.time()), map(_turn, range(1, turns + 1))) for name in names)
     store = open_store()
-    store.create(Archive(ChatRecord("big", time.time(), {}, [], {}), filled))
+    scanner(store).create_from(ChatRecord("big", time.time(), {}, [], {}), filled, ())
     store.close()
 
 

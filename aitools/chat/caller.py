@@ -22,6 +22,8 @@ def send_as_caller(selection: Selection, options: SendOptions, placement: Placem
         selection.announce(options.notify)
     else:
         selection.require()
+    if options.skip_empty and options.data is None:  # nothing will be sent, so no thread need be meant
+        return send(selection.thread, options)
     leaves = placement == "auto" and _leaves_thread(selection, options)
     if leaves and options.saves and not options.stdin_was_empty:
         options.notify(Notice("note", "new data starts a new thread; -C continues the current one"))

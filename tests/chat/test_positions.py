@@ -242,7 +242,7 @@ def test_after_overlapping_sends_only_what_needs_the_thread_is_refused(ai, serve
     finish(slow)
     for refused in (["send", "X"], ["send", "--retry"], ["send", "-C", "X"], ["chat", "undo"]):
         assert "--new" in ai(*refused, status=2).err
-    ai.sh("set -e; ai-send --temp T; ai-param; ai-state; ai-chat show; echo r | ai-map M")
+    ai.sh("set -e; ai-send --temp T; true | ai-send -r X; ai-param; ai-state; ai-chat show; echo r | ai-map M")
     threads = ai("chat", "threads", "--json").json
     assert [row["active"] for row in threads] == [False, False]
     ai("send", "-t", threads[0]["name"], "C")
