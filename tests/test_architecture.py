@@ -12,6 +12,7 @@ LEVELS = [
     {"terminal", "batch"},
     {"chat"},
     {"lookup"},
+    {"lookup"},
     {"providers", "store", "tools", "pipe"},
     {"net", "process"},
     {"config"},
@@ -19,7 +20,7 @@ LEVELS = [
 ]
 SOURCE = Path(aitools.__file__).parent
 COMMANDS = ["chat", "grep", "map", "param", "provider", "reset", "send", "state", "tool"]
-HEAVY = {"httpx", "pydantic", "rich", "prompt_toolkit", "jsonschema", "psycopg"}
+HEAVY = {"httpx", "pydantic", "rich", "prompt_toolkit", "jsonschema", "psycopg", "duckdb"}
 
 
 def imported(path):
@@ -100,7 +101,7 @@ def test_every_command_has_help_with_examples_and_a_version(script_runner, name)
 
 
 def test_a_bug_is_status_70_with_no_traceback_unless_asked(ai):
-    script = ai.write("bug.py", "from aitools.commands import reset\nreset.Choice = None\nreset.main()\n")
+    script = ai.write("bug.py", "from aitools.commands import reset\nreset.Selection = None\nreset.main()\n")
     ran = ai.sh(f"python {script}", status=70)
     assert ("bug in aitools" in ran.err, "Traceback" in ran.err) == (True, False)
     assert "Traceback" in ai.sh(f"python {script} --traceback", status=70).err

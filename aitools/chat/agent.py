@@ -1,6 +1,6 @@
 """From a question to a checked answer, with no store. One `Agent` may serve many questions, from many threads."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing
 from typing import Any, Protocol
 
@@ -97,6 +97,7 @@ class Agent:
     ) -> None:
         self.params, self.toolbox, self.check, self.notify = params, toolbox, check, notify
         self.for_person = for_person
+        self.lookups: Collection[str] = ()  # the names of those tools that only read kept data, which is masked already
         self.system = fill(params["system"] or "", state or {})
         self.client = Client(params, notify)
         self.window = Window(self.client, params["context_window"], offline=dry)
@@ -150,7 +151,9 @@ class AgentRun:
         check, limit = agent.check, agent.params["max_interactions"]
         for is_last_chance in (not (check and limit > 1), True):
             calls_left = max(1, limit - len(self.usages))
-            reply = yield from run_loop(self.messages, self._call, agent.toolbox, self._present, calls_left)
+            reply = yield from run_loop(
+                self.messages, self._call, agent.toolbox, self._present, calls_left, agent.lookups
+            )
             try:
                 result = self._conclude(reply)
                 break
@@ -217,7 +220,8 @@ class AgentRun:
     def _present(self, outcome: Outcome, sharing: int) -> ToolResult:
         params, notify = self._agent.params, self._agent.notify
         try:
-            text = Pipeline(params, self._masker, notify).result(outcome.value)
+            is_masked = outcome.call.name in self._agent.lookups
+            text = outcome.value if is_masked else Pipeline(params, self._masker, notify).result(outcome.value)
         except AitoolsError as error:
             notify(Notice("warning", f"the result of {outcome.call.name} is sent as JSON: {error}"))
             text = self._masker.mask(as_text(outcome.value))

@@ -82,6 +82,9 @@ def prune(chat: Chat, before: float, *, dry: bool) -> Iterator[str]:
 
 
 def scrub(store: Store) -> None:
+    from aitools.lookup import kept
+
+    kept.clear_erased(store)
     if not store.scrub():
         raise IncompleteError(
             "it is erased, but traces remain in the store's files: a reader has them open, or the disk is full.\n"

@@ -46,6 +46,11 @@ class History:
     def pinned_size(self) -> int:
         return self._pinned.size if self._pinned else 0
 
+    @property
+    def kept(self) -> str:
+        """The kept data that a follow-up is about."""
+        return self._pinned.kept if self._pinned else ""
+
     def plan(self, fixed: int, params: Params, window: Window | None) -> Plan:
         """The context for a request whose other parts come to `fixed` estimated tokens."""
         plan = self._plan_within(fixed, params, None)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
+from aitools.chat.inputs import Written
 from aitools.chat.options import SendOptions
 from aitools.core import codec, tokens
 from aitools.core.errors import UsageError
@@ -11,7 +12,6 @@ from aitools.core.messages import Attachment, Message, Text, user_message
 from aitools.core.params import Params
 from aitools.core.records import Turn
 from aitools.pipe import stdin
-from aitools.pipe.prepare import Pipeline
 from aitools.pipe.secrets.masker import Masker
 from aitools.pipe.template import compose
 from aitools.pipe.text import decode
@@ -24,12 +24,13 @@ class Question(NamedTuple):
     messages: tuple[Message, ...]
     has_data: bool = False
     data: str = ""
+    kept: str = ""  # as in `Turn`
 
     @classmethod
     def of(cls, turn: Turn) -> Self:
         """The question that sends a turn again. Tool calls that finished are part of it."""
         is_answer = turn.messages[-1].role == "assistant" and not turn.messages[-1].calls
-        return cls(turn.prompt, turn.messages[: -1 if is_answer else None], turn.has_data, turn.data)
+        return cls(turn.prompt, turn.messages[: -1 if is_answer else None], turn.has_data, turn.data, turn.kept)
 
     @classmethod
     def unread(cls, options: SendOptions, masker: Masker) -> Self:
@@ -42,20 +43,19 @@ class Question(NamedTuple):
         return self.has_data and self.messages == (user_message(self.prompt),)
 
 
-def read_question(options: SendOptions, params: Params, masker: Masker) -> Question | None:
+def read_question(options: SendOptions, written: Written, params: Params, masker: Masker) -> Question | None:
     """None if the data turns out to be empty, and that is a reason to send nothing."""
-    given, notify, data = options.data, options.notify, ""
-    pipeline = Pipeline(params, masker, notify, options.reading)
-    attached = pipeline.attachments(options.attachments, given if isinstance(given, Iterator) else ())
-    if given is not None and stdin.PATH not in options.attachments:
-        data = pipeline.value(given)
-        if not data.strip() and options.skip_empty:
+    if options.data is not None and stdin.PATH not in options.attachments and not written.data.strip():
+        if options.skip_empty:
             return None
-        if not data.strip() and isinstance(given, Iterator):
+        if isinstance(options.data, Iterator):
             raise UsageError("stdin holds no text, so there is nothing to ask about; -n asks without data")
-    question = make_question(options.prompt, data, params, masker, notify, attached)
-    if options.remark:
-        return question._replace(messages=tuple(with_instruction(question.messages, options.remark)))
+    question = make_question(options.prompt, written.data, params, masker, options.notify, written.attached)
+    if written.kept:  # an outline is neither a prompt nor data that could be asked about in parts
+        prompt = question.prompt if question.has_data else ""
+        question = Question(prompt, question.messages, has_data=True, kept=written.kept.id)
+    if remark := options.remark or written.remark:
+        return question._replace(messages=tuple(with_instruction(question.messages, remark)))
     return question
 
 

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from aitools.chat.agent import AgentRun, StoredChat
 from aitools.chat.context import cut_text
@@ -16,6 +16,9 @@ from aitools.core.events import Event, Result, ToolFinished, ToolStarted
 from aitools.core.messages import Message, Text, Usage
 from aitools.core.params import Params
 from aitools.core.records import ANSWERED, Turn, TurnStatus, new_id, spend_now
+
+if TYPE_CHECKING:
+    from aitools.lookup.kept import Kept
 
 _PATIENCE_SECONDS = 0.25  # data that is read sooner costs no write of its own
 _FEW_CALLS = 32  # a save writes the whole turn, so with more calls than this in a reply, not each gets its own
@@ -93,8 +96,13 @@ class TurnRecorder:
             elif self._turn:  # there turned out to be nothing to send
                 self._thread.chat.store.erase_turn(self._thread.chat.name, self._turn.id)
 
-    def record(self, question: Question, run: AgentRun, history: History | None) -> Generator[Event, None, None]:
-        """The run's events. If the answer cannot be saved, it is still yielded before the error."""
+    def record(
+        self, question: Question, run: AgentRun, history: History | None, fresh: "Kept | None"
+    ) -> Generator[Event, None, None]:
+        """The run's events. If the answer cannot be saved, it is still yielded before the error.
+
+        `fresh` is data that was kept for this question, which from now on lasts as long as its turn.
+        """
         self._stop_timer()
         self.question, self._run, self._history = question, run, history
         thread = self._thread
@@ -102,6 +110,8 @@ class TurnRecorder:
             yield from run.events()
             return
         self._begin(thread)
+        if fresh:
+            fresh.save(thread.chat.store)
         with closing(run.events()) as events:
             for event in events:
                 if isinstance(event, ToolStarted):
@@ -141,7 +151,7 @@ class TurnRecorder:
         """Put the question on record, over this send's own turn or the unanswered one that it retries."""
         chat, question, is_first = thread.chat, self.question, not self._turn
         messages = tuple(self._run.messages) if self._run else question.messages
-        turn = Turn(new_id(), time.time(), question.prompt, question.has_data, messages, self.model)
+        turn = Turn(new_id(), time.time(), question.prompt, question.has_data, messages, self.model, kept=question.kept)
         if self._run and not self._history:  # it says nothing of where the thread's context starts, so it hands that on
             turn = turn._replace(cut=read_history(thread).cut)
         old = self._turn or self._replaces

@@ -1,19 +1,27 @@
 """The one way to send: from options to a stream of events that ends with the `Result`."""
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING
 
 from aitools.chat.agent import Agent, open_toolbox, resolve_params
+from aitools.chat.context import answer_room
 from aitools.chat.history import History
+from aitools.chat.inputs import Inputs, needs_tools
 from aitools.chat.options import SendOptions
 from aitools.chat.question import Question, read_messages, read_question
 from aitools.chat.recorder import StoredThread, TurnRecorder, last_question, read_history
-from aitools.config import settings
-from aitools.core.errors import DataTooLargeError, UsageError, WindowError
-from aitools.core.events import Event, Notice, Preview, Result, TextDelta
-from aitools.core.messages import Usage
+from aitools.config import paths, providers, settings
+from aitools.core import tokens
+from aitools.core.errors import AitoolsError, DataTooLargeError, NoToolsError, UsageError, WindowError
+from aitools.core.events import Event, Notice, Preview, Result, TextDelta, ToolFinished, ToolStarted
+from aitools.core.messages import Request, Usage, user_message
 from aitools.core.records import ANSWERED, Turn
+from aitools.pipe.prepare import Pipeline
 from aitools.pipe.secrets.masker import Masker
+
+if TYPE_CHECKING:
+    from aitools.lookup.kept import Kept
 
 _UNSEEN = "(The data of my last message never reached you. If this is about that data, say that you do not have it.)"
 
@@ -29,7 +37,10 @@ def send(
         return
     if options.messages is None and not (options.prompt.strip() or options.has_data or options.retry):
         raise UsageError("there is nothing to ask; give a prompt, or pipe one in")
+    if options.split and options.params.get("format") == "query":
+        raise UsageError("--split has the model read all of the data, and '-f query' none of it; choose one")
     params = resolve_params((thread or settings).resolve, options.params, options.notify, dry=options.dry_run)
+    _clear_stale_data()
     masker = Masker(params["mask_secrets"])
     replaces, question = last_question(thread) if options.retry else (None, None)
     if options.messages is not None:
@@ -57,6 +68,15 @@ def send(
         with closing(agent):
             recorder.model = agent.client.model
             yield from _Send(thread, options, agent, masker, recorder, replaces).events(question)
+
+
+def _clear_stale_data() -> None:
+    """Every send sees to this, since the next one with large data may never come."""
+    with suppress(OSError):
+        if any(paths.kept_dir().iterdir()):
+            from aitools.lookup import kept
+
+            kept.clear_stale()
 
 
 def _after_failure(thread: StoredThread, options: SendOptions) -> SendOptions:
@@ -92,8 +112,10 @@ class _Send:
         try:
             if options.split and (options.data is not None or self._replaces):
                 yield from self._in_parts(question)
-            elif question := question or read_question(options, self._agent.params, self._masker):
+            elif question:
                 yield from self._ask(question)
+            else:
+                yield from self._read_and_ask()
         except WindowError as error:
             asked = self._recorder.question
             if options.split or options.attachments or not (asked.data and asked.prompt):
@@ -102,6 +124,39 @@ class _Send:
         finally:
             if count := self._masker.count:
                 options.notify(Notice("note", f"masked {count} secret{'s' * (count > 1)}"))
+
+    def _read_and_ask(self) -> Iterator[Event]:
+        """Where only a refusal shows the window, or that the model has no tools, the data is written again."""
+        options, agent = self._options, self._agent
+        pipeline = Pipeline(agent.params, self._masker, options.notify, options.reading)
+        has_tools = "tools" in providers.resolve(agent.client.model)[0].supports
+        refusal: AitoolsError | None = None
+        with closing(Inputs(pipeline, options.data, options.attachments)) as inputs:
+            while True:
+                written = inputs.write(self._room, has_tools=has_tools)
+                if not (question := read_question(options, written, agent.params, self._masker)):
+                    return
+                if refusal and question.messages == self._recorder.question.messages:
+                    raise refusal
+                try:
+                    yield from self._ask(question, written.kept)
+                    return
+                except (WindowError, NoToolsError) as error:
+                    if self._recorder.has_paid or options.dry_run or type(error) is type(refusal):
+                        raise
+                    if isinstance(error, NoToolsError) and (agent.toolbox or not written.kept):
+                        raise
+                    has_tools, refusal = has_tools and isinstance(error, WindowError), error
+                    if not inputs.can_write_again:
+                        raise error if has_tools or not written.kept else needs_tools(agent.params) from None
+
+    def _room(self, wanted: int) -> int:
+        agent = self._agent
+        tools = agent.toolbox.specs if agent.toolbox else ()
+        fixed = tokens.estimate_request(Request([user_message(self._options.prompt)], agent.system, tools))
+        if not (window := agent.window.size(wanted + fixed)):
+            return wanted
+        return min(wanted, int(window - answer_room(window, agent.params["max_tokens"]) - fixed))
 
     def _in_parts(self, stored: Question | None) -> Iterator[Event]:
         from aitools.chat.split import Splitter
@@ -124,19 +179,33 @@ class _Send:
         else:
             yield from self._ask(splitter.reduce(parts))
 
-    def _ask(self, question: Question) -> Iterator[Event]:
+    def _ask(self, question: Question, fresh: "Kept | None" = None) -> Iterator[Event]:
+        """`fresh` is data that this send has kept."""
         thread, options, history = self._thread, self._options, None
         if thread and options.history:
             history = read_history(thread, self._replaces.id if self._replaces else "")
+        kept = question.kept if question.has_data or not history else history.kept
+        if not kept:
+            yield from self._run(question, history)
+            return
+        from aitools.chat.lookups import looking_up
+
+        with looking_up(self._agent, kept, thread if history else None):
+            yield from self._run(question, history, fresh)
+
+    def _run(self, question: Question, history: History | None, fresh: "Kept | None" = None) -> Iterator[Event]:
+        thread, options = self._thread, self._options
         run = self._agent.start(question.messages, self._masker, history or History())
         if options.dry_run:
             yield self._previewed(run.preview())
             return
         holds_text = options.hold_remarks and self._agent.toolbox
-        with closing(self._recorder.record(question, run, history)) as events:
+        with closing(self._recorder.record(question, run, history, fresh)) as events:
             for event in events:
                 if isinstance(event, Result) and thread:
                     yield event._replace(chat=thread.chat.name, thread=thread.name)
+                elif isinstance(event, ToolStarted | ToolFinished):
+                    yield event._replace(is_lookup=event[0].name in self._agent.lookups)
                 elif not (holds_text and isinstance(event, TextDelta)):
                     yield event
 

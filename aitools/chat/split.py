@@ -71,7 +71,7 @@ class Splitter:
             raise LimitError("the prompt leaves no room for data; shorten it, or choose a model with a larger window")
 
     def cut_input(self, options: SendOptions) -> list[str]:
-        if self._agent.params["format"] == "text" and not options.reading.fields:
+        if self._agent.params["format"] in ("auto", "query", "text") and not options.reading.fields:
             self._header = options.reading.header
         pipeline = Pipeline(self._agent.params, self._masker, options.notify, options.reading)
         return self._counted(pipeline.parts(options.data, self.size))
@@ -109,7 +109,7 @@ class Splitter:
         if len(found) > limit:
             raise LimitError(
                 f"the input makes more than {limit:,} parts of about {self.size:,} tokens each.\n"
-                f"Send less (-f logs, --fields), or allow more with '-p max_parts={10 * limit}'."
+                f"Without --split, -f query or -f logs takes any size. Or allow more with '-p max_parts={10 * limit}'."
             )
         return found
 

@@ -1,6 +1,6 @@
 """The tool loop. It needs no store: it adds to a list of messages, and yields an event after each addition."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing
 
 from aitools.core import codec
@@ -16,11 +16,14 @@ Present = Callable[[Outcome, int], ToolResult]
 
 
 def run_loop(
-    messages: list[Message], call: Call, toolbox: Toolbox | None, present: Present, limit: int
+    messages: list[Message], call: Call, toolbox: Toolbox | None, present: Present, limit: int, lookups: Collection[str]
 ) -> Generator[Event, None, Reply]:
-    """Call the model, and the tools that it asks for, until it answers. `messages` may end in unanswered calls."""
+    """Call the model, and the tools that it asks for, until it answers. `messages` may end in unanswered calls.
+
+    Only the tools named in `lookups` may be given a placeholder, since their data holds the same ones.
+    """
     for _ in range(limit):
-        yield from _answer_calls(messages, toolbox, present)
+        yield from _answer_calls(messages, toolbox, present, lookups)
         for event in call(messages):
             if isinstance(event, Reply):
                 reply = event
@@ -34,7 +37,9 @@ def run_loop(
     )
 
 
-def _answer_calls(messages: list[Message], toolbox: Toolbox | None, present: Present) -> Iterator[Event]:
+def _answer_calls(
+    messages: list[Message], toolbox: Toolbox | None, present: Present, lookups: Collection[str]
+) -> Iterator[Event]:
     asking = len(messages) - (2 if messages[-1].role == "tool" else 1)
     calls = messages[asking].calls
     results: dict[str, ToolResult | None] = dict.fromkeys(call.id for call in calls)  # in the order of the calls
@@ -43,7 +48,7 @@ def _answer_calls(messages: list[Message], toolbox: Toolbox | None, present: Pre
     if not waiting:
         return
     unasked, left = [], len(waiting)
-    with closing(_run(waiting, toolbox)) as happenings:
+    with closing(_run(waiting, toolbox, lookups)) as happenings:
         for happening in happenings:
             if isinstance(happening, ToolStarted):
                 yield happening
@@ -62,11 +67,15 @@ def _answer_calls(messages: list[Message], toolbox: Toolbox | None, present: Pre
         )
 
 
-def _run(calls: list[ToolCall], toolbox: Toolbox | None) -> Generator[ToolStarted | Outcome, None, None]:
+def _run(
+    calls: list[ToolCall], toolbox: Toolbox | None, lookups: Collection[str]
+) -> Generator[ToolStarted | Outcome, None, None]:
     allowed = []
     for call in calls:
         if toolbox is None:
             yield Outcome(call, "There are no tools. Answer without one.", is_error=True)
+        elif call.name in lookups:
+            allowed.append(call)
         elif holds_placeholder(repr(codec.loads_or_text(call.arguments))):  # parsed, since JSON can escape any letter
             yield Outcome(call, "Refused: MASKED_... stands for a hidden secret, and cannot be used.", is_error=True)
         else:

@@ -31,6 +31,10 @@ class UsageError(AitoolsError):
     status = Status.USAGE
 
 
+class NoToolsError(UsageError):
+    """The server says that this model takes no tools."""
+
+
 class RefusedError(AitoolsError):
     """The provider said no, and asking again will not help."""
 

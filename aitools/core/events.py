@@ -26,10 +26,12 @@ class Reply(NamedTuple):
 
 class ToolStarted(NamedTuple):
     call: ToolCall
+    is_lookup: bool = False  # in kept data, and not one of the user's tools
 
 
 class ToolFinished(NamedTuple):
     result: ToolResult
+    is_lookup: bool = False
 
 
 class Preview(NamedTuple):

@@ -33,6 +33,7 @@ TEXT = ColumnType()
 JSON = ColumnType("JSON", f"json_valid({CELL})", f"CAST({CELL} AS JSON)")
 _EMPTY = ColumnType(test=f"trim({CELL}) = ''")
 _BOOLEAN = ColumnType("BOOLEAN", f"lower({CELL}) IN ('true', 'false')", f"CAST({CELL} AS BOOLEAN)")
+_SAY_WHICH = "; say which you took"
 _LONGEST_TYPED = 80  # characters
 
 
@@ -101,10 +102,8 @@ def _number(name: str, cells: list[str], marks: Marks) -> tuple[int, ColumnType]
         is_decimal = marks.is_point_decimal if mark == "." else marks.is_comma_decimal
         column = _numeric(numbers, *(style if is_decimal else other))
         if is_decimal is None:
-            doubt = (
-                f"kept as text: in {literal(marked[0])}, '{mark}' may mark decimals or thousands; say which you took"
-            )
-            column = ColumnType(test=column.test, note=doubt)
+            doubt = f"kept as text: in {literal(marked[0])}, '{mark}' may mark decimals or thousands"
+            column = ColumnType(test=column.test, note=doubt + _SAY_WHICH)
         return len(numbers), column
     return len(numbers), _numeric(numbers, *style)._replace(decimal_mark=mark if marked or style[1] else "")
 
@@ -197,7 +196,7 @@ def _date(cells: list[str]) -> tuple[int, ColumnType]:
     count = len(iso) + sum(cell in parsed for cell in others)
     if by_day.keys() == by_month.keys() and by_day != by_month:
         example = next(cell for cell in by_day if by_day[cell] != by_month[cell])
-        doubt = f"kept as text: {literal(example)} may have the day or the month first; say which you took"
+        doubt = f"kept as text: {literal(example)} may have the day or the month first{_SAY_WHICH}"
         return count, ColumnType(test=f"{column(by_day).test} AND {column(by_month).test}", note=doubt)
     return count, column(parsed)
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, AnyStr
 from aitools.core import codec
 from aitools.core.errors import LimitError
 from aitools.core.events import Notice
+from aitools.core.params import Params
 from aitools.core.values import show_size
 from aitools.lookup import kept
 from aitools.lookup.lines import LineTable
@@ -20,10 +21,11 @@ from aitools.pipe.reading import Reading
 
 if TYPE_CHECKING:
     from aitools.lookup.column_types import ColumnType
-    from aitools.lookup.rows import Rows
+    from aitools.lookup.rows import RowStager
 
 _READING = 0.4  # the share of a table's time that goes by before its rows are loaded
 _PROGRESS_STEP = 4 << 20
+_DEFINITION_TOKENS = 80
 _BATCH = 1 << 20
 _TELLING_LINES = 300
 
@@ -37,21 +39,21 @@ class Keeper:
         self._shows_progress = False
         self.kept = kept.create()
 
-    def add_text(self, file: str | None, blocks: Iterator[str], size: int | None, budget: int) -> str:
+    def add_text(self, file: str | None, blocks: Iterator[str], size: int | None, budget: int, params: Params) -> str:
         """An outline within `budget` tokens. `file` is None for stdin, and `size` is in bytes, where it is known."""
-        from aitools.lookup.rows import Rows
+        from aitools.lookup.rows import RowStager
 
-        params, reading = self._pipeline.params, self._pipeline.reading
+        reading = self._pipeline.reading
         hints = Hints(params["input"], fields=reading.fields, header=reading.header, notify=self._pipeline.notify)
         with self._adding(file) as (name, database):
-            rows = Rows(self._counted(name, blocks, size), params["max_input"], hints, self.kept.folder)
+            rows = RowStager(self._counted(name, blocks, size), params["max_input"], hints, self.kept.folder)
             if rows.records.kind == "lines":
                 return _add_lines(name, database, (row.value for row in rows.records.rows))
             return self._add_rows(name, database, rows, {}, budget)
 
     def add_parquet(self, file: str | None, chunks: Iterator[bytes], size: int | None, budget: int) -> str:
         from aitools.lookup.parquet import Parquet
-        from aitools.lookup.rows import Rows
+        from aitools.lookup.rows import RowStager
 
         with self._adding(file) as (name, database):
             parquet = Parquet(self._counted(name, chunks, size), self.kept.folder, self._pipeline.reading.fields)
@@ -60,25 +62,41 @@ class Keeper:
                 params={**self._pipeline.params, "input": "csv"}, reading=Reading(header=True)
             )
             blocks = self._counted(name, as_csv.blocks(parquet.text()), None)
-            rows = Rows(blocks, as_csv.params["max_input"], Hints("csv", header=True), self.kept.folder)
+            rows = RowStager(blocks, as_csv.params["max_input"], Hints("csv", header=True), self.kept.folder)
             return self._add_rows(name, database, rows, parquet.types, budget)
+
+    def add_log(self, file: str | None, blocks: Iterator[str], size: int | None, budget: int) -> str:
+        """A digest within `budget` tokens. A log that fits goes whole, and is not kept."""
+        from aitools.pipe.logs.digest import digest
+
+        with self._adding(file) as (name, database):
+            table = LineTable(database)
+            room = max(budget - _DEFINITION_TOKENS, budget // 2)
+            found = digest(self._counted(name, blocks, size), room, lookups=True, keep=table.append)
+            if found.is_whole:
+                return found.text
+            table.add_times()
+            return f"{found.text.rstrip()}\n\n{table.definition(name)}"
 
     @contextmanager
     def _adding(self, file: str | None) -> Iterator[tuple[str, Path]]:
         """A new table's name, and the place for its database."""
         name = codec.distinct([*self.kept.tables, table_name(file)])[-1]
+        database = self.kept.next_database
         try:
-            yield name, self.kept.add_table(name)
+            yield name, database
+            if any(database.parent.glob(f"{database.stem}.*")):
+                self.kept.add_table(name)
             kept.make_room(self.kept, self._limit)
         except OSError as error:
             cause = error.strerror or error
             raise LimitError(f"cannot keep the data in {self.kept.folder.parent}: {cause}; make room there") from None
         finally:
-            self._progress(f"loading {name}", 1)
+            self._progress("", 1)
             self._shows_progress = False
 
     def _add_rows(
-        self, name: str, database: Path, rows: "Rows", declared: Mapping[int, "ColumnType"], budget: int
+        self, name: str, database: Path, rows: "RowStager", declared: Mapping[int, "ColumnType"], budget: int
     ) -> str:
         from aitools.lookup import sql
         from aitools.lookup.load import load
@@ -123,7 +141,6 @@ def table_name(file: str | None) -> str:
 
 
 def _add_lines(name: str, database: Path, lines: Iterable[str]) -> str:
-    from aitools.lookup.sql import identifier
     from aitools.pipe.logs.detect import looks_like_log
 
     table, rest = LineTable(database), iter(lines)
@@ -138,4 +155,4 @@ def _add_lines(name: str, database: Path, lines: Iterable[str]) -> str:
             table.append(batch)
             batch, size = [], 0
     table.append(batch)
-    return table.definition(identifier(name)) + table.examples()
+    return table.definition(name) + table.examples()

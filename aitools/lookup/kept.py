@@ -1,7 +1,7 @@
 """The data that is kept for look-ups: a folder in the cache for each question, and when it goes.
 
-A run holds a lock on each folder that it makes or reads. A folder outlives its run only once a stored turn refers to
-it, which a file naming that store records. So a folder with neither lock nor owner was left by a run that was killed.
+A run holds a lock on each folder that it makes or reads. A folder is marked as saved once a stored turn refers to
+it. So a folder that is neither locked nor saved is wanted by nobody, as after --temp or a run that was killed.
 """
 
 import fcntl
@@ -10,7 +10,7 @@ import re
 import shutil
 import time
 import weakref
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -19,18 +19,20 @@ from aitools.core import codec
 from aitools.core.errors import LimitError
 from aitools.core.records import new_id
 from aitools.core.values import show_size
+from aitools.store.protocol import Store
+from aitools.store.scan import scanner
 
 LIFETIME = 7 * 24 * 3600
-_TABLES, _OWNER = "tables.json", "owner"
+_TABLES, _OWNER, _SAVED = "tables.json", "owner", "saved"
 
 
 class Kept:
     """One folder, which nothing but erasure removes while this is open."""
 
-    def __init__(self, folder: Path, lock: int, *, is_new: bool) -> None:
+    def __init__(self, folder: Path, lock: int) -> None:
         self.folder, self.id = folder, folder.name
         # Also runs when the object is dropped or the program ends, so that unsaved data is never left behind.
-        self.close = weakref.finalize(self, _release, folder, lock, is_new)
+        self.close = weakref.finalize(self, _release, folder, lock)
 
     @property
     def tables(self) -> dict[str, Path]:
@@ -38,16 +40,23 @@ class Kept:
         names = (files.read_cached(self.folder / _TABLES) or {}).get("tables", ())
         return {name: self.folder / f"{number}.duckdb" for number, name in enumerate(names)}
 
-    def add_table(self, name: str) -> Path:
-        """List a table, and say where its database goes."""
+    @property
+    def next_database(self) -> Path:
+        return self.folder / f"{len(self.tables)}.duckdb"
+
+    def add_table(self, name: str) -> None:
+        """List the table that was put in `next_database`."""
         listing = codec.dumpb({"tables": [*self.tables, name]})
         with open(files.open_private(self.folder / _TABLES, os.O_WRONLY | os.O_TRUNC), "wb") as file:
             file.write(listing)
-        return self.tables[name]
 
-    def save(self, owner: str) -> None:
-        """Let it outlive this run, now that a turn in the store called `owner` refers to it."""
-        files.write_whole(self.folder / _OWNER, owner.encode(), durable=False)
+    def save(self, store: Store) -> None:
+        """Let it last as long as `store` does, now that a turn there refers to it."""
+        files.write_whole(self.folder / _OWNER, _identity(store).encode(), durable=False)
+        if getattr(store, "is_in_memory", False):
+            weakref.finalize(store, _release, self.folder, _lock(self.folder, fcntl.LOCK_SH))
+        else:
+            files.write_whole(self.folder / _SAVED, b"", durable=False)
 
 
 def create() -> Kept:
@@ -56,7 +65,7 @@ def create() -> Kept:
         files.make_folder(folder.parent)
         with _locked(folder.parent):  # or another run could take it for abandoned before it is locked
             folder.mkdir(0o700)
-            return Kept(folder, _lock(folder, fcntl.LOCK_SH), is_new=True)
+            return Kept(folder, _lock(folder, fcntl.LOCK_SH))
 
 
 def find(name: str) -> Kept | None:
@@ -65,7 +74,7 @@ def find(name: str) -> Kept | None:
         return None
     folder = paths.kept_dir() / name
     try:
-        found = Kept(folder, _lock(folder, fcntl.LOCK_SH), is_new=False)
+        found = Kept(folder, _lock(folder, fcntl.LOCK_SH))
     except OSError:
         return None
     return found if (folder / _TABLES).exists() and not _is_expired(folder) else None
@@ -75,15 +84,15 @@ def clear_stale() -> None:
     """Remove what has expired, and what killed runs left."""
     with suppress(OSError), _locked(paths.kept_dir()):
         for folder in _folders():
-            if _is_expired(folder) or not _owner(folder):
+            if _is_expired(folder) or not (folder / _SAVED).exists():
                 _remove_if_idle(folder)
 
 
-def clear_unreferenced(owner: str, referenced: Callable[[], Collection[str]]) -> None:
-    """Remove the data of the turns that were erased from the store called `owner`."""
+def clear_erased(store: Store) -> None:
+    """Remove the data of the turns that were erased from `store`."""
     # Listed first: a folder gets its owner only after its turn is stored, so a send in flight loses nothing.
-    if owned := [folder for folder in _folders() if _owner(folder) == owner]:
-        wanted = referenced()
+    if owned := [folder for folder in _folders() if _owner(folder) == _identity(store)]:
+        wanted = scanner(store).kept_ids()
         for folder in owned:
             if folder.name not in wanted:
                 _remove(folder)
@@ -105,6 +114,11 @@ def too_much(limit: int) -> LimitError:
     return LimitError(
         f"the input is over max_kept ({show_size(limit)}); send less, or raise it with '-p max_kept=SIZE'"
     )
+
+
+def _identity(store: Store) -> str:
+    """Several stores may share one cache. A store that a user wrote is known by its class."""
+    return str(getattr(store, "location", type(store).__qualname__))
 
 
 def _folders() -> list[Path]:
@@ -158,10 +172,10 @@ def _locked(folder: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _release(folder: Path, lock: int, is_new: bool) -> None:
-    if is_new and not _owner(folder):
-        _remove(folder)
+def _release(folder: Path, lock: int) -> None:
     os.close(lock)
+    if not (folder / _SAVED).exists():
+        _remove_if_idle(folder)
 
 
 def _remove_if_idle(folder: Path) -> bool:
@@ -173,5 +187,5 @@ def _remove_if_idle(folder: Path) -> bool:
 
 def _remove(folder: Path) -> None:
     with suppress(OSError):
-        (folder / _OWNER).unlink()  # first, so that the next run finishes the job if this one is killed
+        (folder / _SAVED).unlink()  # first, so that the next run finishes the job if this one is killed
     shutil.rmtree(folder, ignore_errors=True)

@@ -44,7 +44,10 @@ class LineTable:
         if self._kinds.exists():
             columns.append("kind INTEGER, -- the #N of the digest")
         columns[-1] = columns[-1].replace(",", "", 1)
-        return "\n  ".join([f"CREATE TABLE {name} ( -- {self.count} rows, one for each line", *columns]) + "\n);\n"
+        # Any other name may be a keyword, which it would take loading DuckDB to know.
+        spelt = name if name == "data" else f'"{name}"'
+        heading = f"CREATE TABLE {spelt} ( -- {self.count} rows, one for each line"
+        return "\n  ".join([heading, *columns]) + "\n);\n"
 
     def examples(self) -> str:
         shown = dict(enumerate(self._first if self.count <= 2 * _SHOWN else self._first[:_SHOWN], 1))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from aitools.lookup.column_types import CELL, JSON, TEXT, ColumnType, Marks, propose
-from aitools.lookup.rows import Rows
+from aitools.lookup.rows import RowStager
 from aitools.lookup.sql import Connection, distinct_names, quoted
 
 _SAMPLE_ROWS = 400
@@ -14,7 +14,7 @@ _MOST_ROUNDS = 8
 _USUAL_MARKS = {",": Marks(True, False), ";": Marks(None, None)}
 
 
-class Column(NamedTuple):
+class TypedColumn(NamedTuple):
     name: str
     type: ColumnType
     rejected: ColumnType | None = None  # what it would have been but for some odd cells
@@ -24,8 +24,8 @@ class Column(NamedTuple):
 
 
 def load(
-    connection: Connection, rows: Rows, declared: Mapping[int, ColumnType], progress: Callable[[float], None]
-) -> list[Column]:
+    connection: Connection, rows: RowStager, declared: Mapping[int, ColumnType], progress: Callable[[float], None]
+) -> list[TypedColumn]:
     """`declared`, where the input has types of its own, holds the columns to keep by position. They too are checked."""
     names, dialect = distinct_names(rows.names), rows.records.dialect
     marks = _USUAL_MARKS.get(dialect.delimiter if dialect else "", Marks(True, None))
@@ -44,7 +44,7 @@ def load(
 
 def _choose_types(
     connection: Connection, sources: list[str], names: Sequence[str], declared: Mapping[int, ColumnType], marks: Marks
-) -> list[Column]:
+) -> list[TypedColumn]:
     """Propose types from a sample, add the cells that do not fit them to the sample, and repeat until none changes."""
     rows = connection.sql(f"FROM {sources[0]} LIMIT {_SAMPLE_ROWS}").fetchall()
     samples = [[row[at] for row in rows if row[at] is not None] for at in range(len(names))]
@@ -60,7 +60,7 @@ def _choose_types(
         for at in changed:
             samples[at] += misfits[at][1]
     return [
-        Column(name, TEXT, checked[at], *misfits[at]) if misfits[at][0] else Column(name, checked[at])
+        TypedColumn(name, TEXT, checked[at], *misfits[at]) if misfits[at][0] else TypedColumn(name, checked[at])
         for at, name in enumerate(names)
     ]
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from aitools.core import tokens
 from aitools.lookup.column_types import CELL
-from aitools.lookup.load import Column
+from aitools.lookup.load import TypedColumn
 from aitools.lookup.sql import TABLE, Connection, identifier, literal, quoted
 from aitools.lookup.wording import excerpt
 
@@ -19,7 +19,7 @@ _TOTAL = r"(?i)(?:grand )?(?:totals?|totale|sum|summe|gesamt)\W*"
 
 
 class _Facts(NamedTuple):
-    column: Column
+    column: TypedColumn
     filled: int = 0
     least: str = ""
     most: str = ""
@@ -29,7 +29,9 @@ class _Facts(NamedTuple):
     commonest: Sequence[tuple[str, int]] = ()
 
 
-def outline(connection: Connection, name: str, columns: Sequence[Column], beside: Sequence[str], budget: int) -> str:
+def outline(
+    connection: Connection, name: str, columns: Sequence[TypedColumn], beside: Sequence[str], budget: int
+) -> str:
     """In as much detail as fits `budget` tokens. `beside` is what was in the input but in no row."""
     count: int = _row(connection, f"SELECT count(*) FROM {TABLE}")[0]
     facts = [_facts(connection, column) for column in columns[:_MOST_DESCRIBED]]
@@ -63,7 +65,7 @@ def _fitting(lines: list[str], budget: int) -> list[str]:
     return lines
 
 
-def _facts(connection: Connection, column: Column) -> _Facts:
+def _facts(connection: Connection, column: TypedColumn) -> _Facts:
     name, kind = quoted(column.name), column.type.name
     if re.match(f"{_NUMERIC}|DATE|TIME", kind):
         ends = f"count({name}), min({name})::VARCHAR, max({name})::VARCHAR"
@@ -111,7 +113,7 @@ def _values(facts: _Facts, listed: int) -> str:
     return values if is_whole else f"{facts.distinct} values, most often {values}"
 
 
-def _odd_cells(column: Column) -> str:
+def _odd_cells(column: TypedColumn) -> str:
     if not column.rejected or column.rejected.name == "JSON":
         return ""
     cells = ", ".join(literal(excerpt(cell, 30)) for cell in column.odd_cells[:3])

@@ -14,6 +14,7 @@ from aitools.lookup.column_types import CELL, JSON, TEXT, ColumnType
 from aitools.pipe.readers import fields
 
 _BATCH = 2048  # rows
+_AS_CELL = r"""if(regexp_matches({0}, '[",\r\n]'), '"' || replace({0}, '"', '""') || '"', {0})"""
 
 
 class Parquet:
@@ -24,28 +25,24 @@ class Parquet:
         with open(files.open_private(self._path, os.O_WRONLY), "wb") as file:
             file.writelines(chunks)
         self._connection = sql.connect(":memory:", str(folder / "spill"))
+        self._query = f"FROM read_parquet({sql.path(self._path)}, hive_partitioning = false)"
         try:
-            self._rows = self._connection.sql(f"FROM read_parquet({sql.path(self._path)}, hive_partitioning = false)")
+            if picked:
+                fields.require(picked, [dict.fromkeys(self._connection.sql(self._query).columns)])
+                self._query += f" SELECT {', '.join(map(sql.quoted, picked))}"
+            self._rows = self._connection.sql(self._query)
         except duckdb.Error as error:
             raise self._damaged(error) from None
-        if picked:
-            fields.require(picked, [dict.fromkeys(self._rows.columns)])
-            self._rows = self._rows.project(", ".join(map(sql.quoted, picked)))
         self.types = {at: _declared(str(kind)) for at, kind in enumerate(self._rows.types, 1)}
 
     def text(self) -> Iterator[bytes]:
         cells = [f"to_json(#{at})" if kind is JSON else f"#{at}" for at, kind in self.types.items()]
-        # Quotes only where they are needed, which masking and loading both get through faster.
-        written = [
-            f"""if(regexp_matches({text}, '[",\\r\\n]'), '"' || replace({text}, '"', '""') || '"', coalesce({text}, ''))"""
-            for text in (f"CAST({cell} AS VARCHAR)" for cell in cells)
-        ]
+        written = [_AS_CELL.format(f"coalesce(CAST({cell} AS VARCHAR), '')") for cell in cells]
         names = sql.distinct_names(self._rows.columns)
-        yield (
-            ",".join(["(row)", *(name if name.isidentifier() else sql.quoted(name) for name in names)]).encode() + b"\n"
-        )
+        header = ["(row)", *(name if name.isidentifier() else sql.quoted(name) for name in names)]
+        yield f"{','.join(header)}\n".encode()
         try:
-            lines = self._rows.project(f"concat_ws(',', '1', {', '.join(written)})")
+            lines = self._connection.execute(f"SELECT concat_ws(',', '1', {', '.join(written)}) FROM ({self._query})")
             while batch := lines.fetchmany(_BATCH):
                 yield "".join([f"{line}\n" for (line,) in batch]).encode()
         except duckdb.Error as error:

@@ -23,7 +23,7 @@ _Key = tuple[str, ...] | str
 """A top-level field is its name, and a nested one its path. The columns that we add are paths of one name."""
 
 
-class Rows:
+class RowStager:
     """Looks at the start of the input when it is made, and reads the rest in `stage`."""
 
     def __init__(self, blocks: Iterable[str], limit: int, hints: Hints, folder: Path) -> None:
@@ -33,7 +33,7 @@ class Rows:
         self._batch: list[list[str | None]] = []
         self.json_columns: set[int] = set()  # those with a list or an object in some cell
         records = readers.read_lines(self._numbered(blocks, limit), limit, hints)
-        self.records = fields.select(records, hints.fields) if hints.fields else records
+        self.records = fields.select(records, list(hints.fields)) if hints.fields else records
         self._dialect = None if hints.fields else records.dialect
         delimiter = self._dialect.delimiter if self._dialect and self._dialect.delimiter in ",;|\t" else ","
         self.staging = Staging(folder, delimiter, keeps_empty_text=records.kind in JSON_KINDS)

@@ -1,7 +1,7 @@
 """The look-up tools. Each call runs in a process of its own, which the system holds to a time and a memory limit."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,28 +9,51 @@ from threading import BoundedSemaphore
 from typing import Any
 
 from aitools.core import codec
+from aitools.core.errors import UsageError
+from aitools.core.events import ToolStarted
+from aitools.core.messages import ToolCall
 from aitools.core.params import Params
+from aitools.core.toolbox import Outcome, Toolbox
 from aitools.lookup.kept import Kept
 from aitools.lookup.lines import LineTable
-from aitools.lookup.wording import QUERY, SEARCH
+from aitools.lookup.wording import EARLIER, QUERY, SEARCH
 from aitools.process.child import Launch
 from aitools.process.run import Limits, run
 from aitools.process.scope import CallError, Scope
-from aitools.tools.runner import Tool
+from aitools.tools.runner import Runner, Tool
 
 _MEMORY = 900 * 1024**2
 _MOST_AT_ONCE = 2  # a reply may hold dozens of calls, and each may take all of that memory
 
 
-def lookup_tools(data: Sequence[Kept], params: Params) -> list[Tool]:
-    """The tools over `data`, which is newest first."""
-    turns = BoundedSemaphore(_MOST_AT_ONCE)
+class Lookups:
+    """A toolbox of the look-ups over `data`, which is newest first, beside the user's `own` tools."""
 
-    def call(tool: str, arguments: dict[str, Any], scope: Scope) -> str:
-        with turns:
-            return _look_up({"tool": tool, "arguments": arguments}, _tables(data), params, scope)
+    names = frozenset({QUERY.name, SEARCH.name})
 
-    return [Tool(spec, partial(call, spec.name)) for spec in (QUERY, SEARCH)]
+    def __init__(self, data: Sequence[Kept], params: Params, own: Toolbox | None) -> None:
+        self._data, self._params, self._own = data, params, own
+        self._turns = BoundedSemaphore(_MOST_AT_ONCE)
+        query = QUERY._replace(description=QUERY.description + EARLIER * (len(data) > 1))
+        self._runner = Runner(Tool(spec, partial(self._call, spec.name)) for spec in (query, SEARCH))
+        self.specs = [*self._runner.specs, *(own.specs if own else ())]
+        for spec in own.specs if own else ():
+            if spec.name in self.names:
+                raise UsageError(f"your tool {spec.name!r} has the name of a look-up; rename it, or use '-f text'")
+
+    def run(self, calls: Sequence[ToolCall]) -> Generator[ToolStarted | Outcome, None, None]:
+        others = [call for call in calls if self._own and call.name not in self.names]
+        if self._own and others:  # first, since they may have questions for the user
+            yield from self._own.run(others)
+        yield from self._runner.run([call for call in calls if not self._own or call.name in self.names])
+
+    def close(self) -> None:
+        """Leaves the user's own toolbox open."""
+        self._runner.close()
+
+    def _call(self, tool: str, arguments: dict[str, Any], scope: Scope) -> str:
+        with self._turns:
+            return _look_up({"tool": tool, "arguments": arguments}, _tables(self._data), self._params, scope)
 
 
 def _tables(data: Sequence[Kept]) -> dict[str, Path]:

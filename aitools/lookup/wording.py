@@ -15,6 +15,8 @@ QUERY = ToolSpec(
     {"type": "object", "properties": {"sql": {"type": "string"}}, "required": ["sql"]},
 )
 
+EARLIER = " A name means the latest table that had it; the one before that is NAME_2, and so on."
+
 SEARCH = ToolSpec(
     "search_data",
     "Find the lines or rows that match a regular expression, ignoring case. Gives their numbers and total count.",

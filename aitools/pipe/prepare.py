@@ -6,24 +6,21 @@ Masking comes before anything that takes the text apart, so no reader or formatt
 """
 
 import os
-from base64 import b64encode
 from collections.abc import Iterable, Iterator
-from itertools import chain, tee
+from itertools import tee
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aitools.core import codec
-from aitools.core.errors import LimitError, UsageError
+from aitools.core.errors import UsageError
 from aitools.core.events import Notify, ignore
-from aitools.core.messages import Attachment, Text
-from aitools.core.params import DEFAULT_CONTEXT_FORMAT, Params
+from aitools.core.params import Params
 from aitools.pipe import stdin
 from aitools.pipe.clean import clean
 from aitools.pipe.formatters import FORMATTERS, SCRIPT, Format
-from aitools.pipe.limits import checked, too_big
+from aitools.pipe.limits import checked
 from aitools.pipe.reading import AS_IT_IS, Reading
 from aitools.pipe.secrets.masker import Masker
-from aitools.pipe.template import compose
-from aitools.pipe.text import decode_exactly, media_type, spell_strays
+from aitools.pipe.text import decode_exactly, spell_strays
 
 if TYPE_CHECKING:
     from aitools.pipe.readers.records import Hints, Records
@@ -31,7 +28,7 @@ if TYPE_CHECKING:
 Data = str | bytes | os.PathLike[str] | Iterator[bytes]
 """Text, its bytes, its file, or its bytes as they arrive."""
 
-_DATA_TYPES = (str, bytes, os.PathLike, Iterator)
+DATA_TYPES = (str, bytes, os.PathLike, Iterator)
 _PIECE = 1 << 20
 
 
@@ -74,19 +71,22 @@ class Pipeline(NamedTuple):
             blocks = checked(self.blocks(data), limit)
         else:  # a refusal should not wait for the masking
             blocks = self.masker.stream(checked(self._cleaned(self._decoded(data)), limit))
-        text = form.load().render(blocks, self.params, self.reading, self.notify)
-        return self._as_sent(text)
+        return self.formatted(blocks)
+
+    def formatted(self, blocks: Iterator[str]) -> str:
+        """What `blocks` gave, as the formatter writes it."""
+        return self._as_sent(self._format().load().render(blocks, self.params, self.reading, self.notify))
 
     def parts(self, value: Any, tokens: int) -> Iterator[str]:
         """`value`, formatted lazily, in parts of at most `tokens` estimated tokens."""
-        data = value if isinstance(value, _DATA_TYPES) else codec.dumps(value)
+        data = value if isinstance(value, DATA_TYPES) else codec.dumps(value)
         tokens = max(1, min(tokens, self.params["max_input"] // 8))  # so that a part is within `max_input` too
         parts = self._format().load().parts(self.blocks(data), self.params, self.reading, self.notify, tokens)
         return map(self._as_sent, parts)
 
     def value(self, value: Any) -> str:
         """What a program gives: `Data`, or anything that JSON can hold."""
-        if isinstance(value, _DATA_TYPES):
+        if isinstance(value, DATA_TYPES):
             return self.text(value)
         has_records = bool(value) and isinstance(value, dict | list | tuple) and self._format().takes_records
         # As JSON it is written already.
@@ -97,31 +97,6 @@ class Pipeline(NamedTuple):
     def result(self, value: Any) -> str:
         """A tool's result. Text is only cleaned and masked; a list or an object goes through the formatter."""
         return self._plain().text(value) if isinstance(value, str) else self.value(value)
-
-    def attachments(self, paths: Iterable[str], piped: Iterable[bytes] = ()) -> list[Text | Attachment]:
-        """Images and PDFs as they are, and text as piped data is. `piped` is the content of `-`."""
-        found: list[Text | Attachment] = []
-        room = limit = self.params["max_input"]
-        for path in paths:
-            name = "stdin" if path == stdin.PATH else codec.scrub(path)
-            chunks = iter(piped) if path == stdin.PATH else stdin.file_chunks(path)
-            first = next(chunks, b"")
-            try:
-                if not first:
-                    raise UsageError("it is empty")
-                if kind := media_type(first[:16]):
-                    content = stdin.read_whole(chain([first], chunks), limit, "it")
-                    found.append(Attachment(kind, b64encode(content).decode(), os.path.basename(name)))
-                    room -= len(content)
-                else:
-                    text, built_in = self.text(chain([first], chunks)), {"context_format": DEFAULT_CONTEXT_FORMAT}
-                    found.append(Text(*compose(f"It is the file {name}.\n\n", text, built_in)))
-                    room -= len(text.encode())
-            except (UsageError, LimitError) as error:
-                raise type(error)(f"cannot attach {name}: {error}") from None
-            if room < 0:
-                raise too_big(f"with {name}, the input", limit, "attach less")
-        return found
 
     def _decoded(self, data: Data) -> Iterator[str]:
         if isinstance(data, str):
@@ -134,7 +109,9 @@ class Pipeline(NamedTuple):
 
     def _format(self) -> Format:
         name = self.params["format"]
-        form = FORMATTERS.get("table" if self.reading.fields and name == "text" else name, SCRIPT)
+        form = FORMATTERS.get(name, SCRIPT)
+        if self.reading.fields and form is FORMATTERS["text"]:
+            form = FORMATTERS["table"]
         if self.reading.fields and not form.takes_records:
             raise UsageError(f"--fields picks columns, and '-f {name}' keeps whole lines; use '-f table' or '-f json'")
         return form

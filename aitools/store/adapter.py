@@ -26,6 +26,7 @@ class GetSaveStore(DocumentStore):
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        self.location = type(backend).__qualname__
         self._locks = paths.state_dir() / "locks"
         self._last: tuple[str, bytes, Document] | None = None
 

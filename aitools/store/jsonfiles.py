@@ -30,6 +30,7 @@ class JsonStore(DocumentStore):
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = Path(folder).expanduser().absolute()
+        self.location = str(self._folder.resolve())
         self._locks = self._folder / ".locks"
         self._last: _OpenFile | None = None
 

@@ -36,6 +36,7 @@ class PostgresStore(SqlStore):
             self._settings: dict[str, Any] = psycopg.conninfo.conninfo_to_dict(url)
         except psycopg.Error:
             raise UsageError("the store's URL is not valid; write postgresql://USER:PASSWORD@HOST/DATABASE") from None
+        self.location = " ".join(str(self._settings.get(key)) for key in ("host", "port", "dbname", "user", "options"))
         self._settings.setdefault("connect_timeout", _CONNECT_SECONDS)
         self._connection: psycopg.Connection[Any] | None = None
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from aitools.config import files
 from aitools.core.errors import AitoolsError, StoreError, UsageError
+from aitools.core.records import new_id
 from aitools.store import schema
 from aitools.store.locks import named_lock
 from aitools.store.sql import Executed, SqlStore
@@ -28,6 +29,7 @@ class SqliteStore(SqlStore):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__()
         self._path = Path(path).expanduser().absolute()
+        self.location = str(self._path.resolve())
         self._locks = self._path.with_name(f"{self._path.name}.locks")
         self._connection: sqlite3.Connection | None = None
         self._copy: sqlite3.Connection | None = None
@@ -159,6 +161,7 @@ class MemoryStore(SqlStore):
 
     def __init__(self) -> None:
         super().__init__()
+        self.location, self.is_in_memory = f"memory:{new_id()}", True
         self._connection = _connect(":memory:")
         self._connection.executescript(";".join(schema.CREATE))
         weakref.finalize(self, _close, self._connection, self._busy)

@@ -121,11 +121,11 @@ def _end_quietly(text: _Text) -> None:
 
 def _report(event: Event, console: Console) -> None:
     if isinstance(event, ToolStarted):
-        console.activity(calling(event.call))
+        (console.note if event.is_lookup else console.activity)(calling(event.call))
     elif isinstance(event, ToolFinished):
         name, text = one_line(event.result.name), one_line(event.result.text.strip(), _SHOWN_CHARACTERS)
         if event.result.is_error:
-            console.activity(f"{name} failed: {text}")
+            (console.note if event.is_lookup else console.activity)(f"{name} failed: {text}")
         else:
             console.note(f"{name} gave: {text}")
     elif isinstance(event, Result) and console.verbose:

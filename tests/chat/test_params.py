@@ -68,6 +68,8 @@ EFFECTS = {
     "pipe_starts_thread": ("yes", forgets),
     "mask_secrets": ("off", message_holds("hunter2", "DB_PASSWORD=hunter2")),
     "max_input": ("1K", fails(6, data="x" * 1025)),
+    "max_data": ("50", message_holds("CREATE TABLE data", "name,age\n" + "Ann,30\n" * 50)),
+    "max_kept": ("1K", fails(6, flags=["-f", "query"], data="x" * 1025)),
     "max_parts": ("2", fails(6, flags=["--split", "-p", "context_window=1000"], data="some words\n" * 3000)),
     "max_interactions": ("2", fails(5, *[Say(calls=[("flood", {})])] * 2)),
     "tool_timeout": ("0.5s", result_holds("nap", "0.5")),

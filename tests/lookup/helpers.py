@@ -1,4 +1,5 @@
 from decimal import Decimal
+from functools import cached_property
 
 import duckdb
 
@@ -19,7 +20,7 @@ class Loaded:
         every = [f"{line}\n" for line in text.split("\n")]
         every[-1] = every[-1][:-1]
         blocks = ("".join(every[at : at + lines]) for at in range(0, len(every), lines))
-        self.outline = keeper.add_text(None, blocks, None, budget)
+        self.outline = keeper.add_text(None, blocks, None, budget, self.params)
         self.kept = keeper.kept
 
     def sql(self, query):
@@ -27,7 +28,7 @@ class Loaded:
         with duckdb.connect(str(self.kept.tables["data"]), read_only=True) as connection:
             return connection.sql(f"WITH data AS (FROM kept) {query}").fetchall()
 
-    @property
+    @cached_property
     def types(self):
         return {row[0]: row[1] for row in self.sql("FROM (DESCRIBE kept)")}
 

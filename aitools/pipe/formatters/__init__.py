@@ -30,8 +30,11 @@ class Format(NamedTuple):
         return cast(Formatter, import_module(f"{__name__}.{self.module}"))
 
 
+_TEXT = Format("text")
 FORMATTERS = {
-    "text": Format("text"),
+    "auto": _TEXT,  # these two are text wherever there can be no look-ups, as for a record or a tool's result
+    "query": _TEXT,
+    "text": _TEXT,
     "json": Format("json", takes_records=True),
     "table": Format("table", takes_records=True),
     "logs": Format("logs", takes_any_size=True),

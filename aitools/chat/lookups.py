@@ -1,0 +1,40 @@
+"""Offers the look-up tools for the length of one question."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import islice
+
+from aitools.chat.agent import Agent
+from aitools.chat.inputs import needs_tools
+from aitools.chat.recorder import StoredThread
+from aitools.config import providers
+from aitools.core.errors import UsageError
+from aitools.core.records import ANSWERED
+from aitools.lookup import kept
+from aitools.lookup.tools import Lookups
+
+_MOST_EARLIER = 8  # turns with data
+
+
+@contextmanager
+def looking_up(agent: Agent, name: str, thread: StoredThread | None) -> Iterator[None]:
+    """Let the agent reach the kept data called `name`, and what is left of the thread's earlier data."""
+    if "tools" not in providers.resolve(agent.client.model)[0].supports:
+        raise needs_tools(agent.params)
+    if not (latest := kept.find(name)):
+        raise UsageError(
+            "the data that this question is about is no longer kept: it expired, or made room for other data.\n"
+            "Pipe it in again, or start afresh with --new."
+        )
+    turns = thread.chat.store.turns(thread.chat.name, thread.name, with_data=True) if thread else ()
+    earlier = dict.fromkeys(turn.kept for turn in islice(turns, _MOST_EARLIER) if turn.status in ANSWERED)
+    found = [latest, *filter(None, (kept.find(other) for other in earlier if other != name))]
+    own = agent.toolbox
+    with ExitStack() as stack:
+        data = [stack.enter_context(closing(each)) for each in found]
+        agent.toolbox = stack.enter_context(closing(Lookups(data, agent.params, own)))
+        agent.lookups = Lookups.names
+        try:
+            yield
+        finally:
+            agent.toolbox, agent.lookups = own, frozenset()
