@@ -81,8 +81,8 @@ def generate(seed, incident, formats=FORMATS, lines=None):
     span = chance.choice((1800, 7200, 40_000, 86_000))
     origin = datetime(2026, chance.randint(1, 12), chance.randint(1, 28), chance.randrange(24), tzinfo=UTC)
     start = span * chance.uniform(0.15, 0.8)
-    end = span if incident in ("step", "drift", "stop") else start + span * chance.uniform(0.04, 0.15)
-    factor = chance.choice((3, 7, 30))
+    end = span if incident in ("step", "drift", "stop") else start + span * chance.uniform(0.02, 0.15)
+    factor = chance.choice((2, 3, 7, 30))
     latency, spread = chance.choice((8, 40, 300)), chance.choice((0.15, 0.4, 0.6))
     wave = chance.choice((0, 0.3))  # the traffic of a day
     events = []
@@ -133,8 +133,8 @@ def generate(seed, incident, formats=FORMATS, lines=None):
         "spike": r"45s",
         "zero": r"fell .* 0\b|lower .*: 0,",
         "drift": r"rose gradually from about (3|4)\d% .* to (9\d|10\d)%",
-        "step": r"rose from about .* times higher.* to the end",
-        "slow": r"rose from about .* times higher|far higher",
+        "step": r"rose from about .* to about .* to the end",
+        "slow": r"rose from about .* to about|far higher",
         "burst": r"(surged|New).*\n.*upstream refused",
         "silence": r"silent",
         "stop": r"stopped.*\n.*health report",

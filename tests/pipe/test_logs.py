@@ -1,11 +1,13 @@
 """The digest of a log, and the commands that send one."""
 
+import itertools
 import random
 import re
 from pathlib import Path
 
 import pytest
 
+from aitools.core.errors import LimitError
 from aitools.core.tokens import estimate
 from aitools.pipe.logs import grouping, tally
 from aitools.pipe.logs.digest import digest
@@ -50,7 +52,7 @@ FAULTS = {
     ),
     "one of four disks": (
         [f"{at(n)} /dev/sda{d} {used}% used" for n in range(90) for d, used in enumerate((41, 80, 10 + n, 12))],
-        "to 99% at 10:01:29, in kind #1 with path /dev/sda2",
+        "For path /dev/sda2, used rose gradually from about 10% at 10:00:00 to 99%",
     ),
     "a full disk among other lines": (
         [*requests(()), *(f"{at(1000)} /dev/sda{d} {used}% used" for d, used in enumerate((41, 37, 100, 12)))],
@@ -140,7 +142,7 @@ def test_a_build_keeps_its_failure_and_its_end(failure, is_marked):
     lines = ["##[group]Run ./check"] * is_marked + [*noise[:300], *failure, *noise[300:], "##[error]Exit code 2."]
     text = told([f"{at(n)} {line}" for n, line in enumerate(lines)], 1000)
     assert [line for line in [*failure, lines[-1]] if line not in text] == []
-    assert re.search(r"Left out: the other \d+ lines", text)
+    assert re.search(r"leaves out the other \d+ lines", text)
 
 
 def test_more_kinds_than_there_is_room_for_are_counted_and_a_late_failure_is_kept(monkeypatch):
@@ -180,6 +182,17 @@ def test_any_text_is_digested_within_its_size_however_it_arrives():
 
 def test_a_log_may_be_far_larger_than_max_input():
     assert "#1 (60,000 lines" in rendered("tick 1\n" * 60_000, "logs", max_input=1000)
+
+
+def test_a_counter_that_passes_through_status_codes_is_no_change():
+    assert "None found.\n\nKinds of line, each with its count and a real example:\n#1 (900 lines" in told(
+        f"10:00:01 GET item {n}" for n in range(900)
+    )
+
+
+def test_an_endless_line_is_refused():
+    with pytest.raises(LimitError, match="one line of the log"):
+        digest(itertools.repeat("word " * 500_000), 500)
 
 
 def test_split_shows_every_kind():

@@ -31,7 +31,7 @@ def digest(blocks: Iterable[str], tokens: int, *, lookups: bool = False, keep: K
         numbers = counted.add(lines)
         if keep:
             keep(lines, numbers.tolist())
-    reach = "search_data and query_data reach every line." if lookups else "They cannot be fetched."
+    reach = "; search_data and query_data reach every line" if lookups else ""
     return Digest(report.Report(counted, tokens, reach).write(), False, counted.lines)
 
 
@@ -50,7 +50,7 @@ def with_every_kind(blocks: Iterable[str], tokens: int) -> Iterator[str]:
             counted.add(lines)
             if len(counted.kinds) > _KINDS_IN_STRETCH:
                 break
-        written = report.Report(counted, tokens, "A line of each kind that is not above follows.")
+        written = report.Report(counted, tokens, "; a line of each other kind follows it")
         yield written.write()
         yield from written.other_kinds()
 

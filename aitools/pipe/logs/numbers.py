@@ -29,7 +29,7 @@ def findings(series: Series, field: Field) -> list[Finding]:
         return []
     labels = [(other, grouped(picked(series.values[other], places))) for other in _labels(series)]
     ways: list[list[tuple[str, Sequence[int]]]] = [
-        [(f" with {other.column.name} {brief(label)}", picked(places, own)) for label, own in groups.items()]
+        [(f"For {other.column.name} {brief(label)}, ", picked(places, own)) for label, own in groups.items()]
         for other, groups in labels
     ]
     # Disks that are each at their own level are looked at one by one. Other lines are first taken together.
@@ -107,8 +107,11 @@ def _shifts(series: Series, field: Field, places: Sequence[int], where: str) -> 
                 f"{times_as_much(shift.level, shift.usual)}, {timeline.span(start, end)},"
                 f" in {series.lines(len(inside))} of"
             )
-        text += f" kind #{kind.number}{where}. The {'highest' if is_up else 'lowest'} is {brief(extreme.value)},"
+        text = f"{where}{text} kind #{kind.number}. The {'highest' if is_up else 'lowest'} is {brief(extreme.value)},"
         text += f" at {timeline.at(timeline.of(extreme.row))}."
+        text += " That is at or near the limit of 100%." * (
+            is_up and extreme.value.endswith(b"%") and 95 <= extreme.size <= 100
+        )
         yield Finding(text, (extreme.row,), start, end, (name, is_up), 2 * stats.ratio(shift.level, shift.usual), kind)
 
 

@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 
 class Report:
     def __init__(self, tally: Tally, tokens: int, reach: str) -> None:
-        """`reach` is a sentence on how to get at what is left out."""
+        """`reach` ends the sentence on what is left out."""
         self._tally, self._tokens, self._reach = tally, tokens, reach
         self._missing = set(tally.kinds)
         self._kept = tally.kept_lines()
@@ -75,11 +75,10 @@ class Report:
         return (next(self._describe(kind)).text for kind in self._tally.kinds if kind in self._missing)
 
     def _within(self, tokens: int) -> str:
-        tally, timeline = self._tally, self._timeline
-        head = f"Digest of a log of {counted(tally.lines)}" + f", {timeline.whole()}" * timeline.has_times + ".\n"
-        tokens -= estimate(head + self._left_out("9,999 rarer kinds of line (999,999 lines), and the other lines")) + 50
+        tally = self._tally
+        tokens -= estimate(self._head("99 smaller findings, 9,999 more kinds (999,999 lines), and other lines")) + 50
         if self._is_build:
-            return head + self._excerpt(tokens)
+            return self._with_excerpt([], tokens)
         described = [*chain(*map(self._describe, tally.kinds)), *self._end()]
         spare = tokens - sum(estimate(entry.text) for entry in described if not entry.is_detail)
         least = max(0.3 * tokens, min(0.6 * tokens, 1200))
@@ -91,7 +90,7 @@ class Report:
         if self._is_varied and (missing or tally.unsorted or not tally.kinds):
             common = [kind for kind in self._series if kind.count >= tally.lines / 50]
             listed = _fill(chain(*map(self._describe, common)), tokens / 5)
-            return head + _sections(told + listed) + self._excerpt(tokens - sum(estimate(one.text) for one in listed))
+            return self._with_excerpt(told + listed, tokens - sum(estimate(entry.text) for entry in listed))
         self._missing = missing
         if not any(finding.is_change for finding in self._findings):
             told.append(Entry(0, Section.NO_CHANGES, (), ""))
@@ -99,17 +98,18 @@ class Report:
         if missing or tally.unsorted:
             lines = sum(kind.count for kind in missing) + tally.unsorted
             parts.append(f"{'over ' * bool(tally.unsorted)}{counted(len(missing), 'more kind')} ({counted(lines)})")
-        return head + _sections(told + listed) + self._left_out(", ".join([*parts, "the other lines of each kind"]))
+        return self._head(", ".join([*parts, "repeated lines"])) + _sections(told + listed)
 
-    def _left_out(self, what: str) -> str:
-        return f"\nLeft out: {what}. {self._reach}\n"
+    def _head(self, left_out: str) -> str:
+        """What is left out is said first, since a small model takes the last thing that it read for the answer."""
+        span = f", {self._timeline.whole()}" * self._timeline.has_times
+        return f"Digest of a log of {counted(self._tally.lines)}{span}. It leaves out {left_out}{self._reach}.\n"
 
-    def _excerpt(self, tokens: int) -> str:
+    def _with_excerpt(self, entries: Sequence[Entry], tokens: int) -> str:
         text, count = excerpt(self._kept, tokens, drops_times=self._is_build)
-        left_out = f"the other {counted(self._tally.lines - count)}" + ", and the times" * (
-            self._is_build and self._timeline.has_times
-        )
-        return f"\nFailures with their surroundings, and the end:\n{text}{self._left_out(left_out)}"
+        times = ", and the times" * (self._is_build and self._timeline.has_times)
+        head = self._head(f"the other {counted(self._tally.lines - count)}{times}")
+        return f"{head}{_sections(entries)}\nFailures with their surroundings, and the end:\n{text}"
 
     def _line(self, row: Row) -> str:
         return shown(row.text, self._width) + "\n"

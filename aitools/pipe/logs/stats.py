@@ -138,7 +138,13 @@ def level_shifts(values: Sequence[float]) -> list[Shift]:
         if end - start >= 30 and level >= 2.5 * usual > 0:
             return [Shift(start, end, level, usual, is_tail=True)]
     drift = _drift(values, noise) if count >= 16 else None
-    return [drift] if drift and _is_monotone(_profile(values, 4)) and abs(drift.level - drift.usual) > 4 * noise else []
+    return (
+        [drift]
+        if drift
+        and _is_monotone(_profile(values, 4))
+        and abs(drift.level - drift.usual) > (4 if count > 60 else 8) * noise
+        else []
+    )
 
 
 def _levels(values: Sequence[float], stretches: Sequence[Stretch]) -> tuple[float, float]:
@@ -180,7 +186,8 @@ def _drift(values: Sequence[float], noise: float) -> Shift | None:
     profile = _profile(values, min(40, len(values) // 3))
     calm = max((step for step, level in enumerate(profile) if (level - first) / (last - first) < 0.06), default=0)
     start = calm * len(values) // len(profile) if calm > len(profile) // 10 else 0
-    if ratio(first, last) < 2 and not _is_monotone(_profile(values[start:], 6)):  # it only wanders
+    is_plain = ratio(first, last) >= 2 and abs(last - first) > 3 * noise
+    if not is_plain and not _is_monotone(_profile(values[start:], 6)):  # it only wanders
         return None
     near = 0.1 * abs(last - first)  # where there is little noise, the very first and last values say it best
     first = values[0] if not start and abs(values[0] - first) < near and noise < near / 3 else first
@@ -210,7 +217,8 @@ def high_outliers(ordered: Sequence[float]) -> float | None:
         return None
     lift = 0 if 20 * smallest <= count else ordered[smallest] - ordered[0]  # so that zeros have a logarithm
     for place in range(max(count // 2, 4, 0 if lift else 2 * smallest), count):
-        if ordered[place] + lift >= 1.3 * (ordered[place - 1] + lift):
+        gap = 1.3 if 30 * (count - place) <= count else 2
+        if ordered[place] + lift >= gap * (ordered[place - 1] + lift):
             usual, high = ordered[place // 2] + lift, ordered[int(0.9 * place)] + lift
             is_far = math.log((ordered[place] + lift) / usual) > _far(count) * math.log(high / usual) / 1.28
             if is_far and ordered[place] + lift >= (4 if lift else 1.8) * usual:

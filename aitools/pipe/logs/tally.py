@@ -7,13 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
+from aitools.core.errors import LimitError
+from aitools.core.values import show_size
 from aitools.pipe.logs import fields, kinds
 from aitools.pipe.logs.fields import Field, Row, Values
 from aitools.pipe.logs.grouping import NO_TEMPLATE, TOO_VARIED, Grouper
-from aitools.pipe.logs.kinds import LONGEST_LINE, Template
+from aitools.pipe.logs.kinds import LONGEST_LINE, Role, Template
 from aitools.pipe.logs.scan import Places, Scan, groups
 
 _BATCH = 1 << 20
+_LONGEST_HELD = 32 << 20
 _START = 1000  # lines
 _END = 4  # batches that are kept whole
 _KIND_SAMPLE = 16_384  # a kind with no more lines keeps them all
@@ -75,6 +78,7 @@ class Tally:
         self.start: list[bytes] = []
         self._grouper = Grouper()
         self._by_template: dict[int, dict[tuple[bytes, ...], Kind]] = {}
+        self._judged: dict[int, list[tuple[int, Role]]] = {}
         self._chance = random.Random(0)
         self._kind_sample = _KIND_SAMPLE
         self._end: deque[tuple[int, list[bytes]]] = deque(maxlen=_END)
@@ -120,8 +124,10 @@ class Tally:
         """Parts the lines of one template by their status, level or exit code."""
         template = self._grouper.templates[index]
         known = self._by_template.setdefault(index, {})
-        judged = [(place, role) for place, role in enumerate(template.roles) if role in kinds.VERDICTS]
         firsts, keys = scan.first_words[places], np.zeros(len(places), np.uint64)
+        if not known:
+            self._judged[index] = _verdict_places(template, scan, firsts)
+        judged = self._judged[index]
         for place, _ in judged:
             keys = keys * np.uint64(31) + scan.hashes[firsts + place]
         members: dict[Kind, list[Places]] = {}
@@ -151,14 +157,30 @@ class Tally:
                 kind.thin(self._kind_sample, self._chance)
 
 
+def _verdict_places(template: Template, scan: Scan, firsts: Places) -> list[tuple[int, Role]]:
+    """Where the lines have verdicts. A number that only stands where one might is known by its many values."""
+    found = []
+    for place, role in enumerate(template.roles):
+        if role in kinds.VERDICTS:
+            words = [scan.word(first + place) for first in firsts[:200].tolist()]
+            verdicts = [kinds.verdict(word, role) for word in words]
+            if len(set(verdicts)) <= _MOST_VERDICTS and 4 * verdicts.count(b"") <= len(verdicts):
+                found.append((place, role))
+    return found
+
+
 def batches(blocks: Iterable[str], most_lines: int = 50_000) -> Iterator[list[bytes]]:
     """The lines without their ends, in batches that are the same however the input arrived."""
     held = bytearray()
     for block in blocks:
-        held += block.encode(errors="replace")
+        held += (block if "\n" in block else block.replace("\r", "\n")).encode(errors="replace")
         while len(held) > _BATCH and (end := held.find(b"\n", _BATCH)) >= 0:
             yield from _lines(bytes(held[: end + 1]), most_lines)
             del held[: end + 1]
+        if len(held) > _LONGEST_HELD:
+            raise LimitError(
+                f"one line of the log is over {show_size(_LONGEST_HELD)}; use '-f text --split' to ask in parts"
+            )
     yield from _lines(bytes(held), most_lines)
 
 

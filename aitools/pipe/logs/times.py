@@ -28,6 +28,7 @@ _DATES = (  # each ends where the clock starts
 )
 _KEY = r"""(?i:\b(?:time(?:stamp)?|ts|t|date(?:time)?|asctime|_+realtime_timestamp)\\?"?\s?[=:]\s?\\?"?)"""
 _NUMBER = rf"(?:^\[?|{_KEY}|audit\()(?P<epoch>[12]\d{{9}})(?:\d{{3}}){{0,3}}(?:\.\d+)?(?![\w-])"
+_DATE_PART = rf"\b(?:{'|'.join(WEEKDAYS)}|\d{{4}}-\d\d-\d\d|(?<=:\d\d )(?:19|20)\d\d(?=\]))\b"
 _UPTIME = r"(?:<\d+>)?\[ *(\d+)\.\d{3,}\]"
 _compiled = cache(re.compile)
 
@@ -44,6 +45,7 @@ def moment(time: float) -> datetime:
 def spans(line: str) -> list[tuple[int, int]]:
     """Where the line has times, with their dates."""
     found = [(date.start() if (date := _date(clock)) else clock.start(), clock.end()) for clock in _clocks(line)]
+    found += [part.span() for part in _compiled(_DATE_PART).finditer(line)]
     if number := _compiled(_NUMBER).search(line):
         found.append((number.start("epoch"), number.end()))
     if uptime := _compiled(_UPTIME).match(line):
