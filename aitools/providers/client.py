@@ -2,18 +2,21 @@
 
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from copy import copy
 
 from aitools.config import providers
 from aitools.core.errors import AitoolsError, LimitError, RefusedError, TemporaryError, UsageError
-from aitools.core.events import Notice, Notify, Reply
+from aitools.core.events import Notice, Notify, ReasoningDelta, Reply
 from aitools.core.messages import Request
 from aitools.core.params import API_PREFIX, PARAMS, Params
 from aitools.providers.model import Meter, ModelClient
 from aitools.providers.protocols.base import Delta, Json, ModelInfo
 
-_COOL_DOWN_SECONDS = 60  # so that each record of a long run does not sit through the retries of a model that is down
+# So that each record of a long run does not sit through the retries of a model that is down.
+_FAILURES_IN_OUTAGE = 3
+_COOL_DOWN_SECONDS = 60
 
 
 class Client:
@@ -28,6 +31,7 @@ class Client:
         self._notify = notify
         self._lock = threading.Lock()
         self._down: dict[ModelClient, float] = {}  # when each is worth another try
+        self._failures: Counter[ModelClient] = Counter()  # in a row
         self._cause = ""
         self._announced: set[ModelClient] = {self._first}
 
@@ -44,6 +48,8 @@ class Client:
         for model in self._in_turn():
             try:
                 for event in model.stream(request):
+                    if model not in self._announced and not isinstance(event, ReasoningDelta):
+                        self._announce(model)
                     yield self._answered(model, event) if isinstance(event, Reply) else event
                 return
             except TemporaryError as error:
@@ -80,7 +86,7 @@ class Client:
             model.close()
 
     def _in_turn(self) -> Iterator[ModelClient]:
-        """The models in their order, but with those that failed a moment ago last."""
+        """The models in their order, but with those that are down last."""
         resting = []
         for model in self._models:
             with self._lock:
@@ -96,17 +102,23 @@ class Client:
 
     def _failed(self, model: ModelClient, error: TemporaryError) -> None:
         with self._lock:
-            self._down[model] = time.monotonic() + _COOL_DOWN_SECONDS
+            self._failures[model] += 1
+            if self._failures[model] >= _FAILURES_IN_OUTAGE:
+                self._down[model] = time.monotonic() + _COOL_DOWN_SECONDS
             if model is self._first:
                 self._cause = _first_line(error)
 
-    def _answered(self, model: ModelClient, reply: Reply) -> Reply:
+    def _announce(self, model: ModelClient) -> None:
         with self._lock:
-            self._down.pop(model, None)
             is_news = model not in self._announced
             self._announced.add(model)
         if is_news:
             self._notify(Notice("warning", f"the fallback {model.model} answered, since {self._cause}"))
+
+    def _answered(self, model: ModelClient, reply: Reply) -> Reply:
+        with self._lock:
+            self._down.pop(model, None)
+            self._failures[model] = 0
         if model is self._first or not reply.message.usage:
             return reply
         return reply._replace(message=reply.message._replace(usage=reply.message.usage._replace(fallback=model.model)))

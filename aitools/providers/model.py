@@ -23,7 +23,8 @@ from aitools.providers.protocols.base import Adapter, Delta, Fetch, Json, ModelI
 from aitools.providers.stream import ReplyReader, expecting
 from aitools.providers.transport import HttpResponse, Session, Timeouts, Transport
 
-_LOOK_UP = Timeouts(silence=3, total=15)
+_LOOK_UP_SILENCE = 3
+_LOOK_UP_SECONDS = 10
 _MAX_ADJUSTMENTS = 6
 
 
@@ -59,6 +60,7 @@ class ModelClient:
 
             self._adapter = EmbeddedAdapter(self._provider, name, params, notify)
         self._throttle = Throttle()
+        self._look_up = Timeouts(_LOOK_UP_SILENCE, min(_LOOK_UP_SECONDS, params["deadline"]))
         self._transport = Transport(self._provider.url) if self._provider.url else None
         self._lock = threading.Lock()
         self._session: Session | None = None
@@ -130,7 +132,7 @@ class ModelClient:
                 from aitools.providers.local import engine
 
                 return engine.window(self._adapter.model, self._params)
-            return self._adapter.window(self._fetcher(self._connect(), _LOOK_UP))
+            return self._adapter.window(self._fetcher(self._connect(), self._look_up))
         return None
 
     def models(self) -> list[ModelInfo]:
@@ -270,7 +272,7 @@ class ModelClient:
         """They are asked for once, and only where the server is llama.cpp and they matter."""
         matter = request.tools or self._adapter.provider.protocol == "responses"
         if self._known is None and matter and llamacpp.is_server(response.headers):
-            self._known = llamacpp.properties(self._fetcher(session, _LOOK_UP))
+            self._known = llamacpp.properties(self._fetcher(session, self._look_up))
         return self._known or llamacpp.Properties()
 
 

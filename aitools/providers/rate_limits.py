@@ -62,9 +62,9 @@ class Quota(NamedTuple):
 
 def quotas(headers: Mapping[str, str], after: Sent, now: float) -> dict[str, Quota]:
     """Those that a response states, by their headers' pattern."""
-    headers = dict(headers.items())  # httpx's own look-up is slow
+    headers = {name: value for name, value in headers.items() if "ratelimit" in name}
     found = {}
-    for pattern, counts_tokens in _HEADERS.items():
+    for pattern, counts_tokens in _HEADERS.items() if headers else ():
         remaining = _amount(headers.get(pattern.format("remaining"), ""))
         limit = _amount(headers.get(pattern.format("limit"), ""))
         if remaining is not None and limit != 0:

@@ -53,7 +53,7 @@ def test_a_run_warns_once_and_does_not_wait_for_the_first_model_on_each_record(a
     server.default = error(503, "busy")
     ran = ai("map", "-j", "2", "q", stdin="".join(f"{number}\n" for number in range(20)))
     assert (ran.out, ran.err.count("fallback")) == ("from the spare\n" * 20, 1)
-    assert len(server.requests) <= 2
+    assert len(server.requests) <= 4
 
 
 @pytest.mark.filterwarnings("ignore:.*fallback")
@@ -93,10 +93,16 @@ def test_fallbacks_are_tried_in_turn_and_one_that_is_too_small_is_passed_over(se
 
 def test_the_first_model_is_used_again_once_it_is_back(server, spare, monkeypatch):
     monkeypatch.setattr("aitools.providers.client._COOL_DOWN_SECONDS", 0)
-    server.script(error(503, "busy"))
+    server.script(*[error(503, "busy")] * 3)
     shared = client(service_tier="flex", **{"api.extra": 1})
-    assert [list(shared.stream(HELLO))[-1].model for _ in range(2)] == ["spare:b", shared.model]
+    assert [list(shared.stream(HELLO))[-1].model for _ in range(4)] == ["spare:b"] * 3 + [shared.model]
     assert not spare.last.body.keys() & {"service_tier", "extra"}
+
+
+def test_one_failure_moves_only_its_own_request(server, spare):
+    server.script(error(503, "busy"))
+    shared = client()
+    assert [list(shared.stream(HELLO))[-1].model for _ in range(2)] == ["spare:b", shared.model]
 
 
 def test_a_misspelt_fallback_is_refused_before_any_outage(ai, server):

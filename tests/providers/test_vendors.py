@@ -164,6 +164,13 @@ def test_claude_may_write_as_much_as_it_can(bare):
     assert [client(f"claude:{name}").body(HELLO)["max_tokens"] for name in names] == [128000, 64000, 16384]
 
 
+def test_a_gateway_that_refuses_claudes_own_limit_gets_a_lower_one(server):
+    add("p", server.root, protocol="anthropic")
+    server.script(error(400, "max_tokens is more than your plan allows"), WIRES["anthropic"].reply("ok"))
+    ask(model="p:claude-haiku-5-5")
+    assert [seen.body["max_tokens"] for seen in server.requests] == [128000, 16384]
+
+
 def test_anthropics_older_version_is_tried_if_the_newer_is_refused(server):
     add("p", server.root, protocol="anthropic")
     server.script(error(400, "Invalid API version"), WIRES["anthropic"].reply("ok"))

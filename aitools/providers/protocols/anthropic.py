@@ -96,6 +96,8 @@ class AnthropicAdapter(Adapter):
             cap = int(most[1])
         elif sizes := re.search(r"exceed context limit: (\d+) \+ \d+ > (\d+)", fault.detail):
             cap = int(sizes[2]) - int(sizes[1])
+        elif re.search("max.(output.)?tokens", fault.detail) and self._cap > _USUAL_CAP:  # in a gateway's own words
+            cap = _USUAL_CAP
         else:
             return False
         if self.params["max_tokens"] or cap < 1024:
