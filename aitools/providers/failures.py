@@ -11,6 +11,7 @@ from aitools.core.errors import (
     FilteredError,
     IncompleteError,
     LimitError,
+    NoToolsError,
     RefusedError,
     RejectedError,
     TemporaryError,
@@ -19,7 +20,7 @@ from aitools.core.errors import (
 )
 
 Kind = Literal[
-    "key", "billing", "missing", "refused", "filter", "usage", "window", "size",  # another try would fail alike
+    "key", "billing", "missing", "refused", "filter", "usage", "no_tools", "window", "size",  # another try would fail alike
     "rate", "temporary", "files", "malformed",  # another try may help
     "deadline", "broken", "oversize",
 ]  # fmt: skip
@@ -57,7 +58,8 @@ _EVENT_STATUSES = {
     "data_residency": 400,
 }
 _BAD_KEY = r"api key not valid|api_key_invalid|invalid_api_key|incorrect api key|authentication_error"
-_LACKING = r"does not support (tools|thinking|images?|vision)|image input is not supported|enable-auto-tool-choice"
+_LACKING = r"does not support (thinking|images?|vision)|image input is not supported"
+_NO_TOOLS = r"does not support tools|enable-auto-tool-choice"
 _ERRORS: dict[Kind, tuple[type[AitoolsError], str]] = {
     "key": (RefusedError, "'ai-provider key {name}' sets a key."),
     "billing": (RefusedError, "Check the account's credit and limits."),
@@ -65,6 +67,7 @@ _ERRORS: dict[Kind, tuple[type[AitoolsError], str]] = {
     "refused": (RejectedError, "'ai-send --dry-run' shows the request, and 'ai-provider check {name}' tries another."),
     "filter": (FilteredError, "Reword the request, or choose another model with -m."),
     "usage": (UsageError, "Leave that out, or choose another model with -m."),
+    "no_tools": (NoToolsError, "Use --no-tools, or choose another model with -m."),
     "size": (LimitError, "Send less at a time."),
     "rate": (TemporaryError, "Try again later, or raise the parameter 'retries'."),
     "temporary": (TemporaryError, "Try again later; 'ai-provider check {name}' tests the connection."),
@@ -156,6 +159,8 @@ def _classify(status: int, document: Any, lead: str, wait: float | None) -> Faul
         kind = "filter"
     elif status == 401 or re.search(_BAD_KEY, detail):
         kind = "key"
+    elif re.search(_NO_TOOLS, detail):
+        kind = "no_tools"
     elif re.search(_LACKING, detail):
         kind = "usage"
     elif status in (408, 409) or (status >= 500 and status != 501):

@@ -18,7 +18,7 @@ class Properties(NamedTuple):
     def check_tools(self, request: Request) -> None:
         """It drops the tools without a word when the model's template has no place for them."""
         if request.tools and not self.takes_tools:
-            lacking = Fault("usage", "does not support tools with this model, whose template has no place for them")
+            lacking = Fault("no_tools", "does not support tools with this model, whose template has no place for them")
             raise lacking.advising("Use --no-tools, or another model or template.")
 
     def check_finish(self, draft: Draft) -> None:

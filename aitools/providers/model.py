@@ -11,7 +11,7 @@ from aitools.config import credentials, providers
 from aitools.config.presets import LOCAL, PRESETS, Provider
 from aitools.config.settings import ResolvedParams
 from aitools.core import codec, tokens
-from aitools.core.errors import AitoolsError, UsageError
+from aitools.core.errors import AitoolsError, NoToolsError, UsageError
 from aitools.core.events import Notice, Notify, Reply
 from aitools.core.messages import Message, Request, Usage, user_message
 from aitools.core.params import API_PREFIX, PARAMS, Params, api_patch
@@ -210,7 +210,7 @@ class ModelClient:
         needs = {"images" if is_image(attachment) else "pdf" for attachment in attached}
         needs.update(need for need, asked in (("tools", request.tools), ("schema", request.schema)) if asked)
         if lacking := sorted(needs.difference(self._provider.supports)):
-            raise UsageError(
+            raise (NoToolsError if lacking == ["tools"] else UsageError)(
                 f"{self._provider.name} does not support {' or '.join(lacking)}, which this request or its chat holds\n"
                 "Choose another model with -m; 'ai-provider list' shows what each provider supports."
             )

@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from aitools.config import providers, settings
-from aitools.core.errors import RejectedError, TemporaryError, UsageError
+from aitools.core.errors import NoToolsError, RejectedError, TemporaryError, UsageError
 from aitools.core.events import ignore
 from aitools.core.messages import Message, Request, ToolSpec, user_message
 from aitools.providers import pick
@@ -45,6 +45,16 @@ def test_a_tool_with_alternatives_is_declared_as_one_object(bare):
 def test_a_refused_tool_is_named(ai, server):
     server.script(error(400, "tools.0.custom.input_schema: not supported"))
     with pytest.raises(RejectedError, match="the tool get_weather"):
+        ask(HELLO._replace(tools=[WEATHER]))
+
+
+def test_a_model_without_tools_is_told_apart_from_other_mistakes(server):
+    add("p", server.url)
+    server.script(error(400, "smol does not support tools"))
+    with pytest.raises(NoToolsError):
+        ask(HELLO._replace(tools=[WEATHER]))
+    add("p", server.url, lacks=["tools"])
+    with pytest.raises(NoToolsError):
         ask(HELLO._replace(tools=[WEATHER]))
 
 
