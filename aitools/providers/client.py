@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from copy import copy
 
 from aitools.config import providers
-from aitools.core.errors import AitoolsError, LimitError, RefusedError, TemporaryError, UsageError
+from aitools.core.errors import AitoolsError, RefusedError, TemporaryError, UsageError, WindowError
 from aitools.core.events import Notice, Notify, ReasoningDelta, Reply
 from aitools.core.messages import Request
 from aitools.core.params import API_PREFIX, PARAMS, Params
@@ -55,7 +55,7 @@ class Client:
             except TemporaryError as error:
                 errors[model] = error
                 self._failed(model, error)
-            except (UsageError, LimitError) as error:
+            except (UsageError, WindowError) as error:
                 if model is self._first:
                     raise
                 errors[model] = error  # a fallback that cannot take this request is passed over

@@ -20,7 +20,7 @@ from aitools.core.errors import (
 )
 
 Kind = Literal[
-    "key", "billing", "missing", "refused", "filter", "usage", "no_tools", "window", "size",  # another try would fail alike
+    "key", "billing", "missing", "refused", "filter", "usage", "no_tools", "window", "size",  # another try would fail
     "rate", "temporary", "files", "malformed",  # another try may help
     "deadline", "broken", "oversize",
 ]  # fmt: skip
