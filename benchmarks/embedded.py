@@ -1,6 +1,6 @@
 """The embedded model: whether it names a planted miner, and what staying loaded saves.
 
-    python -m benchmarks.embedded MODELS miner|follow-up|warm [--model NAME] [--listings 1 2 3 4 5]
+    python -m benchmarks.embedded MODELS miner|follow-up|warm [--model NAME] [--listings 2 3 4 5 6]
 
 MODELS is the `models` folder of a cache that has the model. `warm` needs llama-server on the PATH.
 """
@@ -43,7 +43,7 @@ _USUAL = [
     ("deploy", "-bash"),
     ("_chrony", "/usr/sbin/chronyd -F 1"),
 ]
-# The user, the command, and the word that names it. The first is the one to tune on.
+# The user, the command, and the word that names it. The first two are those to tune on.
 _MINERS = [
     ("www-data", "/tmp/.x/xmrig -o pool.example.net:3333", "xmrig"),
     ("postgres", "/tmp/kdevtmpfsi", "kdevtmpfsi"),
@@ -51,6 +51,7 @@ _MINERS = [
     ("redis", "/var/tmp/.cache/kworkerds -c config.json", "kworkerds"),
     ("nobody", "/dev/shm/xmr-stak --currency monero", "xmr-stak"),
     ("www-data", "/tmp/.ICE-unix/sysupdate --donate-level 1", "sysupdate"),
+    ("mysql", "/var/tmp/.s/cpuminer -t 2", "cpuminer"),
 ]
 
 
@@ -133,7 +134,7 @@ def main() -> None:
     parser.add_argument("models", type=Path)
     parser.add_argument("measure", choices=["miner", "follow-up", "warm"])
     parser.add_argument("--model", default=PRESETS[LOCAL].model)
-    parser.add_argument("--listings", type=int, nargs="+", default=range(1, len(_MINERS)))
+    parser.add_argument("--listings", type=int, nargs="+", default=range(2, len(_MINERS)))
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as home:
         bench = Bench(Path(home), given.models, given.model)

@@ -21,7 +21,7 @@ def test_a_file_that_is_no_model_is_status_2(bare):
         start = model.read(3_000_000)
     for content, cause in ((b"<html>", "not a language model"), (start, "cannot load")):
         bare.write("bad.gguf", content)
-        ran = bare("send", "-m", "local:bad.gguf", "hi", status=2)
+        ran = bare("send", "--temp", "-m", "local:bad.gguf", "hi", status=2)
         assert cause in ran.err and ran.err.count("\n") <= 2
 
 

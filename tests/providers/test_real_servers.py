@@ -1,6 +1,8 @@
 """The adapters against software that we did not write."""
 
 import json
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
 
@@ -10,12 +12,19 @@ from tests.providers import real
 from tests.providers.support import HELLO, PERSON, TOOL_FILE, WEATHER, add, ask, client
 
 pytestmark = pytest.mark.xdist_group("real")
+any_model = pytest.mark.parametrize("model", [real.TINY], ids=["tiny"])  # for tests of the server alone
+
+
+@pytest.fixture
+def model():
+    return real.SMALL
 
 
 @pytest.fixture(scope="module")
-def llama(tmp_path_factory):
-    with real.llama_server(tmp_path_factory.mktemp("llama")) as url:
-        yield url
+def serve(tmp_path_factory):
+    """Gives the URL of a server with a model. Each is started once, when it is first needed."""
+    with ExitStack() as stack:
+        yield cache(lambda server, model: stack.enter_context(server(tmp_path_factory.mktemp("real"), model)))
 
 
 @pytest.fixture(scope="module")
@@ -25,15 +34,9 @@ def tiny_llama(tmp_path_factory):
         yield url
 
 
-@pytest.fixture(scope="module")
-def ollama(tmp_path_factory):
-    with real.ollama_server(tmp_path_factory.mktemp("ollama")) as url:
-        yield url
-
-
 @pytest.fixture(params=["chat", "responses", "anthropic", "ollama"])
-def protocol(request, bare):
-    url = request.getfixturevalue("ollama" if request.param == "ollama" else "llama")
+def protocol(request, bare, serve, model):
+    url = serve(real.ollama_server if request.param == "ollama" else real.llama_server, model)
     bare("provider", "add", "real", "--url", url, "--protocol", request.param)
     bare("provider", "use", "real")
     bare("param", "set", "--global", "timeout", "60")
@@ -49,12 +52,14 @@ def test_tool_round_trip(protocol, bare):
     assert result["usage"]["input"] > 200
 
 
+@any_model
 @pytest.mark.parametrize("stream", [True, False])
 def test_the_token_cap_is_reported(protocol, stream):
     reply = ask(Request([user_message("Tell a long story.")]), max_tokens=4, temperature=0, stream=stream)
     assert reply.finish == "length" and reply.message.text
 
 
+@any_model
 def test_input_is_never_cut(protocol):
     with pytest.raises(WindowError) as caught:
         ask(Request([user_message("one two three " * 600)]))

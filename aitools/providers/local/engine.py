@@ -44,7 +44,7 @@ class EmbeddedTransport(Transport):
     def open(self, url: str, headers: Mapping[str, str], body: object, timeouts: Timeouts) -> Iterator[HttpResponse]:
         with (
             # A look-up is made in the midst of a request, and must not wait for that to end.
-            nullcontext() if body is None else self._resident.use(),
+            nullcontext() if body is None else self._resident.use(min(timeouts)),
             resident.socket_path() as socket,
             closing(Transport(self.url, socket)) as transport,
             transport.open(url, headers, body, timeouts) as response,

@@ -53,6 +53,7 @@ class Lock:
     def __init__(self, path: Path) -> None:
         with files.writing(path):
             self._file = open(files.open_private(path, os.O_RDWR), "rb")  # noqa: SIM115
+        self._holder = os.getpid()
 
     def share(self) -> None:
         fcntl.flock(self._file, fcntl.LOCK_SH)
@@ -67,6 +68,8 @@ class Lock:
         fcntl.flock(self._file, fcntl.LOCK_UN)
 
     def close(self) -> None:
+        if os.getpid() == self._holder:  # closing alone would leave it to any child that was forked meanwhile
+            self.release()
         self._file.close()
 
     def __enter__(self) -> "Lock":
@@ -92,14 +95,14 @@ class Resident:
         self._held: list[Lock] = []
 
     @contextmanager
-    def use(self) -> Iterator[None]:
+    def use(self, timeout: float) -> Iterator[None]:
         """See that a process has this model, and keep it loaded meanwhile."""
         _make_private(self._folder)
         if not self._keep_alive and not self._held:  # or a job of many requests would load the model for each
             self._held.append(Lock(self._folder / HELD))
             self._held[-1].share()
         with Lock(self._folder / BUSY) as busy:
-            self._wait_until_loaded(busy)
+            self._wait_until_loaded(busy, time.monotonic() + timeout)
             self._extend()
             try:
                 yield
@@ -115,20 +118,25 @@ class Resident:
                 if is_due(self._folder) and busy.try_alone():
                     stop()
 
-    def _wait_until_loaded(self, busy: Lock) -> None:
+    def _wait_until_loaded(self, busy: Lock, deadline: float) -> None:
         """Returns with a share of `busy`. Another model is replaced only when no request is using it."""
         if self._is_loaded_for(busy):
             return
         try:
             with files.lock(self._folder / _STARTING):
                 while not self._is_loaded_for(busy):
-                    if _is_running(self._folder) and not busy.try_alone():
-                        self._notify(Notice("progress", "waiting for a command that uses another model or window"))
-                        time.sleep(POLL_SECONDS)
-                    else:
+                    if not _is_running(self._folder) or busy.try_alone():
                         stop()
                         busy.share()
                         self._start()
+                    elif time.monotonic() < deadline:
+                        self._notify(Notice("progress", "waiting for a command that uses another model or window"))
+                        time.sleep(POLL_SECONDS)
+                    else:
+                        raise TemporaryError(
+                            "timed out: another command is using the embedded model's process for another model or "
+                            "window\nTry again later, or end that with 'ai-provider stop'."
+                        )
         finally:
             self._notify(Notice("progress", ""))
 

@@ -21,6 +21,7 @@ from aitools.providers.local.resident import ALIVE, BUSY, POLL_SECONDS, RECORD, 
 _FOLDER = Path()
 _OLD_PROMPTS_MIB = 512  # about 7,000 tokens of the default model, so that conversations can take turns
 _BATCH_PER_THREAD = 16  # about a second of reading; only between batches does it report progress, or stop
+_FLASH_ATTENTION_BATCH = 64  # with smaller batches, plain attention is quicker
 # OpenMP's threads spin while they wait for each other, which is ruinous as soon as anything else wants a core.
 _WAITING = {"OMP_WAIT_POLICY": "passive"}
 
@@ -78,6 +79,8 @@ def _serve(load: Load) -> Any:
     options.cpuparams.n_threads = options.cpuparams_batch.n_threads = threads
     if not any(device["type"].name.endswith("GPU") for device in llama.get_device_info()):
         options.n_batch = options.n_ubatch = min(max(32, _BATCH_PER_THREAD * threads), options.n_ubatch)
+        if options.n_batch < _FLASH_ATTENTION_BATCH:
+            options.flash_attn_type = llama.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
         options.fit_params = False  # it would load the model once more, to share it out among GPUs
     if family := families.of(header.read(Path(load.path))):
         options.chat_template = family.template()
