@@ -92,7 +92,7 @@ def _last_drawn(line: str) -> str:
     body = line.rstrip("\r\n")
     drawn = body.split("\r")
     is_announced = not drawn[0].strip()  # data does not begin with a return
-    if line.endswith("\r") and not is_announced:
+    if (line.endswith("\r") and not is_announced) or (len(drawn) < 3 and "\x1b" not in line):
         return line
     at = dropped = 0
     while at < len(drawn) - 1:

@@ -56,7 +56,7 @@ class Pipeline(NamedTuple):
         from aitools.pipe.readers.records import JSON_KINDS, Lines, split
 
         limit = self.params["max_input"]
-        exact, as_it_came = tee(self._decoded(data))
+        exact, as_it_came = tee(readers.by_item(self._decoded(data), limit, hints))
         cleaned, unmasked = tee(self._cleaned(exact))
         found = readers.read(self.masker.stream(cleaned), limit, hints)
         own = readers.read(unmasked, limit, hints._replace(notify=ignore)).rows if found.kind in JSON_KINDS else None

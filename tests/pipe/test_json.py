@@ -7,7 +7,7 @@ from aitools.core import codec
 from aitools.core.errors import LimitError, UsageError
 from aitools.pipe.readers import read
 from aitools.pipe.readers.records import JSON_KINDS, Hints
-from tests.pipe.helpers import records, rendered
+from tests.pipe.helpers import pieces, pipeline, records, rendered
 
 ROWS = [{"id": 1, "tags": {"a": "x"}}, {"id": 2, "tags": {"a": "y"}}]
 LINES = "".join(json.dumps(row) + "\n" for row in ROWS)
@@ -57,6 +57,23 @@ def test_a_line_that_holds_a_list_is_one_record():
 def test_a_line_is_not_unwrapped_if_its_other_fields_would_be_lost(rest, fields, count):
     found = read([json.dumps({**rest, "items": ROWS})], 1000, Hints(fields=fields, sends_records_only=True))
     assert len(list(found.rows)) == count
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("size", [7, 900])
+def test_an_array_over_the_limit_is_read_item_by_item(indent, size):
+    chance = random.Random(size)
+    rows = [{"id": index, "v": random_value(chance, 2)} for index in range(300)]
+    text = json.dumps(rows, indent=indent)
+    assert [row.value for row in read(pieces(text + text, size), 1000, Hints()).rows] == rows + rows
+    found = pipeline(max_input=1000).records(iter(pieces(text.encode(), size)), Hints()).rows
+    assert [json.loads(row.original.text) for row in found] == rows
+    with pytest.raises(UsageError, match="after item 299"):
+        list(read(pieces(text.rstrip("]}\n "), size), 1000, Hints()).rows)
+
+
+def test_an_indented_array_is_not_json_lines_whatever_its_file_is_called():
+    assert [row.value for row in read([json.dumps(ROWS, indent=1)], 1000, Hints(candidates=("jsonl",))).rows] == ROWS
 
 
 def test_a_reply_with_a_message_is_still_a_wrapper():

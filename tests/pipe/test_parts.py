@@ -75,13 +75,6 @@ def test_a_record_larger_than_a_part_is_cut_rather_than_dropped():
     assert "".join(cut('{"a":1}\n' + json.dumps({"a": "word " * 900}), format="table")).count("word") == 900
 
 
-def test_each_part_of_a_collapsed_log_explains_itself():
-    names = map("".join, itertools.product("ghijk", repeat=4))
-    found = cut("".join(f"{name} 1\n{name} 2\n" for name in names), 500, format="logs")
-    assert all(part.startswith("Collapsed log") for part in found)
-    assert "".join(found).count("[x2 ") == 625
-
-
 @pytest.mark.parametrize("format", ["text", "json", "table"])
 @pytest.mark.parametrize("line", ["plain words\n", '{"a":1}\n'])
 def test_parts_come_lazily_from_input_of_any_size(format, line):

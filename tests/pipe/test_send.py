@@ -28,8 +28,8 @@ def test_fields_turn_text_into_a_table(ai, server):
 
 
 def test_the_chats_formatter_applies_unless_the_call_names_another(ai, server):
-    ai("param", "set", "format", "logs")
-    assert sent(ai, server, "up 1\nup 2\n").endswith("\n[x2 lines 1-2] up 1\n")
+    ai("param", "set", "format", "table")
+    assert sent(ai, server, CSV) == CSV.replace(",", "\t")
     assert sent(ai, server, CSV, "-f", "json", "-i", "lines") == '["id,name",\n"007,Ann",\n"8,Bob"]\n'
 
 

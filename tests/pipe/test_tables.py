@@ -94,6 +94,7 @@ def test_a_first_row_that_may_be_data_needs_the_users_word(text):
     [
         "Customer Name,Order Status\nAnn,Late\n",
         "order_ref,agentId\na,b\n",
+        "name,fruit,origin\nAnn,Lime,Peru\n",
         "fruit,stock\nlime,4\n",
         "product,2023\nink,5\n",
         "satz,sprache\nGuten Tag,de\nGood day,en\n",

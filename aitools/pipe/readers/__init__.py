@@ -6,6 +6,7 @@ from importlib import import_module
 from itertools import chain
 
 from aitools.core.errors import UsageError
+from aitools.pipe.readers.arrays import unrolled
 from aitools.pipe.readers.records import Hints, Line, Lines, Records, content, split, whole
 
 # The kinds, in the order in which they are tried. Input that is none of them is lines.
@@ -14,7 +15,13 @@ READERS = {"json": "documents", "jsonl": "documents", "csv": "delimited", "tsv":
 
 def read(text: Iterable[str], limit: int, hints: Hints) -> Records:
     """Lines and JSON Lines are yielded as they arrive, unless a table is possible: that takes a look at some rows."""
-    return read_lines(enumerate(split(text, limit), 1), limit, hints)
+    return read_lines(enumerate(split(by_item(text, limit, hints), limit), 1), limit, hints)
+
+
+def by_item(text: Iterable[str], limit: int, hints: Hints) -> Iterable[str]:
+    """The text, as JSON Lines if it is an array that is over `limit`."""
+    may_be_json = hints.kind == "json" if hints.is_named else "json" in (hints.candidates or READERS)
+    return unrolled(text, limit) if may_be_json else text
 
 
 def read_lines(numbered: Iterator[Line], limit: int, hints: Hints) -> Records:

@@ -58,7 +58,7 @@ def _read(lines: Lines, hints: Hints) -> Records | None:
             notify(Notice("warning", f"the input is read as lines, since it is not valid JSON: {first.error}"))
         return None
     seen = [first]
-    is_jsonl = hints.kind == "jsonl" or (not is_named and hints.candidates == ("jsonl",))
+    is_jsonl = hints.kind == "jsonl" or (not is_named and hints.candidates == ("jsonl",) and len(first.lines) == 1)
     # Only what could be one document full of records has to wait for the next line.
     if not is_jsonl and len(first.documents) == 1 and (path := _path(first.documents[0].value)) is not None:
         if second := next(batches, None):
@@ -138,7 +138,7 @@ def _continued(first: Line, lines: Lines) -> _Batch:
         size += len(line[1])
         if size > lines.limit:
             raise too_big(
-                "one JSON document", lines.limit, "make JSON Lines of it (jq -c '.[]'), use '-f text --split'"
+                "one JSON document", lines.limit, "make JSON Lines of it (jq -c '.items[]'), use '-f text --split'"
             )
         is_closer = line[1].startswith(("}", "]"))
         if (is_closer and size >= next_try) or size >= next_check:

@@ -10,15 +10,17 @@ Rows = Sequence[Sequence[str]]
 
 # Words that name a column far more often than they fill a cell.
 _USUAL_WORDS = (
-    "account address age amount answer author body brand category city class code color colour comment company content"
-    " cost count country created currency customer date department description duration email employee event feedback"
-    " field file first full gender group headline host id input ip issue item key kind label lang language last level"
-    " line link location login message method model month name note number order output owner password path person"
-    " phone phrase price priority product prompt qty quantity query question rating reason region remark response"
-    " result review role score sentence sentiment size sku source state status subject summary surname tag target task"
-    " term text ticket time timestamp title topic total tweet type unit url user username utterance value version word"
-    " year"
+    "account address age amount answer article author body brand caption category city class code color colour"
+    " comment company complaint content cost count country created currency customer date department description"
+    " details division document duration email employee event feedback field file first full gender group headline"
+    " host id input ip issue item key kind label lang language last level line link location login manager message"
+    " method model month name note number order output owner password path person phone phrase post prediction price"
+    " priority product prompt qty quantity query question rating reason region remark request response result review"
+    " role score sentence sentiment size sku source state status subject summary supplier surname tag target task team"
+    " term text ticket time timestamp title topic total transcript translation tweet type unit url user username"
+    " utterance value vendor version website word year"
 )
+_SURE_NAMES = ("id", "name", "email", "date", "description", "title", "text", "url")  # even among unknown ones
 _NUMBER_OR_DATE = r"[-+$€£(\[]?\d[-+\d.,:/ TZ]*+[%)\]]?|0x[\da-fA-F]+|\[?\d{2,4}[-/:.]\d\d.*"
 _NO_VALUE = r"(?i)n/?a|nan|null|none|unknown"
 _YEAR = r"(?:19|20)\d\d(?:-\d\d)?"
@@ -58,7 +60,8 @@ def is_header(cells: Sequence[str], rows: Rows, expected: Collection[str]) -> bo
             return True
     if any(cell in _column(rows, index) for index, cell in named.items()) and not _is_repeated(cells, rows):
         return False
-    if 2 * _usual(cells) >= len(named) > 0 and all(cell.count(" ") < 4 for cell in named.values()):
+    is_usual = 2 * _usual(cells) >= len(named) > 0 or any(cell.lower() in _SURE_NAMES for cell in named.values())
+    if is_usual and all(cell.count(" ") < 4 for cell in named.values()):
         return True
     kinds = set(styles.values())
     is_uniform = len(kinds) == 1 and kinds.isdisjoint(("digits", "other")) and all(map(_is_brief, named.values()))
