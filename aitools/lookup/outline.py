@@ -13,6 +13,7 @@ from aitools.lookup.wording import excerpt
 _MOST_GROUPS = 300_000  # distinct values, past which counting each would take more memory than it is worth
 _MOST_LISTED = 8
 _FEW_ROWS = 8
+_UNUSUAL = 3  # standard deviations
 _MOST_DESCRIBED = 120  # columns
 _NUMERIC = "DECIMAL|DOUBLE|FLOAT|U?(?:TINY|SMALL|BIG|HUGE)?INT"
 _TOTAL = r"(?i)(?:grand )?(?:totals?|totale|sum|summe|gesamt)\W*"
@@ -109,8 +110,8 @@ def _values(facts: _Facts, listed: int) -> str:
         amount = "all distinct" if facts.distinct else "very many values"
         return f"{amount}, like {literal(excerpt(facts.commonest[0][0], 60))}"
     shown = facts.commonest if is_whole else facts.commonest[: min(listed, 3)]
-    values = ", ".join(f"{literal(excerpt(value, 40))} ({count} rows)" for value, count in shown)
-    return values if is_whole else f"{facts.distinct} values, most often {values}"
+    values = ", ".join(f"{literal(excerpt(value, 40))} ({count})" for value, count in shown)
+    return f"values (rows): {values}" if is_whole else f"{facts.distinct} values, most often {values}"
 
 
 def _odd_cells(column: TypedColumn) -> str:
@@ -138,10 +139,11 @@ def _examples(connection: Connection, facts: list[_Facts], count: int) -> list[s
     labels.setdefault(first, []).append("first")
     ends = [(fact.spread[1], "highest", fact.most, fact.column) for fact in facts if fact.mean is not None]
     ends += [(fact.spread[0], "lowest", fact.least, fact.column) for fact in facts if fact.mean is not None]
-    for spread, end, value, column in sorted(ends, key=lambda end: -round(end[0], 6))[:6]:
+    ends.sort(key=lambda end: -round(end[0], 6))
+    for spread, end, value, column in ends[:3] + [end for end in ends[3:8] if end[0] > _UNUSUAL]:
         where = f"{quoted(column.name)} = CAST({literal(value)} AS {column.type.name})"
         row = _row(connection, f"SELECT {cells} FROM {TABLE} WHERE {where} LIMIT 1")
-        labels.setdefault(row, []).append(f"{end} {identifier(column.name)}" + " by far" * (spread > 6))
+        labels.setdefault(row, []).append(f"{end} {identifier(column.name)}" + " by far" * (spread > 2 * _UNUSUAL))
     labels.setdefault(last, ["last"])
     return [_example(", ".join(reasons), row) for row, reasons in labels.items()]
 

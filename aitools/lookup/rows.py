@@ -32,7 +32,7 @@ class RowStager:
         self._positions: dict[_Key, int] = {}
         self._batch: list[list[str | None]] = []
         self.json_columns: set[int] = set()  # those with a list or an object in some cell
-        records = readers.read_lines(self._numbered(blocks, limit), limit, hints)
+        records = readers.read_lines(self._numbered(readers.by_item(blocks, limit, hints), limit), limit, hints)
         self.records = fields.select(records, list(hints.fields)) if hints.fields else records
         self._dialect = None if hints.fields else records.dialect
         delimiter = self._dialect.delimiter if self._dialect and self._dialect.delimiter in ",;|\t" else ","
@@ -133,7 +133,7 @@ def _is_regular(block: str, delimiter: str, width: int, *, allows_breaks: bool) 
     if not block.endswith("\n") or re.search(rf'\n[\s"{delimiter}]*?\n', "\n" + block):
         return False
     if '"' not in block:
-        others = bytes(byte for byte in range(256) if chr(byte) not in delimiter + "\r\n")
+        others = bytes(range(256)).translate(None, f"{delimiter}\r\n".encode())
         skeleton = block.encode(errors="replace").translate(None, others)
         if b"\r" in skeleton and block.count("\r\n") == skeleton.count(b"\r"):
             skeleton = skeleton.replace(b"\r", b"")

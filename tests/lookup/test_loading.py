@@ -205,7 +205,7 @@ def test_odd_names_stay_text():
 def test_the_outline_is_sql_that_shows_ranges_values_gaps_and_extremes():
     rows = [[n, "north" if n % 4 else "south\n);", "" if n == 5 else 9000 if n == 77 else n % 9] for n in range(200)]
     loaded = Loaded("Sales 2024\n\n" + table([["id", "region", "amount"], *rows, ["", "Total", 1]]))
-    for part in ["Sales 2024", "201 rows", "0 to 9000; NULL in 1 rows", "'north' (150 rows)", "77 | north | 9000"]:
+    for part in ["Sales 2024", "201 rows", "0 to 9000; NULL in 1 rows", "'north' (150)", "77 | north | 9000"]:
         assert part in loaded.outline
     assert "seems to hold totals" in loaded.outline
     import duckdb
