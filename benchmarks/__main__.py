@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import aitools
-from benchmarks import failures, management, peers, sends, volume
+from benchmarks import failures, management, peers, sends, tables, volume
 from benchmarks.bench import HERE, Bench
 
 SCENARIOS = {
@@ -29,6 +29,7 @@ SCENARIOS = {
     "whole-store": management.whole_store,
     "tool": sends.tool_round,
     "large-input": volume.large_input,
+    "large-table": tables.large_table,
     "bulk": volume.bulk,
     "memory": volume.memory,
     "failures": failures.failures,

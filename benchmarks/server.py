@@ -1,7 +1,8 @@
 """A Chat Completions server that costs next to nothing. It prints its port, and ends when its stdin is closed.
 
 The model `wait-N` answers after N ms. `drip` sends its first word at once and the rest later. A request that holds
-SLOW_RECORD is never answered, and one that offers tools gets a call. `cut` ends its stream with no finish
+SLOW_RECORD is never answered, and one that offers tools gets a call, unless it is a digest.
+`cut` ends its stream with no finish
 reason, `capped` with `length`, and `status-N` fails. GET /stats tells of the requests so far.
 """
 
@@ -15,6 +16,7 @@ import orjson
 ANSWER = "Nothing here is unusual."
 SLOW_RECORD = "this record is slow"
 MODELS = ("instant", "drip", "wait-50", "wait-300", "cut", "capped", "status-401", "status-503")
+_QUERY = '{"sql": "SELECT region, sum(amount) FROM data GROUP BY region"}'
 _DRIP_SECONDS = 0.3
 _USAGE = {"prompt_tokens": 0, "completion_tokens": 4, "total_tokens": 4}
 _FRAME = {"id": "bench", "created": 1, "model": "bench"}
@@ -47,8 +49,10 @@ def _reply(request: dict[str, Any]) -> tuple[bytes, bytes]:
     """The start of the response, and the rest."""
     message: dict[str, Any] = {"role": "assistant", "content": ANSWER}
     finish = "stop"
-    if request.get("tools") and request["messages"][-1]["role"] != "tool":
-        function = {"name": request["tools"][0]["function"]["name"], "arguments": "{}"}
+    is_digest = "kind INTEGER" in str(request["messages"][-1]["content"]) if request.get("tools") else False
+    if request.get("tools") and request["messages"][-1]["role"] != "tool" and not is_digest:
+        name = request["tools"][0]["function"]["name"]
+        function = {"name": name, "arguments": _QUERY if name == "query_data" else "{}"}
         call = {"index": 0, "id": f"call_{stats['requests']}", "type": "function", "function": function}
         message, finish = {"role": "assistant", "tool_calls": [call]}, "tool_calls"
     if not request.get("stream"):

@@ -52,6 +52,7 @@ def large_input(bench: Bench) -> None:
     for megabytes, rounds in ((5, 3), (50, 1)):
         log = bench.file("big.log", _log(megabytes * _LOG_LINES_PER_MB))
         ours, *theirs = bench.senders("instant", "what went wrong?", log)
+        ours = ours._replace(name="ai-send -f text", command=[*ours.command, "-f", "text"])
         if megabytes == 50:
             ours = ours._replace(prints="", status=6)
         logs = Contender("ai-send -f logs", ["ai-send", "-f", "logs", "what went wrong?"], bench.home(), log)
