@@ -90,6 +90,7 @@ def test_the_scan_agrees_with_the_plain_functions():
 def test_logs_are_told_from_other_text():
     for name, form in (incidents.FORMATS | incidents.OTHER_FORMATS).items():
         assert looks_like_log(incidents.generate(0, None, {name: form}, 50).text), name
+    assert not looks_like_log("".join(f"line {number} of the input\n" for number in range(500)))
     for text in (__doc__ + "\nThe meeting is at 10:00:00.\nBring 2 pens.\nThank you.\n", Path(__file__).read_text()):
         assert not looks_like_log(text)
 

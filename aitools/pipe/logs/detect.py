@@ -2,7 +2,6 @@
 
 import re
 
-from aitools.pipe.logs import kinds
 from aitools.pipe.logs.times import Clock
 
 _LINES = 300
@@ -27,10 +26,7 @@ def looks_like_log(start: str) -> bool:
         return False
     clock = Clock()
     marked = sum(clock.read(line) is not None or bool(re.search(_LEVEL, line[:100])) for line in lines)
-    if 2 * marked >= len(lines) or is_build(start):
-        return True
-    wordy = [line for line in lines if re.search(r"[A-Za-z]{2}", line) and re.search(r"\d", line)]
-    return len(wordy) >= 0.8 * len(lines) and 10 * len(set(map(kinds.kind_of, wordy))) <= len(wordy)
+    return 2 * marked >= len(lines) or is_build(start)
 
 
 def is_build(text: str) -> bool:

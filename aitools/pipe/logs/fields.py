@@ -55,6 +55,7 @@ class Column(NamedTuple):
 
 def columns(template: Template, example: bytes) -> list[Column]:
     """The values of a kind, but for its times."""
+    example = kinds.glued(example)
     spans = times.spans(example.decode("latin-1"))
     found = list(kinds.find_words(example))
     roles = (*template.roles, Role.FIXED)
@@ -76,6 +77,8 @@ def _name(found: list[re.Match[bytes]], roles: Sequence[Role], place: int) -> st
     before = found[place - 1][2] if place and roles[place - 1] is Role.FIXED else b""
     after = found[place + 1] if place + 1 < len(found) and roles[place + 1] is Role.FIXED else None
     is_named = before[:1].isalpha() and not before.isupper()
+    if word.endswith(kinds.QUOTED):
+        return "agent" if place and found[place - 1][2].endswith(kinds.QUOTED) else "referrer"
     if gap == b":" and word.isdigit() and (b"." in before or not before):
         return "line" if before else "port"
     if before[:1].isalpha() and (b"=" in gap or gap.lstrip(b'\\"') in (b":", b':"', b':\\"') or gap[:2] == b'":'):
@@ -94,7 +97,9 @@ def _name(found: list[re.Match[bytes]], roles: Sequence[Role], place: int) -> st
         return after[2].decode(errors="replace")
     if is_named:
         return before.decode(errors="replace")
-    return "duration" if word.endswith(b"s") and number(word) is not None else "value"
+    if number(word) is None:
+        return "value"
+    return "duration" if word.endswith(b"s") else "last number" if place == len(found) - 1 else "number"
 
 
 @lru_cache(1 << 14)
@@ -148,7 +153,7 @@ class Extreme(NamedTuple):
     row: Row
 
 
-class Field:
+class FieldTally:
     """What a sample of the lines could miss: rare values, and both ends of a number's range."""
 
     def __init__(self, column: Column) -> None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from aitools.pipe.logs import numbers, values
-from aitools.pipe.logs.fields import Field
+from aitools.pipe.logs.fields import FieldTally
 from aitools.pipe.logs.rates import RATE, Rates
 from aitools.pipe.logs.series import Finding, Series
 from aitools.pipe.logs.wording import Timeline
@@ -27,7 +27,7 @@ def find(every: Sequence[Series], timeline: Timeline, lines: int) -> list[Findin
     return sorted(told, key=lambda finding: -finding.weight)
 
 
-def _of_field(series: Series, field: Field) -> list[Finding]:
+def _of_field(series: Series, field: FieldTally) -> list[Finding]:
     if field not in series.sizes:
         return values.findings(series, field)
     found = numbers.findings(series, field)

@@ -85,7 +85,7 @@ class Grouper:
 
 def _blanks(words: Words) -> Iterator[tuple[int, Words]]:
     """The words with each in turn taken for a value, where enough are left to tell one kind from another."""
-    if len(words) - words.count(VALUE) > 2:
+    if len(words) - words.count(VALUE) > 2 or len(words) > 10:
         for place, word in enumerate(islice(words, _LEARNED_WORDS)):
             if word != VALUE and not kinds.is_outcome(word):
                 yield place, (*words[:place], VALUE, *words[place + 1 :])

@@ -9,13 +9,19 @@ from typing import NamedTuple
 from aitools.pipe.logs.times import MONTHS, WEEKDAYS
 
 VALUE = b"0"  # stands for a word that varies
-VARYING = b"0123456789/"  # a word with one of these does
+QUOTED = b"\xfe"  # ends the referrer and the agent of an access log. No UTF-8 text has it.
+VARYING = b"0123456789/" + QUOTED  # a word with one of these does
 WARNED, FAILED = 1, 2
 LONGEST_LINE = 8192  # bytes of a line that the digest reads
 
 _SEPARATORS = b"\"'(),:;<=>?&[]{|}\\"
 _SPACES = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
 _ZEROS = bytes.maketrans(VARYING, VALUE * len(VARYING))
+_GLUED, _GLUE = b"?&= ;(),:", bytes(range(0xF5, 0xFE))
+_GLUING = bytes.maketrans(_SEPARATORS + b"\t" + _GLUED, b"_" * (len(_SEPARATORS) + 1) + _GLUE)
+_UNGLUING = bytes.maketrans(_GLUE, _GLUED)
+_QUERY = re.compile(rb'\?[^\s"]+')
+_REFERRER_AND_AGENT = re.compile(rb' "([^"\n]{0,2000})" "([^"\n]{0,2000})"')
 _LETTER = rb"[^\s%s]" % re.escape(_SEPARATORS)
 _REST_OF_WORD = re.compile(rb"0%s+" % _LETTER)
 _GAP = _SEPARATORS + b" \t\r\v\f"
@@ -87,19 +93,35 @@ def kind_of(line: str) -> Hashable:
     )
 
 
+def glued(text: bytes) -> bytes:
+    """The lines with a URL's query, a referrer and a user agent as one word each, or each would make new kinds."""
+    if b'" "' in text:
+        text = _REFERRER_AND_AGENT.sub(lambda found: _glued_pair(found[1], found[2]), text)
+    return _QUERY.sub(lambda found: found[0].translate(_GLUING), text)
+
+
+@lru_cache(4096)
+def _glued_pair(referrer: bytes, agent: bytes) -> bytes:
+    return b' "%s" "%s"' % (referrer.translate(_GLUING) + QUOTED, agent.translate(_GLUING) + QUOTED)
+
+
+def unglued(word: bytes) -> bytes:
+    return word.translate(_UNGLUING, QUOTED)
+
+
 def words(text: bytes) -> list[bytes]:
-    return text.translate(_SPACES).split()
+    return glued(text).translate(_SPACES).split()
 
 
 def find_words(line: bytes) -> Iterator[re.Match[bytes]]:
-    """The gap before each of the `words`, and the word."""
+    """The gap before each word of a `glued` line, and the word."""
     return _WORD.finditer(line.rstrip(_GAP))
 
 
 def outline(line: bytes) -> bytes:
     """The line with VALUE for each word that has a digit or a slash."""
     # A search that starts at a literal is many times faster, so the front of each word is removed backwards.
-    backwards = _REST_OF_WORD.sub(VALUE, line.translate(_ZEROS))[::-1]
+    backwards = _REST_OF_WORD.sub(VALUE, glued(line).translate(_ZEROS))[::-1]
     return _REST_OF_WORD.sub(VALUE, backwards)[::-1]
 
 

@@ -10,7 +10,7 @@ from operator import ne
 from statistics import median_low
 
 from aitools.pipe.logs import stats
-from aitools.pipe.logs.fields import EXTREMES, Extreme, Field
+from aitools.pipe.logs.fields import EXTREMES, Extreme, FieldTally
 from aitools.pipe.logs.grouping import grouped, picked
 from aitools.pipe.logs.series import MOST_GROUPS, Finding, Series
 from aitools.pipe.logs.wording import brief, counted, times_as_much
@@ -22,7 +22,7 @@ _COUNTER = re.compile(r"(?i)total|uptime|elapsed|processed|progress")
 _CLUSTER = 30  # extreme lines so close together that they are an event
 
 
-def findings(series: Series, field: Field) -> list[Finding]:
+def findings(series: Series, field: FieldTally) -> list[Finding]:
     sizes, values = series.sizes[field], series.values[field]
     places = list(compress(range(len(values)), map(sizes.__contains__, values)))
     if is_counter(field, [sizes[value] for value in picked(values, places)]):
@@ -51,7 +51,7 @@ def findings(series: Series, field: Field) -> list[Finding]:
     return shifts + news or list(_cluster(series, field, places))
 
 
-def is_counter(field: Field, sizes: Sequence[float]) -> bool:
+def is_counter(field: FieldTally, sizes: Sequence[float]) -> bool:
     """Whether a number only counts up, as it is meant to."""
     name, example = field.column.name, field.highest[0].value
     may_count = _COUNTER.search(name) or (example.isdigit() and not _GAUGE.search(name))
@@ -59,7 +59,7 @@ def is_counter(field: Field, sizes: Sequence[float]) -> bool:
     return bool(may_count) and len(sizes) > 5 and rises >= 0.9 * (len(sizes) - 1)
 
 
-def _labels(series: Series) -> list[Field]:
+def _labels(series: Series) -> list[FieldTally]:
     """The fields that may name what a number is about, such as a host or a disk: few values, which alternate."""
     few = [field for field in series.values if field.counts and len(field.counts) <= MOST_GROUPS]
     turns = {field: sum(map(ne, series.values[field], series.values[field][1:])) for field in few}
@@ -84,7 +84,7 @@ def _mostly(series: Series, places: Sequence[int]) -> str:
     return ""
 
 
-def _shifts(series: Series, field: Field, places: Sequence[int], where: str) -> Iterator[Finding]:
+def _shifts(series: Series, field: FieldTally, places: Sequence[int], where: str) -> Iterator[Finding]:
     timeline, kind, name = series.timeline, series.kind, field.column.name
     values = picked(series.values[field], places)
     sizes = list(map(series.sizes[field].__getitem__, values))
@@ -115,7 +115,7 @@ def _shifts(series: Series, field: Field, places: Sequence[int], where: str) -> 
         yield Finding(text, (extreme.row,), start, end, (name, is_up), 2 * stats.ratio(shift.level, shift.usual), kind)
 
 
-def _outliers(series: Series, field: Field, places: Sequence[int], is_up: bool) -> Finding | None:
+def _outliers(series: Series, field: FieldTally, places: Sequence[int], is_up: bool) -> Finding | None:
     timeline, kind, name = series.timeline, series.kind, field.column.name
     sizes, values = series.sizes[field], series.values[field]
     extremes = field.highest if is_up else field.lowest
@@ -151,7 +151,7 @@ def _rows_between(series: Series, start: int, end: int) -> int:
     return bisect_right(series.positions, end) - bisect_left(series.positions, start)
 
 
-def _cluster(series: Series, field: Field, places: Sequence[int]) -> Iterator[Finding]:
+def _cluster(series: Series, field: FieldTally, places: Sequence[int]) -> Iterator[Finding]:
     """A rise too brief for the sample to show, which the highest lines do."""
     timeline, kind, name = series.timeline, series.kind, field.column.name
     if kind.stride == 1:

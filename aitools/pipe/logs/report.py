@@ -9,10 +9,10 @@ from typing import NamedTuple
 from aitools.core.tokens import estimate
 from aitools.pipe.logs import detect, findings, kinds, numbers
 from aitools.pipe.logs.excerpt import excerpt
-from aitools.pipe.logs.fields import Field, Row
+from aitools.pipe.logs.fields import FieldTally, Row
 from aitools.pipe.logs.rates import RATE
 from aitools.pipe.logs.series import Finding, Series
-from aitools.pipe.logs.tally import Kind, Tally
+from aitools.pipe.logs.tally import LineKind, Tally
 from aitools.pipe.logs.wording import Timeline, brief, counted, shown
 
 _MOST_STUDIED = 400  # kinds whose fields and times are looked into
@@ -29,12 +29,12 @@ class Section(Enum):
     END = "The end of the log:"
 
 
-class Entry(NamedTuple):
+class Passage(NamedTuple):
     rank: float  # the highest are written first
     section: Section
     order: tuple[float, ...]  # within the section
     text: str
-    kind: int = 0  # an entry about a kind is written only below that kind's first entry
+    kind: int = 0  # a passage about a kind is written only below that kind's first passage
     is_detail: bool = False
 
 
@@ -48,14 +48,17 @@ class Report:
         by_count = sorted(tally.kinds, key=lambda kind: -kind.count)
         sorted_lines = sum(kind.count for kind in by_count) + tally.unsorted
         rare = sum(kind.count for kind in by_count if kind.count <= 2) + tally.unsorted
-        end = [self._kept.get(line, b"") for line in range(max(1, tally.lines - 1000), tally.lines + 1)]
-        edges = b"\n".join(line[:200] for line in tally.start + end).decode(errors="replace")
+        last_lines = range(max(1, tally.lines - 1000), tally.lines + 1)
+        last_rows = [Row(line, text) for line in last_lines if (text := self._kept.get(line))]
+        edges = b"\n".join(text[:200] for text in tally.start + [row.text for row in last_rows]).decode(
+            errors="replace"
+        )
         has_build = detect.is_build(edges)  # which a service's log may follow
         is_repeating = sum(kind.count for kind in by_count[:10]) > 0.8 * sorted_lines
         self._is_build = detect.is_ci_job(edges) or (has_build and not is_repeating)
         self._is_varied = has_build or 5 * rare > sorted_lines or 10 * sorted_lines < tally.lines
         studied = [] if self._is_build else [kind for kind in by_count if kind.count > 1][:_MOST_STUDIED]
-        self._timeline = Timeline(_rows(tally.kinds, studied), tally.lines)
+        self._timeline = Timeline(chain(_rows(tally.kinds, studied), last_rows[-20:]), tally.lines)
         self._series = {kind: Series(kind, self._timeline) for kind in studied}
         self._findings = findings.find(list(self._series.values()), self._timeline, sorted_lines)
         if self._is_varied and not self._timeline.has_times:  # one step after another is no change
@@ -80,20 +83,20 @@ class Report:
         if self._is_build:
             return self._with_excerpt([], tokens)
         described = [*chain(*map(self._describe, tally.kinds)), *self._end()]
-        spare = tokens - sum(estimate(entry.text) for entry in described if not entry.is_detail)
+        spare = tokens - sum(estimate(passage.text) for passage in described if not passage.is_detail)
         least = max(0.3 * tokens, min(0.6 * tokens, 1200))
         told = _fill(self._told(), least if self._is_varied else max(least, min(spare, 0.6 * tokens)))
-        tokens -= sum(estimate(entry.text) for entry in told)
-        untold = len(self._findings) - sum(not entry.is_detail for entry in told)
+        tokens -= sum(estimate(passage.text) for passage in told)
+        untold = len(self._findings) - sum(not passage.is_detail for passage in told)
         listed = _fill(described, tokens)
-        missing = set(tally.kinds) - {tally.kinds[entry.kind - 1] for entry in listed if entry.kind}
+        missing = set(tally.kinds) - {tally.kinds[passage.kind - 1] for passage in listed if passage.kind}
         if self._is_varied and (missing or tally.unsorted or not tally.kinds):
             common = [kind for kind in self._series if kind.count >= tally.lines / 50]
             listed = _fill(chain(*map(self._describe, common)), tokens / 5)
-            return self._with_excerpt(told + listed, tokens - sum(estimate(entry.text) for entry in listed))
+            return self._with_excerpt(told + listed, tokens - sum(estimate(passage.text) for passage in listed))
         self._missing = missing
         if not any(finding.is_change for finding in self._findings):
-            told.append(Entry(0, Section.NO_CHANGES, (), ""))
+            told.append(Passage(0, Section.NO_CHANGES, (), ""))
         parts = [counted(untold, "smaller finding")] * (untold > 0)
         if missing or tally.unsorted:
             lines = sum(kind.count for kind in missing) + tally.unsorted
@@ -105,25 +108,25 @@ class Report:
         span = f", {self._timeline.whole()}" * self._timeline.has_times
         return f"Digest of a log of {counted(self._tally.lines)}{span}. It leaves out {left_out}{self._reach}.\n"
 
-    def _with_excerpt(self, entries: Sequence[Entry], tokens: int) -> str:
+    def _with_excerpt(self, passages: Sequence[Passage], tokens: int) -> str:
         text, count = excerpt(self._kept, tokens, drops_times=self._is_build)
         times = ", and the times" * (self._is_build and self._timeline.has_times)
         head = self._head(f"the other {counted(self._tally.lines - count)}{times}")
-        return f"{head}{_sections(entries)}\nFailures with their surroundings, and the end:\n{text}"
+        return f"{head}{_sections(passages)}\nFailures with their surroundings, and the end:\n{text}"
 
     def _line(self, row: Row) -> str:
         return shown(row.text, self._width) + "\n"
 
-    def _told(self) -> Iterator[Entry]:
+    def _told(self) -> Iterator[Passage]:
         changes = [finding for finding in self._findings if finding.is_change]
         for finding in self._findings:
             text = f"- {finding.text}\n" + "".join(f"    {self._line(row)}" for row in finding.rows)
             if finding.is_change:
-                yield Entry(finding.weight, Section.CHANGES, (finding.start,), text)
+                yield Passage(finding.weight, Section.CHANGES, (finding.start,), text)
             elif change := self._led_to(finding.start, changes[:5] if finding.end == finding.start else []):
-                yield Entry(change.weight - 0.1, Section.CHANGES, (min(finding.start, change.start) - 0.5,), text)
+                yield Passage(change.weight - 0.1, Section.CHANGES, (min(finding.start, change.start) - 0.5,), text)
             else:
-                yield Entry(finding.weight, Section.UNUSUAL, (-finding.weight,), text)
+                yield Passage(finding.weight, Section.UNUSUAL, (-finding.weight,), text)
         told = {finding.kind for finding in self._findings}
         rare = (row for kind in self._tally.kinds if kind.count <= _FEW and kind not in told for row in kind.sample)
         near = [
@@ -135,7 +138,7 @@ class Report:
             at = self._timeline.of(row)
             text = f"- A rare line at {self._timeline.at(at)}, as this began:\n    {self._line(row)}"
             order = (min(at, change.start) - 0.5, row.line)
-            yield Entry(change.weight - 0.2 - place, Section.CHANGES, order, text, is_detail=True)
+            yield Passage(change.weight - 0.2 - place, Section.CHANGES, order, text, is_detail=True)
 
     def _led_to(self, position: int, changes: Sequence[Finding]) -> Finding | None:
         """The change that began just after this position."""
@@ -144,7 +147,7 @@ class Report:
         later = (change for change in changes if change.start - self._timeline.start > reach)
         return next((change for change in later if -reach / 4 <= change.start - position <= reach), None)
 
-    def _describe(self, kind: Kind) -> Iterator[Entry]:
+    def _describe(self, kind: LineKind) -> Iterator[Passage]:
         timeline, series = self._timeline, self._series.get(kind)
         share = kind.count / self._tally.lines
         is_major = share >= 0.05 or (kind.severity == kinds.FAILED and kind.count >= 50)
@@ -170,10 +173,10 @@ class Report:
         when = f"at {timeline.at(start)}" if start == end else f"{timeline.at(start)} to {timeline.at(end)}"
         is_plain = kind.count == 1 and timeline.has_times and b":" in kind.first.text[:20]
         text = f"#{kind.number} ({counted(kind.count)}{f', {when}' * (not is_plain)}) {self._line(example)}"
-        yield Entry(rank, Section.KINDS, order, text, kind.number)
+        yield Passage(rank, Section.KINDS, order, text, kind.number)
         for place, (own_rank, text) in enumerate(details):
             own_rank = min(own_rank + share, rank) - place / 1000 - 0.001
-            yield Entry(own_rank, Section.KINDS, (*order, place), text, kind.number, is_detail=True)
+            yield Passage(own_rank, Section.KINDS, (*order, place), text, kind.number, is_detail=True)
 
     def _trace(self, row: Row) -> str:
         """The stack trace below a line: its start and its end, since languages differ in where the cause is."""
@@ -186,7 +189,7 @@ class Report:
             lines[_TRACE_LINES // 2 : -_TRACE_LINES // 2] = [b"[...]"]
         return "".join(f"    {shown(line, self._width)}\n" for line in lines)
 
-    def _of_field(self, series: Series, field: Field, example: Row) -> Iterator[tuple[float, str]]:
+    def _of_field(self, series: Series, field: FieldTally, example: Row) -> Iterator[tuple[float, str]]:
         name = field.column.name
         counts = series.counts(field)
         ranked = counts.most_common()
@@ -227,16 +230,20 @@ class Report:
         # Another word may be another event, so with room to spare each has its line.
         if series.kind.template.roles[field.column.place] is kinds.Role.SETTING or len(ranked) <= 3:
             for value, row in field.firsts.items():
-                if row != example and value not in example.text and (not is_even or counts[value] <= _FEW):
+                if (
+                    row != example
+                    and kinds.unglued(value) not in example.text
+                    and (not is_even or counts[value] <= _FEW)
+                ):
                     yield 16, f"      {self._line(row)}"
 
-    def _end(self) -> Iterator[Entry]:
+    def _end(self) -> Iterator[Passage]:
         lines = (line for line in range(self._tally.lines, 0, -1)[:50] if self._kept.get(line, b"").strip())
         for rank, line in zip((78, 46, 45), lines, strict=False):
-            yield Entry(rank, Section.END, (line,), self._line(Row(line, self._kept[line])))
+            yield Passage(rank, Section.END, (line,), self._line(Row(line, self._kept[line])))
 
 
-def _rows(every: Iterable[Kind], studied: Iterable[Kind]) -> Iterator[Row]:
+def _rows(every: Iterable[LineKind], studied: Iterable[LineKind]) -> Iterator[Row]:
     """All the rows whose times the digest may need."""
     for kind in every:
         yield from (kind.first, kind.last, *kind.sample[:_FEW])
@@ -263,23 +270,25 @@ def _typical(series: Series) -> Row:
     return series.rows[misfits.index(min(misfits)) * step]
 
 
-def _fill(entries: Iterable[Entry], tokens: float) -> list[Entry]:
+def _fill(passages: Iterable[Passage], tokens: float) -> list[Passage]:
     chosen, present = [], {0}
     texts = set()
-    for entry in sorted(entries, key=lambda entry: -entry.rank):
-        if (entry.is_detail and entry.kind not in present) or (entry.kind, entry.text) in texts:
+    for passage in sorted(passages, key=lambda passage: -passage.rank):
+        if (passage.is_detail and passage.kind not in present) or (passage.kind, passage.text) in texts:
             continue
-        if (cost := estimate(entry.text)) <= tokens:
+        if (cost := estimate(passage.text)) <= tokens:
             tokens -= cost
-            chosen.append(entry)
-            present.add(entry.kind)
-            texts.add((entry.kind, entry.text))
+            chosen.append(passage)
+            present.add(passage.kind)
+            texts.add((passage.kind, passage.text))
     return chosen
 
 
-def _sections(entries: Sequence[Entry]) -> str:
+def _sections(passages: Sequence[Passage]) -> str:
     parts = []
     for section in Section:
-        if own := sorted((entry for entry in entries if entry.section is section), key=lambda entry: entry.order):
-            parts += [f"\n{section.value}\n", *(entry.text for entry in own)]
+        if own := sorted(
+            (passage for passage in passages if passage.section is section), key=lambda passage: passage.order
+        ):
+            parts += [f"\n{section.value}\n", *(passage.text for passage in own)]
     return "".join(parts)

@@ -45,7 +45,7 @@ class Scan:
 
     def __init__(self, lines: list[bytes]) -> None:
         self.lines = lines
-        self._data = b"\n".join([b"", *lines, b" " * _MOST_DIGITS])
+        self._data = kinds.glued(b"\n".join([b"", *lines, b" " * _MOST_DIGITS]))
         self._bytes = np.frombuffer(self._data, np.uint8)
         classes = self._data.translate(_CLASSES)
         is_letter = np.frombuffer(classes, np.uint8) != 0

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from aitools.pipe.logs import fields, kinds
-from aitools.pipe.logs.fields import Field, Row
-from aitools.pipe.logs.tally import Kind
+from aitools.pipe.logs.fields import FieldTally, Row
+from aitools.pipe.logs.tally import LineKind
 from aitools.pipe.logs.wording import Timeline, counted
 
 MOST_GROUPS = 40  # values of a field, such as hosts, that may each be looked at alone
@@ -20,7 +20,7 @@ class Finding(NamedTuple):
     end: int
     topic: tuple[str, bool]  # what moved, and whether up. Findings of one topic and time are one event.
     size: float  # how many times the usual
-    kind: Kind | None = None
+    kind: LineKind | None = None
     is_change: bool = True
 
     @property
@@ -32,29 +32,29 @@ class Finding(NamedTuple):
 class Series:
     """A kind's sample in the order of time, with the values of each of its fields."""
 
-    def __init__(self, kind: Kind, timeline: Timeline) -> None:
+    def __init__(self, kind: LineKind, timeline: Timeline) -> None:
         self.kind, self.timeline = kind, timeline
         self.rows = sorted(kind.sample or [kind.first], key=timeline.of)
         self.positions = list(map(timeline.of, self.rows))
-        words = kinds.words(b" ".join(row.text for row in self.rows))
+        words = kinds.words(b"\n".join(row.text for row in self.rows))
         self.values = {
             field: field.column.of(words, len(kind.template.words))
             for field in kind.fields
             if field.counts is None or len(field.counts) > 1
         }
-        self.sizes: dict[Field, dict[bytes, float]] = {}  # of the fields that are numbers
+        self.sizes: dict[FieldTally, dict[bytes, float]] = {}  # of the fields that are numbers
         for field, values in self.values.items():
             if field.is_number:
                 sizes = {value: size for value in set(values) if (size := fields.number(value)) is not None}
                 if sum(map(sizes.__contains__, values)) >= 0.7 * len(values):
                     self.sizes[field] = sizes
 
-    def counts(self, field: Field) -> Counter[bytes]:
+    def counts(self, field: FieldTally) -> Counter[bytes]:
         """Exact if `is_counted`, and otherwise from the sample."""
         sampled = () if field.counts else Counter(self.values[field]).items()
         return field.counts or Counter({value: count * self.kind.stride for value, count in sampled})
 
-    def is_counted(self, field: Field) -> bool:
+    def is_counted(self, field: FieldTally) -> bool:
         return field.counts is not None or self.kind.stride == 1
 
     def lines(self, rows: int) -> str:

@@ -55,6 +55,8 @@ def gaps(positions: Sequence[int]) -> list[int]:
         return []
     ordered = sorted(lengths)
     usual, long = max(quantile(ordered, 0.5), 1), max(quantile(ordered, 0.9), 1)
+    if len(lengths) < 50 and long > 1.5 * usual:  # too few to say how long a gap may be
+        long = ordered[-2]
     # Events that come at random leave much longer gaps by chance than those that come on a beat.
     by_chance = (math.log(len(lengths)) + 9) / 2.3 * min(1, (long / usual - 1) / 1.2)
     least = max(long * max(3, by_chance), _ABOVE_RIVALS * ordered[-_RIVALS], 5)

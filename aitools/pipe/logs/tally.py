@@ -10,7 +10,7 @@ import numpy as np
 from aitools.core.errors import LimitError
 from aitools.core.values import show_size
 from aitools.pipe.logs import fields, kinds
-from aitools.pipe.logs.fields import Field, Row, Values
+from aitools.pipe.logs.fields import FieldTally, Row, Values
 from aitools.pipe.logs.grouping import NO_TEMPLATE, TOO_VARIED, Grouper
 from aitools.pipe.logs.kinds import LONGEST_LINE, Role, Template
 from aitools.pipe.logs.scan import Places, Scan, groups
@@ -27,7 +27,7 @@ _BEFORE, _AFTER = 5, 25  # lines kept around the first line of a kind of failure
 _MOST_SURROUNDINGS = 16 << 20  # bytes
 
 
-class Kind:
+class LineKind:
     def __init__(self, number: int, template: Template, verdicts: Sequence[bytes], first: Row) -> None:
         self.number, self.template = number, template
         self.verdicts = [verdict for verdict in verdicts if verdict]
@@ -38,9 +38,9 @@ class Kind:
         self.severity = kinds.severity(template, verdicts)
 
     @cached_property
-    def fields(self) -> list[Field]:
+    def fields(self) -> list[FieldTally]:
         """Made when first needed, at the latest before the sample loses a line."""
-        made = [Field(column) for column in fields.columns(self.template, self.first.text)]
+        made = [FieldTally(column) for column in fields.columns(self.template, self.first.text)]
         scan, lines = Scan([row.text for row in self.sample]), np.array([row.line for row in self.sample])
         for field in made:
             field.add(Values(field.column, scan, np.arange(len(lines)), lines))
@@ -72,12 +72,12 @@ def _one_in(stride: int, count: int, chance: random.Random) -> list[int]:
 
 class Tally:
     def __init__(self) -> None:
-        self.kinds: list[Kind] = []
+        self.kinds: list[LineKind] = []
         self.lines = 0
         self.unsorted = 0  # lines that came when there was no room for another kind
         self.start: list[bytes] = []
         self._grouper = Grouper()
-        self._by_template: dict[int, dict[tuple[bytes, ...], Kind]] = {}
+        self._by_template: dict[int, dict[tuple[bytes, ...], LineKind]] = {}
         self._judged: dict[int, list[tuple[int, Role]]] = {}
         self._chance = random.Random(0)
         self._kind_sample = _KIND_SAMPLE
@@ -120,7 +120,7 @@ class Tally:
             kept.update(enumerate(lines, start))
         return kept
 
-    def _by_kind(self, index: int, scan: Scan, places: Places) -> Iterator[tuple[Kind, Places]]:
+    def _by_kind(self, index: int, scan: Scan, places: Places) -> Iterator[tuple[LineKind, Places]]:
         """Parts the lines of one template by their status, level or exit code."""
         template = self._grouper.templates[index]
         known = self._by_template.setdefault(index, {})
@@ -130,7 +130,7 @@ class Tally:
         judged = self._judged[index]
         for place, _ in judged:
             keys = keys * np.uint64(31) + scan.hashes[firsts + place]
-        members: dict[Kind, list[Places]] = {}
+        members: dict[LineKind, list[Places]] = {}
         for alike in groups(keys):
             verdicts = tuple(kinds.verdict(scan.word(firsts[alike[0]] + place), role) for place, role in judged)
             if verdicts not in known and len(known) >= _MOST_VERDICTS:
@@ -138,7 +138,7 @@ class Tally:
             if verdicts not in known:
                 first = int(places[alike[0]])
                 row = Row(self.lines + 1 + first, scan.lines[first])
-                known[verdicts] = Kind(len(self.kinds) + 1, template, verdicts, row)
+                known[verdicts] = LineKind(len(self.kinds) + 1, template, verdicts, row)
                 self.kinds.append(known[verdicts])
             members.setdefault(known[verdicts], []).append(places[alike])
         return ((kind, np.sort(np.concatenate(parts))) for kind, parts in members.items())

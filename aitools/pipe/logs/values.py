@@ -3,17 +3,23 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from aitools.pipe.logs import stats
-from aitools.pipe.logs.fields import Field
+from aitools.pipe.logs import kinds, stats
+from aitools.pipe.logs.fields import FieldTally
 from aitools.pipe.logs.series import Finding, Series
 from aitools.pipe.logs.wording import amount, brief, counted
 
 
-def findings(series: Series, field: Field) -> list[Finding]:
+def findings(series: Series, field: FieldTally) -> list[Finding]:
     counts = series.counts(field)
     found = _value_changes(series, field)
     (top, count), *others = counts.most_common(2)
-    if not found and others and len(counts) >= 8 and count >= max(0.3 * series.kind.count, 6 * others[0][1], 10):
+    if (
+        not found
+        and top.strip(b"-" + kinds.QUOTED)
+        and others
+        and len(counts) >= 8
+        and count >= max(0.3 * series.kind.count, 6 * others[0][1], 10)
+    ):
         kind, name = series.kind, field.column.name
         places = [place for place, value in enumerate(series.values[field]) if value == top] or [0]
         start, end = series.positions[places[0]], series.positions[places[-1]]
@@ -26,11 +32,11 @@ def findings(series: Series, field: Field) -> list[Finding]:
     return found or list(rare(series, field))
 
 
-def _value_changes(series: Series, field: Field) -> list[Finding]:
+def _value_changes(series: Series, field: FieldTally) -> list[Finding]:
     timeline, kind, name = series.timeline, series.kind, field.column.name
     values = series.values[field]
     sampled = Counter(values)
-    tried = [value for value, count in sampled.most_common(30) if count >= 3]
+    tried = [value for value, count in sampled.most_common(30 if field.counts else 8) if 3 <= count < len(values) - 2]
     rises = [(found[0], value, True) for value in tried if (found := stats.runs(bytes(map(value.__eq__, values))))]
     if len(rises) > 3:  # values that take turns, as sessions do
         bar = 3 * sorted(stretch.strength for stretch, _, _ in rises)[-4]
@@ -72,7 +78,7 @@ def _value_changes(series: Series, field: Field) -> list[Finding]:
     return result[:2]
 
 
-def rare(series: Series, field: Field) -> Iterator[Finding]:
+def rare(series: Series, field: FieldTally) -> Iterator[Finding]:
     """A few values that are far rarer than all the others."""
     timeline, kind = series.timeline, series.kind
     ranked = (field.counts or Counter()).most_common()

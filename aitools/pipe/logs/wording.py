@@ -80,7 +80,7 @@ def times_as_much(level: float, usual: float) -> str:
 
 
 def brief(value: bytes) -> str:
-    return shown(value, 60)
+    return shown(kinds.unglued(value), 60)
 
 
 def shown(text: str | bytes, width: int) -> str:
