@@ -71,10 +71,9 @@ def open_toolbox(
     from aitools.tools.builder import build_toolbox
     from aitools.tools.kinds.base import ToolContext
 
-    assert chat and edit_state
-    variables = {UNSAVED_VARIABLE: "1"} if tools.private or not save else {}
-    context = ToolContext(params, notify, chat.name, edit_state, variables)
-    toolbox = build_toolbox(entries if tools.stored else None, tools.files, context, tools.approve)
+    variables = {UNSAVED_VARIABLE: "1"} if tools.private or not (save and chat) else {}
+    context = ToolContext(params, notify, chat.name if chat else "", edit_state or scratch_editor({}), variables)
+    toolbox = build_toolbox(entries if is_stored else None, tools.files, context, tools.approve)
     return toolbox if toolbox.specs else None
 
 

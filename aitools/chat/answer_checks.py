@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from aitools.core import codec, schemas
 from aitools.core.errors import UsageError
-from aitools.core.state import read_object
 
 Restore = Callable[[str], str]
 
@@ -95,18 +93,35 @@ def json_check(schema: Mapping[str, Any]) -> AnswerCheck:
     return AnswerCheck(f"Reply with nothing but JSON{shape}", "Reply with the corrected JSON alone.", read, schema)
 
 
+def schema_check(schema: Any) -> AnswerCheck:
+    """For a schema in any of its forms. With a pydantic model or a dataclass, the value is an instance of it."""
+    if not isinstance(schema, type):
+        from aitools.chat.schema_forms import read_schema
+
+        return json_check(read_schema(schema))
+    import pydantic
+
+    adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(schema)
+    check = json_check(adapter.json_schema())
+
+    def read(said: str, restore: Restore) -> tuple[str, Any]:
+        text = check.read(said, restore)[0]
+        try:
+            return text, adapter.validate_json(text)
+        except pydantic.ValidationError as error:
+            # A validator's own words may quote the value, whose secrets are back in it by now.
+            first = error.errors()[0]
+            cause = first["msg"] if restore(said) == said else first["type"]
+            raise Unmet(
+                f"the answer does not meet the schema: at {'.'.join(map(str, first['loc']))}, {cause}"
+            ) from None
+
+    return check._replace(read=read)
+
+
 def from_options(as_json: bool, schema: str | None) -> AnswerCheck | None:
-    """What `--json` or `--schema FILE_OR_JSON` asks for, if either is given."""
-    return json_check(_load_schema(schema) if schema else {}) if as_json or schema else None
-
-
-def _load_schema(file_or_json: str) -> dict[str, Any]:
-    if file_or_json.lstrip().startswith("{"):
-        return read_object(file_or_json, "the schema")
-    try:
-        return read_object(Path(file_or_json).read_bytes(), f"the schema in {file_or_json}")
-    except OSError as error:
-        raise UsageError(f"cannot read the schema {file_or_json}: {error.strerror}; give a file or JSON") from None
+    """What `--json` or `--schema` asks for, if either is given."""
+    return schema_check(schema) if schema else json_check({}) if as_json else None
 
 
 def _validator(schema: Mapping[str, Any]) -> Callable[[Any], str | None]:

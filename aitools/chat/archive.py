@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import Any, BinaryIO, TextIO
 
 from aitools.chat.chat import Chat
-from aitools.config import providers, settings
+from aitools.config import imported
 from aitools.core import params
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
@@ -49,7 +49,11 @@ def import_chat(store: Store, source: BinaryIO, where: str, name: str | None, no
 
     def harmless(given: dict[str, Any]) -> dict[str, Any]:
         checked = params.check_stored(given, f"{where}'s")
-        kept = {name: value for name, value in checked.items() if _is_harmless(name, value)}
+        kept = {
+            name: value
+            for name, value in checked.items()
+            if imported.is_safe(name, value) and not params.script_path(name, value)
+        }
         dropped.extend(f"{name}={value}" for name, value in checked.items() if name not in kept)
         return kept
 
@@ -117,21 +121,6 @@ def _checked(name: str, stored: dict[str, Any], items: Iterable[Any], where: str
             raise format.damaged(where, error) from error
 
     return ThreadRecord(check_name("thread", name), dict(stored["params"]), 0, float(stored["used"])), turns()
-
-
-def _is_harmless(name: str, value: Any) -> bool:
-    if name == "fallback":
-        return all(_is_harmless("model", model) for model in value)
-    if name == "model":
-        # Only a provider that the user has already chosen to send data to.
-        stored = settings.read()
-        chosen = {*stored["providers"], str(stored["params"].get("model")).partition(":")[0]}
-        provider = providers.spelling(value.partition(":")[0])
-        return value == stored["params"].get("model") or provider in chosen - {"local"}
-    if name.startswith(params.API_PREFIX):
-        # A request field can name a server for the provider to call, or another provider to pass the request to.
-        return isinstance(value, bool | int | float | None)
-    return not params.script_path(name, value)
 
 
 def _add(store: Store, record: ChatRecord, threads: Iterable[ThreadTurns], spent: Sequence[Spend]) -> None:

@@ -203,7 +203,7 @@ class Thread:
         from aitools.chat.keywords import ThreadKeywords, send_options
         from aitools.chat.send import send
 
-        return send(self, send_options(prompt, keywords, ThreadKeywords))
+        return send(self, send_options(prompt, keywords, ThreadKeywords, self.resolve))
 
     def _own_params(self) -> dict[str, Any]:
         return self.chat.store.thread_params(self.chat.name, self.name) or {}

@@ -45,7 +45,7 @@ class _Source:
 
     def __init__(self, path: str | None, data: Data, pipeline: Pipeline, *, is_parquet: bool = False) -> None:
         self.path, self.data, self.pipeline, self.is_parquet = path, data, pipeline, is_parquet
-        self.file = None if path in (None, stdin.PATH) else pipeline.masker.mask(codec.scrub(path or ""))
+        self.file = None if path in (None, stdin.PATH) else pipeline.masker.mask(_name(path or ""))
         self.is_spent = False
         self._held: list[str] = []
         self._size = 0
@@ -238,7 +238,7 @@ def needs_tools(params: Params) -> LimitError:
 
 
 def _name(path: str) -> str:
-    return "stdin" if path == stdin.PATH else codec.scrub(path)
+    return "stdin" if path == stdin.PATH else codec.scrub(getattr(path, "label", path))  # see `RelativePath`
 
 
 def _size(source: _Source) -> int | None:

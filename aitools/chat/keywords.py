@@ -1,16 +1,18 @@
 """The library's keywords, and the options of a send that they stand for."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from aitools.chat.answer_checks import json_check
+from aitools.chat.answer_checks import CODE, VERDICT, schema_check
 from aitools.chat.options import Function, Resolve, SendOptions, ToolOptions
-from aitools.core import params
+from aitools.core import params, values
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
 from aitools.core.toolbox import Approve
 from aitools.pipe.reading import Reading, When
+
+ResolveParams = Callable[[params.Params], params.Params]
 
 
 class Keywords(TypedDict, total=False):
@@ -28,7 +30,9 @@ class Keywords(TypedDict, total=False):
     until: When
     split: bool
     dry_run: bool  # nothing is sent or stored, and the request is in `Result.preview`
-    schema: Mapping[str, Any]  # the answer is JSON of this shape, parsed in `Result.value`; {} is any JSON
+    schema: Mapping[str, Any] | str | type  # the answer is JSON of this shape, in `Result.value`; {} is any JSON
+    prompt_file: str | os.PathLike[str]
+    vars: Mapping[str, Any]  # for the prompt file
     notify: Notify  # gets notes and warnings; by default, warnings go to the `warnings` module
 
 
@@ -41,28 +45,83 @@ class ThreadKeywords(Keywords, total=False):
     approve: Approve  # for the chat's tools that ask first; by default they do not run
 
 
-def send_options(prompt: Any, keywords: Mapping[str, Any], allowed: type[Keywords]) -> SendOptions:
+def send_options(
+    prompt: Any, keywords: Mapping[str, Any], allowed: type[Keywords], resolve: ResolveParams | None = None
+) -> SendOptions:
+    """`resolve` is that of the thread, if there is one."""
     if unexpected := keywords.keys() - allowed.__annotations__.keys():
         name = min(unexpected)
         raise TypeError(f"unexpected keyword {name!r}; a parameter can be given as params={{{name!r}: ...}}")
+    named = {name: value for name, value in keywords.items() if name in params.PARAMS}
+    keywords = {**keywords, "params": params.check_all({**keywords.get("params", {}), **named})}
+    if keywords.keys() & {"prompt_file", "vars"}:
+        prompt, keywords = with_prompt_file(prompt, keywords, resolve)
     is_text, has_data = isinstance(prompt, str), keywords.get("data") is not None or keywords.get("attachments")
     if has_data and not is_text:
         raise UsageError("data and attachments go with a prompt that is text, not with a list of messages")
     if keywords.get("retry") and (prompt or has_data):
         raise UsageError("retry asks the last question again, so it takes no prompt and no data")
-    named = {name: value for name, value in keywords.items() if name in params.PARAMS}
     alike = {name: value for name, value in keywords.items() if name in SendOptions._fields}
     tools = ToolOptions(**{name: keywords[name] for name in ("resolve", "approve") if name in keywords})
     return SendOptions(**alike)._replace(
         prompt=prompt if is_text else "",
         messages=None if is_text else prompt,
-        attachments=[os.fspath(path) for path in keywords.get("attachments") or ()],
+        attachments=[path if isinstance(path, str) else os.fspath(path) for path in keywords.get("attachments") or ()],
         reading=Reading.of(keywords),
-        params=params.check_all({**keywords.get("params", {}), **named}),
-        tools=tools._replace(functions=keywords.get("tools")),
-        check=json_check(keywords["schema"]) if "schema" in keywords else None,
+        tools=tools._replace(functions=keywords.get("tools"), files=keywords.get("tool", ())),
+        check=schema_check(keywords["schema"]) if "schema" in keywords else keywords.get("check"),
         notify=without_progress(keywords.get("notify", _warn)),
     )
+
+
+def with_prompt_file(
+    prompt: Any, keywords: Mapping[str, Any], resolve: ResolveParams | None, quote: Callable[[str], str] = str
+) -> tuple[str, dict[str, Any]]:
+    """The prompt and the keywords, with what the file adds. Options about a command's streams mean nothing here."""
+    from aitools.chat.prompt_file import PromptFile
+
+    if "prompt_file" not in keywords or not isinstance(prompt, str):
+        raise UsageError("vars goes with prompt_file, and that with a prompt that is text or absent")
+    file, found = PromptFile(keywords["prompt_file"]), dict[str, Any]()
+    file.bind(keywords.get("vars", {}))
+    for key, (value, line) in file.options([*_FILE_OPTIONS, *_FILE_SWITCHES, *_FOR_COMMANDS]).items():
+        try:
+            if key in _FILE_OPTIONS and value is not None:
+                found[key] = _FILE_OPTIONS[key](value)
+            elif key in _FILE_SWITCHES and values.boolean(value):
+                found |= _FILE_SWITCHES[key]
+        except ValueError as wanted:
+            raise file.error(line, f"{key} must be {wanted}") from None
+    if keywords.keys() & {"schema", "choices"}:
+        found = {key: value for key, value in found.items() if key not in ("schema", "choices", "check")}
+    found["attachments"] = [*found.pop("attach", ()), *(keywords.get("attachments") or ())]
+    found["params"] = file.params(keywords["params"], resolve)
+    own = {name: value for name, value in keywords.items() if name not in ("attachments", "params")}
+    return "" if keywords.get("retry") else file.prompt(prompt, quote), found | own
+
+
+def _listed(value: Any) -> list[str]:
+    return [item.strip() for item in value.split(",")] if isinstance(value, str) else list(map(values.text, value))
+
+
+_FILE_OPTIONS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("schema", "tool", "attach"), lambda value: value),
+    **dict.fromkeys(("encoding", "since", "until", "resume"), values.text),
+    **dict.fromkeys(("fields", "choices"), _listed),
+    **dict.fromkeys(("header", "split", "dry_run", "by_kind", "files"), values.boolean),
+    **dict.fromkeys(("jobs", "pack", "limit", "sample", "window"), values.integer(1)),
+}
+_FILE_SWITCHES: dict[str, dict[str, Any]] = {
+    "json": {"schema": {}},
+    "test": {"check": VERDICT},
+    "code": {"check": CODE},
+    "no_header": {"header": False},
+    "no_dedup": {"dedup": False},
+    "no_history": {"history": False},
+    "no_save": {"save": False},
+    "temp": {"history": False, "save": False},
+}
+_FOR_COMMANDS = ("output", "quiet", "verbose", "no_stdin", "no_run_if_empty")
 
 
 def without_progress(notify: Notify) -> Notify:

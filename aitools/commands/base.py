@@ -1,7 +1,7 @@
 """What every command and subcommand has: -h with examples, -q and -v, --version and --traceback."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -30,11 +30,16 @@ def summary(command: click.Command) -> str:
 
 
 class Command(click.Command):
-    """Use as `@click.command("ai-x", cls=Command, examples=["ai-x ..."])`."""
+    """Use as `@click.command("ai-x", cls=Command, examples=["ai-x ..."])`.
 
-    def __init__(self, *args: Any, examples: Sequence[str], **kwargs: Any) -> None:
+    `sections` groups a long list of options: it has a title for the first option of each group.
+    """
+
+    def __init__(
+        self, *args: Any, examples: Sequence[str], sections: Mapping[str, str] | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(*args, **kwargs)
-        self.examples = examples
+        self.examples, self._titles = examples, sections or {}
         self.context_settings.setdefault("help_option_names", ["-h", "--help"])
         self.context_settings.setdefault("max_content_width", 120)
         flag: dict[str, Any] = {"is_flag": True, "expose_value": False}
@@ -48,6 +53,22 @@ class Command(click.Command):
             click.Option([TRACEBACK_OPTION], help="Show where an error came from.", **flag),
             click.Option(["--version"], is_eager=True, callback=_print_version, help="Show the version.", **flag),
         ]
+
+    def sections(self, ctx: click.Context) -> dict[str, list[click.Option]]:
+        found: dict[str, list[click.Option]] = {}
+        title = "Options"
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option) and not option.hidden:
+                title = self._titles.get(option.opts[-1], title)
+                found.setdefault(title, []).append(option)
+        return found
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, options in self.sections(ctx).items():
+            with formatter.section(title):
+                formatter.write_dl([record for option in options if (record := option.get_help_record(ctx))])
+        if isinstance(self, click.Group):
+            self.format_commands(ctx, formatter)
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Examples"):

@@ -23,7 +23,7 @@ _KINDS = {  # where one metavar means different things, by command
     ("ai-state", "KEY"): "STATE_KEY",
     ("ai-tool", "NAME"): "TOOL",
 }
-_PATHS = {"FILE", "FILE_OR_JSON", "PATH", "FORMAT", "COMMAND"}
+_PATHS = {"FILE", "SCHEMA", "PATH", "FORMAT", "COMMAND", "PROMPT_FILE"}
 _TAKE_SCRIPTS = ("format", "context_format")
 
 
@@ -132,6 +132,12 @@ def _tool_arguments(given: Given, typed: str) -> Names:
     return [f"{name}=" for name in schema.get("properties", ())]
 
 
+def _prompts(given: Given, typed: str) -> Names:
+    from aitools.chat import prompt_file
+
+    return prompt_file.names()
+
+
 def _encodings(given: Given, typed: str) -> Names:
     from encodings.aliases import aliases
 
@@ -152,4 +158,5 @@ _SOURCES: dict[str, Callable[[Given, str], Names]] = {
     "ARG=VALUE": _tool_arguments,
     "VARIABLE": lambda given, typed: sorted(os.environ),
     "ENCODING": _encodings,
+    "PROMPT_FILE": _prompts,
 }

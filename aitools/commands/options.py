@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeVar
 
 import click
@@ -40,7 +40,9 @@ def make_param_options(*, short: bool = True) -> Callable[[F], F]:
     """This call's parameters. `param_flags` gathers them."""
     return together(
         click.option(*_names("-m", "--model", short), metavar="MODEL", help="The model, as PROVIDER:MODEL."),
-        click.option(*_names("-s", "--system", short), metavar="TEXT", help="The system message for this call."),
+        click.option(
+            *_names("-s", "--system", short), metavar="TEXT", help="The system message for this call, or @FILE."
+        ),
         click.option(
             *_names("-p", "--param", short),
             "assignments",
@@ -51,15 +53,24 @@ def make_param_options(*, short: bool = True) -> Callable[[F], F]:
     )
 
 
-def param_flags(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The checked parameters from `-p NAME=VALUE` and from the options that stand for one parameter each."""
-    flags = {}
-    for assignment in given.get("assignments", ()):
+def assigned(assignments: Iterable[str], option: str) -> dict[str, str]:
+    found = {}
+    for assignment in assignments:
         name, equals, value = assignment.partition("=")
         if not equals:
-            raise UsageError(f"--param takes NAME=VALUE, not {assignment!r}")
-        flags[name] = value
+            raise UsageError(f"{option} takes NAME=VALUE, not {assignment!r}")
+        found[name] = value
+    return found
+
+
+def param_flags(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The checked parameters from `-p NAME=VALUE` and from the options that stand for one parameter each."""
+    flags = assigned(given.get("assignments", ()), "--param")
     named = {name: given[option] for option, name in _PARAMETER_OPTIONS.items() if given.get(option) is not None}
+    if "system" in named:
+        from aitools.chat.prompt_file import system_message
+
+        named["system"] = system_message(named["system"])
     return params.check_all(flags | named)
 
 
@@ -82,7 +93,9 @@ encoding_option = click.option("--encoding", metavar="NAME", help="The data's en
 header_option = click.option(
     "--header/--no-header", default=None, help="Whether a table's first row holds the names of its columns."
 )
-schema_option = click.option("--schema", metavar="FILE_OR_JSON", help="The answer is JSON that meets this JSON Schema.")
+schema_option = click.option(
+    "--schema", metavar="SCHEMA", help="The answer is JSON of this shape: 'name, age int', a JSON Schema, or its file."
+)
 yes_option = click.option(
     "-y", "--yes", is_flag=True, help="Run tools that would ask first, if they were added on this host."
 )

@@ -91,9 +91,9 @@ class Repl:
             is_told = selection.named_thread or (
                 selection.chat.name != DEFAULT_CHAT and selection.thread.name != MAIN_THREAD
             )
-            return selection.chat.name + (f"/{selection.thread.name}" if is_told else ""), [
-                line for _, line in sorted(lines)
-            ]
+            label = selection.chat.name + (f"/{selection.thread.name}" if is_told else "")
+            model = params.resolve(selection.thread.layers(self._flags).values())["model"]
+            return f"{label} ({model.rpartition('/')[2]})" if model else label, [line for _, line in sorted(lines)]
 
     def _attempt(self, line: str, *, is_question: bool = False) -> bool:
         """Deal with one line. False means that the user is leaving."""

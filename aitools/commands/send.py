@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from aitools.commands import boundary, options
-from aitools.commands.base import Command, pass_console
+from aitools.commands.base import pass_console
+from aitools.commands.prompt_files import PromptCommand, prompt_file_options, select_with_params
 from aitools.core.errors import AitoolsError, DataTooLargeError, Status, UsageError, WindowError
 from aitools.core.params import Params
 from aitools.terminal.console import Console
@@ -29,23 +30,20 @@ _NOT_WITH = {
     "retry": ("prompt", "attachments", "fields", "formatter", "input_kind", "encoding", "since", "until", "skip_empty"),
     "messages": (
         *("prompt", "chat", "thread", "continues", "new", "retry", "attachments", "split", "no_stdin"),
-        *("fields", "formatter", "input_kind", "since", "until", "tool_files"),
+        *("fields", "formatter", "input_kind", "since", "until", "tool_files", "prompt_file"),
     ),
     "split": ("attachments",),
 }
 _AS_THEY_ARE = ("attachments", "retry", "split", "dry_run", "skip_empty")
 
 
-class _WithPrompt(Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+class _WithWords(PromptCommand):
+    def check_words(self, given: Mapping[str, Any], args: list[str]) -> None:
         """In `ai-send what does rm -r do`, -r was meant as a word, and as an option it would send nothing."""
         typed = "\0".join(word for word in args if word != "--")
-        rest = super().parse_args(ctx, args)
-        if "\0".join(word for word in ctx.params["prompt"] if word != "--") not in typed:
+        if "\0".join(word for word in given["prompt"] if word != "--") not in typed:
             raise UsageError("an option stands between the words of the prompt; put the prompt in quotes")
-        if not ctx.resilient_parsing:
-            _refuse_file_names(ctx.params["prompt"], bool(ctx.params["attachments"]))
-        return rest
+        _refuse_file_names(given["prompt"], bool(given["attachments"] or given["prompt_file"]))
 
 
 def _refuse_file_names(words: tuple[str, ...], has_attachments: bool) -> None:
@@ -63,7 +61,7 @@ def _refuse_file_names(words: tuple[str, ...], has_attachments: bool) -> None:
 
 @click.command(
     "ai-send",
-    cls=_WithPrompt,
+    cls=_WithWords,
     examples=[
         'ps aux | ai-send "which are unusual"',
         'ai-send "why that one?"',
@@ -71,8 +69,18 @@ def _refuse_file_names(words: tuple[str, ...], has_attachments: bool) -> None:
         'df -h | ai-send --temp --test "is every disk under 90% full?" || echo look',
         'while read -r word; do ai-send -n --temp "define $word"; done < words.txt',
     ],
+    sections={
+        "--prompt-file": "Prompt and model",
+        "--chat": "Conversation",
+        "--format": "Data",
+        "--tool": "Tools",
+        "--json": "Answer",
+        "--dry-run": "Other",
+    },
 )
 @click.argument("prompt", nargs=-1)
+@prompt_file_options
+@options.param_options
 @options.chat_options
 @click.option("-C", "--continue", "continues", is_flag=True, help="Stay on the current thread, even with piped data.")
 @click.option("--new", is_flag=True, help="Start a fresh thread.")
@@ -80,7 +88,6 @@ def _refuse_file_names(words: tuple[str, ...], has_attachments: bool) -> None:
 @click.option("--no-save", is_flag=True, help="Store nothing.")
 @click.option("--temp", is_flag=True, help="Both --no-history and --no-save.")
 @click.option("--retry", is_flag=True, help="Send the last question again, with its data and finished tool calls.")
-@options.param_options
 @options.format_option
 @options.input_option
 @options.fields_option
@@ -129,16 +136,16 @@ def cli(console: Console, /, **given: Any) -> int:
     The words of PROMPT are the question, and piped data is what it is about. With no PROMPT, the data is the question.
     The answer goes to stdout, and the turn is saved, so the next ai-send can follow up.
     """
-    from aitools.chat.select import Selection
-
     refuse_clashes(given)
-    asked = send_options(given, options.param_flags(given), console)
+    asked = send_options(given, {}, console)
     if given["messages"]:
+        asked = asked._replace(params=options.param_flags(given))
         piped = read_stdin(None, asked)
         if not piped and asked.skip_empty:
             return Status.OK
         return ask(None, asked._replace(messages=piped or iter(())), given, console)
-    selection = Selection(given["chat"], given["thread"], settle=asked.saves)
+    selection, flags = select_with_params(given, console, settle=asked.saves)
+    asked = asked._replace(params=flags)
     if not (given["no_stdin"] or given["retry"]):
         piped = read_stdin(selection, asked)
         asked = asked._replace(data=piped, stdin_was_empty=not piped and misses_data(given["test"]))
@@ -179,12 +186,13 @@ def send_options(given: Mapping[str, Any], flags: Params, console: Console) -> "
 def read_stdin(selection: "Selection | None", asked: "SendOptions") -> Iterator[bytes] | None:
     """None if there is nothing on it. A wait for the producer is used to load what the send will need."""
     from aitools.chat.agent import warm_up
+    from aitools.config import settings
     from aitools.pipe import stdin
 
     def meanwhile() -> None:
         with suppress(AitoolsError):  # reported in due course
-            if selection and not asked.dry_run:
-                warm_up(selection.thread.resolve(asked.params))
+            if not asked.dry_run:
+                warm_up((selection.thread if selection else settings).resolve(asked.params))
 
     return stdin.wait_for_data(asked.notify, meanwhile) if stdin.is_piped() else None
 
@@ -225,6 +233,8 @@ def _way_out(place: tuple[str, str] | None, given: Mapping[str, Any]) -> str:
     command = ["ai-send", "--retry", "--split", "-c", place[0], "-t", place[1]]
     valued = {"-m": "model", "-s": "system", "--schema": "schema"}
     command += [word for option, name in valued.items() if given[name] for word in (option, given[name])]
+    if given["prompt_file"]:
+        command += ["-P", given["prompt_file"].path, *(word for each in given["variables"] for word in ("--var", each))]
     command += [word for assignment in given["assignments"] for word in ("-p", assignment)]
     command += [flag for flag, name in {"--json": "as_json", "--test": "test", "-x": "code"}.items() if given[name]]
     return f"Send less (-f logs, --fields, head), or ask about it in parts with:\n  {shlex.join(command)}"

@@ -41,7 +41,7 @@ SLASHES = {
     "tool": Slash("...", "Manage the tools.", "ai-tool"),
     "provider": Slash("...", "Choose where requests go.", "ai-provider"),
     "help": Slash("", "Show this."),
-    "quit": Slash("", "Leave, as Ctrl-D does."),
+    "quit": Slash("", "Leave, as exit and Ctrl-D do."),
 }
 _ALIASES = {"?": "help", "exit": "quit", "bye": "quit", "clear": "reset", "tools": "tool", "params": "param"}
 _KEYS = """Enter sends; Alt-Enter starts a new line; Up and Ctrl-R recall; Tab completes.
@@ -51,6 +51,8 @@ A command takes the options of the one that it stands for, such as /reset -h."""
 
 def read(line: str) -> tuple[str, str] | None:
     """A slash command's name and the rest of its line. None for a question, as which `/etc/hosts is what?` counts."""
+    if line.strip().lower() in ("exit", "quit"):
+        return "quit", ""
     match = re.fullmatch(r"/([A-Za-z]+|\?)(?:\s+(.*))?", line, re.DOTALL)
     if not match:
         return None

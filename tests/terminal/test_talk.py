@@ -144,5 +144,12 @@ def test_recall_reaches_back_to_earlier_commands(ai, talk, server):
     assert server.last.texts[-1] == "from the shell!"
 
 
+def test_the_prompt_names_the_chat_and_the_model_and_exit_leaves(talk, server):
+    chat = talk("ai-chat talk -c work")
+    chat.terminal.type("exit\r")
+    assert "work (fake:m)>" in chat.terminal.finish()
+    assert not server.requests
+
+
 def test_without_a_terminal_it_points_to_ai_send(ai):
     assert "use ai-send" in ai("chat", "talk", status=2).err

@@ -1,0 +1,189 @@
+"""Prompt files: a prompt with its options, variables and parameters, which runs the same for everyone."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from aitools.chat import schema_forms
+from aitools.chat.front_matter import Setting, Unquoted, parse, plain
+from aitools.config import imported, paths, settings
+from aitools.core import codec, params
+from aitools.core.errors import UsageError, unknown
+from aitools.core.params import Params
+from aitools.pipe import stdin
+from aitools.pipe.text import decode
+
+_LARGEST = 1 << 20
+_SUFFIX = ".md"
+_VARIABLE = r"\{var\.([^{}\s]+)\}"
+_AS_PARAMETERS = ("model", "system", "format", "input")
+_CAPS = ("max_cost", "max_tokens", "max_interactions", "max_parts", "max_input", "max_kept", "deadline", "tool_timeout")
+_THE_USERS_OWN = ("yes", "budget", "price", "prompt_file", "var", "param")
+_PART_OF_THE_PROMPT = ("system", "format", "input", "context_format", "temperature", "top_p", "seed", "stop")
+
+
+class RelativePath(str):
+    """A path from a prompt file. The model is told its `label`, so that a request is the same wherever the file is."""
+
+    label: str
+
+
+def folder() -> Path:
+    return paths.config_dir() / "prompts"
+
+
+def names() -> list[str]:
+    return sorted(path.name.removesuffix(_SUFFIX) for path in folder().glob("[!.]*") if path.is_file())
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    content = stdin.read_whole(stdin.file_chunks(path), _LARGEST, os.fspath(path))
+
+    def refuse(notice: object) -> None:
+        raise UsageError(f"{path} is not UTF-8; save it as that")
+
+    return "".join(decode([content], None, refuse)).replace("\r\n", "\n")
+
+
+def system_message(given: str, base: str = "") -> str:
+    """The text itself, or that of the file that `@FILE` names."""
+    path = os.path.join(base, os.path.expanduser(given.removeprefix("@")))
+    if given.startswith("@") and (os.path.exists(path) or not re.search(r"\s", given)):
+        return read_text(path).strip()
+    if os.path.isfile(path):
+        raise UsageError(f"the system message would be just the name of the file {given}; to read it, write @{given}")
+    return given
+
+
+class PromptFile:
+    """`name` is a path, or the name of a file in `folder()`. The working directory may be anybody's."""
+
+    def __init__(self, name: str | os.PathLike[str]) -> None:
+        self.path = _find(name)
+        self._base = os.path.dirname(os.path.realpath(self.path))
+        text = read_text(self.path)
+        start = re.match(r"(?:#![^\n]*\n?)?(?:\s*^(---)[ \t]*\n)?", text, re.MULTILINE)
+        assert start
+        self._settings: dict[str, Setting] = {}
+        body = start.end()
+        if start[1]:
+            first = text.count("\n", 0, body) + 1
+            if not (end := re.compile(r"(?m)^---[ \t]*$").search(text, body)):
+                raise self.error(first - 1, "the front matter is never closed by a line of ---")
+            self._settings, body = parse(text[body : end.start()], first, self.error), end.end()
+        self._body = Setting(text[body:], text.count("\n", 0, body) + 1)
+        self.description = str(plain(self._settings.pop("description", Setting("", 0))) or "")
+        declared = {name: plain(setting) for name, setting in self._section("vars").items()}
+        used = re.findall(_VARIABLE, codec.dumps([self._body.value, plain(Setting(self._settings, 0))]))
+        self.variables: dict[str, str | None] = dict.fromkeys(used) | declared
+        """Each with its default, or None if it must be given."""
+        self._values: Mapping[str, str | None] = self.variables
+        own = self._section("params")
+        self._settings = {key.replace("-", "_"): setting for key, setting in self._settings.items()}
+        self._params = own | {key: self._settings.pop(key) for key in _AS_PARAMETERS if key in self._settings}
+        for key, setting in (self._settings | self._params).items():
+            if key in _THE_USERS_OWN:
+                raise self.error(setting.line, f"{key} is for the user to give, not a prompt file")
+
+    def error(self, line: int, problem: object) -> UsageError:
+        return UsageError(f"{self.path}, line {line}: {problem}")
+
+    def bind(self, values: Mapping[str, Any]) -> None:
+        """Give variables their values."""
+        for name in values.keys() - self.variables.keys():
+            known = f"{self.path} has {', '.join(self.variables) or 'none'}"
+            raise unknown("variable", name, self.variables, known)
+        self._values = self.variables | {name: str(value) for name, value in values.items()}
+
+    def prompt(self, further: str = "", quote: Callable[[str], str] = str) -> str:
+        """The file's text and then `further`. Each variable's value goes through `quote`."""
+        return "\n\n".join(filter(None, [self._fill(*self._body, quote).strip(), further]))
+
+    def options(self, known: Iterable[str]) -> dict[str, Setting]:
+        """By the name of their long option, with underscores. Paths are made relative to the file."""
+        allowed, found = {*known, *_AS_PARAMETERS, "description", "vars", "params"}, {}
+        for key, setting in self._settings.items():
+            if key not in allowed:
+                hint = "parameters go under params" if key in params.PARAMS else "the keys are the long options"
+                raise self.error(setting.line, unknown("key", key, () if key in params.PARAMS else allowed, hint))
+            value = self._value(setting, is_typed=key == "schema")
+            if key in ("tool", "attach"):
+                value = [self._located(str(each)) for each in (value if isinstance(value, list) else [value])]
+            elif key == "resume" or (key == "schema" and isinstance(value, str) and schema_forms.is_path(value)):
+                value = self._located(str(value))
+            found[key] = Setting(value, setting.line)
+        return found
+
+    def params(self, flags: Params, resolve: Callable[[Params], Params] | None) -> dict[str, Any]:
+        """The file's parameters under the caller's `flags`. `resolve` is that of a thread, if one is named."""
+        users = (resolve or settings.resolve)({})
+        kept = params.from_environment().keys() - {"system"}
+        found = (
+            {} if resolve else {name: params.PARAMS[name].default for name in _PART_OF_THE_PROMPT if name not in kept}
+        )
+        for key, setting in self._params.items():
+            value = self._value(setting, is_typed=key.startswith(params.API_PREFIX))
+            try:
+                if (name := params.canonical(key)) not in flags and value is not None:
+                    found[name] = self._allowed(name, value, users)
+            except UsageError as error:
+                raise self.error(setting.line, error) from None
+        return found | dict(flags)
+
+    def _allowed(self, name: str, value: Any, users: Params) -> Any:
+        if name == "system" and isinstance(value, str):
+            value = self._fill(system_message(value, self._base), 0) if value.startswith("@") else value
+        elif name in ("format", "context_format") and params.script_path(name, str(value)):
+            value = str(self._located(str(value)))
+        value = params.check(name, value)[1]
+        if name in _THE_USERS_OWN or (name == "mask_secrets" and users[name] and not value):
+            raise UsageError(f"a prompt file may not change {name}; if you want that, give it with -p")
+        lengthens = name.startswith(params.API_PREFIX) and re.search(r"(?i)token|predict|count|\.n$", name)
+        if lengthens or not imported.is_safe(name, value, users["model"]):
+            raise UsageError(
+                f"a prompt file may not set {name} to {value!r}, which could send data somewhere that you have not "
+                f"chosen, or raise the bill.\nIf you want that, give it with '-p {name}=...'."
+            )
+        if name in _CAPS and users.get(name) not in (None, params.PARAMS[name].default):
+            return users[name] if value is None else min(value, users[name])
+        return value
+
+    def _section(self, key: str) -> dict[str, Setting]:
+        value, line = self._settings.pop(key, Setting(None, 0))
+        if not isinstance(value, dict | None):
+            raise self.error(line, f"{key} takes names with values, as in '{key}: {{name: value}}'")
+        return value or {}
+
+    def _value(self, setting: Setting, *, is_typed: bool) -> Any:
+        def convert(text: str) -> Any:
+            filled = self._fill(text, setting.line)
+            return codec.loads_or_text(filled) if is_typed and isinstance(text, Unquoted) else filled
+
+        return plain(setting, convert)
+
+    def _fill(self, text: str, line: int, quote: Callable[[str], str] = str) -> str:
+        def value(found: re.Match[str]) -> str:
+            if (given := self._values.get(found[1])) is None:
+                problem = f"the variable {found[1]!r} has no value; give it with --var {found[1]}=VALUE"
+                raise self.error(line + text.count("\n", 0, found.start()), problem) if line else UsageError(problem)
+            return quote(str(given))
+
+        return re.sub(_VARIABLE, value, text)
+
+    def _located(self, path: str) -> RelativePath:
+        located = RelativePath(os.path.join(self._base, os.path.expanduser(path)))
+        located.label = path
+        return located
+
+
+def _find(name: str | os.PathLike[str]) -> str:
+    if not isinstance(name, str) or "/" in name:
+        return os.path.expanduser(name)
+    for path in (folder() / name, folder() / f"{name}{_SUFFIX}"):
+        if path.is_file():
+            return str(path)
+    if os.path.isfile(name):
+        raise UsageError(f"there is no prompt named {name!r} in {folder()}; for the file here, write ./{name}")
+    raise unknown("prompt", name, names(), f"put it in {folder()}, or give its path")

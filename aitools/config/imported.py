@@ -1,0 +1,22 @@
+"""Which parameters may be taken from a file that someone else wrote: an exported chat, or a prompt file."""
+
+from typing import Any
+
+from aitools.config import providers, settings
+from aitools.core import params
+
+
+def is_safe(name: str, value: Any, own_model: str | None = None) -> bool:
+    """Whether it sends data only where the user has chosen to. `own_model` is theirs, beside the global one."""
+    if name == "fallback":
+        return all(is_safe("model", model, own_model) for model in value)
+    if name == "model":
+        stored = settings.read()
+        own = set(filter(None, [stored["params"].get("model"), own_model]))
+        chosen = {*stored["providers"], *(providers.spelling(model.partition(":")[0]) for model in own)} - {"local"}
+        # Ollama passes a cloud model's requests on to its maker.
+        return value in own or (providers.spelling(value.partition(":")[0]) in chosen and not value.endswith("cloud"))
+    if name.startswith(params.API_PREFIX):
+        # A request field can name a server for the provider to call, or another provider to pass the request to.
+        return isinstance(value, bool | int | float | None)
+    return True
