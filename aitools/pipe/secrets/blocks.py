@@ -5,10 +5,11 @@ from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 from aitools.pipe.secrets import values
-from aitools.pipe.secrets.names import LIKELY, NONE, PASSWORD, Hint, hint_of
+from aitools.pipe.secrets.names import FAINT, LIKELY, PASSWORD, Hint, hint_of
 from aitools.pipe.secrets.search import QUOTED, Span, Text, hits, line_end, regex
 
-_ANCHORS = (b"data:", b'data":', b": |", b": >", b"passwords:", b"keys:", b"tokens:")
+_LISTS = (b"passwords:", b"keys:", b"tokens:", b"secrets:")
+_ANCHORS = (b"data:", b'data":', b": |", b": >", *_LISTS)
 _MARGIN = rb"(?!---)[-+]?[ -]*+"  # with a diff's sign and a list's dash
 _OPENER = _MARGIN + rb"""(["']?([\w./-]{1,100}+)["']?):(?: ++([|>][-+0-9]{0,2}|\{))? *+(?:#.*+)?\r?\n"""
 _ENTRY = rb"""(?:["']?[\w./-]++["']?: ++|(?<=- ))(?:([|>][-+0-9]{0,2})\s*$|"(%s)"|'(.*)'|([^\s#].*?)(?: #.*)?\s*$)"""
@@ -74,7 +75,8 @@ class Blocks:
             elif block.hint == PASSWORD:
                 is_secret = not values.is_stand_in(value) and not (entry[4] and value in (b"null", b"null,"))
             else:
-                is_secret = values.is_secret(value, block.hint if first == indent or first == indent + 1 else NONE)
+                is_secret = values.is_secret(value, block.hint if first <= indent + 1 else FAINT)
+                is_secret = is_secret and not name.lower().endswith((b"name", b"id"))
             if is_secret:
                 yield start + first, start + last
 
@@ -95,8 +97,8 @@ def _opened(data: bytes, start: int, end: int) -> _Block | None:
     hint = hint_of(name)
     if is_text and hint:
         return _Block(indent, hint, indent)
-    is_list = not style and hint >= LIKELY and name.lower().endswith((b"passwords", b"keys", b"tokens"))
-    return _Block(indent, LIKELY) if is_list else None
+    is_list = not style and hint and (name.lower() + b":").endswith(_LISTS)
+    return _Block(indent, min(hint, LIKELY)) if is_list else None
 
 
 def _kind(data: bytes, start: int, end: int, indent: int) -> bytes | None:

@@ -16,22 +16,20 @@ _PATIENCE = 10  # lines between those of a key: its headers, or other lines of a
 
 
 class PrivateKeys:
-    def __init__(self, hide: Hide, hide_more: Hide) -> None:
-        """`hide_more` is for the lines after a key's first, which do not count as further secrets."""
-        self._hide, self._hide_more = hide, hide_more
+    def __init__(self, hide: Hide) -> None:
+        self._hide = hide
+        self.further_lines: set[bytes] = set()  # in the last block: those after a key's first, which do not count
         self._patience = 0
         self._sign = b""  # of a diff, which is no part of the key although `+` is base64
         self._margins: tuple[bytes, bytes] | None = None  # what stood before and after the last line of the key
 
     def mask(self, data: bytes) -> bytes:
+        self.further_lines = set()
         if not self._patience and b"PRIVATE KEY" not in data and b"Private-Lines" not in data:
             return data
-        found = list(self._find(data))
-        is_first = (first for _, first in found)
-        spans = (span for span, _ in found)
-        return replace(data, spans, lambda part: self._hide(part) if next(is_first) else self._hide_more(part))
+        return replace(data, self._find(data), self._hide)
 
-    def _find(self, data: bytes) -> Iterator[tuple[Span, bool]]:
+    def _find(self, data: bytes) -> Iterator[Span]:
         start = end = 0
         while start < len(data):
             if not self._patience:
@@ -44,7 +42,8 @@ class PrivateKeys:
             closing = regex(_END).search(data, start, end)
             is_first = not self._margins
             spans = list(self._body(data, start, closing.start() if closing else end))
-            yield from ((span, is_first and span is spans[0]) for span in spans)
+            self.further_lines.update(data[first:last] for first, last in spans[is_first:])
+            yield from spans
             self._patience = 0 if closing else _PATIENCE if spans else self._patience - 1
             start = closing.end() if closing else end
 

@@ -2,12 +2,12 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from aitools.config import files, paths
 from aitools.core.errors import StoreError
@@ -54,17 +54,23 @@ class Masker:
         if not self.enabled:
             yield from blocks
             return
-        found = _Found()
-        keys, scanner = PrivateKeys(found.hide, found.hide_more), Scanner(found.hide)
+        found: dict[bytes, bytes] = {}  # in this block, under their placeholders
+
+        def hide(secrets: list[bytes]) -> list[bytes]:
+            placeholders = _placeholders(secrets, self._key) if secrets else []
+            found.update(zip(placeholders, secrets, strict=True))
+            return placeholders
+
+        keys, scanner = PrivateKeys(hide), Scanner(hide)
         for block in blocks:
             raw = block.encode(errors="surrogatepass")
             is_mac = b"\r" in raw and b"\n" not in raw
             data = scanner.mask(keys.mask(raw.replace(b"\r", b"\n") if is_mac else raw))
             with self._lock:
-                self._repeats.add(found.secrets.values())
-                data = replace(data, self._repeats.find(data), found.hide)
-                self._remember(found, data)
-            if not found.secrets:
+                self._repeats.add(found.values())
+                data = replace(data, self._repeats.find(data), hide)
+                self._remember(found, data, keys.further_lines)
+            if not found:
                 yield block
                 continue
             found.clear()
@@ -84,33 +90,38 @@ class Masker:
     def holds_placeholder(self, text: str) -> bool:
         return self.enabled and spelling.holds_placeholder(text)
 
+    @cached_property
+    def _key(self) -> bytes:
+        return _host_key(paths.config_dir())
+
     def _look_up(self, digest: str) -> Secret | None:
         placeholder = _PREFIX + digest.encode()
         with self._lock:
             spelt = self._current.get(placeholder) or self._older.get(placeholder)
             return Secret(spelt.decode(errors="surrogatepass"), self._places.get(placeholder, ())) if spelt else None
 
-    def _remember(self, found: "_Found", masked: bytes) -> None:
-        if not found.secrets:
+    def _remember(self, found: dict[bytes, bytes], masked: bytes, uncounted: set[bytes]) -> None:
+        if not found:
             return
         if len(self._current) > _GENERATION or self._size > _GENERATION_BYTES:
             self._older, self._current, self._size = self._current, dict(islice(self._current.items(), _PINNED)), 0
             self._places = {key: places for key, places in self._places.items() if key in self._older}
             self._repeats = Repeats()
             self._repeats.add(
-                [*self._current.values(), *islice(reversed(self._older.values()), _SOUGHT), *found.secrets.values()]
+                [*self._current.values(), *islice(reversed(self._older.values()), _SOUGHT), *found.values()]
             )
         before = len(self._current)
-        uncounted = sum(key not in self._current for key in found.continuations)
-        self._current.update(found.secrets)
-        self.count += len(self._current) - before - uncounted
-        joined = b" ".join(found.secrets.values())
+        if uncounted:
+            before += sum(secret in uncounted and key not in self._current for key, secret in found.items())
+        self._current.update(found)
+        self.count += len(self._current) - before
+        joined = b" ".join(found.values())
         self._size += len(joined)
         if b"://" in masked or b"</" in masked or any(sign in joined for sign in b"\"'\\"):
             self._note_places(found, masked)
 
-    def _note_places(self, found: "_Found", masked: bytes) -> None:
-        awkward = {key for key, secret in found.secrets.items() if regex(rb"[^\w.~!*$=-]").search(secret)}
+    def _note_places(self, found: dict[bytes, bytes], masked: bytes) -> None:
+        awkward = {key for key, secret in found.items() if regex(rb"[^\w.~!*$=-]").search(secret)}
         for match in regex(_PREFIX + rb"[0-9a-f]{12}").finditer(masked) if awkward else ():
             if match[0] in awkward:
                 before = masked[max(0, match.start() - 4 * spelling.REACH) : match.start()].rpartition(b"\n")[2]
@@ -118,45 +129,22 @@ class Masker:
                 place, known = spelling.place_of(line, len(line)), self._places.get(match[0], ())
                 if place not in known:
                     self._places[match[0]] = (*known, place)
-                    value = spelling.value_of(found.secrets[match[0]].decode(errors="surrogatepass"), place)
+                    value = spelling.value_of(found[match[0]].decode(errors="surrogatepass"), place)
                     self._repeats.add([value.encode(errors="surrogatepass")] if "\n" not in value else [])
 
 
-class _Found:
-    """The secrets of one block, under their placeholders."""
+def _placeholders(secrets: list[bytes], key: bytes) -> list[bytes]:
+    """Keyed hashes, so that even a weak password cannot be guessed back."""
+    from hashlib import blake2s
 
-    def __init__(self) -> None:
-        self.secrets: dict[bytes, bytes] = {}
-        self.continuations: set[bytes] = set()
-        self._keyed: Any = None
-
-    def hide(self, secret: bytes) -> bytes:
-        """A keyed hash, so that even a weak password cannot be guessed back from it."""
-        if not self._keyed:
-            from hashlib import blake2s
-
-            self._keyed = blake2s(key=_key(paths.config_dir()), digest_size=spelling.DIGITS // 2)
-        digest = self._keyed.copy()
-        digest.update(secret)
-        placeholder: bytes = _PREFIX + digest.hexdigest().encode()
-        self.secrets[placeholder] = secret
-        return placeholder
-
-    def hide_more(self, part: bytes) -> bytes:
-        """For a further line of the secret before."""
-        is_new = len(self.secrets)
-        placeholder = self.hide(part)
-        if len(self.secrets) > is_new:
-            self.continuations.add(placeholder)
-        return placeholder
-
-    def clear(self) -> None:
-        self.secrets.clear()
-        self.continuations.clear()
+    keyed = blake2s(key=key, digest_size=spelling.DIGITS // 2)
+    hashes = [keyed.copy() for _ in secrets]
+    deque(map(blake2s.update, hashes, secrets), maxlen=0)  # a loop in Python would cost as much as the hashing
+    return (PREFIX + f" {PREFIX}".join(map(blake2s.hexdigest, hashes))).encode().split()
 
 
 @cache
-def _key(folder: Path) -> bytes:
+def _host_key(folder: Path) -> bytes:
     """This host's hashing key. With nowhere to keep one, placeholders are stable for this process only."""
     path, fresh = folder / "mask.key", os.urandom(32)
     with suppress(StoreError):

@@ -23,7 +23,7 @@ def _words(text: str) -> frozenset[bytes]:
 
 _OF_PASSWORDS = _words(
     "db database sql mysql pg postgres mongo mongodb redis rabbit rabbitmq mq smtp imap mail email ftp sftp ssh ldap"
-    " bind proxy admin root user login auth default keystore store key ssl vpn wifi vnc api app"
+    " bind proxy admin root user login auth default keystore store key ssl vpn wifi vnc api app require"
 )
 _OF_KEYS = _words(
     "api secret access private account signing encryption master license licence subscription shared preshared hmac"
@@ -40,14 +40,15 @@ _TELLING: dict[bytes, tuple[Hint, frozenset[bytes], Hint]] = {
     **dict.fromkeys(_words("password passwd passphrase passcode passwort psk"), (PASSWORD, frozenset(), NONE)),
     **dict.fromkeys(_words("pass pwd pw"), (LIKELY, _OF_PASSWORDS, PASSWORD)),
     **dict.fromkeys(
-        _words("passwords secrets tokens credential credentials creds auth authorization"),
+        _words("passwords secrets credential credentials creds authorization"),
         (LIKELY, frozenset(), NONE),
     ),
     b"secret": (LIKELY, _OF_SECRETS, KEY),
     b"token": (FAINT, _OF_TOKENS, KEY),
     b"key": (NONE, _OF_KEYS, KEY),
     b"keys": (NONE, _OF_KEYS, LIKELY),
-    b"salt": (FAINT, frozenset(), NONE),
+    b"auth": (LIKELY, _words("basic http"), KEY),
+    **dict.fromkeys(_words("tokens salt"), (FAINT, frozenset(), NONE)),
 }
 ANCHORS = (b"pass", b"pw", b"psk", b"secret", b"token", b"cred", b"auth", b"key", b"salt")
 """Every telling word holds one of these."""

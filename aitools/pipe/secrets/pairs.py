@@ -4,23 +4,24 @@ import re
 from collections.abc import Iterable, Iterator
 
 from aitools.pipe.secrets import values
-from aitools.pipe.secrets.names import ANCHORS, FAINT, KEY, LIKELY, NONE, PASSWORD, Hint, hint_of
+from aitools.pipe.secrets.names import ANCHORS, FAINT, KEY, LIKELY, PASSWORD, Hint, hint_of
 from aitools.pipe.secrets.rules import Rule
 from aitools.pipe.secrets.search import QUOTED, Span, Text, regex
 
 _NAME_BYTES = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
+_VARIABLES = {b"PASS": KEY, b"SECRET": KEY, b"TOKEN": KEY, b"KEY": FAINT}  # which say less as a column or a verdict
 _STRING = rb"""(?:"(?P<double>%s)"|'(?P<single>(?:[^'\n]|''){0,4096}+)')""" % QUOTED
 _VALUE = rb"""(?:[bru@]?%s|`(?P<ticked>[^`\s]{1,256})`|(?P<bare>(?:[^\s"'`]|'(?=\w)){1,4096}+))""" % _STRING
 _SIGN = rb"[ \t]{0,40}+(?:[:?]=|=>|=(?![=~])|:(?!:))(?:\*\*(?= ))?[ \t]{0,40}+"
 _ANNOTATION = rb"(?:: ?(?:str|string|String|&str)(?= ?=))?"
 _ASSIGNMENT = rb"""(?P<quote>["'\]*`]{0,2}+)%s(?P<sign>%s)%s""" % (_ANNOTATION, _SIGN, _VALUE)
 _MEMBER = rb'": ?"(%s)"' % QUOTED  # of a JSON object
-_ELEMENT = rb"""(?:["']| [\w ="':.-]{1,80})?>(?:<!\[CDATA\[)?([^<>\n]{1,512}?)(?:\]\]>)?</"""
-_SPACED = rb"(?P<sign>[ \t]{1,40}+(?:is:? |\| ++)?|[,;|])(?!-)" + _VALUE
+_ELEMENT = rb"""(?:["']| [\w ="':./#-]{1,200})?>(?:<!\[CDATA\[)?([^<>\n]{1,512}?)(?:\]\]>)?</"""
+_SPACED = rb"(?P<sign>[ \t]{1,40}+(?:is:? |\|\|? ++|\?\? |[0-9] )?|[,;|])(?!-)" + _VALUE
 
 _LABEL = rb"""(?i)(?:name|key|variable|type|id)["']? ?[:=> ][ \t]*+["']?[\w/:. -]{0,100}\Z"""
 _VALUE_FIELD = rb"""(?i:(?<![\w-])(?:parameter|option|secret)?value["']? *+[:=]|\bdefault *+=) *+"""
-_SAME_RECORD = rb"""(?:"%s"(?! ?:)|(?!\n[ +]*+-[ -]|\n\r?\n|\bname["']?:)[^{}<>]){0,300}?""" % QUOTED
+_SAME_RECORD = rb"""(?:(?!\n[ +]*+-[ -]|\n\r?\n|\bname["']?:)[^{}<>]){0,300}?"""
 _NEXT_ELEMENT = rb"</\w++>\s{0,80}<(?:value|string)>([^<>\n]{1,512})</"
 
 _TYPE_OR_WORD = (
@@ -31,7 +32,7 @@ _TYPE_OR_WORD = (
 _EXPRESSION = (
     rb"(?i)[(\[{]|[!&*][a-z_-]*$|[|>][-+0-9]*$"
     rb"|[a-z_][\w.:>-]*[(\[<](?:.*[)\]>][,;:]?$|[a-z_.=(\[]*,?$)"  # a call or a subscript
-    rb"|[a-z_]+[0-9]{0,3}(?:\[\w+\])?[._][\w.]*\("
+    rb"|[a-z_]+[0-9]{0,3}(?:\[\w+\])?[._][\w.]*\(|[a-z_]+\[$|_[a-z]+\("
     rb"|[a-z_]+(?:(?:\.|->|::)[a-z_]+)+[,;)}\]]*$|[a-z_]+[,;:)}\]]+$"  # an attribute, or an item in a list
     rb"|[a-z_]*(?:_pass|_key|_token|_secret|pw|pwd|passphrase)[a-z_]*$"  # a variable
 )
@@ -45,6 +46,8 @@ def _at_name(text: Text, start: int, end: int) -> Iterable[Span]:
     start, end = start - len(head) + len(lead), end + len(rest) - len(rest.lstrip(_NAME_BYTES))
     name = data[start:end]
     hint = hint_of(name)
+    if name in _VARIABLES and data.startswith(b"=", end):
+        hint = _VARIABLES[name]
     if hint < KEY and lead.endswith(b" ") and name.lower() in (b"key", b"token", b"secret"):  # API Key: ...
         hint = max(hint, hint_of(lead[len(lead[:-1].rstrip(_NAME_BYTES)) :] + name.lower()))
     if not hint:
@@ -62,11 +65,12 @@ def _assigned(text: Text, place: Span, lead: bytes, match: re.Match[bytes], hint
     name = text.data[place[0] : place[1]]
     if lead.endswith(b", ") and match["sign"] == b" = " and (spans := _unpacked(text, place, lead, hint)) is not None:
         return spans
-    if name == b"PASS" and match["sign"] == b"=":  # anywhere else it is a test's verdict
-        hint = KEY
     if match.lastgroup != "bare":
         span = text.confined(place[0], match.span(str(match.lastgroup)))
-        return [span] if _is_literal_secret(name, text.data[span[0] : span[1]], hint) else ()
+        if not _is_literal_secret(name, text.data[span[0] : span[1]], hint):
+            return ()
+        changed = regex(rb" -> " + _STRING).match(text.data, match.end())  # in a plan of Terraform's
+        return [span, *_judged(text, place[0], changed, hint)]
     if match["bare"][:1] in b"[{" and not regex(rb"\{[{\w]").match(match["bare"]):
         return _members(text, match.start("bare"), hint)
     if lead.endswith(b"/") and b":" in match["sign"] and match["sign"] != b": ":
@@ -79,8 +83,9 @@ def _assigned(text: Text, place: Span, lead: bytes, match: re.Match[bytes], hint
 def _is_literal_secret(name: bytes, value: bytes, hint: Hint) -> bool:
     if not values.is_secret(value, hint):
         return False
-    # As in {"password": "Password"} and API_KEY = "api_key"; but POSTGRES_PASSWORD=password is one.
-    return len(value) > len(name) + 2 or value.lower().translate(None, b"_- :") != name.lower().translate(None, b"_-")
+    # As in {"password": "Password"} and HEADER_API_KEY = "api-key"; but POSTGRES_PASSWORD=postgres is one.
+    said, named = value.lower().translate(None, b"_-.: "), name.lower().translate(None, b"_-")
+    return said != named and not (hint == KEY and named.endswith(said))
 
 
 def _bare(text: Text, place: Span, lead: bytes, match: re.Match[bytes], hint: Hint) -> Iterable[Span]:
@@ -104,7 +109,8 @@ def _bare(text: Text, place: Span, lead: bytes, match: re.Match[bytes], hint: Hi
     value = data[start:end]
     if not _is_literal_secret(name, value, hint):
         return ()
-    is_literal = _is_literal(name, sign, value[:200], not lead, starts_line and not rest, rest)
+    is_setting = starts_line and not rest and not (b"=" in sign and lead.startswith(b" " * 8))  # so deep, it is code
+    is_literal = _is_literal(name, sign, value[:200], not lead, is_setting, rest)
     return [(start, end)] if is_literal else ()
 
 
@@ -140,9 +146,10 @@ def _unassigned(text: Text, place: Span, lead: bytes, hint: Hint) -> Iterable[Sp
         return [element.span(1)] if _is_literal_secret(name, element[1], hint) else ()
     if follower in b"\"'<\r\n," and regex(_LABEL).search(lead):
         return _value_field(text, start, end, hint)
-    if follower == b":":  # and nothing more on the line
-        below = regex(rb":\r?\n +value: *+" + _VALUE).match(data, end)
-        return _judged(text, start, below, hint)
+    if data.startswith((b":", b'":'), end):  # and nothing more on the line
+        below = regex(rb'"?:\r?\n ++(?P<field>value: *+)?%s(?<!:),?\r?(?:\n|\Z)' % _VALUE).match(data, end)
+        is_sure = below and (below["field"] or not below["bare"]) and not lead.strip(b' "')
+        return _judged(text, start, below, hint if is_sure else min(hint, LIKELY))
     if follower in b"\"'(" and (hint >= KEY or follower != b"("):
         is_setter = regex(rb"""(?i)(?:define|\.set\w*|\.put|env|environ\.get)\( ?["']\Z""").search(lead)
         call = regex(rb"""(?:["'], ?|\()%s ?\)""" % _STRING).match(data, end)
@@ -181,7 +188,7 @@ def _argument(text: Text, place: Span, hint: Hint) -> list[Span]:
 def _spaced(text: Text, place: Span, lead: bytes, hint: Hint) -> list[Span]:
     """`name value`, as settings, listings and people write it. Prose looks the same, so the value must tell too."""
     match = regex(_SPACED).match(text.data, place[1])
-    if not match or (match["sign"] in b",;|" and lead):
+    if not match or (match["sign"].strip() in (b",", b";", b"|") and lead.strip(b"| ")):
         return []
     if lead == b"ENV ":  # a Dockerfile
         return _judged(text, place[0], match, hint)
@@ -226,22 +233,20 @@ def _value_field(text: Text, start: int, end: int, hint: Hint) -> Iterable[Span]
 
 
 def _members(text: Text, start: int, hint: Hint, *, every: bool = False) -> Iterator[Span]:
-    """The secrets in a list or object that has a telling name: its own items, its `value`, and what looks random."""
+    """The secrets in a list or object that has a telling name: its items, its `value`, and fields that look random."""
     data, depth, field = text.data, 0, b""
     is_list = data.startswith(b"[", start)
-    for match in regex(rb"[\[\]{}]|%s(?P<colon> ?:)?" % _STRING).finditer(data, start, start + 2000):
+    for match in regex(rb"[\[\]{}(]|%s(?P<colon> ?:)?" % _STRING).finditer(data, start, start + 2000):
         if match["colon"]:
-            field = match["double"] or match["single"] or b""
-            if hint_of(field):
-                return  # which has a search of its own
-        elif match.lastindex:
-            is_own = every or (depth == 1 and (is_list or field.lower() == b"value"))
-            is_other = regex(rb"(?i)(?:id|name|version|type|arn)$").search(field)
-            yield from _judged(text, match.start() + 1, match, hint if is_own else NONE if is_other else FAINT)
-        else:
+            field = (match["double"] or match["single"] or b"").lower()
+        elif not match.lastindex:
             depth += 1 if match[0] in b"[{" else -1
-            if not 0 < depth < 4:
+            if match[0] == b"(" or not 0 < depth < (8 if every else 3):
                 return
+        elif every or (depth == 1 and (is_list or field == b"value")):
+            yield from _judged(text, match.start() + 1, match, hint)
+        elif depth == 1 and hint >= LIKELY and not field.endswith((b"id", b"name", b"version", b"type", b"arn")):
+            yield from _judged(text, match.start() + 1, match, FAINT)
 
 
 def _marked(text: Text, start: int, end: int) -> Iterable[Span]:

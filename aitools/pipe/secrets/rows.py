@@ -1,6 +1,7 @@
 """Masks the secret cells in the rows of a table, and leaves every other byte in its place."""
 
 import re
+from itertools import compress, repeat
 from typing import NamedTuple, Protocol
 
 from aitools.pipe.secrets.names import LIKELY, NONE, Hint, hint_of
@@ -56,18 +57,23 @@ class Delimited:
         columns = self._columns
         wanted = sorted({*columns.hints, *([] if columns.label is None else [columns.label])})
         batch, step = data[start : start + _BATCH], 2 * len(wanted) + 3
-        parts = _row_pattern(self._separator, columns.size, wanted).split(batch)
+        parts = _row_pattern(self._separator, columns.size, wanted, b'"' in batch).split(batch)
         left = parts[-2] if len(parts) > 1 else None
         if left:
             del parts[-step:]
-        cells = {index: parts[2 * order + 2 :: step] for order, index in enumerate(wanted)}
+        places = {index: slice(2 * order + 2, None, step) for order, index in enumerate(wanted)}
         for index, hint in columns.hints.items():
-            hide, place = self._hide, slice(2 * wanted.index(index) + 2, None, step)
-            if columns.label is None:
-                parts[place] = [hide(cell) if is_secret(cell, hint) else cell for cell in cells[index]]
-            else:
-                pairs = zip(cells[index], cells[columns.label], strict=True)
-                parts[place] = [hide(c) if is_secret(c, min(hint, hint_of(name))) else c for c, name in pairs]
+            cells = parts[places[index]]
+            hints = (
+                repeat(hint)
+                if columns.label is None
+                else map(columns.hint, repeat(index), parts[places[columns.label]])
+            )
+            are_secret = list(map(is_secret, cells, hints))
+            hidden = iter(self._hide(list(compress(cells, are_secret))))
+            parts[places[index]] = [
+                next(hidden) if secret else cell for cell, secret in zip(cells, are_secret, strict=True)
+            ]
         del parts[step - 1 :: step]
         pieces.append(b"".join(parts))
         return start + len(batch) - len(left or b"")
@@ -123,12 +129,15 @@ class Delimited:
         return cells, first
 
 
-def _row_pattern(separator: bytes, size: int, wanted: list[int]) -> re.Pattern[bytes]:
+def _row_pattern(separator: bytes, size: int, wanted: list[int], has_quotes: bool) -> re.Pattern[bytes]:
     """A whole row, in groups: each wanted cell, and what lies between. Or else, in the last group, all that is left."""
     sign = re.escape(separator)
-    other = rb'(?:[^%s"\n]*+|"[^"\n]*+(?:""[^"\n]*+)*+")' % sign
+    other = rb'(?:[^%s"\n]*+|"[^"\n]*+(?:""[^"\n]*+)*+")' % sign if has_quotes else rb"[^%s\n]*+" % sign
     cell = rb' *+(?:"(?=[^%s"]*+"))?+)([^%s"`\\\s]*+)("?+ *+' % (sign, sign)
-    return regex(rb"(%s\r?\n)|((?s:.+))" % sign.join(cell if index in wanted else other for index in range(size)))
+    cells = [cell if index in wanted else other for index in range(size)]
+    if not has_quotes and wanted[-1] + 1 < size:  # then nothing further on can change what the cells are
+        cells[wanted[-1] + 1 :] = [rb".*+"]
+    return re.compile(rb"(%s\r?\n)|((?s:.+))" % sign.join(cells))
 
 
 class Aligned:
@@ -185,7 +194,7 @@ class Aligned:
                 start, end = secrets[index]
                 rest = line[end:].lstrip(b" ")
                 width = len(line[start : len(line) - len(rest)].decode(errors="surrogateescape")) + more
-                placeholder = self._hide(line[start:end])
+                [placeholder] = self._hide([line[start:end]])
                 line = line[:start] + (
                     placeholder.ljust(width - 2) + b"  " + rest if rest.strip() else placeholder + line[end:]
                 )
@@ -214,7 +223,7 @@ class Tuples:
                 index = indexes[-1] if len(indexes) == 1 or self._is_in_list else indexes[0]
                 self._label = value if index == self._columns.label else self._label
                 if is_secret(value, self._columns.hint(index, self._label)):
-                    pieces += data[start : match.start() + 1], self._hide(value)
+                    pieces += data[start : match.start() + 1], *self._hide([value])
                     start = match.end() - 1
             elif sign in b"([":
                 indexes.append(0)

@@ -45,8 +45,12 @@ _USER = rb"""["']?[^\s:"']{1,128}+:([^\s"']{1,256})"""
 
 def _option(commands: bytes, flag: bytes, value: bytes = _NEXT + _ARGUMENT) -> dict[bytes, bytes]:
     """Rows for commands with an option that takes a secret. No search runs on past the next use of the command."""
-    pattern = rb"""(?=[\s"'])(?:(?!%s)(?:[^\n|;&]|(?<=\\)\n)){0,400}?(?<=[\s"'])(?-i:%s)%s"""
-    return {command: pattern % (re.escape(command), flag, value) for command in commands.split()}
+    between = rb"""(?<![\w.-]%s.)(?:(?!%s)(?:[^\n|;&]|(?<=\\)\n)){0,400}?(?<=[\s"'])(?-i:%s)%s"""
+    return {
+        command + end: between % (re.escape(command), re.escape(command + end), flag, value)
+        for command in commands.split()
+        for end in (b" ", b'"', b"'")
+    }
 
 
 # An anchor in lower case, and what follows it in any case. The group that matches is the secret.
@@ -54,22 +58,25 @@ _PLACES: list[dict[bytes, bytes]] = [
     {  # addresses
         # A password may hold a slash, but then what stands before it must not be a host's port.
         b"://": rb"""[^\s:/,"'<>\[]{0,128}+:(?![0-9]{1,5}+[?#,;/|]|[$%{][^\s/@]{0,40}+/)([^\s"'<>]{1,256}?)@"""
-        rb"""(?=[\w.${}\[\]%-]*+(?:[/?,:\s"'`<>)\\;|]|$))(?![^\s"'/?,]{0,64}@)""",
+        rb"""(?=[\w.${}\[\]%-]*+(?:[/?,:\s"'`<>)\\;|]|$))(?![^\s"'/?,]{0,64}@)"""
+        rb"|(?P<random>[\w-]{16,256}+)@",  # a token in place of the user
         b"jdbc:oracle:": rb"\w{3,4}:\w{1,64}/([^\s\"'@]{1,128})@",
         b"hooks.slack.com/": rb"(?:services|workflows|triggers)/([\w/]{20,})",
         b"/api/webhooks/": rb"[0-9]{1,24}/([\w-]{20,})",
         b"/incomingwebhook/": rb"([\w/-]{30,})",
         b"api.telegram.org/bot": rb"([0-9]{6,12}:[\w-]{30,})",
-        **dict.fromkeys([b"?sig=", b"&sig=", b";sig=", b"signature=", b"?key=", b"&key="], rb"(?#random)([\w%+/=-]++)"),
+        **dict.fromkeys(
+            [b"?sig=", b"&sig=", b";sig=", b"signature=", b"?key=", b"&key="], rb"(?P<random>[\w%+/-]{1,2048}+=*+)"
+        ),
     },
     {  # headers
         b"authorization": rb"""["'\]]{0,2} ?[:=,]>? {0,4}["']?(?:bearer|basic|token|apikey|bot|ntlm|negotiate) """
         rb"""(?![a-z]++(?-i:(?<=[a-z]{8}))\b)([\w.~+/=:-]{8,})""",
-        b"bearer ": rb"(?#random)([\w.~+/=-]{16,})",
+        b"bearer ": rb"(?P<random>[\w.~+/=-]{16,})",
         b'"auth"': rb': ?"(?![a-z]++(?-i:(?<=[a-z]{8}))")((?:[a-z0-9+/]{4}){3,}+(?:[a-z0-9+/=]{4})?)"',  # Docker
     },
     _option(b"curl", rb"-u|--user|-U|--proxy-user", rb"""(?:[ =]|["'], ?)?""" + _USER),
-    _option(b"mysql mysqldump mysqladmin mariadb mariadb-dump 7z", b"-p", _ARGUMENT),
+    _option(b"mysql mysqldump mysqladmin mariadb mariadb-dump", b"-p", _ARGUMENT),
     _option(b"sshpass", b"-p", _NEXT + b"?" + _ARGUMENT),
     _option(b"login mongo mongosh mongodump mongorestore", b"-p"),  # docker, podman, az, oc, helm
     _option(b"redis-cli", b"-a"),
@@ -80,11 +87,13 @@ _PLACES: list[dict[bytes, bytes]] = [
         b" pass:": rb"""(?<=[nts] pass:)([^\s"']{1,256})""",  # openssl -passin, -passout and -pass
         b"htpasswd -": rb"[a-z]{0,3}b[a-z]{0,3} \S{1,200} \S{1,64} " + _ARGUMENT,
         b"echo ": rb"""["']?[\w.-]{1,32}:([^\s"']{1,256})["']? ?\| ?(?:sudo )?chpasswd""",
+        b"vault login ": rb"(?P<random>[\w.-]{16,256}+)",
         b"sqlplus ": rb"(?:-\w )?\w{1,64}/([^\s\"'@]{1,128})",
         b"convertto-securestring ": rb"""(?:-string )?(?=["'])""" + _ARGUMENT,
     },
     {  # SQL and code
-        b"identified ": rb"(?:with \w{1,40} )?by (?:password )?" + _SQL,
+        b"identified ": rb"(?:with \w{1,40} )?by (?:password )?" + _SQL + rb"(?![.,] |\.\r?$| (?-i:[a-z]))",
+        b"set password ": rb"(?:for \S{1,100} )?= ?(?:password\()?" + _SQL,
         b"password '": rb"""((?:[^'"\s]|''){1,256})'(?=[;"]| (?-i:[A-Z]{2})| (?:login|valid|create|super)|\r?$)""",
         **dict.fromkeys([b"auth=(", b"basicauth(", b".login("], rb"""["'][^"'\n]{1,128}["'], ?(?=["'])""" + _ARGUMENT),
     },
@@ -118,11 +127,10 @@ def _place(pattern: bytes, text: Text, start: int, end: int) -> Iterable[Span]:
         return ()
     first, last = text.confined(start, match.span(match.lastindex or 0))
     value = text.data[first:last]
-    if values.is_stand_in(value) or (
-        b"(?#random)" in pattern and not (len(value) >= 16 and values.looks_random(value))
-    ):
+    if match.lastgroup == "random" and not (len(value) >= 16 and values.looks_random(value)):
         return ()
-    return [(first, last)]
+    # After `docker run --name mongo`, -p publishes a port.
+    return () if values.is_stand_in(value) or regex(rb"[0-9.]+(?::[0-9]+)+$").match(value) else [(first, last)]
 
 
 def _before(pattern: bytes, text: Text, start: int, end: int) -> Iterator[Span]:

@@ -68,7 +68,7 @@ class Scanner:
         """A string may hold a whole document. It is masked as that document, and then spelt as it was."""
         is_cell = self._separator or b'""' in string.replace(b'\\"', b"_")
         inner, spell = _undoubled(string) if is_cell else _unescaped(string, self._depth)
-        masked = Scanner(lambda secret: self._hide(spell(secret)), self._depth + 1).mask(inner)
+        masked = Scanner(lambda secrets: self._hide(list(map(spell, secrets))), self._depth + 1).mask(inner)
         return None if masked == inner else spell(masked)
 
 

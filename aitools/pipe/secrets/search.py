@@ -12,8 +12,8 @@ from functools import cache
 from ahocorasick_rs import BytesAhoCorasick
 
 Span = tuple[int, int]
-Hide = Callable[[bytes], bytes]
-"""From a secret, as the text spells it, to its placeholder."""
+Hide = Callable[[list[bytes]], list[bytes]]
+"""From secrets, as the text spells them, to their placeholders. Many at a time, since a column may hold millions."""
 
 QUOTED = rb'(?:[^"\\\n]++|\\.|"")*+'  # the inside of a string in JSON, CSV and most languages
 
@@ -52,12 +52,15 @@ def replace(data: bytes, spans: Iterable[Span], hide: Hide, ready: Mapping[Span,
             merged[-1] = merged[-1][0], max(end, merged[-1][1])
         elif start < end:
             merged.append((start, end))
+    if not merged:
+        return data
+    placeholders = iter(hide([data[start:end] for start, end in merged if (start, end) not in ready]))
     pieces: list[bytes] = []
     done = 0
     for start, end in merged:
-        pieces += data[done:start], ready.get((start, end)) or hide(data[start:end])
+        pieces += data[done:start], ready.get((start, end)) or next(placeholders)
         done = end
-    return b"".join([*pieces, data[done:]]) if merged else data
+    return b"".join([*pieces, data[done:]])
 
 
 def _around(spans: list[Span], position: int) -> Span | None:

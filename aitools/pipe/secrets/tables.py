@@ -11,7 +11,7 @@ _LABELS += b"property metakey configkey".split()
 _VALUES = (b"value", b"parametervalue", b"optionvalue", b"metavalue", b"configvalue", b"settingvalue", b"setting")
 _SEPARATORS = (b"\t", b"|", "│".encode(), b",", b";")
 _WIDEST_HEADER = 20_000
-_NOT_A_HEADER = rb'[={]|[0-9]:[0-9]|":|://|\.\w++\('
+_NOT_A_HEADER = rb'\{|[0-9]:[0-9]|":|://|\.\w++\('
 _COPY = rb"(?i)COPY \S++ \(([^()]++)\) FROM stdin"
 _INSERT = rb"(?i)(?:INSERT|REPLACE) (?:\w++ ){0,2}?INTO [^\s(]++ ?\(([^()]{1,4000}+)\)"
 _JSON_ROWS = rb"""(?:\[\s*+|"columns": ?)\[((?:"[^"\n]{0,80}+",? ?){2,200}+)\],"""
@@ -68,7 +68,7 @@ class Tables:
             return table
         if line.startswith(b"@@ "):  # git repeats a line from above the hunk here, which may be the header
             line, above = b" " + line.rpartition(b"@@ ")[2], b"@@"
-        elif regex(_NOT_A_HEADER).search(line):
+        elif regex(_NOT_A_HEADER).search(line) or (start and b"=" in line):
             return None
         else:
             higher, above = self._lines_above(data, start)
@@ -99,6 +99,8 @@ class Tables:
         is_boxed = separator in (b"|", "│".encode())
         is_loose = not is_boxed and separator + b" " in unquoted
         is_indented = line.startswith((b"  ", b"\t", b"#")) and not is_boxed
+        if is_boxed and sum(map(bool, map(bytes.strip, cells))) == 1 and not line.lstrip().startswith(separator):
+            return None  # a command that is piped into the next line
         if (is_loose and (not is_first or is_indented)) or (is_indented and not cells[-1].strip()):
             return None  # code, or prose
         filled_above = [cell for cell in above.split(separator) if cell.strip(b'-+=: \r\n"')]
@@ -131,25 +133,23 @@ def _columns(cells: list[bytes], most: Hint = PASSWORD) -> Columns | None:
     """The secret columns under this header; None if it has none, or is no header."""
     names = [cell.strip(b" \t\"'`*[]").removeprefix("\ufeff".encode()) for cell in cells]
     hints = {index: min(most, hint) for index, name in enumerate(names) if (hint := _hint_of_column(name))}
-    if any(name.count(b"(") != name.count(b")") for name in names):
-        return None  # the arguments of a call
+    if any(name.count(b"(") != name.count(b")") or name.startswith((b"r'", b'r"')) for name in names):
+        return None  # the arguments of a call, or the branches of a pattern
     plain = [name.lower().translate(None, b"_ -") for name in names]
     label = next((plain.index(name) for name in _LABELS if name in plain), None)
     value = next((plain.index(name) for name in _VALUES if name in plain), None)
     if not hints and label is not None and value not in (None, label):
         return Columns(len(cells), {value: most}, label)
-    if not hints or names[0].isdigit() or any(map(_is_data, names)):
+    if not hints or names[0].isdigit() or any(b"@" in name or b"MASKED_" in name for name in names):
         return None
-    if len(names) == 2 and names[0].isupper() and names[1].islower():
+    if (
+        len(names) == 2
+        and 0 in hints
+        and (values.looks_random(names[1]) or (names[0].isupper() and names[1].islower()))
+    ):
         return None  # a name and its value
     return Columns(len(cells), hints)
 
 
 def _hint_of_column(name: bytes) -> Hint:
     return hint_of(name) if regex(rb"[\w./#-]++(?: [\w./#-]++){0,3}(?: ?\([\w -]++\))?").fullmatch(name) else NONE
-
-
-def _is_data(cell: bytes) -> bool:
-    return (
-        b"@" in cell or b"MASKED_" in cell or (values.looks_random(cell) and not regex(rb"[A-Za-z]+\d+$").match(cell))
-    )

@@ -4,7 +4,7 @@ from aitools.pipe.secrets.names import FAINT, KEY, LIKELY, PASSWORD, Hint
 from aitools.pipe.secrets.search import regex
 
 _STAND_IN = (
-    rb"(?i)\$(?:[{(]|[a-z_]+$|(?-i:[A-Z_][A-Z0-9_]*$)|[0-9]$|env:)|\{.*\}$|\{\{|#\{|<.*>$|<[a-z_-]+$|%(?:\(\w+\))?[sr]|%\w+%$"
+    rb"(?i)\$(?:[{(]|[a-z_]++(?:[,;)]*+$|->|::|[\[{])|(?-i:[A-Z_][A-Z0-9_]*$)|[0-9]$|env:)|\{.*\}$|\{\{|#\{|<.*>$|<[a-z_-]+$|%(?:\(\w+\))?[sr]|%\w+%$"
     rb"|[^\w\x80-\xff]*$|x+$|[\[(]?(?:redacted|hidden|filtered|masked|sensitive(?: value)?|not set|none)[\])]?$"
     rb"|your[_-]|.*(?:\.\.\.|[_-]here)$|.{0,12}(?:\*{3}|x{8}|\xe2\x80\xa2)|\\N$|.*MASKED_[0-9a-f]{12}|arn:|op://"
     rb"|(?-i:[A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD)$)|-----BEGIN "
@@ -28,10 +28,12 @@ _PLACE = rb"(?:~|\.{1,2}|[A-Z]:)?[/\\]+(?:[a-z_.][a-z0-9_.-]*+|[A-Z][a-z]++)(?:[
 _ADDRESS = rb"[\w.+-]++@[a-z0-9-]++(?:\.[a-z]++)++$"
 # Words that are joined as in an identifier, each with a few digits at most: `db-password-v2`, `OAuth2Bearer`.
 _WORD = (
-    rb"(?:[A-Z]{0,2}[a-z]{3,}+[0-9]{0,4}+|[A-Z]{2,}+[0-9]{0,3}+(?![a-z])"
-    rb"|(?:[A-Za-z]{1,2}+[0-9]{0,2}+|[0-9]++)(?![^\W_]))"
+    rb"(?:[A-Z]{0,2}[a-z]{3,}+[0-9]{0,4}+|[A-Z]{2,}+[0-9]{0,3}+(?![a-z])|[A-Z]{2,}(?=[A-Z][a-z]{3})"
+    rb"|[A-Z][a-z]?[0-9]{1,5}+(?=[A-Z][a-z]{3})"
+    rb"|(?:[A-Za-z]{1,2}+[0-9]{0,2}+|[0-9]++[a-z]?)(?![^\W_]))"
 )
-_IDENTIFIER = rb"_*+(?:%s[-_./:,=]{0,2}+)++$|(?:[A-Z]?[a-z]++)++$" % _WORD
+_IDENTIFIER = rb"[_.]*+(?:%s[-_./:,=]{0,2}+)++$|(?:[A-Z]{0,5}+[a-z]{2,}+|[A-Z][a-z])++$" % _WORD
+_WORDS_OR_CODE = rb"\s|\w[(\[].*[)\](]$|^\*?[(\[{<]|^[A-Za-z_.]{5,}[(\[]"
 _WORD_AND_DIGITS = rb"[A-Za-z]{4,}+(?!(?:32|64|128|256|384|512)$)[0-9]{2,}+$"
 
 
@@ -51,14 +53,14 @@ def is_secret(value: bytes, hint: Hint) -> bool:
     if hint >= KEY:
         return bool(_is_plainly_secret(value)) or _could_be_secret(value[:300].strip(), hint)
     if hint == FAINT:
-        return len(value) >= 16 and looks_random(value) and not regex(_WORD_AND_DIGITS).match(value)
+        return len(value) >= 12 and looks_random(value) and not regex(_WORD_AND_DIGITS).match(value)
     return hint == LIKELY and looks_random(value)
 
 
 def looks_random(value: bytes) -> bool:
     """Whether a value is unlikely to be a word, a name, a number, a place or code."""
     value = value[:300]
-    if len(value) < 8 or not regex(rb"[A-Za-z]").search(value) or regex(rb"\s|\w[(\[].*[)\](]$|^[(\[{<]").search(value):
+    if len(value) < 8 or not regex(rb"[A-Za-z]").search(value) or regex(_WORDS_OR_CODE).search(value):
         return False
     if is_stand_in(value) or regex(b"|".join([_NUMBER, _PLACE, _ADDRESS])).match(value):
         return False
