@@ -3,9 +3,86 @@ import re
 
 import pytest
 
+import aitools
+from aitools.pipe.secrets.masker import PLACEHOLDER_NOTE
+from tests.secrets.corpus import KEY, KEY_LINES, SECRETS, S
 from tests.secrets.corpus import LONG as RANDOM
-from tests.secrets.corpus import SECRETS
 from tests.server import Say
+
+INPUTS = {
+    "users.csv": f"user,password,role\nann,{S},admin\nbob,{S}2,dev\n",
+    "args.jsonl": json.dumps({"args": ["--password", S]}) + "\n",
+    "docker.jsonl": "".join(json.dumps({"log": line}) + "\n" for line in KEY.splitlines(keepends=True)),
+    "pod.yaml": f"env:\n- name: DB_PASSWORD\n  value: {S}\n",
+}
+ROUTES = {
+    "pipe": "cat $F | ai-send q",
+    "table": "ai-send -f table q < $F",
+    "logs": "ai-send -f logs q < $F",
+    "query": "ai-send -f query q < $F",
+    "attachment": "ai-send -a $F q",
+    "tool result": "ai-send --tool read.py q",
+    "map of stdin": "ai-map q < $F",
+    "map of a file": "ai-map q $F",
+    "grep": "ai-grep q < $F",
+    "library": None,
+}
+
+
+def echo(request):
+    return request.texts[-1]
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("name", INPUTS)
+def test_no_route_lets_a_secret_into_the_request_or_the_store(ai, server, name, route):
+    path, server.default = ai.write(name, INPUTS[name]), "yes"
+    if route == "tool result":
+        ai.write("read.py", f"def read():\n    return open({name!r}).read()\n")
+        server.script(Say(calls=[("read", {})]))
+    if ROUTES[route]:
+        ai.sh(ROUTES[route], env={"F": name})
+    else:
+        aitools.Chat.open().send("q", data=path.read_text())
+    sent = b"".join(request.raw for request in server.requests).decode()
+    assert re.search(r"MASKED_\w{12}", sent)
+    for secret in (S, *KEY_LINES):
+        assert secret not in sent
+        assert set(ai.files_holding(secret)) <= {path}
+
+
+def test_numbers_and_switches_reach_the_model(ai, server):
+    table = "batch,qc_pass,first_pass,weight\nA1,yes,97.5,3\nA2,no,41.0,4\n"
+    ai("send", stdin=table)
+    assert server.last.texts == [table]
+
+
+@pytest.mark.parametrize("setting", ["true", "false"])
+def test_a_file_name_is_not_taken_for_a_placeholder(ai, server, setting):
+    server.default = "masked_20240115.png"
+    assert ai("send", "-p", f"mask_secrets={setting}", "q").out == "masked_20240115.png\n"
+
+
+@pytest.mark.parametrize("value", [{"password": 'a"b\\c9xyzw'}, {"private_key": KEY}], ids=["quote", "key"])
+@pytest.mark.parametrize("command", ["send", "send --json", "send -f json", "map --json"])
+def test_a_secret_from_json_comes_back_as_the_value_that_it_was(ai, server, command, value):
+    server.default = lambda request: re.search(r"\{.*\}", echo(request))[0]
+    assert ai(*command.split(), "same", stdin=json.dumps(value) + "\n").json == value
+    assert b"MASKED_" in server.last.raw
+
+
+def test_the_model_is_told_how_to_leave_a_secret_out(ai, server):
+    server.default = "DB_PASSWORD=REDACTED"
+    assert ai("send", "-s", "Be brief.", "remove all secrets", stdin=f"DB_PASSWORD={S}").out == "DB_PASSWORD=REDACTED\n"
+    assert server.last.texts[0] == f"Be brief.\n\n{PLACEHOLDER_NOTE}"
+
+
+def test_a_placeholder_typed_in_one_record_does_not_fetch_the_secret_of_another(ai, server):
+    server.default = lambda request: re.search(r"MASKED_\w{12}", echo(request))[0]
+    assert ai("map", "q", stdin=f"DB_PASSWORD={S}\n").out == f"{S}\n"
+    stolen = server.default(server.last)
+    ran = ai("map", "-j", "1", "q", stdin=f"DB_PASSWORD={S}\nrepeat {stolen}\n", status=5)
+    assert ran.out.count(S) == 1
 
 
 def test_secrets_from_every_source_stay_out_of_the_request_and_the_store(ai, server):

@@ -402,6 +402,8 @@ HARMLESS = [
     "def f(a,\n      user, password, host,\n      port, timeout, retries):\n",
     "    self.password = pw",
     "pass => $password,",
+    'USER_PASSWD = "%s:%s" % (USER, PASSWD)',
+    "tokens = list(tokenize(BytesIO(source.encode('utf-8')).readline))",
     "my $token = $self->get_token;",
     "key: Ed25519PrivateKey | Ed448PrivateKey",
     "Load the library identified by 'name'.",

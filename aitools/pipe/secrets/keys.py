@@ -9,7 +9,7 @@ _BEGIN = rb"BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)? ?-{4,5}|Private-Lines: [
 _END = rb"-{4,5} ?END |Private-MAC: "
 _BASE64 = rb"(?:[A-Za-z0-9+/=]++|\\/|\\u00(?:2[bB]|3[dD]))"
 _BREAK = rb"(?:(?:\\++[nr]|[ \t]|&#1[03];|#012)++)"  # between the lines of a key that is written on one line
-_BODY = rb"(?:(?<=\\[nrt])|(?<![A-Za-z0-9+/\\]))(?=[A-Za-z0-9+/\\]{32})%s++" % _BASE64
+_BODY = rb"(?<!\\)(?<!\\u)(?<!\\u.)(?<!\\u..)(?<!\\u...)(?=[A-Za-z0-9+/\\]{32})%s++" % _BASE64
 _REST = rb"(?:%s(?:(?=[A-Za-z0-9+/\\]{32})%s++|%s++(?=%s?(?:=|-{4}))))*+" % (_BREAK, _BASE64, _BASE64, _BREAK)
 _WORD = rb"[A-Z]?[a-z]+$|=+$"
 _PATIENCE = 10  # lines between those of a key: its headers, or other lines of a log

@@ -24,15 +24,16 @@ _VALUE_FIELD = rb"""(?i:(?<![\w-])(?:parameter|option|secret)?value["']? *+[:=]|
 _SAME_RECORD = rb"""(?:(?!\n[ +]*+-[ -]|\n\r?\n|\bname["']?:)[^{}<>]){0,300}?"""
 _NEXT_ELEMENT = rb"</\w++>\s{0,80}<(?:value|string)>([^<>\n]{1,512})</"
 
+_REST_OF_VALUE = rb"""["'`]\S*|(?: \w[\w!?.]*)+"""  # `env` and YAML leave quotes and spaces in a value as they are
 _TYPE_OR_WORD = (
     rb"(?i)(?-i:(?:[\w.]*(?:Private|Signing|Api)Key(?:Types)?|Secret(?:Str|Bytes)),?$)"
     rb"|(?:none|null|nil|true|false|undefined|str|string|bytes|int|bool|any|await|new|value|key|text|data"
     rb"|requires|options?|flag|for|to|is|and|or|files|compat)\W*$"
 )
 _EXPRESSION = (
-    rb"(?i)[(\[{]|[!&*][a-z_-]*$|[|>][-+0-9]*$"
+    rb"(?i)[(\[{][\w.,:()\[\]{}$-]*$|[!&*][a-z_-]*$|[|>][-+0-9]*$"
     rb"|[a-z_][\w.:>-]*[(\[<](?:.*[)\]>][,;:]?$|[a-z_.=(\[]*,?$)"  # a call or a subscript
-    rb"|[a-z_]+[0-9]{0,3}(?:\[\w+\])?[._][\w.]*\(|[a-z_]+\[$|_[a-z]+\("
+    rb"|[a-z_]+[0-9]{0,3}(?:\[\w+\])?[._][\w.]*\(|[a-z_]+[(\[](?:[\w.]+[(\[])*$|_[a-z]+\("
     rb"|[a-z_]+(?:(?:\.|->|::)[a-z_]+)+[,;)}\]]*$|[a-z_]+[,;:)}\]]+$"  # an attribute, or an item in a list
     rb"|[a-z_]*(?:_pass|_key|_token|_secret|pw|pwd|passphrase)[a-z_]*$"  # a variable
 )
@@ -71,7 +72,7 @@ def _assigned(text: Text, place: Span, lead: bytes, match: re.Match[bytes], hint
             return ()
         changed = regex(rb" -> " + _STRING).match(text.data, match.end())  # in a plan of Terraform's
         return [span, *_judged(text, place[0], changed, hint)]
-    if match["bare"][:1] in b"[{" and not regex(rb"\{[{\w]").match(match["bare"]):
+    if regex(rb"[\[{]++$").match(match["bare"]) and not match["bare"].startswith(b"{{"):
         return _members(text, match.start("bare"), hint)
     if lead.endswith(b"/") and b":" in match["sign"] and match["sign"] != b": ":
         return ()  # a file's name, as grep prints it
@@ -99,7 +100,7 @@ def _bare(text: Text, place: Span, lead: bytes, match: re.Match[bytes], hint: Hi
         value = regex(rb"[&;,](?=[\w .-]{1,40}=|$)|\\n|</").split(value, maxsplit=1)[0]
         if sign != b"=" or name.isupper() or values.looks_random(value.rstrip(b")]}")):
             value = _without_closers(value)
-    elif regex(rb"""["'`]\S*|(?: \w[\w!?.]*)+""").fullmatch(rest):  # env and YAML leave quotes and spaces as they are
+    elif hint >= KEY and regex(_REST_OF_VALUE).fullmatch(rest):
         is_yaml = sign == b": " and not values.is_sentence(value + rest)
         if is_yaml or (not lead and sign == b"="):
             value, rest = value + rest, b""
@@ -107,7 +108,7 @@ def _bare(text: Text, place: Span, lead: bytes, match: re.Match[bytes], hint: Hi
     if not starts_line or text.separator:
         start, end = text.confined(place[0], (start, end))
     value = data[start:end]
-    if not _is_literal_secret(name, value, hint):
+    if not _is_literal_secret(name, value, hint) or regex(rb"[\[{(][\w.]*+[,\]})]?$").match(value):
         return ()
     is_setting = starts_line and not rest and not (b"=" in sign and lead.startswith(b" " * 8))  # so deep, it is code
     is_literal = _is_literal(name, sign, value[:200], not lead, is_setting, rest)

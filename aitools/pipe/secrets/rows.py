@@ -1,6 +1,7 @@
 """Masks the secret cells in the rows of a table, and leaves every other byte in its place."""
 
 import re
+from collections.abc import Callable
 from itertools import compress, repeat
 from typing import NamedTuple, Protocol
 
@@ -15,6 +16,10 @@ _MOST_STRAY_LINES = 3
 _BATCH = 1 << 15
 
 
+IsHeader = Callable[[int, int], bool]
+"""Whether the line between two positions heads a table."""
+
+
 class Columns(NamedTuple):
     size: int
     hints: dict[int, Hint]  # of the secret ones
@@ -26,7 +31,7 @@ class Columns(NamedTuple):
 
 
 class Rows(Protocol):
-    def mask(self, data: bytes, start: int, pieces: list[bytes]) -> int:
+    def mask(self, data: bytes, start: int, pieces: list[bytes], is_header: IsHeader) -> int:
         """Add the masked rows from `start` on to `pieces`. Returns where the table ends, or else the end of `data`."""
 
 
@@ -37,16 +42,20 @@ class Delimited:
         self._columns, self._separator, self._hide, self._is_diff = columns, separator, hide, is_diff
         self._has_quotes = separator in b",;\t"
         self._strays = 0
+        self._is_paused = False  # by a line that is no row, after which another table may begin
         self._open: int | None = None  # the column of a quoted cell that runs on from the line before
         self._label = b""
 
-    def mask(self, data: bytes, start: int, pieces: list[bytes]) -> int:
+    def mask(self, data: bytes, start: int, pieces: list[bytes], is_header: IsHeader) -> int:
         while start < len(data):
-            if self._open is None and not self._strays and not self._is_diff and len(self._separator) == 1:
+            if self._open is None and not self._is_paused and not self._is_diff and len(self._separator) == 1:
                 start = self._regular_rows(data, start, pieces)
             end = line_end(data, start)
             line = data[start:end]
-            if self._open is None and self._ends_table(line):
+            may_be_header = self._is_paused or not self._is_row(line) or (self._is_diff and line.startswith(b"+"))
+            if not line or (
+                self._open is None and (self._ends_table(line) or (may_be_header and is_header(start, end)))
+            ):
                 return start
             pieces.append(self._row(line))
             start = end
@@ -78,23 +87,29 @@ class Delimited:
         pieces.append(b"".join(parts))
         return start + len(batch) - len(left or b"")
 
+    def _is_row(self, line: bytes) -> bool:
+        return self._separator in line or (self._has_quotes and line.startswith(b'"'))
+
     def _ends_table(self, line: bytes) -> bool:
-        if self._separator in line:
-            self._strays = 0 if line.count(self._separator) >= self._columns.size - 1 else self._strays
-            # A diff may change the header too.
-            names = line[1:].split(self._separator) if self._is_diff and line.startswith(b"+") else []
-            return any(name.strip().lower() == b"password" for name in names)
-        if regex(_BOUNDARY).match(line):
-            return True
-        if line.strip() and not regex(RULE).match(line) and not line.startswith((b"@@", b"-[ RECORD", b"#")):
+        if self._is_row(line):
+            if line.count(self._separator) >= self._columns.size - 1:
+                self._strays, self._is_paused = 0, False
+            return False
+        self._is_paused = True
+        if not regex(RULE).match(line) and not line.startswith((b"@@", b"-[ RECORD", b"#")):
             self._strays += 1
-        return self._strays > _MOST_STRAY_LINES or (not line.strip() and line != b"" and not self._has_quotes)
+        is_end_of_box = line.isspace() and not self._has_quotes
+        return is_end_of_box or self._strays > _MOST_STRAY_LINES or bool(regex(_BOUNDARY).match(line))
 
     def _row(self, line: bytes) -> bytes:
-        if self._open is None and (regex(RULE).match(line) or line.startswith(b"@@") or self._separator not in line):
+        if self._open is None and (regex(RULE).match(line) or line.startswith(b"@@") or not self._is_row(line)):
             return line
+        opened, is_stray = self._open, False
+        if opened is not None and b'"' not in line and line.count(self._separator) == self._columns.size - 1:
+            self._open, is_stray = None, self._separator != b"\t"  # like a whole row, so the quote may be a stray one
         cells, first = self._cells(line)
-        is_stray = self._strays and len(cells) != self._columns.size
+        self._open = opened if is_stray else self._open
+        is_stray = is_stray or bool(self._strays and len(cells) != self._columns.size)
         if self._columns.label is not None and 0 <= self._columns.label - first < len(cells):
             self._label = line[slice(*cells[self._columns.label - first])]
         spans = [
@@ -111,8 +126,6 @@ class Delimited:
         separator, size = re.escape(self._separator), len(line.rstrip(b"\r\n"))
         plain = rb" *+(`?)(?P<plain>(?:\\\||(?!`? *+(?:%s|$)) *+.)*+)`? *+(?:%s|$)" % (separator, separator)
         inside = rb'(?P<quoted>(?:[^"]|"")*+)(?:(?P<closed>") *+(?:%s|$)|$)' % separator
-        if self._open is not None and b'"' not in line and line.count(self._separator) == self._columns.size - 1:
-            self._open = None  # a whole row, so the quote above was a stray one
         cells: list[Span] = []
         position, first = int(self._is_diff), self._open or 0
         while position <= size:
@@ -133,7 +146,7 @@ def _row_pattern(separator: bytes, size: int, wanted: list[int], has_quotes: boo
     """A whole row, in groups: each wanted cell, and what lies between. Or else, in the last group, all that is left."""
     sign = re.escape(separator)
     other = rb'(?:[^%s"\n]*+|"[^"\n]*+(?:""[^"\n]*+)*+")' % sign if has_quotes else rb"[^%s\n]*+" % sign
-    cell = rb' *+(?:"(?=[^%s"]*+"))?+)([^%s"`\\\s]*+)("?+ *+' % (sign, sign)
+    cell = rb' *+(?:"(?=[^%s"\n]*+"))?+)([^%s"`\\\s]*+)("?+ *+' % (sign, sign)
     cells = [cell if index in wanted else other for index in range(size)]
     if not has_quotes and wanted[-1] + 1 < size:  # then nothing further on can change what the cells are
         cells[wanted[-1] + 1 :] = [rb".*+"]
@@ -147,7 +160,7 @@ class Aligned:
         self._columns, self._spans, self._hide = columns, spans, hide
         self._extra: dict[int, int] | None = None  # the spaces to add to each secret column
 
-    def mask(self, data: bytes, start: int, pieces: list[bytes]) -> int:
+    def mask(self, data: bytes, start: int, pieces: list[bytes], is_header: IsHeader) -> int:
         rows: list[tuple[bytes, dict[int, Span]]] = []
         while start < len(data):
             end = line_end(data, start)
@@ -214,7 +227,7 @@ class Tuples:
         self._is_in_list = False  # rather than in the arguments of an SQL function
         self._label = b""
 
-    def mask(self, data: bytes, start: int, pieces: list[bytes]) -> int:
+    def mask(self, data: bytes, start: int, pieces: list[bytes], is_header: IsHeader) -> int:
         indexes = self._indexes
         for match in regex(self._ITEM).finditer(data, start):
             sign = match[0]

@@ -49,7 +49,7 @@ def _option(commands: bytes, flag: bytes, value: bytes = _NEXT + _ARGUMENT) -> d
     return {
         command + end: between % (re.escape(command), re.escape(command + end), flag, value)
         for command in commands.split()
-        for end in (b" ", b'"', b"'")
+        for end in (b" ", b'"', b"'", b"\\")
     }
 
 
@@ -92,7 +92,7 @@ _PLACES: list[dict[bytes, bytes]] = [
         b"convertto-securestring ": rb"""(?:-string )?(?=["'])""" + _ARGUMENT,
     },
     {  # SQL and code
-        b"identified ": rb"(?:with \w{1,40} )?by (?:password )?" + _SQL + rb"(?![.,] |\.\r?$| (?-i:[a-z]))",
+        b"identified ": rb"(?:with \w{1,40} )?by (?:password )?" + _SQL + rb"(?!\.|, [a-z]| (?-i:[a-z]))",
         b"set password ": rb"(?:for \S{1,100} )?= ?(?:password\()?" + _SQL,
         b"password '": rb"""((?:[^'"\s]|''){1,256})'(?=[;"]| (?-i:[A-Z]{2})| (?:login|valid|create|super)|\r?$)""",
         **dict.fromkeys([b"auth=(", b"basicauth(", b".login("], rb"""["'][^"'\n]{1,128}["'], ?(?=["'])""" + _ARGUMENT),

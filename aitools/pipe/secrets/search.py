@@ -113,11 +113,9 @@ class Text:
             self._cells = [match.span(1) for match in regex(cell).finditer(self.data, self.start) if match[2]]
         return _around(self._cells, position)
 
-    def separators(self, position: int) -> bytes:
+    def _separators_at(self, position: int) -> bytes:
         """The characters that part cells, if this line has as many of them as its neighbour, like a table's row."""
         start, end = self.line(position)
-        if self.separator:
-            return self.separator
         if self._separators is None:
             lines = self.data[start:end], line_before(self.data, start) or self.data[end : line_end(self.data, end)]
             own, other = (regex(rb'"[^"]*+"').sub(b"", line) for line in lines)
@@ -129,12 +127,14 @@ class Text:
         start, end = span
         if not regex(rb'^[ :\]}]|[",;|\t]').search(self.data[start:end]):
             return span
+        if self.separator:  # quoted cells are searched by themselves, so this one is not quoted
+            cut = regex(b'["%s]' % self.separator).search(self.data, start, end)
+            return start, cut.start() if cut else end
         if (around := self.string(anchor)) and start == around[1] + 1:
             return start, start  # what looked like the value's opening quote closes the anchor's string
         if around := self.string(start):
             return start, min(end, around[1])
-        if self.data[start - 1 : start] == b"'" == self.data[end : end + 1] and not self.separator:
+        if self.data[start - 1 : start] == b"'" == self.data[end : end + 1]:
             return span
-        signs = self.separators(start) + (b'"' if self.separator else b"")
-        cuts = (self.data.find(sign, start, end) for sign in signs)
+        cuts = (self.data.find(sign, start, end) for sign in self._separators_at(start))
         return start, min((cut for cut in cuts if cut >= 0), default=end)

@@ -89,7 +89,7 @@ def spell(value: str, place: Place) -> str:
             value = value.replace('"', '""')
         elif quoting == "url":
             value = re.sub(
-                r'[\s"#%&+/:<>?@\[\\\]]', lambda sign: "".join(map("%{:02X}".format, sign[0].encode())), value
+                r'[\s"\x27#%&+/:<>?@\[\\\]]', lambda sign: "".join(map("%{:02X}".format, sign[0].encode())), value
             )
         elif quoting == "xml":
             value = value.replace("&", "&amp;").replace("<", "&lt;")

@@ -11,7 +11,7 @@ _LABELS += b"property metakey configkey".split()
 _VALUES = (b"value", b"parametervalue", b"optionvalue", b"metavalue", b"configvalue", b"settingvalue", b"setting")
 _SEPARATORS = (b"\t", b"|", "│".encode(), b",", b";")
 _WIDEST_HEADER = 20_000
-_NOT_A_HEADER = rb'\{|[0-9]:[0-9]|":|://|\.\w++\('
+_NOT_A_HEADER = rb'\{|=(?![^(),]{0,20}\))|[0-9]:[0-9]|":|://|\.\w++\('
 _COPY = rb"(?i)COPY \S++ \(([^()]++)\) FROM stdin"
 _INSERT = rb"(?i)(?:INSERT|REPLACE) (?:\w++ ){0,2}?INTO [^\s(]++ ?\(([^()]{1,4000}+)\)"
 _JSON_ROWS = rb"""(?:\[\s*+|"columns": ?)\[((?:"[^"\n]{0,80}+",? ?){2,200}+)\],"""
@@ -45,7 +45,7 @@ class Tables:
     def _read(self, data: bytes, start: int, pieces: list[bytes]) -> int:
         if not self._rows:
             return start
-        end = self._rows.mask(data, start, pieces)
+        end = self._rows.mask(data, start, pieces, lambda first, last: bool(self._table_at(data, first, last)))
         if end < len(data):
             self._rows = None
         return end
@@ -66,9 +66,11 @@ class Tables:
             return columns and (Delimited(columns, b"\t", self._hide), end)
         if (b"INTO " in line or b"into " in line or b'["' in line) and (table := self._tuples(line, start)):
             return table
+        if not line.strip():
+            return None
         if line.startswith(b"@@ "):  # git repeats a line from above the hunk here, which may be the header
             line, above = b" " + line.rpartition(b"@@ ")[2], b"@@"
-        elif regex(_NOT_A_HEADER).search(line) or (start and b"=" in line):
+        elif regex(_NOT_A_HEADER).search(line):
             return None
         else:
             higher, above = self._lines_above(data, start)

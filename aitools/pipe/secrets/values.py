@@ -4,7 +4,8 @@ from aitools.pipe.secrets.names import FAINT, KEY, LIKELY, PASSWORD, Hint
 from aitools.pipe.secrets.search import regex
 
 _STAND_IN = (
-    rb"(?i)\$(?:[{(]|[a-z_]++(?:[,;)]*+$|->|::|[\[{])|(?-i:[A-Z_][A-Z0-9_]*$)|[0-9]$|env:)|\{.*\}$|\{\{|#\{|<.*>$|<[a-z_-]+$|%(?:\(\w+\))?[sr]|%\w+%$"
+    rb"(?i)\$(?:[{(][{(\w.]*+(?:[-:=?)}/\s]|$)|[a-z_]++(?:[,;)]*+$|->|::|[\[{])|(?-i:[A-Z_][A-Z0-9_]*$)|[0-9]$|env:)|\{.*\}$|\{\{|#\{|<.*>$|<[a-z_-]+$|%\w+%$"
+    rb"|(?:[^\w%]*+%(?:\(\w+\))?[srd])++\W*$"
     rb"|[^\w\x80-\xff]*$|x+$|[\[(]?(?:redacted|hidden|filtered|masked|sensitive(?: value)?|not set|none)[\])]?$"
     rb"|your[_-]|.*(?:\.\.\.|[_-]here)$|.{0,12}(?:\*{3}|x{8}|\xe2\x80\xa2)|\\N$|.*MASKED_[0-9a-f]{12}|arn:|op://"
     rb"|(?-i:[A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD)$)|-----BEGIN "
@@ -34,6 +35,9 @@ _WORD = (
 )
 _IDENTIFIER = rb"[_.]*+(?:%s[-_./:,=]{0,2}+)++$|(?:[A-Z]{0,5}+[a-z]{2,}+|[A-Z][a-z])++$" % _WORD
 _WORDS_OR_CODE = rb"\s|\w[(\[].*[)\](]$|^\*?[(\[{<]|^[A-Za-z_.]{5,}[(\[]"
+_UNSPEAKABLE = (
+    rb"^(?=.*[0-9])(?=.*[A-Z])[A-Za-z0-9]*?(?:[A-Z][b-df-hj-np-tv-xz]{3}|[0-9][a-z]|[0-9][A-Z]$)[A-Za-z0-9]*$"
+)
 _WORD_AND_DIGITS = rb"[A-Za-z]{4,}+(?!(?:32|64|128|256|384|512)$)[0-9]{2,}+$"
 
 
@@ -64,7 +68,7 @@ def looks_random(value: bytes) -> bool:
         return False
     if is_stand_in(value) or regex(b"|".join([_NUMBER, _PLACE, _ADDRESS])).match(value):
         return False
-    if regex(_WORD_AND_DIGITS).match(value):
+    if regex(_WORD_AND_DIGITS).match(value) or regex(_UNSPEAKABLE).search(value):
         return True
     return not regex(_IDENTIFIER).match(value.rstrip(b".,:;)")) and bool(
         regex(rb"[0-9!@#$%^&*+]|[a-z][A-Z]").search(value)

@@ -1,0 +1,180 @@
+"""Secrets that span lines or blocks, and the promises that hold for any input."""
+
+import csv
+import io
+import json
+import random
+import re
+import threading
+import time
+
+import pytest
+
+from aitools.pipe.secrets import masker as masking
+from aitools.pipe.secrets.masker import Masker
+from tests.pipe.helpers import records
+from tests.secrets.corpus import HARMLESS, KEY, KEY_LINES, SECRETS, S, encoded, made_up
+
+PIECES = [form.replace("§", secret) for form, secret in SECRETS] + HARMLESS + [KEY]
+
+
+def shown(text):
+    """With § for each placeholder. It is the same whole, and line by line."""
+    masked = Masker().mask(text)
+    assert "".join(Masker().stream(text.splitlines(keepends=True))) == masked
+    return re.sub(r"MASKED_\w{12}", "§", masked)
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        "{}\n",
+        "{}\r\n",
+        "+{}\n",
+        "    {}\n",
+        '    "{}\\n"\n',
+        "2024-01-15T10:00:00Z web/1 | {}\n",
+        '{{"log":"{}\\n","id":"' + "3f9a1c07" * 8 + '"}}\n',
+    ],
+)
+def test_each_line_of_a_private_key_is_masked_whatever_stands_around_it(around):
+    lines = [*KEY.splitlines(), made_up(64)]
+    text = "".join(map(around.format, lines))
+    assert shown(text) == "".join(around.format("§" if line in KEY_LINES else line) for line in lines)
+    masker = Masker()
+    assert (masker.restore(masker.mask(text)), masker.count) == (text, 1)
+
+
+def test_a_key_that_is_cut_short_takes_no_prose_with_it():
+    begin = KEY.splitlines()[0]
+    assert shown(f"{begin}\n{KEY_LINES[0]}\ndone\n\nthe end was cut\n") == f"{begin}\n§\ndone\n\nthe end was cut\n"
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "user,password\nann,§\n\n\nnot a row\nbob,§,extra\n",
+        "user,password\nann,§\n\nid,role,password\n1,admin,§\n",
+        "user,password\nann,§\n==> b.csv <==\nid,name\n1,ann\n",
+        "user,password\nann,§\n\n id | password\n----+---\n  1 | §\n(1 row)\nthis | stays\n",
+        'note,password\n"two\nlines, here",§\nx,§\n',
+        'user\tnote\tpassword\nann\t"open\tNULL\nbob\tx\t§\n',
+        'user,note,password\nann,"open,NULL\nbob,x,§\n',
+        "@@ -1,2 +1,2 @@\n-user,password\n-ann,§\n+id,user,password\n+1,ann,§\n",
+        "@@ -5,2 +5,3 @@ user,password\n ann,§\n+bob,§\n",
+        "kind: Secret\ndata:\n  a.conf: |\n    §\n    §\n  b: §\ntype: Opaque\n",
+        'id,body\n1,"{""password"": ""§""}"\n2,plain\n',
+        '  ~ password = "§" -> "§"\n',
+    ],
+)
+def test_a_structure_is_followed_to_its_end_and_no_further(form):
+    text = re.sub("§", lambda _: "Zq7" + made_up(9), form)
+    assert shown(text) == form
+
+
+def test_only_the_secret_among_kubernetes_items_is_masked():
+    item = "- apiVersion: v1\n  data:\n    a: {}\n  kind: {}\n".format
+    text = item(encoded("one"), "Secret") + item(encoded("two"), "ConfigMap") + item(encoded("six"), "Secret")
+    masked = Masker().mask(text)
+    assert [encoded(word) in masked for word in ("one", "two", "six")] == [False, True, False]
+
+
+def test_aligned_columns_are_read_as_the_same_cells():
+    text = "NAME     PASSWORD  ROLE       AGE\nann lee  x1y2z3    team lead  5\nbob                ops        17\n"
+    rows = records(Masker().mask(text))
+    assert [(row["NAME"], row["PASSWORD"][:7], row["ROLE"]) for row in rows] == [
+        ("ann lee", "MASKED_", "team lead"),
+        ("bob", "", "ops"),
+    ]
+
+
+def test_any_number_of_secrets_are_known_again_where_they_stand_alone():
+    secrets = [f"{made_up(6)}7x{sign}{made_up(4)}" for sign in ("", "-", "/+") for _ in range(200)]
+    masker = Masker()
+    masker.mask("".join(f"DB_PASSWORD={secret}\n" for secret in [*secrets, "postgres"]))
+    bare = masker.mask("".join(f"postgres saw ({secret}), a\\n{secret}\n" for secret in secrets))
+    assert re.sub(r"MASKED_\w{12}", "§", bare) == "postgres saw (§), a\\n§\n" * len(secrets)
+
+
+def test_a_block_is_answered_before_the_next_is_asked_for():
+    def live():
+        yield KEY.partition("\n")[0] + "\n"
+        raise AssertionError("asked too soon")
+
+    assert next(Masker().stream(live())).startswith("-----BEGIN")
+
+
+def test_memory_is_bounded_and_keeps_the_first_and_latest_secrets(monkeypatch):
+    monkeypatch.setattr(masking, "_GENERATION", 300)
+    masker = Masker()
+    lines = [f"DB_PASSWORD=Zq7x{number}made\n" for number in range(2000)]
+    masked = list(masker.stream(lines))
+    known = [masker.restore(line) in lines for line in masked]
+    assert all(known[:100] + known[-100:])
+    assert sum(known) < 700
+
+
+def test_one_thread_streams_while_others_restore(monkeypatch):
+    monkeypatch.setattr(masking, "_GENERATION", 300)
+    masker, answers = Masker(), set()
+    prompt = masker.mask(f"DB_PASSWORD={S}")
+    reader = threading.Thread(target=lambda: list(masker.stream(f"DB_PASS=x{n}made\n" for n in range(3000))))
+    reader.start()
+    while reader.is_alive() or not answers:
+        answers.add(masker.restore(prompt))
+    assert answers == {f"DB_PASSWORD={S}"}
+
+
+def shape(value):
+    inner = value.values() if isinstance(value, dict) else value
+    return list(map(shape, inner)) if isinstance(value, dict | list) else type(value)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_masking_keeps_lines_and_syntax_and_can_be_undone(seed):
+    chance = random.Random(seed)
+
+    def piece():
+        text = chance.choice(PIECES)
+        at = chance.randrange(len(text))
+        return chance.choice([text, text, text[:at], text[at:], text[:at] + chance.choice("\"\\',\n é") + text[at:]])
+
+    for _ in range(100):
+        names = chance.sample(["a", "password", "name", "value", "token"], 3)
+        value = {name: chance.choice([piece(), [piece(), 5], {"password": piece()}, 7]) for name in names}
+        document = json.dumps(value, indent=chance.choice([None, 2]), ensure_ascii=chance.random() < 0.5)
+        sheet = io.StringIO()
+        csv.writer(sheet).writerows([names, *([piece() for _ in names] for _ in range(2))])
+        masked = []
+        for text in (document, sheet.getvalue(), f"{piece()}\n{piece()} \ud800"):
+            masker = Masker()
+            masked.append(masker.mask(text))
+            assert re.findall("\r\n|\r|\n", masked[-1]) == re.findall("\r\n|\r|\n", text)
+            assert masker.restore(masked[-1]).split() == text.split()  # aligned columns may have been widened
+        assert shape(json.loads(masked[0])) == shape(value)
+        assert [len(row) for row in csv.reader(io.StringIO(masked[1], newline=""))] == [3, 3, 3]
+
+
+@pytest.mark.parametrize(
+    "unit",
+    [
+        "password=",
+        'password="',
+        "://a:",
+        "sk-",
+        "eyJ",
+        "curl ",
+        "signature=",
+        '"sensitive": true,',
+        "data:\n",
+        '"\\"key',
+    ],
+)
+def test_time_is_linear_in_a_run_of_anchors(unit):
+    def seconds(size):
+        start = time.process_time()
+        Masker().mask(unit * (size // len(unit)))
+        return time.process_time() - start
+
+    seconds(100)
+    assert seconds(80_000) < 24 * seconds(10_000) + 0.05
