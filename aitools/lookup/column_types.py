@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from datetime import datetime
+from decimal import Decimal
 from typing import NamedTuple
 
 from aitools.lookup.sql import literal
@@ -130,10 +131,16 @@ def _numeric(numbers: list[re.Match[str]], mark: str, separator: str) -> ColumnT
     parts = [match["digits"].replace(separator, "").partition(mark) for match in numbers]
     whole, scale = max(len(part[0]) for part in parts), max(len(part[2]) for part in parts)
     whole = max(1, -(-whole // 3) * 3 if separator else whole)
-    if any(match["exponent"] for match in numbers):
-        if any(len((part[0] + part[2]).strip("0")) > _DOUBLE_DIGITS for part in parts):
+    has_exponents = any(match["exponent"] for match in numbers)
+    if has_exponents:
+        values = [
+            Decimal(f"{part[0]}.{part[2]}{match['exponent']}") for part, match in zip(parts, numbers, strict=True)
+        ]
+        if any(len(value.as_tuple().digits) > _DOUBLE_DIGITS for value in values):
             return TEXT
-        name, digits = "DOUBLE", _digits(mark, separator, _DOUBLE_DIGITS, scale) + "(?:[eE][-+]?[0-9]{1,2})?"
+        digits = _digits(mark, separator, _DOUBLE_DIGITS, scale) + "(?:[eE][-+]?[0-9]{1,2})?"
+        places = max(0, *(-int(value.as_tuple().exponent) for value in values))
+        name = f"DECIMAL(38,{places})" if places <= 12 and max(values) < 10**18 else "DOUBLE"
     elif whole + scale > 38:
         return TEXT
     else:
@@ -152,7 +159,10 @@ def _numeric(numbers: list[re.Match[str]], mark: str, separator: str) -> ColumnT
         text = rf"regexp_replace({text}, '^[({_MINUS}]([^)]*)\)?$|^(.*)-$', '-\1\2')"
     example = max((match[0] for match in numbers), key=len)
     note = "" if text == CELL else f"was written like {literal(example)}"
-    return ColumnType(name, _matches("|".join(spellings)), f"CAST({text} AS {name})", note)
+    test = _matches("|".join(spellings))
+    if has_exponents:  # no pattern can tell how many places such a number needs
+        test += f" AND TRY_CAST({text} AS {name})::VARCHAR::DOUBLE IS NOT DISTINCT FROM TRY_CAST({text} AS DOUBLE)"
+    return ColumnType(name, test, f"CAST({text} AS {name})", note)
 
 
 def _verbatim(text: str) -> str:

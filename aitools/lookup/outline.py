@@ -16,7 +16,7 @@ _FEW_ROWS = 8
 _UNUSUAL = 3  # standard deviations
 _MOST_DESCRIBED = 120  # columns
 _NUMERIC = "DECIMAL|DOUBLE|FLOAT|U?(?:TINY|SMALL|BIG|HUGE)?INT"
-_TOTAL = r"(?i)(?:grand )?(?:totals?|totale|sum|summe|gesamt)\W*"
+_TOTAL = r"(?i)(?:grand )?(?:totals?|totale|sum|summe|gesamt)[ :]*"
 
 
 class _Facts(NamedTuple):
@@ -28,6 +28,7 @@ class _Facts(NamedTuple):
     mean: float | None = None
     distinct: int | None = None  # None if there are too many to count
     commonest: Sequence[tuple[str, int]] = ()
+    shape: str = ""  # of JSON
 
 
 def outline(
@@ -38,7 +39,7 @@ def outline(
     facts = [_facts(connection, column) for column in columns[:_MOST_DESCRIBED]]
     rows = _examples(connection, facts, count)
     head = [f"-- Also in the input: {excerpt(line, 300)}" for line in beside[:5]]
-    head.append(f"CREATE TABLE {identifier(name)} ( -- {count} rows")
+    head.append(f"CREATE TABLE {identifier(name)} ( -- {count} rows{_totals(connection, facts, count)}")
     for listed in (_MOST_LISTED, 3, 1, 0):
         lines = [_definition(fact, count, listed) for fact in facts]
         if tokens.estimate("\n".join(lines)) <= 0.7 * budget:
@@ -79,6 +80,12 @@ def _facts(connection: Connection, column: TypedColumn) -> _Facts:
             return facts
         spread = (mean - float(facts.least)) / deviation, (float(facts.most) - mean) / deviation
         return facts._replace(spread=spread, mean=mean)
+    if kind == "JSON":
+        filled = _row(connection, f"SELECT count({name}) FROM {TABLE}")[0]
+        longest = f"SELECT {name} AS cell FROM {TABLE} LIMIT 100"
+        shape = _row(connection, f"SELECT json_structure(arg_max(cell, strlen(cell))) FROM ({longest})")[0] or ""
+        items = f"; unnest({identifier(column.name)}::JSON[]) gives a row for each item" * shape.startswith("[")
+        return _Facts(column, filled, shape=shape and f"like {excerpt(shape, 300)}{items}")
     sizes = f"count({name}), approx_count_distinct({name}), avg(strlen({name}::VARCHAR))"
     filled, roughly, length = _row(connection, f"SELECT {sizes} FROM {TABLE}")
     if roughly > _MOST_GROUPS or roughly * (length or 0) > 100 * _MOST_GROUPS:
@@ -104,7 +111,7 @@ def _definition(facts: _Facts, count: int, listed: int, comma: str = ",") -> str
 
 def _values(facts: _Facts, listed: int) -> str:
     if not facts.commonest:
-        return facts.least if facts.least == facts.most else f"{facts.least} to {facts.most}"
+        return facts.shape or facts.least if facts.least == facts.most else f"{facts.least} to {facts.most}"
     is_whole = facts.distinct is not None and facts.distinct <= listed
     if not is_whole and facts.commonest[0][1] == 1:
         amount = "all distinct" if facts.distinct else "very many values"
@@ -124,8 +131,21 @@ def _odd_cells(column: TypedColumn) -> str:
     return remark
 
 
+def _totals(connection: Connection, facts: list[_Facts], count: int) -> str:
+    """A spreadsheet's last row may hold the sums of the others, and would double every sum."""
+    texts = [fact.column.name for fact in facts if fact.column.type.name == "VARCHAR"]
+    if count > 1 and texts:
+        last = _row(connection, f"SELECT {', '.join(map(quoted, texts))} FROM {TABLE} LIMIT 1 OFFSET {count - 1}")
+        for name, cell in zip(texts, last, strict=True):
+            if re.fullmatch(_TOTAL, cell or ""):
+                return (
+                    f"; the last seems to hold totals, so add WHERE {identifier(name)} IS DISTINCT FROM {literal(cell)}"
+                )
+    return ""
+
+
 def _examples(connection: Connection, facts: list[_Facts], count: int) -> list[str]:
-    """A row of totals, the first row, the rows whose numbers stand out most, and the last row."""
+    """The first row, the rows whose numbers stand out most, and the last row."""
     if not count:
         return []
     cells = ", ".join(f"left({quoted(fact.column.name)}::VARCHAR, 200)" for fact in facts)
@@ -134,9 +154,7 @@ def _examples(connection: Connection, facts: list[_Facts], count: int) -> list[s
         return [_example(f"row {number}", row) for number, row in enumerate(every, 1)]
     first, last = (_row(connection, f"SELECT {cells} FROM {TABLE} LIMIT 1 OFFSET {at}") for at in (0, count - 1))
     labels: dict[tuple[Any, ...], list[str]] = {}
-    if any(re.fullmatch(_TOTAL, cell or "") for cell in last):
-        labels[last] = ["the last, which seems to hold totals and should be left out of sums"]
-    labels.setdefault(first, []).append("first")
+    labels[first] = ["first"]
     ends = [(fact.spread[1], "highest", fact.most, fact.column) for fact in facts if fact.mean is not None]
     ends += [(fact.spread[0], "lowest", fact.least, fact.column) for fact in facts if fact.mean is not None]
     ends.sort(key=lambda end: -round(end[0], 6))

@@ -43,8 +43,8 @@ class Staging:
             self._file = os.fdopen(files.open_private(self._chunks[-1].path, os.O_WRONLY | os.O_TRUNC), "wb")
             self._file.write(self._delimiter.join(["header"] * width).encode() + b"\n")
             self.width = width
-        self._file.write(text.encode(errors="backslashreplace"))
-        self._longest = max(self._longest, longest)
+        size = self._file.write(text.encode(errors="backslashreplace"))
+        self._longest = max(self._longest, longest + size - len(text))
 
     def close(self) -> None:
         if self._file:
@@ -66,12 +66,12 @@ class Staging:
         connection.execute("CHECKPOINT")
 
     def _source(self, chunk: _Chunk) -> str:
-        line = max(4 * self._longest + 16 * chunk.width, 1 << 20)
+        line = max(self._longest + 16 * chunk.width, 1 << 20)
         columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(chunk.width))
         missing = "".join(f", NULL::VARCHAR AS c{at}" for at in range(chunk.width, self.width))
         return (
             f"(SELECT *{missing} FROM read_csv({path(chunk.path)}, columns = {{{columns}}}, auto_detect = false,"
             f" header = true, delim = {literal(self._delimiter)}, quote = '\"', escape = '\"', new_line = '\\n',"
             f" allow_quoted_nulls = {not self._keeps_empty_text}, hive_partitioning = false,"
-            f" max_line_size = {line}, buffer_size = {max(2 * line, 8 << 20)}))"
+            f" max_line_size = {line}, buffer_size = {max(line + 1, 8 << 20)}))"
         )

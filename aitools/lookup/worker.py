@@ -112,7 +112,8 @@ def _search_table(connection: Connection, name: str, table: str, arguments: dict
         raise _Refusal(f"{name} has no times; use from_line and to_line")
     time = quoted(times[0]) if times else "NULL"
     lines = f"(SELECT {number} AS number, {text} AS text, {time} AS time FROM {table})"
-    conditions = [f"regexp_matches(text, {literal(arguments['pattern'])}, 'i')"]
+    pattern = literal(arguments["pattern"])
+    conditions = [f"regexp_matches(text, {pattern}, 'i')"]
     for key, test in [("from_line", "number >="), ("to_line", "number <="), ("since", "time >="), ("until", "time <=")]:
         if bound := arguments.get(key):
             is_time = isinstance(bound, str)
@@ -125,17 +126,17 @@ def _search_table(connection: Connection, name: str, table: str, arguments: dict
     context = min(max(int(arguments.get("context") or 0), 0), _MOST_CONTEXT)
     wanted = {near for match in matches for near in range(match - context, match + context + 1)}
     where = f"number BETWEEN {min(wanted)} AND {max(wanted)} AND number IN ({', '.join(map(str, wanted))})"
-    rows = connection.sql(f"SELECT number, text FROM {lines} WHERE {where} ORDER BY number").fetchall()
+    # Of a long line, the part around the match is shown.
+    longest = min(_LONGEST_LINE, size // 2)
+    start = f"greatest(1, strpos(text, regexp_extract(text, {pattern}, 0, 'i')) - {longest // 4})"
+    part = f"'[part of ' || length(text) || ' characters] ' || substr(text, {start}, {longest})"
+    written = f"replace(if(length(text) > {longest}, {part}, text), chr(10), '\\n')"
+    rows = connection.sql(f"SELECT number, {written} FROM {lines} WHERE {where} ORDER BY number").fetchall()
     # As in grep, a colon marks a match and a dash its context.
-    shown = list(_within((f"{at}{':' if at in matches else '-'} {_shortened(line)}" for at, line in rows), size))
+    shown = list(_within((f"{at}{':' if at in matches else '-'} {line}" for at, line in rows), size))
     count = sum(at in matches for at, _ in rows[: len(shown)])
     heading += f"; the first {count} follow" * (count < total)
     return "\n".join([heading, *["\t".join(map(_cell, columns))] * (unit == "row"), *shown])
-
-
-def _shortened(line: str) -> str:
-    line = line.replace("\n", "\\n")
-    return line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}[cut: it has {len(line)} characters]"
 
 
 def _explain(connection: Connection, tables: dict[str, str], error: duckdb.Error) -> str:

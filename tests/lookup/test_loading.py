@@ -7,6 +7,7 @@ import random
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
+import duckdb
 import pytest
 
 from aitools.core import tokens
@@ -38,7 +39,8 @@ def column(cells, delimiter=",", name="amount"):
         (["12%", "5-", "7%"], "VARCHAR", None),
         (["12.5-", "\N{MINUS SIGN}3"], "DECIMAL(18,1)", decimals("-12.5", "-3")),
         (["1" * 30, "2"], "HUGEINT", [int("1" * 30), 2]),
-        (["1.5e-07", "2"], "DOUBLE", [1.5e-07, 2]),
+        (["1.5e-27", "2"], "DOUBLE", [1.5e-27, 2]),
+        (["1.2345E+3", "1e-02"], "DECIMAL(38,2)", decimals("1234.5", "0.01")),
         (["true", "FALSE"], "BOOLEAN", [True, False]),
         (["2024-01-05", "13/02/2024", "1 Mar 2024"], "DATE", [date(2024, 1, 5), date(2024, 2, 13), date(2024, 3, 1)]),
         (["1/2/2024", "2/13/2024"], "DATE", [date(2024, 1, 2), date(2024, 2, 13)]),
@@ -88,7 +90,13 @@ def test_times_with_zones_keep_their_instants():
 
 @pytest.mark.parametrize(
     ("usual", "last", "kind"),
-    [("7", "1.5", "DECIMAL(18,1)"), ("7", "007", "VARCHAR"), ("", "5", "BIGINT"), ("01/02/2024", "13/02/2024", "DATE")],
+    [
+        ("7", "1.5", "DECIMAL(18,1)"),
+        ("7", "007", "VARCHAR"),
+        ("1.5e+1", "1.5e-3", "DECIMAL(38,4)"),
+        ("", "5", "BIGINT"),
+        ("01/02/2024", "13/02/2024", "DATE"),
+    ],
 )
 def test_the_last_row_counts_as_much_as_the_first(usual, last, kind, monkeypatch):
     monkeypatch.setattr(staging, "_CHUNK", 2000)
@@ -195,6 +203,12 @@ def test_json_with_ids_for_keys_loses_nothing_and_its_outline_stays_small():
     assert "more columns" in loaded.outline
 
 
+def test_a_document_with_several_lists_says_how_to_reach_them():
+    loaded = Loaded(json.dumps({"users": [{"id": n} for n in range(50)], "orders": [{"sum": 2}] * 70}))
+    assert 'like [{"sum":"UBIGINT"}]; unnest(orders::JSON[]) gives' in loaded.outline
+    assert loaded.sql("SELECT sum((o->>'sum')::INT) FROM (SELECT unnest(orders::JSON[]) AS o FROM data)") == [(140,)]
+
+
 def test_odd_names_stay_text():
     names = ["id", "ID", 'x"); DROP TABLE kept; --', "order", "two\nlines", "<cell>", "rowid"]
     loaded = Loaded(table([names, *[["a"] * 6 + ["1"]] * 20]), input="csv")
@@ -208,8 +222,6 @@ def test_the_outline_is_sql_that_shows_ranges_values_gaps_and_extremes():
     for part in ["Sales 2024", "201 rows", "0 to 9000; NULL in 1 rows", "'north' (150)", "77 | north | 9000"]:
         assert part in loaded.outline
     assert "seems to hold totals" in loaded.outline
-    import duckdb
-
     assert len(duckdb.extract_statements(loaded.outline)) == 1
 
 

@@ -50,6 +50,11 @@ def test_a_search_of_a_table_counts_all_and_numbers_the_rows():
     assert bad.is_error
 
 
+def test_a_match_deep_in_a_long_line_is_shown():
+    [found] = call(Loaded("start\n" + "hay " * 9000 + "needle " + "hay " * 9000), {"pattern": "needle"})
+    assert ("\n2: [part of 72007 characters] " in found.value, "needle" in found.value) == (True, True)
+
+
 def test_sql_reaches_no_other_file_no_network_and_no_extension(bare, server):
     private, made = bare.write("private.csv", "word\nswordfish\n"), bare.folder / "made"
     loaded = Loaded(TABLE)
