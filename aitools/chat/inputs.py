@@ -204,13 +204,13 @@ class Inputs:
         shares = len(self._paths) + (self._data is not None and stdin.PATH not in self._paths)
         if way == "logs":
             size = max(room(params["digest_size"]) // shares, 200)
-            if has_tools and not pipeline.reading.fields:
+            if has_tools and not pipeline.reading.fields and source.tokens(size) > size:
                 return self._keeping().add_log(source.file, source.blocks(), _size(source), size)
             return pipeline._replace(params={**params, "format": "logs", "digest_size": size}).formatted(
                 source.blocks()
             )
         if way == "query" and has_tools:
-            size = max(room(min(_OUTLINE_TOKENS * min(shares, 3), params["max_data"] // 2)) // shares, 400)
+            size = max(room(_OUTLINE_TOKENS * min(shares, 3)) // shares, 400)
             if source.is_parquet:
                 source.is_spent = True
                 assert isinstance(source.data, Iterator)

@@ -131,6 +131,7 @@ class _Send:
         pipeline = Pipeline(agent.params, self._masker, options.notify, options.reading)
         has_tools = "tools" in providers.resolve(agent.client.model)[0].supports
         refusal: AitoolsError | None = None
+        refused: Kept | None = None
         with closing(Inputs(pipeline, options.data, options.attachments)) as inputs:
             while True:
                 written = inputs.write(self._room, has_tools=has_tools)
@@ -138,6 +139,8 @@ class _Send:
                     return
                 if refusal and question.messages == self._recorder.question.messages:
                     raise refusal
+                if refused:
+                    refused.discard()
                 try:
                     yield from self._ask(question, written.kept)
                     return
@@ -146,7 +149,7 @@ class _Send:
                         raise
                     if isinstance(error, NoToolsError) and (agent.toolbox or not written.kept):
                         raise
-                    has_tools, refusal = has_tools and isinstance(error, WindowError), error
+                    has_tools, refusal, refused = has_tools and isinstance(error, WindowError), error, written.kept
                     if not inputs.can_write_again:
                         raise error if has_tools or not written.kept else needs_tools(agent.params) from None
 

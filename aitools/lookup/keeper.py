@@ -8,6 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, AnyStr
 
+from aitools.config import paths
 from aitools.core import codec
 from aitools.core.errors import LimitError
 from aitools.core.events import Notice
@@ -37,7 +38,8 @@ class Keeper:
         self._pipeline, self._limit = pipeline, pipeline.params["max_kept"]
         self._taken = 0
         self._shows_progress = False
-        self.kept = kept.create()
+        with _needing_room():
+            self.kept = kept.create()
 
     def add_text(self, file: str | None, blocks: Iterator[str], size: int | None, budget: int, params: Params) -> str:
         """An outline within `budget` tokens. `file` is None for stdin, and `size` is in bytes, where it is known."""
@@ -56,8 +58,9 @@ class Keeper:
         from aitools.lookup.rows import RowStager
 
         with self._adding(file) as (name, database):
+            before = self._taken
             parquet = Parquet(self._counted(name, chunks, size), self.kept.folder, self._pipeline.reading.fields)
-            self._taken = 0  # what counts is the size that it unpacks to
+            self._taken = before  # what counts is the size that it unpacks to
             as_csv = self._pipeline._replace(
                 params={**self._pipeline.params, "input": "csv"}, reading=Reading(header=True)
             )
@@ -81,16 +84,14 @@ class Keeper:
     @contextmanager
     def _adding(self, file: str | None) -> Iterator[tuple[str, Path]]:
         """A new table's name, and the place for its database."""
-        name = codec.distinct([*self.kept.tables, table_name(file)])[-1]
+        name = codec.distinct([*self.kept.tables, _table_name(file)])[-1]
         database = self.kept.next_database
         try:
-            yield name, database
-            if any(database.parent.glob(f"{database.stem}.*")):
-                self.kept.add_table(name)
-            kept.make_room(self.kept, self._limit)
-        except OSError as error:
-            cause = error.strerror or error
-            raise LimitError(f"cannot keep the data in {self.kept.folder.parent}: {cause}; make room there") from None
+            with _needing_room():
+                yield name, database
+                if any(database.parent.glob(f"{database.stem}.*")):  # a log that goes whole leaves none
+                    self.kept.add_table(name)
+                kept.make_room(self.kept, self._limit)
         finally:
             self._progress("", 1)
             self._shows_progress = False
@@ -104,14 +105,16 @@ class Keeper:
 
         with closing(rows.staging):
             rows.stage()
-        with sql.creating(database) as connection:
-            columns = load(
-                connection,
-                rows,
-                declared,
-                lambda share: self._progress(f"loading {name}", _READING + (0.99 - _READING) * share),
-            )
+
+        def progress(share: float) -> None:
+            self._progress(f"loading {name}", _READING + (0.99 - _READING) * share)
+
+        def fill() -> str:
+            columns = load(connection, rows, declared, progress)
             return outline(connection, name, columns, rows.records.other_lines, budget)
+
+        with sql.creating(database) as connection:
+            return sql.interruptibly(connection, fill)
 
     def _counted(self, name: str, pieces: Iterator[AnyStr], size: int | None) -> Iterator[AnyStr]:
         read, shown = 0, 0
@@ -132,7 +135,16 @@ class Keeper:
             self._pipeline.notify(Notice("progress", text, share))
 
 
-def table_name(file: str | None) -> str:
+@contextmanager
+def _needing_room() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        advice = "make room there, set AITOOLS_HOME elsewhere, or use '-f text'"
+        raise LimitError(f"cannot keep the data in {paths.kept_dir()}: {error.strerror or error}; {advice}") from None
+
+
+def _table_name(file: str | None) -> str:
     """A name that SQL can spell without quotes, unless it is a keyword."""
     if file is None:
         return "data"

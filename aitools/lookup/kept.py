@@ -58,14 +58,16 @@ class Kept:
         else:
             files.write_whole(self.folder / _SAVED, b"", durable=False)
 
+    def discard(self) -> None:
+        _remove(self.folder)
+
 
 def create() -> Kept:
     folder = paths.kept_dir() / new_id()
-    with files.writing(folder):
-        files.make_folder(folder.parent)
-        with _locked(folder.parent):  # or another run could take it for abandoned before it is locked
-            folder.mkdir(0o700)
-            return Kept(folder, _lock(folder, fcntl.LOCK_SH))
+    files.make_folder(folder.parent)
+    with _locked(folder.parent):  # or another run could take it for abandoned before it is locked
+        folder.mkdir(0o700)
+        return Kept(folder, _lock(folder, fcntl.LOCK_SH))
 
 
 def find(name: str) -> Kept | None:

@@ -13,7 +13,7 @@ from aitools.lookup import sql
 from aitools.lookup.column_types import CELL, JSON, TEXT, ColumnType
 from aitools.pipe.readers import fields
 
-_BATCH = 2048  # rows
+_BATCH = 8192  # rows
 _AS_CELL = r"""if(regexp_matches({0}, '[",\r\n]'), '"' || replace({0}, '"', '""') || '"', {0})"""
 
 
@@ -42,8 +42,9 @@ class Parquet:
         header = ["(row)", *(name if name.isidentifier() else sql.quoted(name) for name in names)]
         yield f"{','.join(header)}\n".encode()
         try:
-            lines = self._connection.execute(f"SELECT concat_ws(',', '1', {', '.join(written)}) FROM ({self._query})")
-            while batch := lines.fetchmany(_BATCH):
+            query = f"SELECT concat_ws(',', '1', {', '.join(written)}) FROM ({self._query})"
+            sql.interruptibly(self._connection, lambda: self._connection.execute(query))
+            while batch := sql.interruptibly(self._connection, lambda: self._connection.fetchmany(_BATCH)):
                 yield "".join([f"{line}\n" for (line,) in batch]).encode()
         except duckdb.Error as error:
             raise self._damaged(error) from None

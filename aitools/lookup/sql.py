@@ -2,10 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import duckdb
 
@@ -13,6 +15,7 @@ from aitools.core import codec
 from aitools.core.errors import LimitError
 
 Connection = duckdb.DuckDBPyConnection
+_Result = TypeVar("_Result")
 
 TABLE = "kept"  # each table has a database file of its own, in which this is its name
 
@@ -45,6 +48,18 @@ def creating(database: Path) -> Iterator[Connection]:
             raise OSError(str(error).partition("\n")[0]) from error
         except duckdb.OutOfMemoryException as error:
             raise LimitError("the rows are too large to load; pick some columns with --fields") from error
+
+
+def interruptibly(connection: Connection, work: Callable[[], _Result]) -> _Result:
+    """Do `work` in another thread. In the main one, DuckDB would turn Ctrl-C and SIGTERM into an error of its own."""
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(work)
+        try:
+            return running.result()
+        finally:
+            while not running.done():
+                connection.interrupt()
+                wait([running], 0.01)
 
 
 def path(file: Path) -> str:

@@ -23,6 +23,7 @@ from aitools.process.scope import CallError, Scope
 from aitools.tools.runner import Runner, Tool
 
 _MEMORY = 900 * 1024**2
+_SMALLEST_RESULT = 2000
 _MOST_AT_ONCE = 2  # a reply may hold dozens of calls, and each may take all of that memory
 
 
@@ -67,7 +68,8 @@ def _look_up(job: dict[str, Any], tables: dict[str, Path], params: Params, scope
         raise CallError("the data has been erased")
     for database in tables.values():
         LineTable(database).build(scope.check)
-    size = min(params["tool_output_limit"], params["max_data"])  # in bytes: a token of digits is little more than one
+    # In bytes, since a token of digits is little more than one.
+    size = min(params["tool_output_limit"], max(params["max_data"], _SMALLEST_RESULT))
     with TemporaryDirectory(dir=next(iter(tables.values())).parent) as spill:
         job |= {"tables": {name: str(path) for name, path in tables.items()}, "size": size}
         job |= {"spill": spill, "most_spilled": params["max_kept"]}

@@ -170,7 +170,7 @@ def test_a_provider_with_no_tools_gets_the_whole_or_a_digest_or_nothing(ai, serv
     assert SALES in server.last.texts[-1]
     small = ["-m", "plain:m", "-p", "context_window=4000"]
     ai("send", *small, "q", stdin=LOG)
-    assert ("cannot be fetched" in server.last.texts[-1], tools(server.last)) == (True, [])
+    assert ("It leaves out" in server.last.texts[-1], tools(server.last)) == (True, [])
     assert "no tools" in ai("send", *small, "q", stdin=SALES, status=6).err
 
 
@@ -242,6 +242,17 @@ def test_a_full_disk_is_status_6(ai):
     ai.write("sales.csv", SALES * 5)
     ran = ai.sh("trap '' XFSZ; ulimit -f 200; ai-send --temp q < sales.csv", status=6)
     assert ("cannot keep the data" in ran.err, kept(ai)) == (True, [])
+
+
+def test_an_interrupt_while_loading_ends_quietly_and_leaves_nothing(ai):
+    process = ai.start("send", "-a", ai.write("sales.csv", SALES + SALES.partition("\n")[2] * 150), "q")
+    while not list(ai.home.glob("cache/data/*/0.duckdb")):
+        assert process.poll() is None
+        time.sleep(0.01)
+    time.sleep(0.1)
+    process.send_signal(signal.SIGINT)
+    ran = finish(process, status=None)
+    assert (ran.status in (130, -signal.SIGINT), ran.err, kept(ai)) == (True, "", [])
 
 
 def test_a_terminal_shows_progress_the_choice_and_the_queries(ai, server):
