@@ -189,6 +189,13 @@ def test_an_endless_answer_is_cut_off(wire, server):
         ask()
 
 
+def test_endless_arguments_of_a_call_are_cut_off(ai, server):
+    piece = {"index": 0, "function": {"name": "f", "arguments": "x" * 2000}}
+    server.script(Raw(repeat(WIRES["chat"].frame({"choices": [{"delta": {"tool_calls": [piece]}}]}))))
+    with pytest.raises(IncompleteError, match="over 8 MiB"):
+        ask(deadline=20)
+
+
 def test_an_endless_answer_takes_little_memory_and_little_of_the_store(ai, server):
     server.script(Raw(repeat(text_frames(WIRES["chat"], "x" * 60000)[1])))
     ai.sh(CAPPED + "ai-send hi > /dev/null", status=5)

@@ -138,6 +138,7 @@ class AnthropicAdapter(Adapter):
             elif kind == "content_block_delta":
                 for field in event["delta"].keys() & _DELTA_FIELDS:
                     pieces.setdefault((event["index"], field), []).append(event["delta"][field])
+                draft.grow(len(event["delta"].get("partial_json", "")) + len(event["delta"].get("signature", "")))
                 yield from _deltas(event["delta"])
             elif kind == "message_delta" and event["delta"].get("stop_reason"):
                 stop = event["delta"]

@@ -112,7 +112,7 @@ class ChatCompletionsAdapter(OpenAIAdapter):
             refusal += delta.get("refusal") or ""
             yield from _content(delta.get("content"))
             for piece in delta.get("tool_calls") or ():
-                calls.add(piece)
+                draft.grow(calls.add(piece))
             if reason := choice.get("finish_reason") or (is_whole and not draft.finish and self._unstated(draft)):
                 draft.end("refusal" if refusal else reason, refusal)
             if draft.finish and (reason or delta):
@@ -139,16 +139,20 @@ class _CallBuffer:
         self._calls: list[Json] = []
         self._by_index: dict[int | None, Json] = {}
 
-    def add(self, piece: Json) -> None:
+    def add(self, piece: Json) -> int:
+        """Returns the size of its arguments."""
         function, index, id = piece.get("function") or {}, piece.get("index"), piece.get("id")
+        arguments = function.get("arguments") or ""
+        text = arguments if isinstance(arguments, str) else codec.dumps(arguments)
         call = self._by_index.get(index)
-        if call is None or _starts_another(call, id, function.get("name")):
+        if call is None or _starts_another(call, id, function.get("name"), text):
             call = {"id": None, "name": "", "arguments": [], "extra": None}
             self._calls.append(call)
         self._by_index[index] = self._by_index[None] = call
         call.update(present(id=call["id"] or id, name=function.get("name"), extra=piece.get("extra_content")))
-        if arguments := function.get("arguments"):
-            call["arguments"].append(arguments if isinstance(arguments, str) else codec.dumps(arguments))
+        if text:
+            call["arguments"].append(text)
+        return len(text)
 
     def add_to(self, draft: Draft) -> Json:
         """Give `draft` the calls, and return what must go back with each, by its id."""
@@ -164,13 +168,15 @@ class _CallBuffer:
         return {made.id: call["extra"] for made, call in zip(draft.calls, calls, strict=True) if call["extra"]}
 
 
-def _starts_another(call: Json, id: str | None, name: str | None) -> bool:
+def _starts_another(call: Json, id: str | None, name: str | None, text: str) -> bool:
     """A new id alone proves nothing, since some servers give one to each piece."""
     if not (name and call["name"]) or (id and id == call["id"]):
         return False
     if id and call["id"] and (name != call["name"] or not call["arguments"]):
         return True
-    return isinstance(codec.loads_or_text("".join(call["arguments"])), dict)
+    # Parsing the arguments anew for each piece would take quadratic time, so first see whether they could end here.
+    could_end = call["arguments"] and call["arguments"][-1].rstrip()[-1:] in "}" and text.lstrip()[:1] in "{"
+    return bool(could_end) and isinstance(codec.loads_or_text("".join(call["arguments"])), dict)
 
 
 def _joined(details: list[Json]) -> list[Json]:
