@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, AnyStr
 from aitools.config import paths
 from aitools.core import codec
 from aitools.core.errors import LimitError
-from aitools.core.events import Notice
-from aitools.core.params import Params
+from aitools.core.events import Notice, Notify
 from aitools.core.values import show_size
 from aitools.lookup import kept
 from aitools.lookup.lines import LineTable
-from aitools.pipe.prepare import Pipeline
+from aitools.lookup.wording import NOT_SEEN
+from aitools.pipe.opening import Input
 from aitools.pipe.readers.records import Hints
 from aitools.pipe.reading import Reading
 
@@ -32,54 +32,55 @@ _TELLING_LINES = 300
 
 
 class Keeper:
-    """What it is given has been cleaned and masked, except for Parquet."""
+    """`limit` is `max_kept`. DuckDB is imported only for a table with columns of its own."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline, self._limit = pipeline, pipeline.params["max_kept"]
+    def __init__(self, limit: int, notify: Notify) -> None:
+        self.remark = ""  # for the model, after the question
+        self._limit, self._notify = limit, notify
         self._taken = 0
         self._shows_progress = False
         with _needing_room():
             self.kept = kept.create()
 
-    def add_text(self, file: str | None, blocks: Iterator[str], size: int | None, budget: int, params: Params) -> str:
-        """An outline within `budget` tokens. `file` is None for stdin, and `size` is in bytes, where it is known."""
+    def add_table(self, item: Input, budget: int) -> str:
+        """An outline within `budget` tokens."""
         from aitools.lookup.rows import RowStager
 
-        reading = self._pipeline.reading
-        hints = Hints(params["input"], fields=reading.fields, header=reading.header, notify=self._pipeline.notify)
-        with self._adding(file) as (name, database):
-            rows = RowStager(self._counted(name, blocks, size), params["max_input"], hints, self.kept.folder)
+        self.remark = NOT_SEEN
+        params, reading = item.pipeline.params, item.pipeline.reading
+        with self._adding(item.file) as (name, database):
+            if item.is_parquet:
+                blocks, declared = self._unpack(name, item)
+                hints = Hints("csv", header=True)
+            else:
+                blocks, declared = self._counted(name, item.blocks(), item.size), {}
+                hints = Hints(params["input"], fields=reading.fields, header=reading.header, notify=self._notify)
+            rows = RowStager(blocks, params["max_input"], hints, self.kept.folder)
             if rows.records.kind == "lines":
                 return _add_lines(name, database, (row.value for row in rows.records.rows))
-            return self._add_rows(name, database, rows, {}, budget)
+            return self._add_rows(name, database, rows, declared, budget)
 
-    def add_parquet(self, file: str | None, chunks: Iterator[bytes], size: int | None, budget: int) -> str:
-        from aitools.lookup.parquet import Parquet
-        from aitools.lookup.rows import RowStager
-
-        with self._adding(file) as (name, database):
-            before = self._taken
-            parquet = Parquet(self._counted(name, chunks, size), self.kept.folder, self._pipeline.reading.fields)
-            self._taken = before  # what counts is the size that it unpacks to
-            as_csv = self._pipeline._replace(
-                params={**self._pipeline.params, "input": "csv"}, reading=Reading(header=True)
-            )
-            blocks = self._counted(name, as_csv.blocks(parquet.text()), None)
-            rows = RowStager(blocks, as_csv.params["max_input"], Hints("csv", header=True), self.kept.folder)
-            return self._add_rows(name, database, rows, parquet.types, budget)
-
-    def add_log(self, file: str | None, blocks: Iterator[str], size: int | None, budget: int) -> str:
-        """A digest within `budget` tokens. A log that fits goes whole, and is not kept."""
+    def add_log(self, item: Input, budget: int) -> str:
+        """A digest within `budget` tokens."""
         from aitools.pipe.logs.digest import digest
 
-        with self._adding(file) as (name, database):
-            table = LineTable(database)
-            room = max(budget - _DEFINITION_TOKENS, budget // 2)
-            found = digest(self._counted(name, blocks, size), room, lookups=True, keep=table.append)
+        with self._adding(item.file) as (name, database):
+            table, blocks = LineTable(database), self._counted(name, item.blocks(), item.size)
+            found = digest(blocks, max(budget - _DEFINITION_TOKENS, budget // 2), lookups=True, keep=table.append)
             if found.is_whole:
                 return found.text
             table.add_times()
             return f"{found.text.rstrip()}\n\n{table.definition(name)}"
+
+    def _unpack(self, name: str, item: Input) -> tuple[Iterator[str], dict[int, "ColumnType"]]:
+        """Parquet as masked CSV, and its columns' types."""
+        from aitools.lookup.parquet import Parquet
+
+        pipeline, before = item.pipeline, self._taken
+        parquet = Parquet(self._counted(name, item.data, item.size), self.kept.folder, pipeline.reading.fields)
+        self._taken = before  # what counts is the size that it unpacks to
+        as_csv = pipeline._replace(params={**pipeline.params, "input": "csv"}, reading=Reading(header=True))
+        return self._counted(name, as_csv.blocks(parquet.text()), None), parquet.types
 
     @contextmanager
     def _adding(self, file: str | None) -> Iterator[tuple[str, Path]]:
@@ -132,7 +133,7 @@ class Keeper:
 
     def _progress(self, text: str, share: float) -> None:
         if self._shows_progress:
-            self._pipeline.notify(Notice("progress", text, share))
+            self._notify(Notice("progress", text, share))
 
 
 @contextmanager

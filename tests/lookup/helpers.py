@@ -6,6 +6,7 @@ import duckdb
 from aitools.core import params
 from aitools.lookup.keeper import Keeper
 from aitools.lookup.lines import LineTable
+from aitools.pipe.opening import Input
 from aitools.pipe.prepare import Pipeline
 from aitools.pipe.secrets.masker import Masker
 
@@ -16,11 +17,13 @@ class Loaded:
     def __init__(self, text, lines=1000, budget=1200, **given):
         self.params = params.resolve([params.check_all(given)])
         self.notices = []
-        keeper = Keeper(Pipeline(self.params, Masker(False), self.notices.append))
+        keeper = Keeper(self.params["max_kept"], self.notices.append)
         every = [f"{line}\n" for line in text.split("\n")]
         every[-1] = every[-1][:-1]
         blocks = ("".join(every[at : at + lines]) for at in range(0, len(every), lines))
-        self.outline = keeper.add_text(None, blocks, None, budget, self.params)
+        item = Input(None, text, Pipeline(self.params, Masker(False)))
+        item.blocks = lambda: blocks
+        self.outline = keeper.add_table(item, budget)
         self.kept = keeper.kept
 
     def sql(self, query):
