@@ -125,6 +125,26 @@ def test_a_sampled_log_still_shows_the_cause_the_effects_and_the_one_odd_line(mo
     assert "web-1 (" not in text  # an even spread
 
 
+@pytest.mark.parametrize("position", [0, 1234, 2999])
+@pytest.mark.parametrize(
+    ("form", "usual", "odd"),
+    [
+        ('10.0.0.{} "GET /a/{} HTTP/1.1" {} 17', (200, 304, 404), 500),
+        ('{{"job":{},"ms":{},"exitCode":{}}}', (0,), 137),
+        ("worker {} request {} -> {}", (200, 201, 204), 500),
+        ("task {} in {} ms left {}", (0,), 1),
+        ("query {} of {} took {} ms", range(100, 900), 30000),
+    ],
+)
+def test_one_odd_number_survives_as_a_whole_line(form, usual, odd, position, monkeypatch):
+    monkeypatch.setattr(tally, "_KIND_SAMPLE", 200)
+    chance = random.Random(0)
+    numbers = chance.choices(usual, k=3000)
+    numbers[position] = odd
+    lines = [form.format(chance.randrange(256), chance.randrange(10**5), number) for number in numbers]
+    assert f"{lines[position]}\n" in told(lines)
+
+
 def test_a_stack_trace_stays_with_its_line():
     trace = (
         'ERROR request 7 failed\nTraceback (most recent call last):\n  File "a.py", line 3, in f\n    g()\nKeyError: k'
