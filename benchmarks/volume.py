@@ -55,18 +55,13 @@ def large_input(bench: Bench) -> None:
         ours = ours._replace(name="ai-send -f text", command=[*ours.command, "-f", "text"])
         if megabytes == 50:
             ours = ours._replace(prints="", status=6)
-        logs = Contender("ai-send -f logs", ["ai-send", "-f", "logs", "what went wrong?"], bench.home(), log)
-        contenders = [ours, logs, *(each._replace(prints="", status=None) for each in theirs)]
+        contenders = [ours, *(each._replace(prints="", status=None) for each in theirs)]
         for name, each in bench.race(contenders, rounds, warm=megabytes < 50).items():
             outcome = "answered" if each.answers else f"status {each.status}"
             rows.append((f"A log of {megabytes} MB", name, outcome, ms(each.seconds), f"{each.megabytes:.0f} MB"))
             refusals += [each] if name == ours.name and ours.status else []
     endless = bench.run(Contender("yes", ["sh", "-c", "yes | ai-send q"], bench.home(), prints="", status=6))
     rows.append(("`yes`", "ai-send", "status 6", ms(endless.seconds), f"{endless.megabytes:.0f} MB"))
-    log = bench.file("big.log", _log(bench.scaled(500 * _LOG_LINES_PER_MB)))
-    huge = bench.run(logs._replace(stdin=log))
-    size = f"A log of {log.stat().st_size / 1e6:.0f} MB"
-    rows.append((size, logs.name, "answered", ms(huge.seconds), f"{huge.megabytes:.0f} MB"))
     seconds, peak = (max(each[field] for each in [endless, *refusals]) for field in (0, 3))
     notes = target("Seconds to refuse", seconds, most=2), target("MB to refuse", peak, most=150)
     floor = "A peak cannot be measured below the size of the process that measures it, about 25 MB."
