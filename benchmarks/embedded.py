@@ -1,6 +1,6 @@
 """The embedded model: whether it names a planted miner, and what staying loaded saves.
 
-    python -m benchmarks.embedded MODELS miner|follow-up|warm [--model NAME] [--listings 2 3 4 5 6]
+    python -m benchmarks.embedded MODELS miner|follow-up|warm [--model NAME] [--listings 4 5 6 7 8]
 
 MODELS is the `models` folder of a cache that has the model. `warm` needs llama-server on the PATH.
 """
@@ -43,7 +43,7 @@ _USUAL = [
     ("deploy", "-bash"),
     ("_chrony", "/usr/sbin/chronyd -F 1"),
 ]
-# The user, the command, and the word that names it. The first two are those to tune on.
+# The user, the command, and the word that names it. The first four are those to tune on.
 _MINERS = [
     ("www-data", "/tmp/.x/xmrig -o pool.example.net:3333", "xmrig"),
     ("postgres", "/tmp/kdevtmpfsi", "kdevtmpfsi"),
@@ -52,6 +52,8 @@ _MINERS = [
     ("nobody", "/dev/shm/xmr-stak --currency monero", "xmr-stak"),
     ("www-data", "/tmp/.ICE-unix/sysupdate --donate-level 1", "sysupdate"),
     ("mysql", "/var/tmp/.s/cpuminer -t 2", "cpuminer"),
+    ("root", "/usr/local/.lib/xmrig --coin monero -B", "xmrig"),
+    ("www-data", "/tmp/kinsing", "kinsing"),
 ]
 
 
@@ -103,7 +105,7 @@ class Bench:
 
     def follow_up(self) -> None:
         self.run("ai-send", "--temp", "say hi")  # loading is left out of the first question's time
-        data = listing(0, rows=48)[0]
+        data = listing(0, rows=42)[0]
         answer, first, _ = self.run("ai-send", "-f", "text", "Which uses the most CPU? Name it only.", data=data)
         print(f"first question: starts after {first:.1f} s: {answer}")
         answer, second, _ = self.run("ai-send", "Which user runs it?")
@@ -119,7 +121,7 @@ class Bench:
         self.run("ai-provider", "add", "peer", "--url", url)
         seconds: dict[str, list[float]] = {self.env["AITOOLS_MODEL"]: [], "peer:m": []}
         with real.running([*server, "--chat-template-file", template], {"HOME": str(self.home)}, f"{url}/health"):
-            for _ in range(8):
+            for _ in range(6):
                 for model, times in seconds.items():
                     line = ["ai-send", "--temp", "-m", model, "-p", "temperature=0", "--output", "json", "say hi"]
                     answer, _, spent = self.run(*line)
@@ -134,7 +136,7 @@ def main() -> None:
     parser.add_argument("models", type=Path)
     parser.add_argument("measure", choices=["miner", "follow-up", "warm"])
     parser.add_argument("--model", default=PRESETS[LOCAL].model)
-    parser.add_argument("--listings", type=int, nargs="+", default=range(2, len(_MINERS)))
+    parser.add_argument("--listings", type=int, nargs="+", default=range(4, len(_MINERS)))
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as home:
         bench = Bench(Path(home), given.models, given.model)
