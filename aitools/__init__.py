@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _EXPORTS = {
-    "api": "complete run_tools",
+    "api": "complete grep map run_tools",
+    "batch.library": "RecordResult Results",
     "chat.chat": "Chat Thread",
     "core.errors": "AitoolsError IncompleteError LimitError RefusedError StoreError TemporaryError UsageError",
     "core.events": "Event Notice Preview ReasoningDelta Reply Result TextDelta ToolFinished ToolStarted",
@@ -22,7 +23,8 @@ _EXPORTS = {
 }
 
 if TYPE_CHECKING:
-    from aitools.api import complete, run_tools
+    from aitools.api import complete, grep, map, run_tools
+    from aitools.batch.library import RecordResult, Results
     from aitools.chat.chat import Chat, Thread
     from aitools.core.errors import (
         AitoolsError,
@@ -64,7 +66,7 @@ else:
 
 __all__ = [
     "AitoolsError", "Chat", "Event", "IncompleteError", "JsonStore", "LimitError", "MemoryStore", "Message", "Notice",
-    "Preview", "ReasoningDelta", "RefusedError", "Reply", "Result", "SqliteStore", "Store", "StoreError",
-    "TemporaryError", "TextDelta", "Thread", "ToolCall", "ToolFinished", "ToolResult", "ToolStarted", "Turn", "Usage",
-    "UsageError", "complete", "open_store", "run_tools",
+    "Preview", "ReasoningDelta", "RecordResult", "RefusedError", "Reply", "Result", "Results", "SqliteStore", "Store",
+    "StoreError", "TemporaryError", "TextDelta", "Thread", "ToolCall", "ToolFinished", "ToolResult", "ToolStarted",
+    "Turn", "Usage", "UsageError", "complete", "grep", "map", "open_store", "run_tools",
 ]  # fmt: skip

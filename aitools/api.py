@@ -1,7 +1,7 @@
 """The library's functions, which use no chat and no store."""
 
-from collections.abc import Mapping, Sequence
-from typing import Unpack
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from aitools.chat.agent import collect
 from aitools.chat.keywords import Keywords, send_options
@@ -9,6 +9,10 @@ from aitools.chat.options import Function, Resolve
 from aitools.chat.send import send
 from aitools.core.events import Result
 
+if TYPE_CHECKING:
+    from aitools.batch.library import GrepKeywords, MapKeywords, RecordResult, Results
+
+T = TypeVar("T")
 Prompt = str | Sequence[Mapping[str, str]]
 
 
@@ -26,3 +30,22 @@ def run_tools(
     """
     options = send_options(prompt, keywords, Keywords)
     return collect(send(None, options._replace(tools=options.tools._replace(functions=tools, resolve=resolve))))
+
+
+def map(prompt: str, records: Iterable[Any], **keywords: "Unpack[MapKeywords]") -> "Results[RecordResult]":
+    """Ask about each record, as ai-map does: text, a JSON value such as a dict, or the file at a `Path`.
+
+    The results come lazily and in order. `records` is read in other threads, a little ahead of them.
+    """
+    from aitools.batch.library import map_records
+
+    return map_records(prompt, records, keywords)
+
+
+def grep(
+    question: str, records: Iterable[T], *, invert: bool = False, **keywords: "Unpack[GrepKeywords]"
+) -> "Results[T]":
+    """The records for which the answer is yes, or with `invert` no. If some could not be judged, an error ends them."""
+    from aitools.batch.library import grep_records
+
+    return grep_records(question, records, keywords, invert=invert)

@@ -4,8 +4,8 @@ import codecs
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from aitools.batch.run import Answer
 from aitools.batch.sources import Source
+from aitools.batch.tasks import Answer
 from aitools.core import codec
 from aitools.core.events import Notice, Notify
 from aitools.pipe.limits import to_bytes

@@ -7,16 +7,14 @@ import os
 import sqlite3
 import stat
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from hashlib import blake2s
 from typing import Any
 
+from aitools.batch.cache import digest
 from aitools.chat.agent import Agent
 from aitools.core import codec
 from aitools.core.errors import UsageError
-from aitools.core.events import Notice
-from aitools.core.messages import Message
 from aitools.core.params import API_PREFIX, PARAMS
 
 _APPLICATION = int.from_bytes(b"aimp")
@@ -29,18 +27,25 @@ PRAGMA application_id = {_APPLICATION};
 PRAGMA user_version = {_VERSION};
 CREATE TABLE job (aspect TEXT, digest BLOB);
 CREATE TABLE answers (position INTEGER, request BLOB, answer TEXT);
-CREATE INDEX by_position ON answers (position);
-CREATE INDEX by_request ON answers (request);
 COMMIT;
 """
+# Made whenever a file is opened for a run, since older files lack them.
+_ADDITIONS = """
+CREATE TABLE IF NOT EXISTS failures (request BLOB, position INTEGER, PRIMARY KEY (request, position)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS by_request_in_order ON answers (request, position);
+"""
+_TAKEN = "CREATE TEMP TABLE taken (request BLOB PRIMARY KEY, position INTEGER, answer INTEGER) WITHOUT ROWID"
+_NEXT = """SELECT position, rowid, answer FROM answers WHERE request = ? AND (position, rowid) > (?, ?) AND rowid <= ?
+ORDER BY position, rowid LIMIT 1"""
 _FREE = ("max_tokens", "service_tier")
 
 
 class ResumeFile:
-    def __init__(self, path: str, agent: Agent, prompt: str) -> None:
-        self._path, self._notify = path, agent.notify
+    """A `dry` one changes nothing. With `shares`, one answer serves all equal requests; otherwise each has its own."""
+
+    def __init__(self, path: str, agent: Agent, prompt: str, *, shares: bool, dry: bool) -> None:
+        self._path, self._shares = path, shares
         self._lock = threading.Lock()
-        self._input_has_changed = False
         with ExitStack() as opened, self._using():
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
             opened.callback(os.close, descriptor)
@@ -51,36 +56,40 @@ class ResumeFile:
             self._db = sqlite3.connect(os.path.abspath(path), timeout=0, isolation_level=None, check_same_thread=False)
             opened.callback(self._db.close)
             self._db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")  # held until the end
-            self._adopt(descriptor, _job(agent, prompt))
+            self._adopt(descriptor, _job(agent, prompt), dry)
             self._earlier = self._one("SELECT max(rowid) FROM answers") or 0
+            self._has_failures = bool(self._one("SELECT 1 FROM failures"))
             self._opened = opened.pop_all()
 
-    def find(self, position: int, asked: Sequence[Message]) -> str | None:
-        """The answer that an earlier run got to this request."""
+    def find(self, position: int, request: bytes) -> str | None:
+        """The answer that an earlier run got to this request, wherever its record stood. Positions must rise."""
         if not self._earlier:
             return None
-        request = _digest([message.text for message in asked])
         with self._using():
-            rows = dict(self._db.execute("SELECT request, answer FROM answers WHERE position = ?", [position]))
-            if rows and request not in rows and not self._input_has_changed:
-                self._input_has_changed = True
-                news = f"the input has changed since {self._path} was written; records that differ are asked again"
-                self._notify(Notice("warning", news))
-            if request in rows or not self._input_has_changed:  # equal records have an answer each
-                return rows.get(request)
-            moved = self._one("SELECT answer FROM answers WHERE request = ? AND rowid <= ?", request, self._earlier)
-            return str(moved) if moved else None
+            if not self._shares:
+                return self._take(position, request)
+            query = "SELECT answer FROM answers WHERE request = ? AND rowid <= ?"
+            in_place = self._one(f"{query} AND position = ? ORDER BY rowid DESC", request, self._earlier, position)
+            return in_place or self._one(query, request, self._earlier) or None
 
-    def keep(self, position: int, asked: Sequence[Message], answer: str) -> None:
-        row = position, _digest([message.text for message in asked]), codec.scrub(answer)
+    def keep(self, position: int, request: bytes, answer: str) -> None:
         with self._using():
-            self._db.execute("INSERT INTO answers VALUES (?, ?, ?)", row)
+            self._db.execute("INSERT INTO answers VALUES (?, ?, ?)", (position, request, codec.scrub(answer)))
+            if self._has_failures:
+                self._db.execute("DELETE FROM failures WHERE request = ? AND position = ?", (request, position))
+
+    def note_failure(self, position: int, request: bytes) -> bool:
+        """Whether this request has failed before."""
+        with self._using():
+            is_known = self._has_failures and self._one("SELECT 1 FROM failures WHERE request = ?", request)
+            self._db.execute("INSERT OR IGNORE INTO failures VALUES (?, ?)", (request, position))
+        return bool(is_known)
 
     def close(self) -> None:
         with self._using():
             self._opened.close()
 
-    def _adopt(self, descriptor: int, job: dict[str, bytes]) -> None:
+    def _adopt(self, descriptor: int, job: dict[str, bytes], dry: bool) -> None:
         """Take the file for this job. Any other file is left as it is."""
         if not self._one("SELECT count(*) FROM sqlite_master"):
             os.fchmod(descriptor, 0o600)
@@ -88,16 +97,29 @@ class ResumeFile:
         if (self._one("PRAGMA application_id"), self._one("PRAGMA user_version")) != (_APPLICATION, _VERSION):
             raise UsageError(f"{self._path} {_FOREIGN}")
         earlier = dict(self._db.execute("SELECT aspect, digest FROM job"))
-        changed = [aspect for aspect, digest in job.items() if earlier.get(aspect) != digest]
+        changed = [aspect for aspect in job if earlier.get(aspect) != job[aspect]]
         if changed and self._one("SELECT 1 FROM answers"):
             raise UsageError(
                 f"{self._path} holds answers for another {changed[0]}; delete it, or give --resume a new file"
             )
+        if dry:
+            self._db.executescript(f"{_TAKEN}; BEGIN; {_ADDITIONS}")  # never committed
+            return
         os.fchmod(descriptor, 0o600)
-        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+        self._db.executescript(f"PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; {_TAKEN}; {_ADDITIONS}")
         if changed:
             self._db.execute("DELETE FROM job")
             self._db.executemany("INSERT INTO job VALUES (?, ?)", job.items())
+
+    def _take(self, position: int, request: bytes) -> str | None:
+        """Equal records get their answers in turn. One that failed in this place does not take the next one's."""
+        if self._one("SELECT 1 FROM failures WHERE request = ? AND position = ?", request, position):
+            return None
+        last = self._db.execute("SELECT position, answer FROM taken WHERE request = ?", [request]).fetchone()
+        if not (found := self._db.execute(_NEXT, (request, *(last or (-1, 0)), self._earlier)).fetchone()):
+            return None
+        self._db.execute("REPLACE INTO taken VALUES (?, ?, ?)", (request, *found[:2]))
+        return str(found[2])
 
     def _one(self, query: str, *values: object) -> Any:
         return (self._db.execute(query, values).fetchone() or [None])[0]
@@ -111,24 +133,24 @@ class ResumeFile:
         except OSError as error:
             raise UsageError(f"cannot use {self._path} for --resume: {error.strerror}") from None
         except sqlite3.Error as error:
-            cause = "another ai-map has it" if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY" else error
+            cause = (
+                "another ai-map has it, or an ai-grep"
+                if getattr(error, "sqlite_errorname", "") == "SQLITE_BUSY"
+                else error
+            )
             raise UsageError(f"cannot use {self._path} for --resume: {cause}") from None
 
 
 def _job(agent: Agent, prompt: str) -> dict[str, bytes]:
     """What the answers depend on, besides the records. Changing one of `_FREE` is a reason to resume."""
-    masker = agent.masker()
+    masker, check = agent.masker(), agent.check
     sent = [name for name in agent.params if name.startswith(API_PREFIX) or PARAMS[name].to_provider]
     aspects = {
         "prompt": masker.mask(prompt),
         "model": agent.client.model,
         "system message": masker.mask(agent.system),
-        "schema": agent.check and agent.check.schema,
+        "schema": check and (check.stricter_schema or check.schema),
         "set of tools": [spec.name for spec in agent.toolbox.specs] if agent.toolbox else None,
         "set of parameters": [[name, agent.params[name]] for name in sorted(sent) if name not in _FREE],
     }
-    return {aspect: _digest(value) for aspect, value in aspects.items()}
-
-
-def _digest(value: object) -> bytes:
-    return blake2s(codec.dumpb(value), digest_size=16).digest()
+    return {aspect: digest(value) for aspect, value in aspects.items()}

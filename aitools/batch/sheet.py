@@ -2,18 +2,16 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aitools.batch.sources import Source
+from aitools.batch.tasks import Answer
 from aitools.core import codec
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
 from aitools.core.state import as_text
 from aitools.pipe.readers.delimited import cells_of
 from aitools.pipe.readers.records import Dialect, Original
-
-if TYPE_CHECKING:
-    from aitools.batch.run import Answer
 
 _USUAL = Dialect(",", "\n", False)
 _FORMULA = r"[\t\r]|\s*+[-+=@\uff0d\uff0b\uff1d\uff20]"  # some spreadsheets take the full-width forms too
@@ -53,7 +51,7 @@ class Sheet:
             return mark + table.original_head
         return mark + self._line([table.original_head.rstrip("\r\n"), *map(self._cell, names)])
 
-    def row(self, answer: "Answer") -> str:
+    def row(self, answer: Answer) -> str:
         values = [answer.value if self._is_json else answer.text.strip()]
         if self._properties:
             found = answer.value if isinstance(answer.value, dict) else {}

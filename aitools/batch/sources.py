@@ -25,9 +25,9 @@ _PIECE = 8192  # any worker may be the one that reads, and malloc keeps the larg
 
 
 class Source:
-    """One file, or stdin. What is known of it grows as it is read."""
+    """Where records come from: a file, stdin, or with no path a list. What is known of it grows as it is read."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str = "") -> None:
         self.path = path
         self.name = "(standard input)" if path == stdin.PATH else path
         self.kind = _KINDS_BY_SUFFIX.get(os.path.splitext(path)[1].lower())
@@ -36,37 +36,56 @@ class Source:
         self.has_mark = False  # a byte-order mark
         self.is_copied = False  # into output that is text, where a byte that was not decoded has no place
         self.is_dropped = False  # the rest of it is not wanted
+        self.size = self._size() if path else None  # only a regular file has one
+
+    def _size(self) -> int | None:
         try:
-            status = os.stat(0 if path == stdin.PATH else path)
+            status = os.stat(0 if self.path == stdin.PATH else self.path)
         except OSError as error:
             raise UsageError(
                 f"cannot read {self.name}: {error.strerror}; a prompt of several words needs quotes"
             ) from None
-        self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
         if stat.S_ISDIR(status.st_mode):
             raise UsageError(f"{self.name} is a folder; name the files in it")
+        if not stat.S_ISREG(status.st_mode):
+            return None
         with suppress(OSError):
-            if self.size is not None and os.path.samestat(status, os.fstat(1)):
-                fate = "" if self.size else ", and '>' has emptied it"  # with '>>' it would be read without end
+            if os.path.samestat(status, os.fstat(1)):
+                fate = "" if status.st_size else ", and '>' has emptied it"  # with '>>' it would be read without end
                 raise UsageError(f"{self.name} is also the output{fate}; write to another file")
+        return status.st_size
 
 
 class Item(NamedTuple):
-    """What one request is about."""
+    """What one answer is about."""
 
     source: Source
     record: Record  # of a group: the list of its values, and all of its text
     is_group: bool = False
+    is_file: bool = False  # the record is the path of what is to be sent
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.record.text.strip() or (self.record.value == "" and not self.is_group)
 
     @property
     def place(self) -> str:
+        if self.is_file:
+            return str(self.record.value)
+        if not self.source.path:
+            return f"record {self.record.line}"
         return ("" if self.source.path == stdin.PATH else f"{self.source.name}, ") + f"line {self.record.line}"
+
+
+class Unusable(UsageError):
+    """One record cannot be read, or does not have what the prompt needs. The others may."""
 
 
 class Reader(NamedTuple):
     pipeline: Pipeline
     names: Sequence[str]  # the fields that the records must have
     accept: Callable[[Source], None]  # sees each source as soon as its kind is known, and may refuse it
+    inspect: Callable[[Source, bytes], None] = lambda source, start: None  # sees its first bytes, and may refuse it
 
     def items(self, sources: Sequence[Source]) -> Iterator[Item]:
         """Files are all looked into first, so that a fault in the last is found before the first is paid for."""
@@ -108,6 +127,7 @@ class Reader(NamedTuple):
                 notify(Notice("note", f"waiting for records from {source.name}"))
             for index, chunk in enumerate(stdin.chunks(descriptor, source.name)):
                 if not index:
+                    self.inspect(source, chunk)
                     marked = marked_encoding(chunk, named)
                     source.encoding, source.has_mark = marked or named or source.encoding, bool(marked)
                 yield from (chunk[start : start + _PIECE] for start in range(0, len(chunk), _PIECE))

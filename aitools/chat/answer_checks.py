@@ -1,7 +1,7 @@
 """Answers that a script will read: JSON, a verdict, or code. Each is asked for in words and then checked here."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from aitools.core import codec, schemas
@@ -41,9 +41,18 @@ _DOUBT = (
 )
 
 
+def _one_of(words: Sequence[str]) -> dict[str, Any]:
+    return {"type": "object", "properties": {"answer": {"enum": list(words)}}, "required": ["answer"]}
+
+
+def _unwrapped(text: str) -> str:
+    """The answer itself, if it came in the form of `_one_of`."""
+    value = codec.loads_or_text(unfenced(text))
+    return value["answer"] if isinstance(value, dict) and isinstance(value.get("answer"), str) else text
+
+
 def _read_verdict(text: str, restore: Restore) -> tuple[str, bool]:
-    if isinstance(value := codec.loads_or_text(_unfenced(text)), dict) and isinstance(value.get("answer"), str):
-        text = value["answer"]
+    text = _unwrapped(text)
     if match := re.match(_VERDICT, text):
         is_yes, reasons = bool(match[1]), text[match.end() :]
         opposite = r"(?im)\bno\W*?(?:[.,!;]|$)" if is_yes else r"(?i)\byes\b"
@@ -63,11 +72,32 @@ VERDICT = AnswerCheck(
     "Answer with one word: yes or no.",
     "Give your final answer alone: yes or no.",
     _read_verdict,
-    stricter_schema={"type": "object", "properties": {"answer": {"enum": ["yes", "no"]}}, "required": ["answer"]},
+    stricter_schema=_one_of(["yes", "no"]),
 )
 CODE = AnswerCheck(
     "Put the code in one fenced code block.", "Reply with one fenced code block, between lines of ````.", _read_code
 )
+
+
+def choice_check(choices: Sequence[str]) -> AnswerCheck:
+    """One of `choices`, as the user spelt it. The model may change its case, or put quotes or a full stop around it."""
+    is_list = isinstance(choices, Sequence) and not isinstance(choices, str)
+    if not is_list or not all(isinstance(each, str) and each.strip() for each in choices) or len(set(choices)) < 2:
+        raise UsageError("the choices must be a list of two or more different answers, and none may be empty")
+    options = list(dict.fromkeys(choices))
+
+    def read(said: str, restore: Restore) -> tuple[str, str]:
+        text = unfenced(_unwrapped(said))
+        bare = re.sub(r"(?i)\A(?:answer:)?[\s*_`\"']*+", "", text).rstrip(" *_`\"'.!")
+        alike = [each for each in options if each.casefold() in (text.casefold(), bare.casefold())]
+        found = [each for each in (text, text.strip("\"'`"), bare) if each in options][:1] or alike
+        if len(found) != 1:
+            raise Unmet(f"the answer is not one of the choices: {text[:120]!r}")
+        return found[0], found[0]
+
+    listed = ", ".join(codec.dumps(each) if "," in each else each for each in options)
+    wanted = f"exactly one of these, and nothing else: {listed}"
+    return AnswerCheck(f"Answer with {wanted}", f"Give {wanted}", read, stricter_schema=_one_of(options))
 
 
 def json_check(schema: Mapping[str, Any]) -> AnswerCheck:
@@ -75,7 +105,7 @@ def json_check(schema: Mapping[str, Any]) -> AnswerCheck:
     validate = _validator(schema) if schema else lambda value: None
 
     def read(text: str, restore: Restore) -> tuple[str, Any]:
-        text = _unfenced(text)
+        text = unfenced(text)
         try:
             value = codec.loads(text, strict=True)
         except ValueError as error:
@@ -119,8 +149,10 @@ def schema_check(schema: Any) -> AnswerCheck:
     return check._replace(read=read)
 
 
-def from_options(as_json: bool, schema: str | None) -> AnswerCheck | None:
-    """What `--json` or `--schema` asks for, if either is given."""
+def from_options(as_json: bool, schema: str | None, choices: str | None = None) -> AnswerCheck | None:
+    """What `--json`, `--schema` or `--choices` asks for, if one is given."""
+    if choices is not None:
+        return choice_check([each.strip() for each in choices.split(",")])
     return schema_check(schema) if schema else json_check({}) if as_json else None
 
 
@@ -152,7 +184,7 @@ def _restored(value: Any, restore: Restore) -> Any:
     return restore(value) if isinstance(value, str) else value
 
 
-def _unfenced(text: str) -> str:
+def unfenced(text: str) -> str:
     return (_first_block(text) or text if text.lstrip().startswith("```") else text).strip()
 
 

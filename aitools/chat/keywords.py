@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from aitools.chat.answer_checks import CODE, VERDICT, schema_check
+from aitools.chat.answer_checks import CODE, VERDICT, AnswerCheck, choice_check, schema_check
 from aitools.chat.options import Function, Resolve, SendOptions, ToolOptions
 from aitools.core import params, values
 from aitools.core.errors import UsageError
@@ -13,6 +13,7 @@ from aitools.core.toolbox import Approve
 from aitools.pipe.reading import Reading, When
 
 ResolveParams = Callable[[params.Params], params.Params]
+Quote = Callable[[str], str]
 
 
 class Keywords(TypedDict, total=False):
@@ -31,6 +32,7 @@ class Keywords(TypedDict, total=False):
     split: bool
     dry_run: bool  # nothing is sent or stored, and the request is in `Result.preview`
     schema: Mapping[str, Any] | str | type  # the answer is JSON of this shape, in `Result.value`; {} is any JSON
+    choices: Sequence[str]  # the answer is exactly one of these
     prompt_file: str | os.PathLike[str]
     vars: Mapping[str, Any]  # for the prompt file
     notify: Notify  # gets notes and warnings; by default, warnings go to the `warnings` module
@@ -49,13 +51,7 @@ def send_options(
     prompt: Any, keywords: Mapping[str, Any], allowed: type[Keywords], resolve: ResolveParams | None = None
 ) -> SendOptions:
     """`resolve` is that of the thread, if there is one."""
-    if unexpected := keywords.keys() - allowed.__annotations__.keys():
-        name = min(unexpected)
-        raise TypeError(f"unexpected keyword {name!r}; a parameter can be given as params={{{name!r}: ...}}")
-    named = {name: value for name, value in keywords.items() if name in params.PARAMS}
-    keywords = {**keywords, "params": params.check_all({**keywords.get("params", {}), **named})}
-    if keywords.keys() & {"prompt_file", "vars"}:
-        prompt, keywords = with_prompt_file(prompt, keywords, resolve)
+    prompt, keywords = settled(prompt, keywords, allowed, resolve)
     is_text, has_data = isinstance(prompt, str), keywords.get("data") is not None or keywords.get("attachments")
     if has_data and not is_text:
         raise UsageError("data and attachments go with a prompt that is text, not with a list of messages")
@@ -69,13 +65,38 @@ def send_options(
         attachments=[path if isinstance(path, str) else os.fspath(path) for path in keywords.get("attachments") or ()],
         reading=Reading.of(keywords),
         tools=tools._replace(functions=keywords.get("tools"), files=keywords.get("tool", ())),
-        check=schema_check(keywords["schema"]) if "schema" in keywords else keywords.get("check"),
-        notify=without_progress(keywords.get("notify", _warn)),
+        check=check_of(keywords),
     )
 
 
-def with_prompt_file(
-    prompt: Any, keywords: Mapping[str, Any], resolve: ResolveParams | None, quote: Callable[[str], str] = str
+def settled(
+    prompt: Any, keywords: Mapping[str, Any], allowed: type, resolve: ResolveParams | None, quote: Quote = str
+) -> tuple[Any, dict[str, Any]]:
+    """The prompt and the keywords, with every parameter checked in `params`, a `notify`, and any prompt file read."""
+    if unexpected := keywords.keys() - allowed.__annotations__.keys():
+        name = min(unexpected)
+        raise TypeError(f"unexpected keyword {name!r}; a parameter can be given as params={{{name!r}: ...}}")
+    named = {name: value for name, value in keywords.items() if name in params.PARAMS}
+    found = {
+        **keywords,
+        "params": params.check_all({**keywords.get("params", {}), **named}),
+        "notify": without_progress(keywords.get("notify", _warn)),
+    }
+    return (
+        _with_prompt_file(prompt, found, resolve, quote) if found.keys() & {"prompt_file", "vars"} else (prompt, found)
+    )
+
+
+def check_of(keywords: Mapping[str, Any]) -> AnswerCheck | None:
+    if "choices" not in keywords:
+        return schema_check(keywords["schema"]) if "schema" in keywords else keywords.get("check")
+    if "schema" in keywords:
+        raise UsageError("choices cannot be used with schema")
+    return choice_check(keywords["choices"])
+
+
+def _with_prompt_file(
+    prompt: Any, keywords: Mapping[str, Any], resolve: ResolveParams | None, quote: Quote
 ) -> tuple[str, dict[str, Any]]:
     """The prompt and the keywords, with what the file adds. Options about a command's streams mean nothing here."""
     from aitools.chat.prompt_file import PromptFile

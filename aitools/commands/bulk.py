@@ -9,22 +9,40 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from aitools.commands import options
+from aitools.commands.prompt_files import select_with_params
 from aitools.core.errors import Status
 from aitools.terminal.console import Console, write_json
 
 if TYPE_CHECKING:
-    from aitools.batch.run import Answer, Batch
+    from aitools.batch.run import Batch
+    from aitools.batch.tasks import Answer
 
 _MOST_JOBS = 512  # each takes a thread and a file descriptor
 _MOST_ADVICE = 100  # kinds of it that are remembered, so as not to be repeated
+
+SECTIONS = {"--jobs": "Requests"}
 
 files_argument = click.argument(
     "files", nargs=-1, metavar="[FILE]...", type=click.Path(readable=False, allow_dash=True)
 )
 work_options: Callable[[Any], Any] = options.together(
+    click.option(
+        "--files",
+        "whole_files",
+        is_flag=True,
+        help="Each FILE, or each path on stdin, is one record: text, image or PDF.",
+    ),
+    click.option("-0", "--null", is_flag=True, help="As --files, with NULs between the paths on stdin."),
     options.fields_option,
     options.encoding_option,
     options.header_option,
+    click.option("--limit", metavar="N", type=click.IntRange(1), help="Take only the first N records."),
+    click.option(
+        "--sample",
+        metavar="N",
+        type=click.IntRange(1),
+        help="Take N records at random. With --pack or --by-kind, also ask each alone, and say how many agree.",
+    ),
     click.option(
         "-j",
         "--jobs",
@@ -33,6 +51,19 @@ work_options: Callable[[Any], Any] = options.together(
         default=8,
         show_default=True,
         help="Requests at once.",
+    ),
+    click.option("--pack", metavar="N", type=click.IntRange(1), help="Put up to N records in one request."),
+    click.option(
+        "--by-kind",
+        is_flag=True,
+        help="Log lines of one kind share the first one's answer. Not for questions about their numbers, times or ids.",
+    ),
+    click.option("--no-dedup", is_flag=True, help="Ask about each of equal records."),
+    click.option(
+        "--resume",
+        metavar="FILE",
+        type=click.Path(readable=False),
+        help="Keep the answers in FILE, and do not ask again for those that it has.",
     ),
     click.option("--tools", is_flag=True, help="Offer the chat's tools."),
     options.yes_option,
@@ -43,32 +74,38 @@ work_options: Callable[[Any], Any] = options.together(
 @contextmanager
 def open_batch(given: Mapping[str, Any], console: Console, *, prints: bool = True, **more: Any) -> Iterator["Batch"]:
     """The run that the options ask for. `more` are its options that the command works out itself."""
-    from aitools.batch.run import Batch, BatchOptions
+    from aitools.batch.options import BatchOptions
+    from aitools.batch.run import Batch
     from aitools.chat.options import ToolOptions
-    from aitools.chat.select import Selection
     from aitools.pipe.reading import Reading
     from aitools.terminal.answer import calling
 
     needs_keyboard = (given["tools"] and not given["yes"]) or (not given["files"] and os.isatty(0))
     console.shows_progress = not needs_keyboard
+    selection, flags = select_with_params(given, console, settle=False)
+    if selection:
+        selection.require()
     asked = BatchOptions(**{name: given[name] for name in BatchOptions._fields if name in given})._replace(
+        whole_files=given["whole_files"] or given["null"],
+        dedup=not given["no_dedup"],
         reading=Reading.of(given),
-        params=options.param_flags(given),
+        params=flags,
         tools=ToolOptions(approve=options.approver(given["yes"])) if given["tools"] else None,
         notify=console.notify,
         on_call=lambda item, call: console.activity(f"{item.place}: {calling(call)}"),
         on_tick=_check_reader if prints else lambda: None,
         **more,
     )
-    selection = Selection(given["chat"], given["thread"], settle=False)
-    selection.require()
-    batch = Batch(selection.thread, asked)
+    batch = Batch(selection.thread if selection else None, asked)
     try:
         with batch:
             yield batch
     finally:
-        if batch.failed and batch.done > 1:
-            console.say(f"{batch.failed:,} of {batch.done:,} records failed")
+        totals = batch.totals
+        if totals.compared:
+            console.activity(totals.agreement())
+        if totals.failed and totals.records > 1:
+            console.say(f"{totals.failed:,} of {totals.records:,} records failed")
 
 
 def answers(batch: "Batch", console: Console) -> Iterator["Answer"]:
@@ -84,11 +121,13 @@ def answers(batch: "Batch", console: Console) -> Iterator["Answer"]:
 
 
 def show_preview(batch: "Batch", console: Console) -> int:
+    from aitools.batch.totals import counted
+
     preview, goes_on = batch.preview()
     if preview.body:
         write_json(preview.body)
-    count, more = preview.requests, " so far; the input goes on" if goes_on else ""
-    console.activity(f"{count:,} request{'s' * (count != 1)}, about {preview.tokens:,} tokens in all{more}")
+    more = " so far; the input goes on" if goes_on else ""
+    console.activity(f"{counted(preview.requests, 'request')}, about {preview.tokens:,} tokens in all{more}")
     return Status.OK
 
 

@@ -6,28 +6,31 @@ from typing import Any
 import click
 
 from aitools.commands import boundary, bulk, options
-from aitools.commands.base import Command, pass_console
+from aitools.commands.base import pass_console
+from aitools.commands.prompt_files import PromptCommand, prompt_file_options
 from aitools.core.errors import UsageError
 from aitools.terminal.console import Console, write, write_bytes
 
 
 @click.command(
     "ai-map",
-    cls=Command,
+    cls=PromptCommand,
     examples=[
         'ai-map -j 16 "translate to French" < titles.txt',
-        'ai-map "is {review} positive or negative? One word." reviews.csv > labelled.csv',
+        'ai-map --pack 20 --choices good,bad "how is {review}?" reviews.csv > labelled.csv',
+        "find . -name '*.pdf' | ai-map --files --output csv summarise",
         'ai-map --resume job.resume --output jsonl "summarise" tickets.jsonl > summaries.jsonl',
         'tail -f app.log | ai-map --every 60 -f logs "what went wrong, if anything?"',
     ],
+    sections={"--prompt-file": "Prompt and model", "--format": "Records", **bulk.SECTIONS, "--json": "Answers"},
 )
-@click.argument("prompt")
+@click.argument("prompt", required=False)
 @bulk.files_argument
+@prompt_file_options
 @options.chat_options
 @options.param_options
 @options.format_option
 @options.input_option
-@bulk.work_options
 @click.option("--window", metavar="N", type=click.IntRange(1), help="Ask about groups of N records.")
 @click.option(
     "--every",
@@ -35,18 +38,14 @@ from aitools.terminal.console import Console, write, write_bytes
     type=click.FloatRange(0, 86400 * 7, min_open=True),
     help="Ask about the records that arrive within this time.",
 )
+@bulk.work_options
 @click.option("--json", "as_json", is_flag=True, help="Each answer is valid JSON.")
 @options.schema_option
+@options.choices_option
 @click.option(
     "--output",
     type=click.Choice(["text", "jsonl", "csv"]),
     help="A line, an object or a row for each record. The default is csv for CSV and TSV input, and else text.",
-)
-@click.option(
-    "--resume",
-    metavar="FILE",
-    type=click.Path(readable=False),
-    help="Keep the answers in FILE, and do not ask again for those that it has.",
 )
 @pass_console
 def cli(console: Console, /, **given: Any) -> int:
@@ -54,6 +53,7 @@ def cli(console: Console, /, **given: Any) -> int:
 
     Records are lines, unless the input is JSON or JSON Lines, a file is named .csv or .tsv, or -i says otherwise.
     Where PROMPT names a {FIELD}, only the named fields are sent; write {{WORD}} for the braces themselves.
+    Equal records are asked about once.
 
     A record that fails is named on stderr and gets an empty answer, and the status is the highest among the failures.
     The chat gives its parameters, but no history is read or written.
@@ -62,11 +62,12 @@ def cli(console: Console, /, **given: Any) -> int:
     from aitools.chat import answer_checks
 
     is_grouped = given["window"] or given["every"]
-    if given["as_json"] and given["schema"]:
-        raise UsageError("--json cannot be used with --schema")
+    forms = {"--json": given["as_json"], "--schema": given["schema"], "--choices": given["choices"]}
+    if len(named := [option for option, value in forms.items() if value]) > 1:
+        raise UsageError(f"{named[0]} cannot be used with {named[1]}")
     if is_grouped and given["output"] == "csv":
         raise UsageError("--output csv has a row for each record, not for each group; use text or jsonl")
-    check = answer_checks.from_options(given["as_json"], given["schema"])
+    check = answer_checks.from_options(given["as_json"], given["schema"], given["choices"])
     output = Output(
         given["output"] or ("text" if is_grouped else None), check.schema if check else None, console.notify
     )
@@ -77,7 +78,7 @@ def cli(console: Console, /, **given: Any) -> int:
         for answer in bulk.answers(batch, console):
             show(output.line(answer))
         show(output.head())
-        return batch.status
+        return batch.totals.status
 
 
 def main() -> None:

@@ -96,6 +96,7 @@ header_option = click.option(
 schema_option = click.option(
     "--schema", metavar="SCHEMA", help="The answer is JSON of this shape: 'name, age int', a JSON Schema, or its file."
 )
+choices_option = click.option("--choices", metavar="A,B,C", help="The answer is exactly one of these.")
 yes_option = click.option(
     "-y", "--yes", is_flag=True, help="Run tools that would ask first, if they were added on this host."
 )

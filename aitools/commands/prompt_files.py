@@ -131,7 +131,9 @@ def _fill_prompt(given: dict[str, Any], file: "PromptFile") -> None:
     # In ai-map and ai-grep, the first argument is a FILE after all if it is one or is spelt like one.
     if words and (os.path.exists(words) or re.fullmatch(r"-|\S*(/\S*|\.\w{1,8})", words)):
         given["files"], words = (words, *given["files"]), ""
-    given["prompt"] = file.prompt(words or "")
+    from aitools.batch.prompt import as_plain_text
+
+    given["prompt"] = file.prompt(words or "", as_plain_text)
 
 
 def _help(file: "PromptFile", command: str) -> str:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from aitools.chat.select import Selection
 
 _EXCLUSIVE = (
-    ("as_json", "schema", "test", "code"),
+    ("as_json", "schema", "choices", "test", "code"),
     ("continues", "new", "retry"),
     ("thread", "new"),
     ("no_stdin", "skip_empty"),
@@ -120,6 +120,7 @@ def _refuse_file_names(words: tuple[str, ...], has_attachments: bool) -> None:
 @options.yes_option
 @click.option("--json", "as_json", is_flag=True, help="The answer is valid JSON, or nothing is printed.")
 @options.schema_option
+@options.choices_option
 @click.option("--test", is_flag=True, help="Ask for yes or no, and exit 0 for yes, 1 for no and 5 if unclear.")
 @click.option("-x", "--code", is_flag=True, help="Print the first code block alone.")
 @click.option(
@@ -173,7 +174,7 @@ def send_options(given: Mapping[str, Any], flags: Params, console: Console) -> "
         reading=Reading.of(given),
         params=flags,
         tools=ToolOptions(not given["no_tools"], given["tool_files"], approve=options.approver(given["yes"])),
-        check=answer_checks.from_options(given["as_json"], given["schema"]) or plain,
+        check=answer_checks.from_options(given["as_json"], given["schema"], given["choices"]) or plain,
         history=not (given["no_history"] or given["temp"]),
         save=not (given["no_save"] or given["temp"]),
         hold_remarks=not os.isatty(1) and given["output"] != "events",
@@ -231,7 +232,7 @@ def _way_out(place: tuple[str, str] | None, given: Mapping[str, Any]) -> str:
     if not place:
         return "Add --split to ask about it in parts, or send less: -f logs, --fields or head."
     command = ["ai-send", "--retry", "--split", "-c", place[0], "-t", place[1]]
-    valued = {"-m": "model", "-s": "system", "--schema": "schema"}
+    valued = {"-m": "model", "-s": "system", "--schema": "schema", "--choices": "choices"}
     command += [word for option, name in valued.items() if given[name] for word in (option, given[name])]
     if given["prompt_file"]:
         command += ["-P", given["prompt_file"].path, *(word for each in given["variables"] for word in ("--var", each))]

@@ -10,20 +10,29 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-AHEAD = 8  # results held for each job while they wait for a slow one, or for a slow reader
+AHEAD = 8  # results held for each job while they wait for a slow reader
+_AHEAD_OF_SLOW = 128  # and while they wait for a slow item
+_MOST_BYTES = 16 << 20
 _TICK_SECONDS = 0.2
 _END: Any = object()
 
 
 def in_order(
-    items: Iterable[T], work: Callable[[T], R], jobs: int, tick: Callable[[], None], ahead: int = AHEAD
+    items: Iterable[T],
+    work: Callable[[T], R],
+    jobs: int,
+    tick: Callable[[], None],
+    ahead: int = AHEAD,
+    size: Callable[[T], int] | None = None,
 ) -> Generator[R, None, None]:
     """Yield `work(item)` for each item, `jobs` at a time, and read no more than `ahead * jobs` items in advance.
 
+    Given the `size` of an item in bytes, the workers go much further while it is a slow item that holds up the results.
     An exception in `work` or in `items` stops new work at once, and is raised in its place in the order.
     `tick` is called in the caller's thread a few times a second, also while nothing happens.
     """
-    pool = _WorkerPool(items, work, jobs, ahead * jobs)
+    window = _Window(ahead * jobs, _AHEAD_OF_SLOW * jobs if size else 0)
+    pool = _WorkerPool(items, work, jobs, window, size or (lambda item: 0))
     next_tick = time.monotonic() + _TICK_SECONDS
 
     def wait(queue: SimpleQueue[Any]) -> Any:
@@ -39,27 +48,73 @@ def in_order(
 
     try:
         pool.add_worker()
-        while (done := wait(wait(pool.places))) is not _END:
+        while True:
+            place = wait(pool.places)
+            window.stretch(place.empty())
+            done, freed = wait(place)
+            window.stretch(False)
+            if done is _END:
+                return
             if isinstance(done, BaseException):
                 raise done
             yield done
-            pool.room.put(None)
+            window.free(freed)
     finally:
-        pool.is_stopped = True
-        pool.room.put(None)
+        window.close()
+
+
+class _Window:
+    """The items that have been read, and not yet handed on. One thread at a time adds, and one other frees."""
+
+    def __init__(self, usual: int, stretched: int) -> None:
+        self._usual, self._stretched = usual, stretched
+        self._added = self._freed = self._added_bytes = self._freed_bytes = 0
+        self._is_stretched = self.is_closed = False
+        self._changed = threading.Event()
+
+    def wait_for_room(self) -> bool:
+        """False once it is closed."""
+        while self._is_full():
+            self._changed.wait()
+            self._changed.clear()
+        return not self.is_closed
+
+    def add(self, size: int) -> None:
+        self._added += 1
+        self._added_bytes += size
+
+    def free(self, size: int) -> None:
+        self._freed += 1
+        self._freed_bytes += size
+        self._changed.set()
+
+    def stretch(self, is_wanted: bool) -> None:
+        self._is_stretched = is_wanted
+        if is_wanted:
+            self._changed.set()
+
+    def close(self) -> None:
+        self.is_closed = True
+        self._changed.set()
+
+    def _is_full(self) -> bool:
+        held = self._added - self._freed
+        if self.is_closed or held < self._usual:
+            return False
+        is_light = self._added_bytes - self._freed_bytes < _MOST_BYTES
+        return not (self._is_stretched and is_light and held < self._stretched)
 
 
 class _WorkerPool(Generic[T, R]):
     """The workers take turns at reading, so that an input which is silent holds up no answer."""
 
-    def __init__(self, items: Iterable[T], work: Callable[[T], R], jobs: int, room: int) -> None:
-        self.places: SimpleQueue[SimpleQueue[Any]] = SimpleQueue()  # one for each item's result, in order
-        self.room: SimpleQueue[None] = SimpleQueue()  # a semaphore, but in C
-        self.is_stopped = False
+    def __init__(
+        self, items: Iterable[T], work: Callable[[T], R], jobs: int, window: _Window, size: Callable[[T], int]
+    ) -> None:
+        self.places: SimpleQueue[SimpleQueue[Any]] = SimpleQueue()  # one for each item's result and size, in order
         self._items, self._work, self._unstarted = iter(items), work, jobs - 1
+        self._window, self._size = window, size
         self._reading = threading.Lock()
-        for _ in range(room):
-            self.room.put(None)
 
     def add_worker(self) -> None:
         # A daemon, since neither a read from a pipe nor a request can be called off.
@@ -72,24 +127,24 @@ class _WorkerPool(Generic[T, R]):
                 with self._reading:
                     if (item := self._take(place)) is _END:
                         return
+                    self._window.add(size := self._size(item))
                     self._unstarted -= 1
                     may_add = self._unstarted >= 0
                 if may_add:
                     with suppress(RuntimeError):  # a container may allow fewer threads; those there are carry on
                         self.add_worker()
-                place.put(self._work(item))
+                place.put((self._work(item), size))
             except BaseException as error:
-                self.is_stopped = True
-                place.put(error)
+                self._window.close()
+                place.put((error, 0))
                 return
 
     def _take(self, place: SimpleQueue[Any]) -> Any:
-        if not self.is_stopped:
-            self.room.get()
-        if self.is_stopped:
+        if not self._window.wait_for_room():
             return _END
         self.places.put(place)
-        if (item := next(self._items, _END)) is _END:
-            self.is_stopped = True
-            place.put(_END)
-        return _END if self.is_stopped else item
+        item = next(self._items, _END)
+        if item is _END:
+            self._window.close()
+            place.put((_END, 0))
+        return _END if self._window.is_closed else item

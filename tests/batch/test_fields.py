@@ -8,8 +8,8 @@ import pytest
 
 from aitools.batch.output import Output
 from aitools.batch.prompt import Prompt
-from aitools.batch.run import Answer
 from aitools.batch.sources import Reader, Source
+from aitools.batch.tasks import Answer
 from aitools.core.events import ignore
 from tests.batch.replies import record_of
 from tests.pipe.helpers import pipeline
@@ -71,7 +71,7 @@ def test_what_counts_as_a_field(text, named):
 
 def test_doubled_braces_are_sent_as_braces(ai, server):
     ai("map", "keep {{name}} as it is", stdin="a\n")
-    assert prompt_of(server.last) == "keep {name} as it is"
+    assert server.last.texts[0].startswith("keep {name} as it is\n")
 
 
 @pytest.mark.parametrize("data", ["id,title\n1,a\n2,b\n", '{"title": "a"}\n{"title": "b"}\n'])

@@ -6,7 +6,7 @@ import pytest
 
 from aitools.pipe.readers.records import Hints
 from aitools.pipe.text import encode_exactly
-from tests.batch.replies import calls, record_of
+from tests.batch.replies import calls, question, record_of
 from tests.pipe.helpers import pieces, pipeline
 from tests.server import Say
 from tests.shell import finish
@@ -17,7 +17,7 @@ LOG = "good\nbad one\n\nfine\nbad two\n"
 @pytest.fixture(autouse=True)
 def judge(server):
     verdicts = {"bad": "Yes.", "odd": "Perhaps."}
-    server.default = lambda seen: next((said for word, said in verdicts.items() if word in seen.texts[0]), "no")
+    server.default = lambda seen: next((said for word, said in verdicts.items() if word in question(seen)), "no")
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_options_mean_what_they_do_in_grep(ai, options, out):
 
 def test_the_question_asks_for_a_verdict_and_its_usage_is_counted(ai, server):
     ai("grep", "--model", "fake:n", "wrong?", stdin="good\n", status=1)
-    assert record_of(server.last) == "good" and server.last.texts[0].endswith("yes or no.")
+    assert record_of(server.last) == "good" and "yes or no." in question(server.last)
     assert server.last.body["model"] == "n" and calls(ai) == 1
 
 

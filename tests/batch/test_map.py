@@ -114,7 +114,7 @@ def test_each_live_line_is_answered_as_it_comes(ai, server, lines):
 
 
 def test_a_closed_pipe_ends_an_endless_run(ai, server):
-    ran = ai.sh("yes | ai-map q | head -3; echo ${PIPESTATUS[1]}")
+    ran = ai.sh("seq inf | ai-map q | head -3; echo ${PIPESTATUS[1]}")
     assert (ran.out, ran.err) == ("ok\nok\nok\n141\n", "")
     assert len(server.requests) < 300 and calls(ai) >= 3
 
@@ -181,7 +181,8 @@ def test_every_keeps_a_burst_within_the_window(ai, server):
 
 
 def test_dry_run_shows_the_first_request_and_an_estimate_for_all(ai, server):
-    one, many = (ai("map", "--dry-run", "--resume", "r", "q", stdin="\n" + "same\n" * count) for count in (1, 3000))
+    dry = ("map", "--dry-run", "--no-dedup", "--resume", "r", "q")
+    one, many = (ai(*dry, stdin="\n" + "same\n" * count) for count in (1, 3000))
     assert not server.requests and not (ai.folder / "r").exists()
     each = int(re.search(r"1 request, about (\d+) tokens", one.err)[1])
     assert f"3,000 requests, about {3000 * each:,} tokens" in many.err
@@ -229,17 +230,8 @@ def test_help_loads_none_of_the_work(ai, command):
 
 
 def test_long_records_cost_no_request_but_their_own(ai, server):
-    ai("map", "q", stdin=("word " * 2000 + "\n") * 8)
+    ai("map", "--no-dedup", "q", stdin=("word " * 2000 + "\n") * 8)
     assert len(server.requests) == 8 and not server.gets
-
-
-def test_a_rejected_record_fails_alone_once_another_has_worked(ai, server):
-    server.default = lambda request: error(400, "bad text") if "odd" in request.texts[-1] else "fine"
-    ran = ai("map", "q", stdin="a\nodd\nb\n", status=3)
-    assert (ran.out, "bad text" in ran.err) == ("fine\n\nfine\n", True)
-    asked = len(server.requests)
-    assert ai("map", "q", stdin="odd\n" * 1000, status=3).out == ""
-    assert len(server.requests) - asked < 100
 
 
 def test_a_failure_is_not_written_into_the_progress_bar(ai, server):

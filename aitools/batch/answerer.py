@@ -1,0 +1,290 @@
+"""Gets each record its answer in the cheapest way: from an earlier run, from an equal record, in a pack, or alone."""
+
+import os
+import threading
+import time
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from copy import copy
+from itertools import count
+from typing import TYPE_CHECKING, Literal
+
+from aitools.batch.cache import AnswerCache, digest
+from aitools.batch.options import BatchOptions
+from aitools.batch.outage import Breaker
+from aitools.batch.prompt import Prompt, Subject
+from aitools.batch.sources import Item, Unusable
+from aitools.batch.tasks import Answer, Chunker, Task
+from aitools.batch.totals import Totals
+from aitools.chat.agent import Agent, AgentRun, collect
+from aitools.chat.answer_checks import Unmet
+from aitools.chat.window import Window
+from aitools.config import providers
+from aitools.core.errors import (
+    AitoolsError,
+    FilteredError,
+    IncompleteError,
+    LimitError,
+    RejectedError,
+    TemporaryError,
+)
+from aitools.core.events import Event, Preview, Reply, Result, ToolStarted
+from aitools.pipe.prepare import Pipeline
+from aitools.providers.protocols.base import is_image
+
+if TYPE_CHECKING:
+    from aitools.batch.packs import Packer
+    from aitools.batch.resume import ResumeFile
+
+_OF_ONE_RECORD = (Unusable, FilteredError, RejectedError, LimitError, IncompleteError, TemporaryError)
+"""Any other error stops the run."""
+_TRIES_OF_A_KIND = 3  # lines, before the rest share their failure
+_DRAIN_SECONDS = 10
+
+
+class Answerer(ExitStack):
+    """`plan` sees the records in order, `work` runs in many threads, and `settle` is for the one that prints."""
+
+    def __init__(
+        self, agent: Agent, prompt: Prompt, pipeline: Pipeline, options: BatchOptions, totals: Totals, jobs: int
+    ) -> None:
+        super().__init__()
+        self._prompt, self._pipeline, self._masker = prompt, pipeline, pipeline.masker
+        self._options, self._totals, self._jobs = options, totals, jobs
+        self._check, self._instruction = agent.check, agent.check.instruction if agent.check else ""
+        self._shared = [self._masker.mask(text) for text in (agent.system, "" if prompt.named else prompt.template)]
+        self._supports = providers.resolve(agent.client.model)[0].supports
+        self._shares = options.by_kind or (options.dedup and not agent.toolbox)
+        self._cache = self.enter_context(closing(AnswerCache(_TRIES_OF_A_KIND if options.by_kind else 1)))
+        self._under_way: set[bytes] = set()
+        self._positions = count()
+        self._breaker, self._slots = Breaker(jobs, self._probe), threading.Semaphore(jobs)
+        self._resume = self._open_resume(agent)
+        self.chunker = Chunker(1, 1)
+        self._packer = self._make_packer(agent) if (options.pack or 1) > 1 else None
+        self._agent = copy(agent)  # which adds no instruction at the end, since the prompt puts that first
+        self._agent.check = agent.check and agent.check._replace(instruction="")
+        if not agent.toolbox:  # with nothing to trim, each worker would ask the provider for its window in vain
+            self._agent.window = Window(agent.client, agent.params["context_window"], offline=True)
+
+    def plan(self, item: Item) -> Task:
+        """The record's task, with its answer if that takes no request."""
+        task = Task(next(self._positions), item)
+        if not self._prepare(task):
+            return task
+        if self._shares:
+            task.key = digest(self._identity(task.subject))
+        if self._resume:
+            task.fingerprint = digest(self._prompt.fingerprint(task.subject, self._instruction, self._pipeline))
+            if (kept := self._resume.find(task.position, task.fingerprint)) and self._adopt(task, kept, "resumed"):
+                if self._options.by_kind and self._cache.get(task.key) is None:
+                    self._cache.put(task.key, kept)
+                return task
+        if task.key in self._under_way:
+            task.is_repeat = True
+        elif task.key and not self._from_cache(task):
+            self._under_way.add(task.key)
+        return task
+
+    def work(self, chunk: list[Task]) -> list[Task]:
+        """If the run is stopped, some tasks are left with no answer."""
+        if tasks := [task for task in chunk if task.needs_request]:
+            with self._slots, self._stopping():
+                self._ask(tasks)
+            self._under_way.difference_update(task.key for task in tasks)
+        return chunk
+
+    def settle(self, task: Task) -> Answer:
+        """The answer, once all before it are settled. A repeat that cannot share the first one's is asked now."""
+        if not (task.answer or (task.key and self._from_cache(task))):
+            with self._slots, self._stopping():
+                self._ask([task])
+        if not task.answer:
+            self._drain()
+            raise self._breaker.error or AssertionError
+        return task.answer
+
+    def alone(self, item: Item) -> Answer:
+        """A fresh answer, which is neither shared nor kept."""
+        task = Task(0, item)
+        if self._prepare(task):
+            self._ask_alone(task)
+        assert task.answer
+        return task.answer
+
+    def pretend(self, chunk: list[Task]) -> list[Subject]:
+        """For a dry run: what `work` would put in a request."""
+        tasks = [task for task in chunk if task.needs_request]
+        for key in filter(None, (task.key for task in tasks)):
+            self._cache.put(key, "")
+            self._under_way.discard(key)
+        return [task.subject for task in tasks]
+
+    def subject(self, item: Item) -> Subject | None:
+        """What `alone` would ask about."""
+        task = Task(0, item)
+        return task.subject if self._prepare(task) else None
+
+    def preview(self, subjects: list[Subject]) -> Preview:
+        return (self._packer.start(subjects) if self._packer and subjects[1:] else self._start(subjects[0])).preview()
+
+    def _open_resume(self, agent: Agent) -> "ResumeFile | None":
+        path, is_dry = self._options.resume, self._options.dry_run
+        if not path or (is_dry and not (os.path.isfile(path) and os.path.getsize(path))):
+            return None
+        from aitools.batch.resume import ResumeFile
+
+        return self.enter_context(closing(ResumeFile(path, agent, self._prompt.text, shares=self._shares, dry=is_dry)))
+
+    def _make_packer(self, agent: Agent) -> "Packer":
+        from aitools.batch.packs import Packer
+        from aitools.chat.split import part_size
+
+        self.chunker = Chunker(self._options.pack or 1, max(1, part_size(agent, self._prompt.text)))
+        return Packer(agent, self._prompt, agent.check, self._pipeline)
+
+    def _prepare(self, task: Task) -> bool:
+        """Whether there is something to ask. If not, the task is finished."""
+        try:
+            subject = self._prompt.subject(task.item, self._pipeline)
+            if subject and (attachment := subject.attachment):
+                need = "images" if is_image(attachment) else "pdf"
+                if need not in self._supports:
+                    raise Unusable(f"{self._agent.client.model} does not support {need}; choose another model")
+        except _OF_ONE_RECORD as error:
+            task.finish(Answer(task.item, error=error.with_traceback(None), origin="none"))
+            return False
+        if subject:
+            task.subject = subject
+        else:
+            task.finish(Answer(task.item, origin="none"))
+        return bool(subject)
+
+    def _identity(self, subject: Subject) -> object:
+        if subject.attachment:
+            return [subject.text, subject.attachment.data]
+        if not self._options.by_kind:
+            return subject.text
+        from aitools.pipe.logs.kinds import kind_of
+
+        return repr(kind_of(subject.text))
+
+    def _from_cache(self, task: Task) -> bool:
+        found = self._cache.get(task.key)
+        if isinstance(found, AitoolsError):
+            task.finish(Answer(task.item, error=found, origin="repeat"))
+        elif found == "":  # as a dry run has left it
+            task.finish(Answer(task.item, origin="repeat"))
+        return bool(task.answer) or (isinstance(found, str) and self._adopt(task, found, "repeat"))
+
+    def _adopt(self, task: Task, said: str, origin: Literal["asked", "repeat", "resumed"]) -> bool:
+        """Take what the model said elsewhere, unless it is wrong in form or holds another record's secret."""
+        restorer = self._masker.restorer([*self._shared, task.subject.text], task.subject.typed)
+        try:
+            text, value = self._check.read(said, restorer.restore) if self._check else (restorer.restore(said), None)
+        except Unmet:
+            return False
+        if self._masker.holds_placeholder(text):
+            return False
+        task.finish(Answer(task.item, text, value, origin=origin, had_secrets=bool(restorer)))
+        return True
+
+    def _ask(self, tasks: list[Task]) -> None:
+        if self._packer and tasks[1:]:
+            self._ask_pack(self._packer, tasks)
+        for task in tasks:
+            if not task.answer:
+                self._totals.count_asked_again(len(tasks) > 1)
+                self._ask_alone(task)
+
+    def _ask_alone(self, task: Task) -> None:
+        number = self._breaker.begin()
+        try:
+            run = self._start(task.subject)
+            result = self._run(run, task.item)
+        except _OF_ONE_RECORD as error:
+            self._fail([task], number, error)
+            return
+        task.finish(Answer(task.item, result.text, result.value, had_secrets=bool(run.restorer)))
+        self._keep(task, result.messages[-1].text)
+
+    def _ask_pack(self, packer: "Packer", tasks: list[Task]) -> None:
+        """Tasks that it leaves with no answer are to be asked alone."""
+        number = self._breaker.begin()
+        try:
+            reply = self._run(packer.start([task.subject for task in tasks]), tasks[0].item).messages[-1].text
+        except TemporaryError as error:
+            self._fail(tasks, number, error)
+            return
+        except _OF_ONE_RECORD as error:
+            self._breaker.failed(number, None)
+            if isinstance(error, LimitError) or (error.result and error.result.finish == "length"):
+                half = (len(tasks) + 1) // 2
+                self.chunker.count = min(self.chunker.count, half)
+                for part in (tasks[:half], tasks[half:]) if isinstance(error, LimitError) else ():
+                    self._ask(part)
+            return
+        for task, said in zip(tasks, packer.answers(reply, len(tasks)), strict=True):
+            if said and self._adopt(task, said, "asked"):
+                self._keep(task, said)
+        if not any(task.answer for task in tasks):
+            self._breaker.failed(number, None)
+
+    def _start(self, subject: Subject) -> AgentRun:
+        messages = self._prompt.messages(subject, self._instruction, self._pipeline)
+        return self._agent.start(messages, self._masker, typed=subject.typed)
+
+    def _run(self, run: AgentRun, item: Item) -> Result:
+        try:
+            return collect(self._reported(run, item) if self._agent.toolbox else run.events())
+        finally:
+            self._totals.count_requests(run.usages)
+
+    def _reported(self, run: AgentRun, item: Item) -> Generator[Event, None, None]:
+        for event in run.events():
+            if isinstance(event, ToolStarted):
+                self._options.on_call(item, event.call)
+            yield event
+
+    def _keep(self, task: Task, said: str) -> None:
+        if task.key:
+            self._cache.put(task.key, said)
+        if self._resume and task.fingerprint:
+            self._resume.keep(task.position, task.fingerprint, self._masker.mask(said))
+
+    def _fail(self, tasks: list[Task], number: int, error: AitoolsError) -> None:
+        """A record that failed in an earlier run too is no sign of an outage, so each run gets further."""
+        is_news = False
+        error.__traceback__ = error.__context__ = error.__cause__ = error.result = None  # they hold the request
+        for task in tasks:
+            task.finish(Answer(task.item, error=error))
+            if task.key and not isinstance(error, TemporaryError):
+                self._cache.put_failure(task.key, error)
+            resume = self._resume if task.fingerprint else None
+            is_news |= not (resume and resume.note_failure(task.position, task.fingerprint))
+        self._breaker.failed(number, error if is_news else None)
+
+    def _probe(self) -> bool:
+        """One call, in which no tool is run."""
+        run = self._start(self._prompt.example())
+        try:
+            with closing(run.events()) as events:
+                return any(isinstance(event, Reply) for event in events)
+        except _OF_ONE_RECORD:
+            return False
+        finally:
+            self._totals.count_requests(run.usages)
+
+    @contextmanager
+    def _stopping(self) -> Iterator[None]:
+        """An error of the whole run is raised only when its turn comes, so the answers before it are printed."""
+        try:
+            yield
+        except AitoolsError as error:
+            self._breaker.stop(error)
+
+    def _drain(self) -> None:
+        """Requests that are still open are paid for, so they get a moment to end, and to be kept and counted."""
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        for _ in range(self._jobs):
+            self._slots.acquire(timeout=max(0, deadline - time.monotonic()))

@@ -1,0 +1,92 @@
+"""Several records in one request, and each one's answer out of the reply.
+
+Both ways they are a JSON object keyed by number. A record is one value in it, so no text can pose as a neighbour.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from copy import copy
+from typing import Any
+
+from aitools.batch.prompt import Prompt, Subject, ask_about
+from aitools.chat.agent import Agent, AgentRun
+from aitools.chat.answer_checks import AnswerCheck, unfenced
+from aitools.config import providers
+from aitools.config.presets import LOCAL
+from aitools.core import codec
+from aitools.pipe.prepare import Pipeline
+
+_EACH = "Do this for each numbered record on its own."
+_FIELDS = "A name in braces stands for that field of the record."
+_REPLY = "Reply with only a JSON object from each number to its answer"
+_DEFINITIONS = ("$defs", "definitions")
+# These hold a reply to a schema without showing it to the model. Elsewhere each of its keys may be paid for.
+_FREE_GRAMMARS = (f"{LOCAL}:", "ollama:", "llama.cpp:", "lmstudio:", "vllm:")
+
+
+class Packer:
+    """`check` is what each record's answer must pass."""
+
+    def __init__(self, agent: Agent, prompt: Prompt, check: AnswerCheck | None, pipeline: Pipeline) -> None:
+        self._agent, self._prompt, self._check, self._pipeline = agent, prompt, check, pipeline
+        self._is_json = bool(check and check.schema is not None)
+        self._takes_schema = "schema" in providers.resolve(agent.client.model)[0].supports
+        form = f"For each: {check.instruction}" if check else ""
+        reply = f"{_REPLY}." if self._is_json else f"{_REPLY}, as a string."
+        self.instruction = " ".join(filter(None, [_EACH, _FIELDS * bool(prompt.named), form, reply]))
+
+    def start(self, subjects: Sequence[Subject]) -> AgentRun:
+        """The reply is neither checked nor corrected as a whole, since that would pay for every record again."""
+        records = {str(number): subject.packed for number, subject in enumerate(subjects, 1)}
+        agent, schema = copy(self._agent), self._schema(list(records)) if self._takes_schema else None
+        agent.check, agent.for_person = AnswerCheck("", "", lambda text, restore: (text, None), schema), True
+        messages = ask_about(self._prompt.template, codec.dumps(records), self.instruction, self._pipeline)
+        return agent.start(messages, self._pipeline.masker)
+
+    def answers(self, reply: str, count: int) -> list[str | None]:
+        """For each record, what the model would have said of it alone, or None."""
+        found = read_numbered(reply, count)
+        write = codec.dumps if self._is_json else _as_text
+        return [write(found[number]) if number in found else None for number in map(str, range(1, count + 1))]
+
+    def _schema(self, numbers: list[str]) -> dict[str, Any]:
+        check = self._check
+        each: Mapping[str, Any] = {"type": "string"}
+        if check and check.schema is not None:
+            each = check.schema
+        elif check and check.stricter_schema:
+            each = {"type": "string", **check.stricter_schema["properties"]["answer"]}
+        if re.search(r'"\$(?:id"|ref":"(?!#/(?:\$defs|definitions)/))', codec.dumps(each)):
+            each = {}  # its references would point elsewhere from inside another schema
+        root = {"type": "object", **{key: each[key] for key in (*_DEFINITIONS, "$schema") if key in each}}
+        each = {key: part for key, part in each.items() if key == "type" or key not in root}
+        if not self._agent.client.model.startswith(_FREE_GRAMMARS):
+            return root | {"additionalProperties": each or True}
+        return root | {"properties": dict.fromkeys(numbers, each), "required": numbers, "additionalProperties": False}
+
+
+def read_numbered(reply: str, count: int) -> dict[str, Any]:
+    """The members of the reply that surely belong to the record with their number."""
+    import json
+
+    outermost: list[tuple[str, Any]] = []
+
+    def note(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        outermost[:] = pairs  # it is the last to close
+        return dict(pairs)
+
+    try:
+        members = json.loads(unfenced(reply), object_pairs_hook=note, parse_float=codec.Number)
+    except (ValueError, RecursionError):
+        return {}
+    if not isinstance(members, dict):
+        return {}
+    # With a number that no record has, the model has lost count, and any of the answers may have slipped.
+    if any(re.search(r"\d", key) for key in members.keys() - set(map(str, range(1, count + 1)))):
+        return {}
+    return {key: members[key] for key, times in Counter(key for key, _ in outermost).items() if times == 1}
+
+
+def _as_text(value: Any) -> str | None:
+    return value if isinstance(value, str) and value.strip() else None
