@@ -15,7 +15,7 @@ from aitools.batch.outage import Breaker
 from aitools.batch.prompt import Prompt, Subject
 from aitools.batch.sources import Item, Unusable
 from aitools.batch.tasks import Answer, Chunker, Task
-from aitools.batch.totals import Totals
+from aitools.batch.totals import RunTotals
 from aitools.chat.agent import Agent, AgentRun, collect
 from aitools.chat.answer_checks import Unmet
 from aitools.chat.window import Window
@@ -46,7 +46,7 @@ class Answerer(ExitStack):
     """`plan` sees the records in order, `work` runs in many threads, and `settle` is for the one that prints."""
 
     def __init__(
-        self, agent: Agent, prompt: Prompt, pipeline: Pipeline, options: BatchOptions, totals: Totals, jobs: int
+        self, agent: Agent, prompt: Prompt, pipeline: Pipeline, options: BatchOptions, totals: RunTotals, jobs: int
     ) -> None:
         super().__init__()
         self._prompt, self._pipeline, self._masker = prompt, pipeline, pipeline.masker

@@ -13,7 +13,7 @@ from aitools.batch.options import BatchOptions
 from aitools.batch.prompt import Prompt
 from aitools.batch.sources import Item, Reader, Source
 from aitools.batch.tasks import Answer, Task, size_of
-from aitools.batch.totals import Totals
+from aitools.batch.totals import RunTotals
 from aitools.chat.agent import Agent, open_toolbox, resolve_params
 from aitools.chat.chat import Thread
 from aitools.config import settings
@@ -44,7 +44,7 @@ class Batch(ExitStack):
             raise UsageError(f"a group of records has no one {{{self._prompt.named[0]}}}; pick it with --fields")
         self._is_list = options.whole_files or options.records is not None
         self.sources = [Source()] if self._is_list else [Source(path) for path in options.files or [stdin.PATH]]
-        self.totals = Totals()
+        self.totals = RunTotals()
         self._characters = 0
         self._saved_at = time.monotonic()
         self._is_open = self._can_save = True

@@ -9,7 +9,7 @@ from aitools.core.errors import Status
 from aitools.core.messages import Usage, total_usage
 
 
-class Totals:
+class RunTotals:
     """The figures of a run so far. `status` is the highest among the records that failed."""
 
     def __init__(self) -> None:
