@@ -230,7 +230,7 @@ def ask(selection: "Selection | None", asked: "SendOptions", given: Mapping[str,
 
 def _way_out(place: tuple[str, str] | None, given: Mapping[str, Any]) -> str:
     if not place:
-        return "Add --split to ask about it in parts, or send less: -f logs, --fields or head."
+        return "Add --split to ask about it in parts, or send less: -f query, -f logs, --fields or head."
     command = ["ai-send", "--retry", "--split", "-c", place[0], "-t", place[1]]
     valued = {"-m": "model", "-s": "system", "--schema": "schema", "--choices": "choices"}
     command += [word for option, name in valued.items() if given[name] for word in (option, given[name])]
@@ -238,7 +238,7 @@ def _way_out(place: tuple[str, str] | None, given: Mapping[str, Any]) -> str:
         command += ["-P", given["prompt_file"].path, *(word for each in given["variables"] for word in ("--var", each))]
     command += [word for assignment in given["assignments"] for word in ("-p", assignment)]
     command += [flag for flag, name in {"--json": "as_json", "--test": "test", "-x": "code"}.items() if given[name]]
-    return f"Send less (-f logs, --fields, head), or ask about it in parts with:\n  {shlex.join(command)}"
+    return f"Send less (-f query, -f logs, --fields, head), or ask about it in parts with:\n  {shlex.join(command)}"
 
 
 def main() -> None:
