@@ -10,6 +10,7 @@ from aitools.core.events import Notice, Notify
 from aitools.core.messages import Request
 from aitools.core.params import Params
 from aitools.providers.local import files, header, resident
+from aitools.providers.local.bare_calls import with_bare_calls
 from aitools.providers.protocols.base import Delta, Json, present
 from aitools.providers.protocols.chat_completions import ChatCompletionsAdapter
 from aitools.providers.protocols.draft import Draft
@@ -69,7 +70,8 @@ class EmbeddedAdapter(ChatCompletionsAdapter):
         return body | {"chat_template_kwargs": for_template, "return_progress": self.params["stream"]}
 
     def read(self, events: Iterator[Json], draft: Draft, request: Request) -> Iterator[Delta]:
-        return super().read(self._with_progress(events), draft, request)
+        tools = [tool.name for tool in request.tools]
+        return super().read(with_bare_calls(self._with_progress(events), tools), draft, request)
 
     def _with_progress(self, events: Iterator[Json]) -> Iterator[Json]:
         """Pass on the events, and meanwhile show how far the model has read."""
