@@ -9,7 +9,7 @@ import time
 
 from aitools.pipe.secrets.masker import Masker
 
-ROWS = 200_000
+ROWS = 100_000
 ROWS_IN_BLOCK = 2_000
 
 
