@@ -15,10 +15,15 @@ whose key is in the environment. It says which, and saves the choice; ai-provide
 SECTIONS = {
     "WHICH CHAT": """
         A command works on the chat named by --chat, else by AITOOLS_CHAT, else on the active chat, else on the chat
-        named default. Each terminal and each job has its own active chat, so a cron job never follows a terminal.
+        named default. Each terminal, script, job and program has its own active chat, so a cron job never follows a
+        terminal. A prompt file uses no chat unless an option asks for one.
 
-        In default, data piped in beside a prompt starts a new thread, and a question with no data follows up on the
-        current one. Other chats keep everything in one thread.
+        In default, piped data beside a prompt starts a new thread, as an attachment does, and a question with no data
+        follows up on the current one. Other chats keep everything in one thread.
+        """,
+    "LARGE INPUT": """
+        A table or a log that is over max_data stays on this machine. The model gets an outline or a digest of it, and
+        tools that query and search all of it, in follow-ups too. --dry-run shows what would be sent.
         """,
     "OUTPUT": """
         Stdout holds the answer and nothing else. On a terminal it is rendered as Markdown while it arrives, and control
@@ -46,7 +51,7 @@ STATUSES: dict[int | str, str] = {
     Status.TEMPORARY: "A temporary failure outlasted the retries: a rate limit, overload, no connection or a time-out.",
     Status.INCOMPLETE: "Incomplete: the token cap, a broken stream, max_interactions, a schema that was not met, a "
     "tool that needed a terminal to ask on, or an answer that was printed but not saved.",
-    Status.LIMIT: "Over a limit: the input or the chat does not fit.",
+    Status.LIMIT: "Over a limit: the input or the chat does not fit, or max_cost or a budget would be passed.",
     Status.BUG: "A bug in aitools; --traceback shows where.",
     "130, 141, 143": "Interrupted, stdout closed, or terminated. The command ends quietly, by the signal itself.",
 }
@@ -65,8 +70,8 @@ ENVIRONMENT = {
 }
 FILES_NOTE = "These are the places on Linux, which the XDG variables move. On macOS they are under ~/Library."
 FILES = {
-    "~/.config/aitools": "Global parameters and tools, providers, keys and trust.",
-    "~/.local/share/aitools/chats.db": "The chats.",
+    "~/.config/aitools": "Global parameters and tools, providers, keys, trust, and saved prompts in the folder prompts.",
+    "~/.local/share/aitools/chats.db": "The chats, and the count of what was spent.",
     "~/.local/state/aitools": "The active chat of each terminal and job, and locks.",
-    "~/.cache/aitools": "What can be made again: models, learned windows and tool descriptions.",
+    "~/.cache/aitools": "Models, data that is kept for look-ups, learned windows and tool descriptions.",
 }

@@ -22,7 +22,7 @@ _KEPT = 32  # entries of ended branches, in one note
 _NAMED = 4  # values of one entry: two would show that it is ambiguous, and the others serve the error
 
 
-class Entry(NamedTuple):
+class NoteEntry(NamedTuple):
     branch: str
     sender: str  # the command that wrote it
     values: list[str]  # more than one if it was ambiguous inside the branch
@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 
 class Found(NamedTuple):
     values: list[str]  # more than one if it is ambiguous
-    rivals: list[Entry]  # of branches that run or ran beside this command's
+    rivals: list[NoteEntry]  # of branches that run or ran beside this command's
 
     def shared_since(self) -> float | None:
         """Since when another branch has used the value as its own, if one has."""
@@ -59,10 +59,10 @@ class _Level(NamedTuple):
 def look_up(notes: Notes, chain: Sequence[Process], key: str, default: str) -> Found:
     """The value for `chain[0]`, whose callers are the rest."""
     pending: list[str] = []  # of commands in flight, which might be meant as well as whatever came before them
-    rivals: list[Entry] = []
+    rivals: list[NoteEntry] = []
     for level in _levels(chain):
         note = notes.get(level.caller.id, {}).get(key, {})
-        entries = [_refreshed(Entry(*each)) for each in note.get("entries", ())]
+        entries = [_refreshed(NoteEntry(*each)) for each in note.get("entries", ())]
         others = [each for each in entries if each.branch != level.branch.id]
         upstream = [each for each in others if level.stdin in each.pipes]  # earlier stages of the branch's pipeline
         visible = [each for each in others if each in upstream or not _is_apart(each, others, level)]
@@ -83,11 +83,11 @@ def add(notes: Notes, chain: Sequence[Process], key: str, value: str, *, is_inhe
     notes.setdefault(own.id, {})[key] = {"value": value}
     for caller, branch, code, is_job, stdin in list(_levels(chain))[1:]:
         note = notes.setdefault(caller.id, {}).setdefault(key, {})
-        stored = [Entry(*each) for each in note.get("entries", ())]
+        stored = [NoteEntry(*each) for each in note.get("entries", ())]
         entries = [_refreshed(each) for each in stored if stdin not in each.pipes]  # a pipeline's last stage wins
         pipes = processes.pipes_after(branch, caller)
         times = branch.started, now, now, False
-        entry = Entry(branch.id, own.id, values, code, is_job, *times, inherited, time.time(), caller.name, pipes)
+        entry = NoteEntry(branch.id, own.id, values, code, is_job, *times, inherited, time.time(), caller.name, pipes)
         if earlier := next((each for each in entries if each.branch == branch.id), None):
             entries.remove(earlier)
             entry = earlier._replace(sender=own.id, values=values, noted=now)
@@ -112,7 +112,7 @@ def replace(note: dict[str, Any], old: str, new: str) -> None:
     if note.get("value") == old:
         note["value"] = new
     for entry in note.get("entries", ()):
-        values = Entry(*entry).values
+        values = NoteEntry(*entry).values
         values[:] = [new if value == old else value for value in values]
 
 
@@ -129,7 +129,7 @@ def _levels(chain: Sequence[Process]) -> Iterator[_Level]:
         yield _Level(caller, branch, code, is_job, processes.pipe_of(branch.pid, 0))
 
 
-def _is_apart(entry: Entry, others: list[Entry], level: _Level) -> bool:
+def _is_apart(entry: NoteEntry, others: list[NoteEntry], level: _Level) -> bool:
     """Whether an entry is the business of a branch beside this command's, and not something to follow up."""
     is_twin = bool(level.code) and entry.code == level.code
     # A copy of a script that began with a follow-up, as this one does. Copies in a plain loop do follow each other.
@@ -145,20 +145,20 @@ def _is_apart(entry: Entry, others: list[Entry], level: _Level) -> bool:
     return bool(level.code) and 0 < level.branch.started < entry.noted and (is_twin or processes.HAS_PROC)
 
 
-def _is_beside(entry: Entry, level: _Level) -> bool:
+def _is_beside(entry: NoteEntry, level: _Level) -> bool:
     """Whether an entry's branch may go on with its thread, so that this command's turn must not be in it."""
     if _is_parallel_build(entry.caller):
         return entry.seen > level.branch.started
     return bool(entry.code) and not entry.has_ended
 
 
-def _overlapping(entries: list[Entry]) -> list[Entry]:
+def _overlapping(entries: list[NoteEntry]) -> list[NoteEntry]:
     """The last entry, and those whose branches ran at the same time as its own."""
     *earlier, last = entries
     return [*(each for each in earlier if each.seen > last.began > 0 or _is_parallel_build(each.caller)), last]
 
 
-def _refreshed(entry: Entry) -> Entry:
+def _refreshed(entry: NoteEntry) -> NoteEntry:
     if entry.has_ended:
         return entry
     if processes.is_running(entry.branch):
@@ -166,7 +166,7 @@ def _refreshed(entry: Entry) -> Entry:
     return entry._replace(has_ended=True)
 
 
-def _values(entries: list[Entry]) -> list[str]:
+def _values(entries: list[NoteEntry]) -> list[str]:
     return list(dict.fromkeys(value for entry in entries for value in entry.values))
 
 

@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from aitools import __version__
-from aitools.commands.boundary import TRACEBACK_OPTION
 from aitools.terminal.console import Console, write_line
+
+TRACEBACK_OPTION = "--traceback"
 
 pass_console = click.make_pass_decorator(Console)
 

@@ -11,10 +11,10 @@ from typing import NoReturn
 
 import click
 
+from aitools.commands.base import TRACEBACK_OPTION
 from aitools.core.errors import AitoolsError, Status
 from aitools.terminal.console import Console
 
-TRACEBACK_OPTION = "--traceback"
 COMPLETE_VARIABLE = "_AITOOLS_COMPLETE"
 
 
