@@ -12,7 +12,9 @@ _EXPORTS = {
     "api": "complete grep map run_tools",
     "batch.library": "RecordResult Results",
     "chat.chat": "Chat Thread",
-    "core.errors": "AitoolsError IncompleteError LimitError RefusedError StoreError TemporaryError UsageError",
+    "core.errors": (
+        "AitoolsError CapError IncompleteError LimitError RefusedError StoreError TemporaryError UsageError"
+    ),
     "core.events": "Event Notice Preview ReasoningDelta Reply Result TextDelta ToolFinished ToolStarted",
     "core.messages": "Message ToolCall ToolResult Usage",
     "core.records": "Turn",
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from aitools.chat.chat import Chat, Thread
     from aitools.core.errors import (
         AitoolsError,
+        CapError,
         IncompleteError,
         LimitError,
         RefusedError,
@@ -65,8 +68,8 @@ else:
 
 
 __all__ = [
-    "AitoolsError", "Chat", "Event", "IncompleteError", "JsonStore", "LimitError", "MemoryStore", "Message", "Notice",
-    "Preview", "ReasoningDelta", "RecordResult", "RefusedError", "Reply", "Result", "Results", "SqliteStore", "Store",
-    "StoreError", "TemporaryError", "TextDelta", "Thread", "ToolCall", "ToolFinished", "ToolResult", "ToolStarted",
-    "Turn", "Usage", "UsageError", "complete", "grep", "map", "open_store", "run_tools",
+    "AitoolsError", "CapError", "Chat", "Event", "IncompleteError", "JsonStore", "LimitError", "MemoryStore", "Message",
+    "Notice", "Preview", "ReasoningDelta", "RecordResult", "RefusedError", "Reply", "Result", "Results", "SqliteStore",
+    "Store", "StoreError", "TemporaryError", "TextDelta", "Thread", "ToolCall", "ToolFinished", "ToolResult",
+    "ToolStarted", "Turn", "Usage", "UsageError", "complete", "grep", "map", "open_store", "run_tools",
 ]  # fmt: skip

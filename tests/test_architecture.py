@@ -11,8 +11,7 @@ LEVELS = [
     {"commands", "api"},
     {"terminal", "batch"},
     {"chat"},
-    {"lookup"},
-    {"lookup"},
+    {"lookup", "costs"},
     {"providers", "store", "tools", "pipe"},
     {"net", "process"},
     {"config"},
@@ -20,7 +19,7 @@ LEVELS = [
 ]
 SOURCE = Path(aitools.__file__).parent
 COMMANDS = ["chat", "grep", "map", "param", "provider", "reset", "send", "state", "tool"]
-HEAVY = {"httpx", "pydantic", "rich", "prompt_toolkit", "jsonschema", "psycopg", "duckdb"}
+HEAVY = {"httpx", "pydantic", "rich", "prompt_toolkit", "jsonschema", "psycopg", "duckdb", "genai_prices"}
 
 
 def imported(path):

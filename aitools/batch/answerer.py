@@ -22,6 +22,7 @@ from aitools.chat.window import Window
 from aitools.config import providers
 from aitools.core.errors import (
     AitoolsError,
+    CapError,
     FilteredError,
     IncompleteError,
     LimitError,
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
     from aitools.batch.resume import ResumeFile
 
 _OF_ONE_RECORD = (Unusable, FilteredError, RejectedError, LimitError, IncompleteError, TemporaryError)
-"""Any other error stops the run."""
+"""Any other error stops the run, and so does a `CapError`."""
 _TRIES_OF_A_KIND = 3  # lines, before the rest share their failure
 _DRAIN_SECONDS = 10
 
@@ -202,6 +203,8 @@ class Answerer(ExitStack):
         try:
             run = self._start(task.subject)
             result = self._run(run, task.item)
+        except CapError:
+            raise
         except _OF_ONE_RECORD as error:
             self._fail([task], number, error)
             return
@@ -213,6 +216,8 @@ class Answerer(ExitStack):
         number = self._breaker.begin()
         try:
             reply = self._run(packer.start([task.subject for task in tasks]), tasks[0].item).messages[-1].text
+        except CapError:
+            raise
         except TemporaryError as error:
             self._fail(tasks, number, error)
             return
@@ -235,10 +240,19 @@ class Answerer(ExitStack):
         return self._agent.start(messages, self._masker, typed=subject.typed)
 
     def _run(self, run: AgentRun, item: Item) -> Result:
-        try:
+        with self._counting(run):
             return collect(self._reported(run, item) if self._agent.toolbox else run.events())
+
+    @contextmanager
+    def _counting(self, run: AgentRun) -> Iterator[None]:
+        least = 1  # a request that failed has no usage
+        try:
+            yield
+        except CapError:
+            least = 0
+            raise
         finally:
-            self._totals.count_requests(run.usages)
+            self._totals.count_requests(max(least, len(run.usages)))
 
     def _reported(self, run: AgentRun, item: Item) -> Generator[Event, None, None]:
         for event in run.events():
@@ -268,12 +282,12 @@ class Answerer(ExitStack):
         """One call, in which no tool is run."""
         run = self._start(self._prompt.example())
         try:
-            with closing(run.events()) as events:
+            with self._counting(run), closing(run.events()) as events:
                 return any(isinstance(event, Reply) for event in events)
+        except CapError:
+            raise
         except _OF_ONE_RECORD:
             return False
-        finally:
-            self._totals.count_requests(run.usages)
 
     @contextmanager
     def _stopping(self) -> Iterator[None]:

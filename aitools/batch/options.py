@@ -8,7 +8,7 @@ from aitools.batch.sources import Item, Source
 from aitools.chat.answer_checks import AnswerCheck
 from aitools.chat.options import ToolOptions
 from aitools.core.errors import UsageError
-from aitools.core.events import Notify, ignore
+from aitools.core.events import Confirm, Notify, ignore
 from aitools.core.messages import ToolCall
 from aitools.core.params import Params
 from aitools.pipe.reading import AS_IT_IS, Reading
@@ -45,6 +45,7 @@ class BatchOptions(NamedTuple):
     dry_run: bool = False
     may_end_early: bool = False  # so little is asked in advance
     for_person: bool = False  # an answer may show a placeholder
+    confirm: Confirm | None = None  # asks before a large run
     notify: Notify = ignore
     on_source: Callable[[Source], None] = lambda source: None  # as soon as its kind is known; it may refuse it
     on_call: Callable[[Item, ToolCall], None] = lambda item, call: None

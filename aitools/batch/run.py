@@ -1,26 +1,25 @@
 """The one way to run many records: from the options to the answers, in the order of the input."""
 
 import resource
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property
 from itertools import islice
+from os.path import isfile
 
 from aitools.batch.answerer import Answerer
 from aitools.batch.files import FilesAdvice, listed
 from aitools.batch.options import BatchOptions
 from aitools.batch.prompt import Prompt
 from aitools.batch.sources import Item, Reader, Source
-from aitools.batch.tasks import Answer, Task, size_of
+from aitools.batch.tasks import Answer, size_of
 from aitools.batch.totals import RunTotals
 from aitools.chat.agent import Agent, open_toolbox, resolve_params
 from aitools.chat.chat import Thread
 from aitools.config import settings
-from aitools.core.errors import AitoolsError, UsageError, WindowError
-from aitools.core.events import Notice, Preview
+from aitools.core.errors import UsageError, WindowError
+from aitools.core.events import Notice, Preview, ignore
 from aitools.core.pool import AHEAD, in_order
-from aitools.core.records import spend_now
 from aitools.core.tokens import estimate
 from aitools.pipe import stdin
 from aitools.pipe.prepare import Pipeline
@@ -29,11 +28,10 @@ _AHEAD_OF_A_STOP = 2  # what is asked beyond the last wanted answer is wasted
 _SPARE_FILES = 32  # descriptors that are not for connections
 _COUNTED = 1_000_000  # records that a dry run reads of an input that may have no end
 _BUILT = 1000  # requests that a dry run builds; of the later ones it weighs only the data
-_SAVE_SECONDS = 10  # a command that follows a log may run until it is killed
 
 
 class Batch(ExitStack):
-    """One run, with a thread's parameters or else the global ones. Leaving it records the usage."""
+    """One run, with a thread's parameters or else the global ones."""
 
     def __init__(self, thread: Thread | None, options: BatchOptions) -> None:
         super().__init__()
@@ -44,32 +42,37 @@ class Batch(ExitStack):
             raise UsageError(f"a group of records has no one {{{self._prompt.named[0]}}}; pick it with --fields")
         self._is_list = options.whole_files or options.records is not None
         self.sources = [Source()] if self._is_list else [Source(path) for path in options.files or [stdin.PATH]]
-        self.totals = RunTotals()
         self._characters = 0
-        self._saved_at = time.monotonic()
-        self._is_open = self._can_save = True
+        self._is_open = True
         params = resolve_params((thread or settings).resolve, options.params, self._notify, dry=options.dry_run)
         tools = options.tools and options.tools._replace(private=True)
         self._agent = Agent(
             params,
+            chat=self._chat,
             state=self._chat.record.state if self._chat else None,
             toolbox=open_toolbox(self._chat, params, tools, self._notify) if tools else None,
             check=options.check,
             notify=self._notify,
             dry=options.dry_run,
             for_person=options.for_person,
+            confirm=options.confirm,
         )
+        self.totals = RunTotals(self._agent.meter)
         # One masker for the run, since a secret may span records, or recur without what gave it away.
         self._pipeline = Pipeline(params, self._agent.masker(), self._notify, options.reading)
-        self.callback(self._agent.close)
         self.callback(self._finish)
+        self.callback(self._agent.close)
 
     def answers(self) -> Iterator[Answer]:
         """In the order of the records. An error that is not one record's own is raised in its turn."""
-        options, answerer = self._options, self._answerer
+        options, items = self._options, self._items()
+        if self._agent.meter.would_ask() and not options.may_end_early:
+            items = self._confirmed(items)
+        answerer = self._answerer
         self._agent.client.warm()
         ahead, size = (_AHEAD_OF_A_STOP, None) if options.may_end_early else (AHEAD, size_of)
-        chunks = in_order(self._chunks(self._items()), answerer.work, self._jobs, self._tick, ahead, size)
+        planned = answerer.chunker.chunks(items, answerer.plan, is_live=self._is_live)
+        chunks = in_order(planned, answerer.work, self._jobs, self._tick, ahead, size)
         sample: list[Answer] = []
         for chunk in self.enter_context(closing(chunks)):
             for answer in (answerer.settle(task) for task in chunk if not task.item.source.is_dropped):
@@ -82,9 +85,30 @@ class Batch(ExitStack):
 
     def preview(self) -> tuple[Preview, bool]:
         """A dry run, and whether the input goes on beyond what it counted."""
-        items, answerer = self._items(), self._answerer
+        items = self._items()
+        found = self._weigh(islice(items, _COUNTED) if self._is_live else items, self._answerer)
+        return self._agent.meter.estimate(found), next(items, None) is not None
+
+    def _confirmed(self, items: Iterator[Item]) -> Iterator[Item]:
+        """The same items, once the user has agreed to what they will cost. Long files are judged by their start."""
+        from aitools.batch.read_ahead import ReadAhead
+
+        options, agent = self._options._replace(dry_run=True), self._agent
+        ahead = ReadAhead(items, options.on_tick)
+        pipeline = Pipeline(agent.params, agent.masker(), ignore, options.reading)
+        with Answerer(agent, self._prompt, pipeline, options, self.totals, 1) as answerer:
+            # A named pipe can be read only once.
+            found = self._weigh((each for each in ahead.start if not each.is_file or isfile(each.place)), answerer)
+        read = sum(len(item.record.text) for item in ahead.start)
+        share = 1 if ahead.is_whole else self._share(len(ahead.start), read)
+        scale = 1 / min(share or 1, 1)
+        whole = found._replace(tokens=round(found.tokens * scale), requests=round(found.requests * scale))
+        agent.meter.confirm(whole, goes_on=not share)
+        return iter(ahead)
+
+    def _weigh(self, items: Iterator[Item], answerer: Answerer) -> Preview:
         found, frame = Preview({}, 0, 0), 0
-        for chunk in self._chunks(islice(items, _COUNTED) if self._is_live else items):
+        for chunk in answerer.chunker.chunks(items, answerer.plan, is_live=False):
             asked = [answerer.pretend(chunk)]
             if self._compares:
                 asked += [[subject] for task in chunk if (subject := answerer.subject(task.item))]
@@ -95,7 +119,7 @@ class Batch(ExitStack):
                         built = answerer.preview(subjects)
                         body, frame = body or built.body, built.tokens - data
                 found = Preview(body, found.tokens + frame + data, found.requests + 1)
-        return found, next(items, None) is not None
+        return found
 
     @cached_property
     def _answerer(self) -> Answerer:
@@ -125,9 +149,6 @@ class Batch(ExitStack):
         if options.whole_files and options.records is None:
             return stdin.PATH in (options.files or [stdin.PATH])
         return any(source.size is None for source in self.sources)
-
-    def _chunks(self, items: Iterator[Item]) -> Iterator[list[Task]]:
-        return self._answerer.chunker.chunks(items, self._answerer.plan, is_live=self._is_live)
 
     def _items(self) -> Iterator[Item]:
         options = self._options
@@ -173,28 +194,15 @@ class Batch(ExitStack):
 
     def _tick(self) -> None:
         self._options.on_tick()
-        if time.monotonic() > self._saved_at + _SAVE_SECONDS:
-            self._save_usage()
-        self._notify(Notice("progress", self.totals.progress(), self._share()))
+        self._notify(Notice("progress", self.totals.progress(), self._share(self.totals.records, self._characters)))
 
-    def _share(self) -> float | None:
-        """Of the work that is done, where its end is known."""
+    def _share(self, records: int, characters: int) -> float | None:
+        """Of the whole input, where its end is known."""
         options, sizes = self._options, [source.size for source in self.sources]
         count = options.sample or options.limit or (options.whole_files and not self._is_live and len(options.files))
         if count:
-            return self.totals.records / count
-        return self._characters / sum(filter(None, sizes)) if any(sizes) and None not in sizes else None
-
-    def _save_usage(self) -> None:
-        """Bulk work leaves no turns, so its usage goes to the store by itself. It does not fail for want of that."""
-        usages, self._saved_at = self.totals.take_unsaved(), time.monotonic()
-        try:
-            if usages and self._chat and self._can_save:
-                self._chat.ensure()
-                self._chat.store.spend(self._chat.name, spend_now(self._agent.client.model, usages))
-        except AitoolsError as error:
-            self._can_save = False
-            self._options.notify(Notice("warning", f"the usage was not recorded: {error}"))
+            return records / count
+        return characters / sum(filter(None, sizes)) if any(sizes) and None not in sizes else None
 
     def _notify(self, notice: Notice) -> None:
         if self._is_open:  # a worker may outlive the run, and must not hold stderr while Python shuts down
@@ -208,4 +216,3 @@ class Batch(ExitStack):
         if totals.records or totals.requests:
             self._notify(Notice("note", totals.summary()))
         self._is_open = False
-        self._save_usage()

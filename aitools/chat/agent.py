@@ -15,16 +15,18 @@ from aitools.chat.window import Window
 from aitools.config import providers, settings
 from aitools.core import codec, tokens
 from aitools.core.errors import AitoolsError, IncompleteError
-from aitools.core.events import Event, Notice, Notify, Preview, Reply, Result, TextDelta, ignore
+from aitools.core.events import Confirm, Event, Notice, Notify, Preview, Reply, Result, TextDelta, ignore
 from aitools.core.messages import Message, Request, Text, ToolResult, Usage, total_usage, user_message
 from aitools.core.params import Params
 from aitools.core.records import ChatRecord
 from aitools.core.state import as_text, fill, scratch_editor
 from aitools.core.toolbox import UNSAVED_VARIABLE, Outcome, Toolbox
+from aitools.costs.meter import CostMeter
 from aitools.pipe.prepare import Pipeline
 from aitools.pipe.secrets.masker import PLACEHOLDER_NOTE, Masker
 from aitools.pipe.secrets.restorer import Restorer
 from aitools.providers.client import Client
+from aitools.store.ledger import NO_CHAT
 from aitools.store.protocol import Store
 
 _LEAST_RESULT = 100  # bytes that the model gets of a result, however little room there is
@@ -81,24 +83,30 @@ class Agent:
     """A model, with the parameters, tools and kind of answer to use it with. It owns `toolbox`.
 
     A `dry` one makes no request and saves nothing. With `for_person`, an answer may show a placeholder.
+    Its calls are counted under `chat`; `shows_cost` and `confirm` are the meter's.
     """
 
     def __init__(
         self,
         params: Params,
         *,
+        chat: StoredChat | None = None,
         state: Mapping[str, Any] | None = None,
         toolbox: Toolbox | None = None,
         check: AnswerCheck | None = None,
         notify: Notify = ignore,
         dry: bool = False,
         for_person: bool = False,
+        shows_cost: bool = True,
+        confirm: Confirm | None = None,
     ) -> None:
         self.params, self.toolbox, self.check, self.notify = params, toolbox, check, notify
         self.for_person = for_person
         self.lookups: Collection[str] = ()  # the names of those tools that only read kept data, which is masked already
         self.system = fill(params["system"] or "", state or {})
-        self.client = Client(params, notify)
+        store, name = (chat.store, chat.name) if chat else (None, NO_CHAT)
+        self.meter = CostMeter(params, notify, store, name, shows_cost=shows_cost, confirm=confirm)
+        self.client = Client(params, notify, meter=self.meter)
         self.window = Window(self.client, params["context_window"], offline=dry)
 
     def usable_jobs(self, wanted: int) -> int:
@@ -117,6 +125,7 @@ class Agent:
         return AgentRun(self, messages, masker, history or History(), typed)
 
     def close(self) -> None:
+        self.meter.close()
         self.client.close()
         if self.toolbox:
             self.toolbox.close()

@@ -13,7 +13,7 @@ from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
 from aitools.core.jsonstream import Cursor, Members
 from aitools.core.records import ANSWERED, Archive, ChatRecord, Spend, ThreadRecord, Turn, check_name, new_id
-from aitools.store import format
+from aitools.store import format, ledger
 from aitools.store.protocol import Store, taken
 from aitools.store.scan import ThreadTurns, scanner
 
@@ -36,7 +36,8 @@ def export(
         return Members({"params": record.params, "used": record.used, "turns": stored}.items())
 
     threads = ((record.name, written(record, turns)) for record, turns in scanner(chat.store).scan(chat.name, thread))
-    frame = format.write_archive(Archive(chat.record, (), chat.store.spending(chat.name)))
+    counted = [*ledger.ledger_of(chat.store).entries(chat=chat.name), *ledger.carried(chat.store, chat.name)]
+    frame = format.write_archive(Archive(chat.record, (), ledger.as_spending(counted)))
     return Members((frame | {"threads": Members(threads)}).items())
 
 
@@ -52,7 +53,8 @@ def import_chat(store: Store, source: BinaryIO, where: str, name: str | None, no
         kept = {
             name: value
             for name, value in checked.items()
-            if imported.is_safe(name, value) and not params.script_path(name, value)
+            if imported.is_safe(name, value)
+            and not (params.script_path(name, value) or imported.lifts_cap(name, value))
         }
         dropped.extend(f"{name}={value}" for name, value in checked.items() if name not in kept)
         return kept
@@ -65,10 +67,17 @@ def import_chat(store: Store, source: BinaryIO, where: str, name: str | None, no
         dropped += [f"the tool {tool.get('name')}" for tool in frame.chat.tools]
         chat = frame.chat._replace(name=name or frame.chat.name, params=harmless(frame.chat.params), tools=[])
         threads = ((each._replace(params=harmless(each.params)), turns) for each, turns in _read_threads(text, where))
-        _add(store, chat, threads, frame.spent)
+        _add(store, chat, threads, _uncounted(store, frame))
     if dropped:
-        notify(Notice("warning", f"an import brings no code and no address; left out: {', '.join(dropped)}"))
+        notify(Notice("warning", f"an import brings no code, address or price; left out: {', '.join(dropped)}"))
     return chat.name
+
+
+def _uncounted(store: Store, archive: Archive) -> list[Spend]:
+    """An export's usage, less what this store's ledger has counted already, as it has if the export came from here."""
+    counted = ledger.as_spending(ledger.ledger_of(store).entries(chat=archive.chat.name))
+    calls = {(spend.day, spend.model): spend.calls for spend in counted}
+    return [spend for spend in archive.spent if spend.calls > calls.get((spend.day, spend.model), 0)]
 
 
 def _read_frame(text: TextIO, where: str) -> dict[str, Any]:

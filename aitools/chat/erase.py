@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice, takewhile
 from typing import Any
 
 from aitools.chat.chat import Chat, Thread
 from aitools.core.errors import IncompleteError, UsageError
 from aitools.core.records import ChatRecord, ThreadRecord, Turn
+from aitools.store.ledger import keep_usage
 from aitools.store.protocol import Store
 from aitools.store.scan import scanner
 
@@ -79,6 +81,13 @@ def prune(chat: Chat, before: float, *, dry: bool) -> Iterator[str]:
         yield from (thread.name for thread in batch)
     if not dry:
         chat.store.erase_resets(chat.name, before)
+
+
+def remove(chat: Chat) -> None:
+    """Erase a chat, all but the count of its calls. The caller scrubs the store."""
+    with suppress(UsageError):  # a damaged chat can be erased too
+        keep_usage(chat.store, chat.name)
+    chat.store.remove(chat.name)
 
 
 def scrub(store: Store) -> None:

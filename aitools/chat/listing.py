@@ -1,4 +1,4 @@
-"""Looking through chats: listing, searching and adding up usage. A chat of any size takes little memory."""
+"""Looking through chats: listing and searching. A chat of any size takes little memory."""
 
 import re
 import time
@@ -12,8 +12,8 @@ from aitools.core import params as parameters
 from aitools.core import tokens
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify, ignore
-from aitools.core.messages import Attachment, ToolCall, total_usage, user_message
-from aitools.core.records import DEFAULT_CHAT, Spend, ThreadRecord, Turn
+from aitools.core.messages import Attachment, ToolCall, user_message
+from aitools.core.records import DEFAULT_CHAT, ThreadRecord, Turn
 from aitools.store.protocol import Store
 from aitools.store.scan import scanner
 
@@ -107,21 +107,6 @@ def search_chats(chats: Iterable[Chat], thread: str | None, words: str) -> Itera
                         excerpt = " ".join(text[max(0, match.start() - _AROUND) : match.end() + _AROUND].split())
                         place = {"chat": chat.name, "thread": record.name, "turn": turn.seq}
                         yield place | {"time": when(turn.created), "role": role, "text": excerpt}
-
-
-def sum_usage(chats: Iterable[Chat], keys: list[str]) -> list[dict[str, Any]]:
-    """Tokens for each combination of `keys`, which are among chat, model and day."""
-    groups: dict[tuple[str, ...], list[Spend]] = {}
-    for chat in chats:
-        for spend in chat.store.spending(chat.name):
-            place = {"chat": chat.name, "model": spend.model, "day": spend.day}
-            groups.setdefault(tuple(place[key] for key in keys), []).append(spend)
-    return [
-        dict(zip(keys, group, strict=True))
-        | {"calls": sum(spend.calls for spend in spends)}
-        | total_usage(spend.usage for spend in spends).as_json()
-        for group, spends in sorted(groups.items())
-    ]
 
 
 def _texts(turn: Turn) -> Iterator[tuple[str, str]]:

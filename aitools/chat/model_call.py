@@ -6,7 +6,7 @@ from aitools.chat import context
 from aitools.chat.history import History, Plan
 from aitools.chat.window import Window
 from aitools.core import tokens
-from aitools.core.errors import AitoolsError, LimitError, WindowError
+from aitools.core.errors import AitoolsError, CapError, LimitError, WindowError
 from aitools.core.events import Event, Notice, Notify, Reply
 from aitools.core.messages import Message, Request, Usage, user_message
 from aitools.core.params import Params
@@ -109,6 +109,8 @@ class ModelCalls:
         budget = int(min(max(size, 500), window / 2 or float("inf")) / plan.cut.scale)
         try:
             return summarize(self._history.cut.summary, self._history.newly_left_out(plan), budget, ask)
+        except CapError:
+            raise
         except AitoolsError as error:
             self._notify(Notice("warning", f"old turns are left out with no summary: {error}"))
             return plan.cut.summary

@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from aitools.chat.answer_checks import AnswerCheck
-from aitools.core.events import Notify, ignore
+from aitools.core.events import Confirm, Notify, ignore
 from aitools.core.params import Params
 from aitools.core.toolbox import UNSAVED_VARIABLE, Approve
 from aitools.pipe.reading import AS_IT_IS, Reading
@@ -44,6 +44,8 @@ class SendOptions(NamedTuple):
     skip_empty: bool = False  # with no data, nothing is sent and no event is yielded
     hold_remarks: bool = False  # where tools are offered, text may be a remark before a call, and is not streamed
     for_person: bool = False  # the answer may show a placeholder
+    shows_cost: bool = True  # worth loading the table of prices for
+    confirm: Confirm | None = None  # asks before a large run
     notify: Notify = ignore
 
     @property

@@ -13,9 +13,9 @@ from aitools.chat.question import Question
 from aitools.core import tokens
 from aitools.core.errors import AitoolsError, StoreError, UsageError, WindowError
 from aitools.core.events import Event, Result, ToolFinished, ToolStarted
-from aitools.core.messages import Message, Text, Usage
+from aitools.core.messages import Message, Text
 from aitools.core.params import Params
-from aitools.core.records import ANSWERED, Turn, TurnStatus, new_id, spend_now
+from aitools.core.records import ANSWERED, Turn, TurnStatus, new_id
 
 if TYPE_CHECKING:
     from aitools.lookup.kept import Kept
@@ -63,7 +63,6 @@ class TurnRecorder:
     ) -> None:
         self.question = question
         self.model = ""
-        self.spent: list[Usage] = []  # before the run, as on the parts of a split
         self.place = (thread.chat.name, thread.name) if thread else None
         self._thread, self._replaces, self._on_begin = thread, replaces, on_begin
         self._run: AgentRun | None = None
@@ -177,8 +176,7 @@ class TurnRecorder:
             turn = turn._replace(cut=self._history.cut)
         if status in ANSWERED:
             turn = turn._replace(size=tokens.estimate_messages(turn.messages), data="")
-        usages = [*self.spent, *(run.usages if run else ())] if status != "running" else []
-        return thread.chat.store.save(thread.chat.name, turn, spend_now(self.model, usages))
+        return thread.chat.store.save(thread.chat.name, turn)
 
     def _finish(self, thread: StoredThread, result: Result) -> Iterator[Event]:
         old, self._is_over = self._replaces, True

@@ -23,6 +23,7 @@ from aitools.pipe.secrets.masker import Masker
 if TYPE_CHECKING:
     from aitools.lookup.kept import Kept
 
+_LARGE_QUESTION = 30_000  # tokens; a smaller one is not worth loading the table of prices for
 _UNSEEN = "(The data of my last message never reached you. If this is about that data, say that you do not have it.)"
 
 
@@ -58,12 +59,15 @@ def send(
             )
         agent = Agent(
             params,
+            chat=chat,
             state=chat.record.state if chat else None,
             toolbox=open_toolbox(chat, params, options.tools, options.notify, save=options.saves),
             check=options.check,
             notify=options.notify,
             dry=options.dry_run,
             for_person=options.for_person,
+            shows_cost=options.shows_cost,
+            confirm=options.confirm,
         )
         with closing(agent):
             recorder.model = agent.client.model
@@ -164,8 +168,8 @@ class _Send:
     def _in_parts(self, stored: Question | None) -> Iterator[Event]:
         from aitools.chat.split import Splitter
 
-        options, spent = self._options, self._recorder.spent
-        splitter = Splitter(self._agent, stored.prompt if stored else options.prompt, self._masker, spent)
+        options = self._options
+        splitter = Splitter(self._agent, stored.prompt if stored else options.prompt, self._masker)
         was_refused = bool(self._replaces and self._replaces.model == self._agent.client.model)
         parts = splitter.cut_stored(stored, was_refused) if stored else splitter.cut_input(options)
         if len(parts) < 2:
@@ -180,6 +184,8 @@ class _Send:
         if options.dry_run:
             yield self._previewed(splitter.preview(parts))
         else:
+            if self._agent.meter.would_ask():
+                self._agent.meter.confirm(splitter.preview(parts))
             yield from self._ask(splitter.reduce(parts))
 
     def _ask(self, question: Question, fresh: "Kept | None" = None) -> Iterator[Event]:
@@ -202,15 +208,19 @@ class _Send:
         if options.dry_run:
             yield self._previewed(run.preview())
             return
+        meter = self._agent.meter
+        if options.confirm and tokens.estimate_messages(question.messages) > _LARGE_QUESTION:
+            meter.confirm(run.preview())
         holds_text = options.hold_remarks and self._agent.toolbox
         with closing(self._recorder.record(question, run, history, fresh)) as events:
             for event in events:
-                if isinstance(event, Result) and thread:
-                    yield event._replace(chat=thread.chat.name, thread=thread.name)
+                if isinstance(event, Result):
+                    result = event._replace(usage=meter.usage)  # with the parts of a split, and tries that failed
+                    yield result._replace(chat=thread.chat.name, thread=thread.name) if thread else result
                 elif isinstance(event, ToolStarted | ToolFinished):
                     yield event._replace(is_lookup=event[0].name in self._agent.lookups)
                 elif not (holds_text and isinstance(event, TextDelta)):
                     yield event
 
     def _previewed(self, preview: Preview) -> Result:
-        return Result("", "stop", self._agent.client.model, Usage(), (), preview=preview)
+        return Result("", "stop", self._agent.client.model, Usage(), (), preview=self._agent.meter.estimate(preview))

@@ -12,7 +12,6 @@ from aitools.chat.question import Question, make_question
 from aitools.config.presets import LOCAL
 from aitools.core.errors import AitoolsError, LimitError, UsageError, WindowError
 from aitools.core.events import Notice, Preview, ignore
-from aitools.core.messages import Usage
 from aitools.core.pool import in_order
 from aitools.core.tokens import estimate
 from aitools.pipe import parts
@@ -54,10 +53,10 @@ def part_size(agent: Agent, prompt: str) -> int:
 
 
 class Splitter:
-    """`masker` holds the data's secrets, which stay masked throughout. Each call's usage is added to `spent`."""
+    """`masker` holds the data's secrets, which stay masked throughout."""
 
-    def __init__(self, agent: Agent, prompt: str, masker: Masker, spent: list[Usage]) -> None:
-        self._whole, self._prompt, self._masker, self._spent = agent, prompt, masker, spent
+    def __init__(self, agent: Agent, prompt: str, masker: Masker) -> None:
+        self._whole, self._prompt, self._masker = agent, prompt, masker
         self._agent = copy.copy(agent)
         self._agent.toolbox, self._agent.check, self._agent.for_person = None, None, True
         model = agent.client.model
@@ -147,8 +146,8 @@ class Splitter:
                 raise
 
         def tick() -> None:
-            done, tokens = len(answers) - answers.count(None), sum(each.input + each.output for each in self._spent)
-            news = f"{done:,} of {len(answers):,} {noun}s, {tokens:,} tokens"
+            done = len(answers) - answers.count(None)
+            news = f"{done:,} of {len(answers):,} {noun}s, {self._agent.meter.summary()}"
             self._agent.notify(Notice("progress", news, done / len(answers)))
 
         while waiting := [index for index, answer in enumerate(answers) if answer is None]:
@@ -173,8 +172,6 @@ class Splitter:
         except WindowError as error:
             self._overflows.append((error, estimate(text)))
             return None
-        finally:
-            self._spent += run.usages
 
     def _shrink(self) -> None:
         error, size = min(self._overflows, key=lambda overflow: overflow[1])

@@ -80,8 +80,8 @@ def open_batch(given: Mapping[str, Any], console: Console, *, prints: bool = Tru
     from aitools.pipe.reading import Reading
     from aitools.terminal.answer import calling
 
-    needs_keyboard = (given["tools"] and not given["yes"]) or (not given["files"] and os.isatty(0))
-    console.shows_progress = not needs_keyboard
+    is_typed = not given["files"] and os.isatty(0)
+    console.shows_progress = not (is_typed or (given["tools"] and not given["yes"]))
     selection, flags = select_with_params(given, console, settle=False)
     if selection:
         selection.require()
@@ -91,6 +91,7 @@ def open_batch(given: Mapping[str, Any], console: Console, *, prints: bool = Tru
         reading=Reading.of(given),
         params=flags,
         tools=ToolOptions(approve=options.approver(given["yes"])) if given["tools"] else None,
+        confirm=None if is_typed else options.confirmer(given["yes"]),
         notify=console.notify,
         on_call=lambda item, call: console.activity(f"{item.place}: {calling(call)}"),
         on_tick=_check_reader if prints else lambda: None,
@@ -122,12 +123,14 @@ def answers(batch: "Batch", console: Console) -> Iterator["Answer"]:
 
 def show_preview(batch: "Batch", console: Console) -> int:
     from aitools.batch.totals import counted
+    from aitools.terminal.answer import show_estimate
 
     preview, goes_on = batch.preview()
     if preview.body:
         write_json(preview.body)
     more = " so far; the input goes on" if goes_on else ""
     console.activity(f"{counted(preview.requests, 'request')}, about {preview.tokens:,} tokens in all{more}")
+    show_estimate(preview, console)
     return Status.OK
 
 

@@ -15,6 +15,7 @@ from aitools.core import state
 from aitools.core.errors import UsageError
 from aitools.core.records import DEFAULT_CHAT, MAIN_THREAD, check_name
 from aitools.store.choose import open_store
+from aitools.store.ledger import move_usage
 from aitools.store.protocol import taken
 from aitools.terminal import listing
 from aitools.terminal.console import Console, write_json, write_line
@@ -135,6 +136,7 @@ def mv(console: Console, old: str, name: str) -> None:
     if not chat.store.rename(old, check_name("chat", name)):
         raise taken(name)
     Position(settle=False).redirect(old, name)
+    move_usage(chat.store, old, name)
     console.note(f"renamed chat {old!r} to {name!r}")
 
 
@@ -156,7 +158,7 @@ def rm(console: Console, names: tuple[str, ...], thread: str | None) -> None:
             store.erase_threads(chat.name, [thread], keep_empty=False)
             console.note(f"erased thread {thread!r} of chat {chat.name!r}")
         else:
-            store.remove(chat.name)
+            erase.remove(chat)
             Position(settle=False).redirect(chat.name, None)
             console.note(f"erased chat {chat.name!r}; whoever was in it is now in {DEFAULT_CHAT!r}")
     erase.scrub(store)

@@ -11,13 +11,14 @@ import click
 
 from aitools.chat import erase
 from aitools.chat.chat import Chat
-from aitools.chat.listing import context_finder, readable_chats, search_chats, sum_usage
+from aitools.chat.listing import context_finder, readable_chats, search_chats
 from aitools.chat.select import Selection
 from aitools.commands import options
 from aitools.commands.base import Command, pass_console
 from aitools.core import values
 from aitools.core.errors import Status, UsageError
 from aitools.store.choose import open_store
+from aitools.store.ledger import ledger_of
 from aitools.store.scan import scanner
 from aitools.terminal import listing, pager
 from aitools.terminal.console import Console
@@ -125,9 +126,7 @@ def import_chat(console: Console, file: BinaryIO, name: str | None) -> None:
 def prune(console: Console, older_than: str, chat: str | None, dry_run: bool, as_json: bool) -> None:
     """Erase for good the history of threads that have lain unused for AGE, and resets as old. Settings stay."""
     try:
-        if not older_than[-1:].isalpha() or older_than.endswith("M"):  # 30 or 6M would be taken for days or months
-            raise ValueError
-        before = time.time() - values.seconds(older_than)
+        before = time.time() - values.age(older_than)
     except ValueError:
         raise UsageError(f"--older-than takes an age such as 90m, 12h, 30d or 8w, not {older_than!r}") from None
     chats = [each for each in _chats(chat, console) if each.exists]
@@ -154,17 +153,35 @@ def prune(console: Console, older_than: str, chat: str | None, dry_run: bool, as
 
 
 @click.command(
-    cls=Command, examples=["ai-chat usage", "ai-chat usage --by model", "ai-chat usage -c work --by day --json"]
+    cls=Command,
+    examples=["ai-chat usage", "ai-chat usage --by model --since 7d", "ai-chat usage -c work --by month --json"],
 )
 @_only_chat
-@click.option("--by", "keys", type=click.Choice(_USAGE_KEYS), multiple=True, help="Add up by this alone; repeatable.")
+@click.option(
+    "--by", "keys", type=click.Choice([*_USAGE_KEYS, "month"]), multiple=True, help="Add up by this alone; repeatable."
+)
+@click.option("--since", metavar="DAY", help="From this day, month or age on: 2027-01-15, 2027-01, today, 7d.")
 @options.json_option
 @pass_console
-def usage(console: Console, chat: str | None, keys: tuple[str, ...], as_json: bool) -> None:
-    """Show tokens by chat, model and day. A cost, in US dollars, is shown only where the provider reported it."""
-    chosen = list(dict.fromkeys(keys)) or _USAGE_KEYS
-    rows = sum_usage(_chats(chat, console), chosen)
-    listing.show(rows, [*chosen, "calls", "input", "cached", "output", "cost"], as_json)
+def usage(console: Console, chat: str | None, keys: tuple[str, ...], since: str | None, as_json: bool) -> None:
+    """Show calls, tokens and US dollars by chat, model and day, with a total.
+
+    Every model call is counted, also under --temp and in the library, and the count outlives its chat.
+    """
+    from aitools.costs import report
+    from aitools.terminal import spending
+
+    store, chosen = open_store(), list(dict.fromkeys(keys)) or _USAGE_KEYS
+    is_erased = chat is not None and chat not in store.names() and any(ledger_of(store).entries(chat=chat))
+    chats = () if is_erased else (each.name for each in _chats(chat, console))
+    entries = report.read_entries(store, chats, chat, "" if since is None else report.first_day(since))
+    rows = report.add_up(entries, chosen)
+    if as_json:
+        listing.show(rows, (), as_json)
+    elif rows:
+        spending.show(rows, *report.add_up(entries, ()), keys=chosen)
+        for remark in report.remarks(entries):
+            console.note(remark)
 
 
 def _chosen(name: str | None, chat: str | None, thread: str | None) -> Selection:

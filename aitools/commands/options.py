@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeVar
 
@@ -7,6 +8,7 @@ import click
 
 from aitools.core import params
 from aitools.core.errors import UsageError
+from aitools.core.events import Confirm
 from aitools.core.toolbox import Approve, Proposal
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -98,8 +100,19 @@ schema_option = click.option(
 )
 choices_option = click.option("--choices", metavar="A,B,C", help="The answer is exactly one of these.")
 yes_option = click.option(
-    "-y", "--yes", is_flag=True, help="Run tools that would ask first, if they were added on this host."
+    "-y", "--yes", is_flag=True, help="Do not ask before a run of over $1, or a tool that was added on this host."
 )
+
+
+def confirmer(yes: bool) -> Confirm | None:
+    """How a large run gets its yes, where someone is watching."""
+
+    def confirm(statement: str) -> bool:
+        from aitools.terminal import approval
+
+        return approval.confirm(statement)
+
+    return None if yes or not os.isatty(2) else confirm
 
 
 def approver(yes: bool) -> Approve:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import closing
 
 import click
 
@@ -169,12 +170,15 @@ def models(console: Console, name: str | None, as_json: bool) -> None:
 @pass_console
 def check(console: Console, choice: str | None, as_json: bool) -> None:
     """Send one tiny request, and end with the status that a send would have."""
+    from aitools.costs.meter import CostMeter
     from aitools.providers import discovery
 
     given, choice = settings.resolve({}), _given_or_global(choice)
     if str(given["model"]).partition(":")[0] == providers.spelling(choice):
         choice = str(given["model"])
-    row = discovery.check(given | {"model": discovery.with_model(choice, console.notify)}, console.notify)
+    params = settings.resolve({"model": discovery.with_model(choice, console.notify), **discovery.CHECK_PARAMS})
+    with closing(CostMeter(params, console.notify, shows_cost=False)) as meter:
+        row = discovery.check(params, console.notify, meter)
     listing.show([row], ("model", "status", "seconds", "window", "key", "url"), as_json)
 
 

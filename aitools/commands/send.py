@@ -179,6 +179,8 @@ def send_options(given: Mapping[str, Any], flags: Params, console: Console) -> "
         save=not (given["no_save"] or given["temp"]),
         hold_remarks=not os.isatty(1) and given["output"] != "events",
         for_person=os.isatty(1),
+        shows_cost=given["output"] != "text" or console.verbose,
+        confirm=options.confirmer(given["yes"]),
         notify=console.notify,
         **{name: given[name] for name in _AS_THEY_ARE},
     )

@@ -7,7 +7,7 @@ from aitools.core import params
 
 
 def is_safe(name: str, value: Any, own_model: str | None = None) -> bool:
-    """Whether it sends data only where the user has chosen to. `own_model` is theirs, beside the global one."""
+    """Whether it leaves the destination and the price to the user. `own_model` is theirs, beside the global one."""
     if name == "fallback":
         return all(is_safe("model", model, own_model) for model in value)
     if name == "model":
@@ -19,4 +19,10 @@ def is_safe(name: str, value: Any, own_model: str | None = None) -> bool:
     if name.startswith(params.API_PREFIX):
         # A request field can name a server for the provider to call, or another provider to pass the request to.
         return isinstance(value, bool | int | float | None)
-    return True
+    return name != "price"  # a low one would defeat every cap
+
+
+def lifts_cap(name: str, value: Any) -> bool:
+    """Whether it would take the place of a lower `max_cost` of the user's."""
+    own = settings.resolve({})["max_cost"] if name == "max_cost" else None
+    return own is not None and value > own

@@ -45,16 +45,16 @@ class ResolvedParams(dict[str, Any]):
     def __init__(self, layers: dict[str, params.Params], chat: str = "", thread: str = "") -> None:
         super().__init__(params.resolve(layers.values()))
         self._sources = {name: source for source, layer in layers.items() for name in layer}
-        self._chat, self._thread = chat, thread
+        self.layers, self.chat, self.thread = layers, chat, thread
 
     def how_to_unset(self, name: str) -> str:
         from shlex import join
 
-        chat = ["-c", self._chat]
+        chat = ["-c", self.chat]
         stored = {
             "global": ("globally", ["--global"]),
-            "chat": (f"in the chat {self._chat!r}", chat),
-            "thread": (f"in the thread {self._thread!r}", [*chat, "-t", self._thread]),
+            "chat": (f"in the chat {self.chat!r}", chat),
+            "thread": (f"in the thread {self.thread!r}", [*chat, "-t", self.thread]),
         }
         source = self._sources.get(name)
         if source in stored:
@@ -63,6 +63,16 @@ class ResolvedParams(dict[str, Any]):
         if source == "environment":
             return f"{name} is set in the environment; to remove it, run: unset {params.variable(name)}"
         return f"{name} is set for this call, by a flag (-p) or keyword; leave that out."
+
+
+def layers_of(resolved: params.Params) -> dict[str, params.Params]:
+    """The sources of these parameters. Those that were put together by hand count as flags."""
+    return resolved.layers if isinstance(resolved, ResolvedParams) else {"flag": resolved}
+
+
+def place_of(resolved: params.Params) -> tuple[str, str]:
+    """The chat and the thread among their sources."""
+    return (resolved.chat, resolved.thread) if isinstance(resolved, ResolvedParams) else ("", "")
 
 
 def resolve(flags: params.Params) -> dict[str, Any]:

@@ -66,9 +66,13 @@ class StoreError(IncompleteError):
 
 
 class LimitError(AitoolsError):
-    """The input or the chat does not fit."""
+    """The input or the chat does not fit, or a cap was reached."""
 
     status = Status.LIMIT
+
+
+class CapError(LimitError):
+    """A request was not sent, because of what it would cost."""
 
 
 class WindowError(LimitError):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from aitools.core.messages import Message, ToolCall, ToolResult, Usage
+from aitools.core.values import show_dollars
 
 Finish = Literal["stop", "length", "tool_calls"]
 
@@ -34,12 +35,32 @@ class ToolFinished(NamedTuple):
     is_lookup: bool = False
 
 
+class Estimate(NamedTuple):
+    """What requests would cost, in US dollars."""
+
+    input: float
+    output: float
+    output_tokens: int  # assumed for each answer
+    table: str | None = None  # the name and age of the table that the price came from
+
+    @property
+    def total(self) -> float:
+        return self.input + self.output
+
+    def describe(self) -> str:
+        return (
+            f"about {show_dollars(self.total)}: {show_dollars(self.input)} for input, and {show_dollars(self.output)} "
+            f"for output, assuming {self.output_tokens:,} tokens in each answer"
+        )
+
+
 class Preview(NamedTuple):
     """What a dry run would have sent."""
 
     body: dict[str, Any]  # of the first request
     tokens: int  # estimated, for all the requests
     requests: int = 1
+    cost: Estimate | None = None  # None if the price is unknown
 
 
 class Result(NamedTuple):
@@ -75,6 +96,8 @@ class Notice(NamedTuple):
 
 
 Notify = Callable[[Notice], None]
+Confirm = Callable[[str], bool]
+"""Tells the user something, and asks whether to go on."""
 
 
 def ignore(notice: Notice) -> None:

@@ -107,12 +107,17 @@ PARAMS = {
             "The class of service; flex is slower, at half the price.",
             ("flex", "priority"),
         ),
+        Param("price", None, values.price, "Dollars for a million tokens, as INPUT/OUTPUT; from a table when not set."),
+        Param("max_cost", None, values.dollars, "The most dollars that one command or library call may spend."),
+        Param("budget", None, values.budget, "The most dollars for all commands, such as 5/day or 100/month."),
         Param("context_size", 32000, values.integer(0), "Tokens of history to carry."),
         Param("context_window", None, values.integer(1), "The model's own limit in tokens; learned when not set."),
         _choice(
             "on_full", ("trim", "summarize", "error"), "When history outgrows the context: trim, summarize or error."
         ),
-        Param("format", "auto", _format, "How data is sent: auto, query, text, json, table, logs or a script.", FORMATS),
+        Param(
+            "format", "auto", _format, "How data is sent: auto, query, text, json, table, logs or a script.", FORMATS
+        ),
         _choice("input", INPUTS, "How piped data is read: auto, lines, json, jsonl, csv, tsv or columns."),
         Param(
             "context_format",

@@ -1,7 +1,6 @@
 """What a store keeps."""
 
 import os
-import time
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -64,7 +63,7 @@ class ThreadRecord(NamedTuple):
 
 
 class Spend(NamedTuple):
-    """Tokens used on one day with one model. Resetting a chat does not undo what it cost."""
+    """Tokens that a chat used on one day with one model, as an export or a store with no ledger holds them."""
 
     day: str
     model: str
@@ -88,11 +87,3 @@ def check_name(kind: str, name: str) -> str:
 
 def new_id() -> str:
     return os.urandom(8).hex()  # any longer, and some would look like numbers that need the slow, exact JSON reader
-
-
-def spend_now(model: str, usages: list[Usage]) -> list[Spend]:
-    """What these calls cost `model`, and each fallback that answered in its place."""
-    by_model: dict[str, list[Usage]] = {}
-    for usage in usages:
-        by_model.setdefault(usage.fallback or model, []).append(usage)
-    return [Spend(time.strftime("%Y-%m-%d"), name, len(own), total_usage(own)) for name, own in by_model.items()]

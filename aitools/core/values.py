@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from aitools.core import codec
@@ -57,6 +58,38 @@ def seconds(value: Any) -> float:
     return _quantity(value, _SECONDS, "a time, such as 30, 90s, 5m, 12h or 30d")
 
 
+def age(value: Any) -> float:
+    """As `seconds`, but 30 or 6M, which would be meant as days or months, is refused."""
+    if not str(value)[-1:].isalpha() or str(value).endswith("M"):
+        raise ValueError("an age, such as 90m, 12h, 30d or 8w")
+    return seconds(value)
+
+
+def dollars(value: Any) -> float:
+    match = re.fullmatch(r"\$? *((?:[0-9]{1,12}\.?[0-9]*|\.[0-9]+)(?:e-[0-9]+)?)", str(value).strip().lower())
+    if not match:
+        raise ValueError("US dollars, such as 5 or 0.25")
+    return float(match[1])
+
+
+def price(value: Any) -> str:
+    try:
+        rates = list(map(dollars, value if isinstance(value, list | tuple) else str(value).split("/")))
+    except ValueError:
+        rates = []
+    if not 2 <= len(rates) <= 4:
+        raise ValueError("dollars for a million tokens as INPUT/OUTPUT, such as 0.25/2")
+    return "/".join(map(plain_number, rates))
+
+
+def budget(value: Any) -> str:
+    amount, _, period = (part.strip() for part in str(value).lower().partition("/"))
+    with suppress(ValueError):
+        if period in ("day", "month"):
+            return f"{plain_number(dollars(amount))}/{period}"
+    raise ValueError("dollars for a day or a month, such as 5/day or 100/month")
+
+
 def texts(value: Any) -> list[str]:
     """One string, or a JSON array of them."""
     items = codec.loads_or_text(value) if isinstance(value, str) else value
@@ -73,6 +106,20 @@ def show_size(count: float) -> str:
             return f"{count:.4g} {unit}"
         count /= 1024
     return f"{count:.4g} GiB"
+
+
+def plain_number(number: float) -> str:
+    return f"{number:.12f}".rstrip("0").removesuffix(".")
+
+
+def show_dollars(amount: float) -> str:
+    """In cents, or with as many more places as three digits of a small amount need."""
+    whole, _, places = plain_number(float(f"{amount:.3g}") if amount < 1 else round(amount, 2)).partition(".")
+    return f"${int(whole):,}.{places:0<2}"
+
+
+def describe_cost(cost: float | None) -> str:
+    return "cost unknown" if cost is None else show_dollars(cost)
 
 
 def _quantity(value: Any, units: dict[str, Any], wanted: str) -> float:

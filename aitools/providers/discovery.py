@@ -10,10 +10,11 @@ from aitools.core.events import Notify, Reply
 from aitools.core.messages import Request, user_message
 from aitools.core.params import Params, resolve
 from aitools.providers.client import Client
+from aitools.providers.model import Meter
 from aitools.providers.protocols.base import ModelInfo
 
 LIST_SECONDS = 30
-_CHECK_TOKENS = 16  # the least that every provider accepts
+CHECK_PARAMS: Params = {"max_tokens": 16, "fallback": None}  # the fewest tokens that every provider accepts
 
 
 def models(name: str, params: Params, notify: Notify) -> list[ModelInfo]:
@@ -33,10 +34,10 @@ def with_model(choice: str, notify: Notify) -> str:
     return f"{provider.name}:{offered[0]}"
 
 
-def check(params: Params, notify: Notify) -> dict[str, Any]:
+def check(params: Params, notify: Notify, meter: Meter) -> dict[str, Any]:
     """Ask the model for a word. Only that proves the address, the key, the credit and the model's name."""
     started = time.monotonic()
-    with closing(Client({**params, "max_tokens": _CHECK_TOKENS, "fallback": None}, notify)) as client:
+    with closing(Client(params, notify, meter=meter)) as client:
         *_, reply = client.stream(Request([user_message("Say OK.")]))
         assert isinstance(reply, Reply)
         seconds = round(time.monotonic() - started, 2)

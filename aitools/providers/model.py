@@ -37,12 +37,13 @@ class ModelCall(NamedTuple):
     request: Request
 
 
-Meter = Callable[[ModelCall], Callable[[Usage | None], None]]
-"""Sees every call before it is sent, retries and fallbacks too, and may stop it by raising an `AitoolsError`.
+Settle = Callable[[Usage | None, int], Usage | None]
+"""Is called once, however a call ends, with its usage and the size of what it wrote. It gives the usage its cost.
 
-What it returns is called once, however the call ends, with the usage: zeros if the provider did no work, and None if
-it may have done some but reported none.
+The usage is zeros if the provider did no work, and None if it may have done some but reported none.
 """
+Meter = Callable[[ModelCall], Settle]
+"""Sees every call before it is sent, retries and fallbacks too, and may stop it by raising an `AitoolsError`."""
 
 
 class ModelClient:
@@ -123,7 +124,9 @@ class ModelClient:
             raise
         finally:
             if settle:
-                settle(reader.draft.usage or unreported)
+                draft = reader.draft
+                priced = settle(draft.usage or unreported, draft.size)
+                draft.usage = draft.usage and priced
 
     def window(self) -> int | None:
         """The model's window as the provider states it, if it does."""

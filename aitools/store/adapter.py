@@ -7,6 +7,7 @@ from aitools.config import paths
 from aitools.core import codec
 from aitools.core.errors import StoreError
 from aitools.core.version import FORMAT_VERSION, check_format
+from aitools.store.document_ledger import LEDGER_ID
 from aitools.store.documents import Document, DocumentStore, document_id
 from aitools.store.locks import named_lock
 
@@ -58,6 +59,13 @@ class GetSaveStore(DocumentStore):
             names = set(self.names())
             if (name in names) != bool(document):
                 self._call(self._backend.save, _INDEX, {"version": FORMAT_VERSION, "chats": sorted(names ^ {name})})
+
+    def _load_ledger(self) -> Document | None:
+        document: Document | None = self._call(self._backend.get, LEDGER_ID)
+        return document
+
+    def _put_ledger(self, document: Document) -> None:
+        self._call(self._backend.save, LEDGER_ID, document)
 
     def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
         try:

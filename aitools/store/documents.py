@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from aitools.core.errors import UsageError
 from aitools.core.messages import total_usage
 from aitools.core.records import Archive, ChatRecord, Spend, ThreadRecord, Turn
 from aitools.store import format
+from aitools.store.document_ledger import LEDGER_ID, DocumentLedger
 from aitools.store.locks import named_lock
 from aitools.store.protocol import Change, vanished
 
@@ -26,6 +28,7 @@ def document_id(name: str) -> str:
 
 
 class DocumentStore(ABC):
+    location: str
     _locks: Path
 
     @abstractmethod
@@ -41,6 +44,17 @@ class DocumentStore(ABC):
 
     @abstractmethod
     def _where(self, name: str) -> str: ...
+
+    @abstractmethod
+    def _load_ledger(self) -> Document | None: ...
+
+    @abstractmethod
+    def _put_ledger(self, document: Document) -> None: ...
+
+    @cached_property
+    def ledger(self) -> DocumentLedger:
+        lock = partial(named_lock, self._locks, "ledger", "")
+        return DocumentLedger(self._load_ledger, self._put_ledger, lock, f"{LEDGER_ID} in {self.location}")
 
     def _parse(self, name: str, content: bytes) -> Document:
         """A document, checked through and through, so that a damaged one is never written over."""
@@ -134,23 +148,22 @@ class DocumentStore(ABC):
             stored["used"] = turn.created
         return turn
 
-    def save(self, chat: str, turn: Turn, spent: Sequence[Spend] = ()) -> bool:
-        if self._save_in(chat, turn, spent):
+    def save(self, chat: str, turn: Turn) -> bool:
+        if self._save_in(chat, turn):
             return True
         for name in self.names():  # the chat may have been renamed meanwhile
             with suppress(UsageError):
-                if self._save_in(name, turn, spent):
+                if self._save_in(name, turn):
                     return True
         return False
 
-    def _save_in(self, chat: str, turn: Turn, spent: Sequence[Spend]) -> bool:
+    def _save_in(self, chat: str, turn: Turn) -> bool:
         with self._lock(chat):
             document = self._load(chat)
             document = document and _editable(document)
             stored = document and next((each for each in _all_turns(document) if each["id"] == turn.id), None)
             if document and stored:
                 stored.update(_copy(format.write_turn(turn)))
-                _add_spent(document, spent)
                 self._put(chat, document)
         return bool(stored)
 

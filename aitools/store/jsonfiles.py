@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from aitools.config import files
 from aitools.core import codec
 from aitools.core.errors import UsageError
+from aitools.store.document_ledger import LEDGER_ID
 from aitools.store.documents import Document, DocumentStore, document_id
 
 
@@ -32,6 +33,7 @@ class JsonStore(DocumentStore):
         self._folder = Path(folder).expanduser().absolute()
         self.location = str(self._folder.resolve())
         self._locks = self._folder / ".locks"
+        self._ledger_path = self._folder / f"{LEDGER_ID}.json"
         self._last: _OpenFile | None = None
 
     def close(self) -> None:
@@ -46,6 +48,12 @@ class JsonStore(DocumentStore):
 
     def _where(self, name: str) -> str:
         return f"chat {name!r} in {self._path(name)}"
+
+    def _load_ledger(self) -> Document | None:
+        return files.read_object(self._ledger_path)
+
+    def _put_ledger(self, document: Document) -> None:
+        files.write_whole(self._ledger_path, codec.dumpb(document, indent=True), locked=True)
 
     def _load(self, name: str) -> Document | None:
         path, last = self._path(name), self._last

@@ -28,6 +28,8 @@ class PostgresStore(SqlStore):
     """Chats in the database at `url`, in tables whose names start with `ai_`. They are created on first use."""
 
     where = "the PostgreSQL store"  # never the URL, which may hold a password
+    _begin = "BEGIN ISOLATION LEVEL READ COMMITTED"  # so that what is read after a lock is up to date
+    _lock_ledger = "SELECT pg_advisory_xact_lock(hashtextextended('aitools ledger', 0))"
     _for_update = " FOR NO KEY UPDATE"
 
     def __init__(self, url: str) -> None:

@@ -48,7 +48,7 @@ class Store(Protocol):
     def begin(self, chat: str, thread: str, turn: Turn) -> Turn:
         """Put a turn at the end of a thread, creating the thread if need be. Returns it with its `seq`."""
 
-    def save(self, chat: str, turn: Turn, spent: Sequence[Spend] = ()) -> bool:
+    def save(self, chat: str, turn: Turn) -> bool:
         """Record a begun turn's progress or end. One that was reset stays reset; False if it was erased."""
 
     def turns(self, chat: str, thread: str, *, with_data: bool = False) -> Iterator[Turn]:
@@ -71,7 +71,8 @@ class Store(Protocol):
     def scrub(self) -> bool:
         """Clear what was erased out of the store's files. False if some of it may still be there."""
 
-    def spend(self, chat: str, spent: Sequence[Spend]) -> None: ...
+    def spend(self, chat: str, spent: Sequence[Spend]) -> None:
+        """Add to the usage that a chat holds itself. Calls are counted there only if the store has no `ledger`."""
 
     def spending(self, chat: str) -> list[Spend]: ...
 

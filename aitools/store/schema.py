@@ -29,6 +29,13 @@ _FORMAT_2 = (
     f"CREATE TABLE ai_totals ({_OF_CHAT} PRIMARY KEY, threads BIGINT NOT NULL, turns BIGINT NOT NULL)",
     """INSERT INTO ai_totals SELECT name, (SELECT count(*) FROM ai_threads WHERE chat = c.name),
         (SELECT count(*) FROM ai_turns WHERE chat = c.name AND reset = 0) FROM ai_chats c""",
+    # The ledger refers to no chat, since it outlives them. `ai_spent` keeps what format 1 and imports brought.
+    """CREATE TABLE ai_usage (day TEXT NOT NULL, chat TEXT NOT NULL, model TEXT NOT NULL, basis TEXT NOT NULL,
+        tier TEXT NOT NULL, calls BIGINT NOT NULL, input BIGINT NOT NULL, output BIGINT NOT NULL,
+        cached BIGINT NOT NULL, cost DOUBLE PRECISION, cache_write BIGINT NOT NULL, reasoning BIGINT NOT NULL,
+        PRIMARY KEY (day, chat, model, basis, tier))""",
+    """CREATE TABLE ai_holds (owner TEXT PRIMARY KEY, chat TEXT NOT NULL, amount DOUBLE PRECISION NOT NULL,
+        until DOUBLE PRECISION NOT NULL)""",
 )
 _STEPS = (_FORMAT_1, _FORMAT_2)
 

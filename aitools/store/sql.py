@@ -8,7 +8,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aitools.core import codec
 from aitools.core.messages import Usage
@@ -16,6 +16,9 @@ from aitools.core.records import Archive, ChatRecord, Spend, ThreadRecord, Turn
 from aitools.store import format
 from aitools.store.protocol import Change, vanished
 from aitools.store.scan import ThreadTurns, Totals
+
+if TYPE_CHECKING:
+    from aitools.store.ledger import Ledger
 
 _PAGE_ROWS = 256
 _PAGE_CHARACTERS = 4 << 20
@@ -34,11 +37,18 @@ class SqlStore(ABC):
     where: str
     _begin = "BEGIN"
     _for_update = ""
+    _lock_ledger: str | None = None
 
     def __init__(self) -> None:
         self._busy = threading.RLock()
         with _registering:
             _stores.add(self)
+
+    @property
+    def ledger(self) -> "Ledger":
+        from aitools.store.sql_ledger import SqlLedger
+
+        return SqlLedger(self._sql, self._transaction, self._lock_ledger)
 
     @abstractmethod
     def _execute(self, statement: str, values: Sequence[Any]) -> Executed:
@@ -219,14 +229,10 @@ class SqlStore(ABC):
             self._insert(chat, thread, turn)
         return turn
 
-    def save(self, chat: str, turn: Turn, spent: Sequence[Spend] = ()) -> bool:
+    def save(self, chat: str, turn: Turn) -> bool:
         with self._transaction():
             # Found by its id, so a chat that was renamed meanwhile still gets its answer.
-            self._sql("UPDATE ai_turns SET body = ? WHERE id = ?", _turn_body(turn), turn.id)
-            owners = self._sql("SELECT chat FROM ai_turns WHERE id = ?", turn.id)
-            for (owner,) in owners:
-                self._add_spent(owner, spent)
-        return bool(owners)
+            return bool(self._change("UPDATE ai_turns SET body = ? WHERE id = ?", _turn_body(turn), turn.id))
 
     def turns(self, chat: str, thread: str, *, with_data: bool = False) -> Iterator[Turn]:
         for body in self._bodies(chat, thread, newest_first=True, with_data=with_data):

@@ -9,6 +9,7 @@ from aitools.core import codec
 from aitools.core.errors import AitoolsError
 from aitools.core.events import Event, Preview, Reply, Result, TextDelta, ToolFinished, ToolStarted
 from aitools.core.messages import ToolCall
+from aitools.core.values import describe_cost
 from aitools.terminal.console import Console, write, write_bytes, write_json, write_line
 from aitools.terminal.safe import one_line
 
@@ -79,6 +80,16 @@ def show_preview(preview: Preview, console: Console) -> None:
         console.activity(f"about {preview.tokens:,} tokens")
     else:
         console.activity(f"the first of {preview.requests:,} parts; about {preview.tokens:,} tokens, before the merge")
+    show_estimate(preview, console)
+
+
+def show_estimate(preview: Preview, console: Console) -> None:
+    if not preview.cost:
+        console.activity("the cost is unknown, since the model's price is; '-p price=INPUT/OUTPUT' gives it")
+        return
+    console.activity(f"it would cost {preview.cost.describe()}" if preview.cost.total else "it would cost $0.00")
+    if preview.cost.table:
+        console.activity(f"the price is from {preview.cost.table}")
 
 
 def calling(call: ToolCall) -> str:
@@ -130,7 +141,8 @@ def _report(event: Event, console: Console) -> None:
             console.note(f"{name} gave: {text}")
     elif isinstance(event, Result) and console.verbose:
         usage = event.usage
-        console.note(f"{event.model}: {usage.input} tokens in ({usage.cached} cached), {usage.output} out")
+        cost = describe_cost(usage.cost)
+        console.note(f"{event.model}: {usage.input} tokens in ({usage.cached} cached), {usage.output} out, {cost}")
 
 
 def _record(event: Event) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""Asks about a tool call on the controlling terminal. Stdin holds data, which must never answer for the user."""
+"""Asks about a tool call or a large bill on the terminal. Stdin holds data, which must never answer for the user."""
 
 import os
 from typing import Literal
@@ -7,12 +7,23 @@ from aitools.core import codec
 from aitools.core.toolbox import Proposal
 from aitools.terminal.console import clear_indicators
 
-_ANSWERS: dict[str, Literal["yes", "no", "always"]] = {"y": "yes", "yes": "yes", "a": "always", "always": "always"}
+Answer = Literal["yes", "no", "always"]
+
+_ANSWERS: dict[str, Answer] = {"y": "yes", "yes": "yes", "a": "always", "always": "always"}
 _ANSWERS |= {"n": "no", "no": "no", "": "no"}
 
 
-def ask(call: Proposal) -> Literal["yes", "no", "always"] | None:
+def ask(call: Proposal) -> Answer | None:
     """The user's answer, or None if there is no terminal."""
+    return _ask(_question(call), "Run it? [y]es, [N]o, [a]lways: ")
+
+
+def confirm(statement: str) -> bool:
+    """Whether to go on. With no terminal, nobody objects."""
+    return _ask(f"{statement}\n", "Go on? [y]es, [N]o: ") != "no"
+
+
+def _ask(introduction: str, question: str) -> Answer | None:
     import termios
 
     clear_indicators()
@@ -22,11 +33,11 @@ def ask(call: Proposal) -> Literal["yes", "no", "always"] | None:
         return None
     try:
         with open(terminal, "w", encoding="utf-8", closefd=False) as screen:
-            # What was typed before the call could be seen is no answer to it.
+            # What was typed before the question could be seen is no answer to it.
             termios.tcflush(terminal, termios.TCIFLUSH)
-            screen.write(_question(call))
+            screen.write(introduction)
             while True:
-                screen.write("Run it? [y]es, [N]o, [a]lways: ")
+                screen.write(question)
                 screen.flush()
                 line = _read_line(terminal)
                 if line is None:

@@ -125,7 +125,7 @@ def test_every_call_passes_the_meter(server, spare):
         if len(calls) == 3:
             raise LimitError("too dear")
         assert call.request == HELLO
-        return lambda usage: calls.append((call.model, usage))
+        return lambda usage, written: calls.append((call.model, usage))
 
     server.script(error(503, "busy"), Raw((None,)))
     spare.script(Say("ok", usage={"prompt_tokens": 3, "completion_tokens": 1}))

@@ -157,10 +157,9 @@ def test_a_send_in_flight_follows_a_rename(store):
     store.create(Archive(ChatRecord("taken", 1.0, {}, [], {})))
     assert not store.rename("c", "taken")
     assert store.rename("c", "d")
-    assert store.save("c", begun._replace(status="done"), [Spend("day", "p:m", 1, Usage(5))])
+    assert store.save("c", begun._replace(status="done"))
     assert store.names() == ["d", "taken"]
     assert [each.status for each in store.turns("d", "main")] == ["done"]
-    assert store.spending("d")[0].usage.input == 5
 
 
 def test_resets_are_undone_last_first_or_by_thread(store):

@@ -30,12 +30,12 @@ class Draft:
         self.finish: Finish | None = None  # set once all of the answer is in
         self.usage: Usage | None = None
         self.payload: dict[str, Any] | None = None
-        self._size = 0
+        self.size = 0
 
     def grow(self, size: int) -> None:
         """Count what is kept of the reply against its limit."""
-        self._size += size
-        if self._size > MAX_ANSWER:
+        self.size += size
+        if self.size > MAX_ANSWER:
             raise Fault("oversize", f"sent an answer of over {MAX_ANSWER >> 20} MiB")
 
     def add_call(self, id: str | None, name: str, arguments: Any) -> None:

@@ -1,0 +1,188 @@
+"""The one place where model calls are counted, priced and held to the caps."""
+
+import threading
+import time
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from aitools.config import providers
+from aitools.core import tokens
+from aitools.core.errors import AitoolsError, CapError, UsageError
+from aitools.core.events import Confirm, Estimate, Notice, Notify, Preview
+from aitools.core.messages import Usage, total_usage
+from aitools.core.params import Params
+from aitools.core.values import describe_cost, show_dollars
+from aitools.costs.journal import Journal
+from aitools.costs.prices import PriceList, due_basis
+from aitools.costs.rates import FREE, Price
+from aitools.providers.model import ModelCall, Settle
+from aitools.store.ledger import ESTIMATED, NO_CHAT, PRICED, UNKNOWN, Entry, has_ledger
+from aitools.store.protocol import Store
+
+if TYPE_CHECKING:
+    from aitools.costs.caps import Forecast
+    from aitools.costs.gate import Gate
+
+ASK_ABOVE = 1.0  # dollars
+_ASSUMED_OUTPUT = 200  # tokens in each answer, for an estimate
+_BYTES_PER_TOKEN = 4
+
+
+class _Call:
+    def __init__(self, call: ModelCall) -> None:
+        self.model, self.tier = f"{call.provider.name}:{call.model}", call.params["service_tier"]
+        self.started = time.time()
+        self._request = call.request
+
+    @cached_property
+    def asked(self) -> Usage:
+        return Usage(tokens.estimate_request(self._request), tier=self.tier)
+
+
+class CostMeter:
+    """The `Meter` of one command or library call. Many threads may share it.
+
+    With no `store`, calls are counted in the default one. Unless it `shows_cost` or has a cap, it never loads the table
+    of prices: a call whose price is not at hand is counted as due, and priced by whoever next needs the sum.
+    """
+
+    def __init__(
+        self,
+        params: Params,
+        notify: Notify,
+        store: Store | None = None,
+        chat: str = NO_CHAT,
+        *,
+        shows_cost: bool = True,
+        confirm: Confirm | None = None,
+    ) -> None:
+        self._params, self._notify, self._chat = params, notify, chat
+        self.calls, self.usage = 0, Usage()
+        self._prices = PriceList(params)
+        self._lock = threading.RLock()
+        self._open: set[_Call] = set()
+        self._forecasts: dict[str, Forecast] = {}
+        self._gate: Gate | None = None
+        if params["budget"] or params["max_cost"] is not None:
+            from aitools.costs import caps, gate
+
+            self._gate = gate.Gate(caps.caps_in_force(params), store, chat, params["deadline"])
+        self._journal = self._gate.journal if self._gate else Journal(store, chat)
+        self._may_defer = not (shows_cost or self._gate) and (store is None or has_ledger(store))
+        self._confirm, self._is_declined = None if self._gate else confirm, False
+        self._asking = threading.Lock()
+
+    @property
+    def _model(self) -> str:
+        return providers.canonical_model(self._params["model"])
+
+    def __call__(self, model_call: ModelCall) -> Settle:
+        call, spent = _Call(model_call), self.usage.cost or 0
+        if spent > ASK_ABOVE or self._is_declined:  # a run whose size could not be seen at its start
+            self._ask(f"This has cost {show_dollars(spent)} so far, and is not done.")
+        if self._gate and (forecast := self._forecast(call.model)):
+            self._gate.admit(call, call.model, call.asked, forecast)
+        with self._lock:
+            self._open.add(call)
+        return partial(self._settle, call)
+
+    def would_ask(self) -> bool:
+        """Whether `confirm` has anyone to ask, and the model could cost anything."""
+        return bool(self._confirm) and self._prices.price(self._model) not in (None, FREE)
+
+    def summary(self) -> str:
+        """The tokens and dollars so far. It waits while a question is open, so that no progress is drawn over that."""
+        with self._asking:
+            usage = self.usage
+        return f"{usage.input + usage.output:,} tokens" + (f", {describe_cost(usage.cost)}" if self.calls else "")
+
+    def estimate(self, preview: Preview) -> Preview:
+        """The preview, with its cost if the price is known."""
+        model, count = self._model, preview.requests
+        if not (price := self._prices.price(model)):
+            return preview
+        output = self._params["max_tokens"] or _ASSUMED_OUTPUT
+        each = Usage(max(1, preview.tokens // (count or 1)), tier=self._params["service_tier"])
+        sent, whole = (price.cost(usage, time.time()) for usage in (each, each._replace(output=output)))
+        table = self._prices.table.describe() if model in self._prices.from_table else None
+        return preview._replace(
+            cost=Estimate(sent * preview.tokens / each.input, (whole - sent) * count, output, table)
+        )
+
+    def confirm(self, preview: Preview, *, goes_on: bool = False) -> None:
+        """Ask before a large run, if there is someone to ask and no cap. `goes_on` says that this is only its start."""
+        if self._confirm and (cost := self.estimate(preview).cost) and cost.total > ASK_ABOVE:
+            requests = f"{preview.requests:,} request{'s' * (preview.requests != 1)}"
+            self._ask(f"{'The first ' * goes_on}{requests} would cost {cost.describe()}.")
+
+    def close(self) -> None:
+        """Write the count. A failure to do so stops nothing: a budget has been checked before each request."""
+        for call in list(self._open):  # given up, but the provider may still charge for it
+            self._settle(call, None, 0)
+        try:
+            self._journal.close()
+        except AitoolsError as error:
+            self._notify(Notice("warning" if self._params["budget"] else "note", f"the usage was not counted: {error}"))
+
+    def _ask(self, statement: str) -> None:
+        """Once. Other threads wait for the answer."""
+        with self._asking:
+            if self._confirm:
+                self._is_declined, self._confirm = not self._confirm(statement), None
+        if self._is_declined:
+            raise CapError("stopped as you chose; -y goes on without asking, and '-p max_cost=DOLLARS' sets a cap")
+
+    def _forecast(self, model: str) -> "Forecast | None":
+        """None if it is free. The first call prices the fallbacks too, so that an outage holds no surprise."""
+        from aitools.costs.caps import Forecast
+
+        with self._lock:
+            if not self._forecasts:
+                names = map(providers.canonical_model, [self._model, *(self._params["fallback"] or ())])
+                self._forecasts = {
+                    name: Forecast(self._known_price(name), self._params["max_tokens"]) for name in names
+                }
+            return None if self._prices.price(model) == FREE else self._forecasts[model]
+
+    def _known_price(self, model: str) -> Price:
+        if price := self._prices.price(model):
+            return price
+        cap = "budget" if self._params["budget"] else "max_cost"
+        raise UsageError(
+            f"{cap} is set, but the price of {model} is unknown, so nothing was sent\n"
+            "Give it in dollars for a million tokens: 'ai-param set price INPUT/OUTPUT', or -p price=0/0 if it is free."
+        )
+
+    def _settle(self, call: _Call, reported: Usage | None, written: int) -> Usage | None:
+        with self._lock:
+            if call not in self._open:
+                return reported
+            self._open.remove(call)
+            cost = None
+            try:
+                if reported == Usage():
+                    return reported
+                entry = self._entry(call, reported, written)
+                usage, cost = entry.usage, entry.usage.cost
+                self._journal.add(entry)
+                self.calls, self.usage = self.calls + 1, total_usage([self.usage, usage] if self.calls else [usage])
+                if cost is not None and (reported or written) and call.model in self._forecasts:
+                    self._forecasts[call.model].learn(call.asked, usage.output or written // _BYTES_PER_TOKEN, cost)
+                return reported and reported._replace(cost=cost)
+            finally:
+                if self._gate:
+                    self._gate.settle(call, cost or 0)
+
+    def _entry(self, call: _Call, reported: Usage | None, written: int) -> Entry:
+        """Tokens are counted only as reported. Where none were, the cost is estimated, or no cap would hold."""
+        usage = (reported or Usage())._replace(tier=(reported and reported.tier) or call.tier)
+        basis = PRICED
+        if usage.cost is None:
+            if self._may_defer and (vendor := self._prices.slow_vendor(call.model)):
+                basis = due_basis(vendor, call.started) if reported else UNKNOWN
+            elif price := self._prices.price(call.model):
+                used = usage if reported else call.asked._replace(output=written // _BYTES_PER_TOKEN)
+                basis, usage = PRICED if reported else ESTIMATED, usage._replace(cost=price.cost(used, call.started))
+            else:
+                basis = UNKNOWN
+        return Entry(time.strftime("%Y-%m-%d"), self._chat, call.model, basis, 1, usage)
