@@ -24,7 +24,7 @@ def placeholder_in(text):
     return re.search(r"MASKED_\w{12}", text)[0]
 
 
-@pytest.mark.parametrize(("origin", "place"), itertools.product(SPELLINGS, repeat=2))
+@pytest.mark.parametrize(("origin", "place"), list(itertools.product(SPELLINGS, repeat=2)))
 def test_a_secret_is_spelt_as_its_new_place_needs(origin, place):
     masker = Masker()
     placeholder = placeholder_in(masker.mask(origin.replace("§", SPELLINGS[origin])))

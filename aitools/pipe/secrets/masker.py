@@ -117,7 +117,7 @@ class Masker:
         self.count += len(self._current) - before
         joined = b" ".join(found.values())
         self._size += len(joined)
-        if b"://" in masked or b"</" in masked or any(sign in joined for sign in b"\"'\\"):
+        if b"://" in masked or b"</" in masked or any(sign in joined for sign in b"\"'\\\t"):
             self._note_places(found, masked)
 
     def _note_places(self, found: dict[bytes, bytes], masked: bytes) -> None:

@@ -8,7 +8,8 @@ from ahocorasick_rs import BytesAhoCorasick
 from aitools.pipe.secrets.search import Span, regex
 
 _WORDS = bytes(byte if chr(byte).isalnum() or byte > 127 else 32 for byte in range(256))
-_ORDINARY = rb"[A-Za-z]*+(?:[-_. ][A-Za-z]*+)?$|[\W0-9]*+$|.*\"[:,]"  # a word or two, a number, or a piece of JSON
+# A word or two, a number, or what could as well be a stretch of JSON or of a table's row.
+_ORDINARY = rb'[A-Za-z]*+(?:[-_. ][A-Za-z]*+)?$|[\W0-9]*+$|.*"[:,]|(?=.*[,;|\t])\D*+$'
 _MOST_SHAPES = 16
 _FEW = 8  # up to this many, a search for each is quicker than cutting the text into words
 

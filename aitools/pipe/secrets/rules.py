@@ -118,7 +118,7 @@ def _token(prefix: bytes, rest: bytes, text: Text, start: int, end: int) -> Iter
     if not text.data.startswith(prefix, start) or regex(rb"(?<!\\)(?<!%[0-9A-F])[\w-]\Z").search(before):
         return ()  # a token starts a word, or follows an escape
     match = regex(rest).match(text.data, end)
-    is_real = match and len(set(match[0][-16:])) > 3  # unlike ghp_xxxx... in a manual
+    is_real = match and len(set(match[0][-16:])) > 3 and b"MASKED_" not in match[0]  # unlike ghp_xxxx in a manual
     return [(start, match.end())] if match and is_real else ()
 
 
