@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from aitools.pipe.secrets import values
 from aitools.pipe.secrets.names import FAINT, LIKELY, PASSWORD, Hint, hint_of
-from aitools.pipe.secrets.search import QUOTED, Span, Text, hits, line_end, regex
+from aitools.pipe.secrets.search import QUOTED, SearchText, Span, hits, line_end, regex
 
 _LISTS = (b"passwords:", b"keys:", b"tokens:", b"secrets:")
 _ANCHORS = (b"data:", b'data":', b": |", b": >", *_LISTS)
@@ -28,7 +28,7 @@ class Blocks:
     def __init__(self) -> None:
         self._open: _Block | None = None
 
-    def find(self, text: Text) -> Iterator[Span]:
+    def find(self, text: SearchText) -> Iterator[Span]:
         data, start = text.data, text.start
         done = yield from self._read(data, start)
         for _, first, last in hits(_ANCHORS, text.lower):

@@ -15,7 +15,7 @@ from aitools.pipe.secrets import spelling
 from aitools.pipe.secrets.keys import PrivateKeys
 from aitools.pipe.secrets.repeats import Repeats
 from aitools.pipe.secrets.restorer import Restorer, Secret
-from aitools.pipe.secrets.scanner import Scanner
+from aitools.pipe.secrets.scanner import SecretScanner
 from aitools.pipe.secrets.search import regex, replace
 from aitools.pipe.secrets.spelling import PREFIX, Place
 
@@ -61,7 +61,7 @@ class Masker:
             found.update(zip(placeholders, secrets, strict=True))
             return placeholders
 
-        keys, scanner = PrivateKeys(hide), Scanner(hide)
+        keys, scanner = PrivateKeys(hide), SecretScanner(hide)
         for block in blocks:
             raw = block.encode(errors="surrogatepass")
             is_mac = b"\r" in raw and b"\n" not in raw

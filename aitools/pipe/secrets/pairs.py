@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from aitools.pipe.secrets import values
 from aitools.pipe.secrets.names import ANCHORS, FAINT, KEY, LIKELY, PASSWORD, Hint, hint_of
 from aitools.pipe.secrets.rules import Rule
-from aitools.pipe.secrets.search import QUOTED, Span, Text, regex
+from aitools.pipe.secrets.search import QUOTED, SearchText, Span, regex
 
 _NAME_BYTES = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
 _VARIABLES = {b"PASS": KEY, b"SECRET": KEY, b"TOKEN": KEY, b"KEY": FAINT}  # which say less as a column or a verdict
@@ -39,7 +39,7 @@ _EXPRESSION = (
 )
 
 
-def _at_name(text: Text, start: int, end: int) -> Iterable[Span]:
+def _at_name(text: SearchText, start: int, end: int) -> Iterable[Span]:
     data = text.data
     head = data[start - 64 if start > 64 else 0 : start]
     lead = head.rstrip(_NAME_BYTES)
@@ -61,7 +61,7 @@ def _at_name(text: Text, start: int, end: int) -> Iterable[Span]:
     return _unassigned(text, (start, end), lead, hint)
 
 
-def _assigned(text: Text, place: Span, lead: bytes, match: re.Match[bytes], hint: Hint) -> Iterable[Span]:
+def _assigned(text: SearchText, place: Span, lead: bytes, match: re.Match[bytes], hint: Hint) -> Iterable[Span]:
     """`NAME=value` and `"name": "value"`. `lead` is what precedes the name on its line."""
     name = text.data[place[0] : place[1]]
     if lead.endswith(b", ") and match["sign"] == b" = " and (spans := _unpacked(text, place, lead, hint)) is not None:
@@ -89,7 +89,7 @@ def _is_literal_secret(name: bytes, value: bytes, hint: Hint) -> bool:
     return said != named and not (hint == KEY and named.endswith(said))
 
 
-def _bare(text: Text, place: Span, lead: bytes, match: re.Match[bytes], hint: Hint) -> Iterable[Span]:
+def _bare(text: SearchText, place: Span, lead: bytes, match: re.Match[bytes], hint: Hint) -> Iterable[Span]:
     """Without quotes, a value is literal in a shell or a settings file, and an expression in a program."""
     data, name, sign, value = text.data, text.data[place[0] : place[1]], match["sign"], match["bare"]
     start = match.start("bare")
@@ -138,7 +138,7 @@ def _is_literal(name: bytes, sign: bytes, value: bytes, at_margin: bool, is_alon
     return values.looks_random(value) or (is_alone and not is_attribute)
 
 
-def _unassigned(text: Text, place: Span, lead: bytes, hint: Hint) -> Iterable[Span]:
+def _unassigned(text: SearchText, place: Span, lead: bytes, hint: Hint) -> Iterable[Span]:
     data, (start, end) = text.data, place
     name, follower = data[start:end], data[end : end + 1]
     if name.startswith(b"-") and (name.startswith(b"--") or lead[-1:] in b"\"'" or name.endswith(b"pass")):
@@ -165,7 +165,7 @@ def _unassigned(text: Text, place: Span, lead: bytes, hint: Hint) -> Iterable[Sp
     return _spaced(text, place, lead, hint)
 
 
-def _judged(text: Text, anchor: int, match: re.Match[bytes] | None, hint: Hint) -> list[Span]:
+def _judged(text: SearchText, anchor: int, match: re.Match[bytes] | None, hint: Hint) -> list[Span]:
     """The value with which `match` ends, if it is a secret."""
     if not match:
         return []
@@ -173,7 +173,7 @@ def _judged(text: Text, anchor: int, match: re.Match[bytes] | None, hint: Hint) 
     return [(start, end)] if values.is_secret(text.data[start:end], hint) else []
 
 
-def _argument(text: Text, place: Span, hint: Hint) -> list[Span]:
+def _argument(text: SearchText, place: Span, hint: Hint) -> list[Span]:
     """`--password value`, on a command line or in a list of arguments."""
     match = regex(rb"""(?:(?P<listed>["'],\s{0,80}+(?=["'])|["']?\r?\n *+- )| )(?!["']?-)""" + _VALUE).match(
         text.data, place[1]
@@ -186,7 +186,7 @@ def _argument(text: Text, place: Span, hint: Hint) -> list[Span]:
     return _judged(text, place[0], match, hint)
 
 
-def _spaced(text: Text, place: Span, lead: bytes, hint: Hint) -> list[Span]:
+def _spaced(text: SearchText, place: Span, lead: bytes, hint: Hint) -> list[Span]:
     """`name value`, as settings, listings and people write it. Prose looks the same, so the value must tell too."""
     match = regex(_SPACED).match(text.data, place[1])
     if not match or (match["sign"].strip() in (b",", b";", b"|") and lead.strip(b"| ")):
@@ -203,7 +203,7 @@ def _spaced(text: Text, place: Span, lead: bytes, hint: Hint) -> list[Span]:
     return [(start, start + len(text.data[start:end].rstrip(b".,;"))) for start, end in spans]
 
 
-def _unpacked(text: Text, place: Span, lead: bytes, hint: Hint) -> list[Span] | None:
+def _unpacked(text: SearchText, place: Span, lead: bytes, hint: Hint) -> list[Span] | None:
     """`user, password = "wile", "..."`; None if this is no such assignment."""
     before = regex(rb"(?:.*\"|\s*+)(?:(?:let|var|const) )?((?:[\w.]++, )*+)").fullmatch(lead)
     after = regex(rb"(?:, [\w.]++){0,8} :?= \(?").match(text.data, place[1])
@@ -213,7 +213,7 @@ def _unpacked(text: Text, place: Span, lead: bytes, hint: Hint) -> list[Span] | 
     return _judged(text, place[0], regex(earlier + _STRING).match(text.data, after.end()), hint)
 
 
-def _value_field(text: Text, start: int, end: int, hint: Hint) -> Iterable[Span]:
+def _value_field(text: SearchText, start: int, end: int, hint: Hint) -> Iterable[Span]:
     """The `value` of the record in which another field, between `start` and `end`, says what it is."""
     data = text.data
     if element := regex(_NEXT_ELEMENT).match(data, end):
@@ -233,7 +233,7 @@ def _value_field(text: Text, start: int, end: int, hint: Hint) -> Iterable[Span]
     return _judged(text, field.end(), match, hint)
 
 
-def _members(text: Text, start: int, hint: Hint, *, every: bool = False) -> Iterator[Span]:
+def _members(text: SearchText, start: int, hint: Hint, *, every: bool = False) -> Iterator[Span]:
     """The secrets in a list or object that has a telling name: its items, its `value`, and fields that look random."""
     data, depth, field = text.data, 0, b""
     is_list = data.startswith(b"[", start)
@@ -250,7 +250,7 @@ def _members(text: Text, start: int, hint: Hint, *, every: bool = False) -> Iter
             yield from _judged(text, match.start() + 1, match, FAINT)
 
 
-def _marked(text: Text, start: int, end: int) -> Iterable[Span]:
+def _marked(text: SearchText, start: int, end: int) -> Iterable[Span]:
     """A record that calls its value secret, as Terraform's outputs and AWS's parameters do."""
     is_terraform = text.data.startswith(b"sensitive", start)
     if not regex(rb'": ?true' if is_terraform else rb'",|\r?\n').match(text.data, end):
@@ -260,7 +260,7 @@ def _marked(text: Text, start: int, end: int) -> Iterable[Span]:
     return _value_field(text, start, end, PASSWORD)
 
 
-def _whole_secret(text: Text, start: int, end: int) -> Iterator[Span]:
+def _whole_secret(text: SearchText, start: int, end: int) -> Iterator[Span]:
     """AWS's SecretString. If it holds JSON, every value in it is secret, and the names are worth keeping."""
     if not (match := regex(rb"""["']?: ?""" + _VALUE).match(text.data, end)):
         return

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from aitools.pipe.secrets import values
-from aitools.pipe.secrets.search import Span, Text, regex
+from aitools.pipe.secrets.search import SearchText, Span, regex
 
-Rule = Callable[[Text, int, int], Iterable[Span]]
+Rule = Callable[[SearchText, int, int], Iterable[Span]]
 """From a text, and the start and end of an anchor in it, to the secrets there."""
 
 # A vendor's prefix, and what follows it.
@@ -113,7 +113,7 @@ _PGPASS = rb"(?m)^[-+]?(?![0-9]+:)[\w.*/-]+:(?:[0-9]{4,5}|\*):(?![0-9]+:)[\w*-]+
 _COOKIE = rb"(?i)[ \"';][\w.-]{0,40}?(?:sess|sid|auth|token|jwt|remember)[\w.-]{0,40}+=([\w%.+/=:-]{16,})"
 
 
-def _token(prefix: bytes, rest: bytes, text: Text, start: int, end: int) -> Iterable[Span]:
+def _token(prefix: bytes, rest: bytes, text: SearchText, start: int, end: int) -> Iterable[Span]:
     before = text.data[max(0, start - 3) : start]
     if not text.data.startswith(prefix, start) or regex(rb"(?<!\\)(?<!%[0-9A-F])[\w-]\Z").search(before):
         return ()  # a token starts a word, or follows an escape
@@ -122,7 +122,7 @@ def _token(prefix: bytes, rest: bytes, text: Text, start: int, end: int) -> Iter
     return [(start, match.end())] if match and is_real else ()
 
 
-def _place(pattern: bytes, text: Text, start: int, end: int) -> Iterable[Span]:
+def _place(pattern: bytes, text: SearchText, start: int, end: int) -> Iterable[Span]:
     if not (match := regex(pattern).match(text.data, end)):
         return ()
     first, last = text.confined(start, match.span(match.lastindex or 0))
@@ -133,19 +133,19 @@ def _place(pattern: bytes, text: Text, start: int, end: int) -> Iterable[Span]:
     return () if values.is_stand_in(value) or regex(rb"[0-9.]+(?::[0-9]+)+$").match(value) else [(first, last)]
 
 
-def _before(pattern: bytes, text: Text, start: int, end: int) -> Iterator[Span]:
+def _before(pattern: bytes, text: SearchText, start: int, end: int) -> Iterator[Span]:
     match = regex(pattern).search(text.data, max(0, start - 200), start)
     if match and not values.is_stand_in(match[1]):
         yield text.confined(start, match.span(1))
 
 
-def _pgpass(text: Text, start: int, end: int) -> Iterator[Span]:
+def _pgpass(text: SearchText, start: int, end: int) -> Iterator[Span]:
     first, last = text.line(start)
     if last - first < 400 and (match := regex(_PGPASS).match(text.data, first)) and not values.is_stand_in(match[1]):
         yield match.span(1)
 
 
-def _cookies(text: Text, start: int, end: int) -> Iterator[Span]:
+def _cookies(text: SearchText, start: int, end: int) -> Iterator[Span]:
     if header := regex(rb"""(?i)["']?: ?["']?(?:(?!cookie["']?:)[^\n"']){0,4000}+""").match(text.data, end):
         cookies = regex(_COOKIE).finditer(text.data, *header.span())
         yield from (cookie.span(1) for cookie in cookies if not values.is_stand_in(cookie[1]))

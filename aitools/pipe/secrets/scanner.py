@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from aitools.pipe.secrets import pairs, rules
 from aitools.pipe.secrets.blocks import Blocks
-from aitools.pipe.secrets.search import Hide, Span, Text, hits, regex, replace
+from aitools.pipe.secrets.search import Hide, SearchText, Span, hits, regex, replace
 from aitools.pipe.secrets.tables import Tables
 
 _ANCHORS, _RULES = zip(*rules.RULES, *pairs.RULES, strict=True)
@@ -15,7 +15,7 @@ _HEADER = rb"%s([,;\t])%s(?:\1%s)*+\r?\n" % (_NAME, _NAME, _NAME)  # of CSV
 _ESCAPES = ((b'\\"', b'"'), (b"\\n", b"\n"), (b"\\r", b"\r"), (b"\\t", b"\t"))
 
 
-class Scanner:
+class SecretScanner:
     def __init__(self, hide: Hide, depth: int = 0) -> None:
         self._hide, self._depth = hide, depth
         self._tables, self._blocks = Tables(hide), Blocks()
@@ -26,7 +26,7 @@ class Scanner:
         if self._separator is None:
             header = regex(_HEADER).match(block, 0, 20_000)
             self._separator = header[1] if header else b""
-        text = Text(self._kept + self._tables.mask(block, self._separator), len(self._kept), self._separator)
+        text = SearchText(self._kept + self._tables.mask(block, self._separator), len(self._kept), self._separator)
         data = text.data
         self._kept = data if len(data) <= _KEPT else data[-_KEPT:].partition(b"\n")[2]
         spans, strings = self._find(text)
@@ -42,7 +42,7 @@ class Scanner:
         masked = {string: new for string in sorted(strings) if (new := self._inside(data[string[0] : string[1]]))}
         return replace(data, spans, self._hide, masked)[text.start :]
 
-    def _find(self, text: Text) -> tuple[list[Span], set[Span]]:
+    def _find(self, text: SearchText) -> tuple[list[Span], set[Span]]:
         """The secrets, and the strings that must be unescaped before they can be searched."""
         data = text.data
         spans: list[Span] = []
@@ -61,14 +61,14 @@ class Scanner:
                     skipped = span
         return spans, strings
 
-    def _string(self, text: Text, position: int) -> Span | None:
+    def _string(self, text: SearchText, position: int) -> Span | None:
         return text.cell(position) if self._separator else text.escaped_string(position)
 
     def _inside(self, string: bytes) -> bytes | None:
         """A string may hold a whole document. It is masked as that document, and then spelt as it was."""
         is_cell = self._separator or b'""' in string.replace(b'\\"', b"_")
         inner, spell = _undoubled(string) if is_cell else _unescaped(string, self._depth)
-        masked = Scanner(lambda secrets: self._hide(list(map(spell, secrets))), self._depth + 1).mask(inner)
+        masked = SecretScanner(lambda secrets: self._hide(list(map(spell, secrets))), self._depth + 1).mask(inner)
         return None if masked == inner else spell(masked)
 
 

@@ -68,7 +68,7 @@ def _around(spans: list[Span], position: int) -> Span | None:
     return spans[index] if index >= 0 and position < spans[index][1] else None
 
 
-class Text:
+class SearchText:
     """A block that is being searched. What is learnt about a line is kept for the next hit on it."""
 
     def __init__(self, data: bytes, start: int, separator: bytes) -> None:

@@ -3,7 +3,7 @@
 from aitools.pipe.secrets import values
 from aitools.pipe.secrets.names import ANCHORS, KEY, LIKELY, NONE, PASSWORD, Hint, hint_of
 from aitools.pipe.secrets.rows import RULE, Aligned, Columns, Delimited, Rows, Tuples
-from aitools.pipe.secrets.search import Hide, Span, Text, hits, line_before, regex
+from aitools.pipe.secrets.search import Hide, SearchText, Span, hits, line_before, regex
 
 _ANCHORS = (*ANCHORS, b"value", b"-[ record ")
 _LABELS = b"name key variable variablename setting settingname parameter parameterkey option optionname field".split()
@@ -27,7 +27,7 @@ class Tables:
         """There is a `separator` if the input as a whole is CSV."""
         pieces: list[bytes] = []
         done = seen = self._read(data, 0, pieces)
-        text = Text(data if done < len(data) else b"", 0, separator)
+        text = SearchText(data if done < len(data) else b"", 0, separator)
         is_assigned = regex(rb'[\w.-]{0,64}+"?[:=]').match
         for _, hit, _ in hits(_ANCHORS, text.lower):
             if hit < seen or is_assigned(data, hit):
