@@ -63,7 +63,7 @@ class Inputs:
                 left -= len(item.data) * 3 // 4
             else:
                 with naming(item.path):
-                    text = self._write(item, chosen.get(item, self._params["format"]), room, has_tools)
+                    text = self._write(item, chosen.get(item) or self._params["format"], room, has_tools)
                 if item.path is None:
                     data = text
                 else:

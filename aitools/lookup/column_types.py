@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection
 from datetime import datetime
 from decimal import Decimal
+from functools import cache
 from typing import NamedTuple
 
 from aitools.lookup.sql import literal
@@ -86,20 +87,27 @@ def _digits(mark: str, separator: str, whole: int = 38, scale: int = 38) -> str:
 
 def _number(name: str, cells: list[str], marks: Marks) -> tuple[int, ColumnType]:
     """How many cells are numbers of one spelling, and their type."""
-    found = [match for cell in cells if (match := re.fullmatch(_NUMBER, cell)) and _sign(match) in _SIGNS]
+    parse = re.compile(_NUMBER).fullmatch
+    found = [match for cell in cells if (match := parse(cell)) and _sign(match) in _SIGNS]
     if not found:
         return 0, TEXT
     units = Counter(match.group("currency", "unit") for match in found).most_common(1)[0][0]
     found = [match for match in found if match.group("currency", "unit") == units]
-    fits = {style: [match for match in found if re.fullmatch(_digits(*style), match["digits"])] for style in _STYLES}
-    style = max(fits, key=lambda style: len(fits[style]))
-    numbers = fits[style]
+
+    @cache
+    def fitting(style: tuple[str, str]) -> list[re.Match[str]]:
+        fits = re.compile(_digits(*style)).fullmatch
+        return [match for match in found if fits(match["digits"])]
+
+    fits_all = (style for style in _STYLES if len(fitting(style)) == len(found))
+    style = next(fits_all, None) or max(_STYLES, key=lambda style: len(fitting(style)))
+    numbers = fitting(style)
     if not numbers or _are_codes(name, numbers, *style):
         return 0, TEXT
     mark = style[0]
     marked = [match[0] for match in numbers if mark in match["digits"]]
     other = ("," if mark == "." else ".", mark)
-    if marked and not style[1] and len(fits[other]) == len(numbers):
+    if marked and not style[1] and len(fitting(other)) == len(numbers):
         is_decimal = marks.is_point_decimal if mark == "." else marks.is_comma_decimal
         column = _numeric(numbers, *(style if is_decimal else other))
         if is_decimal is None:

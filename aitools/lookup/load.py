@@ -7,7 +7,7 @@ from aitools.lookup.column_types import CELL, JSON, TEXT, ColumnType, Marks, pro
 from aitools.lookup.rows import RowStager
 from aitools.lookup.sql import Connection, distinct_names, quoted
 
-_SAMPLE_ROWS = 400
+_SAMPLE_ROWS, _SAMPLE_CELLS = 400, 20_000
 _MOST_MISFITS = 50  # that are looked at in one round
 _MOST_ROUNDS = 8
 # Where decimals are written with a comma, spreadsheets part cells with semicolons.
@@ -46,7 +46,8 @@ def _choose_types(
     connection: Connection, sources: list[str], names: Sequence[str], declared: Mapping[int, ColumnType], marks: Marks
 ) -> list[TypedColumn]:
     """Propose types from a sample, add the cells that do not fit them to the sample, and repeat until none changes."""
-    rows = connection.sql(f"FROM {sources[0]} LIMIT {_SAMPLE_ROWS}").fetchall()
+    count = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(names) + 10)
+    rows = connection.sql(f"FROM {sources[0]} LIMIT {count}").fetchall()
     samples = [[row[at] for row in rows if row[at] is not None] for at in range(len(names))]
     checked: dict[int, ColumnType] = {}
     misfits: dict[int, tuple[int, list[str]]] = {}

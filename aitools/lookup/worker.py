@@ -67,7 +67,9 @@ def _query(connection: Connection, text: str, size: int) -> str:
     if len(lines) < len(rows):
         total = len(rows) if len(rows) <= _MOST_ROWS else result.count("*").fetchall()[0][0]
         header = f"[only the first {len(lines)} of {total} rows; aggregate or filter to cover them all]\n{header}"
-    return "\n".join([header, *(lines or ["[no rows]"])])
+    if not rows or rows == [(None,)]:
+        lines.append("[no value was found; text is compared exactly, and ILIKE ignores case]")
+    return "\n".join([header, *lines])
 
 
 def _cell(text: str | None) -> str:

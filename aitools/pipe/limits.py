@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from aitools.core.errors import LimitError
 from aitools.core.values import show_size
 
-WAYS_OUT = "use '-f logs' for a log, --split to ask in parts"
+WAYS_OUT = "use '-f query' for a table or to search text, '-f logs' for a log, --split to ask in parts"
 _CHUNK = 1 << 16
 
 

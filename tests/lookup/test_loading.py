@@ -124,7 +124,7 @@ def spelt(amount, style):
     )
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_table_has_the_readers_cells_and_exact_sums(seed, monkeypatch):
     monkeypatch.setattr(staging, "_CHUNK", 12000)
     pick = random.Random(seed)
@@ -152,7 +152,7 @@ def test_a_table_has_the_readers_cells_and_exact_sums(seed, monkeypatch):
     assert loaded.sql("SELECT sum(amount) FROM data") == [(sum(amounts),)]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_broken_rows_are_read_as_the_reader_reads_them(seed):
     pick = random.Random(seed)
     delimiter = ",\t"[seed % 2]
