@@ -9,7 +9,7 @@ from copy import copy
 from itertools import count
 from typing import TYPE_CHECKING, Literal
 
-from aitools.batch.cache import AnswerCache, digest
+from aitools.batch.cache import AnswerCache
 from aitools.batch.options import BatchOptions
 from aitools.batch.outage import Breaker
 from aitools.batch.prompt import Prompt, Subject
@@ -18,6 +18,7 @@ from aitools.batch.tasks import Answer, Chunker, Task
 from aitools.batch.totals import RunTotals
 from aitools.chat.agent import Agent, AgentRun, collect
 from aitools.chat.answer_checks import Unmet
+from aitools.chat.job import digest
 from aitools.chat.window import Window
 from aitools.config import providers
 from aitools.core.errors import (

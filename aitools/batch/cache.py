@@ -1,7 +1,6 @@
 """The answers of this run, so that a repeat costs no request. Memory stays flat, since most of them go to disk."""
 
 import threading
-from hashlib import blake2s
 from typing import TYPE_CHECKING
 
 from aitools.core import codec
@@ -18,10 +17,6 @@ _SETUP = """
 PRAGMA page_size = 4096; PRAGMA max_page_count = 262144; PRAGMA cache_size = -512; PRAGMA journal_mode = OFF;
 CREATE TABLE answers (key BLOB PRIMARY KEY, answer TEXT) WITHOUT ROWID;
 """
-
-
-def digest(value: object) -> bytes:
-    return blake2s(codec.dumpb(value), digest_size=16).digest()
 
 
 class AnswerCache:

@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from aitools.batch.cache import digest
 from aitools.chat.agent import Agent
+from aitools.chat.job import job_digests
 from aitools.core import codec
 from aitools.core.errors import UsageError
-from aitools.core.params import API_PREFIX, PARAMS
 
 _APPLICATION = int.from_bytes(b"aimp")
 _VERSION = 1
@@ -37,7 +36,6 @@ CREATE INDEX IF NOT EXISTS by_request_in_order ON answers (request, position);
 _TAKEN = "CREATE TEMP TABLE taken (request BLOB PRIMARY KEY, position INTEGER, answer INTEGER) WITHOUT ROWID"
 _NEXT = """SELECT position, rowid, answer FROM answers WHERE request = ? AND (position, rowid) > (?, ?) AND rowid <= ?
 ORDER BY position, rowid LIMIT 1"""
-_FREE = ("max_tokens", "service_tier")
 
 
 class ResumeFile:
@@ -56,7 +54,7 @@ class ResumeFile:
             self._db = sqlite3.connect(os.path.abspath(path), timeout=0, isolation_level=None, check_same_thread=False)
             opened.callback(self._db.close)
             self._db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")  # held until the end
-            self._adopt(descriptor, _job(agent, prompt), dry)
+            self._adopt(descriptor, job_digests(agent, prompt), dry)
             self._earlier = self._one("SELECT max(rowid) FROM answers") or 0
             self._has_failures = bool(self._one("SELECT 1 FROM failures"))
             self._opened = opened.pop_all()
@@ -139,18 +137,3 @@ class ResumeFile:
                 else error
             )
             raise UsageError(f"cannot use {self._path} for --resume: {cause}") from None
-
-
-def _job(agent: Agent, prompt: str) -> dict[str, bytes]:
-    """What the answers depend on, besides the records. Changing one of `_FREE` is a reason to resume."""
-    masker, check = agent.masker(), agent.check
-    sent = [name for name in agent.params if name.startswith(API_PREFIX) or PARAMS[name].to_provider]
-    aspects = {
-        "prompt": masker.mask(prompt),
-        "model": agent.client.model,
-        "system message": masker.mask(agent.system),
-        "schema": check and (check.stricter_schema or check.schema),
-        "set of tools": [spec.name for spec in agent.toolbox.specs] if agent.toolbox else None,
-        "set of parameters": [[name, agent.params[name]] for name in sorted(sent) if name not in _FREE],
-    }
-    return {aspect: digest(value) for aspect, value in aspects.items()}

@@ -186,7 +186,9 @@ class _Send:
         else:
             if self._agent.meter.would_ask():
                 self._agent.meter.confirm(splitter.preview(parts))
-            yield from self._ask(splitter.reduce(parts))
+            store = self._thread.chat.store if self._thread and options.saves else None
+            yield from self._ask(splitter.reduce(parts, store))
+            splitter.finish()
 
     def _ask(self, question: Question, fresh: "Kept | None" = None) -> Iterator[Event]:
         """`fresh` is data that this send has kept."""

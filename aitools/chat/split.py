@@ -8,6 +8,7 @@ from itertools import islice
 from aitools.chat.agent import Agent, AgentRun, collect
 from aitools.chat.context import answer_room
 from aitools.chat.options import SendOptions
+from aitools.chat.part_answers import PartAnswers
 from aitools.chat.question import Question, make_question
 from aitools.config.presets import LOCAL
 from aitools.core.errors import AitoolsError, LimitError, UsageError, WindowError
@@ -18,6 +19,7 @@ from aitools.pipe import parts
 from aitools.pipe.prepare import Pipeline
 from aitools.pipe.reading import Reading
 from aitools.pipe.secrets.masker import Masker
+from aitools.store.protocol import Store
 
 _JOBS = 8
 _GUESSED_WINDOW = 32_000
@@ -65,6 +67,7 @@ class Splitter:
         self._ending = _SHORT if model.startswith(f"{LOCAL}:") else ""
         self._header: bool | None = None
         self._overflows: list[tuple[WindowError, int]] = []
+        self._earlier: PartAnswers | None = None
         self.size = part_size(agent, prompt)
         if self.size < _SMALLEST_PART:
             raise LimitError("the prompt leaves no room for data; shorten it, or choose a model with a larger window")
@@ -118,8 +121,12 @@ class Splitter:
         question = make_question(prompt, text, self._agent.params, masker, self._agent.notify)
         return self._agent.start(question.messages, masker)
 
-    def reduce(self, texts: list[str]) -> Question:
-        """Ask about the parts, and merge until the answers fit one request. That request is left to the caller."""
+    def reduce(self, texts: list[str], store: Store | None) -> Question:
+        """Ask about the parts, and merge until the answers fit one request. That request is left to the caller.
+
+        With a `store`, in which the turn is saved, the answers are kept for another try until `finish`.
+        """
+        self._earlier = PartAnswers(self._agent, self._prompt, texts, store) if store else None
         self._agent.notify(Notice("note", f"asking about {len(texts):,} parts"))
         answers = self._ask_all(texts, _ABOUT_PART, "part")
         while len(groups := list(parts.of_records(iter(answers), "".join, self.size))) > 1:
@@ -134,6 +141,10 @@ class Splitter:
         prompt = _ABOUT_ALL + self._prompt + ("" if self._whole.check else self._ending)
         merge = make_question(prompt, groups[0], agent.params, masker, agent.notify)
         return merge._replace(prompt=masker.mask(self._prompt))
+
+    def finish(self) -> None:
+        if self._earlier:
+            self._earlier.discard()
 
     def _ask_all(self, texts: list[str], about: str, noun: str) -> list[str]:
         answers: list[str | None] = [None] * len(texts)
@@ -151,15 +162,14 @@ class Splitter:
             self._agent.notify(Notice("progress", news, done / len(answers)))
 
         while waiting := [index for index, answer in enumerate(answers) if answer is None]:
-            with closing(in_order(waiting, ask, self._jobs, tick)) as asked:
+            with closing(in_order(waiting, ask, self._jobs, tick, len(waiting))) as asked:
                 for _ in asked:
                     pass
             if self._overflows:
                 self._shrink()
                 texts, answers = self._cut_again(texts, answers)
         return [
-            f"Answer {number} of {len(answers)}:\n{self._masker.mask(str(answer)).strip()}\n\n"
-            for number, answer in enumerate(answers, 1)
+            f"Answer {number} of {len(answers)}:\n{str(answer).strip()}\n\n" for number, answer in enumerate(answers, 1)
         ]
 
     def _ask(self, text: str, number: int, count: int, about: str) -> str | None:
@@ -167,8 +177,14 @@ class Splitter:
         if self._overflows:
             return None
         run = self._start(text, number, count, about)
+        asked = tuple(run.messages)
+        if self._earlier and (answer := self._earlier.find(asked)):
+            return answer
         try:
-            return collect(run.events()).text
+            answer = self._masker.mask(collect(run.events()).text)
+            if self._earlier:
+                self._earlier.keep(asked, answer)
+            return answer
         except WindowError as error:
             self._overflows.append((error, estimate(text)))
             return None

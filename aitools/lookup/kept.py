@@ -62,12 +62,22 @@ class Kept:
         _remove(self.folder)
 
 
-def create() -> Kept:
-    folder = paths.kept_dir() / new_id()
+def create(name: str = "") -> Kept:
+    """A new folder, or with a `name` the one that has it."""
+    folder = paths.kept_dir() / (name or new_id())
     files.make_folder(folder.parent)
     with _locked(folder.parent):  # or another run could take it for abandoned before it is locked
-        folder.mkdir(0o700)
+        folder.mkdir(0o700, exist_ok=bool(name))
         return Kept(folder, _lock(folder, fcntl.LOCK_SH))
+
+
+def for_job(job: bytes, store: Store) -> Kept:
+    """The folder that each try at this job shares. It lasts until it is discarded, or anything in `store` is erased."""
+    from hashlib import blake2s
+
+    found = create(blake2s(job + _identity(store).encode(), digest_size=16).hexdigest())
+    found.save(store)
+    return found
 
 
 def find(name: str) -> Kept | None:
@@ -138,10 +148,10 @@ def _owner(folder: Path) -> str:
 
 
 def _loaded(folder: Path) -> float:
-    try:
-        return (folder / _TABLES).stat().st_mtime
-    except OSError:
-        return time.time()
+    for name in (_TABLES, _SAVED):
+        with suppress(OSError):
+            return (folder / name).stat().st_mtime
+    return time.time()
 
 
 def _is_expired(folder: Path) -> bool:

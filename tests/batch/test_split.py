@@ -2,6 +2,8 @@ import json
 import re
 import threading
 
+import pytest
+
 from tests.batch.replies import calls
 from tests.server import Say, error
 
@@ -162,3 +164,31 @@ def test_input_that_only_seemed_to_fit_is_split_after_all(ai, server):
         server.default = window_of(3000, answered := [])
         assert ai("send", "--split", *options, "q", stdin=LINES).out == "fine\n"
         assert sorted("".join(parts_of(answered)).splitlines()) == sorted(LINES.splitlines())
+
+
+def failing_at(words, answer="fine"):
+    return lambda seen: error(400, "bad text") if words in seen.texts[-1] else answer
+
+
+@pytest.mark.parametrize("words", ["line 599 ", "an answer about each part"])
+def test_a_failed_split_pays_only_for_the_rest_and_then_keeps_nothing(ai, server, words):
+    server.default = failing_at(words, "partial note, DB_PASSWORD=hunter2hunter2")
+    ai("send", "--split", *SMALL, "q", stdin=LINES, status=3)
+    parts, before = len(parts_of(server.requests)), len(server.requests)
+    assert parts > 2 and ai.files_holding("partial note") and not ai.files_holding("hunter2")
+    server.default = "fine"
+    assert ai("send", "--split", *SMALL, "q", stdin=LINES).out == "fine\n"
+    assert len(server.requests) - before == 1 + words.startswith("line")
+    assert server.last.texts[-1].count("partial note") == parts - words.startswith("line")
+    assert not list(ai.home.rglob("kept/*"))
+
+
+def test_kept_parts_serve_no_other_question_and_go_with_their_turn(ai, server):
+    server.default = failing_at("line 599 ", "partial note")
+    script = f'ask() {{ ai-send --split {" ".join(SMALL)} "$@" < in.txt; }}'
+    ai.write("in.txt", LINES)
+    ai.sh(f"{script}; ask --temp q", status=3)
+    assert not ai.files_holding("partial note")
+    each = len(server.requests)
+    ai.sh(f"{script}; ask q; ask other; ai-chat undo")
+    assert len(server.requests) == 3 * each and not ai.files_holding("partial note")
