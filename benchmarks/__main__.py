@@ -31,6 +31,7 @@ SCENARIOS = {
     "large-input": volume.large_input,
     "large-table": tables.large_table,
     "bulk": volume.bulk,
+    "fewer-requests": volume.fewer_requests,
     "memory": volume.memory,
     "failures": failures.failures,
 }

@@ -3,12 +3,15 @@
 The model `wait-N` answers after N ms. `drip` sends its first word at once and the rest later. A request that holds
 SLOW_RECORD is never answered, and one that offers tools gets a call, unless it is a digest.
 `cut` ends its stream with no finish
-reason, `capped` with `length`, and `status-N` fails. GET /stats tells of the requests so far.
+reason, `capped` with `length`, and `status-N` fails. `uneven` takes 50 ms, but 3 s for one request in 100.
+`limited` allows 500 requests a minute, of which none are saved up, and says so in OpenAI's headers. A pack of records
+gets an answer for each, and a request for a verdict gets a no. GET /stats tells of the requests so far.
 """
 
 import asyncio
 import re
 import sys
+import time
 from typing import Any, cast
 
 import orjson
@@ -18,11 +21,13 @@ SLOW_RECORD = "this record is slow"
 MODELS = ("instant", "drip", "wait-50", "wait-300", "cut", "capped", "status-401", "status-503")
 _QUERY = '{"sql": "SELECT region, sum(amount) FROM data GROUP BY region"}'
 _DRIP_SECONDS = 0.3
+_PER_MINUTE = 500
+_BURST = 8
 _USAGE = {"prompt_tokens": 0, "completion_tokens": 4, "total_tokens": 4}
 _FRAME = {"id": "bench", "created": 1, "model": "bench"}
 _STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 
-stats = {"requests": 0, "bytes": 0, "questions": 0}
+stats = {"requests": 0, "bytes": 0, "questions": 0, "refused": 0}
 
 
 def _chunk(data: bytes) -> bytes:
@@ -48,7 +53,11 @@ _FIRST, _REST = _STREAM + _WORDS[0], b"".join(_WORDS[1:]) + _event({}, "stop")
 def _reply(request: dict[str, Any]) -> tuple[bytes, bytes]:
     """The start of the response, and the rest."""
     message: dict[str, Any] = {"role": "assistant", "content": ANSWER}
-    finish = "stop"
+    finish, asked = "stop", str(request["messages"][-1]["content"])
+    if "each numbered record" in asked:
+        message["content"] = orjson.dumps(dict.fromkeys(orjson.loads(asked.split("\n")[-2]), ANSWER)).decode()
+    elif "yes or no." in asked:
+        message["content"] = "no"
     is_digest = "kind INTEGER" in str(request["messages"][-1]["content"]) if request.get("tools") else False
     if request.get("tools") and request["messages"][-1]["role"] != "tool" and not is_digest:
         name = request["tools"][0]["function"]["name"]
@@ -58,7 +67,32 @@ def _reply(request: dict[str, Any]) -> tuple[bytes, bytes]:
     if not request.get("stream"):
         choice = {"index": 0, "message": message, "finish_reason": finish}
         return _document({**_FRAME, "object": "chat.completion", "choices": [choice], "usage": _USAGE}), b""
-    return (_FIRST, _REST) if finish == "stop" else (_STREAM + _event(message), _event({}, finish))
+    return (_FIRST, _REST) if message.get("content") == ANSWER else (_STREAM + _event(message), _event({}, finish))
+
+
+class Bucket:
+    def __init__(self) -> None:
+        self._level, self._at = 0.0, 0.0
+
+    def limit(self, response: bytes) -> bytes:
+        """The response with the quota in its headers, or a refusal."""
+        now = time.monotonic()
+        self._level, self._at = min(_BURST, self._level + (now - self._at) * _PER_MINUTE / 60), now
+        if self._level >= 1:
+            self._level -= 1
+        else:
+            stats["refused"] += 1
+            response = _document({"error": {"message": "slow down"}}, b"429 Too Many Requests")
+        stated = {
+            "limit": _PER_MINUTE,
+            "remaining": int(self._level),
+            "reset": f"{60 - self._level * 60 / _PER_MINUTE}s",
+        }
+        headers = "".join(f"\r\nx-ratelimit-{name}-requests: {value}" for name, value in stated.items())
+        return response.replace(b"\r\n", headers.encode() + b"\r\n", 1)
+
+
+_bucket = Bucket()
 
 
 class Connection(asyncio.Protocol):
@@ -88,6 +122,10 @@ class Connection(asyncio.Protocol):
             self._write(first + (b"0\r\n\r\n" if request["model"] == "cut" else _event({}, "length")))
         elif request["model"].startswith("status-"):
             self._write(_document({"error": {"message": "no"}}, request["model"][7:].encode() + b" No"))
+        elif request["model"] == "limited":
+            later(0.05, self._write, _bucket.limit(first + rest))
+        elif request["model"] == "uneven":
+            later(0.05 if stats["requests"] % 100 else 3, self._write, first + rest)
         elif request["model"] == "drip":
             self._write(first)
             later(_DRIP_SECONDS, self._write, rest)

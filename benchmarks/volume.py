@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from benchmarks import peers
-from benchmarks.bench import Bench, Contender, ms, table, target
+from benchmarks.bench import LAST_WORD, Bench, Contender, ms, table, target
 from benchmarks.server import SLOW_RECORD
 
 _PROMPT = "label this"
@@ -20,8 +20,27 @@ def bulk(bench: Bench) -> None:
     _bulk(bench, 2560, 128, 300, {"aichat": 2560, "mods": 384})
 
 
+def fewer_requests(bench: Bench) -> None:
+    jobs = {
+        "500 requests a minute": (["ai-map", "-m", "bench:limited"], 250),
+        "The same, with --pack 40": (["ai-map", "-m", "bench:limited", "--pack", "40"], 10_000),
+        "50 ms replies, but 3 s for one in 100": (["ai-map", "-m", "bench:uneven"], 500),
+        "ai-grep --by-kind": (["ai-grep", "--by-kind", "-vc"], 100_000),
+    }
+    rows, rates = [], []
+    for name, (command, size) in jobs.items():
+        count, before = bench.scaled(size), bench.stats()
+        prints = str(count) if command[0] == "ai-grep" else LAST_WORD
+        each = bench.run(Contender(name, [*command, _PROMPT], bench.home(), _records(bench, count), prints))
+        requests, refused = (bench.stats()[key] - before[key] for key in ("requests", "refused"))
+        rates.append(count / each.seconds)
+        rows.append((name, f"{count:,}", requests, refused, ms(each.seconds), ms(each.cpu), f"{rates[-1]:,.1f}"))
+    header = ["", "Records", "Requests", "Refused", "Time", "CPU", "Records a second"]
+    table("Fewer requests", header, rows, target("Packed over alone", rates[1] / rates[0], least=35))
+
+
 def memory(bench: Bench) -> None:
-    few, many = bench.scaled(10_000), bench.scaled(100_000)
+    few, many = bench.scaled(100_000), bench.scaled(1_000_000)
     mapping = Contender("ai-map", ["ai-map", "-j", "32", _PROMPT], bench.home())
     found, sent = {}, {}
 
@@ -31,19 +50,25 @@ def memory(bench: Bench) -> None:
         sent[name] = bench.stats()["requests"] - before
 
     for count in (few, many):
-        measure(f"{count:,} records", mapping._replace(stdin=_records(bench, count)))
+        lines = bench.file(
+            "repeats.txt",
+            (line for number, line in enumerate(_log(count * 3 // 4)) for _ in range(1 + (number % 3 == 0))),
+        )
+        packing = mapping._replace(command=["ai-map", "--pack", "40", _PROMPT], stdin=lines)
+        measure(f"{count:,} records, a quarter of them repeats, in packs of 40", packing)
+    measure(f"{few:,} records", mapping._replace(stdin=_records(bench, few)))
     stalled = mapping._replace(stdin=_records(bench, 100_000), prints="", status=-signal.SIGTERM)
     measure("100,000 records, and a reader that reads nothing", stalled, _STALL_SECONDS)
     slow_first = bench.file("slow.txt", chain([f"{SLOW_RECORD}\n"], _log(100_000)))
     measure("100,000 records, the first never answered", stalled._replace(stdin=slow_first), _STALL_SECONDS)
-    endless = mapping._replace(command=["sh", "-c", "yes | ai-map q | head -3"])
-    measure("`yes \\| ai-map q \\| head -3`", endless)
+    endless = mapping._replace(command=["sh", "-c", "seq inf | ai-map q | head -3"])
+    measure("`seq inf \\| ai-map q \\| head -3`", endless)
     rows = [
         (name, f"{each.megabytes:.1f} MB", f"{sent[name]:,}", ms(each.seconds), ms(each.cpu))
         for name, each in found.items()
     ]
-    base, *others = (each.megabytes for each in found.values())
-    notes = f"The two that stall are ended after {_STALL_SECONDS} s.", target("Growth", max(others) / base, most=1.1)
+    base, larger, *_ = (each.megabytes for each in found.values())
+    notes = f"The two that stall are ended after {_STALL_SECONDS} s.", target("Growth", larger / base, most=1.1)
     table("The memory of ai-map", ["", "Peak", "Requests", "Time", "CPU"], rows, *notes)
 
 

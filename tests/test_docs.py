@@ -27,8 +27,11 @@ def obliging(request):
     """A model that gives whatever form of answer is asked for."""
     question = str(request.texts[-1])
     if "nothing but JSON" in question:
-        return json.dumps(example_of(json.loads(question.partition("JSON Schema: ")[2] or "{}")))
-    return "yes" if question.endswith("yes or no.") else "```\ntrue\n```" if "fenced code" in question else "ok"
+        schema = json.JSONDecoder().raw_decode(question.partition("JSON Schema: ")[2] or "{}")[0]
+        return json.dumps(example_of(schema))
+    if choice := re.search(r"and nothing else: ([^,]+)", question):
+        return choice[1]
+    return "yes" if "one word: yes or no." in question else "```\ntrue\n```" if "fenced code" in question else "ok"
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)

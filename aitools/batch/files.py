@@ -20,8 +20,8 @@ _DOCUMENT = (
     r"(?i).*\.(?:md|rst|adoc|tex|html?|xml|eml|rtf|py|[cm]?[jt]sx?|[ch](?:pp)?|cc|cs|go|rs|java|kt|swift|rb|php|lua"
     r"|sh|sql|css|tf|ya?ml|toml)"
 )
-_ASKS_ABOUT_WHOLE = r"(?i)\b(?:this|each|the|these) (?:\w+ )?(?:file|document|module|script)s?\b"
-_ASKS_FOR_OVERVIEW = r"(?i)\b(?:summar|review)"
+_ASKS_ABOUT_WHOLE = r"(?i)\b(?:this|each|these) (?:\w+ )?(?:file|document|module|script)s?\b"
+_ASKS_FOR_OVERVIEW = r"(?i)\A\W*(?:\w+ )?(?:summar|review)"
 _ASKS_ABOUT_LINES = r"(?i)\b(?:line|row|record)s?\b"
 _ASKS_ABOUT_NAMES = r"(?i)\b(?:file ?names?|names? (?:of|for)|paths?|renam\w+|extensions?)\b"
 

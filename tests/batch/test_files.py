@@ -84,6 +84,7 @@ def test_what_was_meant_for_whole_files_stops_before_any_request(ai, server, com
     [
         ("ls docs/* | ai-map 'suggest a better file name'", True),
         ("ai-map 'is this a TODO?' docs/a.py", True),
+        ("seq 2 > app.log; ai-map 'is the config file at fault?' app.log", False),
         ("ls docs/* | ai-map -i lines 'review this file'", False),
         ("ai-map 'explain this line of the file' docs/a.py", False),
         ("printf 'docs\\nplain words\\n' | ai-map summarise", False),
