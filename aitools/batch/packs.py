@@ -32,7 +32,9 @@ class Packer:
         self._agent, self._prompt, self._check, self._pipeline = agent, prompt, check, pipeline
         self._is_json = bool(check and check.schema is not None)
         self._takes_schema = "schema" in providers.resolve(agent.client.model)[0].supports
-        form = f"For each: {check.instruction}" if check else ""
+        form = f"For each: {check.instruction}" if check and not self._is_json else ""
+        if check and check.schema:
+            form = f"Each answer is JSON that meets this JSON Schema: {codec.dumps(check.schema)}"
         reply = f"{_REPLY}." if self._is_json else f"{_REPLY}, as a string."
         self.instruction = " ".join(filter(None, [_EACH, _FIELDS * bool(prompt.named), form, reply]))
 
@@ -77,7 +79,9 @@ def read_numbered(reply: str, count: int) -> dict[str, Any]:
         return dict(pairs)
 
     try:
-        members = json.loads(unfenced(reply), object_pairs_hook=note, parse_float=codec.Number)
+        members = json.loads(
+            unfenced(reply), object_pairs_hook=note, parse_float=codec.Number, parse_constant=codec.Number
+        )
     except (ValueError, RecursionError):
         return {}
     if not isinstance(members, dict):

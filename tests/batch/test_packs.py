@@ -83,6 +83,11 @@ def test_only_the_record_with_a_missing_or_ill_formed_answer_is_asked_alone(ai, 
     assert "4 records (2 asked again alone), 3 requests" in ran.err
 
 
+def test_a_number_in_a_pack_keeps_its_value_or_is_asked_again(ai, server):
+    server.script('{"1": 123456789012345678901234567890, "2": NaN}', "2")
+    assert ai("map", "--pack", 2, "--json", "q", stdin="a\nb\n").out == "123456789012345678901234567890\n2\n"
+
+
 def test_a_record_gets_back_its_own_secret_and_never_a_neighbours(ai, server):
     def swap(seen):
         return json.dumps({"1": pack_of(seen)["1"], "2": pack_of(seen)["1"], "3": pack_of(seen)["3"]})
