@@ -7,7 +7,7 @@ from collections.abc import Callable
 from aitools.core.errors import AitoolsError
 from aitools.core.records import new_id
 from aitools.store.choose import open_store
-from aitools.store.ledger import Entry, Hold, Ledger, ledger_of
+from aitools.store.ledger import Hold, Ledger, UsageEntry, ledger_of
 from aitools.store.protocol import Store
 
 HOLD_SECONDS = 10  # how long a killed process's hold lasts
@@ -23,7 +23,7 @@ class Journal:
         self._store, self._owns_store = store, store is None
         self._chat, self._held = chat, held
         self.owner = new_id()
-        self._unwritten: dict[tuple[str, ...], Entry] = {}
+        self._unwritten: dict[tuple[str, ...], UsageEntry] = {}
         self._adding, self._writing = threading.Lock(), threading.Lock()
         self._closed = threading.Event()
         self._writer: threading.Thread | None = None
@@ -35,7 +35,7 @@ class Journal:
             self._store = open_store()
         return self._store
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: UsageEntry) -> None:
         with self._adding:
             self._unwritten[entry.key] = entry.plus(self._unwritten.get(entry.key))
         self._keep_writing()

@@ -16,7 +16,7 @@ from aitools.costs.journal import Journal
 from aitools.costs.prices import PriceList, due_basis
 from aitools.costs.rates import FREE, Price
 from aitools.providers.model import ModelCall, Settle
-from aitools.store.ledger import ESTIMATED, NO_CHAT, PRICED, UNKNOWN, Entry, has_ledger
+from aitools.store.ledger import ESTIMATED, NO_CHAT, PRICED, UNKNOWN, UsageEntry, has_ledger
 from aitools.store.protocol import Store
 
 if TYPE_CHECKING:
@@ -173,7 +173,7 @@ class CostMeter:
                 if self._gate:
                     self._gate.settle(call, cost or 0)
 
-    def _entry(self, call: _Call, reported: Usage | None, written: int) -> Entry:
+    def _entry(self, call: _Call, reported: Usage | None, written: int) -> UsageEntry:
         """Tokens are counted only as reported. Where none were, the cost is estimated, or no cap would hold."""
         usage = (reported or Usage())._replace(tier=(reported and reported.tier) or call.tier)
         basis = PRICED
@@ -185,4 +185,4 @@ class CostMeter:
                 basis, usage = PRICED if reported else ESTIMATED, usage._replace(cost=price.cost(used, call.started))
             else:
                 basis = UNKNOWN
-        return Entry(time.strftime("%Y-%m-%d"), self._chat, call.model, basis, 1, usage)
+        return UsageEntry(time.strftime("%Y-%m-%d"), self._chat, call.model, basis, 1, usage)

@@ -9,7 +9,7 @@ from aitools.config.presets import LOCAL, PRESETS, Provider
 from aitools.core.params import Params
 from aitools.costs.rates import FREE, Price, flat
 from aitools.costs.table import PriceTable
-from aitools.store.ledger import DUE, PRICED, UNKNOWN, Entry, Ledger
+from aitools.store.ledger import DUE, PRICED, UNKNOWN, Ledger, UsageEntry
 
 _VENDORS = {"bedrock": "aws", "vertex": "google"}  # where the table has another name than ours
 
@@ -67,7 +67,7 @@ def due_basis(vendor: str, moment: float) -> str:
     return f"{DUE}{moment} {vendor}"
 
 
-def priced(entries: Iterable[Entry]) -> list[Entry]:
+def priced(entries: Iterable[UsageEntry]) -> list[UsageEntry]:
     """The entries, of which each that was due has been priced as of its own moment."""
     table, found = PriceTable(), []
     for entry in entries:

@@ -12,7 +12,7 @@ from aitools.core.errors import StoreError, UsageError
 from aitools.core.messages import total_usage
 from aitools.costs.prices import price_due, priced
 from aitools.costs.table import PriceTable
-from aitools.store.ledger import DUE, ESTIMATED, Entry, carried, ledger_of
+from aitools.store.ledger import DUE, ESTIMATED, UsageEntry, carried, ledger_of
 from aitools.store.protocol import Store
 
 
@@ -31,7 +31,7 @@ def first_day(since: str) -> str:
     return time.strftime("%Y-%m-%d", time.localtime(max(0, time.time() - age)))
 
 
-def read_entries(store: Store, chats: Iterable[str], only: str | None = None, since: str = "") -> list[Entry]:
+def read_entries(store: Store, chats: Iterable[str], only: str | None = None, since: str = "") -> list[UsageEntry]:
     """The count of all calls, or of those in the chat `only`, with what `chats` hold of their own."""
     ledger = ledger_of(store)
     if any(ledger.entries(basis=DUE)):
@@ -41,9 +41,9 @@ def read_entries(store: Store, chats: Iterable[str], only: str | None = None, si
     return [*priced(ledger.entries(since, only)), *own]
 
 
-def add_up(entries: Iterable[Entry], keys: Sequence[str]) -> list[dict[str, Any]]:
+def add_up(entries: Iterable[UsageEntry], keys: Sequence[str]) -> list[dict[str, Any]]:
     """A row for each combination of `keys`. Its `cost` is None if any call's is; `known_cost` is that of the others."""
-    groups: dict[tuple[str, ...], list[Entry]] = {}
+    groups: dict[tuple[str, ...], list[UsageEntry]] = {}
     for entry in entries:
         place = {"chat": entry.chat, "model": entry.model, "day": entry.day, "month": entry.day[:7]}
         groups.setdefault(tuple(place[key] for key in keys), []).append(entry)
@@ -53,7 +53,7 @@ def add_up(entries: Iterable[Entry], keys: Sequence[str]) -> list[dict[str, Any]
     ]
 
 
-def remarks(entries: Sequence[Entry]) -> Iterator[str]:
+def remarks(entries: Sequence[UsageEntry]) -> Iterator[str]:
     """What the sums rest on."""
     if unpriced := sorted({entry.model for entry in entries if entry.usage.cost is None}):
         yield f"no price was known for {', '.join(unpriced)}; 'ai-param set price INPUT/OUTPUT' prices later calls"
@@ -63,7 +63,7 @@ def remarks(entries: Sequence[Entry]) -> Iterator[str]:
         yield f"listed prices are from {table.describe()}"
 
 
-def _sums(entries: list[Entry]) -> dict[str, Any]:
+def _sums(entries: list[UsageEntry]) -> dict[str, Any]:
     usage = total_usage(entry.usage for entry in entries)
     known = round(sum(entry.usage.cost or 0 for entry in entries), 12)
     unpriced = sum(entry.calls for entry in entries if entry.usage.cost is None)

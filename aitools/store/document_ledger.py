@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 from aitools.core.records import Spend
 from aitools.core.version import FORMAT_VERSION, check_format
 from aitools.store import format
-from aitools.store.ledger import ESTIMATED, PRICED, Entry, Hold, Spent
+from aitools.store.ledger import ESTIMATED, PRICED, Hold, Spent, UsageEntry
 
 LEDGER_ID = "@usage"  # no chat's id holds an @
 
 
 class _Content(NamedTuple):
-    entries: dict[tuple[str, ...], Entry]
+    entries: dict[tuple[str, ...], UsageEntry]
     holds: list[Hold]
 
 
@@ -43,16 +43,16 @@ class DocumentLedger:
                 holds = [hold._asdict() for hold in after.holds]
                 self._save({"version": FORMAT_VERSION, "entries": entries, "holds": holds})
 
-    def add(self, entries: Iterable[Entry]) -> None:
+    def add(self, entries: Iterable[UsageEntry]) -> None:
         sums = self._own.content.entries
         for entry in entries:
             sums[entry.key] = entry.plus(sums.get(entry.key))
 
-    def drop(self, entries: Iterable[Entry]) -> None:
+    def drop(self, entries: Iterable[UsageEntry]) -> None:
         for entry in entries:
             self._own.content.entries.pop(entry.key, None)
 
-    def entries(self, since: str = "", chat: str | None = None, basis: str = "") -> Iterator[Entry]:
+    def entries(self, since: str = "", chat: str | None = None, basis: str = "") -> Iterator[UsageEntry]:
         for entry in list(self._content().entries.values()):
             if entry.day >= since and chat in (None, entry.chat) and entry.basis.startswith(basis):
                 yield entry
@@ -83,11 +83,11 @@ class DocumentLedger:
             raise format.damaged(self._where, error) from error
 
 
-def _write_entry(entry: Entry) -> dict[str, Any]:
+def _write_entry(entry: UsageEntry) -> dict[str, Any]:
     spend = Spend(entry.day, entry.model, entry.calls, entry.usage)
     return {"chat": entry.chat, "basis": entry.basis, **format.write_spend(spend)}
 
 
-def _read_entry(stored: dict[str, Any]) -> Entry:
+def _read_entry(stored: dict[str, Any]) -> UsageEntry:
     day, model, calls, usage = format.read_spend(stored)
-    return Entry(day, str(stored["chat"]), model, str(stored["basis"]), calls, usage)
+    return UsageEntry(day, str(stored["chat"]), model, str(stored["basis"]), calls, usage)

@@ -19,7 +19,7 @@ DUE = "due "  # one call, whose price has yet to be looked up
 CARRIED = "carried "  # a chat's own record, from an import or from format 1; no budget counts it
 
 
-class Entry(NamedTuple):
+class UsageEntry(NamedTuple):
     """The sum of the calls that share a `key`."""
 
     day: str
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
     def key(self) -> tuple[str, ...]:
         return self.day, self.chat, self.model, self.basis, self.usage.tier or ""
 
-    def plus(self, other: "Entry | None") -> "Entry":
+    def plus(self, other: "UsageEntry | None") -> "UsageEntry":
         if not other:
             return self
         return self._replace(calls=self.calls + other.calls, usage=total_usage([self.usage, other.usage]))
@@ -62,12 +62,12 @@ class Ledger(Protocol):
     def locked(self) -> AbstractContextManager[None]:
         """A transaction that keeps out every other writer. All changes are made inside one."""
 
-    def add(self, entries: Iterable[Entry]) -> None: ...
+    def add(self, entries: Iterable[UsageEntry]) -> None: ...
 
-    def drop(self, entries: Iterable[Entry]) -> None:
+    def drop(self, entries: Iterable[UsageEntry]) -> None:
         """Remove the entries that have these keys."""
 
-    def entries(self, since: str = "", chat: str | None = None, basis: str = "") -> Iterator[Entry]:
+    def entries(self, since: str = "", chat: str | None = None, basis: str = "") -> Iterator[UsageEntry]:
         """Those whose basis starts with `basis`."""
 
     def spent(self, since: str, chat: str | None = None, model: str | None = None) -> Spent: ...
@@ -87,12 +87,12 @@ def has_ledger(store: Store) -> bool:
     return hasattr(store, "ledger")
 
 
-def carried(store: Store, chat: str) -> list[Entry]:
+def carried(store: Store, chat: str) -> list[UsageEntry]:
     """What a chat holds of its own usage, as entries."""
     spent = store.spending(chat)
     record = store.chat(chat) if spent else None
     basis = f"{CARRIED}{record.created if record else ''}"
-    return [Entry(day, chat, model, basis, calls, usage) for day, model, calls, usage in spent]
+    return [UsageEntry(day, chat, model, basis, calls, usage) for day, model, calls, usage in spent]
 
 
 def keep_usage(store: Store, chat: str) -> None:
@@ -113,9 +113,9 @@ def move_usage(store: Store, old: str, new: str) -> None:
         ledger.add(entry._replace(chat=new) for entry in entries)
 
 
-def as_spending(entries: Iterable[Entry]) -> list[Spend]:
+def as_spending(entries: Iterable[UsageEntry]) -> list[Spend]:
     """One sum for each day and model, as a chat holds them."""
-    sums: dict[tuple[str, str], Entry] = {}
+    sums: dict[tuple[str, str], UsageEntry] = {}
     for entry in entries:
         sums[entry.day, entry.model] = entry.plus(sums.get((entry.day, entry.model)))
     return [Spend(*key, sums[key].calls, sums[key].usage) for key in sorted(sums)]
@@ -130,15 +130,15 @@ class _ChatLedger:
     def locked(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def add(self, entries: Iterable[Entry]) -> None:
+    def add(self, entries: Iterable[UsageEntry]) -> None:
         for entry in entries:
             if entry.chat and self._store.chat(entry.chat):
                 self._store.spend(entry.chat, as_spending([entry]))
 
-    def drop(self, entries: Iterable[Entry]) -> None:
+    def drop(self, entries: Iterable[UsageEntry]) -> None:
         """There are none: `carried` gives what was added."""
 
-    def entries(self, since: str = "", chat: str | None = None, basis: str = "") -> Iterator[Entry]:
+    def entries(self, since: str = "", chat: str | None = None, basis: str = "") -> Iterator[UsageEntry]:
         return iter(())
 
     def spent(self, since: str, chat: str | None = None, model: str | None = None) -> Spent:

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from aitools.core.messages import Usage
-from aitools.store.ledger import ESTIMATED, PRICED, Entry, Hold, Spent
+from aitools.store.ledger import ESTIMATED, PRICED, Hold, Spent, UsageEntry
 
 _KEY = ("day", "chat", "model", "basis", "tier")
 _SUMMED = ("calls", "input", "output", "cached", "cost", "cache_write", "reasoning")
@@ -31,18 +31,18 @@ class SqlLedger:
                 self._sql(self._lock)
             yield
 
-    def add(self, entries: Iterable[Entry]) -> None:
+    def add(self, entries: Iterable[UsageEntry]) -> None:
         for entry in entries:
             self._sql(_ADD, *entry.key, entry.calls, *(getattr(entry.usage, column) for column in _SUMMED[1:]))
 
-    def drop(self, entries: Iterable[Entry]) -> None:
+    def drop(self, entries: Iterable[UsageEntry]) -> None:
         for entry in entries:
             self._sql(f"DELETE FROM ai_usage WHERE ({', '.join(_KEY)}) = (?, ?, ?, ?, ?)", *entry.key)
 
-    def entries(self, since: str = "", chat: str | None = None, basis: str = "") -> Iterator[Entry]:
+    def entries(self, since: str = "", chat: str | None = None, basis: str = "") -> Iterator[UsageEntry]:
         for row in self._sql(f"SELECT {_COLUMNS} {_SELECTED} AND basis LIKE ?", since, chat, f"{basis}%"):
             day, name, model, found, tier, calls, *sums = row
-            yield Entry(day, name, model, found, calls, Usage(*sums)._replace(tier=tier or None))
+            yield UsageEntry(day, name, model, found, calls, Usage(*sums)._replace(tier=tier or None))
 
     def spent(self, since: str, chat: str | None = None, model: str | None = None) -> Spent:
         query = f"""SELECT sum(cost), sum(calls), sum(output) {_SELECTED}
