@@ -51,7 +51,7 @@ STATUSES: dict[int | str, str] = {
     Status.TEMPORARY: "A temporary failure outlasted the retries: a rate limit, overload, no connection or a time-out.",
     Status.INCOMPLETE: "Incomplete: the token cap, a broken stream, max_interactions, a schema that was not met, a "
     "tool that needed a terminal to ask on, or an answer that was printed but not saved.",
-    Status.LIMIT: "Over a limit: the input or the chat does not fit, or max_cost or a budget would be passed.",
+    Status.LIMIT: "Over a limit: the input or the chat does not fit, or a cap on money would be passed.",
     Status.BUG: "A bug in aitools; --traceback shows where.",
     "130, 141, 143": "Interrupted, stdout closed, or terminated. The command ends quietly, by the signal itself.",
 }

@@ -16,6 +16,7 @@ from aitools.core.errors import AitoolsError, Status
 from aitools.terminal.console import Console
 
 COMPLETE_VARIABLE = "_AITOOLS_COMPLETE"
+_OBJECTS_PER_COLLECTION = 50_000  # more than the remaining imports make, which leave no garbage
 
 
 class Terminated(BaseException):
@@ -25,6 +26,7 @@ class Terminated(BaseException):
 def run(command: click.Command) -> NoReturn:
     """Run a command as this process. Its callback may return an exit status, and finds the `Console` in `ctx.obj`."""
     gc.freeze()  # what is imported so far lives until exit; scanning it again only costs time
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if stream is None:  # closed, so the next file or socket would get its number, and the answer with it
             os.open(os.devnull, os.O_RDONLY)
