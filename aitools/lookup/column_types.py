@@ -40,8 +40,8 @@ _LONGEST_TYPED = 80  # characters
 
 
 def propose(name: str, cells: Collection[str], marks: Marks) -> ColumnType:
-    """The type that at least half of `cells` fit, so that the outline can name the few that keep it text."""
-    filled = [text for cell in cells if (text := cell.strip(" "))]
+    """The type that at least half of the distinct `cells` fit, so that the outline can name the others."""
+    filled = [text for cell in dict.fromkeys(cells) if (text := cell.strip(" "))]
     if not filled:
         return _EMPTY
     short = [cell for cell in filled if len(cell) <= _LONGEST_TYPED]
@@ -74,6 +74,10 @@ _SIGNS = _PLAIN_SIGNS | {("+", "", ""), (_MINUS, "", ""), ("", "-", ""), ("", ""
 # The decimal mark and the thousands separator. Of two that fit equally well, the first is taken.
 _STYLES = [(".", ""), (",", ""), (".", ","), (",", "."), *((mark, gap) for gap in "'" + _SPACES for mark in ".,")]
 _DOUBLE_DIGITS = 17
+# A name whose last word is one of these. A `conversion` or a `release_cost` is a number.
+_CODE_NAME = (
+    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:(?:version|ver|release|section|chapter|code)(?:[ _]?(?:no|number))?)$"
+)
 
 
 def _digits(mark: str, separator: str, whole: int = 38, scale: int = 38) -> str:
@@ -124,7 +128,7 @@ def _sign(number: re.Match[str]) -> tuple[str, str, str]:
 def _are_codes(name: str, numbers: list[re.Match[str]], mark: str, separator: str) -> bool:
     """Telephone numbers, addresses, versions and hashes can all be spelt as numbers are."""
     scales = {len(match["digits"].partition(mark)[2]) for match in numbers}
-    if len(scales) > 1 and re.search("(?i)version|release|section", name):
+    if len(scales) > 1 and re.search(_CODE_NAME, name):
         return True  # 3.10 is not 3.1
     return scales == {0} and (
         separator == " "

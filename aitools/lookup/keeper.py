@@ -15,9 +15,9 @@ from aitools.core.events import Notice, Notify
 from aitools.core.values import show_size
 from aitools.lookup import kept
 from aitools.lookup.lines import LineTable
-from aitools.lookup.wording import NOT_SEEN
+from aitools.lookup.wording import NOT_SEEN, excerpt
 from aitools.pipe.opening import Input
-from aitools.pipe.readers.records import Hints
+from aitools.pipe.readers.records import Hints, Records
 from aitools.pipe.reading import Reading
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ _PROGRESS_STEP = 4 << 20
 _DEFINITION_TOKENS = 80
 _BATCH = 1 << 20
 _TELLING_LINES = 300
+_MOST_BESIDE = 500  # characters
 
 
 class Keeper:
@@ -48,7 +49,7 @@ class Keeper:
 
         self.remark = NOT_SEEN
         params, reading = item.pipeline.params, item.pipeline.reading
-        with self._adding(item.file) as (name, database):
+        with self._adding(_table_name(item.file)) as (name, database):
             if item.is_parquet:
                 blocks, declared = self._unpack(name, item)
                 hints = Hints("csv", header=True)
@@ -58,19 +59,36 @@ class Keeper:
             rows = RowStager(blocks, params["max_input"], hints, self.kept.folder)
             if rows.records.kind == "lines":
                 return _add_lines(name, database, (row.value for row in rows.records.rows))
-            return self._add_rows(name, database, rows, declared, budget)
+            outline = self._add_rows(name, database, rows, declared, budget)
+        return self._add_beside(name, rows.records, budget // 2) + outline
 
     def add_log(self, item: Input, budget: int) -> str:
         """A digest within `budget` tokens."""
         from aitools.pipe.logs.digest import digest
 
-        with self._adding(item.file) as (name, database):
+        with self._adding(_table_name(item.file)) as (name, database):
             table, blocks = LineTable(database), self._counted(name, item.blocks(), item.size)
             found = digest(blocks, max(budget - _DEFINITION_TOKENS, budget // 2), lookups=True, keep=table.append)
             if found.is_whole:
                 return found.text
             table.add_times()
             return f"{found.text.rstrip()}\n\n{table.definition(name)}"
+
+    def _add_beside(self, table: str, records: Records, budget: int) -> str:
+        """What was in the input but in no row: whole if it is short, and otherwise as a table of its own."""
+        from aitools.lookup.rows import RowStager
+
+        lines = records.other_lines
+        if sum(len(line) + 20 for line in lines) <= _MOST_BESIDE:
+            return "".join(f"-- Also in the input: {excerpt(line, _MOST_BESIDE)}\n" for line in lines)
+        with self._adding(f"{table}_rest") as (name, database):
+            if isinstance(records.beside, dict):
+                text = codec.dumps(records.beside)
+                rows = RowStager([text], len(text), Hints("jsonl"), self.kept.folder)
+                outline = self._add_rows(name, database, rows, {}, budget)
+            else:
+                outline = _add_lines(name, database, lines)
+        return f"-- What the input holds beside the rows of {table}:\n{outline}\n"
 
     def _unpack(self, name: str, item: Input) -> tuple[Iterator[str], dict[int, "ColumnType"]]:
         """Parquet as masked CSV, and its columns' types."""
@@ -83,9 +101,9 @@ class Keeper:
         return self._counted(name, as_csv.blocks(parquet.text()), None), parquet.types
 
     @contextmanager
-    def _adding(self, file: str | None) -> Iterator[tuple[str, Path]]:
+    def _adding(self, wanted: str) -> Iterator[tuple[str, Path]]:
         """A new table's name, and the place for its database."""
-        name = codec.distinct([*self.kept.tables, _table_name(file)])[-1]
+        name = codec.distinct([*self.kept.tables, wanted])[-1]
         database = self.kept.next_database
         try:
             with _needing_room():
@@ -112,7 +130,7 @@ class Keeper:
 
         def fill() -> str:
             columns = load(connection, rows, declared, progress)
-            return outline(connection, name, columns, rows.records.other_lines, budget)
+            return outline(connection, name, columns, budget)
 
         with sql.creating(database) as connection:
             return sql.interruptibly(connection, fill)

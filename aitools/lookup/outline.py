@@ -1,5 +1,6 @@
 """What the model gets in place of a table: a CREATE TABLE, with comments that say what is in it."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,8 +16,9 @@ _MOST_LISTED = 8
 _FEW_ROWS = 8
 _UNUSUAL = 3  # standard deviations
 _MOST_DESCRIBED = 120  # columns
-_NUMERIC = "DECIMAL|DOUBLE|FLOAT|U?(?:TINY|SMALL|BIG|HUGE)?INT"
-_TOTAL = r"(?i)(?:grand )?(?:totals?|totale|sum|summe|gesamt)[ :]*"
+_NUMERIC = "DECIMAL|DOUBLE|FLOAT|U?(?:TINY|SMALL|BIG|HUGE)?INT(?:EGER)?$"
+_TOTAL = r"(?i)\s*(?:grand )?(?:totals?|totale|sum|summe|gesamt(?:summe)?)\b[ :]*"
+_FOOTER = 4  # rows
 
 
 class _Facts(NamedTuple):
@@ -31,15 +33,12 @@ class _Facts(NamedTuple):
     shape: str = ""  # of JSON
 
 
-def outline(
-    connection: Connection, name: str, columns: Sequence[TypedColumn], beside: Sequence[str], budget: int
-) -> str:
-    """In as much detail as fits `budget` tokens. `beside` is what was in the input but in no row."""
+def outline(connection: Connection, name: str, columns: Sequence[TypedColumn], budget: int) -> str:
+    """In as much detail as fits `budget` tokens."""
     count: int = _row(connection, f"SELECT count(*) FROM {TABLE}")[0]
     facts = [_facts(connection, column) for column in columns[:_MOST_DESCRIBED]]
     rows = _examples(connection, facts, count)
-    head = [f"-- Also in the input: {excerpt(line, 300)}" for line in beside[:5]]
-    head.append(f"CREATE TABLE {identifier(name)} ( -- {count} rows{_totals(connection, facts, count)}")
+    head = f"CREATE TABLE {identifier(name)} ( -- {count} rows{_totals(connection, facts, count)}"
     for listed in (_MOST_LISTED, 3, 1, 0):
         lines = [_definition(fact, count, listed) for fact in facts]
         if tokens.estimate("\n".join(lines)) <= 0.7 * budget:
@@ -49,7 +48,7 @@ def outline(
         lines.append(f"  -- and {len(columns) - len(lines)} more columns, which DESCRIBE {identifier(name)} lists")
     else:
         lines[-1] = _definition(facts[-1], count, listed, comma="")
-    text = "\n".join([*head, *lines, ");"])
+    text = "\n".join([head, *lines, ");"])
     if rows and len(facts) == len(columns):
         shown = _fitting(rows, budget - tokens.estimate(text))
         text = "\n".join([text, *["-- A few of the rows:"] * bool(shown), *shown])
@@ -127,21 +126,37 @@ def _odd_cells(column: TypedColumn) -> str:
     cells = ", ".join(literal(excerpt(cell, 30)) for cell in column.odd_cells[:3])
     remark = f"text because of {column.odd_count} cells like {cells}"
     if re.match(_NUMERIC, column.rejected.name) and not all(map(str.isdigit, column.odd_cells)):
-        return f"{remark}; the others as numbers: TRY_{column.rejected.value.replace(CELL, identifier(column.name))}"
+        remark += f"; the others as numbers: TRY_{column.rejected.value.replace(CELL, identifier(column.name))}"
+        if re.search("[0-9]", cells):
+            remark += ", which drops those cells, so convert them too or say that they are left out"
     return remark
 
 
 def _totals(connection: Connection, facts: list[_Facts], count: int) -> str:
-    """A spreadsheet's last row may hold the sums of the others, and would double every sum."""
-    texts = [fact.column.name for fact in facts if fact.column.type.name == "VARCHAR"]
-    if count > 1 and texts:
-        last = _row(connection, f"SELECT {', '.join(map(quoted, texts))} FROM {TABLE} LIMIT 1 OFFSET {count - 1}")
-        for name, cell in zip(texts, last, strict=True):
-            if re.fullmatch(_TOTAL, cell or ""):
-                return (
-                    f"; the last seems to hold totals, so add WHERE {identifier(name)} IS DISTINCT FROM {literal(cell)}"
-                )
+    """A row at a spreadsheet's end may hold the sums of the others, and would double every sum."""
+    names = [fact.column.name for fact in facts]
+    cells = ", ".join(f"{quoted(name)}::VARCHAR" for name in names)
+    rows = connection.sql(f"SELECT {cells} FROM {TABLE} LIMIT {_FOOTER} OFFSET {max(1, count - _FOOTER)}").fetchall()
+    for back, row in enumerate(reversed(rows)):
+        pairs = list(zip(facts, row, strict=True))
+        signs = [(fact, cell) for fact, cell in pairs if _is_only(fact, cell) and re.fullmatch(_TOTAL, cell)]
+        if not signs and any(cell is None or re.match(_TOTAL, cell) for cell in row):
+            signs = [(fact, cell) for fact, cell in pairs if _is_sum(fact, cell)]
+        for fact, cell in signs:
+            where = f"WHERE {identifier(fact.column.name)} IS DISTINCT FROM {literal(cell)}"
+            return f"; {f'row {count - back}' if back else 'the last'} seems to hold totals, so add {where}"
     return ""
+
+
+def _is_only(facts: _Facts, cell: str | None) -> bool:
+    """A label that many rows have is a category."""
+    return cell is not None and dict(facts.commonest).get(cell, 1) == 1
+
+
+def _is_sum(facts: _Facts, cell: str | None) -> bool:
+    if not facts.mean or facts.filled < 4 or cell != facts.most:
+        return False
+    return math.isclose(2 * float(facts.most), facts.mean * facts.filled)
 
 
 def _examples(connection: Connection, facts: list[_Facts], count: int) -> list[str]:

@@ -6,18 +6,21 @@ can be read in only one way go to DuckDB as they are, and the reader gets the re
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from aitools.core import codec
+from aitools.lookup.sql import identifier
 from aitools.lookup.staging import Staging
 from aitools.pipe import readers
 from aitools.pipe.readers import fields, headers
 from aitools.pipe.readers.records import JSON_KINDS, Hints, Line, split
 
 _MOST_COLUMNS = 300  # unless the header has more; JSON with ids for keys would have no end of them
+_MOST_ALIKE = 20  # fields
 _BATCH = 1 << 18  # characters
-_OTHER, _UNPARSED, _VALUE = ("other",), ("unparsed",), ("value",)
+_OTHER, _UNPARSED, _VALUE, _ENTRIES = ("other",), ("unparsed",), ("value",), ("entries",)
 
 _Key = tuple[str, ...] | str
 """A top-level field is its name, and a nested one its path. The columns that we add are paths of one name."""
@@ -31,6 +34,11 @@ class RowStager:
         self._can_bypass = False
         self._positions: dict[_Key, int] = {}
         self._batch: list[list[str | None]] = []
+        self._is_lone = False  # the input is one JSON document
+        self._notes: dict[_Key, str] = {
+            _OTHER: "the fields that have no column",
+            _UNPARSED: "whole lines that did not fit the columns",
+        }
         self.json_columns: set[int] = set()  # those with a list or an object in some cell
         records = readers.read_lines(self._numbered(readers.by_item(blocks, limit, hints), limit), limit, hints)
         self.records = fields.select(records, list(hints.fields)) if hints.fields else records
@@ -45,8 +53,7 @@ class RowStager:
     @property
     def notes(self) -> dict[int, str]:
         """What the outline says of the columns that we added."""
-        notes = {_OTHER: "the fields that have no column", _UNPARSED: "whole lines that did not fit the columns"}
-        return {self._positions[key]: note for key, note in notes.items() if key in self._positions}
+        return {self._positions[key]: note for key, note in self._notes.items() if key in self._positions}
 
     def stage(self) -> None:
         header, dialect = self.records.header, self._dialect
@@ -56,7 +63,9 @@ class RowStager:
             dialect and dialect.delimiter in ",;|\t" and not dialect.skipinitialspace and len(header) > 1
         )
         size = 0
-        for record in self.records.rows:
+        first = list(islice(self.records.rows, 2 if self.records.kind in JSON_KINDS else 0))
+        self._is_lone = len(first) == 1
+        for record in chain(first, self.records.rows):
             self._batch.append(self._cells(record.value))
             self._consumed = record.line + record.text.count("\n") - 1
             if (size := size + len(record.text)) > _BATCH:
@@ -78,7 +87,7 @@ class RowStager:
             value = {headers.unnamed(at): item for at, item in enumerate(value)}
         pairs: list[tuple[_Key, Any]] = []
         if isinstance(value, dict):
-            _flatten((), value, pairs)
+            self._flatten((), value, pairs)
         else:
             pairs.append((_VALUE if self.records.kind in JSON_KINDS else _UNPARSED, value))
         others = []
@@ -98,6 +107,20 @@ class RowStager:
                 if isinstance(item, dict | list):
                     self.json_columns.add(at)
         return cells
+
+    def _flatten(self, path: tuple[str, ...], value: dict[str, Any], pairs: list[tuple[_Key, Any]]) -> None:
+        """Objects become columns. Lists and maps stay whole, since a column for each item would defeat counting."""
+        if self._is_lone and _is_map(value):
+            key = path or _ENTRIES
+            column = identifier(".".join(key))
+            self._notes[key] = f"{len(value)} entries; join json_each({column}) for the key and value of each"
+            pairs.append((key, value))
+            return
+        for name, item in value.items():
+            if isinstance(item, dict) and item:
+                self._flatten((*path, name), item, pairs)
+            else:
+                pairs.append(((*path, name) if path else name, item))
 
     def _numbered(self, blocks: Iterable[str], limit: int) -> Iterator[Line]:
         for text in split(self._irregular(blocks), limit):
@@ -143,10 +166,6 @@ def _is_regular(block: str, delimiter: str, width: int, *, allows_breaks: bool) 
     return bool(re.fullmatch(f"(?:{cell}(?:[{delimiter}]{cell}){{{width - 1}}}\r?\n)*+", block))
 
 
-def _flatten(path: tuple[str, ...], value: dict[str, Any], pairs: list[tuple[_Key, Any]]) -> None:
-    """Objects become columns. Lists stay whole, since a column for each item would defeat counting them."""
-    for name, item in value.items():
-        if isinstance(item, dict) and item:
-            _flatten((*path, name), item, pairs)
-        else:
-            pairs.append(((*path, name) if path else name, item))
+def _is_map(value: dict[str, Any]) -> bool:
+    """Whether the keys are ids rather than the names of fields."""
+    return len(value) > (_MOST_ALIKE if len(set(map(type, value.values()))) == 1 else _MOST_COLUMNS)

@@ -26,9 +26,9 @@ class Loaded:
         self.outline = keeper.add_table(item, budget)
         self.kept = keeper.kept
 
-    def sql(self, query):
-        LineTable(self.kept.tables["data"]).build(lambda: None)
-        with duckdb.connect(str(self.kept.tables["data"]), read_only=True) as connection:
+    def sql(self, query, table="data"):
+        LineTable(self.kept.tables[table]).build(lambda: None)
+        with duckdb.connect(str(self.kept.tables[table]), read_only=True) as connection:
             return connection.sql(f"WITH data AS (FROM kept) {query}").fetchall()
 
     @cached_property

@@ -70,6 +70,9 @@ def test_a_column_has_a_type_only_if_every_cell_fits(cells, kind, values):
         (["1.234", "950"], ";", "amount", "decimals or thousands"),
         (["1,234", "950"], "\t", "amount", "decimals or thousands"),
         (["3.10", "3.1"], ",", "version", "'3.10'"),
+        (["250.0", "250.00"], ",", "icdCode", "'250.00'"),
+        (["9", "10", *["N/A"] * 5], ",", "amount", "5 cells like 'N/A'; the others as numbers"),
+        (["30 ms", "5 ms", "2 s"], ",", "amount", "which drops those cells"),
         (["1,5", "2,25", "n/a"], ";", "amount", "1 cells like 'n/a'; the others as numbers: TRY_CAST(replace(amount"),
     ],
 )
@@ -207,6 +210,44 @@ def test_a_document_with_several_lists_says_how_to_reach_them():
     loaded = Loaded(json.dumps({"users": [{"id": n} for n in range(50)], "orders": [{"sum": 2}] * 70}))
     assert 'like [{"sum":"UBIGINT"}]; unnest(orders::JSON[]) gives' in loaded.outline
     assert loaded.sql("SELECT sum((o->>'sum')::INT) FROM (SELECT unnest(orders::JSON[]) AS o FROM data)") == [(140,)]
+
+
+@pytest.mark.parametrize("name", ["conversion_rate", "release_cost", "cross_section_area", "cover"])
+def test_a_name_that_only_contains_a_word_for_versions_holds_numbers(name):
+    assert column(["9.5", "10.25"], name=name).sql(f"SELECT max({name}) FROM data") == [(Decimal("10.25"),)]
+
+
+@pytest.mark.parametrize("name", ["packages", "entries"])
+def test_an_object_with_ids_for_keys_stays_whole(name):
+    items = {f"p{n}": {"size": n} for n in range(400)}
+    loaded = Loaded(json.dumps({"name": "x", "packages": items} if name == "packages" else items))
+    assert f"400 entries; join json_each({name})" in loaded.outline
+    assert loaded.sql(f"SELECT count(key), sum((value->>'size')::INT) FROM data, json_each({name})") == [(400, 79800)]
+
+
+@pytest.mark.parametrize(
+    ("text", "query", "expected"),
+    [
+        (
+            json.dumps({"results": [{"a": n} for n in range(500)], "errors": [{"why": "no such user"}] * 40}),
+            "SELECT len(errors::JSON[]) FROM kept",
+            40,
+        ),
+        ("".join(f"# note {n}\n" for n in range(19)) + "id,amount\n" + "1,2\n" * 50, "SELECT count(*) FROM kept", 19),
+    ],
+    ids=["wrapper", "title"],
+)
+def test_much_beside_the_rows_is_a_table_of_its_own(text, query, expected):
+    loaded = Loaded(text)
+    assert "data_rest" in loaded.outline
+    assert loaded.sql(query, "data_rest") == [(expected,)]
+
+
+@pytest.mark.parametrize("end", ["Total,7", "Total sales,7", ",7", "Total,7\nPrinted on Monday,", "Total Recall,9"])
+def test_a_row_of_totals_is_pointed_out_by_its_label_or_its_sum(end):
+    loaded = Loaded(f"item,amount\na,1\nb,2\nc,4\n{end}\n")
+    where = loaded.outline.partition("totals, so add ")[2].partition("\n")[0]
+    assert loaded.sql(f"SELECT sum(amount) FROM data {where}") == [(16 if "Recall" in end else 7,)]
 
 
 def test_odd_names_stay_text():

@@ -119,9 +119,11 @@ def test_attached_files_are_tables_that_can_be_joined(ai, server):
 
 
 def test_parquet_keeps_its_types_and_is_masked(ai, server):
-    rows = "(1.10, '007', 'hunter2-Xq9', [1, 2], DATE '2024-01-02'), (NULL, NULL, NULL, NULL, NULL)"
+    rows = (
+        "(1.10, '007', 'hunter2-Xq9', [1, 2], DATE '2024-01-02', INTERVAL 3 DAY), (NULL, NULL, NULL, NULL, NULL, NULL)"
+    )
     duckdb.connect().execute(
-        f"COPY (FROM (VALUES {rows}) t(price, code, password, tags, day)) TO '{ai.folder}/t.parquet'"
+        f"COPY (FROM (VALUES {rows}) t(price, code, password, tags, day, wait)) TO '{ai.folder}/t.parquet'"
     )
     server.script(query("SELECT price * 2, code, password[:7], tags->>1, year(day) FROM data"))
     ai.sh("cat t.parquet | ai-send q")
