@@ -2,7 +2,7 @@
 
     python -m benchmarks.embedded MODELS miner|follow-up|warm [--model NAME] [--listings 4 5 6 7 8]
 
-MODELS is the `models` folder of a cache that has the model. `warm` needs llama-server on the PATH.
+MODELS is the `models` folder of a cache that has the model. `warm` needs llama-server on the PATH, and an idle machine.
 """
 
 import argparse
