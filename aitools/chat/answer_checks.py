@@ -37,7 +37,7 @@ _VERDICT = (
 _DOUBT = (
     r"(?i)\?|\b(?:wait|actually|but|however|(?:al)?though|unless|except|correction|mistake|sorry|scratch|hm+|maybe"
     r"|perhaps|depends|unclear|unsure|not sure|know|tell|determine|second|reconsider\w*|closer"
-    r"|hold on|in fact|I mean)\b"
+    r"|hold on|in fact|I mean|if|otherwise|assuming|provided|as long as)\b"
 )
 
 
@@ -215,6 +215,6 @@ def _bare_code(text: str) -> str | None:
     """A whole answer with no fence, unless a line of it reads like a sentence."""
     code = re.sub(r"\A(`+)([^`]+)\1\Z", r"\2", text.strip())
     unquoted = re.sub(r"""(?<!\w)'[^'\n]*'|"[^"\n]*"|#.*""", "_", code)
-    sentence = r"^(?:I|[A-Z][a-z]+)(?:['\u2019,.!:]| [\w`]|$)|^[\w ,'\u2019]+ [^\W\d]+[.!?]$|[^\x00-\x7f]"
+    sentence = r"^(?:I|[A-Z][a-z]+)(?:['\u2019,.!:]| [\w`]|$)|^[\w ,'\u2019]+ [^\W\d]+[.!?]$|[^\x00-\x7f]|```"
     words = r"\b(?:the|here|sorry|cannot|please|you|no|ok|okay)\b(?![-=/.])"
     return None if re.search(f"(?m){sentence}|(?:^| ){words}", unquoted) else f"{code}\n"

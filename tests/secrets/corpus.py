@@ -221,6 +221,11 @@ SECRETS = [
     *(("found {} here".format("§"), token) for token in TOKENS),
     *((form, secret) for secret, forms in _BY_SECRET.items() for form in forms),
     ("root:§:19000:0:99999:7:::\n", "$6$" + made_up(16) + "$" + made_up(86)),
+    ("Driver={ODBC Driver 18};Uid=app;Pwd={§};Encrypt=yes", f"{S};a"),
+    ("dn: uid=ann\nuserPassword:: §\n", encoded("made up")),
+    ("Unseal Key 1: §\n", LONG),
+    ("hostname r1\nenable secret 0 §\n", WORD),
+    ("snmp-server community § RO\n", WORD),
     ("BASIC_AUTH=§\n", f"admin:{WORD}"),
     ("postgres://app:§@db:5432/x", "p@ss"),
     ("postgres://app:§@db:5432/x", "a/b@c9"),
@@ -243,6 +248,8 @@ SECRETS = [
 ]
 
 HARMLESS = [
+    'f"UID={user};PWD={password};"',
+    "How to enable secret scanning",
     # Ids, hashes and public things
     "commit 3f786850e387550fdab836ed7e6dc881de23001b",
     "id 123e4567-e89b-12d3-a456-426614174000",

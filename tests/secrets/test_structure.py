@@ -72,6 +72,51 @@ def test_a_structure_is_followed_to_its_end_and_no_further(form):
     assert shown(text) == form
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Who,,Login,\nid,name,user,password\n1,ann,a,§\n",
+        'id,"Full\nname",password\n1,ann,§\n',
+        "id,Created (UTC+01:00),password\n1,today,§\n",
+        "id,1) name,x=y,e@mail,password\n1,ann,2,a,§\n",
+        "id\tname (a, b, c, d)\tpassword\n1\tann\t§\n",
+        "id,Password\xa0\n1,§\n",
+        '"password"\n"§"\n',
+        "id;Kennwort\n1;§\n",
+        "id,Contraseña\n1,§\n",
+        "id,Пароль\n1,§\n",
+    ],
+)
+def test_a_password_column_is_masked_whatever_else_its_header_holds(form):
+    assert shown(form.replace("§", "swordfish")) == form
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Report,Q1,2024\nid,name,password\n1,ann,§\n2,bob,later\n",
+        "id,name,note\n1,ann,b\nid,name,password\n1,ann,§\n",
+        "# export\nid, name, password\n1, ann, §\n",
+        "id,Password (min. 8 chars)\n1,§\n",
+        "id,name,password,age\n1,Ray,,§,3\n",  # moved by an unquoted comma
+        "who,a,b,topic\nann,,,billing\nbob,x,y,password\ncy,x,y,login\n",
+        "senha: incorreta\nsenha=§\n",
+    ],
+)
+def test_under_a_doubtful_name_only_what_looks_secret_is_masked(form):
+    assert shown(form.replace("§", S)) == form
+
+
+def test_a_table_with_mac_line_ends_may_have_newlines_in_its_cells():
+    blocks = ['id,note,password\r1,"a\n', 'b",swordfish\r2,c,marlin\r']
+    assert re.sub(r"MASKED_\w{12}", "§", "".join(Masker().stream(blocks))) == 'id,note,password\r1,"a\nb",§\r2,c,§\r'
+
+
+def test_colours_in_a_json_string_neither_hide_a_name_nor_go():
+    form = json.dumps({"log": "login \x1b[3mpassword\x1b[0m\x1b[2m=\x1b[0m%s \x1b[3muser\x1b[0m=ann\n"})
+    assert shown(form % S) == form % "§"
+
+
 def test_only_the_secret_among_kubernetes_items_is_masked():
     item = "- apiVersion: v1\n  data:\n    a: {}\n  kind: {}\n".format
     text = item(encoded("one"), "Secret") + item(encoded("two"), "ConfigMap") + item(encoded("six"), "Secret")

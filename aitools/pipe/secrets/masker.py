@@ -11,6 +11,7 @@ from pathlib import Path
 
 from aitools.config import files, paths
 from aitools.core.errors import StoreError
+from aitools.pipe.clean import has_mac_line_ends
 from aitools.pipe.secrets import spelling
 from aitools.pipe.secrets.keys import PrivateKeys
 from aitools.pipe.secrets.repeats import Repeats
@@ -30,6 +31,7 @@ _GENERATION_BYTES = 16 << 20
 _SOUGHT = 5_000  # of the older generation, so many are still looked for where they stand alone
 _PINNED = 200  # the first ones are never forgotten: those of a prompt go with every record of a long run
 _PREFIX = PREFIX.encode()
+_SWAPPED_ENDS = bytes.maketrans(b"\r\n", b"\n\r")
 
 
 class Masker:
@@ -62,10 +64,13 @@ class Masker:
             return placeholders
 
         keys, scanner = PrivateKeys(hide), SecretScanner(hide)
+        starts_as_mac = None
         for block in blocks:
             raw = block.encode(errors="surrogatepass")
-            is_mac = b"\r" in raw and b"\n" not in raw
-            data = scanner.mask(keys.mask(raw.replace(b"\r", b"\n") if is_mac else raw))
+            if starts_as_mac is None:
+                starts_as_mac = "\r" in block and has_mac_line_ends(block)
+            is_mac = starts_as_mac or (b"\r" in raw and b"\n" not in raw)
+            data = scanner.mask(keys.mask(raw.translate(_SWAPPED_ENDS) if is_mac else raw))
             with self._lock:
                 self._repeats.add(found.values())
                 data = replace(data, self._repeats.find(data), hide)
@@ -74,7 +79,7 @@ class Masker:
                 yield block
                 continue
             found.clear()
-            yield (data.replace(b"\n", b"\r") if is_mac else data).decode(errors="surrogatepass")
+            yield (data.translate(_SWAPPED_ENDS) if is_mac else data).decode(errors="surrogatepass")
 
     def restorer(self, sent: Iterable[str], typed: str = "") -> Restorer:
         """For the answer to a request with these texts. Placeholders that were `typed` by its author are left out."""

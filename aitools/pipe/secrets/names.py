@@ -50,7 +50,13 @@ _TELLING: dict[bytes, tuple[Hint, frozenset[bytes], Hint]] = {
     b"auth": (LIKELY, _words("basic http"), KEY),
     **dict.fromkeys(_words("tokens salt"), (FAINT, frozenset(), NONE)),
 }
-ANCHORS = (b"pass", b"pw", b"psk", b"secret", b"token", b"cred", b"auth", b"key", b"salt")
+# "Password" in other languages, whose words for a status we do not know. So outside a table, the value must tell too.
+_FOREIGN = (
+    *"kennwort wachtwoord senha contraseña contrasena hasło lösenord".encode().split(),
+    *"пароль Пароль 密码 密碼 パスワード 비밀번호".encode().split(),
+    b"mot de passe",
+)
+ANCHORS = (b"pass", b"pw", b"psk", b"secret", b"token", b"cred", b"auth", b"key", b"salt", *_FOREIGN)
 """Every telling word holds one of these."""
 
 # After the telling word, these leave it what it was, and the next ones make it the name of something else.
@@ -79,9 +85,15 @@ _MOSTLY_SHOWN = _words("reset change update")
 def hint_of(name: bytes) -> Hint:
     if not regex(b"(?i)" + b"|".join(ANCHORS)).search(name) or len(name) > 100:
         return NONE
+    if is_foreign(name):
+        return LIKELY
     words = [part for word in regex(rb"[A-Z]+(?![a-z])|[A-Z]?[a-z]+").findall(name) for part in _unglued(word.lower())]
     hints = [_hint_at(words, index, name) for index, word in enumerate(words) if word in _TELLING]
     return max(hints, default=NONE)
+
+
+def is_foreign(name: bytes) -> bool:
+    return name.lower() in _FOREIGN
 
 
 def _unglued(word: bytes) -> list[bytes]:

@@ -112,11 +112,13 @@ class Delimited:
         is_stray = is_stray or bool(self._strays and len(cells) != self._columns.size)
         if self._columns.label is not None and 0 <= self._columns.label - first < len(cells):
             self._label = line[slice(*cells[self._columns.label - first])]
+        hints = {index: LIKELY if is_stray else self._columns.hint(index, self._label) for index in self._columns.hints}
+        if (extra := first + len(cells) - self._columns.size) > 0:  # an unquoted separator may have moved the secret
+            hints = {index + extra: min(hint, LIKELY) for index, hint in hints.items()} | hints
         spans = [
             part.span()
             for index, (start, end) in enumerate(cells, first)
-            if index in self._columns.hints
-            and is_secret(line[start:end], LIKELY if is_stray else self._columns.hint(index, self._label))
+            if index in hints and is_secret(line[start:end], hints[index])
             for part in regex(rb"[^\r]++").finditer(line, start, end)
         ]
         return replace(line, spans, self._hide)
@@ -148,8 +150,6 @@ def _row_pattern(separator: bytes, size: int, wanted: list[int], has_quotes: boo
     other = rb'(?:[^%s"\n]*+|"[^"\n]*+(?:""[^"\n]*+)*+")' % sign if has_quotes else rb"[^%s\n]*+" % sign
     cell = rb' *+(?:"(?=[^%s"\n]*+"))?+)([^%s"`\\\s]*+)("?+ *+' % (sign, sign)
     cells = [cell if index in wanted else other for index in range(size)]
-    if not has_quotes and wanted[-1] + 1 < size:  # then nothing further on can change what the cells are
-        cells[wanted[-1] + 1 :] = [rb".*+"]
     return re.compile(rb"(%s\r?\n)|((?s:.+))" % sign.join(cells))
 
 

@@ -60,6 +60,8 @@ _PLACES: list[dict[bytes, bytes]] = [
         b"://": rb"""[^\s:/,"'<>\[]{0,128}+:(?![0-9]{1,5}+[?#,;/|]|[$%{][^\s/@]{0,40}+/)([^\s"'<>]{1,256}?)@"""
         rb"""(?=[\w.${}\[\]%-]*+(?:[/?,:\s"'`<>)\\;|]|$))(?![^\s"'/?,]{0,64}@)"""
         rb"|(?P<random>[\w-]{16,256}+)@",  # a token in place of the user
+        # ODBC's way to quote. One word in braces is more often a template's variable.
+        **dict.fromkeys([b";pwd={", b";password={"], rb"(?![a-z_.]++[0-9]?[}\[(]|\{)((?:[^}\s\"]|\}\}){4,256}+)\}"),
         b"jdbc:oracle:": rb"\w{3,4}:\w{1,64}/([^\s\"'@]{1,128})@",
         b"hooks.slack.com/": rb"(?:services|workflows|triggers)/([\w/]{20,})",
         b"/api/webhooks/": rb"[0-9]{1,24}/([\w-]{20,})",
@@ -100,6 +102,10 @@ _PLACES: list[dict[bytes, bytes]] = [
     {  # files and logs
         b"login ": rb"\S{1,128}+\s{1,16}password (\S{1,256})(?=\r?$)",  # .netrc
         **dict.fromkeys([b"requirepass ", b"masterauth "], _ARGUMENT + rb"(?=\r?$)"),
+        b"userpassword:: ": rb"([a-z0-9+/]{8,}+=*+)",  # LDIF
+        **dict.fromkeys([b"unseal key ", b"recovery key "], rb"[0-9]{1,3}: (?P<random>[a-z0-9+/]{16,}+=*+)"),  # Vault
+        b"enable secret ": rb"(?<![^\n].{14})(?:[0-9] )?(\S{4,256})(?=\r?$)",  # Cisco
+        b"snmp-server community ": rb"(?!public|private)(\S{1,256}) r[ow]\b",
         b"client-key-data": rb"\"?: \"?([a-z0-9+/=]{40,})",
         b"temporary password is generated for ": rb"\S{1,128}: (\S{1,128})",
     },

@@ -12,6 +12,8 @@ _KEPT = 2000  # bytes of a block that are read again before the next, for a name
 _DEEPEST = 4  # strings within strings
 _NAME = rb'(?:"[^"\n]*+"|[\w\x80-\xff][\w\x80-\xff .%#/()?-]*+|)'
 _HEADER = rb"%s([,;\t])%s(?:\1%s)*+\r?\n" % (_NAME, _NAME, _NAME)  # of CSV
+_COLOUR = rb"[\xf8-\xfc]u001[bB]\[[0-9;]{0,32}+[mK]"  # as `_unescaped` leaves it
+_MOST_COLOURED = 20  # secrets in one string, each of which costs a pass over it
 _ESCAPES = ((b'\\"', b'"'), (b"\\n", b"\n"), (b"\\r", b"\r"), (b"\\t", b"\t"))
 
 
@@ -68,8 +70,27 @@ class SecretScanner:
         """A string may hold a whole document. It is masked as that document, and then spelt as it was."""
         is_cell = self._separator or b'""' in string.replace(b'\\"', b"_")
         inner, spell = _undoubled(string) if is_cell else _unescaped(string, self._depth)
-        masked = SecretScanner(lambda secrets: self._hide(list(map(spell, secrets))), self._depth + 1).mask(inner)
-        return None if masked == inner else spell(masked)
+        plain = regex(_COLOUR).sub(b"", inner)  # as in Docker's log of a program that prints in colour
+        found: dict[bytes, bytes] = {}
+
+        def hide(secrets: list[bytes]) -> list[bytes]:
+            placeholders = self._hide(list(map(spell, secrets)))
+            found.update(zip(secrets, placeholders, strict=True))
+            return placeholders
+
+        masked = SecretScanner(hide, self._depth + 1).mask(plain)
+        if masked == plain:
+            return None
+        return spell(masked if plain == inner else _with_colours(inner, masked, found))
+
+
+def _with_colours(coloured: bytes, masked: bytes, found: dict[bytes, bytes]) -> bytes:
+    """`masked` with the colour codes that it had. They are left out if one stood inside a secret."""
+    if len(found) > _MOST_COLOURED:
+        return masked
+    for secret, placeholder in found.items():
+        coloured = coloured.replace(secret, placeholder)
+    return coloured if regex(_COLOUR).sub(b"", coloured) == masked else masked
 
 
 def _undoubled(cell: bytes) -> tuple[bytes, Callable[[bytes], bytes]]:

@@ -1,7 +1,7 @@
 """Finds the headers of tables that have a secret column, however the table is printed."""
 
 from aitools.pipe.secrets import values
-from aitools.pipe.secrets.names import ANCHORS, KEY, LIKELY, NONE, PASSWORD, Hint, hint_of
+from aitools.pipe.secrets.names import ANCHORS, KEY, LIKELY, NONE, PASSWORD, Hint, hint_of, is_foreign
 from aitools.pipe.secrets.rows import RULE, Aligned, Columns, Delimited, Rows, Tuples
 from aitools.pipe.secrets.search import Hide, SearchText, Span, hits, line_before, regex
 
@@ -12,6 +12,9 @@ _VALUES = (b"value", b"parametervalue", b"optionvalue", b"metavalue", b"configva
 _SEPARATORS = (b"\t", b"|", "│".encode(), b",", b";")
 _WIDEST_HEADER = 20_000
 _NOT_A_HEADER = rb'\{|=(?![^(),]{0,20}\))|[0-9]:[0-9]|":|://|\.\w++\('
+# CSV that starts with a plain name and has no time or address for a cell. One odd name does not make it code.
+_NAMES = rb'(?:"[^"]*+"|[\w\x80-\xff #.-]*+)(?:[,;\t](?![0-9][-0-9 T/.]*+:|\w++://)(?:"[^"]*+"|[^",;\t]*+))++'
+_NOTE = rb"(?: ?(?:\([^()=]++\)|\[[^\[\]]++\]))?"  # after a column's name
 _COPY = rb"(?i)COPY \S++ \(([^()]++)\) FROM stdin"
 _INSERT = rb"(?i)(?:INSERT|REPLACE) (?:\w++ ){0,2}?INTO [^\s(]++ ?\(([^()]{1,4000}+)\)"
 _JSON_ROWS = rb"""(?:\[\s*+|"columns": ?)\[((?:"[^"\n]{0,80}+",? ?){2,200}+)\],"""
@@ -68,16 +71,17 @@ class Tables:
             return table
         if not line.strip():
             return None
+        higher, above = self._lines_above(data, start)
+        if line.count(b'"') % 2 and regex(rb'(?:^|[,;\t])"[^"]*+\Z').search(above):  # a name that is wrapped
+            line, above, higher = above.rstrip() + b" " + line, higher, b""
         if line.startswith(b"@@ "):  # git repeats a line from above the hunk here, which may be the header
             line, above = b" " + line.rpartition(b"@@ ")[2], b"@@"
-        elif regex(_NOT_A_HEADER).search(line):
+        elif regex(_NOT_A_HEADER).search(line) and not regex(_NAMES).fullmatch(line):
             return None
-        else:
-            higher, above = self._lines_above(data, start)
-            if above.strip() and regex(RULE).match(above) and not regex(RULE).match(higher):
-                above = higher  # this is the first row, and that was the header
+        elif above.strip() and regex(RULE).match(above) and not regex(RULE).match(higher):
+            above = higher  # this is the first row, and that was the header
         is_first = not above
-        if delimited := self._delimited(line, above, is_first):
+        if delimited := self._delimited(line, above, is_second=not higher):
             return delimited, end
         aligned = self._aligned(line, above, is_first)
         return (aligned, start) if aligned else None
@@ -88,14 +92,15 @@ class Tables:
             return Tuples(columns, self._hide), start + header.end()
         return None
 
-    def _delimited(self, line: bytes, above: bytes, is_first: bool) -> Rows | None:
+    def _delimited(self, line: bytes, above: bytes, *, is_second: bool) -> Rows | None:
         is_diff = (
             above.startswith((b"@@", b"-")) and line.startswith((b" ", b"+", b"-")) and not regex(RULE).match(above)
         )
         line = line[is_diff:]
         unquoted = regex(rb'"[^"]*+"').sub(b"", line)
-        separator = max(_SEPARATORS, key=unquoted.count)
-        if separator not in unquoted:
+        tight = unquoted.strip().replace(b", ", b"")  # a name may hold commas of its own
+        separator = max(_SEPARATORS, key=lambda sign: (tight.count(sign), unquoted.count(sign)))
+        if separator not in unquoted and (unquoted or above):  # else it is one quoted name
             return None
         cells = regex(rb'(?:^|%s)((?:"[^"]*+"|(?!%s).)*+)' % ((b"\\" + separator,) * 2)).findall(line)
         is_boxed = separator in (b"|", "│".encode())
@@ -103,12 +108,17 @@ class Tables:
         is_indented = line.startswith((b"  ", b"\t", b"#")) and not is_boxed
         if is_boxed and sum(map(bool, map(bytes.strip, cells))) == 1 and not line.lstrip().startswith(separator):
             return None  # a command that is piped into the next line
-        if (is_loose and (not is_first or is_indented)) or (is_indented and not cells[-1].strip()):
-            return None  # code, or prose
-        filled_above = [cell for cell in above.split(separator) if cell.strip(b'-+=: \r\n"')]
-        if not is_diff and above.count(separator) == len(cells) - 1 and len(filled_above) > 1:
-            return None  # a row, in which a cell happens to say "password"
-        is_doubtful = is_loose and b" " in b"".join(map(bytes.strip, cells))
+        if is_indented and (is_loose or not cells[-1].strip()):
+            return None  # code
+        is_csv = bool(regex(_NAMES).fullmatch(line))
+        if not is_csv and any(map(_is_code, cells)):
+            return None
+        is_prose = is_loose and bool(above)
+        # A cell of a row may happen to say "password". But group names or another table may stand above a header too.
+        is_doubtful = is_prose or (not is_diff and _follows_row(cells, above, separator, is_second))
+        if is_doubtful and not (is_csv and max(map(_hint_of_column, cells[1:]), default=NONE) >= KEY):
+            return None
+        is_doubtful = is_doubtful or (is_loose and b" " in b"".join(map(bytes.strip, cells)))
         columns = _columns(cells, LIKELY if is_doubtful else PASSWORD)
         return columns and Delimited(columns, separator, self._hide, is_diff=is_diff)
 
@@ -131,18 +141,33 @@ class Tables:
         return columns and Aligned(columns, spans, self._hide)
 
 
+def _is_code(cell: bytes) -> bool:
+    """As among the arguments of a call, or the branches of a pattern."""
+    return cell.count(b"(") != cell.count(b")") or cell.lstrip().startswith((b"r'", b'r"'))
+
+
+def _follows_row(cells: list[bytes], above: bytes, separator: bytes, is_second: bool) -> bool:
+    """Whether the line above is as wide, and too full for a title or the names of groups of columns."""
+    filled = sum(bool(cell.strip(b'-+=: \r\n"')) for cell in above.split(separator))
+    are_names = is_second and all(regex(rb'"?[A-Za-z\x80-\xff]').match(cell) for cell in cells)
+    return above.count(separator) == len(cells) - 1 and filled > max(1, len(cells) // 2 * are_names)
+
+
+def _name(cell: bytes) -> bytes:
+    name = cell.replace("\xa0".encode(), b" ").removeprefix("\ufeff".encode()).strip(b" \t\"'`*")
+    return name.strip(b"[]\"'") if name.startswith(b"[") or b"[" not in name else name
+
+
 def _columns(cells: list[bytes], most: Hint = PASSWORD) -> Columns | None:
     """The secret columns under this header; None if it has none, or is no header."""
-    names = [cell.strip(b" \t\"'`*[]").removeprefix("\ufeff".encode()) for cell in cells]
-    hints = {index: min(most, hint) for index, name in enumerate(names) if (hint := _hint_of_column(name))}
-    if any(name.count(b"(") != name.count(b")") or name.startswith((b"r'", b'r"')) for name in names):
-        return None  # the arguments of a call, or the branches of a pattern
+    names = list(map(_name, cells))
+    hints = {index: min(most, hint) for index, cell in enumerate(cells) if (hint := _hint_of_column(cell))}
     plain = [name.lower().translate(None, b"_ -") for name in names]
     label = next((plain.index(name) for name in _LABELS if name in plain), None)
     value = next((plain.index(name) for name in _VALUES if name in plain), None)
     if not hints and label is not None and value not in (None, label):
         return Columns(len(cells), {value: most}, label)
-    if not hints or names[0].isdigit() or any(b"@" in name or b"MASKED_" in name for name in names):
+    if not hints or names[0].isdigit() or any(regex(rb"@[\w-]++\.|MASKED_").search(name) for name in names):
         return None
     if (
         len(names) == 2
@@ -153,5 +178,9 @@ def _columns(cells: list[bytes], most: Hint = PASSWORD) -> Columns | None:
     return Columns(len(cells), hints)
 
 
-def _hint_of_column(name: bytes) -> Hint:
-    return hint_of(name) if regex(rb"[\w./#-]++(?: [\w./#-]++){0,3}(?: ?\([\w -]++\))?").fullmatch(name) else NONE
+def _hint_of_column(cell: bytes) -> Hint:
+    if not (match := regex(rb"([\w\x80-\xff./#-]++(?: [\w./#-]++){0,3})" + _NOTE).fullmatch(_name(cell))):
+        return NONE
+    if is_foreign(match[1]):
+        return PASSWORD
+    return max(hint_of(match[0]), min(hint_of(match[1]), LIKELY)) if match[1].isascii() else NONE
