@@ -1,7 +1,7 @@
 """A program's own values as records: text, paths, and anything that JSON can hold."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from itertools import tee
 from typing import Any
 
@@ -39,6 +39,6 @@ def given(source: Source, values: Iterable[Any], pipeline: Pipeline, *, are_path
 
 def _text(number: int, value: Any) -> str:
     try:
-        return value if isinstance(value, str) else codec.dumps(dict(value) if isinstance(value, Mapping) else value)
+        return value if isinstance(value, str) else codec.dumps_data(value)
     except TypeError as error:
         raise UsageError(f"record {number} is neither text, a path nor a value that JSON can hold: {error}") from None

@@ -94,6 +94,14 @@ def dumps(value: object, *, indent: bool = False) -> str:
     return dumpb(value, indent=indent).decode()
 
 
+def dumps_data(value: object) -> str:
+    """For what is never read back as it was, so it may hold a `Decimal`, any mapping, and keys that are no text."""
+    try:
+        return orjson.dumps(value, _as_data, orjson.OPT_NON_STR_KEYS).decode()
+    except TypeError:
+        return orjson.dumps(_exact(value), _as_data, orjson.OPT_NON_STR_KEYS).decode()
+
+
 def loads_or_text(text: str) -> Any:
     """A value typed on a command line: JSON where it is JSON, and otherwise the text itself."""
     try:
@@ -133,6 +141,16 @@ def _spelling(value: object) -> orjson.Fragment:
     if isinstance(value, Number):
         return orjson.Fragment(value.text)
     raise TypeError
+
+
+def _as_data(value: object) -> object:
+    from decimal import Decimal
+
+    if isinstance(value, Decimal):
+        return orjson.Fragment(str(value))
+    if isinstance(value, Mapping):
+        return _exact(dict(value))
+    return value.isoformat() if hasattr(value, "isoformat") else _spelling(value)  # as pandas' times have
 
 
 def _exact(value: object) -> object:

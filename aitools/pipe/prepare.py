@@ -79,7 +79,7 @@ class Pipeline(NamedTuple):
 
     def parts(self, value: Any, tokens: int) -> Iterator[str]:
         """`value`, formatted lazily, in parts of at most `tokens` estimated tokens."""
-        data = value if isinstance(value, DATA_TYPES) else codec.dumps(value)
+        data = value if isinstance(value, DATA_TYPES) else codec.dumps_data(value)
         tokens = max(1, min(tokens, self.params["max_input"] // 8))  # so that a part is within `max_input` too
         parts = self._format().load().parts(self.blocks(data), self.params, self.reading, self.notify, tokens)
         return map(self._as_sent, parts)
@@ -92,7 +92,7 @@ class Pipeline(NamedTuple):
         # As JSON it is written already.
         stays = not has_records or (self.params["format"] == "json" and not self.reading.fields)
         as_json = self._replace(params={**self.params, "input": "json"})
-        return (self._plain() if stays else as_json).text(codec.dumps(value)).removesuffix("\n")
+        return (self._plain() if stays else as_json).text(codec.dumps_data(value)).removesuffix("\n")
 
     def result(self, value: Any) -> str:
         """A tool's result. Text is only cleaned and masked; a list or an object goes through the formatter."""

@@ -1,3 +1,7 @@
+from datetime import date
+from decimal import Decimal
+from types import MappingProxyType
+
 import pytest
 
 import aitools
@@ -15,6 +19,14 @@ def test_complete_needs_no_store(ai, server):
     assert (server.last.body["top_k"], server.last.texts[0]) == (3, "S")
     assert '[{"a":1}]' in server.last.texts[1]
     assert not (ai.home / "chats.db").exists()
+
+
+def test_rows_from_a_database_are_sent_exactly(ai, server):
+    row = {"total": Decimal("1.10"), "day": date(2024, 3, 1), "by_year": MappingProxyType({2023: 10**30})}
+    aitools.complete("q", data=[row])
+    list(aitools.map("q", [row]))
+    sent = f'{{"total":1.10,"day":"2024-03-01","by_year":{{"2023":{10**30}}}}}'
+    assert [sent in request.texts[-1] for request in server.requests] == [True, True]
 
 
 def test_complete_takes_messages_and_a_schema(ai, server):
