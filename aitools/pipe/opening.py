@@ -78,7 +78,7 @@ class Input:
 
     @cached_property
     def _unread(self) -> Iterator[str]:
-        return self.pipeline.blocks(codec.dumps(self.data) if self.is_value else self.data)
+        return self.pipeline.blocks(codec.dumps_data(self.data) if self.is_value else self.data)
 
 
 def open_input(path: str | None, data: Any, pipeline: Pipeline) -> Input | Attachment:
