@@ -9,10 +9,13 @@ log=${1:?usage: nightly.sh LOG [AGE]}
 question="Does anything in this log need attention? Count failures, a change over time, a number far from its usual
 value, a resource that is running out, and a silence. Routine lines do not count."
 
-# A redirection that fails gives status 1, which below would mean "no".
-exec 3<"$log" || exit 1
+if [[ ! -s $log && ! -p $log ]]; then
+  echo "$log is missing or empty." >&2
+  exit 1
+fi
 
-ai-send -c nightly --new -f logs ${2:+--since "$2"} --test "$question" <&3 >/dev/null
+# Status 1 is "no" only with an answer, since a file or a program that cannot be opened gives it too.
+answer=$(ai-send -c nightly --new -f logs ${2:+--since "$2"} --test "$question" <"$log")
 case $? in
 0)
   if ! ai-send -c nightly -n "What needs attention? Say what changed, when and by how much, and quote a line."; then
@@ -20,6 +23,6 @@ case $? in
     exit 1
   fi
   ;;
-1) ;;
+1) [[ -n $answer ]] ;;
 *) exit 1 ;;
 esac

@@ -123,6 +123,11 @@ def test_an_age_counts_back_from_now(age, form):
     assert list(narrowed(lines, age, None)) == lines[1:]
 
 
+def test_a_later_date_settles_whether_days_come_first():
+    lines = [f"{day}/04/2026 10:00:00 up\n" for day in (11, 12, 13)]
+    assert "".join(narrowed(lines, "2026-04-12", None)) == "".join(lines[1:])
+
+
 def test_a_log_without_years_is_from_the_year_that_is_asked_for():
     assert list(narrowed(["Jun 14 10:00:00 a\nJun 15 10:00:00 b\n"], "2005-06-15", "2005-07-01")) == [
         "Jun 15 10:00:00 b\n"
@@ -135,6 +140,7 @@ def test_a_log_without_years_is_from_the_year_that_is_asked_for():
         (DAYS, "soon", None, "takes a time or an age"),
         (DAYS, "1h", None, "it runs from 2024-03-04 13:00:00 to 2024-03-05 23:00:00"),
         (DAYS, "2024-03-05", "2024-03-04", "later than"),
+        ("11/04/2026 10:00:00 a\n", "2026-04-11", None, "day or the month"),
         ("no times\n", "1h", None, "need a log with times"),
         ("[   12.345678] usb\n", "1h", None, "from boot"),
     ],

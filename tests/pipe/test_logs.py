@@ -45,6 +45,7 @@ def test_a_log_that_fits_goes_whole():
     assert digest([text], 200) == (text, True, 4)
 
 
+HOSTS = random.Random(0).choices(["alpha", "beta", "gamma", "delta", "eps", "zeta"], k=1800)
 FAULTS = {
     "a disk that fills": (
         [f"{at(60 * n)} disk usage {10 + n}%" for n in range(90)],
@@ -78,6 +79,21 @@ FAULTS = {
     "a host that stops": (
         [f"{at(n)} host=db{host} alive" for n in range(200) for host in (1, 2, 3) if host != 2 or n <= 120],
         "host db2 is missing from 10:02:00 to the end",
+    ),
+    "a named host that stops": (
+        [f"{at(n)} {host} agent: alive" for n, host in enumerate(HOSTS) if host != "gamma" or n < 900],
+        "gamma is missing from 10:1",
+    ),
+    "thousands": (
+        [
+            f"{at(n)} sync rows={(900 + n * 7 % 300) // (6 if n >= 300 else 1):,} done at 10:{n // 10:02}"
+            for n in range(500)
+        ],
+        "Changes over time:\n- rows fell from about 1,0",
+    ),
+    "day first": (
+        [f"{11 + n // 200}/04/2026 10:{n % 200 // 4:02}:00 up" for n in range(600)],
+        "from 2026-04-11 10:00:00 to 2026-04-13 10:49:00",
     ),
     "no times": ([f"job {n} took {900 if n > 399 else 20 + n % 5} ms" for n in range(600)], "from line 401 to the end"),
 }
@@ -256,3 +272,8 @@ def test_each_window_of_ai_map_has_its_own_digest(ai, server):
 def test_the_cron_job_never_takes_an_unjudged_log_for_a_quiet_one(ai, content):
     log = "missing.log" if content is None else ai.write("app.log", content)
     assert ai.sh(f"{NIGHTLY} {log} 25h", 1).err
+
+
+@pytest.mark.parametrize("log", [".", "/dev/null"])
+def test_the_cron_job_refuses_what_is_no_log(ai, log):
+    assert ai.sh(f"{NIGHTLY} {log}", 1).err

@@ -32,7 +32,7 @@ _QUANTITY = re.compile(rb"([-+]?\d{1,15}(?:\.\d+)?(?:e[-+]\d\d?)?)([^\d\s./]*)(?
 _DURATION = re.compile(rb"(?:(\d{1,6})h)?(\d{1,2})m(\d{1,2}(?:\.\d+)?)s")
 _ID_NAME = re.compile(
     r"(?i)(?:.*[_.-])?(?:[a-z]?id|port|seq\w*|line|thread|worker|job|task|shard|partition|version|user|order|item|node"
-    r"|request|req|session|trace|span|block|txn?|offset|index|ts|uptime|step|epoch|iteration|status|code)|\w+(?-i:I[dD])"
+    r"|request|req|session|trace|span|block|txn?|index|ts|uptime|step|epoch|iteration|status|code)|\w+(?-i:I[dD])"
 )
 
 
@@ -91,7 +91,7 @@ def _name(found: list[re.Match[bytes]], roles: Sequence[Role], place: int) -> st
         return "status"
     if roles[place - 1] is Role.STATUS and word.isdigit():
         return "bytes"
-    if gap in (b"[", b")[") and word.isdigit():
+    if gap.endswith(b"[") and word.isdigit():
         return "pid"
     if after and after[1] == b" " and number(word) is not None and (not is_named or len(before) < 3):
         return after[2].decode(errors="replace")
@@ -105,7 +105,7 @@ def _name(found: list[re.Match[bytes]], roles: Sequence[Role], place: int) -> st
 @lru_cache(1 << 14)
 def number(value: bytes) -> float | None:
     """The size of a value such as `12`, `99%`, `1.5s` or `3MiB`, in seconds or bytes if it has such a unit."""
-    if found := _QUANTITY.fullmatch(value):
+    if found := _QUANTITY.fullmatch(value.replace(kinds.COMMA, b"")):
         scale = _UNITS.get(found[2])
         return None if scale is None else float(found[1]) * scale
     if found := _DURATION.fullmatch(value):

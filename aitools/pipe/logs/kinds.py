@@ -20,6 +20,11 @@ _ZEROS = bytes.maketrans(VARYING, VALUE * len(VARYING))
 _GLUED, _GLUE = b"?&= ;(),:", bytes(range(0xF5, 0xFE))
 _GLUING = bytes.maketrans(_SEPARATORS + b"\t" + _GLUED, b"_" * (len(_SEPARATORS) + 1) + _GLUE)
 _UNGLUING = bytes.maketrans(_GLUE, _GLUED)
+COMMA = b",".translate(_GLUING)
+_THOUSANDS = re.compile(  # a lookbehind has one length
+    rb",(?=\d{3}(?!\d))(?:%s)"
+    % b"|".join(rb"(?<=[= ]\d{%d}%s,)" % (digits, rb",\d{3}" * more) for more in range(3) for digits in (1, 2, 3))
+)
 _QUERY = re.compile(rb'\?[^\s"]+')
 _REFERRER_AND_AGENT = re.compile(rb' "([^"\n]{0,2000})" "([^"\n]{0,2000})"')
 _LETTER = rb"[^\s%s]" % re.escape(_SEPARATORS)
@@ -94,9 +99,10 @@ def kind_of(line: str) -> Hashable:
 
 
 def glued(text: bytes) -> bytes:
-    """The lines with a URL's query, a referrer and a user agent as one word each, or each would make new kinds."""
+    """The lines with `1,000`, a URL's query, a referrer and an agent as one word each, or they would make new kinds."""
     if b'" "' in text:
         text = _REFERRER_AND_AGENT.sub(lambda found: _glued_pair(found[1], found[2]), text)
+    text = _THOUSANDS.sub(COMMA, text)
     return _QUERY.sub(lambda found: found[0].translate(_GLUING), text)
 
 

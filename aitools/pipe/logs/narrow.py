@@ -4,6 +4,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from aitools.core import values
@@ -65,20 +66,36 @@ def narrowed(blocks: Iterable[str], since: When | None, until: When | None) -> I
     """A line without a time, such as one of a stack trace, goes with the line above it. Both ends are included."""
     start = None if since is None else bound(since, "--since")
     end = None if until is None else bound(until, "--until")
-    if any(one and one.scale == "day" for one in (start, end)):
-        return _on_last_day(blocks, start, end)
+    return _narrowed(iter(blocks), start, end)
+
+
+def _narrowed(blocks: Iterator[str], start: Bound | None, end: Bound | None) -> Iterator[str]:
+    first, trial = next(blocks, ""), times.Clock()
+    for line in first.split("\n", 100)[:100]:
+        trial.read(line)
+    blocks = chain([first], blocks)
+    if trial.has_guessed or any(one and one.scale == "day" for one in (start, end)):
+        yield from _in_two_passes(blocks, start, end)
+        return
     dated = [one.seconds for one in (start, end) if one and one.scale == "clock"]  # a log without years is from then
-    return _between(blocks, start, end, times.Clock(min(dated, default=None)))
+    yield from _between(blocks, start, end, times.Clock(min(dated, default=None)))
 
 
-def _on_last_day(blocks: Iterable[str], start: Bound | None, end: Bound | None) -> Iterator[str]:
-    """A time without a date is the latest such time in the log, which is known only at its end."""
+def _in_two_passes(blocks: Iterable[str], start: Bound | None, end: Bound | None) -> Iterator[str]:
+    """Only the whole log shows which is its latest 14:00, and whether its dates have the day or the month first."""
     with tempfile.SpooledTemporaryFile(_IN_MEMORY, "w+", encoding="utf-8", errors="replace", newline="\n") as spool:
-        clock, earliest, latest = times.Clock(), None, None
         for block in blocks:
             spool.write(block)
-            found = [time for time in (earliest, latest, *map(clock.read, block.split("\n"))) if time is not None]
-            earliest, latest = min(found, default=None), max(found, default=None)
+
+        def again() -> Iterator[str]:
+            spool.seek(0)
+            return map("".join, iter(lambda: spool.readlines(1 << 20), []))
+
+        earliest, latest = _extent(again(), clock := times.Clock())
+        if clock.has_guessed and clock.is_day_first:
+            earliest, latest = _extent(again(), times.Clock(is_day_first=True))
+        if clock.has_guessed and clock.is_day_first is None and any(one and one.scale != "day" for one in (start, end)):
+            raise UsageError("the log's dates could have the day or the month first; give a time alone, or use grep")
 
         def dated(one: Bound) -> Bound:
             time = (latest or 0) - ((latest or 0) - one.seconds) % times.DAY
@@ -89,9 +106,17 @@ def _on_last_day(blocks: Iterable[str], start: Bound | None, end: Bound | None) 
         if end and end.scale == "day":
             after = start and start.on(clock)
             end = dated(end) if after is None else Bound(after + (end.seconds - after) % times.DAY, "clock")
-        spool.seek(0)
-        again = map("".join, iter(lambda: spool.readlines(1 << 20), []))
-        yield from _between(again, start, end, times.Clock())
+        yield from _between(
+            again(), start, end, times.Clock(is_day_first=clock.is_day_first if clock.has_guessed else None)
+        )
+
+
+def _extent(blocks: Iterable[str], clock: times.Clock) -> tuple[int | None, int | None]:
+    earliest = latest = None
+    for block in blocks:
+        found = [time for time in (earliest, latest, *map(clock.read, block.split("\n"))) if time is not None]
+        earliest, latest = min(found, default=None), max(found, default=None)
+    return earliest, latest
 
 
 def _between(blocks: Iterable[str], start: Bound | None, end: Bound | None, clock: times.Clock) -> Iterator[str]:

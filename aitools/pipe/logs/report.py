@@ -44,7 +44,7 @@ class Report:
         self._tally, self._tokens, self._reach = tally, tokens, reach
         self._missing = set(tally.kinds)
         self._kept = tally.kept_lines()
-        self._width = max(160, min(tokens // 10, 2000))
+        self._width = max(240, min(tokens // 10, 2000))
         by_count = sorted(tally.kinds, key=lambda kind: -kind.count)
         sorted_lines = sum(kind.count for kind in by_count) + tally.unsorted
         rare = sum(kind.count for kind in by_count if kind.count <= 2) + tally.unsorted
@@ -84,7 +84,8 @@ class Report:
             return self._with_excerpt([], tokens)
         described = [*chain(*map(self._describe, tally.kinds)), *self._end()]
         spare = tokens - sum(estimate(passage.text) for passage in described if not passage.is_detail)
-        least = max(0.3 * tokens, min(0.6 * tokens, 1200))
+        weightiest = estimate(next(self._told()).text) if self._findings else 0
+        least = max(0.3 * tokens, min(0.6 * tokens, 1200), min(tokens, weightiest))
         told = _fill(self._told(), least if self._is_varied else max(least, min(spare, 0.6 * tokens)))
         tokens -= sum(estimate(passage.text) for passage in told)
         untold = len(self._findings) - sum(not passage.is_detail for passage in told)
@@ -172,7 +173,9 @@ class Report:
         start, end = (min(start, series.positions[0]), max(end, series.positions[-1])) if series else (start, end)
         when = f"at {timeline.at(start)}" if start == end else f"{timeline.at(start)} to {timeline.at(end)}"
         is_plain = kind.count == 1 and timeline.has_times and b":" in kind.first.text[:20]
-        text = f"#{kind.number} ({counted(kind.count)}{f', {when}' * (not is_plain)}) {self._line(example)}"
+        is_cut = len(example.text) > self._width
+        codes = f"codes {' '.join(map(brief, kind.verdicts))}, " * bool(kind.verdicts and is_cut)
+        text = f"#{kind.number} ({codes}{counted(kind.count)}{f', {when}' * (not is_plain)}) {self._line(example)}"
         yield Passage(rank, Section.KINDS, order, text, kind.number)
         for place, (own_rank, text) in enumerate(details):
             own_rank = min(own_rank + share, rank) - place / 1000 - 0.001

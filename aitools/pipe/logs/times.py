@@ -28,7 +28,10 @@ _DATES = (  # each ends where the clock starts
 )
 _KEY = r"""(?i:\b(?:time(?:stamp)?|ts|t|date(?:time)?|asctime|_+realtime_timestamp)\\?"?\s?[=:]\s?\\?"?)"""
 _NUMBER = rf"(?:^\[?|{_KEY}|audit\()(?P<epoch>[12]\d{{9}})(?:\d{{3}}){{0,3}}(?:\.\d+)?(?![\w-])"
-_DATE_PART = rf"\b(?:{'|'.join(WEEKDAYS)}|\d{{4}}-\d\d-\d\d|(?<=:\d\d )(?:19|20)\d\d(?=\]))\b"
+_DATE_PART = (
+    r"(?<![\d.:])\d\d?:\d\d(?![\d:])|"
+    + rf"\b(?:{'|'.join(WEEKDAYS)}|\d{{4}}-\d\d-\d\d|(?<=:\d\d )(?:19|20)\d\d(?=\]))\b"
+)
 _UPTIME = r"(?:<\d+>)?\[ *(\d+)\.\d{3,}\]"
 _compiled = cache(re.compile)
 
@@ -56,10 +59,12 @@ def spans(line: str) -> list[tuple[int, int]]:
 class Clock:
     """Reads a log's lines in their order, which settles the year or the day where a line does not give it."""
 
-    def __init__(self, near: int | None = None) -> None:
+    def __init__(self, near: int | None = None, is_day_first: bool | None = None) -> None:
         """A log without years or days is taken to begin `near` that time, or else in the recent past."""
         self.offset: int | None = None  # seconds east of UTC, from the first line that says
         self.has_dates = self.has_years = self.is_uptime = False
+        self.is_day_first = is_day_first  # in a date such as 03/04/2026, once some date has shown it
+        self.has_guessed = False  # at such a date, before any had
         self._last = near
         self._minute, self._minute_text, self._minute_place = 0, "", 0
 
@@ -128,8 +133,11 @@ class Clock:
             return _nearest([(around + step, month, day) for step in (0, -1, 1, -2, -3)], near)
         self.has_years = True
         orders = [(year + 2000 * (year < 100), month, day)]
-        if mark := parts.get("mark"):  # 03/04/2025: the order that continues the log, or else the mark's usual one
-            orders.insert(mark == "/", (year, day, month))
+        if mark := parts.get("mark"):
+            if max(month, day) > 12 or mark == ".":
+                self.is_day_first = day <= 12
+            self.has_guessed |= self.is_day_first is None and month != day
+            orders = [(year, day, month)] if self.is_day_first else orders
         return _nearest(orders, self._last)
 
     def _shift(self, offset: int) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from aitools.pipe.logs import kinds, stats
 from aitools.pipe.logs.fields import FieldTally
-from aitools.pipe.logs.series import Finding, Series
+from aitools.pipe.logs.series import MOST_GROUPS, Finding, Series
 from aitools.pipe.logs.wording import amount, brief, counted
 
 
@@ -41,12 +41,18 @@ def _value_changes(series: Series, field: FieldTally) -> list[Finding]:
     if len(rises) > 3:  # values that take turns, as sessions do
         bar = 3 * sorted(stretch.strength for stretch, _, _ in rises)[-4]
         ahead = [rise for rise in rises if rise[0].strength > bar]
-        if not ahead and len(sampled) > 2 * 12:
+        if not ahead and len(sampled) > MOST_GROUPS // 2:
             return []
         rises = ahead
     common = [value for value in tried if sampled[value] >= len(values) / 30]
     falls = [(found[0], value, False) for value in common if (found := stats.runs(bytes(map(value.__ne__, values))))]
     falls = falls if len(falls) <= 3 or rises else []
+    gone = {
+        value
+        for (start, end, _), value, _ in falls
+        if 20 * start >= end and 20 * values[start:end].count(value) * len(values) < sampled[value] * (end - start)
+    }
+    rises = [rise for rise in rises if rise[1] not in gone or values.index(rise[1]) > len(values) / 20]
     result: list[Finding] = []
     # Of a value that gives way and the one that takes its place, the newcomer is the news.
     ranked = sorted(rises + falls, key=lambda run: (20 * run[0].start < run[0].end, not run[2], -run[0].strength))

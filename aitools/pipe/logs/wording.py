@@ -17,6 +17,9 @@ class Timeline:
         self._clock = times.Clock()
         ordered = sorted(dict(rows).items())
         read = [self._clock.read(text.decode(errors="replace")) for _, text in ordered]
+        if self._clock.has_guessed and self._clock.is_day_first:
+            self._clock = times.Clock(is_day_first=True)
+            read = [self._clock.read(text.decode(errors="replace")) for _, text in ordered]
         found = [time for time in read if time is not None]
         self.has_times = 4 * len(found) > len(read) and max(found) - min(found) >= _LEAST_SECONDS
         self.start, self.end = (min(found), max(found)) if self.has_times else (1, lines)
