@@ -5,7 +5,7 @@ import re
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 
-from aitools.batch.sources import Item, Source, Unusable
+from aitools.batch.sources import Item, Source, Unusable, refuse_output
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
 from aitools.core.messages import Attachment
@@ -52,6 +52,7 @@ def read_file(path: str, pipeline: Pipeline) -> tuple[str | Attachment, str]:
     """An image, a PDF, or text as it is to be sent. The second is that text as it came, if a secret has been seen."""
     try:
         with open(path, "rb") as file:
+            refuse_output(os.fstat(file.fileno()), "it")
             content = stdin.read_whole(stdin.chunks(file.fileno(), "it"), pipeline.params["max_input"], "it")
         if kind := media_type(content[:16]):
             return Attachment(kind, b64encode(content).decode(), ""), ""

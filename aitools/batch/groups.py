@@ -74,7 +74,7 @@ def grouped(items: Iterator[Item], count: int | None, seconds: float | None, tok
         yield _joined(group)
 
 
-def sampled(items: Iterator[Item], count: int, seed: int | None) -> Iterator[Item]:
+def sampled(items: Iterator[Item], count: int, seed: int | bytes | None) -> Iterator[Item]:
     """`count` of those that are not blank, each as likely as another, in their order. It reads them all first."""
     import heapq
     import random

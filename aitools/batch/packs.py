@@ -49,7 +49,7 @@ class Packer:
     def answers(self, reply: str, count: int) -> list[str | None]:
         """For each record, what the model would have said of it alone, or None."""
         found = read_numbered(reply, count)
-        write = codec.dumps if self._is_json else _as_text
+        write = codec.dumps if self._is_json else _as_choice if self._check else _as_text
         return [write(found[number]) if number in found else None for number in map(str, range(1, count + 1))]
 
     def _schema(self, numbers: list[str]) -> dict[str, Any]:
@@ -94,3 +94,10 @@ def read_numbered(reply: str, count: int) -> dict[str, Any]:
 
 def _as_text(value: Any) -> str | None:
     return value if isinstance(value, str) and value.strip() else None
+
+
+def _as_choice(value: Any) -> str | None:
+    """Models that are held to no schema write a rating as a number, and a verdict as true or false."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return codec.dumps(value) if isinstance(value, int | float) else _as_text(value)

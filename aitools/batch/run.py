@@ -1,5 +1,6 @@
 """The one way to run many records: from the options to the answers, in the order of the input."""
 
+import os
 import resource
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
@@ -163,7 +164,10 @@ class Batch(ExitStack):
             # With no number given, a burst must still fit the model.
             most = None if options.window else max(1, part_size(self._agent, self._prompt.text))
             items = grouped(items, options.window, options.every, most)
-        return sampled(items, options.sample, self._agent.params["seed"]) if options.sample else items
+        seed = self._agent.params["seed"]
+        if seed is None and options.resume:  # a run that is resumed must draw the same records
+            seed = os.fsencode(os.path.basename(options.resume))
+        return sampled(items, options.sample, seed) if options.sample else items
 
     def _records(self) -> Iterator[Item]:
         options, source = self._options, self.sources[0]

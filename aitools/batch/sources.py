@@ -49,11 +49,15 @@ class Source:
             raise UsageError(f"{self.name} is a folder; name the files in it")
         if not stat.S_ISREG(status.st_mode):
             return None
-        with suppress(OSError):
-            if os.path.samestat(status, os.fstat(1)):
-                fate = "" if status.st_size else ", and '>' has emptied it"  # with '>>' it would be read without end
-                raise UsageError(f"{self.name} is also the output{fate}; write to another file")
+        refuse_output(status, self.name)
         return status.st_size
+
+
+def refuse_output(status: os.stat_result, name: str) -> None:
+    with suppress(OSError):
+        if stat.S_ISREG(status.st_mode) and os.path.samestat(status, os.fstat(1)):
+            fate = "" if status.st_size else ", and '>' has emptied it"  # with '>>' it would be read without end
+            raise UsageError(f"{name} is also the output{fate}; write to another file")
 
 
 class Item(NamedTuple):
