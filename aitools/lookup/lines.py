@@ -11,6 +11,7 @@ from pathlib import Path
 
 from aitools.config import files
 from aitools.lookup.wording import excerpt
+from aitools.pipe.logs.times import Clock, moment
 
 _BATCH = 1 << 20
 _SHOWN = 5
@@ -40,7 +41,8 @@ class LineTable:
     def definition(self, name: str) -> str:
         columns = ["line BIGINT, -- from 1", "text VARCHAR,"]
         if self._timed.exists():
-            columns.append("time TIMESTAMP, -- on the log's own clock; a line without one has that of the line before")
+            remark = f"on the log's own clock{self._assumed_date()}; a line without one has that of the line before"
+            columns.append(f"time TIMESTAMP, -- {remark}")
         if self._kinds.exists():
             columns.append("kind INTEGER, -- the #N of the digest")
         columns[-1] = columns[-1].replace(",", "", 1)
@@ -48,6 +50,14 @@ class LineTable:
         spelt = name if name == "data" else f'"{name}"'
         heading = f"CREATE TABLE {spelt} ( -- {self.count} rows, one for each line"
         return "\n  ".join([heading, *columns]) + "\n);\n"
+
+    def _assumed_date(self) -> str:
+        """A model that guessed another year than we did would find no lines."""
+        clock = Clock()
+        for line in self._first:
+            if (time := clock.read(line.decode())) is not None:
+                return "" if clock.has_years else f", with a date assumed so that it starts at '{moment(time)}'"
+        return ""
 
     def examples(self) -> str:
         shown = dict(enumerate(self._first if self.count <= 2 * _SHOWN else self._first[:_SHOWN], 1))
@@ -70,7 +80,6 @@ class LineTable:
     def _load(self, draft: Path, check: Callable[[], None]) -> None:
         from aitools.lookup import sql
         from aitools.lookup.staging import Staging
-        from aitools.pipe.logs.times import Clock
 
         clock = Clock() if self._timed.exists() else None
         has_kinds = self._kinds.exists()

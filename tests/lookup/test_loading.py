@@ -250,6 +250,12 @@ def test_a_row_of_totals_is_pointed_out_by_its_label_or_its_sum(end):
     assert loaded.sql(f"SELECT sum(amount) FROM data {where}") == [(16 if "Recall" in end else 7,)]
 
 
+def test_the_year_that_was_assumed_for_a_log_is_told():
+    loaded = Loaded("".join(f"Mar  5 14:02:0{n} box cron: ran\n" for n in range(9)), input="lines")
+    [(first,)] = loaded.sql("SELECT min(time) FROM data")
+    assert f"starts at '{first}'" in loaded.outline
+
+
 def test_odd_names_stay_text():
     names = ["id", "ID", 'x"); DROP TABLE kept; --', "order", "two\nlines", "<cell>", "rowid"]
     loaded = Loaded(table([names, *[["a"] * 6 + ["1"]] * 20]), input="csv")
