@@ -93,3 +93,9 @@ def test_what_was_meant_for_whole_files_stops_before_any_request(ai, server, com
 def test_names_and_lines_can_still_be_asked_about(ai, server, command, warns):
     ran = ai.sh(command)
     assert ran.out == "ok\nok\n" and ("--files" in ran.err) == warns
+
+
+def test_a_file_that_is_also_the_output_fails_alone(ai, server):
+    ai.write("a.txt", "a")
+    assert "b.txt: it is also the output" in ai.sh("ai-map --files q a.txt b.txt > b.txt", status=2).err
+    assert len(server.requests) == 1

@@ -157,3 +157,9 @@ def test_a_sample_is_also_asked_alone_and_the_agreement_is_reported(ai, server):
     assert "11 requests" in ai(*sample, "--dry-run", stdin=numbers(50)).err
     ran = ai(*sample, stdin=numbers(50))
     assert ran.out == numbers(10).upper() and "9 of 10 answers (90%) agree" in ran.err and len(server.requests) == 11
+
+
+def test_a_rating_may_come_as_a_number_and_a_verdict_as_a_switch(ai, server):
+    server.script('{"1": 2, "2": 1}', '{"1": false, "2": true}')
+    assert [each.text for each in aitools.map("q", ["a", "b"], pack=2, choices=["1", "2"])] == ["2", "1"]
+    assert (list(aitools.grep("q", ["a", "b"], pack=2)), len(server.requests)) == (["b"], 2)

@@ -115,3 +115,8 @@ def test_any_other_file_is_left_as_it_is(ai, server):
         assert "not written by" in ai("map", "--resume", path, "q", stdin="a\n", status=2).err
         assert (path.read_bytes(), path.stat().st_mode) == before
     assert not server.requests
+
+
+def test_a_resumed_sample_is_the_same_sample(ai, server):
+    ai.sh("for n in 1 2; do seq 1000 | ai-map --sample 3 --resume job q; done")
+    assert len(server.requests) == 3
