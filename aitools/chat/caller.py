@@ -1,35 +1,55 @@
 """A send from a terminal, script or job: which thread it goes to, and how that caller's position follows it."""
 
 from bisect import bisect
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from typing import Literal
 
 from aitools.chat.chat import Thread
 from aitools.chat.options import SendOptions
+from aitools.chat.question import Question
+from aitools.chat.recorder import TurnRecorder
 from aitools.chat.select import Selection, fresh_name, is_made_up, recent_threads
 from aitools.chat.send import send
-from aitools.core.errors import StoreError
+from aitools.core.errors import AitoolsError, StoreError
 from aitools.core.events import Event, Notice
 from aitools.core.records import ANSWERED, new_id
+from aitools.pipe.secrets.masker import Masker
 
 Placement = Literal["auto", "new", "continue"]
 
 
 def send_as_caller(selection: Selection, options: SendOptions, placement: Placement) -> Generator[Event, None, None]:
     """`send` on the caller's thread, or on a new one, which then becomes the caller's."""
+    thread, on_begin = _place(selection, options, placement)
+    return send(thread, options, on_begin)
+
+
+def record_failure(selection: Selection, options: SendOptions, placement: Placement, error: AitoolsError) -> None:
+    """Make a send that failed before it could start the last question, so that nothing takes the one before for it."""
+    thread, on_begin = _place(selection, options, placement)
+    question = Question.unread(options, Masker(thread.resolve()["mask_secrets"]))
+    with suppress(type(error)), TurnRecorder(thread, question, None, on_begin):
+        raise error
+
+
+def _place(selection: Selection, options: SendOptions, placement: Placement) -> tuple[Thread, Callable[[], None]]:
+    """The send's thread, and what to do once its turn is on record."""
     if options.saves:
         selection.announce(options.notify)
     else:
         selection.require()
-    if options.skip_empty and options.data is None:  # nothing will be sent, so no thread need be meant
-        return send(selection.thread, options)
     leaves = placement == "auto" and _leaves_thread(selection, options)
+    if options.skip_empty and options.data is None:  # nothing will be sent, so no thread need be meant
+        if options.saves and (leaves or placement == "new"):  # a follow-up is not about the older data
+            with suppress(StoreError):
+                selection.position.follow(selection.chat.name, fresh_name())
+        return selection.thread, lambda: None
     if leaves and options.saves and not options.stdin_was_empty:
         options.notify(Notice("note", "new data starts a new thread; -C continues the current one"))
     follows_nothing = not (options.history or options.retry) and selection.is_ambiguous
     if not (leaves or follows_nothing or placement == "new"):
-        return send(_followed(selection, options, joins=placement == "continue"), options)
+        return _followed(selection, options, joins=placement == "continue"), lambda: None
     thread = selection.chat.thread(fresh_name())
 
     def follow() -> None:
@@ -38,7 +58,7 @@ def send_as_caller(selection: Selection, options: SendOptions, placement: Placem
         except StoreError as error:
             options.notify(Notice("warning", f"a follow-up will need '-t {thread.name}': {error}"))
 
-    return send(thread, options, follow)
+    return thread, follow
 
 
 def _leaves_thread(selection: Selection, options: SendOptions) -> bool:

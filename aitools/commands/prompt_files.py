@@ -88,12 +88,17 @@ class PromptCommand(Command):
                 raise file.error(line, f"{key} must be {wanted}") from None
 
 
+def uses_chat(given: Mapping[str, Any]) -> bool:
+    """A prompt file uses none, unless an option asks for one."""
+    return not given["prompt_file"] or any(given.get(name) for name in _NEED_A_CHAT)
+
+
 def select_with_params(
     given: Mapping[str, Any], console: Console, *, settle: bool
 ) -> tuple["Selection | None", Params]:
-    """The chat and this call's parameters. A prompt file uses no chat, unless an option asks for one."""
+    """The chat, if one is used, and this call's parameters."""
     flags, file = options.param_flags(given), given["prompt_file"]
-    if file and not any(given.get(name) for name in _NEED_A_CHAT):
+    if not uses_chat(given):
         return None, file.params(flags, None)
     from aitools.chat.select import Selection
 

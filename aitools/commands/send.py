@@ -11,12 +11,13 @@ import click
 
 from aitools.commands import boundary, options
 from aitools.commands.base import pass_console
-from aitools.commands.prompt_files import PromptCommand, prompt_file_options, select_with_params
+from aitools.commands.prompt_files import PromptCommand, prompt_file_options, select_with_params, uses_chat
 from aitools.core.errors import AitoolsError, DataTooLargeError, Status, UsageError, WindowError
 from aitools.core.params import Params
 from aitools.terminal.console import Console
 
 if TYPE_CHECKING:
+    from aitools.chat.caller import Placement
     from aitools.chat.options import SendOptions
     from aitools.chat.select import Selection
 
@@ -138,19 +139,46 @@ def cli(console: Console, /, **given: Any) -> int:
     The answer goes to stdout, and the turn is saved, so the next ai-send can follow up.
     """
     refuse_clashes(given)
-    asked = send_options(given, {}, console)
     if given["messages"]:
-        asked = asked._replace(params=options.param_flags(given))
+        asked = send_options(given, options.param_flags(given), console)
         piped = read_stdin(None, asked)
         if not piped and asked.skip_empty:
             return Status.OK
         return ask(None, asked._replace(messages=piped or iter(())), given, console)
-    selection, flags = select_with_params(given, console, settle=asked.saves)
+    try:
+        asked = send_options(given, {}, console)
+        selection, flags = select_with_params(given, console, settle=asked.saves)
+    except UsageError as error:
+        with suppress(AitoolsError):  # the first failure is the one to report
+            _record_failure(given, error)
+        raise
     asked = asked._replace(params=flags)
     if not (given["no_stdin"] or given["retry"]):
         piped = read_stdin(selection, asked)
         asked = asked._replace(data=piped, stdin_was_empty=not piped and misses_data(given["test"]))
     return ask(selection, asked, given, console)
+
+
+def _record_failure(given: Mapping[str, Any], error: UsageError) -> None:
+    """After a wrong parameter, system message or schema. A slow producer is not waited for."""
+    from aitools.chat.caller import record_failure
+    from aitools.chat.options import SendOptions
+    from aitools.chat.select import Selection
+    from aitools.pipe import stdin
+
+    asked = SendOptions(
+        prompt=" ".join(given["prompt"]),
+        data=iter(()) if stdin.is_piped() and not given["no_stdin"] else None,
+        attachments=given["attachments"],
+        save=not (given["no_save"] or given["temp"]),
+        dry_run=given["dry_run"],
+    )
+    if asked.saves and uses_chat(given) and (asked.prompt or asked.has_data) and not given["retry"]:
+        record_failure(Selection(given["chat"], given["thread"]), asked, _placement(given), error)
+
+
+def _placement(given: Mapping[str, Any]) -> "Placement":
+    return "new" if given["new"] else "continue" if given["continues"] else "auto"
 
 
 def refuse_clashes(given: Mapping[str, Any]) -> None:
@@ -217,12 +245,7 @@ def ask(selection: "Selection | None", asked: "SendOptions", given: Mapping[str,
     from aitools.chat.send import send
     from aitools.terminal import answer
 
-    if selection:
-        events = send_as_caller(
-            selection, asked, "new" if given["new"] else "continue" if given["continues"] else "auto"
-        )
-    else:
-        events = send(None, asked)
+    events = send_as_caller(selection, asked, _placement(given)) if selection else send(None, asked)
     try:
         result = answer.show(events, console, given["output"], live=not asked.check)
     except DataTooLargeError as error:

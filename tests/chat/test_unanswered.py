@@ -68,6 +68,8 @@ EARLY_FAILURES = [
     "echo NEW | ai-send -m nobody:m q2",
     "ai-send -a missing.txt q2",
     "true | ai-send q2",
+    "echo NEW | ai-send -p temperature=warm q2",
+    "echo NEW | ai-send --schema missing.json q2",
     "ai-send --split -p context_window=2000 q2 < lines",
 ]
 
@@ -172,3 +174,8 @@ def test_the_library_retries_splits_and_previews(ai, server):
     assert server.last.body == preview.body
     aitools.complete("q", data=LINES, split=True, params={"context_window": 2000})
     assert len(server.requests) > 5 and "Combine" in server.last.texts[-1]
+
+
+def test_a_follow_up_to_a_send_that_was_skipped_is_not_about_older_data(ai, server):
+    ai.sh("echo OLD | ai-send q1; true | ai-send -r q2 && ai-send why")
+    assert server.last.texts == ["why"]
