@@ -290,3 +290,8 @@ def test_what_an_errors_words_mean(status, text, expected, window):
 def test_a_spend_limit_gets_advice_about_the_account():
     text = b"You have reached your specified workspace API usage limits."
     assert "credit and limits" in str(failures.from_response(400, {}, text).error("p", []))
+
+
+def test_a_closing_stop_does_not_undo_the_token_cap(ai, server):
+    server.script(stream(delta("length", content="half"), delta("stop"), DONE))
+    assert ask().finish == "length"

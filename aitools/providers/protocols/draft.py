@@ -62,7 +62,8 @@ class Draft:
             raise Fault("malformed", f"rejected what the model wrote ({cause})")
         if word not in (*_STOPPED, *_STOPPED_ELSEWHERE, *_CAPPED):
             raise Fault("broken", f"left the answer unfinished ({cause})")
-        self.finish = "length" if word in _CAPPED else "stop"
+        # A gateway may close the stream with a `stop` of its own, which does not undo the cap.
+        self.finish = "length" if word in _CAPPED or self.finish == "length" else "stop"
 
 
 def count(source: Any, *path: str) -> int:
