@@ -51,7 +51,9 @@ def system_message(given: str, base: str = "") -> str:
     """The text itself, or that of the file that `@FILE` names."""
     path = os.path.join(base, os.path.expanduser(given.removeprefix("@")))
     if given.startswith("@") and (os.path.exists(path) or not re.search(r"\s", given)):
-        return read_text(path).strip()
+        if not (text := read_text(path).strip()):
+            raise UsageError(f"{given[1:]} is empty, so there would be no system message")
+        return text
     if os.path.isfile(path):
         raise UsageError(f"the system message would be just the name of the file {given}; to read it, write @{given}")
     return given
@@ -110,7 +112,8 @@ class PromptFile:
                 raise self.error(setting.line, unknown("key", key, () if key in params.PARAMS else allowed, hint))
             value = self._value(setting, is_typed=key == "schema")
             if key in ("tool", "attach"):
-                value = [self._located(str(each)) for each in (value if isinstance(value, list) else [value])]
+                named = value if isinstance(value, list) else [value]
+                value = [each if each == stdin.PATH else self._located(str(each)) for each in named]
             elif key == "resume" or (key == "schema" and isinstance(value, str) and schema_forms.is_path(value)):
                 value = self._located(str(value))
             found[key] = Setting(value, setting.line)
@@ -123,19 +126,21 @@ class PromptFile:
         found = (
             {} if resolve else {name: params.PARAMS[name].default for name in _PART_OF_THE_PROMPT if name not in kept}
         )
+        places = {}
         for key, setting in self._params.items():
             value = self._value(setting, is_typed=key.startswith(params.API_PREFIX))
             try:
                 if (name := params.canonical(key)) not in flags and value is not None:
-                    found[name] = self._allowed(name, value, users)
+                    if name == "system" and str(setting.value).startswith("@"):  # an @ from a variable stays text
+                        text = system_message(value, self._base)
+                        value = value if text == value else self._fill(text, 0)
+                    found[name], places[name] = self._allowed(name, value, users), f"{self.path}, line {setting.line}"
             except UsageError as error:
                 raise self.error(setting.line, error) from None
-        return found | dict(flags)
+        return settings.FileParams(found | dict(flags), places)
 
     def _allowed(self, name: str, value: Any, users: Params) -> Any:
-        if name == "system" and isinstance(value, str):
-            value = self._fill(system_message(value, self._base), 0) if value.startswith("@") else value
-        elif name in ("format", "context_format") and params.script_path(name, str(value)):
+        if name in ("format", "context_format") and params.script_path(name, str(value)):
             value = str(self._located(str(value)))
         value = params.check(name, value)[1]
         if name in _THE_USERS_OWN or (name == "mask_secrets" and users[name] and not value):

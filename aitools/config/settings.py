@@ -39,6 +39,14 @@ def layers(stored: dict[str, params.Params], flags: params.Params) -> dict[str, 
     return {**found, "environment": params.from_environment(), "flag": flags}
 
 
+class FileParams(dict[str, Any]):
+    """A call's parameters, with the `places` of those that a prompt file set."""
+
+    def __init__(self, flags: params.Params, places: dict[str, str]) -> None:
+        super().__init__(flags)
+        self.places = places
+
+
 class ResolvedParams(dict[str, Any]):
     """The parameters in force, from named `layers`. They remember where each was set."""
 
@@ -62,6 +70,8 @@ class ResolvedParams(dict[str, Any]):
             return f"{name} is set {place}; to remove it, run: {join(['ai-param', 'unset', name, *options])}"
         if source == "environment":
             return f"{name} is set in the environment; to remove it, run: unset {params.variable(name)}"
+        if isinstance(flags := self.layers.get("flag"), FileParams) and name in flags.places:
+            return f"{name} is set in {flags.places[name]}; remove it there."
         return f"{name} is set for this call, by a flag (-p) or keyword; leave that out."
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import aitools
 from aitools.chat.schema_forms import read_schema
-from tests.server import Say
+from tests.server import Say, error
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "prompts"
 REVIEW = """#!/usr/bin/env -S ai-send -P
@@ -195,3 +195,27 @@ def test_a_class_as_a_schema_gives_an_instance(ai, server):
     assert aitools.complete("q", schema=Order).value == Order(total=2)
     assert "it must be even" in server.last.texts[-1]
     assert aitools.complete("q", schema=Basket).value == Basket([Order(total=4)])
+
+
+def test_a_variable_cannot_turn_the_system_message_into_a_file(ai, server):
+    ai.write("private", "PRIVATE")
+    file = ai.write("p", '---\nsystem: "{var.role}"\n---\nq')
+    aitools.complete(prompt_file=file, vars={"role": "@private"})
+    assert server.last.texts == ["@private", "q"]
+
+
+def test_an_empty_file_is_no_system_message(ai, server):
+    ai.write("empty", "\n")
+    assert "empty is empty" in ai("send", "-s", "@empty", "q", status=2).err
+
+
+def test_a_refused_parameter_is_traced_to_its_line(ai, server):
+    server.script(error(400, "Unsupported parameter: 'temperature'", param="temperature"))
+    ai.write("p", "---\nparams: {temperature: 0.2}\n---\nq")
+    assert "temperature is set in ./p, line 2" in ai("send", "-P", "./p", status=3).err
+
+
+@pytest.mark.parametrize("name", ["commit", "review", "check-log"])
+def test_an_example_gives_no_answer_without_data(ai, server, name):
+    assert "stdin" in ai("send", "-P", EXAMPLES / name, "-p", "price=0/0", status=2).err
+    assert not server.requests
