@@ -41,8 +41,8 @@ def _place(selection: Selection, options: SendOptions, placement: Placement) -> 
         selection.require()
     leaves = placement == "auto" and _leaves_thread(selection, options)
     if options.skip_empty and options.data is None:  # nothing will be sent, so no thread need be meant
-        if options.saves and (leaves or placement == "new"):  # a follow-up is not about the older data
-            with suppress(StoreError):
+        if options.saves and (leaves or placement == "new") and not selection.is_ambiguous:
+            with suppress(StoreError):  # a follow-up must not be taken to be about the older data
                 selection.position.follow(selection.chat.name, fresh_name())
         return selection.thread, lambda: None
     if leaves and options.saves and not options.stdin_was_empty:

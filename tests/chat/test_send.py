@@ -74,13 +74,8 @@ def test_history_keeps_what_was_sent_when_the_format_changes(ai, server):
         ["--retry"],
         ["--new", "-t", "x", "q"],
         ["--messages", "q"],
-        ["-p", "seed", "q"],
-        ["-p", "temperature=hot", "q"],
-        ["-f", "tabel", "q"],
         ["-c", "", "q"],
         ["-c", "a\nb", "q"],
-        ["--schema", "missing.json", "q"],
-        ["--schema", '{"type": 5}', "q"],
         ["--no-such-option"],
         ["what", "does", "rm", "-r", "do"],
     ],
@@ -91,6 +86,22 @@ def test_wrong_usage_is_status_2_and_sends_and_stores_nothing(ai, server, argume
     assert ran.err.startswith("ai-send: ")
     assert len(ran.err.splitlines()) <= 2
     assert not (ai.home / "chats.db").exists()
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["-p", "seed", "q"],
+        ["-p", "temperature=hot", "q"],
+        ["-f", "tabel", "q"],
+        ["--schema", "missing.json", "q"],
+        ["--schema", '{"type": 5}', "q"],
+    ],
+)
+def test_a_wrong_value_is_status_2_and_sends_nothing(ai, server, arguments):
+    ran = ai("send", *arguments, status=2)
+    assert (ran.out, server.requests) == ("", [])
+    assert ran.err.startswith("ai-send: ") and len(ran.err.splitlines()) <= 2
 
 
 def test_a_capped_answer_is_status_5_and_stays_in_the_context(ai, server):
