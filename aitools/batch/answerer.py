@@ -20,7 +20,6 @@ from aitools.chat.agent import Agent, AgentRun, collect
 from aitools.chat.answer_checks import Unmet
 from aitools.chat.job import digest
 from aitools.chat.window import Window
-from aitools.config import providers
 from aitools.core.errors import (
     AitoolsError,
     CapError,
@@ -55,7 +54,7 @@ class Answerer(ExitStack):
         self._options, self._totals, self._jobs = options, totals, jobs
         self._check, self._instruction = agent.check, agent.check.instruction if agent.check else ""
         self._shared = [self._masker.mask(text) for text in (agent.system, "" if prompt.named else prompt.template)]
-        self._supports = providers.resolve(agent.client.model)[0].supports
+        self._supports = agent.client.provider.supports
         self._shares = options.by_kind or (options.dedup and not agent.toolbox)
         self._cache = self.enter_context(closing(AnswerCache(_TRIES_OF_A_KIND if options.by_kind else 1)))
         self._under_way: set[bytes] = set()

@@ -12,8 +12,6 @@ from typing import Any
 from aitools.batch.prompt import Prompt, Subject, ask_about
 from aitools.chat.agent import Agent, AgentRun
 from aitools.chat.answer_checks import AnswerCheck, unfenced
-from aitools.config import providers
-from aitools.config.presets import LOCAL
 from aitools.core import codec
 from aitools.pipe.prepare import Pipeline
 
@@ -21,8 +19,6 @@ _EACH = "Do this for each numbered record on its own."
 _FIELDS = "A name in braces stands for that field of the record."
 _REPLY = "Reply with only a JSON object from each number to its answer"
 _DEFINITIONS = ("$defs", "definitions")
-# These hold a reply to a schema without showing it to the model. Elsewhere each of its keys may be paid for.
-_FREE_GRAMMARS = (f"{LOCAL}:", "ollama:", "llama.cpp:", "lmstudio:", "vllm:")
 
 
 class Packer:
@@ -31,7 +27,7 @@ class Packer:
     def __init__(self, agent: Agent, prompt: Prompt, check: AnswerCheck | None, pipeline: Pipeline) -> None:
         self._agent, self._prompt, self._check, self._pipeline = agent, prompt, check, pipeline
         self._is_json = bool(check and check.schema is not None)
-        self._takes_schema = "schema" in providers.resolve(agent.client.model)[0].supports
+        self._takes_schema = "schema" in agent.client.provider.supports
         form = f"For each: {check.instruction}" if check and not self._is_json else ""
         if check and check.schema:
             form = f"Each answer is JSON that meets this JSON Schema: {codec.dumps(check.schema)}"
@@ -63,7 +59,7 @@ class Packer:
             each = {}  # its references would point elsewhere from inside another schema
         root = {"type": "object", **{key: each[key] for key in (*_DEFINITIONS, "$schema") if key in each}}
         each = {key: part for key, part in each.items() if key == "type" or key not in root}
-        if not self._agent.client.model.startswith(_FREE_GRAMMARS):
+        if not self._agent.client.provider.has_grammars:
             return root | {"additionalProperties": each or True}
         return root | {"properties": dict.fromkeys(numbers, each), "required": numbers, "additionalProperties": False}
 

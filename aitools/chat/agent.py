@@ -12,7 +12,7 @@ from aitools.chat.options import ToolOptions
 from aitools.chat.question import with_instruction
 from aitools.chat.tool_loop import run_loop
 from aitools.chat.window import Window
-from aitools.config import providers, settings
+from aitools.config import settings
 from aitools.core import codec, tokens
 from aitools.core.errors import AitoolsError, IncompleteError
 from aitools.core.events import Confirm, Event, Notice, Notify, Preview, Reply, Result, TextDelta, ignore
@@ -110,7 +110,7 @@ class Agent:
         self.window = Window(self.client, params["context_window"], offline=dry)
 
     def usable_jobs(self, wanted: int) -> int:
-        return min(wanted, providers.resolve(self.client.model)[0].max_jobs or wanted)
+        return min(wanted, self.client.provider.max_jobs or wanted)
 
     def masker(self) -> Masker:
         return Masker(self.params["mask_secrets"])
@@ -169,7 +169,7 @@ class AgentRun:
                 if is_last_chance or not check:
                     raise IncompleteError(str(problem)) from None
                 self.messages.append(user_message(f"That will not do: {problem}. {check.correction}"))
-                if check.stricter_schema and "schema" in providers.resolve(agent.client.model)[0].supports:
+                if check.stricter_schema and "schema" in agent.client.provider.supports:
                     self._calls.frame = self._calls.frame._replace(schema=check.stricter_schema)
         yield result
         if reply.finish == "length":

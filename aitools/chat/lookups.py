@@ -7,7 +7,6 @@ from itertools import islice
 from aitools.chat.agent import Agent
 from aitools.chat.inputs import needs_tools
 from aitools.chat.recorder import StoredThread
-from aitools.config import providers
 from aitools.core.errors import UsageError
 from aitools.core.records import ANSWERED
 from aitools.lookup import kept
@@ -19,7 +18,7 @@ _MOST_EARLIER = 8  # turns with data
 @contextmanager
 def looking_up(agent: Agent, name: str, thread: StoredThread | None) -> Iterator[None]:
     """Let the agent reach the kept data called `name`, and what is left of the thread's earlier data."""
-    if "tools" not in providers.resolve(agent.client.model)[0].supports:
+    if "tools" not in agent.client.provider.supports:
         raise needs_tools(agent.params)
     if not (latest := kept.find(name)):
         raise UsageError(

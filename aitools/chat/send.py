@@ -11,7 +11,7 @@ from aitools.chat.inputs import Inputs, needs_tools
 from aitools.chat.options import SendOptions
 from aitools.chat.question import Question, read_messages, read_question
 from aitools.chat.recorder import StoredThread, TurnRecorder, last_question, read_history
-from aitools.config import paths, providers, settings
+from aitools.config import paths, settings
 from aitools.core import tokens
 from aitools.core.errors import AitoolsError, DataTooLargeError, NoToolsError, UsageError, WindowError
 from aitools.core.events import Event, Notice, Preview, Result, TextDelta, ToolFinished, ToolStarted
@@ -133,7 +133,7 @@ class _Send:
         """Where only a refusal shows the window, or that the model has no tools, the data is written again."""
         options, agent = self._options, self._agent
         pipeline = Pipeline(agent.params, self._masker, options.notify, options.reading)
-        has_tools = "tools" in providers.resolve(agent.client.model)[0].supports
+        has_tools = "tools" in agent.client.provider.supports
         refusal: AitoolsError | None = None
         refused: Kept | None = None
         with closing(Inputs(pipeline, options.data, options.attachments)) as inputs:

@@ -45,7 +45,7 @@ _ABOUT_ALL = (
 
 def part_size(agent: Agent, prompt: str) -> int:
     """The estimated tokens of data that one request with this prompt can safely carry."""
-    is_local = agent.client.model.startswith(f"{LOCAL}:")
+    is_local = agent.client.provider.name == LOCAL
     window = agent.window.size(_LARGEST_PART) or _GUESSED_WINDOW
     masker = agent.masker()
     frame = make_question(_ABOUT_PART + prompt, ".", agent.params, masker, ignore)
@@ -61,10 +61,10 @@ class Splitter:
         self._whole, self._prompt, self._masker = agent, prompt, masker
         self._agent = copy.copy(agent)
         self._agent.toolbox, self._agent.check, self._agent.for_person = None, None, True
-        model = agent.client.model
+        provider = agent.client.provider
         # Ollama, too, takes one request at a time unless it is told otherwise, and the others would wait in silence.
-        self._jobs = agent.usable_jobs(1 if model.startswith("ollama:") else _JOBS)
-        self._ending = _SHORT if model.startswith(f"{LOCAL}:") else ""
+        self._jobs = agent.usable_jobs(1 if provider.protocol == "ollama" else _JOBS)
+        self._ending = _SHORT if provider.name == LOCAL else ""
         self._header: bool | None = None
         self._overflows: list[tuple[WindowError, int]] = []
         self._earlier: PartAnswers | None = None

@@ -30,6 +30,7 @@ class Provider(NamedTuple):
     key_header: str | None = None  # where it is not the protocol's own
     headers: Mapping[str, str] = {}
     schemas: Literal["any", "objects", "none"] = "objects"  # those that the server enforces; others go in words
+    has_grammars: bool = False  # it enforces a schema unseen by the model, so its size costs no tokens
     renames: Mapping[str, str | None] = {}  # Chat Completions fields that it calls otherwise, or refuses
     call_ids: str = "[A-Za-z0-9_-]{1,40}"  # the ids that it accepts for tool calls
     max_jobs: int | None = None  # the most requests that are worth sending at once
@@ -164,6 +165,7 @@ PRESETS = {
         Provider("huggingface", "https://router.huggingface.co/v1", ("HF_TOKEN", "HF_API_TOKEN"), lacks=_NO_PDF),
         own_server("ollama", "http://127.0.0.1:11434")._replace(
             protocol="ollama",
+            has_grammars=True,
             key_variables=("OLLAMA_API_KEY",),
             url_variable="OLLAMA_HOST",
             url_from=addresses.ollama_host,
@@ -172,12 +174,17 @@ PRESETS = {
         own_server("llama.cpp", "http://127.0.0.1:9931/v1")._replace(
             key_variables=("LLAMA_API_KEY",),
             model="default",
+            has_grammars=True,
             lacks=_NO_PDF,
             down_advice="Is it running? Older builds use port 8080: 'ai-provider add llama.cpp --url localhost:8080'.",
         ),
-        own_server("lmstudio", "http://127.0.0.1:1234/v1")._replace(lacks=_NO_PDF),
-        own_server("vllm", "http://127.0.0.1:8000/v1")._replace(key_variables=("VLLM_API_KEY",), lacks=_NO_PDF),
-        own_server(LOCAL, None)._replace(model="HuggingFaceTB/SmolLM3-3B", lacks=("images", "pdf"), max_jobs=1),
+        own_server("lmstudio", "http://127.0.0.1:1234/v1")._replace(lacks=_NO_PDF, has_grammars=True),
+        own_server("vllm", "http://127.0.0.1:8000/v1")._replace(
+            key_variables=("VLLM_API_KEY",), lacks=_NO_PDF, has_grammars=True
+        ),
+        own_server(LOCAL, None)._replace(
+            model="HuggingFaceTB/SmolLM3-3B", lacks=("images", "pdf"), max_jobs=1, has_grammars=True
+        ),
     )
 }
 ALIASES = {

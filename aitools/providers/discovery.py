@@ -41,6 +41,6 @@ def check(params: Params, notify: Notify, meter: Meter) -> dict[str, Any]:
         *_, reply = client.stream(Request([user_message("Say OK.")]))
         assert isinstance(reply, Reply)
         seconds = round(time.monotonic() - started, 2)
-        provider = providers.resolve(client.model)[0]
+        provider = client.provider
         found = {"url": provider.url, "key": credentials.source(provider), "window": client.window()}
         return {"model": client.model, "status": "ok", **found, "seconds": seconds}
