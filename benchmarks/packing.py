@@ -20,7 +20,7 @@ from aitools.config.presets import LOCAL, PRESETS
 from benchmarks.bench import BIN, table
 from benchmarks.embedded import Bench
 from tests.batch.replies import each
-from tests.server import Say, Seen, Server
+from tests.server import Raw, Say, Seen, Server, completion
 
 _PROMPT = "What does this customer of a bank want?"
 _TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -50,13 +50,20 @@ def tokens(path: Path, rows: list[dict[str, str]], docetl: Path | None) -> None:
         if docetl:
             commands["DocETL"] = [str(docetl), "run", _pipeline(Path(home), path)]
             env |= {"OPENAI_API_BASE": server.url, "OPENAI_API_KEY": "x", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+            # It would download a tokenizer, of which its own dependency holds a copy.
+            env["TIKTOKEN_CACHE_DIR"] = str(next(docetl.parents[1].glob("lib/*/site-packages/litellm/*/tokenizers")))
         for name, command in commands.items():
-            server.default = Say(calls=[("send_output", {"answer": "x"})]) if name == "DocETL" else each()
+            server.default = _tool_call if name == "DocETL" else each()
             server.requests.clear()
             subprocess.run(command, env=env, cwd=home, check=True, stdout=subprocess.DEVNULL)
             total = sum(map(sent, server.requests))
             found.append((name, len(server.requests), f"{total / len(rows):.1f}", f"{(total - own) / len(rows):.1f}"))
     table(f"Input tokens for {len(rows)} records", ["", "Requests", "For each record", "Beyond its own"], found)
+
+
+def _tool_call(seen: Seen) -> Raw:
+    """The reply that DocETL expects."""
+    return Raw(completion(Say(calls=[("send_output", {"answer": "x"})]), seen.body, 0).body | {"model": "m"})
 
 
 def _pipeline(home: Path, path: Path) -> str:
