@@ -51,8 +51,8 @@ class PriceList:
         if (vendor := _vendor(provider)) and (listed := self.table.price(vendor, name)):
             self.from_table.add(model)
             return listed
-        # That one's own server costs nothing says nothing of another's, and would lift every cap there.
-        return None if own == FREE and not owner.startswith(f"{provider.name}:") else own
+        # It says nothing of a hosted provider's prices, and at 0 it would lift every cap at another server too.
+        return own if owner.startswith(f"{provider.name}:") or not (vendor or own == FREE) else None
 
     def _priced_model(self) -> str:
         """The model that was in force where `price` was set. A flag or a fallback may since have named another."""

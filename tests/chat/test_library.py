@@ -13,12 +13,12 @@ def add(a: int, b: int) -> int:
     return a + b
 
 
-def test_complete_needs_no_store(ai, server):
+def test_complete_uses_no_chat(ai, server):
     result = aitools.complete("q", system="S", temperature=0, params={"api.top_k": 3}, data=[{"a": 1}])
     assert (result.text, result.finish, result.model, result.usage.output) == ("ok", "stop", "fake:m", 5)
     assert (server.last.body["top_k"], server.last.texts[0]) == (3, "S")
     assert '[{"a":1}]' in server.last.texts[1]
-    assert not (ai.home / "chats.db").exists()
+    assert aitools.open_store().names() == []
 
 
 def test_rows_from_a_database_are_sent_exactly(ai, server):

@@ -76,6 +76,9 @@ EFFECTS = {
     "tool_output_limit": ("200", result_holds("flood", "x" * 200 + "\n[cut")),
     "timeout": ("300ms", fails(4, Say([threading.Event()]), flags=["-p", "retries=0"])),
     "retries": ("0", fails(4, error(500, "down"))),
+    "price": ("0/1000", lambda ai, server: ai("send", "--output", "json", "q").json["usage"]["cost"] == 0.005),
+    "max_cost": ("0.001", fails(6, flags=["-p", "price=100/100"])),
+    "budget": ("0.001/day", fails(6, flags=["-p", "price=100/100"])),
     "stream": ("false", lambda ai, server: ai("send", "q").out == "ok\n" and not server.last.body.get("stream")),
 }
 

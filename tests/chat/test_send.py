@@ -42,9 +42,11 @@ def test_reading_history_and_saving_are_chosen_apart(ai, server, flags, reads, s
 
 
 @pytest.mark.parametrize("flag", ["--temp", "--no-save", "--dry-run"])
-def test_a_send_that_is_not_saved_writes_nothing(ai, flag):
-    ai("send", flag, "q", stdin="data")
-    assert [path.name for path in ai.home.rglob("*")] == ["settings.json"]
+def test_a_send_that_is_not_saved_writes_only_its_count(ai, flag):
+    ai("send", flag, "private question", stdin="private data")
+    counted = set() if flag == "--dry-run" else {"chats.db", "chats.db.locks"}
+    assert {path.name for path in ai.home.iterdir()} == {"settings.json", *counted}
+    assert (ai.files_holding("private"), ai("chat", "threads", "--json").json[0]["turns"]) == ([], 0)
 
 
 def test_a_dry_run_prints_exactly_what_would_be_sent(ai, server):
@@ -233,7 +235,7 @@ def test_messages_are_one_request_outside_any_chat(ai, server):
     messages = [{"role": role, "content": str(number)} for number, role in enumerate(roles)]
     assert ai("send", "--messages", stdin=json.dumps(messages)).out == "ok\n"
     assert server.last.body["messages"] == messages
-    assert not (ai.home / "chats.db").exists()
+    assert [row["chat"] for row in ai("chat", "usage", "--json").json] == [None]
 
 
 @pytest.mark.parametrize("given", ["", "{}", "[]", '[{"role": "cat", "content": "x"}]', '[{"role": "user"}]', "[1]"])

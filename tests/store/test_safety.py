@@ -100,7 +100,8 @@ def test_a_kill_at_each_step_of_each_write_leaves_a_usable_chat(ai, server, use_
         step += 1
         server.script("fine")
         Chat.open().send("next", save=False)
-        assert server.last.texts == ["first", "", "1", "answer", "next"]
+        turns = server.last.texts[:-1]  # one is whole if it was killed later, while its calls were counted
+        assert turns == ["first", "", "1", "answer"] + ["doomed", "", "1", "answer"] * (len(turns) // 4 - 1)
     assert step > 8
 
 
