@@ -44,7 +44,13 @@ class ParamsView(View):
     """The parameters that are set at one level. They are checked as they are set."""
 
     def __setitem__(self, key: str, value: Any) -> None:
-        super().__setitem__(*accept_param(key, value))
+        name, value = accept_param(key, value)
+        if name == "model":
+            from aitools.config.providers import put_model
+
+            self.edit(lambda kept: put_model(kept, value))
+        else:
+            super().__setitem__(name, value)
 
 
 def accept_param(name: str, value: Any) -> tuple[str, Any]:

@@ -9,6 +9,7 @@ from aitools.chat.select import Selection, select
 from aitools.chat.views import ParamsView, global_params
 from aitools.commands import boundary, options
 from aitools.commands.base import Group, Setter, pass_console
+from aitools.commands.pricing import minding_price
 from aitools.config import settings
 from aitools.core import codec, params
 from aitools.core.errors import UsageError
@@ -81,7 +82,8 @@ def set_param(console: Console, name: str, value: str, chat: str | None, thread:
     """
     name = params.canonical(name)
     level, place = _level(chat, thread, is_global, new_thread=True)
-    level[name] = value
+    with minding_price(level, console):
+        level[name] = value
     console.note(f"set {name} for {place}")
     if os.environ.get(params.variable(name)):
         console.warn(f"{params.variable(name)} is set, and wins over this")

@@ -6,9 +6,11 @@ from contextlib import closing
 
 import click
 
+from aitools.chat.views import global_params
 from aitools.commands import boundary
 from aitools.commands.base import Group, pass_console
 from aitools.commands.options import json_option
+from aitools.commands.pricing import minding_price
 from aitools.config import credentials, provider_edits, providers, settings
 from aitools.config.presets import CAPABILITIES, LOCAL, PRESETS
 from aitools.core import params
@@ -88,7 +90,8 @@ def use(console: Console, choice: str) -> None:
         files.find(name)  # refuses a path with nothing there
     else:
         providers.url_of(provider)
-    providers.choose(model)
+    with minding_price(global_params(), console):
+        providers.choose(model)
     console.note(f"the global model is now {model}")
     if provider.needs_key and not credentials.source(provider):
         console.warn(credentials.missing(provider))

@@ -108,10 +108,19 @@ def pin(stored: dict[str, Any], name: str) -> None:
             stored["providers"][name] = {"url": url, "pinned": True}
 
 
+def put_model(level: dict[str, Any], model: str) -> None:
+    """Set a canonical model among one level's parameters. A price that was meant for another would defeat the caps."""
+    preset = PRESETS.get(model.partition(":")[0])
+    is_wrongly_free = preset and preset.needs_key and level.get("price") == "0/0" and "model" not in level
+    if is_wrongly_free or level.get("model", model) != model:
+        level.pop("price", None)
+    level["model"] = model
+
+
 def choose(model: str) -> None:
     """Make a canonical model the global one."""
     with settings.edit() as stored:
-        stored["params"]["model"] = model
+        put_model(stored["params"], model)
         pin(stored, model.partition(":")[0])
 
 

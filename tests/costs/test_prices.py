@@ -135,6 +135,21 @@ def test_the_price_of_ones_own_server_is_not_that_of_another_model(ai):
 
 
 @pytest.mark.parametrize(
+    ("level", "choose"),
+    [("--global", "ai-provider use"), ("--global", "ai-param set --global model"), ("", "ai-param set model")],
+)
+def test_a_price_does_not_outlive_its_model(ai, server, level, choose):
+    ai("provider", "add", "openai", "--url", server.url, "--key-command", "echo key")
+    assert "price (0/0) was for the earlier model" in ai.sh(f"ai-param set {level} price 0/0; {choose} {LUNA}").err
+    ai("send", "-p", "max_cost=0", "q", status=6)
+
+
+def test_a_price_says_nothing_of_a_hosted_model_that_the_table_lacks(ai):
+    set_global(price="1/1")
+    assert PriceList(settings.resolve({"model": "openai:unheard-of"})).price("openai:unheard-of") is None
+
+
+@pytest.mark.parametrize(
     ("name", "typed", "kept"),
     [
         ("price", "$0.25 / $2.00", "0.25/2"),
