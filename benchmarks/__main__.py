@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import aitools
-from benchmarks import failures, management, peers, sends, tables, volume
+from benchmarks import costs, failures, management, peers, sends, tables, volume
 from benchmarks.bench import HERE, Bench
 
 SCENARIOS = {
@@ -32,6 +32,7 @@ SCENARIOS = {
     "large-table": tables.large_table,
     "bulk": volume.bulk,
     "fewer-requests": volume.fewer_requests,
+    "caps": costs.caps,
     "memory": volume.memory,
     "failures": failures.failures,
 }
