@@ -14,6 +14,7 @@ from aitools.chat.options import Function, ToolOptions
 from aitools.core.errors import AitoolsError, UsageError
 from aitools.core.events import Notify, Preview
 from aitools.core.params import Params
+from aitools.core.shutdown import closed_at_exit
 from aitools.pipe.reading import Reading
 
 T = TypeVar("T")
@@ -84,7 +85,7 @@ class Results(Generic[T]):
         batch = Batch(None, options)
         self.totals = batch.totals
         self.preview: Preview | None = None
-        self._results = _run(batch, select)
+        self._results = closed_at_exit(_run(batch, select))
         if options.dry_run:
             self.close()
             with batch:

@@ -108,7 +108,7 @@ class Batch(ExitStack):
         return iter(ahead)
 
     def _weigh(self, items: Iterator[Item], answerer: Answerer) -> Preview:
-        found, frame = Preview({}, 0, 0), 0
+        found, frame, answers = Preview({}, 0, 0), 0, 0
         for chunk in answerer.chunker.chunks(items, answerer.plan, is_live=False):
             asked = [answerer.pretend(chunk)]
             if self._compares:
@@ -120,7 +120,9 @@ class Batch(ExitStack):
                         built = answerer.preview(subjects)
                         body, frame = body or built.body, built.tokens - data
                 found = Preview(body, found.tokens + frame + data, found.requests + 1)
-        return found
+                answers += len(subjects)
+        is_short = self._options.check and self._options.check.is_one_word  # then a whole pack is like one answer
+        return found if is_short or not answers else found._replace(answers_each=answers / found.requests)
 
     @cached_property
     def _answerer(self) -> Answerer:

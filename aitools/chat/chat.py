@@ -202,8 +202,9 @@ class Thread:
         """As `send`, as a stream of events that ends with the `Result`."""
         from aitools.chat.keywords import ThreadKeywords, send_options
         from aitools.chat.send import send
+        from aitools.core.shutdown import closed_at_exit
 
-        return send(self, send_options(prompt, keywords, ThreadKeywords, self.resolve))
+        return closed_at_exit(send(self, send_options(prompt, keywords, ThreadKeywords, self.resolve)))
 
     def _own_params(self) -> dict[str, Any]:
         return self.chat.store.thread_params(self.chat.name, self.name) or {}

@@ -61,6 +61,7 @@ class Preview(NamedTuple):
     tokens: int  # estimated, for all the requests
     requests: int = 1
     cost: Estimate | None = None  # None if the price is unknown
+    answers_each: float = 1  # in a request, on average; a pack asks for many
 
 
 class Result(NamedTuple):

@@ -4,6 +4,8 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
+from contextvars import ContextVar
+from itertools import count
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -15,6 +17,7 @@ _AHEAD_OF_SLOW = 128  # and while they wait for a slow item
 _MOST_BYTES = 16 << 20
 _TICK_SECONDS = 0.2
 _END: Any = object()
+_turn: ContextVar[int] = ContextVar("turn", default=0)  # the number of the item that this thread works on
 
 
 def in_order(
@@ -61,6 +64,38 @@ def in_order(
             window.free(freed)
     finally:
         window.close()
+
+
+class OrderedLock:
+    """Of the workers of `in_order` that wait for it, the one with the earliest item gets it next."""
+
+    def __init__(self) -> None:
+        self._changing = threading.Lock()
+        self._waiting: dict[threading.Event, int] = {}
+        self._is_held = False
+
+    def __enter__(self) -> None:
+        with self._changing:
+            if not self._is_held:
+                self._is_held = True
+                return
+            self._waiting[given := threading.Event()] = _turn.get()
+        try:
+            given.wait()
+        except BaseException:
+            with self._changing:
+                has_it = self._waiting.pop(given, None) is None
+            if has_it:
+                self.__exit__()
+            raise
+
+    def __exit__(self, *error: object) -> None:
+        with self._changing:
+            self._is_held = bool(self._waiting)
+            if self._waiting:
+                first = min(self._waiting, key=self._waiting.__getitem__)
+                del self._waiting[first]
+                first.set()
 
 
 class _Window:
@@ -114,7 +149,7 @@ class _WorkerPool(Generic[T, R]):
         self.places: SimpleQueue[SimpleQueue[Any]] = SimpleQueue()  # one for each item's result and size, in order
         self._items, self._work, self._unstarted = iter(items), work, jobs - 1
         self._window, self._size = window, size
-        self._reading = threading.Lock()
+        self._reading, self._turns = threading.Lock(), count()
 
     def add_worker(self) -> None:
         # A daemon, since neither a read from a pipe nor a request can be called off.
@@ -128,6 +163,7 @@ class _WorkerPool(Generic[T, R]):
                     if (item := self._take(place)) is _END:
                         return
                     self._window.add(size := self._size(item))
+                    _turn.set(next(self._turns))
                     self._unstarted -= 1
                     may_add = self._unstarted >= 0
                 if may_add:

@@ -7,6 +7,7 @@ from aitools.core.messages import Attachment, Message, Request, Text, ToolCall
 
 MESSAGE_TOKENS = 4  # the role and its separators
 IMAGE_TOKENS = 1500
+BYTES_PER_TOKEN = 4  # where only the size of a text is known
 PDF_CHARACTERS_PER_TOKEN = 50  # of base64; providers charge by the page, which is not known here
 
 # A letter for each kind of byte: small and capital letters, digits, spaces, line ends and tabs, other ASCII, and the

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 
 from aitools.core.errors import AitoolsError, CapError, StoreError, UsageError
 from aitools.core.messages import Usage
+from aitools.core.pool import OrderedLock
 from aitools.costs.caps import Cap, Forecast
 from aitools.costs.journal import Journal
 from aitools.costs.prices import price_due
@@ -29,7 +30,7 @@ class Gate:
         self.journal = Journal(store, chat, self._held) if self._budgets else Journal(store, chat)
         self._is_shared = any(cap.source == "global" for cap in self._budgets)
         self._deadline = deadline
-        self._queue = threading.Lock()  # requests go in their order, so that the answers before a refusal have no gaps
+        self._queue = OrderedLock()  # requests go in their order, so that the answers before a refusal have no gaps
         self._changed = threading.Condition()
         self._holds: dict[Hashable, float] = {}
         self._spent = 0.0

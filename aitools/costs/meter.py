@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 ASK_ABOVE = 1.0  # dollars
 _ASSUMED_OUTPUT = 200  # tokens in each answer, for an estimate
-_BYTES_PER_TOKEN = 4
 
 
 class _Call:
@@ -101,7 +100,7 @@ class CostMeter:
         model, count = self._model, preview.requests
         if not (price := self._prices.price(model)):
             return preview
-        output = self._params["max_tokens"] or _ASSUMED_OUTPUT
+        output = self._params["max_tokens"] or round(_ASSUMED_OUTPUT * preview.answers_each)
         each = Usage(max(1, preview.tokens // (count or 1)), tier=self._params["service_tier"])
         sent, whole = (price.cost(usage, time.time()) for usage in (each, each._replace(output=output)))
         table = self._prices.table.describe() if model in self._prices.from_table else None
@@ -167,7 +166,9 @@ class CostMeter:
                 self._journal.add(entry)
                 self.calls, self.usage = self.calls + 1, total_usage([self.usage, usage] if self.calls else [usage])
                 if cost is not None and (reported or written) and call.model in self._forecasts:
-                    self._forecasts[call.model].learn(call.asked, usage.output or written // _BYTES_PER_TOKEN, cost)
+                    self._forecasts[call.model].learn(
+                        call.asked, usage.output or written // tokens.BYTES_PER_TOKEN, cost
+                    )
                 return reported and reported._replace(cost=cost)
             finally:
                 if self._gate:
@@ -181,7 +182,7 @@ class CostMeter:
             if self._may_defer and (vendor := self._prices.slow_vendor(call.model)):
                 basis = due_basis(vendor, call.started) if reported else UNKNOWN
             elif price := self._prices.price(call.model):
-                used = usage if reported else call.asked._replace(output=written // _BYTES_PER_TOKEN)
+                used = usage if reported else call.asked._replace(output=written // tokens.BYTES_PER_TOKEN)
                 basis, usage = PRICED if reported else ESTIMATED, usage._replace(cost=price.cost(used, call.started))
             else:
                 basis = UNKNOWN

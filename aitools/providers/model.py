@@ -125,7 +125,7 @@ class ModelClient:
         finally:
             if settle:
                 draft = reader.draft
-                priced = settle(draft.usage or unreported, draft.size)
+                priced = settle(draft.usage_so_far() or unreported, draft.size)
                 draft.usage = draft.usage and priced
 
     def window(self) -> int | None:

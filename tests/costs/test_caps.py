@@ -189,3 +189,41 @@ def test_a_stream_asks_once_it_has_cost_a_dollar(paid, server):
     terminal.type("n\n")
     terminal.finish(6)
     assert 100 <= len(server.requests) <= 110
+
+
+def test_a_cap_leaves_few_paid_answers_unprinted(paid, server):
+    server.default = slowly
+    ran = paid("map", "-j", "32", "-p", "max_cost=0.405", "q", paid.write("records", RECORDS), status=6)
+    assert (len(server.requests), ran.out) == (40, "ok\n" * 40)
+
+
+def test_usage_of_all_zeros_is_no_report(paid, server):
+    server.default = Say("word " * 80, usage={"prompt_tokens": 0, "completion_tokens": 0})
+    paid("map", "-p", "max_cost=0.1", "q", stdin=RECORDS, status=6)
+    assert len(server.requests) == 4
+
+
+def test_a_broken_stream_counts_what_came_after_its_last_report(paid, server):
+    add("claude", server.url, protocol="anthropic")
+    events = [
+        {"type": "message_start", "message": {"usage": {"input_tokens": 10, "output_tokens": 1}}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": "word" * 1000}},
+    ]
+    chunks = [b"data: %s\n\n" % json.dumps(event).encode() for event in events]
+    server.default = Raw((*chunks, None), headers={"Content-Type": "text/event-stream"})
+    paid("send", "-m", "claude:m", "-p", "price=100/200", "q", status=5)
+    assert total(paid) == (1, 0.201)
+
+
+@pytest.mark.parametrize("run", ['map("q", ["a"])', 'Chat.open("work").stream("q")'])
+def test_a_run_that_a_program_leaves_unfinished_is_counted(paid, run):
+    ran = paid.sh(f"python -c 'import aitools; run = aitools.{run}; next(run)'")
+    assert (ran.err, total(paid)[0]) == ("", 1)
+
+
+def test_an_estimate_counts_each_answer_in_a_pack(paid):
+    def output(**keywords):
+        return aitools.map("q", RECORDS.splitlines(), dry_run=True, **keywords).preview.cost.output
+
+    assert output(pack=10) == pytest.approx(output())
+    assert output(pack=10, choices=["a", "b"]) == pytest.approx(output() / 10)

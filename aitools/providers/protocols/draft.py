@@ -6,6 +6,7 @@ from typing import Any
 from aitools.core import codec
 from aitools.core.events import Finish
 from aitools.core.messages import ToolCall, Usage
+from aitools.core.tokens import BYTES_PER_TOKEN
 from aitools.providers import failures
 from aitools.providers.failures import Fault
 
@@ -46,9 +47,16 @@ class Draft:
         self.calls.append(ToolCall(str(id), codec.scrub(name), codec.scrub(text) if text.strip() else "{}"))
 
     def set_usage(self, usage: Usage, reported: dict[str, Any]) -> None:
-        """Keep `usage`, unless what it was read from holds a number such as NaN or 1e30."""
+        """Keep `usage`, unless it was read from a number such as NaN or 1e30, or is all zeros, as from some proxies."""
         is_sound = all(abs(value) < _MAX_COUNT for value in reported.values() if isinstance(value, int | float))
-        self.usage = usage if is_sound else None
+        if usage.input or usage.output or usage.cost is not None:
+            self.usage = usage if is_sound else None
+
+    def usage_so_far(self) -> Usage | None:
+        """A stream that broke may have written much since its last report: Anthropic's comes before the first word."""
+        if self.finish or not self.usage:
+            return self.usage
+        return self.usage._replace(output=max(self.usage.output, self.size // BYTES_PER_TOKEN))
 
     def end(self, reason: str, explanation: str | None = None) -> None:
         """Take in the finish reason. Only those that are known to be good are success."""
