@@ -72,7 +72,7 @@ class LimitError(AitoolsError):
 
 
 class CapError(LimitError):
-    """A request was not sent, because of what it would cost."""
+    """A request was not sent, or its answer was cut off, because of what it would cost."""
 
 
 class WindowError(LimitError):

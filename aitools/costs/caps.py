@@ -15,7 +15,7 @@ _SHORT_ANSWER = 32  # tokens; with nothing to go by, a request is sent if there 
 _LONG_ANSWER = 4096  # and this many are set aside
 _MARGIN = 1.5  # since input tokens are only estimated
 _ROUNDING = 1e-12
-_THIS = {"day": "today", "month": "this month"}
+_WHEN = {"day": "today", "month": "this month", None: "so far"}
 
 
 class Cap(NamedTuple):
@@ -32,18 +32,28 @@ class Cap(NamedTuple):
         return dollars <= self.amount + _ROUNDING
 
     def refusal(self, spent: float, expected: float) -> CapError:
-        higher = plain_number(float(f"{2 * max(self.amount, spent + expected):.2g}"))
-        if self.period:
-            whose = f" for chat {self.chat!r}" if self.chat else ""
-            cap = f"the budget of {show_dollars(self.amount)} a {self.period}{whose}"
-            when, remedy = _THIS[self.period], self._how_to_set("budget", f"{higher}/{self.period}")
-        else:
-            cap = f"the max_cost of {show_dollars(self.amount)}"
-            when, remedy = "so far", self._how_to_set("max_cost", higher)
         return CapError(
-            f"{show_dollars(spent)} was spent {when}, and the next request (about {show_dollars(expected)}) would pass "
-            f"{cap}, so it was not sent\nTo raise the cap: {remedy}"
+            f"{show_dollars(spent)} was spent {_WHEN[self.period]}, and the next request (about "
+            f"{show_dollars(expected)}) would pass {self._describe()}, so it was not sent\n"
+            + self._how_to_raise(spent + expected)
         )
+
+    def cut_off(self, tokens: int) -> CapError:
+        return CapError(
+            f"the answer was cut off after {tokens:,} tokens, where it reached {self._describe()}\n"
+            + self._how_to_raise(self.amount)
+        )
+
+    def _describe(self) -> str:
+        if not self.period:
+            return f"the max_cost of {show_dollars(self.amount)}"
+        whose = f" for chat {self.chat!r}" if self.chat else ""
+        return f"the budget of {show_dollars(self.amount)} a {self.period}{whose}"
+
+    def _how_to_raise(self, needed: float) -> str:
+        higher = plain_number(float(f"{2 * max(self.amount, needed):.2g}"))
+        name, value = ("budget", f"{higher}/{self.period}") if self.period else ("max_cost", higher)
+        return f"To raise the cap: {self._how_to_set(name, value)}"
 
     def _how_to_set(self, name: str, value: str) -> str:
         if self.source == "flag":
@@ -101,6 +111,13 @@ class Forecast:
         return (
             max(self.expected(asked), self._cost(asked, self._max_tokens or _LONG_ANSWER), self._usual_cost) * _MARGIN
         )
+
+    def affordable(self, asked: Usage, dollars: float) -> int | None:
+        """The tokens of answer that `dollars` pay for. None if they are many, since a model may refuse a high limit."""
+        sent, long = self._cost(asked, 0), self._cost(asked, _LONG_ANSWER)
+        if self._max_tokens or long <= max(dollars, sent):
+            return None
+        return max(_SHORT_ANSWER, round(_LONG_ANSWER * (dollars - sent) / (long - sent)))
 
     def _cost(self, asked: Usage, output: int) -> float:
         return self._price.cost(asked._replace(output=output), time.time())

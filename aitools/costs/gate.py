@@ -10,6 +10,7 @@ from aitools.core.pool import OrderedLock
 from aitools.costs.caps import Cap, Forecast
 from aitools.costs.journal import Journal
 from aitools.costs.prices import price_due
+from aitools.providers.model import Allowance
 from aitools.store.ledger import Ledger
 from aitools.store.protocol import Store
 
@@ -34,10 +35,12 @@ class Gate:
         self._changed = threading.Condition()
         self._holds: dict[Hashable, float] = {}
         self._spent = 0.0
+        self._spent_under: dict[Cap, float] = {}  # as last seen
         self._seen: set[str] = set()  # models
         self._refusal: CapError | None = None
 
-    def admit(self, call: Hashable, model: str, asked: Usage, forecast: Forecast) -> None:
+    def admit(self, call: Hashable, model: str, asked: Usage, forecast: Forecast) -> Allowance | None:
+        """Wait until the request may go. With little left, its answer may be only so long."""
         give_up, pause = time.monotonic() + self._deadline, _FIRST_PAUSE
         with self._queue:
             try:
@@ -54,6 +57,9 @@ class Gate:
                 raise
             if self._refusal:
                 raise CapError(*self._refusal.args)
+            cap, spent = min(self._spent_under.items(), key=lambda each: each[0].amount - each[1])
+        tokens = forecast.affordable(asked, cap.amount - spent)
+        return Allowance(tokens, cap.cut_off(tokens)) if tokens else None
 
     def settle(self, call: Hashable, cost: float) -> None:
         with self._changed:
@@ -103,6 +109,7 @@ class Gate:
 
     def _fits(self, cap: Cap, spent: float, own: float, others: float, asked: Usage, forecast: Forecast) -> bool:
         """`own` and `others` are what this command and other ones hold."""
+        self._spent_under[cap] = spent
         if cap.has_room(spent + (expected := forecast.expected(asked))):
             return not (own or others) or cap.has_room(spent + own + others + forecast.most(asked))
         if not own:  # the answers that have been paid for come in first

@@ -15,7 +15,7 @@ from aitools.core.values import describe_cost, show_dollars
 from aitools.costs.journal import Journal
 from aitools.costs.prices import PriceList, due_basis
 from aitools.costs.rates import FREE, Price
-from aitools.providers.model import ModelCall, Settle
+from aitools.providers.model import ModelCall, Permit
 from aitools.store.ledger import ESTIMATED, NO_CHAT, PRICED, UNKNOWN, UsageEntry, has_ledger
 from aitools.store.protocol import Store
 
@@ -75,15 +75,16 @@ class CostMeter:
     def _model(self) -> str:
         return providers.canonical_model(self._params["model"])
 
-    def __call__(self, model_call: ModelCall) -> Settle:
+    def __call__(self, model_call: ModelCall) -> Permit:
         call, spent = _Call(model_call), self.usage.cost or 0
         if spent > ASK_ABOVE or self._is_declined:  # a run whose size could not be seen at its start
             self._ask(f"This has cost {show_dollars(spent)} so far, and is not done.")
+        allowance = None
         if self._gate and (forecast := self._forecast(call.model)):
-            self._gate.admit(call, call.model, call.asked, forecast)
+            allowance = self._gate.admit(call, call.model, call.asked, forecast)
         with self._lock:
             self._open.add(call)
-        return partial(self._settle, call)
+        return Permit(partial(self._settle, call), allowance)
 
     def would_ask(self) -> bool:
         """Whether `confirm` has anyone to ask, and the model could cost anything."""

@@ -42,7 +42,21 @@ Settle = Callable[[Usage | None, int], Usage | None]
 
 The usage is zeros if the provider did no work, and None if it may have done some but reported none.
 """
-Meter = Callable[[ModelCall], Settle]
+
+
+class Allowance(NamedTuple):
+    """The most tokens of answer that can be paid for, and the error if the answer needs more."""
+
+    tokens: int
+    error: AitoolsError
+
+
+class Permit(NamedTuple):
+    settle: Settle = lambda usage, written: usage
+    allowance: Allowance | None = None
+
+
+Meter = Callable[[ModelCall], Permit]
 """Sees every call before it is sent, retries and fallbacks too, and may stop it by raising an `AitoolsError`."""
 
 
@@ -79,9 +93,15 @@ class ModelClient:
         adapter, adjustments, asked = self._adapter, 0, request
         while True:
             fitted, key = _fit(adapter, asked), session.key
-            body, reader = self._body(adapter, fitted), ReplyReader(adapter, fitted)
+            body = self._body(adapter, fitted)  # what cannot be written is refused before it is counted
+            call = ModelCall(self._provider, adapter.model, self._params, fitted)
+            settle, allowance = self._meter(call) if self._meter else Permit()
+            if allowance:
+                adapter = _with_params(adapter, {**self._params, "max_tokens": allowance.tokens})
+                body = self._body(adapter, fitted)
+            reader = ReplyReader(adapter, fitted)
             try:
-                yield from self._call(session, adapter, fitted, body, reader, retry)
+                yield from self._call(session, adapter, fitted, body, reader, retry, settle)
                 break
             except Fault as fault:
                 if reader.draft.finish and fault.kind in ("temporary", "deadline") and not fault.status:
@@ -100,15 +120,23 @@ class ModelClient:
                 elif fault.kind == "malformed":
                     asked = request._replace(messages=[*request.messages, _correction(fault)])
         if adjustments:
-            self._adopt(adapter)
+            self._adopt(_with_params(adapter, self._params))
         self._throttle.successes += 1
+        if allowance and reader.draft.finish == "length":
+            raise allowance.error
         yield from reader.end(self.model)
 
     def _call(
-        self, session: Session, adapter: Adapter, request: Request, body: Json, reader: ReplyReader, retry: Retry
+        self,
+        session: Session,
+        adapter: Adapter,
+        request: Request,
+        body: Json,
+        reader: ReplyReader,
+        retry: Retry,
+        settle: Settle,
     ) -> Iterator[Delta]:
         """The one place through which every request to a model passes."""
-        settle = self._meter(ModelCall(self._provider, adapter.model, self._params, request)) if self._meter else None
         unreported: Usage | None = None
         try:
             timeouts = Timeouts(self._params["timeout"], retry.seconds_left)
@@ -123,10 +151,9 @@ class ModelClient:
             unreported = Usage() if fault.is_free else None
             raise
         finally:
-            if settle:
-                draft = reader.draft
-                priced = settle(draft.usage_so_far() or unreported, draft.size)
-                draft.usage = draft.usage and priced
+            draft = reader.draft
+            priced = settle(draft.usage_so_far() or unreported, draft.size)
+            draft.usage = draft.usage and priced
 
     def window(self) -> int | None:
         """The model's window as the provider states it, if it does."""
@@ -277,6 +304,12 @@ class ModelClient:
         if self._known is None and matter and llamacpp.is_server(response.headers):
             self._known = llamacpp.properties(self._fetcher(session, self._look_up))
         return self._known or llamacpp.Properties()
+
+
+def _with_params(adapter: Adapter, params: Params) -> Adapter:
+    adapter = copy(adapter)
+    adapter.params = params
+    return adapter
 
 
 def _fit(adapter: Adapter, request: Request) -> Request:

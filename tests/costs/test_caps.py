@@ -227,3 +227,20 @@ def test_an_estimate_counts_each_answer_in_a_pack(paid):
 
     assert output(pack=10) == pytest.approx(output())
     assert output(pack=10, choices=["a", "b"]) == pytest.approx(output() / 10)
+
+
+@pytest.mark.parametrize("cap", ["max_cost=0.05", "budget=0.05/day"])
+def test_one_long_answer_is_cut_off_at_the_cap(paid, server, cap):
+    server.script(lambda seen: Say("so", finish="length", usage=CENT | {"completion_tokens": seen.body["max_tokens"]}))
+    ran = paid("send", "-p", cap, "q", status=6)
+    assert ran.out.strip() == "so"
+    assert "the answer was cut off after 24" in ran.err
+    assert total(paid) == (1, pytest.approx(0.05, rel=0.05))
+
+
+def test_the_limit_for_a_cap_is_sent_only_where_it_matters_and_under_the_servers_name_for_it(paid, server):
+    aitools.complete("q", params={"max_cost": 1})
+    assert "max_tokens" not in server.last.body
+    server.script(error(400, "'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead."))
+    assert aitools.complete("q", params={"max_cost": 0.1}).text == "ok"
+    assert 450 < server.last.body["max_completion_tokens"] < 500

@@ -16,6 +16,7 @@ from aitools.core.errors import AitoolsError, IncompleteError, LimitError, Tempo
 from aitools.core.events import ignore
 from aitools.core.messages import Usage
 from aitools.providers.client import Client
+from aitools.providers.model import Permit
 from tests.providers.support import HELLO, add, ask, client
 from tests.providers.wires import WIRES
 from tests.server import Raw, Say, Server, error
@@ -125,7 +126,7 @@ def test_every_call_passes_the_meter(server, spare):
         if len(calls) == 3:
             raise LimitError("too dear")
         assert call.request == HELLO
-        return lambda usage, written: calls.append((call.model, usage))
+        return Permit(lambda usage, written: calls.append((call.model, usage)))
 
     server.script(error(503, "busy"), Raw((None,)))
     spare.script(Say("ok", usage={"prompt_tokens": 3, "completion_tokens": 1}))
