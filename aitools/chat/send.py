@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from aitools.lookup.kept import Kept
 
 _LARGE_QUESTION = 30_000  # tokens; a smaller one is not worth loading the table of prices for
+_NOT_QUERIED = "the model ran no query, so it answered from the outline and its few rows alone"
 _UNSEEN = "(The data of my last message never reached you. If this is about that data, say that you do not have it.)"
 
 
@@ -110,6 +111,7 @@ class _Send:
     ) -> None:
         self._thread, self._options, self._agent = thread, options, agent
         self._masker, self._recorder, self._replaces = masker, recorder, replaces
+        self._has_looked_up = False
 
     def events(self, question: Question | None) -> Iterator[Event]:
         options = self._options
@@ -147,6 +149,8 @@ class _Send:
                     refused.discard()
                 try:
                     yield from self._ask(question, written.kept)
+                    if written.remark and self._recorder.has_paid and not self._has_looked_up:
+                        options.notify(Notice("note", _NOT_QUERIED))
                     return
                 except (WindowError, NoToolsError) as error:
                     if self._recorder.has_paid or options.dry_run or type(error) is type(refusal):
@@ -220,7 +224,9 @@ class _Send:
                     result = event._replace(usage=meter.usage)  # with the parts of a split, and tries that failed
                     yield result._replace(chat=thread.chat.name, thread=thread.name) if thread else result
                 elif isinstance(event, ToolStarted | ToolFinished):
-                    yield event._replace(is_lookup=event[0].name in self._agent.lookups)
+                    is_lookup = event[0].name in self._agent.lookups
+                    self._has_looked_up |= is_lookup
+                    yield event._replace(is_lookup=is_lookup)
                 elif not (holds_text and isinstance(event, TextDelta)):
                     yield event
 

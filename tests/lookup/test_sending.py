@@ -60,6 +60,11 @@ def test_a_large_table_is_queried_by_default_and_again_in_follow_ups_and_retries
     assert "sum(amount)" in ai("chat", "show").out
 
 
+def test_an_answer_from_the_outline_alone_is_pointed_out(ai, server):
+    server.script("a guess", query(), "the sum")
+    assert ["ran no query" in ai("send", "-v", "q", stdin=SALES).err for _ in range(2)] == [True, False]
+
+
 def test_a_failed_question_is_retried_from_its_kept_data(ai, server):
     server.script(error(401, "bad key"), query(), "the sum")
     ai("send", "how much?", stdin=SALES, status=3)

@@ -24,6 +24,10 @@ def test_any_other_reply_is_text(text):
     assert ("".join(pieces), calls) == (text, [])
 
 
+def test_a_call_may_follow_an_apology():
+    assert [call["name"] for call in read(f"Sorry. Here it is:\n\n{CALL}", 4)[1]] == ["query_data"]
+
+
 def test_only_what_may_be_a_call_is_held_back():
     assert read("Hello", 2)[0] == ["He", "ll", "o"]
     assert read(CALL, 30, tools=())[0] == [CALL[:30], CALL[30:]]
