@@ -17,6 +17,10 @@ from aitools.store.protocol import Store
 _FIRST_PAUSE = 0.005  # seconds between looks at what others hold
 _LONGEST_PAUSE = 0.2
 _LEAST_HOLD = 1e-15  # dollars; a hold also shows that a request is under way
+# Far from every budget, one transaction sets aside a credit for the requests of the next moment too.
+_CREDIT_SECONDS = 0.25
+_CREDIT_CALLS = 200
+_CREDIT_SHARE = 0.02  # of what is free
 
 
 class Gate:
@@ -34,7 +38,7 @@ class Gate:
         self._queue = OrderedLock()  # requests go in their order, so that the answers before a refusal have no gaps
         self._changed = threading.Condition()
         self._holds: dict[Hashable, float] = {}
-        self._spent = 0.0
+        self._spent = self._credit = self._credit_until = 0.0
         self._spent_under: dict[Cap, float] = {}  # as last seen
         self._seen: set[str] = set()  # models
         self._refusal: CapError | None = None
@@ -69,26 +73,37 @@ class Gate:
 
     def _held(self) -> float:
         with self._changed:
-            return sum(self._holds.values())
+            return sum(self._holds.values()) + self._credit_left()
+
+    def _credit_left(self) -> float:
+        return self._credit if time.monotonic() < self._credit_until else 0
 
     def _try(self, call: Hashable, model: str, asked: Usage, forecast: Forecast) -> bool:
         with self._changed:
-            own, spent = self._held(), self._spent
+            own, spent = sum(self._holds.values()), self._spent
         if own and not forecast.calls:  # the first answer shows what the others are likely to cost
             return False
         if self._max_cost and not self._fits(self._max_cost, spent, own, 0, asked, forecast):
             return False
-        if not self._budgets:
-            return bool(self._hold(call, forecast.most(asked)))
+        most = max(forecast.most(asked), _LEAST_HOLD)
+        with self._changed:
+            if not self._budgets or most <= self._credit_left():
+                self._holds[call], self._credit = most, self._credit - most
+                return True
+            self._credit = 0
 
         def reserve(ledger: Ledger) -> float:
             self._prepare(ledger, model, forecast)
             others = [hold for hold in ledger.holds(time.time()) if hold.owner != self.journal.owner]
+            credit = most * _CREDIT_CALLS if forecast.calls else 0
             for cap in self._budgets:
                 held = sum(hold.amount for hold in others if cap.chat in (None, hold.chat))
                 if not self._fits(cap, ledger.spent(cap.since(), cap.chat).cost, own, held, asked, forecast):
                     return 0
-            return self._hold(call, forecast.most(asked))
+                credit = min(credit, max(0, cap.amount - self._spent_under[cap] - own - held - most) * _CREDIT_SHARE)
+            with self._changed:
+                self._holds[call], self._credit, self._credit_until = most, credit, time.monotonic() + _CREDIT_SECONDS
+            return most + credit
 
         try:
             if self._is_shared and getattr(self.journal.store, "is_in_memory", False):
@@ -115,8 +130,3 @@ class Gate:
         if not own:  # the answers that have been paid for come in first
             self._refusal = cap.refusal(spent, expected)
         return False
-
-    def _hold(self, call: Hashable, dollars: float) -> float:
-        with self._changed:
-            self._holds[call] = max(dollars, _LEAST_HOLD)
-            return self._holds[call]

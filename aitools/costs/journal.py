@@ -43,7 +43,8 @@ class Journal:
     def write(self, reserve: Callable[[Ledger], float] = lambda ledger: 0) -> float:
         """Bring the entries and the hold up to date. Then `reserve` sees the ledger, and may set more dollars aside."""
         with self._writing:
-            held = self._held()  # before the entries, so that a call which ends meanwhile is not missed by both
+            # Before the entries, so that a call which ends meanwhile is not missed by both.
+            held = 0 if self._closed.is_set() else self._held()
             with self._adding:
                 entries, self._unwritten = list(self._unwritten.values()), {}
             try:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from aitools.costs.gate import Gate
 
 ASK_ABOVE = 1.0  # dollars
+_TEMPLATE_TOKENS = 20  # that an open model's chat template adds to each request, often as a system message
 _ASSUMED_OUTPUT = 200  # tokens in each answer, for an estimate
 
 
@@ -101,6 +102,8 @@ class CostMeter:
         model, count = self._model, preview.requests
         if not (price := self._prices.price(model)):
             return preview
+        if price != FREE and not providers.resolve(model)[0].needs_key:
+            preview = preview._replace(tokens=preview.tokens + _TEMPLATE_TOKENS * count)
         output = self._params["max_tokens"] or round(_ASSUMED_OUTPUT * preview.answers_each)
         each = Usage(max(1, preview.tokens // (count or 1)), tier=self._params["service_tier"])
         sent, whole = (price.cost(usage, time.time()) for usage in (each, each._replace(output=output)))
