@@ -15,7 +15,7 @@ def read(text, size, tools=("query_data",)):
 
 @pytest.mark.parametrize("size", [1, 3, 100])
 def test_a_call_without_its_tags_is_a_call(size):
-    assert read(f"\n{CALL}\n", size) == ([], [{"name": "query_data", "arguments": '{"sql":"SELECT 1"}'}])
+    assert read(f"\n{CALL}\n", size) == ([], [{"name": "query_data", "arguments": '{"sql": "SELECT 1"}'}])
 
 
 @pytest.mark.parametrize("text", ['{"name": "Ann", "arguments": 2}', '{"name": "query_data"}', f"{CALL} is how", "{"])
@@ -26,6 +26,10 @@ def test_any_other_reply_is_text(text):
 
 def test_a_call_may_follow_an_apology():
     assert [call["name"] for call in read(f"Sorry. Here it is:\n\n{CALL}", 4)[1]] == ["query_data"]
+
+
+def test_a_malformed_call_is_not_taken_for_the_answer():
+    assert read(CALL.replace('"}}', '";}}'), 4) == ([], [{"name": "query_data", "arguments": '{"sql": "SELECT 1";}'}])
 
 
 def test_only_what_may_be_a_call_is_held_back():

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection, Iterator
 
-from aitools.core import codec
 from aitools.core.records import new_id
 from aitools.providers.protocols.base import Json
 
 _OPENING = '{"name":'
+_CALL = r'(?ms)^ *\{\s*"name":\s*"(?P<name>[^"]+)",\s*"arguments":\s*(?P<arguments>.*)\}\s*(?:</tool_call>\s*)?\Z'
 
 
 def with_bare_calls(events: Iterator[Json], tools: Collection[str]) -> Iterator[Json]:
@@ -35,16 +35,12 @@ def with_bare_calls(events: Iterator[Json], tools: Collection[str]) -> Iterator[
 
 
 def _split(text: str, tools: Collection[str]) -> tuple[str, Json | None]:
-    """What comes before a call that starts a line and ends the text, and that call."""
-    for start in re.finditer(r'(?m)^ *\{\s*"name"', text):
-        if call := _call(text[start.start() :], tools):
-            return text[: start.start()].strip(), call
-    return text, None
+    """What comes before a call that starts a line and ends the text, and that call.
 
-
-def _call(text: str, tools: Collection[str]) -> Json | None:
-    found = codec.loads_or_text(text.strip().removesuffix("</tool_call>"))
-    if not isinstance(found, dict) or found.keys() != {"name", "arguments"} or str(found["name"]) not in tools:
-        return None
-    function = {"name": found["name"], "arguments": codec.dumps(found["arguments"])}
-    return {"index": 0, "id": new_id(), "type": "function", "function": function}
+    Its arguments may be malformed. The model is then told so, as with any other call, and can try again.
+    """
+    found = re.search(_CALL, text)
+    if not found or found["name"] not in tools:
+        return text, None
+    function = {"name": found["name"], "arguments": found["arguments"]}
+    return text[: found.start()].strip(), {"index": 0, "id": new_id(), "type": "function", "function": function}
