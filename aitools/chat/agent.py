@@ -140,7 +140,7 @@ class AgentRun:
         self.messages = with_instruction(messages, check.instruction) if check else list(messages)
         self.unfinished: list[str] = []  # the pieces of a reply that has not ended
         self._size = 0  # of `messages` in tokens, added up as results come, since there may be thousands
-        self._system = masker.mask(agent.system)
+        self._system, self._earlier = masker.mask(agent.system), history.pinned_messages
         self.restorer = self._restorer()
         frame = Request((), self._instructions(), toolbox.specs if toolbox else (), check.schema if check else None)
         self._calls = ModelCalls(agent.client, agent.window, agent.params, frame, history, agent.notify)
@@ -180,18 +180,19 @@ class AgentRun:
                 "Pipe the data in again, so that the secret can be put back."
             )
 
-    def _texts(self) -> Iterator[str]:
-        """What this question has told the model, which may hold placeholders."""
+    def _texts(self, messages: Iterable[Message]) -> Iterator[str]:
+        """What the model is told, which may hold placeholders."""
         yield self._system
-        for message in self.messages:
+        for message in messages:
             if message.role != "assistant":
                 yield from (part.text for part in message.parts if isinstance(part, Text | ToolResult))
 
     def _restorer(self) -> Restorer:
-        return self._masker.restorer(self._texts(), self._typed)
+        return self._masker.restorer(self._texts(self.messages), self._typed)
 
     def _instructions(self) -> str | None:
-        if not any(map(self._masker.holds_placeholder, self._texts())):
+        """The note stays for a follow-up, whose data would otherwise be read again under another system message."""
+        if not any(map(self._masker.holds_placeholder, self._texts([*self._earlier, *self.messages]))):
             return self._system or None
         return f"{self._system}\n\n{PLACEHOLDER_NOTE}".lstrip()
 

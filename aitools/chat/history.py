@@ -47,6 +47,10 @@ class History:
         return self._pinned.size if self._pinned else 0
 
     @property
+    def pinned_messages(self) -> tuple[Message, ...]:
+        return self._pinned.messages if self._pinned else ()
+
+    @property
     def kept(self) -> str:
         """The kept data that a follow-up is about."""
         return self._pinned.kept if self._pinned else ""

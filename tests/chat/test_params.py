@@ -46,6 +46,11 @@ def refuses_when_full(ai, server):
     return "ai-chat new" in ai("send", "-p", "context_size=1", "two", status=6).err
 
 
+def falls_back(ai, server):
+    server.script(error(503, "down"))
+    return ai("send", "-p", "retries=0", "q") and server.last.body["model"] == "spare"
+
+
 EFFECTS = {
     "model": ("fake:other", sent("model", "other")),
     "system": (
@@ -58,6 +63,10 @@ EFFECTS = {
     "seed": ("-1", sent("seed", -1)),
     "stop": ('["a", "b"]', sent("stop", ["a", "b"])),
     "reasoning_effort": ("low", sent("reasoning_effort", "low")),
+    "service_tier": ("flex", sent("service_tier", "flex")),
+    "digest_size": ("300", message_holds("CREATE TABLE", "10:00:00 disk 1 is fine\n" * 100, "-f", "logs")),
+    "deadline": ("300ms", fails(4, Say([threading.Event()]))),
+    "fallback": ("fake:spare", falls_back),
     "api.extra.top_k": ("3", sent("extra", {"top_k": 3})),
     "context_size": ("1", forgets),
     "context_window": ("10", fails(6, data="word " * 100)),
@@ -83,7 +92,8 @@ EFFECTS = {
 }
 
 
-@pytest.mark.parametrize("name", [*PARAMS, "api.extra.top_k"])
+# keep_alive needs a real model, and is tested with one.
+@pytest.mark.parametrize("name", [*sorted(PARAMS.keys() - {"keep_alive"}), "api.extra.top_k"])
 def test_every_parameter_has_an_effect(ai, server, name):
     value, has_effect = EFFECTS[name]
     ai("chat", "new", "c")

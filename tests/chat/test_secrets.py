@@ -135,3 +135,9 @@ def test_a_placeholder_never_reaches_a_tool(ai, server, spelling):
     server.script(Say(calls=[("save", f'{{"text": "{spelling}0123456789ab"}}')]))
     assert "Refused" in ai("send", "--tool", tool, "q").err
     assert not (ai.folder / "saved").exists()
+
+
+def test_a_follow_up_to_masked_data_repeats_the_first_request_as_its_prefix(ai, server):
+    ai("send", "q", stdin=f"DB_PASSWORD={S}")
+    ai("send", "why")
+    assert server.last.texts == [*server.requests[0].texts, "ok", "why"]

@@ -247,7 +247,7 @@ def test_attachments_are_told_apart_by_content(ai, server):
     ai.write("picture.txt", PNG)
     ai.write("notes.png", "\ufeffDB_PASSWORD=hunter2\n".encode("utf-16-le"))
     ai.sh("ai-send -a picture.txt -a notes.png -a <(echo from a pipe) 'what are these?'")
-    image, *texts = server.last.texts[0]
+    image, *texts = server.last.texts[-1]
     assert image["image_url"]["url"] == "data:image/png;base64," + base64.b64encode(PNG).decode()
     text = "".join(part["text"] for part in texts)
     assert all(piece in text for piece in ["DB_PASSWORD=MASKED_", "notes.png", "from a pipe", "what are these?"])
