@@ -41,6 +41,8 @@ class PriceList:
 
     def _find(self, model: str) -> Price | None:
         own = flat(self._params["price"]) if self._params["price"] else None
+        if own == FREE and self._is_left_over(model):
+            own = None
         owner = self._priced_model() if own else model
         if own and owner == model:
             return own
@@ -53,6 +55,14 @@ class PriceList:
             return listed
         # It says nothing of a hosted provider's prices, and at 0 it would lift every cap at another server too.
         return own if owner.startswith(f"{provider.name}:") or not (vendor or own == FREE) else None
+
+    def _is_left_over(self, model: str) -> bool:
+        """Whether `price` is stored with no model beside it, and the one in force by now is a hosted provider's."""
+        layers = settings.layers_of(self._params)
+        source = next(source for source in reversed(list(layers)) if layers[source].get("price"))
+        preset = PRESETS.get(model.partition(":")[0])
+        is_stored_alone = source in ("global", "chat", "thread") and not layers[source].get("model")
+        return is_stored_alone and bool(preset and preset.needs_key)
 
     def _priced_model(self) -> str:
         """The model that was in force where `price` was set. A flag or a fallback may since have named another."""

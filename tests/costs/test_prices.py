@@ -144,6 +144,12 @@ def test_a_price_does_not_outlive_its_model(ai, server, level, choose):
     ai("send", "-p", "max_cost=0", "q", status=6)
 
 
+def test_a_chats_price_of_zero_does_not_make_a_later_global_model_free(ai, server):
+    ai("provider", "add", "openai", "--url", server.url, "--key-command", "echo key", "--protocol", "chat")
+    ai.sh(f"ai-param set price 0/0; ai-provider use {LUNA}; ai-send -p max_cost=0 q", status=6)
+    ai.sh(f"ai-param set model {LUNA}; ai-param set price 0/0; ai-send -p max_cost=0 q")
+
+
 def test_a_price_says_nothing_of_a_hosted_model_that_the_table_lacks(ai):
     set_global(price="1/1")
     assert PriceList(settings.resolve({"model": "openai:unheard-of"})).price("openai:unheard-of") is None
