@@ -15,6 +15,7 @@ from aitools.pipe.logs.times import Clock, moment
 
 _BATCH = 1 << 20
 _SHOWN = 5
+_TRIED = 1000  # lines
 
 
 class LineTable:
@@ -77,11 +78,21 @@ class LineTable:
                 for path in (self._lines, self._kinds, self._timed):
                     path.unlink(missing_ok=True)
 
+    def _clock(self) -> Clock:
+        """Only a later date may show whether 03/04/2026 has the day first."""
+        trial = Clock()
+        with open(self._lines, "rb") as source:
+            for number, line in enumerate(source):
+                trial.read(line.decode())
+                if trial.is_day_first is not None or (number > _TRIED and not trial.has_guessed):
+                    break
+        return Clock(is_day_first=trial.is_day_first if trial.has_guessed else None)
+
     def _load(self, draft: Path, check: Callable[[], None]) -> None:
         from aitools.lookup import sql
         from aitools.lookup.staging import Staging
 
-        clock = Clock() if self._timed.exists() else None
+        clock = self._clock() if self._timed.exists() else None
         has_kinds = self._kinds.exists()
         staging = Staging(draft.parent, keeps_empty_text=True)
         number, time = 0, ""

@@ -256,6 +256,11 @@ def test_the_year_that_was_assumed_for_a_log_is_told():
     assert f"starts at '{first}'" in loaded.outline
 
 
+def test_a_later_date_settles_the_order_of_a_logs_earlier_ones():
+    loaded = Loaded("".join(f"{day}/04/2026 10:00:00 up\n" for day in (11, 12, 13)), input="lines")
+    assert loaded.sql("SELECT DISTINCT month(time) FROM data") == [(4,)]
+
+
 def test_odd_names_stay_text():
     names = ["id", "ID", 'x"); DROP TABLE kept; --', "order", "two\nlines", "<cell>", "rowid"]
     loaded = Loaded(table([names, *[["a"] * 6 + ["1"]] * 20]), input="csv")

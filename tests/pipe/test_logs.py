@@ -68,6 +68,12 @@ FAULTS = {
     "1 slow": (requests([31], 60), "in 1 of 60 lines of kind #1: 30031ms, at 10:00:31"),
     "slow from then on": (requests(range(700, 1000)), "from 10:11:40 to the end, in 300 lines"),
     "another unit": ([f"{at(n)} took {'45s' if n == 9 else '60ms'}" for n in range(99)], "took is 45s at 10:00:09"),
+    "money": ([f"{at(n)} paid=${20 + n % 7 + 2000 * (n >= 700)}.50" for n in range(1000)], "paid rose from about $23"),
+    "out of a limit": ([f"{at(60 * n)} disk usage {10 + n}G/100G" for n in range(90)], "usage rose gradually"),
+    "timers": (
+        [f"{at(n)} web/s1 0/0/1/{n % 7}/{20 + n % 7 + 3000 * (n >= 700)} done" for n in range(1000)],
+        "times higher, from 10:11:40 to the end",
+    ),
     "one address": (
         [f"{at(n)} Failed login from {'203.0.113.7' if n % 10 else f'10.0.{n % 7}.{n % 251}'}" for n in range(1000)],
         "One address, 203.0.113.7, is in 900 of 1,000 lines",

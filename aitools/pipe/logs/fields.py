@@ -21,6 +21,7 @@ _MOST_FIELDS = 40
 
 _UNITS = {b"": 1.0, b"ns": 1e-9, b"us": 1e-6, "µs".encode(): 1e-6, b"ms": 1e-3, b"min": 60.0, b"h": 3600.0}
 _UNITS |= dict.fromkeys(b"s sec secs second seconds % B bytes x C F rps qps".split(), 1.0)
+_UNITS |= dict.fromkeys("°C °F €".encode().split(), 1.0)
 _UNITS |= dict.fromkeys(b"m minute minutes".split(), 60.0)
 _UNITS |= {
     prefix + suffix: 1024.0**power
@@ -28,7 +29,9 @@ _UNITS |= {
     for prefix in prefixes
     for suffix in (b"", b"B", b"b", b"i", b"iB", b"bps")
 }
-_QUANTITY = re.compile(rb"([-+]?\d{1,15}(?:\.\d+)?(?:e[-+]\d\d?)?)([^\d\s./]*)(?:/s(?:ec)?)?\.?")
+_QUANTITY = re.compile(
+    rb"(?:\$|\xe2\x82\xac|\xc2\xa3)?([-+]?\d{1,15}(?:\.\d+)?(?:e[-+]\d\d?)?)([^\d\s./]*)(?:/s(?:ec)?)?\.?"
+)
 _DURATION = re.compile(rb"(?:(\d{1,6})h)?(\d{1,2})m(\d{1,2}(?:\.\d+)?)s")
 _ID_NAME = re.compile(
     r"(?i)(?:.*[_.-])?(?:[a-z]?id|port|seq\w*|line|thread|worker|job|task|shard|partition|version|user|order|item|node"
@@ -110,6 +113,9 @@ def number(value: bytes) -> float | None:
         return None if scale is None else float(found[1]) * scale
     if found := _DURATION.fullmatch(value):
         return int(found[1] or 0) * 3600 + int(found[2]) * 60 + float(found[3])
+    parts = value.split(b"/")
+    if len(parts) in (2, 5) and None not in (sizes := list(map(number, parts))):
+        return sizes[0 if len(parts) == 2 else -1]  # 45/50 is used out of a limit, and HAProxy's last timer the total
     return None
 
 

@@ -54,7 +54,7 @@ def findings(series: Series, field: FieldTally) -> list[Finding]:
 def is_counter(field: FieldTally, sizes: Sequence[float]) -> bool:
     """Whether a number only counts up, as it is meant to."""
     name, example = field.column.name, field.highest[0].value
-    may_count = _COUNTER.search(name) or (example.isdigit() and not _GAUGE.search(name))
+    may_count = _COUNTER.search(name) or (example.replace(b"/", b"").isdigit() and not _GAUGE.search(name))
     rises = sum(before < after for before, after in pairwise(sizes))
     return bool(may_count) and len(sizes) > 5 and rises >= 0.9 * (len(sizes) - 1)
 
