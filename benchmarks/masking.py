@@ -25,6 +25,11 @@ def inputs():
     yield "CSV", ["id,user,email,code,created,role,city\n", *rows]
     yield "CSV, a password in every row", ["id,user,email,password,created,role,city\n", *rows]
     yield "CSV of only a name and a password", ["user,password\n", *(f"user{n},{p}\n" for n, p in enumerate(passwords))]
+    signed = [
+        row.replace(p, p[: n % 12 + 1] + "!#-_$"[n % 5] + p[n % 12 + 2 :])
+        for n, (row, p) in enumerate(zip(rows, passwords, strict=True))
+    ]
+    yield "CSV, passwords with punctuation", ["id,user,email,password,created,role,city\n", *signed]
     names = ["id", "user", "email", "password", "created", "role", "city"]
     records = [json.dumps(dict(zip(names, row.strip().split(","), strict=True))) + "\n" for row in rows]
     yield "JSON Lines, a password in every record", records

@@ -120,8 +120,10 @@ class Masker:
             before += sum(secret in uncounted and key not in self._current for key, secret in found.items())
         self._current.update(found)
         self.count += len(self._current) - before
-        joined = b" ".join(found.values())
+        joined = b"".join(found.values())
         self._size += len(joined)
+        if joined.isalnum():  # spelt alike everywhere
+            return
         if b"://" in masked or b"</" in masked or any(sign in joined for sign in b"\"'\\\t"):
             self._note_places(found, masked)
 

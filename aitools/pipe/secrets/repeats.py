@@ -8,54 +8,61 @@ from ahocorasick_rs import BytesAhoCorasick
 from aitools.pipe.secrets.search import Span, regex
 
 _WORDS = bytes(byte if chr(byte).isalnum() or byte > 127 else 32 for byte in range(256))
-# A word or two, a number, or what could as well be a stretch of JSON or of a table's row.
-_ORDINARY = rb'[A-Za-z]*+(?:[-_. ][A-Za-z]*+)?$|[\W0-9]*+$|.*"[:,]|(?=.*[,;|\t])\D*+$'
+# Too short, a word or two, a number, or what could as well be a stretch of JSON or of a table's row.
+_ORDINARY = rb'(?!(?s:.){8})|[A-Za-z]*+(?:[-_. ][A-Za-z]*+)?$|[\W0-9]*+$|.*"[:,]|(?=.*[,;|\t])\D*+$'
+_DISTINCTIVE = rb"(?=.{8})(?:[A-Za-z]++[0-9]|[0-9]++[A-Za-z]|(?:[a-z]*+[A-Z]){3}[a-z]++[A-Z])"  # of single words
+_SHORTEST = 8
 _MOST_SHAPES = 16
 _FEW = 8  # up to this many, a search for each is quicker than cutting the text into words
 
 
 class Repeats:
-    """Each secret is filed under its longest word, with how far it reaches to either side of that word."""
+    """Only distinctive secrets are found: if `postgres` is a password, it is still not hidden everywhere."""
 
     def __init__(self) -> None:
-        self._words: set[bytes] = set()
-        self._shapes: dict[bytes, tuple[Span, ...]] = {}  # for the secrets that are more than one word
-        self._phrases: set[bytes] = set()  # those secrets
+        self._words: set[bytes] = set()  # the secrets that are one word
+        self._phrases: set[bytes] = set()  # the others
+        self._shapes: dict[bytes, tuple[Span, ...]] = {}  # how far those reach to either side of their longest word
+        self._least = 2 * _SHORTEST  # no word that is sought is shorter
 
     def add(self, secrets: Collection[bytes]) -> None:
-        """Only distinctive ones are kept: if `postgres` is a password, it is still not hidden everywhere."""
-        is_distinctive = regex(rb"(?=.{8})(?:[A-Za-z]++[0-9]|[0-9]++[A-Za-z]|(?:[a-z]*+[A-Z]){3}[a-z]++[A-Z])").match
-        words = list(filter(is_distinctive, filter(bytes.isalnum, secrets)))
+        words = list(filter(bytes.isalnum, secrets))
         self._words.update(words)
-        for word in self._shapes.keys() & words if self._shapes else ():
-            self._file(word)
-        for secret in filterfalse(bytes.isalnum, secrets):
-            if len(secret) >= 8 and not regex(_ORDINARY).match(secret):
+        self._least = min(self._least, max(_SHORTEST, min(map(len, words), default=self._least)))
+        if len(words) < len(secrets):
+            for secret in filterfalse(regex(_ORDINARY).match, filterfalse(bytes.isalnum, secrets)):
                 self._file(secret)
 
     def _file(self, secret: bytes) -> None:
-        word = max(secret.translate(_WORDS).split(), key=len)
-        if word in self._words and word not in self._shapes:  # it is a secret by itself too
-            self._phrases.add(word)
-            self._shapes[word] = ((0, 0),)
+        word = b""
+        for part in secret.translate(_WORDS).split():  # twice as fast as `max`
+            if len(part) > len(word):
+                word = part
+        if len(word) < self._least:
+            self._least = len(word)
         before = secret.find(word)
         shape, shapes = (before, len(secret) - before - len(word)), self._shapes.get(word, ())
-        self._words.add(word)
         self._phrases.add(secret)
         if shape not in shapes:
-            self._shapes[word] = (*shapes[-_MOST_SHAPES:], shape)
+            self._shapes[word] = (*shapes[-_MOST_SHAPES:], shape) if shapes else (shape,)
 
     def find(self, data: bytes) -> Iterator[Span]:
-        if len(self._words) <= _FEW and not any(word in data for word in self._words):
+        is_few = len(self._words) + len(self._shapes) <= _FEW
+        if is_few and not any(word in data for word in (*self._words, *self._shapes)):
             return
-        words = data.replace(b"\\n", b"  ").replace(b"\\t", b"  ") if b"\\" in data else data
-        words = words.translate(_WORDS)
-        if not (present := list(self._words.intersection(words.split()))):
+        text = data.replace(b"\\n", b"  ").replace(b"\\t", b"  ") if b"\\" in data else data
+        text = b" %s " % text.translate(_WORDS)
+        # Most words are short, and it is quicker to pass over them than to look them up.
+        words = (
+            text.split() if self._least < _SHORTEST else regex(rb" ([^ ][^ ]{%d,}+)" % (self._least - 1)).findall(text)
+        )
+        alone = set(filter(regex(_DISTINCTIVE).match, self._words.intersection(words)))
+        if not (present := list(alone.union(self._shapes.keys() & words if self._shapes else ()))):
             return
         search = BytesAhoCorasick([b" %s " % word for word in present])
-        for index, start, end in search.find_matches_as_indexes(b" %s " % words, overlapping=True):
+        for index, start, end in search.find_matches_as_indexes(text, overlapping=True):
             end -= 2
-            if present[index] not in self._shapes:
+            if present[index] in alone:
                 yield start, end
             for before, after in self._shapes.get(present[index], ()):
                 if start >= before and data[start - before : end + after] in self._phrases:

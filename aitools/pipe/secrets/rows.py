@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Callable
-from itertools import compress, repeat
 from typing import NamedTuple, Protocol
 
 from aitools.pipe.secrets.names import LIKELY, NONE, Hint, hint_of
 from aitools.pipe.secrets.search import Hide, Span, line_end, regex, replace
 from aitools.pipe.secrets.spelling import PLACEHOLDER_SIZE
-from aitools.pipe.secrets.values import is_secret
+from aitools.pipe.secrets.values import is_secret, secrets_among
 
 RULE = rb"(?:[-+=|: \t]|\xe2[\x94\x95].)*+\r?$"  # or an empty line
 _BOUNDARY = rb"```|==> |diff |\$ |\\\.\r?$|\([0-9]+ rows?\)"
@@ -47,45 +46,51 @@ class Delimited:
         self._label = b""
 
     def mask(self, data: bytes, start: int, pieces: list[bytes], is_header: IsHeader) -> int:
+        size = _BATCH
         while start < len(data):
             if self._open is None and not self._is_paused and not self._is_diff and len(self._separator) == 1:
-                start = self._regular_rows(data, start, pieces)
+                stop = line_end(data, start + size)
+                start += self._regular_rows(data[start:stop], pieces)
+                size = _BATCH if start == stop else _BATCH // 32  # or each odd row would cost a whole batch
+                if start == stop:
+                    continue
             end = line_end(data, start)
             line = data[start:end]
             may_be_header = self._is_paused or not self._is_row(line) or (self._is_diff and line.startswith(b"+"))
-            if not line or (
-                self._open is None and (self._ends_table(line) or (may_be_header and is_header(start, end)))
-            ):
+            if self._open is None and (self._ends_table(line) or (may_be_header and is_header(start, end))):
                 return start
             pieces.append(self._row(line))
             start = end
         return start
 
-    def _regular_rows(self, data: bytes, start: int, pieces: list[bytes]) -> int:
-        """Takes the rows that have the right cells on one line, many at a time. Returns where it stopped."""
+    def _regular_rows(self, batch: bytes, pieces: list[bytes]) -> int:
+        """Takes the rows that have the right cells on one line, many at a time. Returns how many bytes it took."""
         columns = self._columns
         wanted = sorted({*columns.hints, *([] if columns.label is None else [columns.label])})
-        batch, step = data[start : start + _BATCH], 2 * len(wanted) + 3
-        parts = _row_pattern(self._separator, columns.size, wanted, b'"' in batch).split(batch)
-        left = parts[-2] if len(parts) > 1 else None
+        parts = _row_pattern(self._separator, columns.size, wanted, batch).split(batch)
+        left, step = parts[-2], 2 * len(wanted) + 3
         if left:
             del parts[-step:]
         places = {index: slice(2 * order + 2, None, step) for order, index in enumerate(wanted)}
         for index, hint in columns.hints.items():
             cells = parts[places[index]]
-            hints = (
-                repeat(hint)
-                if columns.label is None
-                else map(columns.hint, repeat(index), parts[places[columns.label]])
-            )
-            are_secret = list(map(is_secret, cells, hints))
-            hidden = iter(self._hide(list(compress(cells, are_secret))))
-            parts[places[index]] = [
-                next(hidden) if secret else cell for cell, secret in zip(cells, are_secret, strict=True)
-            ]
+            if columns.label is None:
+                parts[places[index]] = self._hidden(cells, hint)
+            else:
+                parts[places[index]] = [
+                    self._hide([cell])[0] if is_secret(cell, columns.hint(index, label)) else cell
+                    for cell, label in zip(cells, parts[places[columns.label]], strict=True)
+                ]
         del parts[step - 1 :: step]
         pieces.append(b"".join(parts))
-        return start + len(batch) - len(left or b"")
+        return len(batch) - len(left or b"")
+
+    def _hidden(self, cells: list[bytes], hint: Hint) -> list[bytes]:
+        secrets = secrets_among(cells, hint)
+        placeholders = self._hide(secrets)
+        if len(secrets) == len(cells):
+            return placeholders
+        return list(map(dict(zip(secrets, placeholders, strict=True)).get, cells, cells))
 
     def _is_row(self, line: bytes) -> bool:
         return self._separator in line or (self._has_quotes and line.startswith(b'"'))
@@ -144,12 +149,17 @@ class Delimited:
         return cells, first
 
 
-def _row_pattern(separator: bytes, size: int, wanted: list[int], has_quotes: bool) -> re.Pattern[bytes]:
+def _row_pattern(separator: bytes, size: int, wanted: list[int], batch: bytes) -> re.Pattern[bytes]:
     """A whole row, in groups: each wanted cell, and what lies between. Or else, in the last group, all that is left."""
     sign = re.escape(separator)
-    other = rb'(?:[^%s"\n]*+|"[^"\n]*+(?:""[^"\n]*+)*+")' % sign if has_quotes else rb"[^%s\n]*+" % sign
-    cell = rb' *+(?:"(?=[^%s"\n]*+"))?+)([^%s"`\\\s]*+)("?+ *+' % (sign, sign)
-    cells = [cell if index in wanted else other for index in range(size)]
+    other = last = rb'(?:[^%s"\n]*+|"[^"\n]*+(?:""[^"\n]*+)*+")' % sign
+    cell = rb' *+(?:"(?=[^%s"\n]*+"))?+)([^%s"`\\\t-\r ]*+)("?+ *+' % (sign, sign)
+    outline = batch.translate(None, bytes(range(256)).translate(None, separator + b'"\n'))
+    if not outline.replace(separator * (size - 1) + b"\n", b""):  # no quotes or odd rows, so a quicker pattern will do
+        other, last, cell = rb"[^%s]*+" % sign, rb".*+", rb" *+)([^%s`\\\t-\r ]*+)( *+" % sign
+    elif b'"' not in outline:
+        other = last = rb"[^%s\n]*+" % sign
+    cells = [cell if index in wanted else other if index < size - 1 else last for index in range(size)]
     return re.compile(rb"(%s\r?\n)|((?s:.+))" % sign.join(cells))
 
 

@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
-from ahocorasick_rs import BytesAhoCorasick
+from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 Span = tuple[int, int]
 Hide = Callable[[list[bytes]], list[bytes]]
@@ -24,13 +24,14 @@ def regex(pattern: bytes) -> re.Pattern[bytes]:
 
 
 @cache
-def _automaton(anchors: tuple[bytes, ...]) -> BytesAhoCorasick:
-    return BytesAhoCorasick(anchors)
+def _automaton(anchors: tuple[bytes, ...], is_for_much: bool) -> BytesAhoCorasick:
+    """A DFA searches twice as fast, but takes longer to build than a short text takes to search."""
+    return BytesAhoCorasick(anchors, implementation=Implementation.DFA if is_for_much else None)
 
 
 def hits(anchors: tuple[bytes, ...], lower: bytes) -> list[tuple[int, int, int]]:
     """The index, start and end of every anchor in lower-cased text, in the order of their ends."""
-    return _automaton(anchors).find_matches_as_indexes(lower, overlapping=True)
+    return _automaton(anchors, len(lower) > 30_000).find_matches_as_indexes(lower, overlapping=True)
 
 
 def line_end(data: bytes, position: int) -> int:

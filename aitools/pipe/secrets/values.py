@@ -39,12 +39,11 @@ _UNSPEAKABLE = (
     rb"^(?=.*[0-9])(?=.*[A-Z])[A-Za-z0-9]*?(?:[A-Z][b-df-hj-np-tv-xz]{3}|[0-9][a-z]|[0-9][A-Z]$)[A-Za-z0-9]*$"
 )
 _WORD_AND_DIGITS = rb"[A-Za-z]{4,}+(?!(?:32|64|128|256|384|512)$)[0-9]{2,}+$"
-
-
 # The usual value in a column of passwords, which is spared the longer patterns.
-_is_plainly_secret = regex(
-    rb"[A-Za-z0-9](?=[a-zA-Z0-9]{0,12}?(?:[a-z][A-Z0-9]|[A-Z][0-9]))[A-Za-z0-9!#%&+@^]{7,}+\Z"
-).match
+_USUAL = (
+    rb"(?=.{8})(?![Yy]our|YOUR|[0-9]{4}-)(?=[A-Za-z0-9].{0,12}?(?:[a-z][A-Z0-9]|[A-Z][0-9]))[A-Za-z0-9!#$%&+=?@^~]++"
+    rb"(?:[-_](?!(?i:xxx|here)|[0-9a-f]{12})[A-Za-z0-9!#$%&+=?@^~]*+)*+"
+)
 
 
 def is_stand_in(value: bytes) -> bool:
@@ -55,10 +54,19 @@ def is_stand_in(value: bytes) -> bool:
 def is_secret(value: bytes, hint: Hint) -> bool:
     """Whether a literal value, under a name that gives this hint, is to be hidden."""
     if hint >= KEY:
-        return bool(_is_plainly_secret(value)) or _could_be_secret(value[:300].strip(), hint)
+        return bool(regex(_USUAL).fullmatch(value)) or _could_be_secret(value[:300].strip(), hint)
     if hint == FAINT:
         return len(value) >= 12 and looks_random(value) and not regex(_WORD_AND_DIGITS).match(value)
     return hint == LIKELY and looks_random(value)
+
+
+def secrets_among(cells: list[bytes], hint: Hint) -> list[bytes]:
+    """`is_secret` for a column whose cells hold no line end. One search passes over the usual ones."""
+    doubtful = (
+        regex(rb"\n(?!%s\n)(.*+)(?=\n)" % _USUAL).findall(b"\n%s\n" % b"\n".join(cells)) if hint >= KEY else cells
+    )
+    harmless = {cell for cell in set(doubtful) if not is_secret(cell, hint)}
+    return [cell for cell in cells if cell not in harmless] if harmless else cells
 
 
 def looks_random(value: bytes) -> bool:
