@@ -107,6 +107,28 @@ def test_under_a_doubtful_name_only_what_looks_secret_is_masked(form):
     assert shown(form.replace("§", S)) == form
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_long_column_is_masked_as_its_cells_are_one_by_one(end):
+    chance = random.Random(0)
+    others = ["", "NULL", "your-apiKey1", "myKey1-here", "sk1-xxxxxxxx", "2024-01-15T10Z", "MASKED_3f9a1c07be42"]
+    text = form = "id,password,note" + end
+    for number in range(4000):
+        row = chance.choice(["{},{},a"] * 500 + ['{},"{}",a', '{},{},"a,b"', "{}, {} ,a", "{},{}"]) + end
+        other = chance.choice(others) if chance.random() < 0.1 else None
+        secret = chance.choice(["swordfish", f"Zq7{number}made", f"Zq7-{number}_up!"])
+        text += row.format(number, secret if other is None else other)
+        form += row.format(number, "§" if other is None else other)
+    masker = Masker()
+    masked = masker.mask(text)
+    assert re.sub(r"MASKED_(?!3f9a1c07be42)\w{12}", "§", masked) == form
+    assert masker.restore(masked) == text
+
+
+def test_few_random_values_pass_for_names():
+    masked = Masker().mask("".join(f"secret: {made_up(12)}\n" for _ in range(2000)))
+    assert masked.count("MASKED_") > 0.97 * 2000
+
+
 def test_a_table_with_mac_line_ends_may_have_newlines_in_its_cells():
     blocks = ['id,note,password\r1,"a\n', 'b",swordfish\r2,c,marlin\r']
     assert re.sub(r"MASKED_\w{12}", "§", "".join(Masker().stream(blocks))) == 'id,note,password\r1,"a\nb",§\r2,c,§\r'
@@ -212,6 +234,8 @@ def test_masking_keeps_lines_and_syntax_and_can_be_undone(seed):
         "signature=",
         '"sensitive": true,',
         "data:\n",
+        "data: {a: b, ",
+        "password%3D",
         '"\\"key',
     ],
 )

@@ -14,7 +14,7 @@ _MARGIN = rb"(?!---)[-+]?[ -]*+"  # with a diff's sign and a list's dash
 _OPENER = _MARGIN + rb"""(["']?([\w./-]{1,100}+)["']?):(?: ++([|>][-+0-9]{0,2}|\{))? *+(?:#.*+)?\r?\n"""
 _ENTRY = rb"""(?:["']?[\w./-]++["']?: ++|(?<=- ))(?:([|>][-+0-9]{0,2})\s*$|"(%s)"|'(.*)'|([^\s#].*?)(?: #.*)?\s*$)"""
 _KIND = rb"""["']?kind["']?: ?["']?(\w++)"""
-_FLAT_OBJECT = rb' ?\{((?: *+"[^"\n]*+": ?"%s",?)++) ?\}' % QUOTED
+_MEMBER = rb""" *+["']?[\w./-]++["']?: *+(?:"(%s)"|'([^'\n]*+)'|null\b|([^\s"',{}\[\]]++)) *+,?""" % QUOTED
 _REACH = 1500  # how far above its data a document's kind is sought; less than is kept of the block before
 
 
@@ -34,8 +34,8 @@ class Blocks:
         for _, first, last in hits(_ANCHORS, text.lower):
             if first < start:
                 continue
-            if data.startswith(b'ata":', last - 5):
-                yield from _json_data(data, first, last)
+            if data.startswith((b"{", b" {"), last):
+                yield from _flow_data(text, first, last)
             if first >= done:
                 line_start, done = text.line(first)
                 if block := _opened(data, line_start, done):
@@ -70,10 +70,8 @@ class Blocks:
         if entry and not entry[1]:
             first, last = entry.span(entry.lastindex or 0)
             value = line[first:last]
-            if block.hint is None:
-                is_secret = _is_encoded(value)
-            elif block.hint == PASSWORD:
-                is_secret = not values.is_stand_in(value) and not (entry[4] and value in (b"null", b"null,"))
+            if block.hint is None or block.hint == PASSWORD:
+                is_secret = _is_secret_data(value, block) and not (entry[4] and value in (b"null", b"null,"))
             else:
                 is_secret = values.is_secret(value, block.hint if first <= indent + 1 else FAINT)
                 is_secret = is_secret and not name.lower().endswith((b"name", b"id"))
@@ -87,10 +85,7 @@ def _opened(data: bytes, start: int, end: int) -> _Block | None:
     indent, name, style = opener.start(1) - start, opener[2], opener[3]
     is_text = style not in (None, b"{")
     if name in (b"data", b"stringData") and not is_text:
-        kind = _kind(data, start, end, indent)
-        if kind == b"Secret" or name == b"stringData":
-            return _Block(indent, PASSWORD)
-        return _Block(indent, None) if not kind and b"apiVersion" in data[max(0, start - _REACH) : start] else None
+        return _data_block(name, _kind(data, start, end, indent), data, start, indent)
     if name == b"value":
         label = regex(rb"""name: ["']?([\w.-]++)["']?\s++\Z""").search(data, max(0, start - 200), start)
         name = label[1] if label else b""
@@ -99,6 +94,12 @@ def _opened(data: bytes, start: int, end: int) -> _Block | None:
         return _Block(indent, hint, indent)
     is_list = not style and hint and (name.lower() + b":").endswith(_LISTS)
     return _Block(indent, min(hint, LIKELY)) if is_list else None
+
+
+def _data_block(name: bytes, kind: bytes | None, data: bytes, start: int, indent: int) -> _Block | None:
+    if kind == b"Secret" or name == b"stringData":
+        return _Block(indent, PASSWORD)
+    return _Block(indent, None) if not kind and b"apiVersion" in data[max(0, start - _REACH) : start] else None
 
 
 def _kind(data: bytes, start: int, end: int, indent: int) -> bytes | None:
@@ -116,21 +117,30 @@ def _kind(data: bytes, start: int, end: int, indent: int) -> bytes | None:
     return kinds[-1] if kinds and not regex(rb"""apiVersion["']?: \S++\s++\Z""").search(above) else None
 
 
-def _json_data(data: bytes, start: int, end: int) -> Iterator[Span]:
-    """The values of a Secret that is written on one line."""
-    is_data = data.endswith((b'"data":', b'"stringData":'), 0, end)
-    if not is_data or not (members := regex(_FLAT_OBJECT).match(data, end)):
+def _flow_data(text: SearchText, start: int, end: int) -> Iterator[Span]:
+    """The values of a Secret's data that is written on one line, in JSON or YAML."""
+    data = text.data
+    name = regex(rb'(?<![\w-])"?(data|stringData)"?:\Z').search(data, max(0, end - 14), end)
+    if not name or not (members := regex(rb" ?\{((?:%s)++) *+\}" % _MEMBER).match(data, end)):
         return
-    below = regex(rb', ?(?:"immutable": ?\w++, ?)?' + _KIND).match(data, members.end())
-    kinds = [below[1]] if below else regex(_KIND).findall(data[max(0, start - _REACH) : start].rpartition(b"\n")[2])
-    if kinds[-1:] == [b"Secret"]:
-        for member in regex(b'"[^"]*+": ?"(%s)"' % QUOTED).finditer(data, *members.span(1)):
-            if not values.is_stand_in(member[1]):
-                yield member.span(1)
+    line_start, line_stop = text.line(start)
+    before = data[max(line_start, start - _REACH) : name.start()]
+    if regex(_MARGIN).fullmatch(before):
+        kind = _kind(data, line_start, line_stop, len(before))
+    elif below := regex(rb', ?(?:"?immutable"?: ?\w++, ?)?' + _KIND).match(data, members.end()):
+        kind = below[1]
+    else:
+        kind = [b"other", *regex(_KIND).findall(before)][-1]
+    if block := _data_block(name[1], kind, data, start, 0):
+        for member in regex(_MEMBER).finditer(data, *members.span(1)):
+            if member.lastindex and _is_secret_data(member[member.lastindex], block):
+                yield member.span(member.lastindex)
 
 
-def _is_encoded(value: bytes) -> bool:
-    """Whether this is text or a key in base64, as a Secret's values are and a ConfigMap's seldom are."""
+def _is_secret_data(value: bytes, block: _Block) -> bool:
+    """While the kind is unknown, only text or a key in base64 is: a ConfigMap's values seldom are that."""
+    if block.hint:
+        return not values.is_stand_in(value)
     try:
         decoded = binascii.a2b_base64(value, strict_mode=True)
     except binascii.Error:

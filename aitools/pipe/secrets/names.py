@@ -78,6 +78,7 @@ _NOT_SECRET = _words(
     " missing enter min max num public pub publishable site host sort partition primary foreign cache idempotency"
     " routing object row gpg next page continuation pagination sync eos bos pad unk sep cls mask"
 )
+_TICKETS = _words("boarding season day ski rail travel parking")  # before "pass"
 _MOSTLY_SHOWN = _words("reset change update")
 
 
@@ -108,6 +109,8 @@ def _unglued(word: bytes) -> list[bytes]:
 def _hint_at(words: list[bytes], index: int, name: bytes) -> Hint:
     word, before = words[index], words[:index]
     after = [other for other in words[index + 1 :] if other not in _VARIANTS]
+    if word == b"pass" and not _TICKETS.isdisjoint(before[-1:]):
+        return NONE
     alone, leads, led = _TELLING[word]
     hint = led if before and before[-1] in leads else alone
     if name.isupper() and b"_" in name and word in (b"secret", b"token"):  # an environment variable

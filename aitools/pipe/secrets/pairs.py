@@ -14,7 +14,23 @@ _STRING = rb"""(?:"(?P<double>%s)"|'(?P<single>(?:[^'\n]|''){0,4096}+)')""" % QU
 _VALUE = rb"""(?:[bru@]?%s|`(?P<ticked>[^`\s]{1,256})`|(?P<bare>(?:[^\s"'`]|'(?=\w)){1,4096}+))""" % _STRING
 _SIGN = rb"[ \t]{0,40}+(?:[:?]=|=>|=(?![=~])|:(?!:))(?:\*\*(?= ))?[ \t]{0,40}+"
 _ANNOTATION = rb"(?:: ?(?:str|string|String|&str)(?= ?=))?"
-_ASSIGNMENT = rb"""(?P<quote>["'\]*`]{0,2}+)%s(?P<sign>%s)%s""" % (_ANNOTATION, _SIGN, _VALUE)
+_ASSIGNED = rb"""(?:string (?='))?(?:%s|(?P<opened>"{3}|'{3}))""" % _VALUE  # Xdebug prints the type first
+_ASSIGNMENT = rb"""(?P<quote>["'\]*`]{0,2}+)%s(?P<sign>%s)%s""" % (_ANNOTATION, _SIGN, _ASSIGNED)
+# Closed on its line, or else lines of one word each, which may run on into the next block.
+_TRIPLE_QUOTED = (
+    rb"""[bru]?("{3}|'{3})(?:(.{1,4096}?)\1"""
+    rb"""|\\?((?:\r?\n *+[^\s"'\[][^\s"']{0,512}+){1,100}+)(?=\s{0,80}+(?:\1|\Z)))"""
+)
+# PHP's var_dump, whose value may not have arrived yet, and print_r.
+_DUMPED = (
+    rb'"(?::"?[\w\\]++"?){0,2}\]=>(?:\s{1,80}string\([0-9]++\) "(.{1,4096})")?'
+    rb"|(?::[\w\\]++){0,2}\] => (?!Array\b|\S++ Object\b)(\S{1,4096}+)(?=\r?\n|\Z)"
+)
+# As `password=...` or `"password": "..."` is spelt in a URL, or in a URL in a URL.
+_URL_ENCODED = (
+    rb"(?i)(?:%22(?::|%3A)|%3D)(?:\+|%20)?%22((?:%5C%(?:22|5C)|(?!%22)[\w.~%+*!$@-]){1,1024}+)%22"
+    rb"|%3D((?:(?!%2[026]|%3B|%0[AD])[\w.~%*!$@-]){1,1024}+)|%253D((?:(?!%2[06]|%252[06])[\w.~%*!$@-]){1,1024}+)"
+)
 _MEMBER = rb'": ?"(%s)"' % QUOTED  # of a JSON object
 _ELEMENT = rb"""(?:["']| [\w ="':./#-]{1,200})?>(?:<!\[CDATA\[)?([^<>\n]{1,512}?)(?:\]\]>)?</"""
 _SPACED = rb"(?P<sign>[ \t]{1,40}+(?:is:? |\|\|? ++|\?\? |[0-9] )?|[,;|])(?!-)" + _VALUE
@@ -46,6 +62,8 @@ def _at_name(text: SearchText, start: int, end: int) -> Iterable[Span]:
     rest = data[end : end + 48]
     start, end = start - len(head) + len(lead), end + len(rest) - len(rest.lstrip(_NAME_BYTES))
     name = data[start:end]
+    if data[end : end + 1] == b"%" and (encoded := regex(_URL_ENCODED).match(data, end)):
+        return _url_encoded(regex(rb"^(?:25)?..").sub(b"", name) if lead.endswith(b"%") else name, encoded)
     hint = hint_of(name)
     if name in _VARIABLES and data.startswith(b"=", end):
         hint = _VARIABLES[name]
@@ -53,6 +71,8 @@ def _at_name(text: SearchText, start: int, end: int) -> Iterable[Span]:
         hint = max(hint, hint_of(lead[len(lead[:-1].rstrip(_NAME_BYTES)) :] + name.lower()))
     if not hint:
         return ()
+    if lead.endswith((b' ["', b" [")) and (dumped := regex(_DUMPED).match(data, end)):
+        return _judged(text, start, dumped, hint) if dumped.lastindex else ()
     if lead[-1:] == b'"' and (member := regex(_MEMBER).match(data, end)):  # by far the commonest form
         return [member.span(1)] if _is_literal_secret(name, member[1], hint) else ()
     lead = lead.rpartition(b"\n")[2]
@@ -61,11 +81,21 @@ def _at_name(text: SearchText, start: int, end: int) -> Iterable[Span]:
     return _unassigned(text, (start, end), lead, hint)
 
 
+def _url_encoded(name: bytes, match: re.Match[bytes]) -> list[Span]:
+    from urllib.parse import unquote_to_bytes
+
+    value = unquote_to_bytes(match[match.lastindex or 0].replace(b"+", b" "))
+    return [match.span(match.lastindex or 0)] if _is_literal_secret(name, value, hint_of(name)) else []
+
+
 def _assigned(text: SearchText, place: Span, lead: bytes, match: re.Match[bytes], hint: Hint) -> Iterable[Span]:
     """`NAME=value` and `"name": "value"`. `lead` is what precedes the name on its line."""
     name = text.data[place[0] : place[1]]
     if lead.endswith(b", ") and match["sign"] == b" = " and (spans := _unpacked(text, place, lead, hint)) is not None:
         return spans
+    if triple := regex(_TRIPLE_QUOTED).match(text.data, match.end("sign")):
+        lines = regex(rb"\S.*+" if triple[2] else rb"\S++").finditer(text.data, *triple.span(triple.lastindex or 0))
+        return [span for line in lines for span in _judged(text, place[0], line, hint)]
     if match.lastgroup != "bare":
         span = text.confined(place[0], match.span(str(match.lastgroup)))
         if not _is_literal_secret(name, text.data[span[0] : span[1]], hint):

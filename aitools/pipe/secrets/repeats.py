@@ -22,7 +22,8 @@ class Repeats:
     def __init__(self) -> None:
         self._words: set[bytes] = set()  # the secrets that are one word
         self._phrases: set[bytes] = set()  # the others
-        self._shapes: dict[bytes, tuple[Span, ...]] = {}  # how far those reach to either side of their longest word
+        self._first: dict[bytes, bytes] = {}  # each of those under its longest word, unless another was there first
+        self._shapes: dict[bytes, tuple[Span, ...]] = {}  # of the rest, under that word
         self._least = 2 * _SHORTEST  # no word that is sought is shorter
 
     def add(self, secrets: Collection[bytes]) -> None:
@@ -30,40 +31,44 @@ class Repeats:
         self._words.update(words)
         self._least = min(self._least, max(_SHORTEST, min(map(len, words), default=self._least)))
         if len(words) < len(secrets):
-            for secret in filterfalse(regex(_ORDINARY).match, filterfalse(bytes.isalnum, secrets)):
-                self._file(secret)
+            self._add_phrases(list(filterfalse(regex(_ORDINARY).match, filterfalse(bytes.isalnum, secrets))))
 
-    def _file(self, secret: bytes) -> None:
-        word = b""
-        for part in secret.translate(_WORDS).split():  # twice as fast as `max`
-            if len(part) > len(word):
-                word = part
-        if len(word) < self._least:
-            self._least = len(word)
-        before = secret.find(word)
-        shape, shapes = (before, len(secret) - before - len(word)), self._shapes.get(word, ())
-        self._phrases.add(secret)
-        if shape not in shapes:
-            self._shapes[word] = (*shapes[-_MOST_SHAPES:], shape) if shapes else (shape,)
+    def _add_phrases(self, phrases: list[bytes]) -> None:
+        self._phrases.update(phrases)
+        words = [max(phrase.translate(_WORDS).split(), key=len) for phrase in phrases]
+        self._least = min(self._least, min(map(len, words), default=self._least))
+        for word, phrase in zip(words, phrases, strict=True):
+            if self._first.setdefault(word, phrase) != phrase:
+                shape, shapes = _shape(phrase, word), self._shapes.get(word, ())
+                if shape not in shapes:
+                    self._shapes[word] = (*shapes[-_MOST_SHAPES:], shape)
 
     def find(self, data: bytes) -> Iterator[Span]:
-        is_few = len(self._words) + len(self._shapes) <= _FEW
-        if is_few and not any(word in data for word in (*self._words, *self._shapes)):
+        is_few = len(self._words) + len(self._first) <= _FEW
+        if is_few and not any(word in data for word in (*self._words, *self._first)):
             return
         text = data.replace(b"\\n", b"  ").replace(b"\\t", b"  ") if b"\\" in data else data
         text = b" %s " % text.translate(_WORDS)
         # Most words are short, and it is quicker to pass over them than to look them up.
-        words = (
-            text.split() if self._least < _SHORTEST else regex(rb" ([^ ][^ ]{%d,}+)" % (self._least - 1)).findall(text)
-        )
-        alone = set(filter(regex(_DISTINCTIVE).match, self._words.intersection(words)))
-        if not (present := list(alone.union(self._shapes.keys() & words if self._shapes else ()))):
+        words = text.split() if self._least < 6 else regex(rb" ([^ ][^ ]{%d,}+)" % (self._least - 1)).findall(text)
+        alone = set(filter(regex(_DISTINCTIVE).match, self._words.intersection(words))) if self._words else set()
+        shapes = {
+            word: (_shape(self._first[word], word), *self._shapes.get(word, ()))
+            for word in (self._first.keys() & words if self._first else ())
+        }
+        if not (present := list(alone.union(shapes))):
             return
         search = BytesAhoCorasick([b" %s " % word for word in present])
         for index, start, end in search.find_matches_as_indexes(text, overlapping=True):
             end -= 2
             if present[index] in alone:
                 yield start, end
-            for before, after in self._shapes.get(present[index], ()):
+            for before, after in shapes.get(present[index], ()):
                 if start >= before and data[start - before : end + after] in self._phrases:
                     yield start - before, end + after
+
+
+def _shape(phrase: bytes, word: bytes) -> Span:
+    """How far the phrase reaches to either side of the word."""
+    before = phrase.find(word)
+    return before, len(phrase) - before - len(word)

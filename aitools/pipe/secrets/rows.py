@@ -37,8 +37,9 @@ class Rows(Protocol):
 class Delimited:
     """CSV and its kin, the boxes of psql, mysql and Markdown, pg_dump's COPY, and a diff of any of these."""
 
-    def __init__(self, columns: Columns, separator: bytes, hide: Hide, *, is_diff: bool = False) -> None:
-        self._columns, self._separator, self._hide, self._is_diff = columns, separator, hide, is_diff
+    def __init__(self, columns: Columns, separator: bytes, hide: Hide, margin: bytes = b"") -> None:
+        """`margin` is a pattern for what stands before each row: a diff's sign, or the number of the line."""
+        self._columns, self._separator, self._hide, self._margin = columns, separator, hide, margin
         self._has_quotes = separator in b",;\t"
         self._strays = 0
         self._is_paused = False  # by a line that is no row, after which another table may begin
@@ -48,7 +49,7 @@ class Delimited:
     def mask(self, data: bytes, start: int, pieces: list[bytes], is_header: IsHeader) -> int:
         size = _BATCH
         while start < len(data):
-            if self._open is None and not self._is_paused and not self._is_diff and len(self._separator) == 1:
+            if self._open is None and not self._is_paused and not self._margin and len(self._separator) == 1:
                 stop = line_end(data, start + size)
                 start += self._regular_rows(data[start:stop], pieces)
                 size = _BATCH if start == stop else _BATCH // 32  # or each odd row would cost a whole batch
@@ -56,7 +57,7 @@ class Delimited:
                     continue
             end = line_end(data, start)
             line = data[start:end]
-            may_be_header = self._is_paused or not self._is_row(line) or (self._is_diff and line.startswith(b"+"))
+            may_be_header = self._is_paused or not self._is_row(line) or (self._margin and line.startswith(b"+"))
             if self._open is None and (self._ends_table(line) or (may_be_header and is_header(start, end))):
                 return start
             pieces.append(self._row(line))
@@ -134,7 +135,8 @@ class Delimited:
         plain = rb" *+(`?)(?P<plain>(?:\\\||(?!`? *+(?:%s|$)) *+.)*+)`? *+(?:%s|$)" % (separator, separator)
         inside = rb'(?P<quoted>(?:[^"]|"")*+)(?:(?P<closed>") *+(?:%s|$)|$)' % separator
         cells: list[Span] = []
-        position, first = int(self._is_diff), self._open or 0
+        margin = regex(self._margin).match(line)
+        position, first = margin.end() if margin else 0, self._open or 0
         while position <= size:
             pattern = inside if self._open is not None else rb' *+"%s' % inside
             match = regex(pattern).match(line, position, size) if self._has_quotes else None

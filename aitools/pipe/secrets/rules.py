@@ -40,6 +40,8 @@ _TOKENS = {
 _ARGUMENT = rb"""(?:'([^'"\n]{1,256})'|"([^"\n]{1,256})"|(?!-)([^\s"'`]{1,512}))"""
 _NEXT = rb"""(?: ++|=|["'], ?(?=["']))"""  # to the next word of a command line, or of a list of arguments
 _SQL = rb"""(?:'((?:[^'"\n]|''){1,256})'|"([^'"\n]{1,256})"(?=;))"""
+_DATABASES = b"postgres:// postgresql:// psycopg2:// mysql:// mariadb:// mssql:// mongodb:// +srv://".split()
+_DATABASES += b"psycopg:// asyncpg:// redis:// rediss:// amqp:// amqps://".split()
 _USER = rb"""["']?[^\s:"']{1,128}+:([^\s"']{1,256})"""
 
 
@@ -60,6 +62,8 @@ _PLACES: list[dict[bytes, bytes]] = [
         b"://": rb"""[^\s:/,"'<>\[]{0,128}+:(?![0-9]{1,5}+[?#,;/|]|[$%{][^\s/@]{0,40}+/)([^\s"'<>]{1,256}?)@"""
         rb"""(?=[\w.${}\[\]%-]*+(?:[/?,:\s"'`<>)\\;|]|$))(?![^\s"'/?,]{0,64}@)"""
         rb"|(?P<random>[\w-]{16,256}+)@",  # a token in place of the user
+        # A database's address has no @ in its path, so there even that is a password.
+        **dict.fromkeys(_DATABASES, rb"""[\w.-]{0,64}+:([0-9]{1,5}+[/?#][^\s"'<>@,=]{0,256}+=*+)@(?=[a-z0-9])"""),
         # ODBC's way to quote. One word in braces is more often a template's variable.
         **dict.fromkeys([b";pwd={", b";password={"], rb"(?![a-z_.]++[0-9]?[}\[(]|\{)((?:[^}\s\"]|\}\}){4,256}+)\}"),
         b"jdbc:oracle:": rb"\w{3,4}:\w{1,64}/([^\s\"'@]{1,128})@",

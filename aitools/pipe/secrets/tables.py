@@ -14,6 +14,7 @@ _WIDEST_HEADER = 20_000
 _NOT_A_HEADER = rb'\{|=(?![^(),]{0,20}\))|[0-9]:[0-9]|":|://|\.\w++\('
 # CSV that starts with a plain name and has no time or address for a cell. One odd name does not make it code.
 _NAMES = rb'(?:"[^"]*+"|[\w\x80-\xff #.-]*+)(?:[,;\t](?![0-9][-0-9 T/.]*+:|\w++://)(?:"[^"]*+"|[^",;\t]*+))++'
+_LINE_NUMBER = rb"^ ++[0-9]++\t"  # of `cat -n` and `nl`
 _NOTE = rb"(?: ?(?:\([^()=]++\)|\[[^\[\]]++\]))?"  # after a column's name
 _COPY = rb"(?i)COPY \S++ \(([^()]++)\) FROM stdin"
 _INSERT = rb"(?i)(?:INSERT|REPLACE) (?:\w++ ){0,2}?INTO [^\s(]++ ?\(([^()]{1,4000}+)\)"
@@ -31,7 +32,7 @@ class Tables:
         pieces: list[bytes] = []
         done = seen = self._read(data, 0, pieces)
         text = SearchText(data if done < len(data) else b"", 0, separator)
-        is_assigned = regex(rb'[\w.-]{0,64}+"?[:=]').match
+        is_assigned = regex(rb'[\w.-]{0,64}+(?:"?=|":|:(?!"? *+[,;\t|\r\n]))').match
         for _, hit, _ in hits(_ANCHORS, text.lower):
             if hit < seen or is_assigned(data, hit):
                 continue
@@ -96,7 +97,9 @@ class Tables:
         is_diff = (
             above.startswith((b"@@", b"-")) and line.startswith((b" ", b"+", b"-")) and not regex(RULE).match(above)
         )
-        line = line[is_diff:]
+        margin = b"^." if is_diff else _LINE_NUMBER if regex(_LINE_NUMBER).match(line) else b""
+        if margin:
+            line, above = regex(margin).sub(b"", line), regex(_LINE_NUMBER).sub(b"", above)
         unquoted = regex(rb'"[^"]*+"').sub(b"", line)
         tight = unquoted.strip().replace(b", ", b"")  # a name may hold commas of its own
         separator = max(_SEPARATORS, key=lambda sign: (tight.count(sign), unquoted.count(sign)))
@@ -120,7 +123,7 @@ class Tables:
             return None
         is_doubtful = is_doubtful or (is_loose and b" " in b"".join(map(bytes.strip, cells)))
         columns = _columns(cells, LIKELY if is_doubtful else PASSWORD)
-        return columns and Delimited(columns, separator, self._hide, is_diff=is_diff)
+        return columns and Delimited(columns, separator, self._hide, margin)
 
     def _aligned(self, line: bytes, above: bytes, is_first: bool) -> Rows | None:
         name = rb"\S++(?: \S++)*+" if b"  " in line.strip() or not line.isupper() else rb"\S++"
@@ -161,13 +164,17 @@ def _name(cell: bytes) -> bytes:
 def _columns(cells: list[bytes], most: Hint = PASSWORD) -> Columns | None:
     """The secret columns under this header; None if it has none, or is no header."""
     names = list(map(_name, cells))
-    hints = {index: min(most, hint) for index, cell in enumerate(cells) if (hint := _hint_of_column(cell))}
+    colons = [name.endswith(b":") for name in names if name]
+    if any(colons) and (all(colons) or not colons[0]):  # unlike a form, where a value follows each label
+        names = [name.removesuffix(b":") if name[:1].isupper() else name for name in names]
+    hints = {index: min(most, hint) for index, name in enumerate(names) if (hint := _hint_of_column(name))}
     plain = [name.lower().translate(None, b"_ -") for name in names]
     label = next((plain.index(name) for name in _LABELS if name in plain), None)
     value = next((plain.index(name) for name in _VALUES if name in plain), None)
     if not hints and label is not None and value not in (None, label):
         return Columns(len(cells), {value: most}, label)
-    if not hints or names[0].isdigit() or any(regex(rb"@[\w-]++\.|MASKED_").search(name) for name in names):
+    is_numbered = names[0].isdigit() and not regex(rb"(?:19|20)..").fullmatch(names[0])  # a year may head a column
+    if not hints or is_numbered or any(regex(rb"@[\w-]++\.|MASKED_").search(name) for name in names):
         return None
     if (
         len(names) == 2
