@@ -6,7 +6,7 @@ Every command imports this package, so each public name is loaded only when it i
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _EXPORTS = {
     "api": "complete grep map run_tools",

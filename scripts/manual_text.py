@@ -70,7 +70,7 @@ ENVIRONMENT = {
 }
 FILES_NOTE = "These are the places on Linux, which the XDG variables move. On macOS they are under ~/Library."
 FILES = {
-    "~/.config/aitools": "Global parameters and tools, providers, keys, trust, and saved prompts in the folder prompts.",
+    "~/.config/aitools": "Global parameters and tools, providers, keys, trust, and saved prompts.",
     "~/.local/share/aitools/chats.db": "The chats, and the count of what was spent.",
     "~/.local/state/aitools": "The active chat of each terminal and job, and locks.",
     "~/.cache/aitools": "Models, data that is kept for look-ups, learned windows and tool descriptions.",
