@@ -1,7 +1,7 @@
 """How many questions about tables a real model gets right, when it queries them and when it reads them.
 
-The tables and questions are made up here, and the right answers are computed in Python. `sales` is the one on which
-the outline's wording was tuned. With `--read`, the model gets the first rows whole, and is asked about only those.
+The tables and questions are made up here, and the right answers are computed in Python. `sales` is for tuning, and
+the others are held out. With `--read`, the model gets the first rows whole, and is asked about only those.
 It uses the model and the settings of the AITOOLS_HOME that it is run with.
 """
 
@@ -71,33 +71,33 @@ def _sale(pick: random.Random, number: int) -> Row:
     }
 
 
-def _trip(pick: random.Random, number: int) -> Row:
+def _loan(pick: random.Random, number: int) -> Row:
     return {
-        "date": _day(pick, date(2025, 1, 1), 120),
-        "city": pick.choice(["Lisbon", "Oslo", "Vienna", "Dublin", "Prague"]),
-        "km": Decimal(pick.randrange(5, 400)).scaleb(-1),
-        "fare": _money(pick, 80),
-        "payment": pick.choice(["card", "card", "cash", "voucher"]),
+        "borrowed": _day(pick, date(2026, 1, 1), 180),
+        "branch": pick.choice(["Harbour", "Hilltop", "Central", "Riverside", "Market"]),
+        "genre": pick.choice(["crime", "crime", "poetry", "history"]),
+        "days_out": pick.randint(1, 45),
+        "fine": _money(pick, 15),
     }
 
 
-def _employee(pick: random.Random, number: int) -> Row:
+def _parcel(pick: random.Random, number: int) -> Row:
     return {
-        "Staff ID": f"{number:05}",
-        "Department": pick.choice(["Legal", "Support", "Research", "Finance", "Design"]),
-        "Hired": _day(pick, date(2018, 1, 1), 2500),
-        "Annual Salary": pick.randrange(31_000, 140_000),
-        "Remote": pick.choice(["yes", "no", "no"]),
+        "Tracking No": f"{number:06}",
+        "Carrier": pick.choice(["Swift", "Atlas", "Comet", "Pigeon", "Nordic"]),
+        "Shipped": _day(pick, date(2020, 1, 1), 1800),
+        "Declared Value": pick.randrange(10, 5000),
+        "Insured": pick.choice(["yes", "no", "no"]),
     }
 
 
-def _request(pick: random.Random, number: int) -> Row:
+def _job(pick: random.Random, number: int) -> Row:
     return {
-        "service": pick.choice(["search", "billing", "login", "upload"]),
-        "method": pick.choice(["GET", "GET", "POST", "DELETE"]),
-        "status": pick.choice([200, 200, 200, 200, 404, 500, 503]),
-        "latency_ms": int(pick.expovariate(1 / 300)) + 5,
-        "bytes": pick.randrange(100, 90_000),
+        "queue": pick.choice(["email", "backup", "report", "resize"]),
+        "host": pick.choice(["alpha", "alpha", "beta", "gamma"]),
+        "exit_code": pick.choice([0, 0, 0, 0, 1, 2, 137]),
+        "seconds": int(pick.expovariate(1 / 90)) + 1,
+        "memory_mb": pick.randrange(20, 4000),
     }
 
 
@@ -110,48 +110,44 @@ _SALES: Questions = {
     "Which region grew most?": lambda t: _top(_growth(t)),
     "What percentage of sales are over 500?": lambda t: 100 * mean(r["amount"] > 500 for r in t),
 }
-_TRIPS: Questions = {
-    "What do all the fares add up to?": lambda t: sum(r["fare"] for r in t),
-    "How many trips were paid in cash in Oslo?": lambda t: len(_where(t, city="Oslo", payment="cash")),
-    "Which city has the highest total fare?": lambda t: _top(_totals(t, "city", "fare")),
-    "What is the average distance of a trip in Vienna?": lambda t: mean(r["km"] for r in _where(t, city="Vienna")),
-    "How many trips were longer than 25 km?": lambda t: sum(r["km"] > 25 for r in t),
-    "How many trips took place in February?": lambda t: sum(r["date"].month == 2 for r in t),
-    "What was the highest fare in Dublin?": lambda t: max(r["fare"] for r in _where(t, city="Dublin")),
-    "How many km were driven in Prague in total?": lambda t: sum(r["km"] for r in _where(t, city="Prague")),
-    "Which city has the lowest average fare?": lambda t: _top(_means(t, "city", "fare"), min),
-    "What percentage of trips were paid by card?": lambda t: 100 * mean(r["payment"] == "card" for r in t),
+_LOANS: Questions = {
+    "How much was charged in fines altogether?": lambda t: sum(r["fine"] for r in t),
+    "How many poetry loans did Hilltop make?": lambda t: len(_where(t, branch="Hilltop", genre="poetry")),
+    "Which branch charged the most in fines?": lambda t: _top(_totals(t, "branch", "fine")),
+    "How long is a history book out on average?": lambda t: mean(r["days_out"] for r in _where(t, genre="history")),
+    "How many loans lasted over 30 days?": lambda t: sum(r["days_out"] > 30 for r in t),
+    "How many books were borrowed in April?": lambda t: sum(r["borrowed"].month == 4 for r in t),
+    "What is the biggest fine at Market?": lambda t: max(r["fine"] for r in _where(t, branch="Market")),
+    "What do Central's fines come to?": lambda t: sum(r["fine"] for r in _where(t, branch="Central")),
+    "Which branch has the shortest loans on average?": lambda t: _top(_means(t, "branch", "days_out"), min),
+    "What percentage of loans are crime?": lambda t: 100 * mean(r["genre"] == "crime" for r in t),
 }
-_STAFF: Questions = {
-    "What is the total payroll?": lambda t: sum(r["Annual Salary"] for r in t),
-    "How many people in Support work remotely?": lambda t: len(_where(t, Department="Support", Remote="yes")),
-    "Which department has the highest average salary?": lambda t: _top(_means(t, "Department", "Annual Salary")),
-    "What is the average salary in Legal?": lambda t: mean(r["Annual Salary"] for r in _where(t, Department="Legal")),
-    "How many people earn more than 100,000?": lambda t: sum(r["Annual Salary"] > 100_000 for r in t),
-    "How many were hired in 2021?": lambda t: sum(r["Hired"].year == 2021 for r in t),
-    "What is the lowest salary in Design?": lambda t: min(r["Annual Salary"] for r in _where(t, Department="Design")),
-    "What do the remote staff cost in total?": lambda t: sum(r["Annual Salary"] for r in _where(t, Remote="yes")),
-    "Which department has the smallest payroll?": lambda t: _top(_totals(t, "Department", "Annual Salary"), min),
-    "How many people were hired before 2020?": lambda t: sum(r["Hired"].year < 2020 for r in t),
+_VALUE = "Declared Value"
+_PARCELS: Questions = {
+    "What are all the parcels worth together?": lambda t: sum(r[_VALUE] for r in t),
+    "How many insured parcels did Comet carry?": lambda t: len(_where(t, Carrier="Comet", Insured="yes")),
+    "Which carrier has the highest average value?": lambda t: _top(_means(t, "Carrier", _VALUE)),
+    "What is the mean value of an Atlas parcel?": lambda t: mean(r[_VALUE] for r in _where(t, Carrier="Atlas")),
+    "How many parcels are worth less than 1,000?": lambda t: sum(r[_VALUE] < 1000 for r in t),
+    "How many were shipped in 2022?": lambda t: sum(r["Shipped"].year == 2022 for r in t),
+    "What is the top value that Pigeon carried?": lambda t: max(r[_VALUE] for r in _where(t, Carrier="Pigeon")),
+    "What is the total value of uninsured parcels?": lambda t: sum(r[_VALUE] for r in _where(t, Insured="no")),
+    "Which carrier moved the least value in total?": lambda t: _top(_totals(t, "Carrier", _VALUE), min),
+    "How many parcels were shipped after 2023?": lambda t: sum(r["Shipped"].year > 2023 for r in t),
 }
-_REQUESTS: Questions = {
-    "How many bytes were sent in all?": lambda t: sum(r["bytes"] for r in t),
-    "How many requests ended with a 5xx status?": lambda t: sum(r["status"] >= 500 for r in t),
-    "Which service is slowest on average?": lambda t: _top(_means(t, "service", "latency_ms")),
-    "What is the average latency of POSTs?": lambda t: mean(r["latency_ms"] for r in _where(t, method="POST")),
-    "How many requests took more than half a second?": lambda t: sum(r["latency_ms"] > 500 for r in t),
-    "How many GET requests went to billing?": lambda t: len(_where(t, method="GET", service="billing")),
-    "How long did the slowest login take?": lambda t: max(r["latency_ms"] for r in _where(t, service="login")),
-    "How many bytes did successful requests send?": lambda t: sum(r["bytes"] for r in _where(t, status=200)),
-    "Which service sent the most bytes?": lambda t: _top(_totals(t, "service", "bytes")),
-    "What percentage of requests got a 404?": lambda t: 100 * mean(r["status"] == 404 for r in t),
+_JOBS: Questions = {
+    "How many seconds did all the jobs take?": lambda t: sum(r["seconds"] for r in t),
+    "How many jobs failed?": lambda t: sum(r["exit_code"] != 0 for r in t),
+    "Which queue needs the most memory on average?": lambda t: _top(_means(t, "queue", "memory_mb")),
+    "What is the average run time on beta?": lambda t: mean(r["seconds"] for r in _where(t, host="beta")),
+    "How many jobs ran for more than two minutes?": lambda t: sum(r["seconds"] > 120 for r in t),
+    "How many backup jobs ran on gamma?": lambda t: len(_where(t, host="gamma", queue="backup")),
+    "How many seconds did the longest report take?": lambda t: max(r["seconds"] for r in _where(t, queue="report")),
+    "How many seconds went on jobs that exited with 137?": lambda t: _totals(t, "exit_code", "seconds")[137],
+    "Which queue took the most time in total?": lambda t: _top(_totals(t, "queue", "seconds")),
+    "What percentage of jobs ran on alpha?": lambda t: 100 * mean(r["host"] == "alpha" for r in t),
 }
-TABLES = {
-    "sales": (_sale, _SALES),
-    "trips": (_trip, _TRIPS),
-    "staff": (_employee, _STAFF),
-    "requests": (_request, _REQUESTS),
-}
+TABLES = {"sales": (_sale, _SALES), "loans": (_loan, _LOANS), "parcels": (_parcel, _PARCELS), "jobs": (_job, _JOBS)}
 
 
 def _is_right(answer: str, expected: Any, rows: list[Row]) -> bool:
@@ -171,7 +167,9 @@ def _is_right(answer: str, expected: Any, rows: list[Row]) -> bool:
 def _ask(question: str, data: str, *options: str) -> dict[str, Any]:
     command = [BIN / "ai-send", "--temp", "--output", "json", "-p", "temperature=0", *options, question]
     ran = subprocess.run(command, input=data, capture_output=True, text=True)
-    return dict(json.loads(ran.stdout)) if not ran.returncode else {"text": "", "error": ran.stderr.strip()}
+    if ran.returncode:
+        return {"text": "", "error": ran.stderr.strip(), "unfinished": ran.stdout[:600]}
+    return dict(json.loads(ran.stdout))
 
 
 def _processes() -> Iterator[str]:
@@ -196,7 +194,7 @@ def main() -> None:
     verdicts = []
     for name in given.tables:
         if name == "ps":
-            reply = _ask("which are unusual", "".join(_processes()))
+            reply = _ask("which are unusual", "".join(_processes()), "-p", "max_tokens=250")
             verdicts.append("kdevtmpfsi" in reply["text"])
             print(json.dumps({"right": verdicts[-1], **reply}), flush=True)
             continue
@@ -204,7 +202,7 @@ def main() -> None:
         pick, text = random.Random(name), io.StringIO()
         rows = [make(pick, number) for number in range(ROWS_READ if given.read else ROWS)]
         csv.writer(text, lineterminator="\n").writerows([rows[0], *(row.values() for row in rows)])
-        options = ["-p", "max_tokens=300", *["-f", "text"] * given.read]
+        options = ["-p", "max_tokens=120", "-p", "max_interactions=4", *["-f", "text"] * given.read]
         for number, (question, solve) in enumerate(questions.items(), 1):
             if not given.only or number in given.only:
                 reply, expected = _ask(question, text.getvalue(), *options), solve(rows)

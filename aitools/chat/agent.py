@@ -29,6 +29,7 @@ from aitools.providers.client import Client
 from aitools.store.ledger import NO_CHAT
 from aitools.store.protocol import Store
 
+_MOST_FORCED_REPAIRS = 2  # after which the model may say that it cannot do it
 _LEAST_RESULT = 100  # bytes that the model gets of a result, however little room there is
 
 
@@ -103,6 +104,7 @@ class Agent:
         self.params, self.toolbox, self.check, self.notify = params, toolbox, check, notify
         self.for_person = for_person
         self.lookups: Collection[str] = ()  # the names of those tools that only read kept data, which is masked already
+        self.must_look_up = False  # the question holds only an outline of its data
         self.system = fill(params["system"] or "", state or {})
         store, name = (chat.store, chat.name) if chat else (None, NO_CHAT)
         self.meter = CostMeter(params, notify, store, name, shows_cost=shows_cost, confirm=confirm)
@@ -196,10 +198,19 @@ class AgentRun:
             return self._system or None
         return f"{self._system}\n\n{PLACEHOLDER_NOTE}".lstrip()
 
+    def _needs_lookup(self, messages: list[Message]) -> bool:
+        """Whether an answer now could only be a guess: no look-up has been made yet, or the last ones failed."""
+        results = [result for message in messages for result in message.results]
+        if not results:
+            return self._agent.must_look_up
+        failed = [result for result in results if result.is_error and result.name in self._agent.lookups]
+        return len(failed) <= _MOST_FORCED_REPAIRS and any(result in failed for result in messages[-1].results)
+
     def _call(self, messages: list[Message]) -> Iterator[Event]:
         if messages[-1].results:  # which may have brought secrets
             self.restorer = self._restorer()
             self._calls.frame = self._calls.frame._replace(system=self._instructions())
+        self._calls.frame = self._calls.frame._replace(expects_call=self._needs_lookup(messages))
         self._size = 0
         for event in self._calls.call(messages):
             if isinstance(event, TextDelta):

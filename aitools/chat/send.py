@@ -147,6 +147,7 @@ class _Send:
                     raise refusal
                 if refused:
                     refused.discard()
+                agent.must_look_up = bool(written.remark)
                 try:
                     yield from self._ask(question, written.kept)
                     if written.remark and self._recorder.has_paid and not self._has_looked_up:

@@ -118,3 +118,4 @@ class Request(NamedTuple):
     system: str | None = None
     tools: Sequence[ToolSpec] = ()
     schema: Mapping[str, Any] | None = None  # the answer is JSON of this shape; {} is any JSON
+    expects_call: bool = False  # a small model is then held to a tool call; a large one may judge for itself

@@ -13,6 +13,7 @@ import pytest
 
 import aitools
 from aitools.core import tokens
+from aitools.providers.client import Client
 from aitools.store.sqlite import MemoryStore
 from tests.server import Say, error
 from tests.shell import finish
@@ -281,3 +282,17 @@ def test_the_library_queries_values_and_a_store_in_memory_takes_its_data_along(a
     del chat
     gc.collect()
     assert kept(ai) == []
+
+
+def test_a_call_is_expected_for_an_outline_and_for_two_repairs(ai, server, monkeypatch):
+    expected, stream = [], Client.stream
+
+    def watched(self, request):
+        expected.append(request.expects_call)
+        return stream(self, request)
+
+    monkeypatch.setattr(Client, "stream", watched)
+    server.script(*[query("SELECT nothing")] * 3, query(), "done")
+    aitools.complete("q", data=SALES)
+    assert expected == [True, True, True, False, False]
+    assert "tool_choice" not in server.requests[0].body

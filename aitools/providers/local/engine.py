@@ -65,6 +65,8 @@ class EmbeddedAdapter(ChatCompletionsAdapter):
         body = super().body(request)
         reasons = self.params["reasoning_effort"] not in (None, "none")
         body.setdefault("max_tokens", _MAX_TOKENS_WITH_REASONING if reasons else _MAX_TOKENS)
+        if request.expects_call and request.tools:
+            body["tool_choice"] = "required"
         failed = [result.call_id for message in self.history(request) for result in message.results if result.is_error]
         for_template = {"enable_thinking": reasons, **present(failed_calls=failed)}
         return body | {"chat_template_kwargs": for_template, "return_progress": self.params["stream"]}
