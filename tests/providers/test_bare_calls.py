@@ -1,6 +1,10 @@
-import pytest
+import json
 
-from aitools.providers.local.bare_calls import with_bare_calls
+import pytest
+from jsonschema import Draft202012Validator
+
+from aitools.lookup.wording import QUERY, SEARCH
+from aitools.providers.local.bare_calls import call_schema, with_bare_calls
 
 CALL = '{"name": "query_data", "arguments": {"sql": "SELECT 1"}}'
 
@@ -35,3 +39,9 @@ def test_a_malformed_call_is_not_taken_for_the_answer():
 def test_only_what_may_be_a_call_is_held_back():
     assert read("Hello", 2)[0] == ["He", "ll", "o"]
     assert read(CALL, 30, tools=())[0] == [CALL[:30], CALL[30:]]
+
+
+def test_the_schema_of_a_forced_call_admits_only_calls_of_the_tools():
+    fits = Draft202012Validator(call_schema([QUERY, SEARCH])).is_valid
+    assert fits(json.loads(CALL))
+    assert not fits(json.loads(CALL.replace("query_data", "search_data")))

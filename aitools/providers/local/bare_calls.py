@@ -1,13 +1,20 @@
 """A small model often writes a tool call as plain JSON, without the tags by which llama.cpp would know it."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
+from aitools.core.messages import ToolSpec
 from aitools.core.records import new_id
 from aitools.providers.protocols.base import Json
 
 _OPENING = '{"name":'
 _CALL = r'(?ms)^ *\{\s*"name":\s*"(?P<name>[^"]+)",\s*"arguments":\s*(?P<arguments>.*)\}\s*(?:</tool_call>\s*)?\Z'
+
+
+def call_schema(tools: Sequence[ToolSpec]) -> Json:
+    """The schema of a reply that is a call of one of `tools`."""
+    shapes = [{"name": {"const": tool.name}, "arguments": tool.parameters} for tool in tools]
+    return {"anyOf": [{"type": "object", "properties": shape, "required": list(shape)} for shape in shapes]}
 
 
 def with_bare_calls(events: Iterator[Json], tools: Collection[str]) -> Iterator[Json]:

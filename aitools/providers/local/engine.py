@@ -10,7 +10,7 @@ from aitools.core.events import Notice, Notify
 from aitools.core.messages import Request
 from aitools.core.params import Params
 from aitools.providers.local import files, header, resident
-from aitools.providers.local.bare_calls import with_bare_calls
+from aitools.providers.local.bare_calls import call_schema, with_bare_calls
 from aitools.providers.protocols.base import Delta, Json, present
 from aitools.providers.protocols.chat_completions import ChatCompletionsAdapter
 from aitools.providers.protocols.draft import Draft
@@ -66,7 +66,8 @@ class EmbeddedAdapter(ChatCompletionsAdapter):
         reasons = self.params["reasoning_effort"] not in (None, "none")
         body.setdefault("max_tokens", _MAX_TOKENS_WITH_REASONING if reasons else _MAX_TOKENS)
         if request.expects_call and request.tools:
-            body["tool_choice"] = "required"
+            # With tool_choice "required", llama.cpp lets text come first, and the model repeats itself there for ever.
+            body["response_format"] = {"type": "json_schema", "json_schema": {"schema": call_schema(request.tools)}}
         failed = [result.call_id for message in self.history(request) for result in message.results if result.is_error]
         for_template = {"enable_thinking": reasons, **present(failed_calls=failed)}
         return body | {"chat_template_kwargs": for_template, "return_progress": self.params["stream"]}
