@@ -28,6 +28,7 @@ SCENARIOS = {
     "many-threads": management.many_threads,
     "whole-store": management.whole_store,
     "tool": sends.tool_round,
+    "prompt-file": sends.prompt_file,
     "large-input": volume.large_input,
     "large-table": tables.large_table,
     "bulk": volume.bulk,

@@ -127,6 +127,16 @@ def tool_round(bench: Bench) -> None:
     times("A tool round", found, "ai-send", target("A tool round over a plain send", ratio, most=2.5))
 
 
+def prompt_file(bench: Bench) -> None:
+    front = "---\ndescription: A check\nsystem: You watch {var.host}.\nvars: {host: a server}\n---\n"
+    data, file = listing(bench), bench.file("check.md", [front, QUESTION])
+    plain = Contender("ai-send", ["ai-send", QUESTION], bench.home(), data)
+    ours = Contender("ai-send -P", ["ai-send", "-P", file], bench.home(), data)
+    found = bench.race([plain, ours], 21)
+    ratio = found[ours.name].seconds / found[plain.name].seconds
+    times("A prompt file", found, plain.name, target("A prompt file over a plain send", ratio, most=1.25))
+
+
 def _into_empty_store(bench: Bench, size: int) -> Contender:
     """A send of `size` bytes to a chat that exists and has no turn, each time."""
     env, sentence = bench.home(), "What do you make of the alert from the storage host? "
