@@ -194,7 +194,7 @@ def main() -> None:
     verdicts = []
     for name in given.tables:
         if name == "ps":
-            reply = _ask("which are unusual", "".join(_processes()), "-p", "max_tokens=250")
+            reply = _ask("which are unusual", "".join(_processes()), "-p", "max_tokens=250", "-p", "max_interactions=4")
             verdicts.append("kdevtmpfsi" in reply["text"])
             print(json.dumps({"right": verdicts[-1], **reply}), flush=True)
             continue

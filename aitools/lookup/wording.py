@@ -11,8 +11,7 @@ NOT_SEEN = (
 
 QUERY = ToolSpec(
     "query_data",
-    "Run one read-only DuckDB SELECT over all of the user's data. Let the SQL do the counting and arithmetic."
-    " A percentage is 100 * avg((condition)::INT), with no WHERE for the condition.",
+    "Run one read-only DuckDB SELECT over all of the user's data. Let the SQL do the counting and arithmetic.",
     {"type": "object", "properties": {"sql": {"type": "string"}}, "required": ["sql"]},
 )
 

@@ -29,7 +29,7 @@ def main() -> None:
     is_error = True
     try:
         if job["tool"] == QUERY.name:
-            text = _query(connection, job["arguments"]["sql"], job["size"])
+            text = _query(connection, _mended(connection, tables, job["arguments"]["sql"]), job["size"])
         else:
             text = _search(connection, tables, job["arguments"], job["size"])
         is_error = False
@@ -52,6 +52,25 @@ def _open(connection: Connection, databases: dict[str, str], most_spilled: int) 
     connection.execute(f"SET max_temp_directory_size = '{most_spilled}B'")
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return full_names
+
+
+def _mended(connection: Connection, tables: dict[str, str], text: str) -> str:
+    """The query with quotes around names such as %CPU, if it is wrong without them.
+
+    A small model leaves them out, and does so again however it is told.
+    """
+    names = {name for table in tables.values() for name in connection.sql(f"FROM {table}").columns}
+    odd = [name for name in names if not name.isidentifier() and re.search("[A-Za-z]", name) and name in text]
+    if not odd:
+        return text
+    try:
+        if [statement.type for statement in connection.extract_statements(text)] == [duckdb.StatementType.SELECT]:
+            connection.execute(f"DESCRIBE {text}").fetchall()
+    except (duckdb.BinderException, duckdb.ParserException):
+        bare = "|".join(map(re.escape, sorted(odd, key=len, reverse=True)))
+        pattern = rf"""'[^']*'|"[^"]*"|`[^`]*`|(?<!\w)({bare})(?!\w)"""
+        return re.sub(pattern, lambda found: quoted(found[1]) if found[1] else found[0], text)
+    return text
 
 
 def _query(connection: Connection, text: str, size: int) -> str:

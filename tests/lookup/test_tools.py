@@ -50,6 +50,12 @@ def test_a_search_of_a_table_counts_all_and_numbers_the_rows():
     assert bad.is_error
 
 
+def test_odd_names_get_their_quotes_only_in_a_query_that_is_wrong_without():
+    loaded = Loaded("name,%CPU,a,b,a-b\nx,97.3,5,2,100\n", input="csv")
+    mended, right = call(loaded, "SELECT max(%CPU), min(\"%CPU\"), '%CPU' FROM data", "SELECT a-b FROM data")
+    assert (mended.value.splitlines()[1], right.value.splitlines()[1]) == ("97.3\t97.3\t%CPU", "3")
+
+
 def test_a_match_deep_in_a_long_line_is_shown():
     [found] = call(Loaded("start\n" + "hay " * 9000 + "needle " + "hay " * 9000), {"pattern": "needle"})
     assert ("\n2: [part of 72007 characters] " in found.value, "needle" in found.value) == (True, True)
