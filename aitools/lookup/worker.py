@@ -16,6 +16,9 @@ _MOST_ROWS = 1000
 _MOST_MATCHES = 100
 _MOST_CONTEXT = 50
 _LONGEST_LINE = 2000
+_WHOLE_ROWS = (
+    "\nFor the rows with the highest value, use SELECT * ... ORDER BY ... DESC LIMIT 3. For totals, use GROUP BY."
+)
 
 
 class _Refusal(Exception):
@@ -142,8 +145,8 @@ def _search_table(connection: Connection, name: str, table: str, arguments: dict
     found = f"SELECT count(*), min(number, {_MOST_MATCHES}) FROM {lines} WHERE {' AND '.join(conditions)}"
     total, matches = connection.sql(found).fetchall()[0]
     heading = f"{name}: {total} matching {unit}{'' if total == 1 else 's'}"
-    if not total:
-        return heading
+    if not total:  # a small model would conclude that what it was told is not so
+        return f"{heading}\n[no text fits this pattern; the summary above is still true, so answer from that]"
     context = min(max(int(arguments.get("context") or 0), 0), _MOST_CONTEXT)
     wanted = {near for match in matches for near in range(match - context, match + context + 1)}
     where = f"number BETWEEN {min(wanted)} AND {max(wanted)} AND number IN ({', '.join(map(str, wanted))})"
@@ -163,6 +166,8 @@ def _search_table(connection: Connection, name: str, table: str, arguments: dict
 def _explain(connection: Connection, tables: dict[str, str], error: duckdb.Error) -> str:
     """DuckDB's own message, with the names that a small model tends to get wrong."""
     message = str(error).partition("\n\nLINE")[0].partition("\n\tCandidate functions")[0].strip()
+    # DuckDB suggests ANY_VALUE, which would put some other row's cell beside a MAX.
+    message = re.sub(r"\nEither add it .*ANY_VALUE.*", _WHOLE_ROWS, message)
     if isinstance(error, duckdb.BinderException | duckdb.CatalogException | duckdb.ParserException):
         for name, table in tables.items():
             columns = connection.sql(f"FROM {table}").columns
