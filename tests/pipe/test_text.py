@@ -47,7 +47,7 @@ def test_undecodable_bytes_are_spelt_out_with_one_warning():
         (b"\0" * 100, None, "only NUL"),
         ("text".encode("utf-16-be"), None, "utf-16"),
         (b"a.txt\0b.txt\0", None, "tr -s"),
-        (gzip.compress(b"text"), None, "gzip -dc"),
+        (gzip.compress(b"text", mtime=0), None, "gzip -dc"),
         (bz2.compress(b"text"), None, "bzip2 -dc"),
         (lzma.compress(b"text"), None, "xz -dc"),
         (b"PK\3\4\24\0", None, "xlsx"),
