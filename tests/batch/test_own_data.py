@@ -112,6 +112,8 @@ def test_a_file_that_is_also_the_output_is_refused(ai, server):
     assert "x.csv is also the output" in ai.sh("ai-map q x.csv > x.csv", status=2).err
 
 
-@pytest.mark.parametrize(("content", "advice"), [(gzip.compress(b"a\n"), "gzip -dc"), (b"%PDF-1.7\n", "pdftotext")])
+@pytest.mark.parametrize(
+    ("content", "advice"), [(gzip.compress(b"a\n", mtime=0), "gzip -dc"), (b"%PDF-1.7\n", "pdftotext")]
+)
 def test_what_is_not_text_is_named_with_a_command_that_reads_it(ai, content, advice):
     assert advice in ai("map", "q", ai.write("a.bin", content), status=2).err
