@@ -1,6 +1,6 @@
 """Measures aitools beside aichat, mods and llm against a loopback server, and prints Markdown tables.
 
-Read the figures as ratios from one run. A full run takes about seven minutes; keep the machine otherwise idle.
+Read the figures as ratios from one run. A full run takes a quarter of an hour or more; keep the machine otherwise idle.
 """
 
 import argparse
