@@ -28,6 +28,10 @@ def parts(text, tokens, format="text", size=4096, **options):
     return pipeline(format, **options).parts(iter(chunks), tokens)
 
 
+def restored(masker, text):
+    return masker.restorer([text]).restore(text)
+
+
 def sent(ai, server, stdin, *options):
     """The data in the request that `ai-send` makes."""
     ran = ai("send", *options, "why?", stdin=stdin)

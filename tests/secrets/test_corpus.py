@@ -3,6 +3,7 @@ from hashlib import blake2s
 
 from aitools.config.paths import config_dir
 from aitools.pipe.secrets.masker import Masker
+from tests.pipe.helpers import restored
 from tests.secrets.corpus import HARMLESS, SECRETS
 
 
@@ -25,7 +26,7 @@ def test_exactly_the_secret_is_masked_however_it_arrives_and_comes_back():
         masker, text = Masker(), form.replace("§", secret)
         masked = masker.mask(text)
         assert masked == form.replace("§", placeholder(secret))
-        assert (masker.mask(masked), masker.count, masker.restore(masked)) == (masked, 1, text)
+        assert (masker.mask(masked), masker.count, restored(masker, masked)) == (masked, 1, text)
         assert line_by_line(text) == masked
 
 
@@ -35,7 +36,7 @@ def test_a_secret_is_masked_in_a_json_string_as_it_is_outside():
             masker, text = Masker(), json.dumps({"out": form.replace("§", secret)}, ensure_ascii=False)
             masked = masker.mask(text)
             assert secret not in json.loads(masked)["out"]
-            assert masker.restore(masked) == text
+            assert restored(masker, masked) == text
 
 
 def test_no_look_alike_is_masked():

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from aitools.pipe.secrets.masker import Masker
+from tests.pipe.helpers import restored
 from tests.secrets.corpus import SECRETS
 
 VALUE = "a\"b\\c'd@e&f"
@@ -28,7 +29,7 @@ def placeholder_in(text):
 def test_a_secret_is_spelt_as_its_new_place_needs(origin, place):
     masker = Masker()
     placeholder = placeholder_in(masker.mask(origin.replace("§", SPELLINGS[origin])))
-    assert masker.restore(place.replace("§", placeholder)) == place.replace("§", SPELLINGS[place])
+    assert restored(masker, place.replace("§", placeholder)) == place.replace("§", SPELLINGS[place])
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,7 @@ def test_a_secret_is_spelt_as_its_new_place_needs(origin, place):
 def test_quotes_in_a_shell_in_code_and_in_prose(answer, spelt):
     masker = Masker()
     placeholder = placeholder_in(masker.mask(f"DB_PASSWORD={VALUE}"))
-    assert masker.restore(answer.replace("§", placeholder)) == answer.replace("§", spelt)
+    assert restored(masker, answer.replace("§", placeholder)) == answer.replace("§", spelt)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -55,7 +56,7 @@ def test_a_streamed_answer_comes_back_whole_however_it_is_cut(seed):
 def test_a_placeholder_that_a_model_has_respelt_still_comes_back():
     masker = Masker()
     placeholder = placeholder_in(masker.mask("DB_PASSWORD=swordfish"))
-    assert masker.restore(f"{placeholder.upper()} {placeholder.replace('_', chr(92) + '_')}") == "swordfish swordfish"
+    assert restored(masker, f"{placeholder.upper()} {placeholder.replace('_', chr(92) + '_')}") == "swordfish swordfish"
 
 
 @pytest.mark.parametrize(

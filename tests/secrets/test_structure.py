@@ -12,7 +12,7 @@ import pytest
 
 from aitools.pipe.secrets import masker as masking
 from aitools.pipe.secrets.masker import Masker
-from tests.pipe.helpers import records
+from tests.pipe.helpers import records, restored
 from tests.secrets.corpus import HARMLESS, KEY, KEY_LINES, SECRETS, S, encoded, made_up
 
 PIECES = [form.replace("§", secret) for form, secret in SECRETS] + HARMLESS + [KEY]
@@ -42,7 +42,7 @@ def test_each_line_of_a_private_key_is_masked_whatever_stands_around_it(around):
     text = "".join(map(around.format, lines))
     assert shown(text) == "".join(around.format("§" if line in KEY_LINES else line) for line in lines)
     masker = Masker()
-    assert (masker.restore(masker.mask(text)), masker.count) == (text, 1)
+    assert (restored(masker, masker.mask(text)), masker.count) == (text, 1)
 
 
 def test_a_key_that_is_cut_short_takes_no_prose_with_it():
@@ -121,7 +121,7 @@ def test_a_long_column_is_masked_as_its_cells_are_one_by_one(end):
     masker = Masker()
     masked = masker.mask(text)
     assert re.sub(r"MASKED_(?!3f9a1c07be42)\w{12}", "§", masked) == form
-    assert masker.restore(masked) == text
+    assert restored(masker, masked) == text
 
 
 def test_few_random_values_pass_for_names():
@@ -176,7 +176,7 @@ def test_memory_is_bounded_and_keeps_the_first_and_latest_secrets(monkeypatch):
     masker = Masker()
     lines = [f"DB_PASSWORD=Zq7x{number}made\n" for number in range(2000)]
     masked = list(masker.stream(lines))
-    known = [masker.restore(line) in lines for line in masked]
+    known = [restored(masker, line) in lines for line in masked]
     assert all(known[:100] + known[-100:])
     assert sum(known) < 700
 
@@ -188,7 +188,7 @@ def test_one_thread_streams_while_others_restore(monkeypatch):
     reader = threading.Thread(target=lambda: list(masker.stream(f"DB_PASS=x{n}made\n" for n in range(3000))))
     reader.start()
     while reader.is_alive() or not answers:
-        answers.add(masker.restore(prompt))
+        answers.add(restored(masker, prompt))
     assert answers == {f"DB_PASSWORD={S}"}
 
 
@@ -217,7 +217,7 @@ def test_masking_keeps_lines_and_syntax_and_can_be_undone(seed):
             masker = Masker()
             masked.append(masker.mask(text))
             assert re.findall("\r\n|\r|\n", masked[-1]) == re.findall("\r\n|\r|\n", text)
-            assert masker.restore(masked[-1]).split() == text.split()  # aligned columns may have been widened
+            assert restored(masker, masked[-1]).split() == text.split()  # aligned columns may have been widened
         assert shape(json.loads(masked[0])) == shape(value)
         assert [len(row) for row in csv.reader(io.StringIO(masked[1], newline=""))] == [3, 3, 3]
 
@@ -246,4 +246,5 @@ def test_time_is_linear_in_a_run_of_anchors(unit):
         return time.process_time() - start
 
     seconds(100)
+    Masker().mask("long " * 8000)  # the automata for long texts are built once, at their first use
     assert seconds(80_000) < 24 * seconds(10_000) + 0.05

@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
@@ -88,10 +87,6 @@ class Masker:
         digests = {digest for text in sent for digest in spelling.digests(text)} - spelling.digests(typed)
         return Restorer({digest: secret for digest in digests if (secret := self._look_up(digest))})
 
-    def restore(self, text: str) -> str:
-        """`text` with any secret of this call put back."""
-        return self.restorer([text]).restore(text)
-
     def holds_placeholder(self, text: str) -> bool:
         return self.enabled and spelling.holds_placeholder(text)
 
@@ -144,10 +139,12 @@ def _placeholders(secrets: list[bytes], key: bytes) -> list[bytes]:
     """Keyed hashes, so that even a weak password cannot be guessed back."""
     from hashlib import blake2s
 
-    keyed = blake2s(key=key, digest_size=spelling.DIGITS // 2)
-    hashes = [keyed.copy() for _ in secrets]
-    deque(map(blake2s.update, hashes, secrets), maxlen=0)  # a loop in Python would cost as much as the hashing
-    return (PREFIX + f" {PREFIX}".join(map(blake2s.hexdigest, hashes))).encode().split()
+    keyed, digests = blake2s(key=key, digest_size=spelling.DIGITS // 2), []
+    for secret in secrets:
+        hashed = keyed.copy()
+        hashed.update(secret)
+        digests.append(hashed.hexdigest())
+    return f" {PREFIX}".join(["", *digests]).encode().split()
 
 
 @cache

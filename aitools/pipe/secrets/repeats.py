@@ -9,7 +9,7 @@ from aitools.pipe.secrets.search import Span, regex
 
 _WORDS = bytes(byte if chr(byte).isalnum() or byte > 127 else 32 for byte in range(256))
 # Too short, a word or two, a number, or what could as well be a stretch of JSON or of a table's row.
-_ORDINARY = rb'(?!(?s:.){8})|[A-Za-z]*+(?:[-_. ][A-Za-z]*+)?$|[\W0-9]*+$|.*"[:,]|(?=.*[,;|\t])\D*+$'
+_ORDINARY = rb'(?!(?s:.){8})|[A-Za-z]*+(?:[-_. ][A-Za-z]*+)?$|[\W0-9]*+$|.*"[:,]|(?=\D*+$).*[,;|\t]'
 _DISTINCTIVE = rb"(?=.{8})(?:[A-Za-z]++[0-9]|[0-9]++[A-Za-z]|(?:[a-z]*+[A-Z]){3}[a-z]++[A-Z])"  # of single words
 _SHORTEST = 8
 _MOST_SHAPES = 16
@@ -35,7 +35,7 @@ class Repeats:
 
     def _add_phrases(self, phrases: list[bytes]) -> None:
         self._phrases.update(phrases)
-        words = [max(phrase.translate(_WORDS).split(), key=len) for phrase in phrases]
+        words = [sorted(phrase.translate(_WORDS).split(), key=len)[-1] for phrase in phrases]
         self._least = min(self._least, min(map(len, words), default=self._least))
         for word, phrase in zip(words, phrases, strict=True):
             if self._first.setdefault(word, phrase) != phrase:

@@ -115,10 +115,7 @@ _PLACES: list[dict[bytes, bytes]] = [
     },
 ]
 
-# What precedes the anchor, for forms that have no telling start.
-_BEFORE = {
-    **dict.fromkeys([b"@tcp(", b"@unix("], rb"""(?:^|[\s"'=(])[\w.-]{1,64}:([^\s"']{1,128})\Z"""),  # Go's MySQL driver
-}
+_GO_LOGIN = rb"""(?:^|[\s"'=(])[\w.-]{1,64}:([^\s"']{1,128})\Z"""  # before @tcp( in an address for Go's MySQL driver
 _PGPASS = rb"(?m)^[-+]?(?![0-9]+:)[\w.*/-]+:(?:[0-9]{4,5}|\*):(?![0-9]+:)[\w*-]+:[\w.@*-]+:((?:[^\s:\\]|\\.)+)\r?$"
 _COOKIE = rb"(?i)[ \"';][\w.-]{0,40}?(?:sess|sid|auth|token|jwt|remember)[\w.-]{0,40}+=([\w%.+/=:-]{16,})"
 
@@ -143,8 +140,8 @@ def _place(pattern: bytes, text: SearchText, start: int, end: int) -> Iterable[S
     return () if values.is_stand_in(value) or regex(rb"[0-9.]+(?::[0-9]+)+$").match(value) else [(first, last)]
 
 
-def _before(pattern: bytes, text: SearchText, start: int, end: int) -> Iterator[Span]:
-    match = regex(pattern).search(text.data, max(0, start - 200), start)
+def _go_login(text: SearchText, start: int, end: int) -> Iterator[Span]:
+    match = regex(_GO_LOGIN).search(text.data, max(0, start - 200), start)
     if match and not values.is_stand_in(match[1]):
         yield text.confined(start, match.span(1))
 
@@ -164,7 +161,7 @@ def _cookies(text: SearchText, start: int, end: int) -> Iterator[Span]:
 RULES: list[tuple[bytes, Rule]] = [
     *((prefix.lower(), partial(_token, prefix, rest)) for prefix, rest in _TOKENS.items()),
     *((anchor, partial(_place, b"(?im)" + pattern)) for kind in _PLACES for anchor, pattern in kind.items()),
-    *((anchor, partial(_before, pattern)) for anchor, pattern in _BEFORE.items()),
+    *((anchor, _go_login) for anchor in (b"@tcp(", b"@unix(")),
     *((port, _pgpass) for port in (b":543", b":6432:", b":6543:", b":25060:", b":*:")),
     (b"cookie", _cookies),
 ]
