@@ -6,6 +6,7 @@ from aitools.core.errors import LimitError
 from aitools.core.values import show_size
 
 WAYS_OUT = "use '-f query' for a table or to search text, '-f logs' for a log, --split to ask in parts"
+MOST_CHARACTERS_PER_TOKEN = 8
 _CHUNK = 1 << 16
 
 

@@ -12,14 +12,11 @@ from aitools.core import codec, tokens
 from aitools.core.errors import LimitError, UsageError
 from aitools.core.messages import Attachment
 from aitools.pipe import stdin
-from aitools.pipe.limits import gather
+from aitools.pipe.limits import MOST_CHARACTERS_PER_TOKEN, gather
 from aitools.pipe.prepare import DATA_TYPES, Pipeline
-from aitools.pipe.text import media_type
+from aitools.pipe.text import PARQUET, media_type
 
 LARGEST_WINDOW = 4 << 20  # characters; no model could read more, so no more is held in order to be read again
-
-_PARQUET = b"PAR1\x15"
-_MOST_CHARACTERS_PER_TOKEN = 8
 
 
 class Input:
@@ -62,7 +59,7 @@ class Input:
     def tokens(self, budget: int) -> int:
         """What it takes whole, or `budget` and one if it is plainly more."""
         picks, limit = bool(self.pipeline.reading.fields), self.pipeline.params["max_input"]
-        most = limit if picks else budget * _MOST_CHARACTERS_PER_TOKEN
+        most = limit if picks else budget * MOST_CHARACTERS_PER_TOKEN
         if self.is_parquet or len(start := self.start(most)) > most:
             return budget + 1
         return tokens.estimate(self.whole if picks else start)
@@ -100,7 +97,7 @@ def open_input(path: str | None, data: Any, pipeline: Pipeline) -> Input | Attac
     if path is not None and (kind := media_type(first[:16])):
         content = stdin.read_whole(chunks, pipeline.params["max_input"], "it")
         return Attachment(kind, b64encode(content).decode(), os.path.basename(_name(path)))
-    is_parquet = first.startswith(_PARQUET) and pipeline.params["format"] in ("auto", "query")
+    is_parquet = first.startswith(PARQUET) and pipeline.params["format"] in ("auto", "query")
     return Input(path, chunks, pipeline, is_parquet=is_parquet)
 
 

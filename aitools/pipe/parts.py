@@ -6,11 +6,11 @@ from itertools import chain, islice
 from typing import TypeVar
 
 from aitools.core.tokens import estimate
+from aitools.pipe.limits import MOST_CHARACTERS_PER_TOKEN
 
 Item = TypeVar("Item")
 
 _AIM = 0.97  # a little under the limit, so that the next try seldom misses it too
-_MOST_CHARACTERS_PER_TOKEN = 8
 
 
 def of_records(items: Iterator[Item], write: Callable[[Sequence[Item]], str], tokens: int) -> Iterator[str]:
@@ -38,7 +38,7 @@ def of_text(blocks: Iterable[str], tokens: int, head: str = "") -> Iterator[str]
     """The text itself, cut between lines where it can be, with `head` above each part."""
     if 2 * estimate(head) > tokens:  # it would leave no room for the rest
         blocks, head = chain([head], blocks), ""
-    window = tokens * _MOST_CHARACTERS_PER_TOKEN
+    window = tokens * MOST_CHARACTERS_PER_TOKEN
     held = ""
     for block in chain(filter(None, blocks), [""]):
         held += block

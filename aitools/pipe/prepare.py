@@ -17,7 +17,7 @@ from aitools.core.params import Params
 from aitools.pipe import stdin
 from aitools.pipe.clean import clean
 from aitools.pipe.formatters import FORMATTERS, SCRIPT, Format
-from aitools.pipe.limits import checked
+from aitools.pipe.limits import MOST_CHARACTERS_PER_TOKEN, checked
 from aitools.pipe.reading import AS_IT_IS, Reading
 from aitools.pipe.secrets.masker import Masker
 from aitools.pipe.text import decode_exactly, spell_strays
@@ -80,7 +80,7 @@ class Pipeline(NamedTuple):
     def parts(self, value: Any, tokens: int) -> Iterator[str]:
         """`value`, formatted lazily, in parts of at most `tokens` estimated tokens."""
         data = value if isinstance(value, DATA_TYPES) else codec.dumps_data(value)
-        tokens = max(1, min(tokens, self.params["max_input"] // 8))  # so that a part is within `max_input` too
+        tokens = max(1, min(tokens, self.params["max_input"] // MOST_CHARACTERS_PER_TOKEN))  # for a part must fit too
         parts = self._format().load().parts(self.blocks(data), self.params, self.reading, self.notify, tokens)
         return map(self._as_sent, parts)
 

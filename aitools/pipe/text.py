@@ -11,6 +11,7 @@ from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify, ignore
 
 STRAY = "[\udc00-\udcff]"  # stands for a byte that could not be decoded: a lone surrogate, which no real text holds
+PARQUET = b"PAR1\x15"  # how such a file begins
 _KEEP_STRAYS = "aitools-strays"
 _LONGEST_HOLE = 1 << 30
 
@@ -34,7 +35,7 @@ _PACKED = {
     ),
     b"\xd0\xcf\x11\xe0\xa1\xb1": ("an xls or doc file", "convert it with 'soffice --convert-to csv FILE' (or txt)"),
     b"SQLite format 3\0": ("an SQLite database", "pipe it from 'sqlite3 -csv -header FILE \"SELECT ...\"'"),
-    b"PAR1\x15": ("a Parquet file", "ask about it with 'ai-send -f query PROMPT < FILE'"),
+    PARQUET: ("a Parquet file", "ask about it with 'ai-send -f query PROMPT < FILE'"),
 }
 
 
