@@ -96,6 +96,13 @@ def test_numbers_keep_their_spelling_and_repeated_keys_their_values():
     assert rendered(text, "table") == "n\tn_2\tn_3\tn_4\tn_5\tn_6\tn_7\n" + "\t".join(numbers) + "\n"
 
 
+@pytest.mark.parametrize("text", [LINES, json.dumps(ROWS), json.dumps({"total": 2, "items": ROWS})])
+def test_a_comment_above_the_records_is_none_of_them(text):
+    found = read([f"// exported today\n{text}"], 1000, Hints())
+    assert [row.value for row in found.rows] == ROWS
+    assert "// exported today" in found.other_lines[0]
+
+
 def test_half_a_surrogate_pair_stays_an_escape():
     assert rendered('{"a":"x\\ud83d"}', "table") == "a\nx\\ud83d\n"
 

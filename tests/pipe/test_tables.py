@@ -8,7 +8,7 @@ import pytest
 from aitools.core.errors import UsageError
 from aitools.pipe.readers import read
 from aitools.pipe.readers.records import Hints
-from tests.pipe.helpers import records, rendered
+from tests.pipe.helpers import pipeline, records, rendered
 
 CSV = "id,name,total\n007,José,1.50\n8,Ann Lee,20\n"
 ROWS = [{"id": "007", "name": "José", "total": "1.50"}, {"id": "8", "name": "Ann Lee", "total": "20"}]
@@ -205,6 +205,51 @@ def test_aligned_columns_give_their_cells(text, expected):
     assert "/".join(map("|".join, cells(text))) == expected
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        " id | name  | total \n----+-------+-------\n  7 | a|b   |  1.50\n  8 | Ann + |      \n"
+        "(2 rows)\n\nTime: 0.4 ms\n",
+        "+----+-------+-------+\n| id | name  | total |\n+----+-------+-------+\n|  7 | a|b   |  1.50 |\n"
+        "|  8 | Ann + |       |\n+----+-------+-------+\n2 rows in set (0.00 sec)\n",
+        "┌────┬───────┬───────┐\n│ id │ name  │ total │\n├────┼───────┼───────┤\n│ 7  │ a|b   │ 1.50  │\n"
+        "│ 8  │ Ann + │       │\n└────┴───────┴───────┘\n",
+        "| id | name | total |\r\n|--:|:--|:-:|\r\n| 7 | a\\|b | 1.50 |\r\n| 8 | Ann + | |\r\n",
+        "```markdown\nid|name|total\n-|-|-\n7|a\\|b|1.50\n8|Ann +|\n```\n",
+    ],
+    ids=["psql", "mysql", "sqlite3", "markdown", "tight"],
+)
+def test_a_boxed_table_gives_its_cells(text):
+    assert cells(text, size=7) == [["id", "name", "total"], ["7", "a|b", "1.50"], ["8", "Ann +", ""]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        " note | grade \n------+-------\n a   +| A+\n  b   | \n c    | 山   +\n      | y\n(2 rows)\n",
+        "+------+-------+\n| note | grade |\n+------+-------+\n| a\n b | A+    |\n| c    | 山\ny  |\n",
+    ],
+    ids=["psql", "mysql"],
+)
+def test_a_boxed_row_of_several_lines_is_one_record(text):
+    assert cells(text)[1:] == [["a\n b", "A+"], ["c", "山\ny"]]
+
+
+def test_what_stands_around_a_boxed_table_is_no_row_of_it():
+    rows = [{"a": str(n), "b": "-"} for n in range(9)]
+    other = ["| c | d |", "|---|---|", "| 1 | 2 |"]
+    text = "\n".join(["# Stock", "", "| a | b |", "|---|---|", *(f"| {n} | - |" for n in range(9)), "", *other])
+    assert records(text) == ["# Stock", *rows, *other]
+
+
+def test_the_originals_of_boxed_rows_are_unmasked():
+    head, row = " user | password \n------+----------\n", " ann  | hunter22\n"
+    found = pipeline().records(head + row + "(1 row)\n", Hints())
+    [record] = found.rows
+    assert (found.original_head, record.original) == (head, ({"user": "ann", "password": "hunter22"}, row))
+    assert record.value["password"].startswith("MASKED_")
+
+
 def test_a_row_that_could_be_cut_in_two_ways_stays_whole():
     rows = "".join(f"job {index}     ok      fine\n" for index in range(9))
     assert records(f"NAME      STATE   NOTE\n{rows}a very long name is bad x\n")[-1] == "a very long name is bad x"
@@ -243,7 +288,13 @@ def test_any_aligned_table_is_read_rightly_or_kept_whole():
         "bin    games    lib\netc    include  sbin",
         "MemTotal:     246811 kB\nMemFree:      242737 kB",
         "def f(name, size):\n    return g(name, 2)",
-        "| name | size |\n|------|------|\n| ink  | 2    |",
+        "| name | size |\n|------|------|\n| ink  | 2    |\n\nSome words\non that table.",
+        "| name | size |\n| text | int  |\n|------|------|\n| ink  | 2    |",
+        "+------+\n| name |\n+------+\n| ink  |\n+------+\n| two  |\n| pens |\n+------+",
+        "Summary\nAll went well\nNothing broke",
+        "Output\n2024-01-02 10:00:00 started\n2024-01-02 10:00:01 stopped",
+        "Scores\n------\n1\n2\n3\n4\n5",
+        "1\n2\n3",
         "Fixes since v1.2\n----------------\n  * one thing  here\n  * and another",
         "seed, 0xdeadbeef\n0, 0x1f\n1, 0x2e",
         "Alice   Paris\nBob     Oslo",

@@ -9,8 +9,8 @@ from aitools.core.errors import UsageError
 from aitools.pipe.readers.arrays import unrolled
 from aitools.pipe.readers.records import Hints, Line, Lines, Records, content, split, whole
 
-# The kinds, in the order in which they are tried. Input that is none of them is lines.
-READERS = {"json": "documents", "jsonl": "documents", "csv": "delimited", "tsv": "delimited", "columns": "columns"}
+# The modules, in the order in which they are tried, and their kinds. Input that none of them takes is lines.
+READERS = {"documents": {"json", "jsonl"}, "boxed": {"columns"}, "delimited": {"csv", "tsv"}, "columns": {"columns"}}
 
 
 def read(text: Iterable[str], limit: int, hints: Hints) -> Records:
@@ -20,8 +20,7 @@ def read(text: Iterable[str], limit: int, hints: Hints) -> Records:
 
 def by_item(text: Iterable[str], limit: int, hints: Hints) -> Iterable[str]:
     """The text, as JSON Lines if it is an array that is over `limit`."""
-    may_be_json = hints.kind == "json" if hints.is_named else "json" in (hints.candidates or READERS)
-    return unrolled(text, limit) if may_be_json else text
+    return unrolled(text, limit) if "json" in hints.kinds else text
 
 
 def read_lines(numbered: Iterator[Line], limit: int, hints: Hints) -> Records:
@@ -36,11 +35,11 @@ def read_lines(numbered: Iterator[Line], limit: int, hints: Hints) -> Records:
 
 
 def _structured(lines: Lines, hints: Hints) -> Records | None:
-    kinds = [hints.kind] if hints.is_named else hints.candidates or READERS
-    for module in dict.fromkeys(READERS[kind] for kind in READERS if kind in kinds and lines.peek(1)):
-        found: Records | None = import_module(f"{__name__}.{module}").read(lines, hints)
-        if found:
-            return found
+    for module, kinds in READERS.items():
+        if kinds.intersection(hints.kinds) and lines.peek(1):
+            found: Records | None = import_module(f"{__name__}.{module}").read(lines, hints)
+            if found:
+                return found
     if hints.header and hints.kind == "lines":
         raise UsageError("--header is for tables, and the input is read as lines; use '-i csv'")
     is_called_a_table = hints.header or (hints.header is False and hints.fields)
@@ -49,7 +48,9 @@ def _structured(lines: Lines, hints: Hints) -> Records | None:
 
 def _opens_fence(lines: Lines) -> bool:
     """Data copied from a chat or a README comes with its code fence."""
-    return any(re.fullmatch(r"```(?:jsonl?|ndjson|[ct]sv|text)?", content(text)) for _, text in lines.peek(1))
+    return any(
+        re.fullmatch(r"```(?:jsonl?|ndjson|[ct]sv|text|md|markdown)?", content(text)) for _, text in lines.peek(1)
+    )
 
 
 def _inside_fence(lines: Lines, closing: list[Line]) -> Iterator[Line]:

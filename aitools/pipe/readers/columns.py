@@ -9,17 +9,17 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aitools.core.errors import UsageError
-from aitools.core.events import Notice, Notify
+from aitools.core.events import Notice, Notify, ignore
 from aitools.pipe.readers import headers
 from aitools.pipe.readers.records import Hints, Lines, Record, Records, content
 
 Span = tuple[int, int]
 
-_SAMPLE_LINES = 500
-_MOST_TITLE_LINES = 8
+SAMPLE_LINES = 500
+MOST_TITLE_LINES = 8
 _WIDEST_HEADER = 1000
 _FILLER = "\0"  # stands for the second half of a wide character
 _BRANCHES = ("│", "├", "└", "|", "`-")  # of a tree in the first column, as from `findmnt`
@@ -41,9 +41,9 @@ def read(lines: Lines, hints: Hints) -> Records | None:
         if hints.is_named:
             raise UsageError("aligned columns are found by their header; '-i lines' takes the input as it is")
         return None
-    sample = [text[: 4 * _WIDEST_HEADER] for _, text in lines.peek(_SAMPLE_LINES)]
+    sample = [text[: 4 * _WIDEST_HEADER] for _, text in lines.peek(SAMPLE_LINES)]
     # Programs pad a decomposed accent as one place or as two.
-    for draw in (_composed, _drawn) if any(_composed(text) != _drawn(text) for text in sample) else (_drawn,):
+    for draw in (_composed, on_screen) if any(_composed(text) != on_screen(text) for text in sample) else (on_screen,):
         if found := _table(lines, list(map(draw, sample)), hints, draw):
             return found
     if hints.is_named and any(not re.fullmatch(_RULE, text.strip()) for text in sample):
@@ -53,7 +53,7 @@ def read(lines: Lines, hints: Hints) -> Records | None:
 
 def _table(lines: Lines, sample: list[str], hints: Hints, draw: Callable[[str], str]) -> Records | None:
     starts = [index for index, line in enumerate(sample) if line and not re.fullmatch(_RULE, line)]
-    tries = [(at, False) for at in starts[:_MOST_TITLE_LINES]] + [(at, True) for at in starts[:1] if hints.is_named]
+    tries = [(at, False) for at in starts[:MOST_TITLE_LINES]] + [(at, True) for at in starts[:1] if hints.is_named]
     for at, is_forced in tries:
         has_rule = any(line and re.fullmatch(_RULE, line) for line in sample[at + 1 : at + 2])
         rows = [line for line in sample[at + 1 + has_rule :] if line]
@@ -70,19 +70,18 @@ def _table(lines: Lines, sample: list[str], hints: Hints, draw: Callable[[str], 
             heading = lines.take(1 + has_rule)
             header = headers.names(_as_written(cells, heading))
             parse = partial(_value, header=header, layout=layout, draw=draw)
-            records = _records(lines, parse, hints.notify)
+            filled = (Record(parse(text), text, number) for number, text in lines if text.strip(" \t\r\n"))
+            records = noting_misfits(filled, hints.notify)
             return Records("columns", records, header, title + heading, title.strip() or None, parse=parse)
     return None
 
 
-def _records(lines: Lines, parse: Callable[[str], Any], notify: Notify) -> Iterator[Record]:
-    warned = False
-    for number, text in lines:
-        if text.strip(" \t\r\n"):
-            if isinstance(value := parse(text), str) and not warned:
-                warned = True
-                notify(Notice("note", f"line {number} does not fit the columns; such lines are kept whole"))
-            yield Record(value, text, number)
+def noting_misfits(rows: Iterator[Record], notify: Notify) -> Iterator[Record]:
+    for row in rows:
+        if isinstance(row.value, str):
+            notify(Notice("note", f"line {row.line} does not fit the columns; such lines are kept whole"))
+            notify = ignore
+        yield row
 
 
 def _value(text: str, header: tuple[str, ...], layout: _Layout, draw: Callable[[str], str]) -> dict[str, str] | str:
@@ -90,7 +89,7 @@ def _value(text: str, header: tuple[str, ...], layout: _Layout, draw: Callable[[
     return dict(zip(header, _as_written(cells, text), strict=True)) if cells else content(text)
 
 
-def _drawn(text: str) -> str:
+def on_screen(text: str) -> str:
     """The line with one character for each place that it takes on a terminal."""
     line = text.rstrip(" \t\r\n")
     if line.isascii():
@@ -99,7 +98,7 @@ def _drawn(text: str) -> str:
 
 
 def _composed(text: str) -> str:
-    return _drawn(unicodedata.normalize("NFC", text))
+    return on_screen(unicodedata.normalize("NFC", text))
 
 
 def _as_written(cells: list[str], text: str) -> list[str]:

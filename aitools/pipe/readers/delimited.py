@@ -122,15 +122,17 @@ def _guess(sample: list[Line], delimiter: str, hints: Hints) -> _Guess | None:
     is_tidy = has_header and is_plain and not is_spaced and all(cell.strip().count(" ") < 3 for cell in first.cells)
     # Prose and code have commas too. The less the first row looks like names, the more regular the rest must be.
     if is_tidy:
-        is_regular = divided >= 0.5
+        is_regular = divided >= 0.5 or width == 1
     else:
         is_regular = fit >= 0.9 and (width > 2 or is_plain or len(below) > 4) and not _is_code_or_prose(first.cells)
     is_sure = (
         is_regular
         and bool(below)
-        and first.filled > 1
+        and (first.filled > 1 or (width == 1 and headers.are_values(data)))
         and not first.is_misquoted
-        and not (delimiter == "|" and any(cell != cell.strip() for cell in first.cells))  # a drawn table
+        and not (
+            delimiter == "|" and any(cell != cell.strip() for cell in first.cells)
+        )  # a boxed table without its rule
         and (bool(has_header) or hints.header is False)
     )
     is_divided = width > 1 and bool(is_tidy or fit >= 0.8 or (divided >= 0.8 and not is_spaced))

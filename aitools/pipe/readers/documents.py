@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import chain
-from json import JSONDecodeError
+from json import JSONDecodeError, JSONDecoder
 from typing import Any, NamedTuple
 
 from aitools.core import codec
@@ -22,6 +22,7 @@ _ENVELOPE = (
 )
 
 _value_at = codec.exact_reader()
+_pass_over = JSONDecoder(parse_int=len, parse_float=len, strict=False).raw_decode  # quicker, if only the end is wanted
 _blank = re.compile(r"[ \t\r\n\x1e]*").match  # jq --seq puts a record separator before each document
 
 
@@ -41,7 +42,9 @@ def read(lines: Lines, hints: Hints) -> Records | None:
     if not found:
         lines.give_back(comments)
         return None
-    return found._replace(rows=chain((whole(line) for line in comments if line[1].strip()), found.rows))
+    if not (title := "".join(text for _, text in comments).strip()):
+        return found
+    return found._replace(beside={"//": title, **found.beside} if found.beside else title)
 
 
 def _read(lines: Lines, hints: Hints) -> Records | None:
@@ -228,10 +231,10 @@ def _unwrapped(document: Record, path: tuple[str, ...]) -> Records:
     for key in path:
         position = _skip(text, position) + 1
         for name in value:
-            position = _skip(text, _value_at(text, _skip(text, position))[1]) + 1  # past the key and its colon
+            position = _skip(text, _pass_over(text, _skip(text, position))[1]) + 1  # past the key and its colon
             if name == key:
                 break
-            position = _skip(text, _value_at(text, _skip(text, position))[1]) + 1
+            position = _skip(text, _pass_over(text, _skip(text, position))[1]) + 1
         value = value[key]
     rows = _elements(document._replace(value=value), position)
     return Records("json", rows, beside=(_without(document.value, path) or None) if path else None)
@@ -242,7 +245,7 @@ def _elements(array: Record, position: int) -> Iterator[Record]:
     text, number, counted = array.text, array.line, 0
     for value in array.value:
         start = _skip(text, _skip(text, position) + 1)  # past the bracket or comma
-        position = _value_at(text, start)[1]
+        position = _pass_over(text, start)[1]
         number += text.count("\n", counted, start)
         counted = start
         yield Record(value, text[start:position], number)

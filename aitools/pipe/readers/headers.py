@@ -22,6 +22,9 @@ _USUAL_WORDS = (
 )
 _SURE_NAMES = ("id", "name", "email", "date", "description", "title", "text", "url")  # even among unknown ones
 _NUMBER_OR_DATE = r"[-+$€£(\[]?\d[-+\d.,:/ TZ]*+[%)\]]?|0x[\da-fA-F]+|\[?\d{2,4}[-/:.]\d\d.*"
+_LONE_VALUE = (  # unlike a line of a log, which may only begin with one
+    r"[-+(]?[$€£]?\d[-+\d.,:/TZ]*+(?: \d\d?:[-+\d.:Z]++)?(?: ?[^\d\s,;|]{1,3})?|[\w.+-]++@[\w.-]++|\w++://\S++"
+)
 _NO_VALUE = r"(?i)n/?a|nan|null|none|unknown"
 _YEAR = r"(?:19|20)\d\d(?:-\d\d)?"
 
@@ -29,6 +32,12 @@ _YEAR = r"(?:19|20)\d\d(?:-\d\d)?"
 def is_number(cell: str) -> bool:
     """Also true of dates, times and addresses."""
     return bool(re.fullmatch(_NUMBER_OR_DATE, cell.strip()[:100]))
+
+
+def are_values(rows: Rows) -> bool:
+    """Whether the rows are one column of numbers, dates or addresses, by which alone that differs from lines."""
+    fits = [len(row) == 1 and bool(re.fullmatch(_LONE_VALUE, row[0].strip())) for row in rows]
+    return any(fits[:1]) and sum(fits) >= 0.8 * len(fits)
 
 
 def is_data(cells: Sequence[str], rows: Rows, expected: Collection[str]) -> bool:

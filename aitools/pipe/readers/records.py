@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from aitools.core import codec
 from aitools.core.events import Notify, ignore
+from aitools.core.params import INPUTS
 from aitools.pipe.clean import HEAD, has_mac_line_ends
 from aitools.pipe.limits import too_big
 
@@ -22,7 +23,7 @@ class Hints(NamedTuple):
     """What is known of the input before it is read."""
 
     kind: str = "auto"  # as the parameter `input` names it
-    candidates: Collection[str] = ()  # the kinds that `auto` may find; all, if empty
+    candidates: Collection[str] = INPUTS  # the kinds that `auto` may find
     fields: Collection[str] = ()  # names that the user expects, which help to tell a header from data
     header: bool | None = None
     notify: Notify = ignore
@@ -31,6 +32,10 @@ class Hints(NamedTuple):
     @property
     def is_named(self) -> bool:
         return self.kind != "auto"
+
+    @property
+    def kinds(self) -> Collection[str]:
+        return (self.kind,) if self.is_named else self.candidates
 
 
 class Original(NamedTuple):
