@@ -74,10 +74,17 @@ _SIGNS = _PLAIN_SIGNS | {("+", "", ""), (_MINUS, "", ""), ("", "-", ""), ("", ""
 # The decimal mark and the thousands separator. Of two that fit equally well, the first is taken.
 _STYLES = [(".", ""), (",", ""), (".", ","), (",", "."), *((mark, gap) for gap in "'" + _SPACES for mark in ".,")]
 _DOUBLE_DIGITS = 17
-# A name whose last word is one of these. A `conversion` or a `release_cost` is a number.
-_CODE_NAME = (
-    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:(?:version|ver|release|section|chapter|code)(?:[ _]?(?:no|number))?)$"
-)
+# Only the last word of a name says what it is: a `release_cost` is a number, and a `tax_period` is not.
+_LAST_WORD = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:%s)$"
+_CODE_NAME = _LAST_WORD % "(?:version|ver|release|section|chapter|code)(?:[ _]?(?:no|number))?"
+_QUANTITY_NAME = _LAST_WORD % "(?:amount|price|cost|total|sum|balance|revenue|sale|salary|fee|tax|rate|score|weight)s?"
+QUANTITY_CELL = "[^0-9. ]|[.]0[1-9]"  # no version or period is -2, 2 kg or 2.05
+
+
+def may_merge(name: str, cells: Collection[str], kind: ColumnType) -> bool:
+    """Whether the type could make one value of two that differ, as the periods 2024.1 and 2024.10 do."""
+    has_hundredths = bool(re.fullmatch(r"DECIMAL\(\d+,(?!1\))\d+\)", kind.name))
+    return has_hundredths and not re.search(_QUANTITY_NAME, name) and not re.search(QUANTITY_CELL, " ".join(cells))
 
 
 def _digits(mark: str, separator: str, whole: int = 38, scale: int = 38) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from aitools.lookup.column_types import CELL, JSON, TEXT, ColumnType, Marks, propose
+from aitools.lookup.column_types import CELL, JSON, QUANTITY_CELL, TEXT, ColumnType, Marks, may_merge, propose
 from aitools.lookup.rows import RowStager
-from aitools.lookup.sql import Connection, distinct_names, quoted
+from aitools.lookup.sql import Connection, distinct_names, literal, quoted
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 400, 20_000
 _MOST_MISFITS = 50  # that are looked at in one round
@@ -28,7 +28,7 @@ def load(
 ) -> list[TypedColumn]:
     """`declared`, where the input has types of its own, holds the columns to keep by position. They too are checked."""
     names, dialect = distinct_names(rows.names), rows.records.dialect
-    marks = _USUAL_MARKS.get(dialect.delimiter if dialect else "", Marks(True, None))
+    marks = _USUAL_MARKS.get(dialect.delimiter if dialect and len(names) > 1 else "", Marks(True, None))
     known = dict.fromkeys(rows.json_columns, JSON) | dict(declared)
     chosen = _choose_types(connection, rows.staging.sources(), names, known, marks)
     columns = {at: chosen[at]._replace(note=rows.notes.get(at, "")) for at in declared or range(len(names))}
@@ -60,10 +60,28 @@ def _choose_types(
         misfits |= _find_misfits(connection, sources, changed)
         for at in changed:
             samples[at] += misfits[at][1]
+    for at, name in enumerate(names):
+        if at not in declared and not misfits[at][0] and may_merge(name, samples[at], checked[at]):
+            checked[at] = _unless_it_merges(connection, sources, at, checked[at])
     return [
         TypedColumn(name, TEXT, checked[at], *misfits[at]) if misfits[at][0] else TypedColumn(name, checked[at])
         for at, name in enumerate(names)
     ]
+
+
+def _unless_it_merges(connection: Connection, sources: list[str], at: int, kind: ColumnType) -> ColumnType:
+    connection.execute("CREATE OR REPLACE TEMPORARY TABLE cells (cell VARCHAR)")
+    for source in sources:
+        connection.execute(f"INSERT INTO cells SELECT DISTINCT trim(c{at}) FROM {source}")
+    query = (
+        "SELECT min(cell), max(cell) FROM cells WHERE regexp_matches(cell, '[.][1-9]')"
+        f" AND NOT EXISTS (FROM cells WHERE regexp_matches(cell, '{QUANTITY_CELL}'))"
+        " GROUP BY rtrim(cell, '0') HAVING min(cell) < max(cell) ORDER BY 1 LIMIT 1"
+    )
+    if not (merged := connection.sql(query).fetchall()):
+        return kind
+    doubt = f"kept as text, so that {' is not '.join(map(literal, merged[0]))}"
+    return ColumnType(note=f"{doubt}; if they are quantities, CAST it AS {kind.name} to add, compare or sort")
 
 
 def _propose_all(names: Sequence[str], samples: list[list[str]], marks: Marks) -> dict[int, ColumnType]:

@@ -19,6 +19,7 @@ from aitools.pipe.readers.records import JSON_KINDS, Hints, Line, split
 
 _MOST_COLUMNS = 300  # unless the header has more; JSON with ids for keys would have no end of them
 _MOST_ALIKE = 20  # fields
+_SCALARS = {str, int, codec.Number}  # `str` spells them as the input did
 _BATCH = 1 << 18  # characters
 _OTHER, _UNPARSED, _VALUE, _ENTRIES = ("other",), ("unparsed",), ("value",), ("entries",)
 
@@ -42,9 +43,11 @@ class RowStager:
         self.json_columns: set[int] = set()  # those with a list or an object in some cell
         records = readers.read_lines(self._numbered(readers.by_item(blocks, limit, hints), limit), limit, hints)
         self.records = fields.select(records, list(hints.fields)) if hints.fields else records
-        self._dialect = None if hints.fields else records.dialect
-        delimiter = self._dialect.delimiter if self._dialect and self._dialect.delimiter in ",;|\t" else ","
-        self.staging = Staging(folder, delimiter, keeps_empty_text=records.kind in JSON_KINDS)
+        self._is_json = records.kind in JSON_KINDS
+        dialect = None if hints.fields else records.dialect
+        is_plain = dialect and dialect.delimiter in ",;|\t" and not dialect.skipinitialspace and len(records.header) > 1
+        self._delimiter = dialect.delimiter if dialect and is_plain else ""  # of the blocks that may bypass the reader
+        self.staging = Staging(folder, self._delimiter or ",", keeps_empty_text=self._is_json)
 
     @property
     def names(self) -> list[str]:
@@ -56,14 +59,12 @@ class RowStager:
         return {self._positions[key]: note for key, note in self._notes.items() if key in self._positions}
 
     def stage(self) -> None:
-        header, dialect = self.records.header, self._dialect
+        header = self.records.header
         self._positions = {name: at for at, name in enumerate(header)}
         self._most_columns = max(_MOST_COLUMNS, len(header))
-        self._can_bypass = bool(
-            dialect and dialect.delimiter in ",;|\t" and not dialect.skipinitialspace and len(header) > 1
-        )
+        self._can_bypass = bool(self._delimiter)
         size = 0
-        first = list(islice(self.records.rows, 2 if self.records.kind in JSON_KINDS else 0))
+        first = list(islice(self.records.rows, 2 if self._is_json else 0))
         self._is_lone = len(first) == 1
         for record in chain(first, self.records.rows):
             self._batch.append(self._cells(record.value))
@@ -80,47 +81,50 @@ class RowStager:
         self._batch = []
 
     def _cells(self, value: Any) -> list[str | None]:
-        positions = self._positions
-        if isinstance(value, dict) and self.records.kind not in JSON_KINDS and tuple(value) == self.records.header:
+        if not self._is_json and isinstance(value, dict) and tuple(value) == self.records.header:
             return list(value.values())
+        cells: list[str | None] = [None] * len(self._positions)
+        others: list[tuple[str, Any]] = []
         if isinstance(value, list):
             value = {headers.unnamed(at): item for at, item in enumerate(value)}
-        pairs: list[tuple[_Key, Any]] = []
         if isinstance(value, dict):
-            self._flatten((), value, pairs)
+            self._spread((), value, cells, others)
         else:
-            pairs.append((_VALUE if self.records.kind in JSON_KINDS else _UNPARSED, value))
-        others = []
-        for key, item in pairs:
-            if key not in positions:
-                if len(positions) < self._most_columns or key in (_VALUE, _UNPARSED):
-                    positions[key] = len(positions)
-                else:
-                    others.append((key if isinstance(key, str) else ".".join(key), item))
+            self._put(_VALUE if self._is_json else _UNPARSED, value, cells)
         if others:
-            positions.setdefault(_OTHER, len(positions))
-            pairs.append((_OTHER, codec.keeping_repeats(others)))
-        cells: list[str | None] = [None] * len(positions)
-        for key, item in pairs:
-            if (at := positions.get(key)) is not None and item is not None:
-                cells[at] = item if isinstance(item, str) else codec.dumps(item)
-                if isinstance(item, dict | list):
-                    self.json_columns.add(at)
+            self._put(_OTHER, codec.keeping_repeats(others), cells)
         return cells
 
-    def _flatten(self, path: tuple[str, ...], value: dict[str, Any], pairs: list[tuple[_Key, Any]]) -> None:
+    def _spread(
+        self, path: tuple[str, ...], value: dict[str, Any], cells: list[str | None], others: list[tuple[str, Any]]
+    ) -> None:
         """Objects become columns. Lists and maps stay whole, since a column for each item would defeat counting."""
+        positions = self._positions
         if self._is_lone and _is_map(value):
-            key = path or _ENTRIES
-            column = identifier(".".join(key))
-            self._notes[key] = f"{len(value)} entries; join json_each({column}) for the key and value of each"
-            pairs.append((key, value))
+            column = identifier(".".join(path or _ENTRIES))
+            self._notes[path or _ENTRIES] = (
+                f"{len(value)} entries; join json_each({column}) for the key and value of each"
+            )
+            self._put(path or _ENTRIES, value, cells)
             return
         for name, item in value.items():
-            if isinstance(item, dict) and item:
-                self._flatten((*path, name), item, pairs)
+            key, kind = (*path, name) if path else name, type(item)
+            if kind in _SCALARS and (at := positions.get(key)) is not None:  # nearly every cell, so spared a call
+                cells[at] = str(item)
+            elif kind is dict and item:
+                self._spread((*path, name), item, cells, others)
+            elif key in positions or len(positions) < self._most_columns:
+                self._put(key, item, cells)
             else:
-                pairs.append(((*path, name) if path else name, item))
+                others.append((".".join((*path, name)), item))
+
+    def _put(self, key: _Key, item: Any, cells: list[str | None]) -> None:
+        if (at := self._positions.setdefault(key, len(cells))) == len(cells):
+            cells.append(None)
+        if item is not None:
+            cells[at] = item if isinstance(item, str) else codec.dumps(item)
+        if isinstance(item, (dict, list)):
+            self.json_columns.add(at)
 
     def _numbered(self, blocks: Iterable[str], limit: int) -> Iterator[Line]:
         for text in split(self._irregular(blocks), limit):
@@ -138,8 +142,7 @@ class RowStager:
                 yield block
 
     def _bypass(self, block: str) -> bool:
-        assert self._dialect
-        delimiter, width = self._dialect.delimiter, len(self.records.header)
+        delimiter, width = self._delimiter, len(self.records.header)
         padding = delimiter * (len(self._positions) - width)
         if not _is_regular(block, delimiter, width, allows_breaks=not padding and delimiter != "\t"):
             return False

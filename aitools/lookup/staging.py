@@ -7,6 +7,7 @@ from typing import BinaryIO, NamedTuple
 
 from aitools.config import files
 from aitools.lookup.sql import TABLE, Connection, literal, path
+from aitools.pipe.limits import to_bytes
 
 _CHUNK = 48 << 20
 
@@ -43,7 +44,7 @@ class Staging:
             self._file = os.fdopen(files.open_private(self._chunks[-1].path, os.O_WRONLY | os.O_TRUNC), "wb")
             self._file.write(self._delimiter.join(["header"] * width).encode() + b"\n")
             self.width = width
-        size = self._file.write(text.encode(errors="backslashreplace"))
+        size = self._file.write(to_bytes(text))
         self._longest = max(self._longest, longest + size - len(text))
 
     def close(self) -> None:

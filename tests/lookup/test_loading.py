@@ -71,6 +71,7 @@ def test_a_column_has_a_type_only_if_every_cell_fits(cells, kind, values):
         (["1,234", "950"], "\t", "amount", "decimals or thousands"),
         (["3.10", "3.1"], ",", "version", "'3.10'"),
         (["250.0", "250.00"], ",", "icdCode", "'250.00'"),
+        (["2024.1", "2024.2", "2024.10"], ",", "tax_period", "'2024.1' is not '2024.10'"),
         (["9", "10", *["N/A"] * 5], ",", "amount", "5 cells like 'N/A'; the others as numbers"),
         (["30 ms", "5 ms", "2 s"], ",", "amount", "which drops those cells"),
         (["1,5", "2,25", "n/a"], ";", "amount", "1 cells like 'n/a'; the others as numbers: TRY_CAST(replace(amount"),
@@ -80,6 +81,43 @@ def test_what_could_be_read_two_ways_stays_text_and_the_outline_says_so(cells, d
     loaded = column(cells, delimiter, name)
     assert loaded.sql(f"SELECT {name} FROM data") == [(cell,) for cell in cells]
     assert remark in loaded.outline
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "values"),
+    [
+        ("net_amount", ["1.5", "1.50"], 1),
+        ("q1", ["1.5", "1.50", "2.05"], 2),
+        ("q1", ["1.5", "1.50", "-2"], 2),
+        ("q1", ["1.5", "2.50", "3", "3.0", "3.00"], 3),
+        ("q1", [*["1.5"] * 3000, "1.50", "2.05"], 2),
+        ("period", [*["1.1"] * 3000, "1.10"], 2),
+    ],
+    ids=["name", "hundredths", "sign", "none merge", "late sign", "late merge"],
+)
+def test_two_spellings_are_one_number_only_in_a_quantity(name, cells, values, monkeypatch):
+    monkeypatch.setattr(staging, "_CHUNK", 8000)
+    loaded = column(cells, name=name)
+    assert loaded.types[name] == ("VARCHAR" if name == "period" else "DECIMAL(18,2)")
+    assert loaded.sql(f"SELECT count(DISTINCT {name}) FROM data") == [(values,)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "amount\n1.50\n20\n",
+        "Betrag\r\n1,50 €\r\n20,00 €\r\n",
+        " amount \n--------\n   1.50\n       \n  20.00\n(3 rows)\n",
+        "| item | amount |\n|---|--:|\n| ink | 1.50 |\n| pen | 20 |\n",
+    ],
+    ids=["csv", "decimal commas", "psql", "markdown"],
+)
+def test_a_lone_column_and_a_boxed_table_can_be_summed(text):
+    assert Loaded(text).sql("SELECT sum(COLUMNS('amount|Betrag')) FROM data") == [(Decimal("21.5"),)]
+
+
+def test_a_lone_column_shows_no_delimiter_to_settle_a_mark_by():
+    assert Loaded('amount\n"1,234"\n950\n').types == {"amount": "VARCHAR"}
 
 
 def test_one_column_settles_the_decimal_mark_of_another():
