@@ -114,6 +114,12 @@ def test_a_delimiter_in_the_only_column_divides_nothing(odd, kind):
     assert records("\r\n".join(["review", *rows]), input=kind) == [{"review": row} for row in rows]
 
 
+@pytest.mark.parametrize("end", ["\n", ",\n"])
+@pytest.mark.parametrize("values", ["N/A 1.5e+3 -2 7 8", "2024-01-02 2024-01-03", "ann@example.com bob@example.com"])
+def test_a_name_above_numbers_dates_or_addresses_is_a_column(values, end):
+    assert records(end.join(["seen", *values.split(), ""])) == [{"seen": value} for value in values.split()]
+
+
 @pytest.mark.parametrize("delimiter", ",;|")
 def test_a_tsv_file_may_have_another_delimiter(delimiter):
     assert records(CSV.replace(",", delimiter), input="tsv") == ROWS
@@ -214,7 +220,7 @@ def test_aligned_columns_give_their_cells(text, expected):
         "|  8 | Ann + |       |\n+----+-------+-------+\n2 rows in set (0.00 sec)\n",
         "┌────┬───────┬───────┐\n│ id │ name  │ total │\n├────┼───────┼───────┤\n│ 7  │ a|b   │ 1.50  │\n"
         "│ 8  │ Ann + │       │\n└────┴───────┴───────┘\n",
-        "| id | name | total |\r\n|--:|:--|:-:|\r\n| 7 | a\\|b | 1.50 |\r\n| 8 | Ann + | |\r\n",
+        "| id | name | total |\r\n|--:|:--|:-:|\r\n| 7 | a\\|b | 1.50 |\r\n\r\n| 8 | Ann + | |\r\n",
         "```markdown\nid|name|total\n-|-|-\n7|a\\|b|1.50\n8|Ann +|\n```\n",
     ],
     ids=["psql", "mysql", "sqlite3", "markdown", "tight"],

@@ -49,7 +49,7 @@ def _structured(lines: Lines, hints: Hints) -> Records | None:
 def _opens_fence(lines: Lines) -> bool:
     """Data copied from a chat or a README comes with its code fence."""
     return any(
-        re.fullmatch(r"```(?:jsonl?|ndjson|[ct]sv|text|md|markdown)?", content(text)) for _, text in lines.peek(1)
+        re.fullmatch(r"```(?:jsonl?|ndjson|[ct]sv|te?xt|md|markdown)?", content(text)) for _, text in lines.peek(1)
     )
 
 

@@ -103,9 +103,17 @@ def _box(heading: str, rule: str) -> _Box | None:
     return box._replace(header=headers.names(names))
 
 
+def _goes_on(lines: Lines, box: _Box) -> bool:
+    """Whether the next line is a row, and not the header of another table."""
+    first, second, *_ = [*(text.rstrip() for _, text in lines.peek(2)), "", ""]
+    return box.is_row(first) and not _box(first, second)
+
+
 def _rows(lines: Lines, box: _Box) -> Iterator[Record]:
     """Whatever follows the table is kept whole, since it may be another table."""
     for number, text in lines:
+        if box.is_markdown and text.isspace() and _goes_on(lines, box):
+            continue
         if not box.is_row(text):
             rest = chain([(number, text)], lines)
             yield from (whole(line) for line in rest if not re.fullmatch(f"|{_RULE}|{_FOOTER}", line[1].strip()))

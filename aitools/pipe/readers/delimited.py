@@ -128,7 +128,7 @@ def _guess(sample: list[Line], delimiter: str, hints: Hints) -> _Guess | None:
     is_sure = (
         is_regular
         and bool(below)
-        and (first.filled > 1 or (width == 1 and headers.are_values(data)))
+        and (first.filled > 1 or (bool(is_tidy) and headers.are_values(data)))
         and not first.is_misquoted
         and not (
             delimiter == "|" and any(cell != cell.strip() for cell in first.cells)

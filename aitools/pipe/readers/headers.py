@@ -23,7 +23,7 @@ _USUAL_WORDS = (
 _SURE_NAMES = ("id", "name", "email", "date", "description", "title", "text", "url")  # even among unknown ones
 _NUMBER_OR_DATE = r"[-+$€£(\[]?\d[-+\d.,:/ TZ]*+[%)\]]?|0x[\da-fA-F]+|\[?\d{2,4}[-/:.]\d\d.*"
 _LONE_VALUE = (  # unlike a line of a log, which may only begin with one
-    r"[-+(]?[$€£]?\d[-+\d.,:/TZ]*+(?: \d\d?:[-+\d.:Z]++)?(?: ?[^\d\s,;|]{1,3})?|[\w.+-]++@[\w.-]++|\w++://\S++"
+    r"[-+(]?[$€£]?\d[-+\d.,:/TZeE]*+(?: \d\d?:[-+\d.:Z]++)?(?: ?[^\d\s,;|]{1,3})?|[\w.+-]++@[\w.-]++|\w++://\S++"
 )
 _NO_VALUE = r"(?i)n/?a|nan|null|none|unknown"
 _YEAR = r"(?:19|20)\d\d(?:-\d\d)?"
@@ -36,8 +36,9 @@ def is_number(cell: str) -> bool:
 
 def are_values(rows: Rows) -> bool:
     """Whether the rows are one column of numbers, dates or addresses, by which alone that differs from lines."""
-    fits = [len(row) == 1 and bool(re.fullmatch(_LONE_VALUE, row[0].strip())) for row in rows]
-    return any(fits[:1]) and sum(fits) >= 0.8 * len(fits)
+    fitting = sum(not any(row[1:]) and bool(re.fullmatch(_LONE_VALUE, row[0].strip())) for row in rows)
+    is_underline = any(re.fullmatch("[-=]{3,}", row[0]) for row in rows[:1])
+    return fitting >= 0.8 * len(rows) and not is_underline
 
 
 def is_data(cells: Sequence[str], rows: Rows, expected: Collection[str]) -> bool:
