@@ -131,8 +131,9 @@ class SqliteStore(SqlStore):
             if self._exists():
                 return
             draft = self._locks / "draft"
-            for leftover in self._locks.glob("draft*"):
-                leftover.unlink()
+            # SQLite would play the log of a store that was moved away into the new one.
+            for leftover in (*self._locks.glob("draft*"), Path(f"{self.where}-wal"), Path(f"{self.where}-shm")):
+                leftover.unlink(missing_ok=True)
             os.close(files.open_private(draft, os.O_WRONLY))
             connection = _connect(str(draft))
             connection.executescript(
@@ -151,7 +152,8 @@ class SqliteStore(SqlStore):
                 f"  {shlex.join(['mv', self.where, f'{self.where}.damaged'])}\n"
                 "Until then, AITOOLS_STORE=memory: works without it."
             )
-        return StoreError(f"cannot use the store {self.where}: {error}; check its disk and permissions, or use --temp")
+        advice = "check its disk and permissions, or use --temp if no budget is set"
+        return StoreError(f"cannot use the store {self.where}: {error}; {advice}")
 
 
 class MemoryStore(SqlStore):

@@ -326,3 +326,21 @@ def test_a_store_that_cannot_be_had_is_a_usage_error(ai, url):
     ran = ai("chat", "list", env={"AITOOLS_STORE": url}, status=2)
     assert "store" in ran.err.lower()
     assert "hunter2" not in ran.err
+
+
+@pytest.mark.parametrize("kind", ON_DISK)
+def test_a_budget_stops_every_call_once_its_store_is_read_only(ai, server, use_store, read_only, kind):
+    use_store(kind)
+    ai.env |= {"AITOOLS_BUDGET": "5/day", "AITOOLS_PRICE": "1/1"}
+    ai("send", "first")
+    for line in ("ai-send --temp q", "ai-map q <<< record"):
+        assert "the budget cannot be checked" in read_only(line, status=2).err
+    assert len(server.requests) == 1
+
+
+def test_a_new_store_takes_nothing_from_the_log_of_one_that_was_moved_away(ai):
+    ai.sh("""python -c 'import aitools, os; chat = aitools.Chat.open("old"); os._exit(0)'""")
+    assert (ai.home / "chats.db-wal").stat().st_size
+    (ai.home / "chats.db").rename(ai.folder / "moved.db")
+    with closing(Chat.open("new").store) as store:
+        assert store.names() == ["new"]
