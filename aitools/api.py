@@ -1,4 +1,4 @@
-"""The library's functions, which use no chat and no store."""
+"""The library's functions, which use no chat."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack

@@ -37,11 +37,15 @@ def spelling(name: str) -> str:
 
 
 def find(name: str) -> Provider:
+    if provider := _known(name):
+        return provider
+    raise unknown("provider", spelling(name), names(), "'ai-provider list' shows them, and 'ai-provider add' adds one")
+
+
+def _known(name: str) -> Provider | None:
     stored = entries()
     name = name if name in stored else spelling(name)
-    if name not in stored and name not in PRESETS:
-        raise unknown("provider", name, names(), "'ai-provider list' shows them, and 'ai-provider add' adds one")
-    return build(name, stored.get(name, {}))
+    return build(name, stored.get(name, {})) if name in stored or name in PRESETS else None
 
 
 def build(name: str, entry: Mapping[str, Any]) -> Provider:
@@ -63,9 +67,10 @@ def _at(provider: Provider, url: str, protocol: str | None) -> Provider:
     """The provider at a URL, with whatever that shows about it."""
     if provider.name not in PRESETS and addresses.is_azure(url):
         provider = PRESETS["azure"]._replace(name=provider.name, url_variable=None)
-    shown = next((route.protocol for route in provider.routes if route.path in addresses.split(url).path), None)
+    parts = addresses.split(url)
+    shown = next((route.protocol for route in provider.routes if route.path in parts.path), None)
     usual = shown or provider.protocol
-    if addresses.split(url).port == addresses.OLLAMA_PORT:
+    if parts.port == addresses.OLLAMA_PORT:
         usual = "ollama"  # in its other protocols, it cuts input silently
     address = addresses.read(url, protocol or usual, azure=bool(provider.key_header))
     if addresses.DEPLOYMENTS in address.url:
@@ -127,12 +132,13 @@ def choose(model: str) -> None:
 def resolve(model: str) -> tuple[Provider, str]:
     """The provider in `PROVIDER[:MODEL]`, and the model's name there."""
     name, _, wanted = (part.strip() for part in model.partition(":"))
-    if spelling(name) not in PRESETS and not {name, spelling(name)} & set(names()) and not _is_typo(name):
+    provider = _known(name)
+    if not provider and not _is_typo(name):
         raise UsageError(
             f"no provider named {name!r}; a model is written PROVIDER:MODEL, as in {_likely_owner(model)}:{model}\n"
             "'ai-provider list' shows the providers."
         )
-    provider = find(name)
+    provider = provider or find(name)
     wanted = wanted or provider.model or ""
     if not wanted:
         raise UsageError(f"name a model, as {provider.name}:MODEL; 'ai-provider models {provider.name}' lists them")

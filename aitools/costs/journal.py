@@ -3,10 +3,11 @@
 import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from aitools.core.errors import AitoolsError
 from aitools.core.records import new_id
-from aitools.store.choose import open_store
+from aitools.store.choose import default_store
 from aitools.store.ledger import Hold, Ledger, UsageEntry, ledger_of
 from aitools.store.protocol import Store
 
@@ -20,7 +21,7 @@ class Journal:
     """With no `store`, it uses the default one. `held` gives the dollars to keep set aside for a budget."""
 
     def __init__(self, store: Store | None, chat: str, held: Callable[[], float] = lambda: 0) -> None:
-        self._store, self._owns_store = store, store is None
+        self._store, self._opened = store, ExitStack()
         self._chat, self._held = chat, held
         self.owner = new_id()
         self._unwritten: dict[tuple[str, ...], UsageEntry] = {}
@@ -32,7 +33,7 @@ class Journal:
     @property
     def store(self) -> Store:
         if self._store is None:
-            self._store = open_store()
+            self._store = self._opened.enter_context(default_store())
         return self._store
 
     def add(self, entry: UsageEntry) -> None:
@@ -67,12 +68,9 @@ class Journal:
         self._closed.set()
         if self._writer:
             self._writer.join()
-        try:
+        with self._opened:
             if self._unwritten or self._renew_at:
                 self.write()
-        finally:
-            if self._owns_store and self._store:
-                self._store.close()
 
     def _keep_writing(self) -> None:
         with self._adding:

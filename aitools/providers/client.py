@@ -24,8 +24,7 @@ class Client:
 
     def __init__(self, params: Params, notify: Notify, *, meter: Meter | None = None) -> None:
         self._first = ModelClient(params, notify, meter)
-        self.model, self.origin = self._first.model, self._first.origin
-        self.provider = providers.resolve(self.model)[0]
+        self.provider, self.model, self.origin = self._first.provider, self._first.model, self._first.origin
         names = dict.fromkeys(map(providers.canonical_model, params["fallback"] or ()))
         others = (_for_fallback(params, self.model, name) for name in names if name != self.model)
         self._models = [self._first, *(ModelClient(each, notify, meter) for each in others)]

@@ -64,19 +64,19 @@ class ModelClient:
     """Many threads may share one."""
 
     def __init__(self, params: Params, notify: Notify, meter: Meter | None) -> None:
-        self._provider, name = providers.resolve(params["model"])
-        self.model = f"{self._provider.name}:{name}"
-        self.origin = f"{self._provider.url or self._provider.name} {name}"
+        self.provider, name = providers.resolve(params["model"])
+        self.model = f"{self.provider.name}:{name}"
+        self.origin = f"{self.provider.url or self.provider.name} {name}"
         self._params, self._notify, self._meter = params, notify, meter
         self._patch = api_patch(params)
-        self._adapter = adapter_for(self._provider, name, params)
-        if self._provider.name == LOCAL:
+        self._adapter = adapter_for(self.provider, name, params)
+        if self.provider.name == LOCAL:
             from aitools.providers.local.engine import EmbeddedAdapter
 
-            self._adapter = EmbeddedAdapter(self._provider, name, params, notify)
+            self._adapter = EmbeddedAdapter(self.provider, name, params, notify)
         self._throttle = Throttle()
         self._look_up = Timeouts(_LOOK_UP_SILENCE, min(_LOOK_UP_SECONDS, params["deadline"]))
-        self._transport = Transport(self._provider.url) if self._provider.url else None
+        self._transport = Transport(self.provider.url) if self.provider.url else None
         self._lock = threading.Lock()
         self._session: Session | None = None
         self._failure: AitoolsError | None = None
@@ -89,12 +89,12 @@ class ModelClient:
     def stream(self, request: Request) -> Iterator[Delta | Reply]:
         self._check(request)  # before any key command or download
         session = self._connect()
-        retry = Retry(self._provider.name, self._throttle, self._params, tokens.estimate_request(request), self._notify)
+        retry = Retry(self.provider.name, self._throttle, self._params, tokens.estimate_request(request), self._notify)
         adapter, adjustments, asked = self._adapter, 0, request
         while True:
             fitted, key = _fit(adapter, asked), session.key
             body = self._body(adapter, fitted)  # what cannot be written is refused before it is counted
-            call = ModelCall(self._provider, adapter.model, self._params, fitted)
+            call = ModelCall(self.provider, adapter.model, self._params, fitted)
             settle, allowance = self._meter(call) if self._meter else Permit()
             if allowance:
                 adapter = _with_params(adapter, {**self._params, "max_tokens": allowance.tokens})
@@ -157,8 +157,8 @@ class ModelClient:
 
     def window(self) -> int | None:
         """The model's window as the provider states it, if it does."""
-        with suppress(AitoolsError, Fault), expecting(self._provider.protocol):
-            if self._provider.name == LOCAL:
+        with suppress(AitoolsError, Fault), expecting(self.provider.protocol):
+            if self.provider.name == LOCAL:
                 from aitools.providers.local import engine
 
                 return engine.window(self._adapter.model, self._params)
@@ -167,15 +167,15 @@ class ModelClient:
 
     def models(self) -> list[ModelInfo]:
         """All that the provider offers."""
-        if self._provider.name == LOCAL:
+        if self.provider.name == LOCAL:
             from aitools.providers.local import files
 
             return [ModelInfo(name) for name in files.known()]
-        session, retry = self._connect(), Retry(self._provider.name, self._throttle, self._params, 0, self._notify)
+        session, retry = self._connect(), Retry(self.provider.name, self._throttle, self._params, 0, self._notify)
         while True:
             timeouts = Timeouts(self._params["timeout"], retry.seconds_left)
             try:
-                with expecting(self._provider.protocol):
+                with expecting(self.provider.protocol):
                     return list(self._adapter.models(self._fetcher(session, timeouts)))
             except Fault as fault:
                 if fault.kind == "missing":
@@ -199,7 +199,7 @@ class ModelClient:
             if self._failure:  # or each waiting thread would run the key command, or the download, again
                 raise self._failure
             try:
-                self._session = self._session or (self._embedded() if self._provider.name == LOCAL else self._remote())
+                self._session = self._session or (self._embedded() if self.provider.name == LOCAL else self._remote())
             except AitoolsError as error:
                 self._failure = error
                 raise
@@ -207,20 +207,20 @@ class ModelClient:
 
     def _remote(self) -> Session:
         self._note_ignored_variable()
-        self._transport = self._transport or Transport(providers.url_of(self._provider))
-        return Session(self._provider, self._transport, credentials.fetch(self._provider))
+        self._transport = self._transport or Transport(providers.url_of(self.provider))
+        return Session(self.provider, self._transport, credentials.fetch(self.provider))
 
     def _embedded(self) -> Session:
         from aitools.providers.local.engine import EmbeddedTransport
 
         self._transport = EmbeddedTransport(self._adapter.model, self._params, self._notify)
-        return Session(self._provider, self._transport, None)
+        return Session(self.provider, self._transport, None)
 
     def _note_ignored_variable(self) -> None:
-        name, variable = self._provider.name, self._provider.url_variable
+        name, variable = self.provider.name, self.provider.url_variable
         with suppress(UsageError):
             url = providers.find(name).url if variable else None
-            if providers.url_from_environment(self._provider) and providers.build(name, {}).url != url:
+            if providers.url_from_environment(self.provider) and providers.build(name, {}).url != url:
                 advice = f"'ai-provider add {name} --url URL' moves it"
                 self._notify(Notice("note", f"{name} stays at {url}, whatever {variable} says; {advice}"))
 
@@ -235,13 +235,13 @@ class ModelClient:
         """Refuse what the provider lacks."""
         for name, param in PARAMS.items():
             if param.to_provider and self._params[name] is not None and name not in self._adapter.fields:
-                raise UsageError(f"{self._provider.name} does not support {name}\n{self._how_to_unset(name)}")
+                raise UsageError(f"{self.provider.name} does not support {name}\n{self._how_to_unset(name)}")
         attached = (each for message in request.messages for each in message.attachments)
         needs = {"images" if is_image(attachment) else "pdf" for attachment in attached}
         needs.update(need for need, asked in (("tools", request.tools), ("schema", request.schema)) if asked)
-        if lacking := sorted(needs.difference(self._provider.supports)):
+        if lacking := sorted(needs.difference(self.provider.supports)):
             raise (NoToolsError if lacking == ["tools"] else UsageError)(
-                f"{self._provider.name} does not support {' or '.join(lacking)}, which this request or its chat holds\n"
+                f"{self.provider.name} does not support {' or '.join(lacking)}, which this request or its chat holds\n"
                 "Choose another model with -m; 'ai-provider list' shows what each provider supports."
             )
 

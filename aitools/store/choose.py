@@ -1,6 +1,8 @@
 """From AITOOLS_STORE to a store."""
 
 import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 
 VARIABLE = "AITOOLS_STORE"
 _FORMS = "sqlite:FILE, json:DIR, memory:, postgresql://... or python:MODULE:FACTORY"
+_shared: dict[object, Store] = {}
 
 
 def open_store(url: str | None = None) -> Store:
@@ -39,6 +42,22 @@ def open_store(url: str | None = None) -> Store:
         case "python:":
             return as_store(_from_factory(rest))
     raise UsageError(f"{VARIABLE} must be one of {_FORMS}")
+
+
+@contextmanager
+def default_store() -> Iterator[Store]:
+    """For one call. The calls of a process share an SQL store, since connecting takes longer than all else in one."""
+    place = os.environ.get(VARIABLE), paths.data_dir()
+    store = _shared.get(place) or open_store()
+    if not hasattr(store, "close_soon"):
+        with closing(store):
+            yield store
+        return
+    _shared[place] = store
+    try:
+        yield store
+    finally:
+        store.close_soon()
 
 
 def as_store(store: "Store | Backend") -> Store:

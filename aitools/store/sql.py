@@ -20,6 +20,7 @@ from aitools.store.scan import ThreadTurns, Totals
 if TYPE_CHECKING:
     from aitools.store.ledger import Ledger
 
+_LINGER_SECONDS = 1
 _PAGE_ROWS = 256
 _PAGE_CHARACTERS = 4 << 20
 _SUMMED = ("calls", "input", "output", "cached", "cost")
@@ -41,6 +42,7 @@ class SqlStore(ABC):
 
     def __init__(self) -> None:
         self._busy = threading.RLock()
+        self._closing: threading.Timer | None = None
         with _registering:
             _stores.add(self)
 
@@ -63,6 +65,23 @@ class SqlStore(ABC):
     @abstractmethod
     def close(self) -> None:
         """Let go of the connection. The next statement opens another."""
+
+    def close_soon(self) -> None:
+        """Keep the connection for a call that follows at once, but not for as long as an idle program lives."""
+
+        def close() -> None:
+            with self._busy:
+                self._closing = None
+                self.close()
+
+        with self._busy:
+            if not self._closing:
+                self._closing = threading.Timer(_LINGER_SECONDS, close)
+                self._closing.daemon = True
+                try:
+                    self._closing.start()
+                except RuntimeError:  # a container may allow no more threads
+                    close()
 
     def _sql(self, statement: str, *values: Any) -> list[Any]:
         with self._busy:
@@ -339,6 +358,9 @@ def _before_fork() -> None:
         store._busy.acquire()
         _paused.append(store)
         store.close()
+        if closing := store._closing:  # the child would wait for a thread that it does not have
+            closing.cancel()
+            store._closing = None
 
 
 def _after_fork() -> None:

@@ -8,6 +8,7 @@ import pytest
 
 import aitools
 from aitools.core.messages import Usage
+from aitools.store.choose import default_store
 from aitools.store.ledger import PRICED, UNKNOWN, UsageEntry, ledger_of
 from tests.costs.conftest import set_global, total
 from tests.providers import real
@@ -152,3 +153,32 @@ def test_a_dry_runs_input_cost_is_near_the_real_one(bare, tmp_path):
             ratios[name] = ratio(partial(lambda data, dry: aitools.complete("Sum up.", data=data, dry_run=dry), data))
     print(ratios)
     assert all(0.75 <= each <= 1.25 for each in ratios.values()), ratios
+
+
+def test_calls_in_a_row_share_a_connection_which_an_idle_program_lets_go(paid, monkeypatch):
+    monkeypatch.setattr("aitools.store.sql._LINGER_SECONDS", 0.2)
+    log = paid.home / "chats.db-wal"
+    aitools.complete("q")
+    with default_store() as first, default_store() as second:
+        assert first is second
+    for _ in range(1000):
+        if not log.exists():
+            break
+        time.sleep(0.01)
+    assert not log.exists()
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_the_calls_of_a_parent_and_of_its_forked_child_are_all_counted(paid, use_store, kind):
+    use_store(kind)
+    script = "import aitools, os; aitools.complete('q'); child = os.fork(); aitools.complete('q')"
+    assert paid.sh(f'python -W ignore -c "{script}; os.wait() if child else os._exit(0)"').err == ""
+    assert total(paid) == (3, 0.03)
+
+
+def test_a_budget_in_memory_covers_all_the_calls_of_its_process(paid, server, monkeypatch):
+    monkeypatch.setenv("AITOOLS_STORE", "memory:")
+    with pytest.raises(aitools.CapError):
+        for _ in range(5):
+            aitools.complete("q", params={"budget": "0.025/day"})
+    assert len(server.requests) == 2
