@@ -30,6 +30,7 @@ class GrepKeywords(TypedDict, total=False):
     params: Params
     fields: Sequence[str]
     encoding: str  # of files
+    header: bool  # of files
     files: bool  # text is a path too, as a `Path` always is
     jobs: int
     dedup: bool
@@ -131,8 +132,6 @@ def _options(prompt: str, records: Iterable[Any], keywords: Mapping[str, Any], a
     if isinstance(records, str | bytes | os.PathLike | Mapping) or not isinstance(records, Iterable):
         raise UsageError(f"the records must be a list or another iterable of them, not one {type(records).__name__}")
     prompt, keywords = settled(prompt, keywords, allowed, None, as_plain_text)
-    if keywords.get("window"):
-        raise UsageError("the prompt file's window is for ai-map; in the library, make each group a record")
     return BatchOptions(
         prompt,
         records=records,

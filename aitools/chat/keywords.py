@@ -82,9 +82,9 @@ def settled(
         "params": params.check_all({**keywords.get("params", {}), **named}),
         "notify": without_progress(keywords.get("notify", _warn)),
     }
-    return (
-        _with_prompt_file(prompt, found, resolve, quote) if found.keys() & {"prompt_file", "vars"} else (prompt, found)
-    )
+    if found.keys() & {"prompt_file", "vars"}:
+        return _with_prompt_file(prompt, found, allowed, resolve, quote)
+    return prompt, found
 
 
 def check_of(keywords: Mapping[str, Any]) -> AnswerCheck | None:
@@ -96,19 +96,19 @@ def check_of(keywords: Mapping[str, Any]) -> AnswerCheck | None:
 
 
 def _with_prompt_file(
-    prompt: Any, keywords: Mapping[str, Any], resolve: ResolveParams | None, quote: Quote
+    prompt: Any, keywords: Mapping[str, Any], allowed: type, resolve: ResolveParams | None, quote: Quote
 ) -> tuple[str, dict[str, Any]]:
     """The prompt and the keywords, with what the file adds. Options about a command's streams mean nothing here."""
     from aitools.chat.prompt_file import PromptFile
 
     if "prompt_file" not in keywords or not isinstance(prompt, str):
         raise UsageError("vars goes with prompt_file, and that with a prompt that is text or absent")
-    file, found = PromptFile(keywords["prompt_file"]), dict[str, Any]()
+    file, parsers, found = PromptFile(keywords["prompt_file"]), _file_options(allowed), dict[str, Any]()
     file.bind(keywords.get("vars", {}))
-    for key, (value, line) in file.options([*_FILE_OPTIONS, *_FILE_SWITCHES, *_FOR_COMMANDS]).items():
+    for key, (value, line) in file.options([*parsers, *_FILE_SWITCHES, *_FOR_COMMANDS]).items():
         try:
-            if key in _FILE_OPTIONS and value is not None:
-                found[key] = _FILE_OPTIONS[key](value)
+            if key in parsers and value is not None:
+                found[key] = parsers[key](value)
             elif key in _FILE_SWITCHES and values.boolean(value):
                 found |= _FILE_SWITCHES[key]
         except ValueError as wanted:
@@ -117,20 +117,29 @@ def _with_prompt_file(
         found = {key: value for key, value in found.items() if key not in ("schema", "choices", "check")}
     found["attachments"] = [*found.pop("attach", ()), *(keywords.get("attachments") or ())]
     found["params"] = file.params(keywords["params"], resolve)
-    own = {name: value for name, value in keywords.items() if name not in ("attachments", "params")}
-    return "" if keywords.get("retry") else file.prompt(prompt, quote), found | own
+    found |= {name: value for name, value in keywords.items() if name not in ("attachments", "params")}
+    return "" if found.get("retry") else file.prompt(prompt, quote), found
 
 
 def _listed(value: Any) -> list[str]:
-    return [item.strip() for item in value.split(",")] if isinstance(value, str) else list(map(values.text, value))
+    if isinstance(value, list):
+        return list(map(values.text, value))
+    return [item.strip() for item in values.text(value).split(",") if item.strip()]
 
 
-_FILE_OPTIONS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("schema", "tool", "attach"), lambda value: value),
-    **dict.fromkeys(("encoding", "since", "until", "resume"), values.text),
-    **dict.fromkeys(("fields", "choices"), _listed),
-    **dict.fromkeys(("header", "split", "dry_run", "by_kind", "files"), values.boolean),
-    **dict.fromkeys(("jobs", "pack", "limit", "sample", "window"), values.integer(1)),
+def _file_options(allowed: type) -> dict[str, values.Parser]:
+    """A command's option is a keyword of the same name, so the keywords' types say how to read a file's values."""
+    hints = {name: hint for name, hint in allowed.__annotations__.items() if name not in params.PARAMS}
+    found = {name: _PARSERS[hint] for name, hint in hints.items() if hint in _PARSERS}
+    read_already = ["schema"] * ("schema" in hints) + ["attach", "tool"] * ("attachments" in hints)
+    return found | dict.fromkeys(read_already, lambda value: value)
+
+
+_PARSERS: dict[object, values.Parser] = {
+    bool: values.boolean,
+    int: values.integer(1),
+    Sequence[str]: _listed,
+    **dict.fromkeys((str, When, str | os.PathLike[str]), values.text),
 }
 _FILE_SWITCHES: dict[str, dict[str, Any]] = {
     "json": {"schema": {}},
