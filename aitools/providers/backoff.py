@@ -52,9 +52,10 @@ class Throttle:
 
     def observe(self, place: Sent, headers: Mapping[str, str]) -> None:
         """Take in the quotas that the response to a request states."""
-        stated = rate_limits.quotas(headers, place, time.monotonic())
+        if not (stated := rate_limits.quotas(headers, place, time.monotonic())):
+            return
         with self._lock:
-            if stated and not self._quotas:
+            if not self._quotas:
                 self._first_informed = self._sent.requests + 1
             for name, quota in stated.items():
                 if name not in self._quotas or self._quotas[name].after < place:

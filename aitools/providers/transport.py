@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -49,7 +50,6 @@ class Session:
         self.key = key
         self._provider = provider
         self._transport = transport
-        self._base = urlsplit(transport.url)
         self._lock = threading.Lock()
         self._secrets = [key.value] if key else []
         self._from_variables = credentials.account_headers(provider)
@@ -57,10 +57,7 @@ class Session:
     def open(
         self, adapter: Adapter, path: str, body: Json | None, timeouts: Timeouts
     ) -> AbstractContextManager[HttpResponse]:
-        path, _, query = path.partition("?")
-        path = posixpath.normpath(posixpath.join(self._base.path or "/", path))
-        url = self._base._replace(path=path, query="&".join(filter(None, [self._base.query, query]))).geturl()
-        return self._transport.open(url, self._headers(adapter), body, timeouts)
+        return self._transport.open(_below(self._transport.url, path), self._headers(adapter), body, timeouts)
 
     def fetch(self, adapter: Adapter, path: str, body: Json | None, timeouts: Timeouts) -> Any:
         with self.open(adapter, path, body, timeouts) as response:
@@ -102,7 +99,6 @@ class Transport:
         self.url = url
         self._socket = socket
         self._idle: list[_Connection] = []
-        self._parsed: dict[str, httpx.URL] = {}
 
     def warm(self) -> None:
         self._idle.append(self._take())
@@ -124,7 +120,7 @@ class Transport:
                 chunks = framing.decompressed(response.iter_raw(), response.headers.get("content-encoding", ""))
                 if not response.is_success:
                     raise failures.from_response(response.status_code, response.headers, _start_of(chunks))
-                yield HttpResponse(response.headers, framing.documents(chunks, _LIMITS))
+                yield HttpResponse(response.headers, framing.documents_within(chunks, _LIMITS))
                 connection.drain(chunks)
         except httpx.RequestError as error:
             connection.close()
@@ -150,18 +146,20 @@ class Transport:
     ) -> "httpx.Response":
         import httpx
 
-        method, content = ("GET", None) if body is None else ("POST", codec.dumpb(body))
+        method, content = ("GET", b"") if body is None else ("POST", codec.dumpb(body))
+        stream, length = httpx.ByteStream(content), {"content-length": str(len(content))} if content else {}
         connect = max(min(*timeouts, _CONNECT_SECONDS), 0.001)
         timeout = {"connect": connect, "read": timeouts.silence, "write": timeouts.silence}
 
         def send(place: httpx.URL) -> httpx.Response:
-            fields = {**_HEADERS, **headers}
+            # Given a stream, httpx adds no header, which spares it building them all three times.
+            fields = {"host": place.netloc.decode(), **_HEADERS, **length, **headers}
             return connection.send(
-                httpx.Request(method, place, headers=fields, content=content, extensions={"timeout": timeout})
+                httpx.Request(method, place, headers=fields, stream=stream, extensions={"timeout": timeout})
             )
 
         try:
-            return connections.follow(self._parsed.get(url) or self._parsed.setdefault(url, httpx.URL(url)), send)
+            return connections.follow(_parsed(url), send)
         except (httpx.InvalidURL, UnicodeError):
             raise UsageError(f"{self.url} or its redirect is not a valid URL; see 'ai-provider list'") from None
         except connections.Redirected as moved:
@@ -250,6 +248,20 @@ class _Connection:
 
         stream.read = lambda max_bytes, timeout: read(max_bytes, left(timeout))
         stream.write = write_blocks
+
+
+@lru_cache
+def _below(root: str, path: str) -> str:
+    base, (path, _, query) = urlsplit(root), path.partition("?")
+    path = posixpath.normpath(posixpath.join(base.path or "/", path))
+    return base._replace(path=path, query="&".join(filter(None, [base.query, query]))).geturl()
+
+
+@lru_cache
+def _parsed(url: str) -> "httpx.URL":
+    import httpx
+
+    return httpx.URL(url)
 
 
 def _lacks_files(error: BaseException | None) -> bool:
