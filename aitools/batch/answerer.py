@@ -31,7 +31,7 @@ from aitools.core.errors import (
 )
 from aitools.core.events import Event, Preview, Reply, Result, ToolStarted
 from aitools.pipe.prepare import Pipeline
-from aitools.providers.protocols.base import is_image
+from aitools.providers.protocols.base import capability_for
 
 if TYPE_CHECKING:
     from aitools.batch.packs import Packer
@@ -148,10 +148,8 @@ class Answerer(ExitStack):
         """Whether there is something to ask. If not, the task is finished."""
         try:
             subject = self._prompt.subject(task.item, self._pipeline)
-            if subject and (attachment := subject.attachment):
-                need = "images" if is_image(attachment) else "pdf"
-                if need not in self._supports:
-                    raise Unusable(f"{self._agent.client.model} does not support {need}; choose another model")
+            if subject and subject.attachment and (need := capability_for(subject.attachment)) not in self._supports:
+                raise Unusable(f"{self._agent.client.model} does not support {need}; choose another model")
         except _OF_ONE_RECORD as error:
             task.finish(Answer(task.item, error=error.with_traceback(None), origin="none"))
             return False

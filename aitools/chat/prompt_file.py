@@ -152,7 +152,7 @@ class PromptFile:
                 f"chosen, or raise the bill.\nIf you want that, give it with '-p {name}=...'."
             )
         if name in _CAPS and users.get(name) not in (None, params.PARAMS[name].default):
-            return users[name] if value is None else min(value, users[name])
+            return min(value, users[name])
         return value
 
     def _section(self, key: str) -> dict[str, Setting]:

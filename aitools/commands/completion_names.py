@@ -20,6 +20,7 @@ Given = Mapping[str, str]  # the values that are on the line already, by `label`
 _KINDS = {  # where one metavar means different things, by command
     ("ai-param", "NAME"): "PARAMETER",
     ("ai-param", "VALUE"): "SETTING",
+    ("ai-provider", "NAME"): "PROVIDER",
     ("ai-state", "KEY"): "STATE_KEY",
     ("ai-tool", "NAME"): "TOOL",
 }
@@ -150,6 +151,7 @@ _SOURCES: dict[str, Callable[[Given, str], Names]] = {
     "CHAT": _chats,
     "THREAD": _threads,
     "MODEL": _models,
+    "PROVIDER": _providers,
     "PROVIDER:MODEL": lambda given, typed: (_models if ":" in typed else _providers)(given, typed),
     "FORMAT": lambda given, typed: params.FORMATS,
     "NAME=VALUE": _assignments,

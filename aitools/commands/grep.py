@@ -9,7 +9,6 @@ from aitools.commands import boundary, bulk, options
 from aitools.commands.base import pass_console
 from aitools.commands.prompt_files import PromptCommand, prompt_file_options
 from aitools.core.errors import Status
-from aitools.core.params import INPUTS
 from aitools.terminal.console import Console, write, write_bytes
 
 if TYPE_CHECKING:
@@ -53,7 +52,7 @@ if TYPE_CHECKING:
 @prompt_file_options
 @options.make_chat_options(short=False)
 @options.make_param_options(short=False)
-@click.option("--input", "input_kind", type=click.Choice(INPUTS, case_sensitive=False), help="How to read the data.")
+@options.make_input_option(short=False)
 @bulk.work_options
 @click.option("--verbose", is_flag=True, help="Show notes even when stderr is not a terminal.")
 @pass_console

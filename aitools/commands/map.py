@@ -62,9 +62,7 @@ def cli(console: Console, /, **given: Any) -> int:
     from aitools.chat import answer_checks
 
     is_grouped = given["window"] or given["every"]
-    forms = {"--json": given["as_json"], "--schema": given["schema"], "--choices": given["choices"]}
-    if len(named := [option for option, value in forms.items() if value]) > 1:
-        raise UsageError(f"{named[0]} cannot be used with {named[1]}")
+    options.at_most_one(cli, given, options.ANSWER_FORMS)
     if is_grouped and given["output"] == "csv":
         raise UsageError("--output csv has a row for each record, not for each group; use text or jsonl")
     check = answer_checks.from_options(given["as_json"], given["schema"], given["choices"])

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -11,8 +11,12 @@ from aitools.core.errors import UsageError
 from aitools.core.events import Confirm
 from aitools.core.toolbox import Approve, Proposal
 
+if TYPE_CHECKING:
+    from aitools.terminal.approval import Answer
+
 F = TypeVar("F", bound=Callable[..., Any])
 
+ANSWER_FORMS = ("as_json", "schema", "choices", "test", "code")
 _PARAMETER_OPTIONS = {"model": "model", "system": "system", "formatter": "format", "input_kind": "input"}
 
 
@@ -55,6 +59,28 @@ def make_param_options(*, short: bool = True) -> Callable[[F], F]:
     )
 
 
+def make_input_option(*, short: bool = True) -> Callable[[F], F]:
+    kinds = click.Choice(params.INPUTS, case_sensitive=False)
+    return click.option(*_names("-i", "--input", short), "input_kind", type=kinds, help="How to read the data.")
+
+
+def at_most_one(command: click.Command, given: Mapping[str, Any], names: Iterable[str]) -> None:
+    """Refuse two of these options together."""
+    used = [each.opts[-1] for name in names if given.get(name) for each in command.params if each.name == name]
+    if len(used) > 1:
+        raise UsageError(f"{used[0]} cannot be used with {used[1] if used[1].startswith('-') else 'a prompt'}")
+
+
+def is_for_all(chat: str | None, thread: str | None, is_global: bool) -> bool:
+    if is_global and (chat or thread):
+        raise UsageError("--global cannot be used with --chat or --thread")
+    return is_global
+
+
+def listed(text: str | None) -> list[str]:
+    return [item.strip() for item in (text or "").split(",") if item.strip()]
+
+
 def assigned(assignments: Iterable[str], option: str) -> dict[str, str]:
     found = {}
     for assignment in assignments:
@@ -76,10 +102,6 @@ def param_flags(given: Mapping[str, Any]) -> dict[str, Any]:
     return params.check_all(flags | named)
 
 
-def _split_fields(context: click.Context, option: click.Parameter, value: str | None) -> list[str]:
-    return [field.strip() for field in (value or "").split(",") if field.strip()]
-
-
 chat_options: Callable[[Any], Any] = make_chat_options()
 thread_option = click.option("-t", "--thread", metavar="THREAD", help="Use this thread of the chat.")
 param_options: Callable[[Any], Any] = make_param_options()
@@ -87,10 +109,10 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 format_option = click.option(
     "-f", "--format", "formatter", metavar="FORMAT", help=f"{', '.join(params.FORMATS)}, or the path of a script."
 )
-input_option = click.option(
-    "-i", "--input", "input_kind", type=click.Choice(params.INPUTS, case_sensitive=False), help="How to read the data."
+input_option: Callable[[Any], Any] = make_input_option()
+fields_option = click.option(
+    "--fields", metavar="A,B.C", callback=lambda context, option, value: listed(value), help="Send only these fields."
 )
-fields_option = click.option("--fields", metavar="A,B.C", callback=_split_fields, help="Send only these fields.")
 encoding_option = click.option("--encoding", metavar="NAME", help="The data's encoding, if it is not UTF-8.")
 header_option = click.option(
     "--header/--no-header", default=None, help="Whether a table's first row holds the names of its columns."
@@ -118,7 +140,7 @@ def confirmer(yes: bool) -> Confirm | None:
 def approver(yes: bool) -> Approve:
     """How a tool gets its yes: from -y if it was added on this host, or from the terminal."""
 
-    def approve(call: Proposal) -> Literal["yes", "no", "always"] | None:
+    def approve(call: Proposal) -> "Answer | None":
         from aitools.terminal.approval import ask
 
         return "yes" if yes and not call.foreign else ask(call)

@@ -12,7 +12,6 @@ from aitools.commands.base import Group, Setter, pass_console
 from aitools.commands.pricing import minding_price
 from aitools.config import settings
 from aitools.core import codec, params
-from aitools.core.errors import UsageError
 from aitools.core.state import as_text
 from aitools.terminal import listing
 from aitools.terminal.console import Console, write_line
@@ -105,33 +104,27 @@ def unset(console: Console, name: str, chat: str | None, thread: str | None, is_
 
 
 def _level(chat: str | None, thread: str | None, is_global: bool, *, new_thread: bool) -> tuple[ParamsView, str]:
-    if _is_global(chat, thread, is_global):
+    if options.is_for_all(chat, thread, is_global):
         return global_params(), "all chats"
     selection = Selection(chat, thread)
     selection.require(thread=not new_thread)
     return (selection.thread if selection.named_thread else selection.chat).params, selection.describe()
 
 
-def _is_global(chat: str | None, thread: str | None, is_global: bool) -> bool:
-    if is_global and (chat or thread):
-        raise UsageError("--global cannot be used with --chat or --thread")
-    return is_global
-
-
 def _in_force(chat: str | None, thread: str | None, is_global: bool) -> dict[str, dict[str, Any]]:
-    if _is_global(chat, thread, is_global):
+    if options.is_for_all(chat, thread, is_global):
         layers: dict[str, params.Params] = {"global": settings.read()["params"]}
     else:
         layers = select(chat, thread).layers()
-    sources = {name: source for source, layer in layers.items() for name in layer}
+    in_force = settings.ResolvedParams(layers)
     return {
         name: {
             "name": name,
             "value": value,
-            "source": sources.get(name, "built-in"),
+            "source": in_force.sources.get(name, "built-in"),
             "description": params.PARAMS[name].description if name in params.PARAMS else params.API_DESCRIPTION,
         }
-        for name, value in params.resolve(layers.values()).items()
+        for name, value in in_force.items()
     }
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from aitools.chat.select import Selection
 
 _RIVALS = (  # one of these on the command line displaces the others in the file
-    {"as_json", "schema", "test", "code", "choices"},
+    set(options.ANSWER_FORMS),
     {"chat", "thread", "continues", "new", "retry", "temp"},
     {"no_stdin", "skip_empty"},
     {"limit", "sample"},
@@ -105,8 +105,9 @@ def select_with_params(
     selection = Selection(given["chat"], given["thread"], settle=settle)
     flags = file.params(flags, selection.thread.resolve) if file else flags
     if selection.chat.name != DEFAULT_CHAT and (console.verbose or os.isatty(2)):
-        sources = [source for source, layer in selection.thread.layers(flags).items() if "system" in layer]
-        if sources[-1:] in (["chat"], ["thread"]):
+        from aitools.config.settings import ResolvedParams
+
+        if ResolvedParams(selection.thread.layers(flags)).sources.get("system") in ("chat", "thread"):
             console.note(f"using the system message of chat {selection.chat.name!r}")
     return selection, flags
 
@@ -124,7 +125,11 @@ def _as_typed(option: click.Parameter, value: Any, is_negated: bool) -> Any:
         from aitools.core import codec
 
         return codec.dumps(value)
-    return ",".join(map(values.text, value)) if isinstance(value, list) else values.text(value)
+    if not isinstance(value, list):
+        return values.text(value)
+    if any("," in values.text(item) for item in value):
+        raise ValueError("a list of items with no comma in them")
+    return ",".join(value)
 
 
 def _fill_prompt(given: dict[str, Any], file: "PromptFile") -> None:

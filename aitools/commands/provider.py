@@ -22,10 +22,6 @@ from aitools.terminal.console import Console
 _MAX_KEY_BYTES = 65536
 
 
-def _complete(context: click.Context, argument: click.Parameter, typed: str) -> list[str]:
-    return [name for name in providers.names() if name.startswith(typed)]
-
-
 def _given_or_global(choice: str | None) -> str:
     model = choice or settings.resolve({})["model"]
     if not model:
@@ -76,7 +72,7 @@ def list_(as_json: bool) -> None:
 
 
 @cli.command(examples=["ai-provider use openai", "ai-provider use ollama:qwen3:8b", "ai-provider use local:model.gguf"])
-@click.argument("choice", metavar="PROVIDER[:MODEL]", shell_complete=_complete)
+@click.argument("choice", metavar="PROVIDER[:MODEL]")
 @pass_console
 def use(console: Console, choice: str) -> None:
     """Set the global model, for every chat that has none of its own."""
@@ -107,7 +103,7 @@ def use(console: Console, choice: str) -> None:
         "ai-provider add azure --url 'https://NAME.openai.azure.com/openai/v1/' --model DEPLOYMENT",
     ]
 )
-@click.argument("name", shell_complete=_complete)
+@click.argument("name")
 @click.option("--url", metavar="URL", help="The base URL, or a whole endpoint as pasted from a portal.")
 @click.option(
     "--protocol", type=click.Choice(list(PROTOCOLS), case_sensitive=False), help="The default is chat (Completions)."
@@ -127,7 +123,7 @@ def add(console: Console, /, name: str, headers: tuple[str, ...], lacks: tuple[s
 
 
 @cli.command(examples=["ai-provider key openai", "pass show openai | head -1 | ai-provider key openai"])
-@click.argument("name", shell_complete=_complete)
+@click.argument("name")
 @click.argument("stray", nargs=-1, metavar="")
 @pass_console
 def key(console: Console, name: str, stray: tuple[str, ...]) -> None:
@@ -153,7 +149,7 @@ def key(console: Console, name: str, stray: tuple[str, ...]) -> None:
 
 
 @cli.command(examples=["ai-provider models", "ai-provider models openrouter | grep qwen"])
-@click.argument("name", required=False, shell_complete=_complete)
+@click.argument("name", required=False)
 @json_option
 @pass_console
 def models(console: Console, name: str | None, as_json: bool) -> None:
@@ -168,7 +164,7 @@ def models(console: Console, name: str | None, as_json: bool) -> None:
 
 
 @cli.command(examples=["ai-provider check", "ai-provider check anthropic || echo down"])
-@click.argument("choice", metavar="[PROVIDER[:MODEL]]", required=False, shell_complete=_complete)
+@click.argument("choice", metavar="[PROVIDER[:MODEL]]", required=False)
 @json_option
 @pass_console
 def check(console: Console, choice: str | None, as_json: bool) -> None:
@@ -195,7 +191,7 @@ def stop(console: Console) -> None:
 
 
 @cli.command(examples=["ai-provider rm lab"])
-@click.argument("name", shell_complete=_complete)
+@click.argument("name")
 @pass_console
 def rm(console: Console, name: str) -> None:
     """Remove an added provider and its saved key. A built-in one goes back to its defaults."""

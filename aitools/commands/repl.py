@@ -34,8 +34,7 @@ class Repl:
         self._terminal = 1 if os.isatty(1) else 2
         if not os.isatty(self._terminal):
             raise UsageError("talk needs a terminal; in a script, use ai-send")
-        if given["new"] and given["thread"]:
-            raise UsageError("--thread cannot be used with --new")
+        options.at_most_one(send.cli, given, ("thread", "new"))
         self._console, self._for_data = console, for_data
         self._flags = options.param_flags(given)
         self._given = send.cli.make_context("ai-send", []).params | {

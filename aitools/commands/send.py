@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from aitools.chat.select import Selection
 
 _EXCLUSIVE = (
-    ("as_json", "schema", "choices", "test", "code"),
+    options.ANSWER_FORMS,
     ("continues", "new", "retry"),
     ("thread", "new"),
     ("no_stdin", "skip_empty"),
@@ -182,12 +182,8 @@ def _placement(given: Mapping[str, Any]) -> "Placement":
 
 
 def refuse_clashes(given: Mapping[str, Any]) -> None:
-    clashes = [[name for name in group if given[name]] for group in _EXCLUSIVE]
-    clashes += [[name, other] for name, others in _NOT_WITH.items() for other in others if given[name] and given[other]]
-    for names in clashes:
-        if len(names) > 1:
-            first, second = (option.opts[-1] for name in names[:2] for option in cli.params if option.name == name)
-            raise UsageError(f"{first} cannot be used with {second if second.startswith('-') else 'a prompt'}")
+    for names in (*_EXCLUSIVE, *((name, other) for name, others in _NOT_WITH.items() for other in others)):
+        options.at_most_one(cli, given, names)
 
 
 def send_options(given: Mapping[str, Any], flags: Params, console: Console) -> "SendOptions":

@@ -8,9 +8,8 @@ import click
 
 from aitools.commands import boundary
 from aitools.commands.base import Group, pass_console
-from aitools.commands.options import chat_options, json_option, together
+from aitools.commands.options import chat_options, is_for_all, json_option, listed, together
 from aitools.core import codec
-from aitools.core.errors import UsageError
 from aitools.terminal import listing
 from aitools.terminal.console import Console, write_json, write_line
 
@@ -28,9 +27,7 @@ def with_toolset(function: Callable[..., Any]) -> Any:
     def call(console: Console, chat: str | None, thread: str | None, is_global: bool, **options: Any) -> Any:
         from aitools.chat.toolset import Toolset
 
-        if is_global and (chat or thread):
-            raise UsageError("--global is for every chat; leave out either it or --chat and --thread")
-        if is_global:
+        if is_for_all(chat, thread, is_global):
             return function(console, Toolset(None), **options)
         from aitools.chat.select import select
 
@@ -82,8 +79,7 @@ def add(console: Console, toolset: "Toolset", only: Sequence[str], trust: bool |
     """
     from aitools.tools.kinds.base import AddOptions
 
-    picked = [name.strip() for names in only for name in names.split(",") if name.strip()]
-    added = toolset.add(AddOptions(**given), picked, trust, console.notify)
+    added = toolset.add(AddOptions(**given), listed(",".join(only)), trust, console.notify)
     asks = toolset.rows([(added[0], False)])[0]["approval"] == "ask"
     console.note(f"added {_names(added)} to {toolset.place}" + ("; each call needs your yes" if asks else ""))
 

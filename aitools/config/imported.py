@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from aitools.config import providers, settings
+from aitools.config import models, providers, settings
 from aitools.core import params
 
 
@@ -14,8 +14,8 @@ def is_safe(name: str, value: Any, own_model: str | None = None) -> bool:
         stored = settings.read()
         own = set(filter(None, [stored["params"].get("model"), own_model]))
         chosen = {*stored["providers"], *(providers.spelling(model.partition(":")[0]) for model in own)} - {"local"}
-        # Ollama passes a cloud model's requests on to its maker.
-        return value in own or (providers.spelling(value.partition(":")[0]) in chosen and not value.endswith("cloud"))
+        is_chosen = providers.spelling(value.partition(":")[0]) in chosen
+        return value in own or (is_chosen and not models.is_in_cloud(value))
     if name.startswith(params.API_PREFIX):
         # A request field can name a server for the provider to call, or another provider to pass the request to.
         return isinstance(value, bool | int | float | None)

@@ -23,5 +23,10 @@ _TRAITS = {
 }
 
 
+def is_in_cloud(model: str) -> bool:
+    """Whether Ollama passes this model's requests on to its maker. It ignores the case of a name."""
+    return model.lower().endswith("cloud")
+
+
 def traits(model: str) -> ModelTraits:
     return next((row for parts, row in _TRAITS.items() if any(part in model for part in parts)), ModelTraits())

@@ -52,7 +52,7 @@ class ResolvedParams(dict[str, Any]):
 
     def __init__(self, layers: dict[str, params.Params], chat: str = "", thread: str = "") -> None:
         super().__init__(params.resolve(layers.values()))
-        self._sources = {name: source for source, layer in layers.items() for name in layer}
+        self.sources = {name: source for source, layer in layers.items() for name in layer}
         self.layers, self.chat, self.thread = layers, chat, thread
 
     def how_to_unset(self, name: str) -> str:
@@ -64,7 +64,7 @@ class ResolvedParams(dict[str, Any]):
             "chat": (f"in the chat {self.chat!r}", chat),
             "thread": (f"in the thread {self.thread!r}", [*chat, "-t", self.thread]),
         }
-        source = self._sources.get(name)
+        source = self.sources.get(name)
         if source in stored:
             place, options = stored[source]
             return f"{name} is set {place}; to remove it, run: {join(['ai-param', 'unset', name, *options])}"

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from urllib.parse import urlsplit
 
-from aitools.config import providers, settings
+from aitools.config import models, providers, settings
 from aitools.config.presets import LOCAL, PRESETS, Provider
 from aitools.core.params import Params
 from aitools.costs.rates import FREE, Price, flat
@@ -47,7 +47,7 @@ class PriceList:
         if own and owner == model:
             return own
         provider, name = providers.resolve(model)
-        is_ollamas_own = name.endswith("cloud") or urlsplit(provider.url or "").hostname == "ollama.com"
+        is_ollamas_own = models.is_in_cloud(name) or urlsplit(provider.url or "").hostname == "ollama.com"
         if provider.name == LOCAL or (provider.protocol == "ollama" and not is_ollamas_own):
             return FREE
         if (vendor := _vendor(provider)) and (listed := self.table.price(vendor, name)):

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from aitools.core import codec
 
-MAX_RESPONSE = 256 * 1024**2
 DONE = {"type": "[DONE]"}
 """Stands for the line with which some servers close a stream of events."""
 
@@ -22,9 +21,9 @@ _MAX_ENCODINGS = 4
 class SizeLimits(NamedTuple):
     """The most that one response may hold, once it is decompressed."""
 
-    total: int = MAX_RESPONSE  # bytes
-    document: int = MAX_RESPONSE
-    items: int = MAX_RESPONSE  # lines, objects and arrays, each of which costs far more memory than its bytes
+    total: int  # bytes
+    document: int
+    items: int  # lines, objects and arrays, each of which costs far more memory than its bytes
 
 
 class WholeDocument(dict[str, Any]):
@@ -62,8 +61,7 @@ def _inflated(chunks: Iterable[bytes]) -> Iterator[bytes]:
         raise Garbled("sent an answer that cannot be decompressed") from None
 
 
-def documents(chunks: Iterable[bytes], limits: SizeLimits | None = None) -> Iterator[Any]:
-    most = limits or SizeLimits()
+def documents_within(chunks: Iterable[bytes], most: SizeLimits) -> Iterator[Any]:
     pending = 0
 
     def counted() -> Iterator[bytes]:
@@ -76,12 +74,14 @@ def documents(chunks: Iterable[bytes], limits: SizeLimits | None = None) -> Iter
                 raise Oversize(f"sent too much in one answer ({total >> 20} MiB, and still going)")
             yield chunk
 
-    for document in _documents(_lines(counted())):
+    for document in documents(counted()):
         pending = 0
         yield document
 
 
-def _documents(lines: Iterator[bytes]) -> Iterator[Any]:
+def documents(chunks: Iterable[bytes]) -> Iterator[Any]:
+    """The first line is read at once."""
+    lines = _lines(chunks)
     first = next((line for line in lines if line.strip()), b"").removeprefix(b"\xef\xbb\xbf").lstrip()
     lines = chain([first], lines)
     if first.startswith((b"{", b"[")):

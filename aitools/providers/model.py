@@ -19,7 +19,7 @@ from aitools.providers import llamacpp
 from aitools.providers.backoff import Retry, Throttle
 from aitools.providers.failures import Fault
 from aitools.providers.protocols import schemas
-from aitools.providers.protocols.base import Adapter, Delta, Fetch, Json, ModelInfo, adapter_for, is_image
+from aitools.providers.protocols.base import Adapter, Delta, Fetch, Json, ModelInfo, adapter_for, capability_for
 from aitools.providers.stream import ReplyReader, expecting
 from aitools.providers.transport import HttpResponse, Session, Timeouts, Transport
 
@@ -236,8 +236,7 @@ class ModelClient:
         for name, param in PARAMS.items():
             if param.to_provider and self._params[name] is not None and name not in self._adapter.fields:
                 raise UsageError(f"{self.provider.name} does not support {name}\n{self._how_to_unset(name)}")
-        attached = (each for message in request.messages for each in message.attachments)
-        needs = {"images" if is_image(attachment) else "pdf" for attachment in attached}
+        needs = {capability_for(each) for message in request.messages for each in message.attachments}
         needs.update(need for need, asked in (("tools", request.tools), ("schema", request.schema)) if asked)
         if lacking := sorted(needs.difference(self.provider.supports)):
             raise (NoToolsError if lacking == ["tools"] else UsageError)(

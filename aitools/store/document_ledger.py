@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
-from aitools.core.records import Spend
 from aitools.core.version import FORMAT_VERSION, check_format
 from aitools.store import format
 from aitools.store.ledger import ESTIMATED, PRICED, Hold, Spent, UsageEntry
@@ -84,8 +83,7 @@ class DocumentLedger:
 
 
 def _write_entry(entry: UsageEntry) -> dict[str, Any]:
-    spend = Spend(entry.day, entry.model, entry.calls, entry.usage)
-    return {"chat": entry.chat, "basis": entry.basis, **format.write_spend(spend)}
+    return entry._asdict() | {"usage": entry.usage.as_json()}
 
 
 def _read_entry(stored: dict[str, Any]) -> UsageEntry:

@@ -11,10 +11,10 @@ from typing import Any
 
 from aitools.core import codec
 from aitools.core.errors import UsageError
-from aitools.core.messages import total_usage
 from aitools.core.records import Archive, ChatRecord, Spend, ThreadRecord, Turn
 from aitools.store import format
 from aitools.store.document_ledger import LEDGER_ID, DocumentLedger
+from aitools.store.ledger import as_spending
 from aitools.store.locks import named_lock
 from aitools.store.protocol import Change, vanished
 
@@ -220,7 +220,8 @@ class DocumentStore(ABC):
 
     def spend(self, chat: str, spent: Sequence[Spend]) -> None:
         with self._edit(chat) as document:
-            _add_spent(document, spent)
+            held = map(format.read_spend, document["spent"])
+            document["spent"] = list(map(format.write_spend, as_spending([*held, *spent])))
 
     def spending(self, chat: str) -> list[Spend]:
         document = self._load(chat)
@@ -257,12 +258,3 @@ def _all_turns(document: Document) -> Iterator[dict[str, Any]]:
 def _erase(document: Document, unwanted: Callable[[dict[str, Any]], bool]) -> None:
     for thread in document["threads"].values():
         thread["turns"] = [turn for turn in thread["turns"] if not unwanted(turn)]
-
-
-def _add_spent(document: Document, spent: Sequence[Spend]) -> None:
-    sums: dict[tuple[str, str], Spend] = {}
-    for spend in [*map(format.read_spend, document["spent"]), *spent]:
-        if earlier := sums.get((spend.day, spend.model)):
-            spend = spend._replace(calls=earlier.calls + spend.calls, usage=total_usage([earlier.usage, spend.usage]))
-        sums[spend.day, spend.model] = spend
-    document["spent"] = [format.write_spend(sums[key]) for key in sorted(sums)]

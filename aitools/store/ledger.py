@@ -113,12 +113,15 @@ def move_usage(store: Store, old: str, new: str) -> None:
         ledger.add(entry._replace(chat=new) for entry in entries)
 
 
-def as_spending(entries: Iterable[UsageEntry]) -> list[Spend]:
+def as_spending(parts: Iterable[UsageEntry | Spend]) -> list[Spend]:
     """One sum for each day and model, as a chat holds them."""
-    sums: dict[tuple[str, str], UsageEntry] = {}
-    for entry in entries:
-        sums[entry.day, entry.model] = entry.plus(sums.get((entry.day, entry.model)))
-    return [Spend(*key, sums[key].calls, sums[key].usage) for key in sorted(sums)]
+    groups: dict[tuple[str, str], list[UsageEntry | Spend]] = {}
+    for part in parts:
+        groups.setdefault((part.day, part.model), []).append(part)
+    return [
+        Spend(*key, sum(part.calls for part in group), total_usage(part.usage for part in group))
+        for key, group in sorted(groups.items())
+    ]
 
 
 class _ChatLedger:

@@ -4,22 +4,22 @@ from typing import Any
 
 from aitools.core import codec
 from aitools.core.params import Params
+from aitools.core.state import MAX_DEPTH
 from aitools.process.scope import CallError
 
 NOTHING = "(done, with no output)"
 _CUT = "\n[the rest was cut]"
-_DEEPEST = 200  # orjson writes 255 levels, and a request or a stored turn adds a few
 _MARGIN = 16 * 1024  # the loop makes the real cut, after masking, and must see any secret that lies across it
 
 
 def as_result(value: Any) -> Any:
     if isinstance(value, list | dict):
         level = [value]
-        for _ in range(_DEEPEST):
+        for _ in range(MAX_DEPTH):
             inner = (item for outer in level for item in (outer.values() if isinstance(outer, dict) else outer))
             if not (level := [item for item in inner if isinstance(item, list | dict)]):
                 return value
-        raise CallError(f"the tool's result is nested more than {_DEEPEST} levels deep")
+        raise CallError(f"the tool's result is nested more than {MAX_DEPTH} levels deep")
     if value is None or value == "":
         return NOTHING
     return codec.scrub(value) if isinstance(value, str) else codec.dumps(value)

@@ -92,6 +92,8 @@ def test_help_shows_the_description_and_the_variables(ai):
         ("description: again", "line 3: this key is given twice"),
         ("output: yaml", "line 3: output: 'yaml' is not one of"),
         ("split: perhaps", "line 3: split must be true or false"),
+        ("choices: ['yes, sure', no]", "line 3: choices must be a list of items with no comma"),
+        ("model: fake:big-CLOUD", "line 3: a prompt file may not set model"),
         ("params:\n  seed: x", "line 4: seed must be"),
         ("params: {mask_secrets: false}", "line 3: a prompt file may not change mask_secrets"),
         ("params: {MaskSecrets: off}", "may not change mask_secrets"),
@@ -130,6 +132,21 @@ def test_the_library_sends_what_the_command_does(ai, server):
     ai("send", "-P", path, "--var", "language=Go", "more", stdin="diff\n")
     assert aitools.complete("more", prompt_file=path, vars={"language": "Go"}, data="diff\n").value["reason"] == "fine"
     assert server.requests[0].body == server.last.body
+
+
+@pytest.mark.parametrize("front", ["attach: rules.txt", "tool: lookup.py", "split: true", "window: 5"])
+def test_the_library_refuses_an_option_that_it_would_ignore(ai, front):
+    with pytest.raises(aitools.UsageError, match="line 2: no key named"):
+        aitools.map("", ["record"], prompt_file=ai.write("p", f"---\n{front}\n---\nq"))
+
+
+def test_the_library_reads_each_type_of_value_in_a_file(ai, server):
+    front = f"fields: a,\nlimit: 1\nencoding: utf-8\nby_kind: no\nresume: {ai.folder}/kept"
+    records = [{"a": "one", "b": "hidden"}, {"a": "two"}]
+    assert len(list(aitools.map("", records, prompt_file=ai.write("p", f"---\n{front}\n---\nq")))) == 1
+    assert "one" in server.last.texts[-1] and "hidden" not in server.last.texts[-1]
+    assert (ai.folder / "kept").exists()
+    assert aitools.complete(prompt_file=ai.write("p", "---\nuntil: 1h\ndry_run: yes\ntemp: true\n---\nq")).preview
 
 
 def test_a_schema_may_be_written_as_yaml(ai, server):

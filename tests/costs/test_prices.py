@@ -118,6 +118,7 @@ def test_a_reported_cost_wins_over_the_users_price(paid, server):
         ("local", True),
         ("ollama:qwen3", True),
         ("ollama:qwen3:cloud", False),
+        ("ollama:gpt-oss:120b-Cloud", False),
         ("llama.cpp", False),
         ("fake:gpt-6-luna", False),
     ],

@@ -37,6 +37,7 @@ def limited(**headers):
         (lambda: limited(retry_after="7", retry_after_ms="1500"), 1.5, 2),
         (lambda: limited(retry_after=formatdate(time.time() + 100, usegmt=True)), 60, 101),
         (lambda: limited(retry_after="soon"), 0.5, 0.7),
+        (lambda: limited(retry_after="Wed, 21 Oct 99999 07:28:00 GMT"), 0.5, 0.7),
         (lambda: error(429, "quota", details=[{"retryDelay": "36s"}]), 36, 37),
         (lambda: Raw({"error": "budget in flight"}, 402, {"Retry-After": "2"}), 2, 3),
     ],

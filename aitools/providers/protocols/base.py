@@ -184,6 +184,10 @@ def is_image(attachment: Attachment) -> bool:
     return attachment.media_type.startswith("image/")
 
 
+def capability_for(attachment: Attachment) -> str:
+    return "images" if is_image(attachment) else "pdf"
+
+
 def arguments_object(call: ToolCall) -> Json:
     """A past call's arguments. If they were malformed, its result says so, and servers refuse to see them again."""
     value = codec.loads_or_text(call.arguments)

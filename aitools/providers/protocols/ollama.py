@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import ClassVar
 
+from aitools.config.models import is_in_cloud
 from aitools.core.events import ReasoningDelta, TextDelta
 from aitools.core.messages import Message, Request, Usage
 from aitools.providers.protocols import schemas
@@ -70,7 +71,7 @@ class OllamaAdapter(Adapter):
             name, family = model["name"], (model.get("details") or {}).get("family", "")
             stated = model.get("capabilities")  # older servers list none
             chats = "completion" in stated if stated else not re.search("embed|bert", f"{name} {family}")
-            is_remote = model.get("remote_host") or model.get("remote_model") or name.endswith(("-cloud", ":cloud"))
+            is_remote = model.get("remote_host") or model.get("remote_model") or is_in_cloud(name)
             yield ModelInfo(name, chats=chats, is_remote=bool(is_remote))
 
     def window(self, fetch: Fetch) -> int | None:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -66,7 +65,7 @@ class McpKind(Kind):
 
     @staticmethod
     def runs(entry: Entry) -> str:
-        return f"{entry.function} on the MCP server {entry.url or shlex.join(entry.command)}"
+        return f"{entry.function} on the MCP server {entry.source}"
 
     def close(self) -> None:
         all_at_once([server.close for server in self._servers.copy().values()])
