@@ -4,42 +4,25 @@ import heapq
 import math
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
-from itertools import groupby
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from aitools.core.tokens import estimate
-from aitools.pipe.logs import kinds
 from aitools.pipe.logs.grouping import grouped
+from aitools.pipe.logs.signs import ERROR, VERDICT, Sign, sign
 from aitools.pipe.logs.wording import shown
 
 _STAMP = re.compile(r"(?:[^\t]*\t[^\t]*\t)?\ufeff?\[?\d{4}-\d\d-\d\dT[\d:.]+Z\]? ?")
-_RULE = re.compile(r"([-=_*#.~^\u2500-\u257f\u23af])\1{5,}")
+_COLOUR = re.compile(r"\^\[\[[\d;]*[mK]")  # as `gh run view --log` writes it
+_RULE = re.compile(r"([-=_*#.~^\u2500-\u257f\u23af])\1{5,}+(?!Failed)")
 _WORD = re.compile(r"[^\W\d]\w+")
 _STEP = re.compile(r"##\[(?:group\]Run |section\]Starting)|section_start:|\[Pipeline\] \{ \(")
 _STEP_FAILED = re.compile(r"##\[error\]|ERROR: Job failed|Finished: FAILURE|Exited with code")
-_FAILURE = re.compile(
-    r"(?i:(?<![\w/.-])(?:error|fatal|panic|failure)(?:\[\w+\]| [A-Z]+\d+)?(?::(?!:)|\]|  ))|\bFAIL(?:ED|URES?)?\b"
-    r"|\b(?:ERROR|FATAL|CRITICAL)\b|ERR[!_]|\w(?:Error|Exception)(?::(?!:)| \[|$)|^\s*E {2,}|^\s*not ok|panicked at"
-    r"|^\s*[●✕✗✘×✖❌⨯] (?!Console)|(?i:\b[1-9]\d* (?:\w+ ){0,3}(?:failed|failing|failures?|errors?|problems?)\b)"  # noqa: RUF001
-    r"|(?i:exit(?:ed)?(?: with)? (?:code|status):? [1-9]|assertion.{0,40}failed|segmentation fault)"
-    r"|(?i:timed out|out of memory)|Failure/Error|What went wrong"
-    r"|^Traceback|\*\*\* |^\s*(?:Expected|Received|Actual|expected|actual|left|right|got|want)\b.{0,12}:|DATA RACE"
-    r"|^_{3,} .+ _{3,}$|\.{4}Failed|undefined reference|^\s*Caused by|^\s*(?:error|Error|Failed|failures:)(?: |$)"
-)
-_TROUBLE = re.compile(
-    r"(?i)not found|no such|missing|invalid|mismatch|unexpected|conflict|timeout|exceeded|forbidden|unauthorized|assert"
-    r"|violat|vulnerab|not allowed|does not|did not|n't |^diff |^@@ |would reformat"
-)
-_FINE = re.compile(
-    r"(?i:\b0 (?:failed|errors?|failures?)\b|(?:failed|errors?|failures?)[:=] ?0\b(?!.*[:=] ?[1-9]\d*, Skipped))"
-    r"|\b(?:PASS(?:ED)?|SKIP(?:PED)?|XFAIL|XPASS)\b|[✓✔√]|\.\.\. ok$|^\s*ok\s|=== (?:RUN|PAUSE|CONT)"
-    r"|^\s*(?:Compiling|Download(?:ing|ed)|Checking|Collecting|Installing|Unpacking|Setting up|Requirement already)\b"
-)
-_COUNTED = re.compile(r"(?i)\b[1-9]\d* (?:\w+ ){0,3}(?:failed|failing|failures?|errors?|problems?)\b")
-_COMPLAINT = re.compile(r"\s*(?:\d{1,3}\) \S|[\w./-]+\.\w{1,5}:\d+(?::\d+)?: )")  # of a test runner or a linter
+_NAME = re.compile(r"\b(?=\w*?(?:[a-z]_[a-z]|[a-z][A-Z]))\w{8,}")  # as of a test
 _PLACE = re.compile(r"[\w/]\.[a-z]{1,5}(?::\d|\(\d+,|\", line \d)")
 _LIBRARY = re.compile(
-    r"node_modules|site-packages|node:internal|/rustc/|\.cargo/|/usr/lib|at (?:java|org\.junit|jdk)\."
+    r"node_modules|site-packages|node:internal|/rustc/|\.cargo/|/usr/lib|hostedtoolcache"
+    r"|at (?:\S+/)?(?:java|jdk|sun|org\.(?:junit|gradle|apache\.maven))\."
 )
 _NOISE = re.compile(r"##\[endgroup\]|\[command\]/usr/bin/git |\W*$")
 _WIDTH = 400
@@ -50,12 +33,14 @@ def excerpt(kept: dict[int, bytes], tokens: int, *, drops_times: bool) -> tuple[
     """The best of the `kept` lines in their order, within `tokens`, and how many those are."""
     numbers, texts = [], []
     for number in sorted(kept):
-        text = kept[number].decode(errors="replace").rstrip()
+        text = _COLOUR.sub("", kept[number].decode(errors="replace")).rstrip()
         bare = text[stamp.end() :] if (stamp := _STAMP.match(text)) else text
         if not _NOISE.match(bare):
             numbers.append(number)
             texts.append(_RULE.sub(r"\1\1\1\1", bare if drops_times else text))
-    chosen = sorted(_choose(texts, _scores(texts), tokens))
+    known = {text: sign(text) for text in set(texts)}
+    signs = [known[text] for text in texts]
+    chosen = sorted(_choose(texts, signs, _scores(texts, signs), tokens))
     lines = []
     for before, place in zip([-2, *chosen], chosen, strict=False):
         if place > before + 1 or numbers[place] > numbers[before] + 20:
@@ -64,36 +49,55 @@ def excerpt(kept: dict[int, bytes], tokens: int, *, drops_times: bool) -> tuple[
     return "".join(lines), len(chosen)
 
 
-def _own_score(text: str) -> float:
-    text = text[:1000]
-    if _COUNTED.search(text) and not re.search(r"[✓✔√]|\.\.\. ok$", text):
-        return 12
-    if _FINE.search(text):
-        return 0
-    if _FAILURE.search(text):
-        return 10
-    if _COMPLAINT.match(text) and not re.search("(?i)warning|note:", text):
-        return 7
-    prose = re.sub(r"\S*/\S*", "", text)  # a file may be called errors.js
-    if kinds.FAILURE.search(prose.encode()):
-        return 6
-    if _TROUBLE.search(prose):
-        return 3
-    return 1 if "warn" in text.lower() else 0
+def _own_scores(signs: Sequence[Sign], alike: Iterable[list[int]]) -> list[float]:
+    own = [sign.score for sign in signs]
+    # Of many alike, the first is the likeliest to be the cause, and the last to be the summary.
+    for places in alike:
+        least = 0.6 if own[places[0]] == VERDICT else 0.35
+        for before, place in enumerate(places):
+            own[place] *= least + (1 - least) * max(0.8**before, 0.9 * 0.8 ** (len(places) - before - 1))
+    # What names a failed test is about it, though it has no sign of its own.
+    failed = {name for sign in signs if sign.score == VERDICT for name in _NAME.findall(sign.text)}
+    names = [failed.intersection(_NAME.findall(sign.text)) for sign in signs] if failed else []
+    counts = Counter(name for found in names for name in found)
+    rare = {name for name, count in counts.items() if count <= 10}
+    for place, found in enumerate(names):
+        if found & rare and (not signs[place].is_fine or "RUN" in signs[place].text):
+            own[place] = max(own[place], ERROR * max(0.5, 0.98 ** len(rare)))
+    return own
 
 
-def _scores(texts: Sequence[str]) -> list[float]:
-    """How likely each line is to tell why the job failed."""
-    known = {text: _own_score(text) for text in set(texts)}
-    own = [known[text] for text in texts]
-    ends = [place for place, text in enumerate(texts) if _STEP_FAILED.match(text)] or [len(texts) - 1]
-    steps = [place for place, text in enumerate(texts) if _STEP.match(text)]
-    near = [0.0] * len(texts)
-    for places, decay in ((range(len(texts)), 0.88), (range(len(texts) - 1, -1, -1), 0.7)):
+def _near_scores(signs: Sequence[Sign], own: Sequence[float]) -> list[float]:
+    """What lines gain from a failure near them. Its report goes on for as long as the lines are unlike the others."""
+    shapes = Counter(sign.shape for sign in signs)
+    near = [0.0] * len(signs)
+    for places, decays in ((range(len(signs)), (0.95, 0.85)), (range(len(signs) - 1, -1, -1), (0.8, 0.65))):
         carried = 0.0
         for place in places:
-            near[place] = max(near[place], carried)
-            carried = max(carried * decay, 0.5 * own[place] * (own[place] >= 10), 0.4 * own[place])
+            sign = signs[place]
+            if carried > 0.1 and _LIBRARY.search(sign.text):  # the frame that matters may be below many of these
+                near[place] = max(near[place], 0.3 * carried)
+                carried *= 0.98
+            else:
+                carried *= 0.4 if sign.is_fine else decays[shapes[sign.shape] > 20]
+                near[place] = max(near[place], carried)
+            carried = max(carried, own[place] ** 2 / 20)
+    heading = 0  # such as the file that a linter's indented lines are about
+    for place, sign in enumerate(signs):
+        if not sign.text[:1].isspace():
+            heading = place
+        elif sign.score >= ERROR and not signs[heading].is_fine:
+            near[heading] = max(near[heading], 0.7 * own[place])
+    return near
+
+
+def _scores(texts: Sequence[str], signs: Sequence[Sign]) -> list[float]:
+    """How likely each line is to tell why the job failed."""
+    alike = grouped((sign.shape, sign.score) for sign in signs).values()
+    own = _own_scores(signs, alike)
+    near = _near_scores(signs, own)
+    ends = [place for place, text in enumerate(texts) if _STEP_FAILED.match(text)] or [len(texts) - 1]
+    steps = [place for place, text in enumerate(texts) if _STEP.match(text)]
     scores = []
     for place, text in enumerate(texts):
         following = bisect_left(ends, place)
@@ -102,42 +106,41 @@ def _scores(texts: Sequence[str]) -> list[float]:
             continue
         distance = ends[following] - place
         later_steps = bisect_left(steps, ends[following]) - bisect_left(steps, place + 1)
-        score = max(own[place], near[place]) + 0.2 * min(own[place], near[place]) + 8 * 0.96**distance + 0.2
-        if _PLACE.search(text[:1000]):
-            score *= 0.4 if _LIBRARY.search(text) and own[place] < 10 else 1.3
+        score = max(own[place], near[place]) + 0.2 * min(own[place], near[place]) + 0.2
+        score += (3 if signs[place].is_fine else 8) * 0.96**distance
+        if score > 1 and _PLACE.search(signs[place].text):
+            score *= 0.4 if _LIBRARY.search(text) and own[place] < ERROR else 1.3
         if not later_steps and _STEP.match(text):
             score = 20
-        scores.append(score * (0.3 if later_steps else 0.6 + 0.4 * 0.998**distance))
-    # Of many lines of one kind, the first is the likeliest to be the cause, and the last to be the summary.
-    alike = grouped(
-        kinds.kind_of(text[:_WIDTH]) if score > 1.5 else None for text, score in zip(texts, scores, strict=True)
-    )
-    for first, *later in (places for key, places in alike.items() if key is not None and len(places) > 2):
-        scores[first] = 1.1 * max(scores[place] for place in (first, *later))
-        for place in later[:-1]:
-            scores[place] *= 0.7 if own[place] >= 10 else 0.4
-    for is_list, run in groupby(range(len(texts)), lambda place: own[place] >= 10 and texts[place].split()[0]):
-        if is_list and len(listed := list(run)) > 3:
-            scores[listed[0]] *= 1.8
-            scores[listed[1]] *= 1.3
+        scores.append(score * (0.35 if later_steps else 0.75 + 0.25 * 0.998**distance))
+    for first, *later in alike:
+        if later and signs[first].score >= 8:  # a list's first line is not to lose to those that are nearer the end
+            scores[first] = 1.1 * max(scores[place] for place in (first, *later))
     for place in ends[:3] + ends[-3:] if texts else ():
         scores[place] += 20
     return scores
 
 
-def _choose(texts: Sequence[str], scores: Sequence[float], tokens: int) -> set[int]:
+def _choose(texts: Sequence[str], signs: Sequence[Sign], scores: Sequence[float], tokens: int) -> set[int]:
     """Take the line that is worth most for its size, again and again. Words that were already taken add little."""
     seen: dict[str, int] = {}
     taken_texts: set[str] = set()
+    shapes: Counter[str] = Counter()
     chosen: set[int] = set()
 
     def worth(place: int) -> float:
-        text = texts[place][:_WIDTH]
+        text = signs[place].text[:_WIDTH]
         if text.strip() in taken_texts:
             return 0
         repeats = sorted(seen.get(word, 0) for word in set(_WORD.findall(text))) or [3]
         novelty = (sum(0.8**count for count in repeats) / len(repeats) + 0.8 ** repeats[0]) / 2
-        return scores[place] * novelty / math.sqrt(max(1, len(text) / 120))
+        alike = shapes[signs[place].shape]
+        return (
+            scores[place]
+            * max(novelty, 0.8 * 0.6**alike)
+            * (0.4 + 0.6 * 0.95**alike)
+            / math.sqrt(max(1, len(text) / 120))
+        )
 
     heap = [(-score, place) for place, score in enumerate(scores)]
     heapq.heapify(heap)
@@ -152,8 +155,9 @@ def _choose(texts: Sequence[str], scores: Sequence[float], tokens: int) -> set[i
             if cost <= tokens:
                 tokens -= cost
                 chosen.add(place)
-                taken_texts.add(texts[place][:_WIDTH].strip())
-                for word in set(_WORD.findall(texts[place][:_WIDTH])):
+                taken_texts.add(signs[place].text[:_WIDTH].strip())
+                shapes[signs[place].shape] += 1
+                for word in set(_WORD.findall(signs[place].text[:_WIDTH])):
                     seen[word] = seen.get(word, 0) + 1
             elif tokens < 100:
                 break
