@@ -14,17 +14,21 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from itertools import islice
+from collections.abc import Callable
+from functools import partial
+from itertools import islice, product
 from pathlib import Path
+from random import Random
 
 from aitools.core.params import resolve
 from aitools.core.tokens import estimate
 from aitools.pipe.prepare import Pipeline
 from aitools.pipe.secrets.masker import Masker
 from benchmarks.bench import HERE, Bench, Contender
-from tests.pipe import incidents
+from tests.pipe import incidents, services
 
 _LINES_PER_MB = 8770
+_QUIET = 8  # logs for each seed
 _ROOM = 30_000
 
 
@@ -33,17 +37,25 @@ def digest(log: str | Path, tokens: int = 6000) -> str:
 
 
 def measure_incidents(seeds: range) -> None:
-    for name, formats in (("formats", incidents.FORMATS), ("other formats", incidents.OTHER_FORMATS)):
-        shown: Counter[str | None] = Counter()
-        for seed in seeds:
-            for incident in (*incidents.INCIDENTS, None, None, None):
-                case = incidents.generate(f"{seed} {shown.total()}", incident, formats)
-                shown[incident if incidents.is_shown(case, digest(case.text, 2000)) else f"MISSED {incident}"] += 1
-        found = sum(shown[incident] for incident in incidents.INCIDENTS)
+    sources: dict[str, tuple[tuple[str, ...], Callable[[str, str | None], incidents.Case]]] = {
+        "formats": (incidents.INCIDENTS, incidents.generate),
+        "other formats": (incidents.INCIDENTS, partial(incidents.generate, formats=incidents.OTHER_FORMATS)),
+        "many kinds": (services.INCIDENTS, services.generate),
+        "days and nights": (
+            services.INCIDENTS,
+            lambda seed, one: services.generate(seed, one, Random(seed).randint(2, 7)),
+        ),
+    }
+    for name, (planted, generate) in sources.items():
+        missed: Counter[str | None] = Counter()
+        for seed, (number, incident) in product(seeds, enumerate([*planted, *[None] * _QUIET])):
+            case = generate(f"{name} {seed} {number}", incident)
+            missed[incident] += not incidents.is_shown(case, digest(case.text, 2000))
+        count, quiet, alarms = len(seeds) * len(planted), len(seeds) * _QUIET, missed.pop(None)
         print(
-            f"{name}: {found} of {len(seeds) * len(incidents.INCIDENTS)} incidents shown,"
-            f" {shown[None]} of {3 * len(seeds)} quiet logs without a change;",
-            {miss: count for miss, count in shown.items() if miss not in (*incidents.INCIDENTS, None)},
+            f"{name}: {count - missed.total()} of {count} incidents shown,"
+            f" {quiet - alarms} of {quiet} quiet logs without a change; missed {dict(+missed)}",
+            flush=True,
         )
 
 

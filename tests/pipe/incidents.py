@@ -11,6 +11,7 @@ INCIDENTS = ("spike", "zero", "drift", "step", "slow", "burst", "silence", "stop
 HOSTS = ("web1", "web2", "web3", "alpha", "bravo", "delta")
 USERS = ("alice", "bob", "carol", "dave", "erin", "frank", "grace", "heidi", "ivan", "judy")
 PATHS = ("/", "/api/orders", "/api/items/{}", "/login", "/static/app.js", "/users/{}/cart")
+_MOMENT = r"(?=((?:\d\d )?\d\d:\d\d:\d\d|line \d+))"  # with its day, and without
 
 
 def _pairs(values):
@@ -157,7 +158,7 @@ def is_shown(case, digest):
     if case.incident is None:
         return "Changes over time:\nNone found." in digest
     return any(
-        re.search(case.says, finding) and set(re.findall(r"\d\d:\d\d:\d\d|line \d+", finding)) & set(case.onsets)
+        re.search(case.says, finding) and set(re.findall(_MOMENT, finding)) & set(case.onsets)
         for finding in digest.partition("\nKinds of line")[0].split("\n- ")[1:]
     )
 

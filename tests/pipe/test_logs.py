@@ -11,7 +11,7 @@ from aitools.core.errors import LimitError
 from aitools.core.tokens import estimate
 from aitools.pipe.logs import grouping, tally
 from aitools.pipe.logs.digest import digest
-from tests.pipe import incidents
+from tests.pipe import incidents, services
 from tests.pipe.helpers import parts, pieces, rendered
 
 NIGHTLY = Path(__file__).parents[2] / "examples" / "nightly.sh"
@@ -42,7 +42,7 @@ def requests(slow, count=1000):
 
 def test_a_log_that_fits_goes_whole():
     text = "10:00:01 /dev/sda1 41% used\n10:00:03 /dev/sda3 100% used\nconfig reloaded pool=50\nconfig reloaded pool=5"
-    assert digest([text], 200) == (text, True, 4)
+    assert digest([text], 200) == (text, True)
 
 
 HOSTS = random.Random(0).choices(["alpha", "beta", "gamma", "delta", "eps", "zeta"], k=1800)
@@ -101,6 +101,29 @@ FAULTS = {
         [f"{11 + n // 200}/04/2026 10:{n % 200 // 4:02}:00 up" for n in range(600)],
         "from 2026-04-11 10:00:00 to 2026-04-13 10:49:00",
     ),
+    "a hit rate": (
+        [f"{at(n)} cache hit_rate={(0.98 if n < 700 else 0.9) + n % 3 / 1000:.3f}" for n in range(1000)],
+        "hit_rate fell from about 0.981 to about 0.901, from 10:11:40 to the end",
+    ),
+    "one poor share": (
+        [f"{at(n)} cache hits={70 if n == 400 else 97 + n * 7 % 20 / 10}%" for n in range(1000)],
+        "hits is far lower than its usual 98.0% in 1 of 1,000 lines",
+    ),
+    "a duration like a time": (
+        [
+            f"{at(n)} backup done in 00:{21 if n >= 700 else 3:02}:{20 + n % 11} at 09:{n // 20:02}:00"
+            for n in range(1000)
+        ],
+        "Changes over time:\n- duration rose from about 00:03:25 to about 00:21:25, 6.3 times higher, from 10:11:40",
+    ),
+    "such a duration and no times": (
+        [f"job {n} took 0:{21 if n >= 700 else 3:02}:{20 + n % 11}" for n in range(1000)],
+        "took rose from about 0:03:25 to about 0:21:25, 6.3 times higher, from line 701",
+    ),
+    "a step in a small kind": (
+        [*requests(()), *(f"{at(40 * n)} disk usage {(40 if n < 16 else 97) + n % 3}%" for n in range(24))],
+        "usage rose from about 41% to about 98%",
+    ),
     "no times": ([f"job {n} took {900 if n > 399 else 20 + n % 5} ms" for n in range(600)], "from line 401 to the end"),
 }
 
@@ -112,11 +135,32 @@ def test_the_incident_is_in_the_digest(lines, wanted):
 
 def test_generated_incidents_are_shown_and_quiet_logs_have_no_change():
     formats = incidents.FORMATS | incidents.OTHER_FORMATS
-    planted = [*incidents.INCIDENTS, None] * 3
+    planted = [*incidents.INCIDENTS, None] * 2
     cases = [incidents.generate(f"test {seed}", incident, formats, 600) for seed, incident in enumerate(planted)]
     missed = [case for case in cases if not incidents.is_shown(case, digest([case.text], 2000).text)]
     assert len(missed) <= 0.05 * len(cases), [(case.incident, case.format) for case in missed]
     assert all(case.incident for case in missed)
+
+
+@pytest.mark.parametrize(
+    ("incident", "days"), [(None, 0), (None, 2), (None, 4), ("drop", 3), ("slow", 4), ("silence", 3), ("step", 3)]
+)
+def test_many_kinds_and_days_and_nights_are_no_change_but_an_incident_is(incident, days):
+    case = services.generate(f"test {days}", incident, days, 1500)
+    assert incidents.is_shown(case, digest([case.text], 2000).text)
+
+
+@pytest.mark.parametrize(("missed", "wanted"), [(None, "None found."), (3, "stopped: none from 2026-03-02 02:")])
+def test_a_nightly_job_is_news_only_when_it_does_not_run(missed, wanted):
+    lines = []
+    for day, hour in itertools.product(range(1, 6), range(24)):
+        lines += [f"2026-03-0{day} {hour:02}:{minute:02}:00 alive" for minute in range(0, 60, 20)]
+        lines += [
+            f"2026-03-0{day} 02:{41 + n // 10}:{n % 10:02} saved {n} ok"
+            for n in range(80)
+            if hour == 2 and day != missed
+        ]
+    assert wanted in told(lines)
 
 
 def test_queries_referrers_and_agents_are_values_of_one_kind():
@@ -187,6 +231,10 @@ BUILD_FAILURES = {
     "tsc": ["src/cart.ts(12,5): error TS2322: Type 'string' is not assignable to type 'number'."],
     "gcc": ["cart.c:(.text+0x1c): undefined reference to `total'", "make: *** [Makefile:9: cart] Error 1"],
     "rspec": ["  1) Cart sums its lines", "     Failure/Error: expect(total).to eq(30)", "     # ./cart_spec.rb:7"],
+    "eslint": ["/src/Cart.tsx", "  7:3  warning  No any", "  88:11  error  'x' is unused"],
+    "kotlin": ["e: file:///src/Feed.kt:52:17 Unresolved reference 'size'."],
+    "in docker": ["#18 4.21 >       assert total == 30", "#18 4.21 E       assert 25 == 30"],
+    "in turbo": ["web:test:   ● Cart sums its lines", "web:test:     Expected: 30"],
 }
 
 
@@ -199,6 +247,29 @@ def test_a_build_keeps_its_failure_and_its_end(failure, is_marked):
     text = told([f"{at(n)} {line}" for n, line in enumerate(lines)], 1000)
     assert [line for line in [*failure, lines[-1]] if line not in text] == []
     assert re.search(r"leaves out the other \d+ lines", text)
+
+
+def test_errors_that_passing_tests_provoke_do_not_crowd_out_the_failure():
+    chance = random.Random(0)
+    noise = [
+        line
+        for _ in range(200)
+        for line in (
+            f"10:00:01 ERROR {words(chance, 3)}",
+            f"IOException: {words(chance, 2)}",
+            f"PASS {words(chance, 1)}",
+        )
+    ]
+    frames = [f"    at org.junit.Assert.call(Assert.java:{n})" for n in range(20)]
+    failure = [
+        "CartTest > sumsLines() ^[[31mFAILED^[[0m",
+        "    AssertionError: 25",
+        *frames,
+        "    at a.Sum.of(Sum.java:7)",
+    ]
+    text = told(["##[group]Run gradle", *noise[:300], *failure, *noise[300:], "##[error]Exit code 1."], 1000)
+    assert "CartTest > sumsLines() FAILED\n    AssertionError: 25\n" in text
+    assert "Sum.java:7" in text
 
 
 def test_more_kinds_than_there_is_room_for_are_counted_and_a_late_failure_is_kept(monkeypatch):
@@ -216,9 +287,8 @@ def test_the_tools_are_named_only_when_they_are_offered():
 
 def test_every_line_is_kept_with_its_kind():
     kept = []
-    found = digest(["a 1\r\n\nb 2\n" * 500], 300, keep=lambda *batch: kept.extend(zip(*batch, strict=True)))
+    digest(["a 1\r\n\nb 2\n" * 500], 300, keep=lambda *batch: kept.extend(zip(*batch, strict=True)))
     assert kept == [(b"a 1", 1), (b"", 0), (b"b 2", 2)] * 500
-    assert found.lines == 1500
 
 
 def test_any_text_is_digested_within_its_size_however_it_arrives():

@@ -16,14 +16,13 @@ _SMALL_BATCH = _KINDS_IN_STRETCH = 5000  # together within the kinds that one ta
 class Digest(NamedTuple):
     text: str
     is_whole: bool  # the log fitted, and `text` is the log itself
-    lines: int
 
 
 def digest(blocks: Iterable[str], tokens: int, *, lookups: bool = False, keep: Keep | None = None) -> Digest:
     """`blocks` are whole lines, already masked. With `lookups`, the digest names the tools that reach the rest."""
     text, blocks = _whole(blocks, tokens)
     if text is not None:
-        return Digest(text, True, text.count("\n") + (text[-1:] not in ("", "\n")))
+        return Digest(text, True)
     from aitools.pipe.logs import report, tally
 
     counted = tally.Tally()
@@ -32,7 +31,7 @@ def digest(blocks: Iterable[str], tokens: int, *, lookups: bool = False, keep: K
         if keep:
             keep(lines, numbers.tolist())
     reach = "; search_data and query_data reach every line" if lookups else ""
-    return Digest(report.Report(counted, tokens, reach).write(), False, counted.lines)
+    return Digest(report.Report(counted, tokens, reach).write(), False)
 
 
 def with_every_kind(blocks: Iterable[str], tokens: int) -> Iterator[str]:

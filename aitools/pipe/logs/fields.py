@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import islice
-from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +31,7 @@ _UNITS |= {
 _QUANTITY = re.compile(
     rb"(?:\$|\xe2\x82\xac|\xc2\xa3)?([-+]?\d{1,15}(?:\.\d+)?(?:e[-+]\d\d?)?)([^\d\s./]*)(?:/s(?:ec)?)?\.?"
 )
-_DURATION = re.compile(rb"(?:(\d{1,6})h)?(\d{1,2})m(\d{1,2}(?:\.\d+)?)s")
+_DURATION = re.compile(rb"(?:(\d{1,6})[h:])?(\d{1,6})[m:](\d{1,2}(?:\.\d+)?)[s.]?")
 _ID_NAME = re.compile(
     r"(?i)(?:.*[_.-])?(?:[a-z]?id|port|seq\w*|line|thread|worker|job|task|shard|partition|version|user|order|item|node"
     r"|request|req|session|trace|span|block|txn?|index|ts|uptime|step|epoch|iteration|status|code)|\w+(?-i:I[dD])"
@@ -47,31 +46,36 @@ class Row(NamedTuple):
 class Column(NamedTuple):
     name: str
     place: int  # among the line's words
-    has_unit: bool  # in the next word
+    length: int  # in words: two with a unit, and three for 00:21:25
+    joint: bytes  # between them
     is_id: bool  # by its name or its place, so that its size means nothing
 
     def of(self, words: list[bytes], width: int) -> list[bytes]:
         """Its values, from the `words` of lines with `width` words each."""
-        values = words[self.place :: width]
-        return list(map(add, values, words[self.place + 1 :: width])) if self.has_unit else values
+        parts = [words[self.place + step :: width] for step in range(self.length)]
+        return list(map(self.joint.join, zip(*parts, strict=True))) if self.length > 1 else parts[0]
 
 
 def columns(template: Template, example: bytes) -> list[Column]:
     """The values of a kind, but for its times."""
     example = kinds.glued(example)
-    spans = times.spans(example.decode("latin-1"))
+    durations = dict(times.durations(example.decode("latin-1")))
+    spans = [*times.spans(example.decode("latin-1")), *durations.items()]
     found = list(kinds.find_words(example))
     roles = (*template.roles, Role.FIXED)
     result: list[Column] = []
     for place, word in enumerate(found):
         is_time = any(start < word.end() and word.start(2) < end for start, end in spans)
-        if not is_time and roles[place] not in (Role.FIXED, Role.UNIT, Role.PRIORITY):
-            name, has_unit = _name(found, roles, place), roles[place + 1] is Role.UNIT
-            is_id = bool(_ID_NAME.fullmatch(name))
-            is_measured = has_unit or (word[2][-1:] not in b"0123456789." and number(word[2]) is not None)
+        end = durations.get(word.start(2))
+        if end or (not is_time and roles[place] not in (Role.FIXED, Role.UNIT, Role.PRIORITY)):
+            name = _name(found, roles, place)
+            name = "duration" if end and name in ("in", "after", "number", "port") else name
+            length = example.count(b":", word.start(2), end) + 1 if end else 1 + (roles[place + 1] is Role.UNIT)
+            is_measured = length > 1 or (word[2][-1:] not in b"0123456789." and number(word[2]) is not None)
+            is_id = bool(_ID_NAME.fullmatch(name)) and (name == "uptime" or not is_measured)
             repeats = sum(column.name.partition(" (")[0] == name for column in result)
             name = f"{name} ({repeats + 1})" if repeats else name
-            result.append(Column(name, place, has_unit, is_id and (name == "uptime" or not is_measured)))
+            result.append(Column(name, place, length, b":" if end else b"", is_id))
     return result[:_MOST_FIELDS]
 
 
@@ -107,7 +111,7 @@ def _name(found: list[re.Match[bytes]], roles: Sequence[Role], place: int) -> st
 
 @lru_cache(1 << 14)
 def number(value: bytes) -> float | None:
-    """The size of a value such as `12`, `99%`, `1.5s` or `3MiB`, in seconds or bytes if it has such a unit."""
+    """The size of a value such as `12`, `99%`, `1.5s`, `0:21:25` or `3MiB`: with such a unit, in seconds or bytes."""
     if found := _QUANTITY.fullmatch(value.replace(kinds.COMMA, b"")):
         scale = _UNITS.get(found[2])
         return None if scale is None else float(found[1]) * scale
@@ -124,14 +128,16 @@ class Values:
 
     def __init__(self, column: Column, scan: Scan, places: Places, lines: Places) -> None:
         """`places` are those of the lines in the scan, and `lines` their numbers in the log."""
-        self._scan, self._places, self._lines, self._has_unit = scan, places, lines, column.has_unit
+        self._column, self._scan, self._places, self._lines = column, scan, places, lines
         self._words = scan.first_words[places] + column.place
-        self._units = scan.hashes[self._words + 1] * np.uint64(3) if column.has_unit else np.uint64(0)
+        self._units = sum(
+            (scan.hashes[self._words + step] * np.uint64(3**step) for step in range(1, column.length)), np.uint64(0)
+        )
         self.hashes = scan.hashes[self._words] + self._units
 
     def value(self, place: int) -> bytes:
-        word = int(self._words[place])
-        return self._scan.word(word) + (self._scan.word(word + 1) if self._has_unit else b"")
+        first = int(self._words[place])
+        return self._column.joint.join(map(self._scan.word, range(first, first + self._column.length)))
 
     def row(self, place: int) -> Row:
         return Row(int(self._lines[place]), self._scan.lines[self._places[place]])

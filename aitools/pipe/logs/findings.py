@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from aitools.pipe.logs import numbers, values
 from aitools.pipe.logs.fields import FieldTally
 from aitools.pipe.logs.rates import RATE, Rates
-from aitools.pipe.logs.series import Finding, Series
+from aitools.pipe.logs.series import Finding, Series, peers
 from aitools.pipe.logs.wording import Timeline
 
 _MOST_NAMED = 6
@@ -15,7 +15,9 @@ _MOST_NAMED = 6
 def find(every: Sequence[Series], timeline: Timeline, lines: int) -> list[Finding]:
     """All that there is to say, the weightiest first, with one event told once. `lines` are those of any kind."""
     found = list(Rates(every, timeline, lines).findings()) if every else []
-    found += [finding for series in every for field in series.values for finding in _of_field(series, field)]
+    for series in every:
+        tests = peers(series, every) * len(series.values)
+        found += [finding for field in series.values for finding in _of_field(series, field, tests)]
     events: dict[tuple[str, bool], list[list[Finding]]] = defaultdict(list)
     for finding in sorted(found, key=lambda finding: -finding.weight):
         known = events[finding.topic]
@@ -27,14 +29,14 @@ def find(every: Sequence[Series], timeline: Timeline, lines: int) -> list[Findin
     return sorted(told, key=lambda finding: -finding.weight)
 
 
-def _of_field(series: Series, field: FieldTally) -> list[Finding]:
+def _of_field(series: Series, field: FieldTally, tests: int) -> list[Finding]:
     if field not in series.sizes:
-        return values.findings(series, field)
-    found = numbers.findings(series, field)
+        return values.findings(series, field, tests)
+    found = numbers.findings(series, field, tests)
     if field.counts is None or len(field.counts) > 3 or any(finding.is_change for finding in found):
         return found
     # A number with so few values is a setting.
-    return list(values.rare(series, field)) or found or values.findings(series, field)
+    return list(values.rare(series, field)) or found or values.findings(series, field, tests)
 
 
 def _is_same_event(one: Finding, other: Finding) -> bool:

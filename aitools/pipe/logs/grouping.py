@@ -31,6 +31,8 @@ class Grouper:
         self.templates: list[Template] = []
         self._indexes: dict[Words, int] = {}
         self._siblings: Counter[int] = Counter()
+        # By their length, the places of the templates' last two fixed words, and the words that some have there.
+        self._marks: dict[int, dict[tuple[int, ...], set[Words]]] = defaultdict(lambda: defaultdict(set))
         self._cache: dict[int, int] = {}  # by the hash of an outline
 
     def indexes(self, scan: Scan) -> Places:
@@ -40,8 +42,21 @@ class Grouper:
         distinct, firsts, inverse = np.unique(scan.outlines(), return_index=True, return_inverse=True)
         hashes = distinct.tolist()
         new = sorted((first, key) for first, key in zip(firsts.tolist(), hashes, strict=True) if key not in self._cache)
-        self._learn({key: kinds.outline(scan.lines[first]) for first, key in new})
+        if len(self.templates) >= _MOST_TEMPLATES:
+            self._cache |= {key: TOO_VARIED for first, key in new if self._is_stranger(scan.lines[first])}
+        self._learn({key: kinds.outline(scan.lines[first]) for first, key in new if key not in self._cache})
         return np.array([self._cache[key] for key in hashes], np.intp)[inverse]
+
+    def _is_stranger(self, line: bytes) -> bool:
+        """Whether the line is sure to get no template when there is no more room. Making one would be slower."""
+        words = kinds.words(line)
+        if (
+            not words
+            or line[:1].isspace()
+            or (len(self.templates) < 2 * _MOST_TEMPLATES and kinds.FAILURE.search(line))
+        ):
+            return False
+        return not any(tuple(picked(words, places)) in known for places, known in self._marks[len(words)].items())
 
     def _learn(self, outlines: dict[int, bytes]) -> None:
         """A template stays as it is once it has lines, or its kind would seem to stop when another took them."""
@@ -80,6 +95,8 @@ class Grouper:
                 return TOO_VARIED
             self._indexes[template.words] = known
             self.templates.append(template)
+            places = tuple(place for place, word in enumerate(template.words) if word != VALUE)[-2:]
+            self._marks[len(template.words)][places].add(tuple(picked(template.words, places)))
         return self._indexes[template.words]
 
 

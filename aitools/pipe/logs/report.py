@@ -85,7 +85,7 @@ class Report:
         described = [*chain(*map(self._describe, tally.kinds)), *self._end()]
         spare = tokens - sum(estimate(passage.text) for passage in described if not passage.is_detail)
         weightiest = estimate(next(self._told()).text) if self._findings else 0
-        least = max(0.3 * tokens, min(0.6 * tokens, 1200), min(tokens, weightiest))
+        least = max(0.25 * tokens, min(0.6 * tokens, 1200), min(tokens, weightiest))
         told = _fill(self._told(), least if self._is_varied else max(least, min(spare, 0.6 * tokens)))
         tokens -= sum(estimate(passage.text) for passage in told)
         untold = len(self._findings) - sum(not passage.is_detail for passage in told)
@@ -203,35 +203,27 @@ class Report:
             width = len(series.kind.template.words)
             is_in_order = series.rows[-1].line >= series.rows[0].line
             last = field.column.of(kinds.words(series.kind.last.text), width)[0] if is_in_order else values[-1]
-            low, high, usual, last_text = (
-                brief(value)
-                for value in (
-                    lowest.value,
-                    highest.value,
-                    sorted(values, key=sizes.__getitem__)[len(values) // 2],
-                    last,
-                )
-            )
+            low, high, usual = map(brief, (lowest.value, highest.value, series.usual(field, values)))
             if numbers.is_counter(field, [sizes[value] for value in values]):
                 yield 50, f"    {name}: counts up from {low} to {high}\n"
                 return
-            yield 66, f"    {name}: {low} to {high}, usually {usual}, last {last_text}\n"
+            yield 66, f"    {name}: {low} to {high}, usually {usual}, last {brief(last)}\n"
             told = {row for finding in self._findings for row in finding.rows} | {example}
             for rank, label, extreme in ((52, "highest", highest), (44, "lowest", lowest)):
                 if extreme.row not in told:
                     yield rank, f"      {label}: {self._line(extreme.row)}"
             return
-        is_even = ranked[0][1] <= 2 * ranked[-1][1] or ranked[0][1] <= 3 * series.kind.count / len(ranked) + 3
-        is_even = is_even and (len(ranked) > 3 or ranked[0][1] <= 2 * ranked[-1][1])
-        is_even = is_even or ranked[0][1] < series.kind.count / 30
-        is_word = field in series.sizes or series.kind.template.roles[field.column.place] is kinds.Role.SETTING
-        if len(ranked) > 1 and (not is_even or (is_word and len(ranked) <= 8)):
+        most, total = ranked[0][1], series.kind.count
+        is_even = most <= 2 * ranked[-1][1] or most < total / 30
+        is_even |= len(ranked) > 3 and most <= 3 * total / len(ranked) + 3
+        is_setting = series.kind.template.roles[field.column.place] is kinds.Role.SETTING
+        if len(ranked) > 1 and (not is_even or ((is_setting or field in series.sizes) and len(ranked) <= 8)):
             listed = ranked if len(ranked) <= 8 else ranked[:4] + [one for one in ranked[-2:] if field.counts]
             text = ", ".join(f"{brief(value)} ({count:,})" for value, count in listed)
             more = f", and {'' if series.is_counted(field) else 'over '}{len(ranked) - len(listed):,} more"
             yield 48 if is_even else 62, f"    {name}: {text}{more * (len(ranked) > len(listed))}\n"
         # Another word may be another event, so with room to spare each has its line.
-        if series.kind.template.roles[field.column.place] is kinds.Role.SETTING or len(ranked) <= 3:
+        if is_setting or len(ranked) <= 3:
             for value, row in field.firsts.items():
                 if (
                     row != example

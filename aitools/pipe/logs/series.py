@@ -57,9 +57,19 @@ class Series:
     def is_counted(self, field: FieldTally) -> bool:
         return field.counts is not None or self.kind.stride == 1
 
+    def usual(self, field: FieldTally, values: Sequence[bytes]) -> bytes:
+        """The middle one of some values of a number."""
+        return sorted(values, key=self.sizes[field].__getitem__)[len(values) // 2]
+
     def lines(self, rows: int) -> str:
         return counted(min(rows * self.kind.stride, self.kind.count), is_exact=self.kind.stride == 1)
 
     def span(self, places: Sequence[int]) -> tuple[int, int]:
         is_last = places[-1] == len(self.rows) - 1 and len(places) > 1
         return self.positions[places[0]], self.timeline.end if is_last else self.positions[places[-1]]
+
+
+def peers(series: Series, every: Sequence[Series]) -> int:
+    """Of how many tests this kind counts as one. Many small or harmless kinds must not hide a change in another."""
+    sizes = [min(other.kind.count, 1000) for other in every if other.kind.severity >= series.kind.severity]
+    return sum(sizes) // min(series.kind.count, 1000)

@@ -32,6 +32,11 @@ _DATE_PART = (
     r"(?<![\d.:])\d\d?:\d\d(?![\d:])|"
     + rf"\b(?:{'|'.join(WEEKDAYS)}|\d{{4}}-\d\d-\d\d|(?<=:\d\d )(?:19|20)\d\d(?=\]))\b"
 )
+_DURATION = (  # known by its name, since it looks like a time of day
+    r"(?i)(?:(?:took|elapsed|duration|runtime|uptime|spent|waited|lag|delay|latency|(?<![a-z])(?:in|after|ran|age|eta))"
+    r"(?:[ _]?time)?[\\\"':= ]+|(?<=[a-z])(?<!start)(?<!end)[ _]?time[\\\"':= ]+(?=00?:\d\d:))"
+    r"(\d+(?::[0-5]\d){1,2}(?:\.\d+)?)(?![\d:]| ?[AP]M)"
+)
 _UPTIME = r"(?:<\d+>)?\[ *(\d+)\.\d{3,}\]"
 _compiled = cache(re.compile)
 
@@ -54,6 +59,11 @@ def spans(line: str) -> list[tuple[int, int]]:
     if uptime := _compiled(_UPTIME).match(line):
         found.append(uptime.span())
     return found
+
+
+def durations(line: str) -> list[tuple[int, int]]:
+    """Where the line has a length of time that is written like a time of day, as in `took 00:21:25`."""
+    return [found.span(1) for found in _compiled(_DURATION).finditer(line)]
 
 
 class Clock:
@@ -126,19 +136,17 @@ class Clock:
         after = _compiled(r"(?: [A-Z]{3,4})? ((?:19|20)\d\d)\b").match(clock.string, clock.end())
         is_ctime = after and date.string[max(0, date.start() - 4) : date.start()].strip() in WEEKDAYS
         year = int(parts.get("year") or (after[1] if after and is_ctime else 0))
-        now = seconds(datetime.now())
-        near = now + 2 * DAY - 183 * DAY if self._last is None else self._last
         if not year:
+            near = seconds(datetime.now()) + 2 * DAY - 183 * DAY if self._last is None else self._last
             around = moment(near).year
             return _nearest([(around + step, month, day) for step in (0, -1, 1, -2, -3)], near)
         self.has_years = True
-        orders = [(year + 2000 * (year < 100), month, day)]
         if mark := parts.get("mark"):
             if max(month, day) > 12 or mark == ".":
                 self.is_day_first = day <= 12
             self.has_guessed |= self.is_day_first is None and month != day
-            orders = [(year, day, month)] if self.is_day_first else orders
-        return _nearest(orders, self._last)
+            month, day = (day, month) if self.is_day_first else (month, day)
+        return seconds(datetime(year + 2000 * (year < 100), month, day))
 
     def _shift(self, offset: int) -> int:
         """What to add to a time in this zone to put it on the log's clock."""
@@ -147,20 +155,24 @@ class Clock:
         return self.offset - offset
 
 
-def _nearest(dates: list[tuple[int, int, int]], near: int | None) -> int:
+def _nearest(dates: list[tuple[int, int, int]], near: int) -> int:
     days = []
     for date in dates:
         try:
             days.append(seconds(datetime(*date)))
         except ValueError:
             continue
-    return min(days, key=lambda day: 0 if near is None else abs(day - near))
+    return min(days, key=lambda day: abs(day - near))
 
 
 def _clocks(line: str, start: int = 0) -> list[re.Match[str]]:
     """Hours and minutes alone are a time only after a date or at the start of the line."""
     found = _compiled(_CLOCK).finditer(line, start)
-    return [clock for clock in found if clock["second"] or clock.start() <= 1 or _date(clock)]
+    return [
+        clock
+        for clock in found
+        if clock.start() <= 1 or _date(clock) or (clock["second"] and clock.start() not in dict(durations(line)))
+    ]
 
 
 def _date(clock: re.Match[str]) -> re.Match[str] | None:

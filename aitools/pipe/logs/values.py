@@ -1,17 +1,21 @@
 """Findings on the values of a field: one that is new, gone, dominant or rare."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from operator import and_, ne
+from statistics import fmean
+from typing import NamedTuple
 
-from aitools.pipe.logs import kinds, stats
+from aitools.pipe.logs import daily, kinds, stats
 from aitools.pipe.logs.fields import FieldTally
 from aitools.pipe.logs.series import MOST_GROUPS, Finding, Series
 from aitools.pipe.logs.wording import amount, brief, counted
 
 
-def findings(series: Series, field: FieldTally) -> list[Finding]:
+def findings(series: Series, field: FieldTally, tests: int) -> list[Finding]:
     counts = series.counts(field)
-    found = _value_changes(series, field)
+    found = _value_changes(series, field, tests)
     (top, count), *others = counts.most_common(2)
     if (
         not found
@@ -32,31 +36,73 @@ def findings(series: Series, field: FieldTally) -> list[Finding]:
     return found or list(rare(series, field))
 
 
-def _value_changes(series: Series, field: FieldTally) -> list[Finding]:
+class _Run(NamedTuple):
+    stretch: stats.Stretch
+    value: bytes
+    is_up: bool  # the value crowds together there, or else the others do
+    is_sure: bool
+
+
+def _runs(series: Series, values: Sequence[bytes], tried: Sequence[bytes], is_up: bool, tests: int) -> Iterator[_Run]:
+    """For each value that has any, its strongest run of those that are sure, or else of all."""
+    for value in tried:
+        flags = bytes(map(value.__eq__ if is_up else value.__ne__, values))
+        if found := stats.runs(flags, 1):
+            stickiness = _stickiness(stats.parts(values, found))
+            sure = next((stretch for stretch in found if _is_sure(series, flags, stretch, stickiness, tests)), None)
+            yield _Run(sure or found[0], value, is_up, bool(sure))
+
+
+def _is_sure(series: Series, flags: bytes, stretch: stats.Stretch, stickiness: float, tests: int) -> bool:
+    """Whether a run is more than values stay in this field anyway, and not daily."""
+
+    def share(start: int, end: int) -> float | None:
+        return fmean(own) if (own := flags[stats.between(series.positions, start, end)]) else None
+
+    inside = flags[stretch.start : stretch.end]
+    usual = (flags.count(1) - inside.count(1) + 0.5) / (len(flags) - len(inside) + 1)
+    explained = sum(map(and_, inside, inside[1:])) * math.log(1 + stickiness * (1 - usual) / usual)
+    start, end = series.positions[stretch.start], series.positions[stretch.end - 1]
+    is_strong = stretch.strength - explained >= stats.beyond_chance(tests * len(flags))
+    return is_strong and not daily.repeats(series.timeline, start, end, usual, share)
+
+
+def _stickiness(parts: Sequence[Sequence[bytes]]) -> float:
+    """How often a line only carries on the value before it, as the lines of one visit do."""
+    turns = sum(sum(map(ne, part, part[1:])) for part in parts)
+    at_random = sum(count * (1 - count / len(part)) for part in parts for count in Counter(part).values())
+    return min(max(1 - (turns + math.sqrt(turns) / 2) / at_random, 0), 0.8) if turns >= 3 else 0
+
+
+def _value_changes(series: Series, field: FieldTally, tests: int) -> list[Finding]:
     timeline, kind, name = series.timeline, series.kind, field.column.name
     values = series.values[field]
     sampled = Counter(values)
     tried = [value for value, count in sampled.most_common(30 if field.counts else 8) if 3 <= count < len(values) - 2]
-    rises = [(found[0], value, True) for value in tried if (found := stats.runs(bytes(map(value.__eq__, values))))]
+    tests *= len(sampled)
+    rises = list(_runs(series, values, tried, True, tests))
     if len(rises) > 3:  # values that take turns, as sessions do
-        bar = 3 * sorted(stretch.strength for stretch, _, _ in rises)[-4]
-        ahead = [rise for rise in rises if rise[0].strength > bar]
-        if not ahead and len(sampled) > MOST_GROUPS // 2:
+        bar = 3 * sorted(rise.stretch.strength for rise in rises)[-4]
+        rises = [rise for rise in rises if rise.stretch.strength > bar]
+        if not rises and len(sampled) > MOST_GROUPS // 2:
             return []
-        rises = ahead
-    common = [value for value in tried if sampled[value] >= len(values) / 30]
-    falls = [(found[0], value, False) for value in common if (found := stats.runs(bytes(map(value.__ne__, values))))]
-    falls = falls if len(falls) <= 3 or rises else []
+    falls = list(_runs(series, values, [value for value in tried if sampled[value] >= len(values) / 30], False, tests))
+    falls = [fall for fall in falls if fall.is_sure] if len(falls) <= 3 or rises else []
     gone = {
         value
-        for (start, end, _), value, _ in falls
+        for (start, end, _), value, _, _ in falls
         if 20 * start >= end and 20 * values[start:end].count(value) * len(values) < sampled[value] * (end - start)
     }
-    rises = [rise for rise in rises if rise[1] not in gone or values.index(rise[1]) > len(values) / 20]
+    rises = [
+        rise
+        for rise in rises
+        if rise.is_sure and (rise.value not in gone or values.index(rise.value) > len(values) / 20)
+    ]
     result: list[Finding] = []
     # Of a value that gives way and the one that takes its place, the newcomer is the news.
-    ranked = sorted(rises + falls, key=lambda run: (20 * run[0].start < run[0].end, not run[2], -run[0].strength))
-    for stretch, value, is_up in ranked:
+    for stretch, value, is_up, _ in sorted(
+        rises + falls, key=lambda run: (20 * run.stretch.start < run.stretch.end, not run.is_up, -run.stretch.strength)
+    ):
         inside, is_from_start = range(stretch.start, stretch.end), 20 * stretch.start < stretch.end
         count = values[stretch.start : stretch.end].count(value)
         share, usual = count / len(inside), (sampled[value] - count) / max(1, len(values) - len(inside))

@@ -1,0 +1,108 @@
+"""What repeats each day is a log's normal state: busy days, quiet nights, and the backup at two."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from statistics import fmean, median
+
+from aitools.pipe.logs.stats import count_between
+from aitools.pipe.logs.times import DAY
+from aitools.pipe.logs.wording import Timeline
+
+Measure = Callable[[int, int], float | None]
+"""The level from one time to another, with both, or None if there are no lines to tell it."""
+
+_SLOTS = (96, 48, 24, 12, 8)  # into which a day may be cut
+_LATE = 1800  # seconds by which a daily event may be early or late
+_FEW = 10  # lines, by which two counts may well differ
+_DAYS_COMPARED = 7  # on either side
+
+
+def slot_length(timeline: Timeline, groups: float) -> int | None:
+    """The seconds in a slot, if the log has two days: as short as gives each slot one of the `groups` of lines."""
+    days = (timeline.end - timeline.start) / DAY * timeline.has_times
+    if days < 1.9 or 4 * groups < _SLOTS[-1] * days:
+        return None
+    return DAY // next((slots for slots in _SLOTS if slots * days <= groups), _SLOTS[-1])
+
+
+def rhythm(levels: Mapping[int, float], length: int) -> Callable[[int], float] | None:
+    """From the levels in slots of `length` seconds, how many times the usual a slot is on a normal day.
+
+    None unless slots a day apart are much more alike than others.
+    """
+    slots = DAY // length
+    logs = {slot: math.log(level) for slot, level in levels.items()}
+
+    def distances(*lags: int) -> list[float]:
+        return [abs(logs[slot + lag] - log) for slot, log in logs.items() for lag in lags if slot + lag in logs]
+
+    same, other = distances(slots), distances(slots // 2, slots * 3 // 4, slots * 5 // 4)
+    if len(same) < 4 or not other or all(usual(same) >= 0.6 * usual(other) for usual in (median, fmean)):
+        return None
+    # Medians, so that one day's incident is no part of the rhythm, taken by turns over days and over times of day.
+    shape = dict.fromkeys(range(slots), 0.0)
+    for _ in range(2):
+        by_day: dict[int, list[float]] = {}
+        by_slot: dict[int, list[float]] = {}
+        for slot, log in logs.items():
+            by_day.setdefault(slot // slots, []).append(log - shape[slot % slots])
+        days = {day: median(own) for day, own in by_day.items() if 2 * len(own) > len(logs) / len(by_day)}
+        for slot, log in logs.items():
+            if slot // slots in days:
+                by_slot.setdefault(slot % slots, []).append(log - days[slot // slots])
+        # Between two days that disagree, the less remarkable is the normal one.
+        shape |= {slot: median(own + [0] * (len(own) % 2 == 0)) for slot, own in by_slot.items()}
+    return lambda slot: math.exp(shape[slot % slots])
+
+
+def missed_runs(timeline: Timeline, times: Sequence[int]) -> list[int]:
+    """If the times are those of a daily job, the places of those after which it did not run for a day."""
+    firsts = [0, *(place for place in range(1, len(times)) if times[place] - times[place - 1] > DAY / 2)]
+    waits = [times[after] - times[before] for before, after in pairwise(firsts)]
+    is_punctual = timeline.has_times and all((wait + _LATE) % DAY <= 2 * _LATE for wait in waits)
+    if not is_punctual or sum(wait <= DAY + _LATE for wait in waits) < (2 if len(times) >= 5 * len(firsts) else 4):
+        return []
+    waits.append(timeline.end - times[firsts[-1]])
+    return [after - 1 for after, wait in zip([*firsts[1:], len(times)], waits, strict=True) if wait > DAY + _LATE]
+
+
+def repeats(timeline: Timeline, start: int, end: int, usual: float, measure: Measure) -> bool:
+    """Whether a stretch that departs from the `usual` level is only a time of day."""
+    if not timeline.has_times or (level := measure(start, end)) is None:
+        return False
+    if end - start < DAY + _LATE:
+        return _is_on_other_days(timeline, start, end, usual, measure)
+    # From the first morning to the last evening, say: then it is the nights around it that repeat.
+    around = [span for span in ((timeline.start, start - 1), (end + 1, timeline.end)) if span[1] - span[0] > _LATE]
+    return bool(around) and all(
+        last - first < DAY and _is_on_other_days(timeline, first, last, level, measure) for first, last in around
+    )
+
+
+def rate_repeats(timeline: Timeline, times: Sequence[int], start: int, end: int, usual: float) -> bool:
+    """The same for how many of the `times` there are in a second."""
+    slack = _FEW / (end + 1 - start)
+
+    def rate(first: int, last: int) -> float:
+        return count_between(times, first, last) / (last + 1 - first) + slack
+
+    return repeats(timeline, start, end, usual + slack, rate)
+
+
+def _is_on_other_days(timeline: Timeline, start: int, end: int, usual: float, measure: Measure) -> bool:
+    """Whether half of them go most of the way from the usual level to this stretch's, at about that time."""
+    if (level := measure(start, end)) is None:
+        return False
+    margin = min((end - start) // 10, _LATE) * (level < usual)  # on another day, a lull's edges may be busy
+    start, end = start + margin, end - margin
+    bound = level**0.6 * usual**0.4 if min(level, usual) > 0 else 0.6 * level + 0.4 * usual
+    step = max(5, (end - start) // 4)
+    votes = []
+    for day in (*range(-_DAYS_COMPARED, 0), *range(1, _DAYS_COMPARED + 1)):
+        moves = range(day * DAY - _LATE // step * step, day * DAY + _LATE + 1, step)
+        spans = [(max(start + by, timeline.start), min(end + by, timeline.end)) for by in moves]
+        sizes = [measure(first, last) for first, last in spans if 2 * (last - first) >= end - start]
+        if found := [size for size in sizes if size is not None]:
+            votes.append(max(found) >= bound if level > usual else min(found) <= bound)
+    return 2 * sum(votes) >= len(votes) > 0
