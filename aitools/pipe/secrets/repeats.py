@@ -5,7 +5,7 @@ from itertools import filterfalse
 
 from ahocorasick_rs import BytesAhoCorasick
 
-from aitools.pipe.secrets.search import Span, regex
+from aitools.pipe.secrets.search import Span, regex, searching
 
 _WORDS = bytes(byte if chr(byte).isalnum() or byte > 127 else 32 for byte in range(256))
 # Too short, a word or two, a number, or what could as well be a stretch of JSON or of a table's row.
@@ -58,8 +58,10 @@ class Repeats:
         }
         if not (present := list(alone.union(shapes))):
             return
-        search = BytesAhoCorasick([b" %s " % word for word in present])
-        for index, start, end in search.find_matches_as_indexes(text, overlapping=True):
+        with searching:
+            search = BytesAhoCorasick([b" %s " % word for word in present])
+            found = search.find_matches_as_indexes(text, overlapping=True)
+        for index, start, end in found:
             end -= 2
             if present[index] in alone:
                 yield start, end

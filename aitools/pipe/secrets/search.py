@@ -4,7 +4,10 @@ A pattern is compiled only once its anchor has been seen, and is tried only ther
 cannot be read again from a later anchor, so the time is linear on any input.
 """
 
+import atexit
+import os
 import re
+import threading
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
@@ -16,6 +19,11 @@ Hide = Callable[[list[bytes]], list[bytes]]
 """From secrets, as the text spells them, to their placeholders. Many at a time, since a column may hold millions."""
 
 QUOTED = rb'(?:[^"\\\n]++|\\.|"")*+'  # the inside of a string in JSON, CSV and most languages
+
+# A daemon thread that is inside ahocorasick_rs when Python ends aborts the process, so from then on none gets in.
+searching = threading.RLock()
+atexit.register(searching.acquire)
+os.register_at_fork(before=searching.acquire, after_in_parent=searching.release, after_in_child=searching.release)
 
 
 @cache
@@ -31,7 +39,8 @@ def _automaton(anchors: tuple[bytes, ...], is_for_much: bool) -> BytesAhoCorasic
 
 def hits(anchors: tuple[bytes, ...], lower: bytes) -> list[tuple[int, int, int]]:
     """The index, start and end of every anchor in lower-cased text, in the order of their ends."""
-    return _automaton(anchors, len(lower) > 30_000).find_matches_as_indexes(lower, overlapping=True)
+    with searching:
+        return _automaton(anchors, len(lower) > 30_000).find_matches_as_indexes(lower, overlapping=True)
 
 
 def line_end(data: bytes, position: int) -> int:
