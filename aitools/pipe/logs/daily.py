@@ -61,10 +61,14 @@ def missed_runs(timeline: Timeline, times: Sequence[int]) -> list[int]:
     firsts = [0, *(place for place in range(1, len(times)) if times[place] - times[place - 1] > DAY / 2)]
     waits = [times[after] - times[before] for before, after in pairwise(firsts)]
     is_punctual = timeline.has_times and all((wait + _LATE) % DAY <= 2 * _LATE for wait in waits)
-    if not is_punctual or sum(wait <= DAY + _LATE for wait in waits) < (2 if len(times) >= 5 * len(firsts) else 4):
+    lasts = [after - 1 for after in (*firsts[1:], len(times))]
+    is_job = is_punctual and all(
+        times[last] - times[first] < DAY / 4 for first, last in zip(firsts, lasts, strict=True)
+    )
+    if not is_job or sum(wait <= DAY + _LATE for wait in waits) < (2 if len(times) >= 5 * len(firsts) else 4):
         return []
     waits.append(timeline.end - times[firsts[-1]])
-    return [after - 1 for after, wait in zip([*firsts[1:], len(times)], waits, strict=True) if wait > DAY + _LATE]
+    return [last for last, wait in zip(lasts, waits, strict=True) if wait > DAY + _LATE]
 
 
 def repeats(timeline: Timeline, start: int, end: int, usual: float, measure: Measure) -> bool:
@@ -74,10 +78,8 @@ def repeats(timeline: Timeline, start: int, end: int, usual: float, measure: Mea
     if end - start < DAY + _LATE:
         return _is_on_other_days(timeline, start, end, usual, measure)
     # From the first morning to the last evening, say: then it is the nights around it that repeat.
-    around = [span for span in ((timeline.start, start - 1), (end + 1, timeline.end)) if span[1] - span[0] > _LATE]
-    return bool(around) and all(
-        last - first < DAY and _is_on_other_days(timeline, first, last, level, measure) for first, last in around
-    )
+    first, last = max((timeline.start, start - 1), (end + 1, timeline.end), key=lambda span: span[1] - span[0])
+    return _LATE < last - first < DAY and _is_on_other_days(timeline, first, last, level, measure)
 
 
 def rate_repeats(timeline: Timeline, times: Sequence[int], start: int, end: int, usual: float) -> bool:

@@ -58,7 +58,7 @@ class Rates:
         timeline, tests = self._timeline, peers(group[0], self._every) if kind else 2
         # A kind with too few lines to show a rhythm of its own may still follow that of the whole log.
         own = EvenClock(timeline, self._stops, real, weights)
-        pace = max((*self._paces, own), key=lambda pace: pace.fit(real) - (pace is own) * own.slots)
+        pace = max((*self._paces, own), key=lambda pace: pace.fit(real) - (pace is own) * own.slots / 2)
         positions, last = pace.paced(real), pace.end
         shifts = stats.rate_shifts(positions, weights, 0, last, tests)
         if kind:

@@ -126,7 +126,7 @@ def rate_shifts(positions: Sequence[int], weights: Sequence[int], start: int, en
         jump = ratio(rate(max(start, edge - width), edge), rate(edge, min(end, edge + width)))
         if drift and right == end and jump < max(1.6, ratio(level, base) ** 0.6) and len(spans) == 1:
             return drift
-        if jump >= 1.6 or ratio(level, base) >= 5:
+        if ratio(level, base) >= (1.6 if jump >= 1.6 else 5):
             shifts.append(Shift(left, right, level, base))
     profile = [rate(start + step * 2 * tenth, start + (step + 1) * 2 * tenth) for step in range(5)]
     is_even = max(abs(after - before) for before, after in pairwise(profile)) < 0.5 * abs(profile[-1] - profile[0])
@@ -167,7 +167,10 @@ def level_shifts(values: Sequence[float], tests: int) -> list[Shift]:
     cuts = [quantile(ordered, share).__lt__ for share in (0.5, 0.9, 0.99)]
     cuts += [quantile(ordered, share).__gt__ for share in (0.5, 0.1, 0.01)]
     cuts += [ordered[0].__ge__, ordered[-1].__le__]
-    firsts = [found[0] for flags in dict.fromkeys(bytes(map(cut, values)) for cut in cuts) if (found := runs(flags, 1))]
+    fewer = math.isqrt(tests)
+    firsts = [
+        found[0] for flags in dict.fromkeys(bytes(map(cut, values)) for cut in cuts) if (found := runs(flags, fewer))
+    ]
     least = beyond_chance(tests * len(cuts) * count)
     for first in sorted(firsts, key=lambda stretch: -stretch.strength):
         level, usual = _levels(values, [first])
@@ -175,7 +178,7 @@ def level_shifts(values: Sequence[float], tests: int) -> list[Shift]:
             continue
         # Halfway between the two levels is where their edges show best.
         middle = math.sqrt(level * usual) if min(level, usual) > 0 else (level + usual) / 2
-        found = runs(bytes(map(middle.__lt__ if level > usual else middle.__gt__, values)), 1)
+        found = runs(bytes(map(middle.__lt__ if level > usual else middle.__gt__, values)), fewer)
         if shifts := [shift for stretch in found if (shift := _shift(values, stretch, found, noise, least))]:
             return shifts[:1] if shifts[0].is_gradual else [shift for shift in shifts if not shift.is_gradual]
     for start, end, _ in (first for first in firsts if first.strength >= least):
@@ -218,7 +221,7 @@ def _shift(values: Sequence[float], stretch: Stretch, every: list[Stretch], nois
     level, usual = _levels(values, [stretch, *(other for other in every if other != stretch)])
     rest = sorted(_outside(values, every))
     spread = max(noise, (quantile(rest, 0.9) - quantile(rest, 0.1)) / 2.56)  # a standard deviation
-    # Few numbers have two levels so far apart, so for those it does not matter how many others were tested.
+    # Few numbers have two levels so far apart, so for those it matters less how many others were tested.
     if stretch.strength < least and not (abs(level - usual) > 6 * spread and (spread or ratio(level, usual) >= 3)):
         return None
     margin = min(count // 25, (end - start) // 10)
