@@ -41,6 +41,8 @@ def read(*lines):
         "Mar 5, 2024 2:02:07 PM org.app.Main run",
         "05.03.2024 14:02:07 up",
         "[14:02:07] up",
+        "bob logged in 14:02:07",
+        "job took 00:21:25 until 14:02:07",
     ],
 )
 def test_a_time_is_read_as_its_log_writes_it(line):

@@ -32,9 +32,9 @@ _DATE_PART = (
     r"(?<![\d.:])\d\d?:\d\d(?![\d:])|"
     + rf"\b(?:{'|'.join(WEEKDAYS)}|\d{{4}}-\d\d-\d\d|(?<=:\d\d )(?:19|20)\d\d(?=\]))\b"
 )
-_DURATION = (  # known by its name, since it looks like a time of day
-    r"(?i)(?:(?:took|elapsed|duration|runtime|uptime|spent|waited|lag|delay|latency|(?<![a-z])(?:in|after|ran|age|eta))"
-    r"(?:[ _]?time)?[\\\"':= ]+|(?<=[a-z])(?<!start)(?<!end)[ _]?time[\\\"':= ]+(?=00?:\d\d:))"
+_DURATION = (  # known by its name, since it looks like a time of day. After "in" it must also be under an hour.
+    r"(?i)(?:(?:took|elapsed|duration|runtime|uptime|spent|waited|lag|delay|latency|(?<![a-z])(?:ran|age))"
+    r"""(?:[ _]?time)?[\\"':= ]+|(?:\b(?:in|after)|(?<=[a-z])(?<!start)(?<!end)[ _]?time)[\\"':= ]+(?=00?:\d\d:))"""
     r"(\d+(?::[0-5]\d){1,2}(?:\.\d+)?)(?![\d:]| ?[AP]M)"
 )
 _UPTIME = r"(?:<\d+>)?\[ *(\d+)\.\d{3,}\]"
