@@ -27,6 +27,8 @@ _SAMPLE_SIZE = 2048
 
 def estimate(text: str) -> int:
     """Weigh each kind of byte: logs and tables cost two to three times as much as prose of the same length."""
+    if not text:
+        return 1
     sample = text
     if len(text) > 2 * _SAMPLES * _SAMPLE_SIZE:
         step = len(text) // _SAMPLES
