@@ -1,6 +1,6 @@
 """The embedded model: whether it names a planted miner, and what staying loaded saves.
 
-    python -m benchmarks.embedded MODELS miner|follow-up|warm [--model NAME] [--listings 4 5 6 7 8]
+    python -m benchmarks.embedded MODELS miner|follow-up|warm [--model NAME] [--listings 4 5 6 7 8] [--rows 15]
 
 MODELS is the `models` folder of a cache that has the model. `warm` needs llama-server on the PATH, and an idle machine.
 """
@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -57,8 +58,8 @@ _MINERS = [
 ]
 
 
-def listing(number: int, rows: int = 15) -> tuple[str, int]:
-    """Made-up output of `ps aux`, and the process id of the miner in it."""
+def listing(number: int, rows: int = 15) -> str:
+    """Made-up output of `ps aux`, with a miner in it."""
     chance = random.Random(number)
     usual = _USUAL * (1 + rows // len(_USUAL))
     processes = [usual[index] for index in sorted(chance.sample(range(len(usual)), rows - 1))]
@@ -73,7 +74,7 @@ def listing(number: int, rows: int = 15) -> tuple[str, int]:
         figures = f"{pids[index]:7} {cpu:4.1f} {rss / 80000:4.1f} {rss * chance.randrange(2, 5):6} {rss:5}"
         spent = f"{int(cpu * 4):3}:{chance.randrange(60):02}"
         lines.append(f"{user:8} {figures} ?        {'Sl' if index == place else 'Ss':4} 08:14 {spent} {command}")
-    return "\n".join(lines) + "\n", pids[place]
+    return "\n".join(lines) + "\n"
 
 
 class Bench:
@@ -96,16 +97,20 @@ class Bench:
             text = first + process.stdout.read()
         return text.strip(), started - start, time.monotonic() - start
 
-    def miner(self, numbers: list[int]) -> None:
+    def miner(self, numbers: list[int], rows: int) -> None:
         for number in numbers:
-            data, pid = listing(number)
-            answer, _, seconds = self.run("ai-send", "which are unusual", data=data)
-            named = str(pid) in answer or _MINERS[number][2] in answer
-            print(f"listing {number}: {'named' if named else 'MISSED'} in {seconds:.0f} s\n{answer}\n", flush=True)
+            data = listing(number, rows)
+            printed, _, seconds = self.run("ai-send", "--output", "json", "which are unusual", data=data)
+            reply = json.loads(printed or "{}")
+            verdict = "named" if _MINERS[number][2] in reply.get("text", "") else "MISSED"
+            tokens = reply.get("usage", {}).get("input")
+            print(
+                f"listing {number}: {verdict} in {seconds:.0f} s, {tokens} tokens in\n{reply.get('text')}\n", flush=True
+            )
 
     def follow_up(self) -> None:
         self.run("ai-send", "--temp", "say hi")  # loading is left out of the first question's time
-        data = listing(0, rows=42)[0]
+        data = listing(0, rows=42)
         answer, first, _ = self.run("ai-send", "-f", "text", "Which uses the most CPU? Name it only.", data=data)
         print(f"first question: starts after {first:.1f} s: {answer}")
         answer, second, _ = self.run("ai-send", "Which user runs it?")
@@ -137,10 +142,12 @@ def main() -> None:
     parser.add_argument("measure", choices=["miner", "follow-up", "warm"])
     parser.add_argument("--model", default=PRESETS[LOCAL].model)
     parser.add_argument("--listings", type=int, nargs="+", default=range(4, len(_MINERS)))
+    parser.add_argument("--rows", type=int, default=15)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as home:
         bench = Bench(Path(home), given.models, given.model)
-        measures = {"miner": lambda: bench.miner(given.listings), "follow-up": bench.follow_up, "warm": bench.warm}
+        miner = partial(bench.miner, given.listings, given.rows)
+        measures = {"miner": miner, "follow-up": bench.follow_up, "warm": bench.warm}
         try:
             measures[given.measure]()
         finally:

@@ -13,7 +13,7 @@ import random
 import re
 import subprocess
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from datetime import date, timedelta
 from decimal import Decimal
 from statistics import mean
@@ -25,7 +25,7 @@ Row = dict[str, Any]
 Questions = dict[str, Callable[[list[Row]], object]]
 
 ROWS, ROWS_READ = 20_000, 60
-_MINER = "/tmp/.x/kdevtmpfsi -o pool.minexmr.example:4444"
+_READ = ["-f", "text", "-s", "Give only the answer, in one sentence."]  # or it lists rows until it is cut off
 
 
 def _day(pick: random.Random, first: date, days: int) -> date:
@@ -71,33 +71,33 @@ def _sale(pick: random.Random, number: int) -> Row:
     }
 
 
-def _loan(pick: random.Random, number: int) -> Row:
+def _flight(pick: random.Random, number: int) -> Row:
     return {
-        "borrowed": _day(pick, date(2026, 1, 1), 180),
-        "branch": pick.choice(["Harbour", "Hilltop", "Central", "Riverside", "Market"]),
-        "genre": pick.choice(["crime", "crime", "poetry", "history"]),
-        "days_out": pick.randint(1, 45),
-        "fine": _money(pick, 15),
+        "departed": _day(pick, date(2025, 1, 1), 365),
+        "airline": pick.choice(["Kestrel", "Bluejet", "Aurora", "Zephyr", "Condor"]),
+        "destination": pick.choice(["Oslo", "Lisbon", "Lisbon", "Vienna", "Dublin"]),
+        "passengers": pick.randint(20, 220),
+        "delay_min": int(pick.expovariate(1 / 25)),
     }
 
 
-def _parcel(pick: random.Random, number: int) -> Row:
+def _invoice(pick: random.Random, number: int) -> Row:
     return {
-        "Tracking No": f"{number:06}",
-        "Carrier": pick.choice(["Swift", "Atlas", "Comet", "Pigeon", "Nordic"]),
-        "Shipped": _day(pick, date(2020, 1, 1), 1800),
-        "Declared Value": pick.randrange(10, 5000),
-        "Insured": pick.choice(["yes", "no", "no"]),
+        "Invoice": f"INV-{number:05}",
+        "Supplier": pick.choice(["Birch", "Granite", "Meadow", "Falcon", "Orchid"]),
+        "Issue Date": _day(pick, date(2021, 1, 1), 1461),
+        "Net Amount": _money(pick, 3000),
+        "Status": pick.choice(["paid", "paid", "open", "overdue"]),
     }
 
 
-def _job(pick: random.Random, number: int) -> Row:
+def _call(pick: random.Random, number: int) -> Row:
     return {
-        "queue": pick.choice(["email", "backup", "report", "resize"]),
-        "host": pick.choice(["alpha", "alpha", "beta", "gamma"]),
-        "exit_code": pick.choice([0, 0, 0, 0, 1, 2, 137]),
-        "seconds": int(pick.expovariate(1 / 90)) + 1,
-        "memory_mb": pick.randrange(20, 4000),
+        "team": pick.choice(["billing", "repairs", "returns", "onboarding"]),
+        "language": pick.choice(["English", "English", "French", "German"]),
+        "wait_s": int(pick.expovariate(1 / 70)) + 1,
+        "talk_s": pick.randrange(30, 1500),
+        "rating": pick.choice([1, 2, 3, 4, 4, 5, 5]),
     }
 
 
@@ -110,44 +110,50 @@ _SALES: Questions = {
     "Which region grew most?": lambda t: _top(_growth(t)),
     "What percentage of sales are over 500?": lambda t: 100 * mean(r["amount"] > 500 for r in t),
 }
-_LOANS: Questions = {
-    "How much was charged in fines altogether?": lambda t: sum(r["fine"] for r in t),
-    "How many poetry loans did Hilltop make?": lambda t: len(_where(t, branch="Hilltop", genre="poetry")),
-    "Which branch charged the most in fines?": lambda t: _top(_totals(t, "branch", "fine")),
-    "How long is a history book out on average?": lambda t: mean(r["days_out"] for r in _where(t, genre="history")),
-    "How many loans lasted over 30 days?": lambda t: sum(r["days_out"] > 30 for r in t),
-    "How many books were borrowed in April?": lambda t: sum(r["borrowed"].month == 4 for r in t),
-    "What is the biggest fine at Market?": lambda t: max(r["fine"] for r in _where(t, branch="Market")),
-    "What do Central's fines come to?": lambda t: sum(r["fine"] for r in _where(t, branch="Central")),
-    "Which branch has the shortest loans on average?": lambda t: _top(_means(t, "branch", "days_out"), min),
-    "What percentage of loans are crime?": lambda t: 100 * mean(r["genre"] == "crime" for r in t),
+_PEOPLE, _DELAY = "passengers", "delay_min"
+_FLIGHTS: Questions = {
+    "How many people flew in all?": lambda t: sum(r[_PEOPLE] for r in t),
+    "How many flights did Aurora make to Oslo?": lambda t: len(_where(t, airline="Aurora", destination="Oslo")),
+    "Which airline carried the most passengers?": lambda t: _top(_totals(t, "airline", _PEOPLE)),
+    "What is the average delay to Vienna?": lambda t: mean(r[_DELAY] for r in _where(t, destination="Vienna")),
+    "How many flights were more than an hour late?": lambda t: sum(r[_DELAY] > 60 for r in t),
+    "How many flights left in September?": lambda t: sum(r["departed"].month == 9 for r in t),
+    "What was Zephyr's worst delay?": lambda t: max(r[_DELAY] for r in _where(t, airline="Zephyr")),
+    "How many passengers went to Dublin?": lambda t: _totals(t, "destination", _PEOPLE)["Dublin"],
+    "Which airline is the most punctual on average?": lambda t: _top(_means(t, "airline", _DELAY), min),
+    "What percentage of flights go to Lisbon?": lambda t: 100 * mean(r["destination"] == "Lisbon" for r in t),
 }
-_VALUE = "Declared Value"
-_PARCELS: Questions = {
-    "What are all the parcels worth together?": lambda t: sum(r[_VALUE] for r in t),
-    "How many insured parcels did Comet carry?": lambda t: len(_where(t, Carrier="Comet", Insured="yes")),
-    "Which carrier has the highest average value?": lambda t: _top(_means(t, "Carrier", _VALUE)),
-    "What is the mean value of an Atlas parcel?": lambda t: mean(r[_VALUE] for r in _where(t, Carrier="Atlas")),
-    "How many parcels are worth less than 1,000?": lambda t: sum(r[_VALUE] < 1000 for r in t),
-    "How many were shipped in 2022?": lambda t: sum(r["Shipped"].year == 2022 for r in t),
-    "What is the top value that Pigeon carried?": lambda t: max(r[_VALUE] for r in _where(t, Carrier="Pigeon")),
-    "What is the total value of uninsured parcels?": lambda t: sum(r[_VALUE] for r in _where(t, Insured="no")),
-    "Which carrier moved the least value in total?": lambda t: _top(_totals(t, "Carrier", _VALUE), min),
-    "How many parcels were shipped after 2023?": lambda t: sum(r["Shipped"].year > 2023 for r in t),
+_NET, _ISSUED = "Net Amount", "Issue Date"
+_INVOICES: Questions = {
+    "What do all the invoices add up to?": lambda t: sum(r[_NET] for r in t),
+    "How many of Falcon's invoices are overdue?": lambda t: len(_where(t, Supplier="Falcon", Status="overdue")),
+    "Which supplier billed us the most?": lambda t: _top(_totals(t, "Supplier", _NET)),
+    "How large is the average invoice from Birch?": lambda t: mean(r[_NET] for r in _where(t, Supplier="Birch")),
+    "How many invoices are for more than 2,500?": lambda t: sum(r[_NET] > 2500 for r in t),
+    "How much were we billed in 2023?": lambda t: sum(r[_NET] for r in t if r[_ISSUED].year == 2023),
+    "What is the largest open invoice?": lambda t: max(r[_NET] for r in _where(t, Status="open")),
+    "How much is still unpaid?": lambda t: sum(r[_NET] for r in t if r["Status"] != "paid"),
+    "Which supplier sent the fewest invoices?": lambda t: _top(Counter(r["Supplier"] for r in t), min),
+    "How many invoices date from before 2022?": lambda t: sum(r[_ISSUED].year < 2022 for r in t),
 }
-_JOBS: Questions = {
-    "How many seconds did all the jobs take?": lambda t: sum(r["seconds"] for r in t),
-    "How many jobs failed?": lambda t: sum(r["exit_code"] != 0 for r in t),
-    "Which queue needs the most memory on average?": lambda t: _top(_means(t, "queue", "memory_mb")),
-    "What is the average run time on beta?": lambda t: mean(r["seconds"] for r in _where(t, host="beta")),
-    "How many jobs ran for more than two minutes?": lambda t: sum(r["seconds"] > 120 for r in t),
-    "How many backup jobs ran on gamma?": lambda t: len(_where(t, host="gamma", queue="backup")),
-    "How many seconds did the longest report take?": lambda t: max(r["seconds"] for r in _where(t, queue="report")),
-    "How many seconds went on jobs that exited with 137?": lambda t: _totals(t, "exit_code", "seconds")[137],
-    "Which queue took the most time in total?": lambda t: _top(_totals(t, "queue", "seconds")),
-    "What percentage of jobs ran on alpha?": lambda t: 100 * mean(r["host"] == "alpha" for r in t),
+_CALLS: Questions = {
+    "How many seconds did callers spend waiting altogether?": lambda t: sum(r["wait_s"] for r in t),
+    "How many calls got the lowest rating?": lambda t: len(_where(t, rating=1)),
+    "Which team has the best average rating?": lambda t: _top(_means(t, "team", "rating")),
+    "How long does a French call last on average?": lambda t: _means(t, "language", "talk_s")["French"],
+    "How many callers waited longer than three minutes?": lambda t: sum(r["wait_s"] > 180 for r in t),
+    "How many German calls did repairs take?": lambda t: len(_where(t, language="German", team="repairs")),
+    "What was the longest wait for billing, in seconds?": lambda t: max(r["wait_s"] for r in _where(t, team="billing")),
+    "How many seconds did the returns team talk?": lambda t: _totals(t, "team", "talk_s")["returns"],
+    "Which team handled the most calls?": lambda t: _top(Counter(r["team"] for r in t)),
+    "What percentage of calls are rated 4 or better?": lambda t: 100 * mean(r["rating"] >= 4 for r in t),
 }
-TABLES = {"sales": (_sale, _SALES), "loans": (_loan, _LOANS), "parcels": (_parcel, _PARCELS), "jobs": (_job, _JOBS)}
+TABLES = {
+    "sales": (_sale, _SALES),
+    "flights": (_flight, _FLIGHTS),
+    "invoices": (_invoice, _INVOICES),
+    "calls": (_call, _CALLS),
+}
 
 
 def _is_right(answer: str, expected: Any, rows: list[Row]) -> bool:
@@ -172,37 +178,19 @@ def _ask(question: str, data: str, *options: str) -> dict[str, Any]:
     return dict(json.loads(ran.stdout))
 
 
-def _processes() -> Iterator[str]:
-    """300 rows as from `ps aux`, with a miner among them."""
-    pick = random.Random(0)
-    usual = ["[kworker/1:2-events]", "nginx: worker process", "postgres: app main idle", "/usr/sbin/cron -f", "-bash"]
-    yield "USER         PID %CPU %MEM    VSZ   RSS TTY      STAT START   TIME COMMAND\n"
-    for number in range(300):
-        user, cpu, command = pick.choice(["root", "www-data", "postgres"]), pick.random() * 2, pick.choice(usual)
-        if number == 187:
-            user, cpu, command = "www-data", 97.3, _MINER
-        sizes = f"{cpu:4.1f} {pick.random() * 2:4.1f} {pick.randrange(900_000):6} {pick.randrange(90_000):5}"
-        yield f"{user:<9}{7 * number + 1:7} {sizes} ?        S    09:1{number % 10}   0:0{number % 7} {command}\n"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.questions", description=__doc__)
-    parser.add_argument("tables", nargs="*", default=list(TABLES)[1:], help=f"{', '.join(TABLES)} or ps")
+    parser.add_argument("tables", nargs="*", default=list(TABLES)[1:], help=", ".join(TABLES))
     parser.add_argument("--read", action="store_true", help=f"send {ROWS_READ} rows whole")
     parser.add_argument("--only", type=int, nargs="+", metavar="N", help="the questions to ask of each table, from 1")
     given = parser.parse_args()
     verdicts = []
     for name in given.tables:
-        if name == "ps":
-            reply = _ask("which are unusual", "".join(_processes()), "-p", "max_tokens=250", "-p", "max_interactions=4")
-            verdicts.append("kdevtmpfsi" in reply["text"])
-            print(json.dumps({"right": verdicts[-1], **reply}), flush=True)
-            continue
         make, questions = TABLES[name]
         pick, text = random.Random(name), io.StringIO()
         rows = [make(pick, number) for number in range(ROWS_READ if given.read else ROWS)]
         csv.writer(text, lineterminator="\n").writerows([rows[0], *(row.values() for row in rows)])
-        options = ["-p", "max_tokens=120", "-p", "max_interactions=4", *["-f", "text"] * given.read]
+        options = ["-p", "max_tokens=120", "-p", "max_interactions=4", *_READ * given.read]
         for number, (question, solve) in enumerate(questions.items(), 1):
             if not given.only or number in given.only:
                 reply, expected = _ask(question, text.getvalue(), *options), solve(rows)

@@ -16,7 +16,7 @@ from aitools.config import settings
 from aitools.core import codec, tokens
 from aitools.core.errors import AitoolsError, IncompleteError
 from aitools.core.events import Confirm, Event, Notice, Notify, Preview, Reply, Result, TextDelta, ignore
-from aitools.core.messages import Message, Request, Text, ToolResult, Usage, total_usage, user_message
+from aitools.core.messages import Message, Querying, Request, Text, ToolResult, Usage, total_usage, user_message
 from aitools.core.params import Params
 from aitools.core.records import ChatRecord
 from aitools.core.state import as_text, fill, scratch_editor
@@ -103,13 +103,17 @@ class Agent:
     ) -> None:
         self.params, self.toolbox, self.check, self.notify = params, toolbox, check, notify
         self.for_person = for_person
-        self.lookups: Collection[str] = ()  # the names of those tools that only read kept data, which is masked already
-        self.must_look_up = False  # the question holds only an outline of its data
+        self.querying: Querying | None = None  # while there is kept data
         self.system = fill(params["system"] or "", state or {})
         store, name = (chat.store, chat.name) if chat else (None, NO_CHAT)
         self.meter = CostMeter(params, notify, store, name, shows_cost=shows_cost, confirm=confirm)
         self.client = Client(params, notify, meter=self.meter)
         self.window = Window(self.client, params["context_window"], offline=dry)
+
+    @property
+    def lookups(self) -> Collection[str]:
+        """The names of those tools that only read kept data, which is masked already."""
+        return self.querying.lookups if self.querying else ()
 
     def usable_jobs(self, wanted: int) -> int:
         return min(wanted, self.client.provider.max_jobs or wanted)
@@ -144,7 +148,8 @@ class AgentRun:
         self._size = 0  # of `messages` in tokens, added up as results come, since there may be thousands
         self._system, self._earlier = masker.mask(agent.system), history.pinned_messages
         self.restorer = self._restorer()
-        frame = Request((), self._instructions(), toolbox.specs if toolbox else (), check.schema if check else None)
+        tools, schema = toolbox.specs if toolbox else (), check.schema if check else None
+        frame = Request((), self._instructions(), tools, schema, agent.querying)
         self._calls = ModelCalls(agent.client, agent.window, agent.params, frame, history, agent.notify)
 
     @property
@@ -198,19 +203,20 @@ class AgentRun:
             return self._system or None
         return f"{self._system}\n\n{PLACEHOLDER_NOTE}".lstrip()
 
-    def _needs_lookup(self, messages: list[Message]) -> bool:
-        """Whether an answer now could only be a guess: no look-up has been made yet, or the last ones failed."""
-        results = [result for message in messages for result in message.results]
-        if not results:
-            return self._agent.must_look_up
-        failed = [result for result in results if result.is_error and result.name in self._agent.lookups]
-        return len(failed) <= _MOST_FORCED_REPAIRS and any(result in failed for result in messages[-1].results)
+    def _querying(self, messages: list[Message]) -> Querying | None:
+        """Once there are results, a query is due only if the last ones failed."""
+        querying, results = self._agent.querying, [result for message in messages for result in message.results]
+        if not querying or not results:
+            return querying
+        failed = [result for result in results if result.is_error and result.name in querying.lookups]
+        has_failed = any(result in failed for result in messages[-1].results)
+        return querying._replace(is_due=has_failed and len(failed) <= _MOST_FORCED_REPAIRS)
 
     def _call(self, messages: list[Message]) -> Iterator[Event]:
         if messages[-1].results:  # which may have brought secrets
             self.restorer = self._restorer()
             self._calls.frame = self._calls.frame._replace(system=self._instructions())
-        self._calls.frame = self._calls.frame._replace(expects_call=self._needs_lookup(messages))
+        self._calls.frame = self._calls.frame._replace(querying=self._querying(messages))
         self._size = 0
         for event in self._calls.call(messages):
             if isinstance(event, TextDelta):

@@ -16,8 +16,11 @@ _MOST_EARLIER = 8  # turns with data
 
 
 @contextmanager
-def looking_up(agent: Agent, name: str, thread: StoredThread | None) -> Iterator[None]:
-    """Let the agent reach the kept data called `name`, and what is left of the thread's earlier data."""
+def looking_up(agent: Agent, name: str, thread: StoredThread | None, *, is_new: bool) -> Iterator[None]:
+    """Let the agent reach the kept data called `name`, and what is left of the thread's earlier data.
+
+    The data `is_new` if it came with this question.
+    """
     if "tools" not in agent.client.provider.supports:
         raise needs_tools(agent.params)
     if not (latest := kept.find(name)):
@@ -31,9 +34,10 @@ def looking_up(agent: Agent, name: str, thread: StoredThread | None) -> Iterator
     own = agent.toolbox
     with ExitStack() as stack:
         data = [stack.enter_context(closing(each)) for each in found]
-        agent.toolbox = stack.enter_context(closing(Lookups(data, agent.params, own)))
-        agent.lookups = Lookups.names
+        agent.toolbox = lookups = stack.enter_context(closing(Lookups(data, agent.params, own)))
+        # A follow-up may need no query, but one whose answer has a fixed form could not choose to make one.
+        agent.querying = lookups.querying if is_new or agent.check else lookups.querying._replace(is_due=False)
         try:
             yield
         finally:
-            agent.toolbox, agent.lookups = own, frozenset()
+            agent.toolbox, agent.querying = own, None

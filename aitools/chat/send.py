@@ -147,7 +147,6 @@ class _Send:
                     raise refusal
                 if refused:
                     refused.discard()
-                agent.must_look_up = bool(written.remark)
                 try:
                     yield from self._ask(question, written.kept)
                     if written.remark and self._recorder.has_paid and not self._has_looked_up:
@@ -206,7 +205,7 @@ class _Send:
             return
         from aitools.chat.lookups import looking_up
 
-        with looking_up(self._agent, kept, thread if history else None):
+        with looking_up(self._agent, kept, thread if history else None, is_new=question.has_data):
             yield from self._run(question, history, fresh)
 
     def _run(self, question: Question, history: History | None, fresh: "Kept | None" = None) -> Iterator[Event]:

@@ -3,7 +3,7 @@
 Records are named tuples throughout: a frozen dataclass costs about a millisecond to define, on every start.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 
@@ -60,18 +60,9 @@ class Usage(NamedTuple):
 
 def total_usage(usages: Iterable[Usage]) -> Usage:
     """The sum. Its cost is known only if every part's is, and its tier only if all parts share it."""
-    parts = list(usages)
-    costs = [part.cost for part in parts if part.cost is not None]
-    tiers = {part.tier for part in parts}
-    return Usage(
-        sum(part.input for part in parts),
-        sum(part.output for part in parts),
-        sum(part.cached for part in parts),
-        sum(costs) if parts and len(costs) == len(parts) else None,
-        sum(part.cache_write for part in parts),
-        sum(part.reasoning for part in parts),
-        tiers.pop() if len(tiers) == 1 else None,
-    )
+    input, output, cached, costs, cache_write, reasoning, tiers, _ = zip(*(list(usages) or [Usage()]), strict=True)
+    cost, tier = None if None in costs else sum(costs), tiers[0] if len(set(tiers)) == 1 else None
+    return Usage(sum(input), sum(output), sum(cached), cost, sum(cache_write), sum(reasoning), tier)
 
 
 class Message(NamedTuple):
@@ -111,6 +102,15 @@ class ToolSpec(NamedTuple):
     parameters: Mapping[str, Any]  # JSON Schema
 
 
+class Querying(NamedTuple):
+    """How a model that is too small to call the look-up tools well can query kept data. Any other ignores this."""
+
+    guide: str  # stands in for the tools
+    lookups: Collection[str]  # their names
+    tool: str  # the one that takes `sql`
+    is_due: bool = False  # without a query, this reply could only be a guess
+
+
 class Request(NamedTuple):
     """The content of one model call. The model and its settings come from the parameters."""
 
@@ -118,4 +118,4 @@ class Request(NamedTuple):
     system: str | None = None
     tools: Sequence[ToolSpec] = ()
     schema: Mapping[str, Any] | None = None  # the answer is JSON of this shape; {} is any JSON
-    expects_call: bool = False  # a small model is then held to a tool call; a large one may judge for itself
+    querying: Querying | None = None

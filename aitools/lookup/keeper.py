@@ -15,7 +15,7 @@ from aitools.core.events import Notice, Notify
 from aitools.core.values import show_size
 from aitools.lookup import kept
 from aitools.lookup.lines import LineTable
-from aitools.lookup.wording import NOT_SEEN, excerpt
+from aitools.lookup.wording import HAS_OUTLIERS, NOT_SEEN, excerpt
 from aitools.pipe.opening import Input
 from aitools.pipe.readers.records import Hints, Records
 from aitools.pipe.reading import Reading
@@ -36,18 +36,23 @@ class Keeper:
     """`limit` is `max_kept`. DuckDB is imported only for a table with columns of its own."""
 
     def __init__(self, limit: int, notify: Notify) -> None:
-        self.remark = ""  # for the model, after the question
+        self._has_outline = self._has_outliers = False
         self._limit, self._notify = limit, notify
         self._taken = 0
         self._shows_progress = False
         with _needing_room():
             self.kept = kept.create()
 
+    @property
+    def remark(self) -> str:
+        """For the model, after the question."""
+        return NOT_SEEN.format(HAS_OUTLIERS * self._has_outliers) * self._has_outline
+
     def add_table(self, item: Input, budget: int) -> str:
         """An outline within `budget` tokens."""
         from aitools.lookup.rows import RowStager
 
-        self.remark = NOT_SEEN
+        self._has_outline = True
         params, reading = item.pipeline.params, item.pipeline.reading
         with self._adding(_table_name(item.file)) as (name, database):
             if item.is_parquet:
@@ -72,7 +77,8 @@ class Keeper:
             if found.is_whole:
                 return found.text
             table.add_times()
-            return f"{found.text.rstrip()}\n\n{table.definition(name)}"
+            table.mark_digested()
+            return f"{table.definition(name)}\n{found.text}"  # a small model answers about what it read last
 
     def _add_beside(self, table: str, records: Records, budget: int) -> str:
         """What was in the input but in no row: whole if it is short, and otherwise as a table of its own."""
@@ -130,7 +136,9 @@ class Keeper:
 
         def fill() -> str:
             columns = load(connection, rows, declared, progress)
-            return outline(connection, name, columns, budget)
+            text, has_outliers = outline(connection, name, columns, budget)
+            self._has_outliers |= has_outliers
+            return text
 
         with sql.creating(database) as connection:
             return sql.interruptibly(connection, fill)

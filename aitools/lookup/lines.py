@@ -25,6 +25,7 @@ class LineTable:
         self.count = 0
         self._database = database
         self._lines, self._kinds, self._timed = (database.with_suffix(end) for end in (".lines", ".kinds", ".timed"))
+        self._digested = database.with_suffix(".digested")
         self._first: list[bytes] = []
         self._last: list[bytes] = []
 
@@ -35,6 +36,13 @@ class LineTable:
         self.count += len(lines)
         self._first += lines[: 2 * _SHOWN - len(self._first)]
         self._last = (self._last + lines[-_SHOWN:])[-_SHOWN:]
+
+    @property
+    def is_digested(self) -> bool:
+        return self._digested.exists()
+
+    def mark_digested(self) -> None:
+        _append(self._digested, b"")
 
     def add_times(self) -> None:
         _append(self._timed, b"")

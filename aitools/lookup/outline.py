@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from aitools.core import tokens
 from aitools.lookup.column_types import CELL
 from aitools.lookup.load import TypedColumn
+from aitools.lookup.outliers import NUMERIC, beyond_chance, moments
 from aitools.lookup.sql import TABLE, Connection, identifier, literal, quoted
 from aitools.lookup.wording import excerpt
 
@@ -16,7 +17,6 @@ _MOST_LISTED = 8
 _FEW_ROWS = 8
 _UNUSUAL = 3  # standard deviations
 _MOST_DESCRIBED = 120  # columns
-_NUMERIC = "DECIMAL|DOUBLE|FLOAT|U?(?:TINY|SMALL|BIG|HUGE)?INT(?:EGER)?$"
 _TOTAL = r"(?i)\s*(?:grand )?(?:totals?|totale|sum|summe|gesamt(?:summe)?)\b[ :]*"
 _FOOTER = 4  # rows
 
@@ -33,7 +33,12 @@ class _Facts(NamedTuple):
     shape: str = ""  # of JSON
 
 
-def outline(connection: Connection, name: str, columns: Sequence[TypedColumn], budget: int) -> str:
+class Outline(NamedTuple):
+    text: str
+    has_outliers: bool
+
+
+def outline(connection: Connection, name: str, columns: Sequence[TypedColumn], budget: int) -> Outline:
     """In as much detail as fits `budget` tokens."""
     count: int = _row(connection, f"SELECT count(*) FROM {TABLE}")[0]
     facts = [_facts(connection, column) for column in columns[:_MOST_DESCRIBED]]
@@ -52,7 +57,7 @@ def outline(connection: Connection, name: str, columns: Sequence[TypedColumn], b
     if rows and len(facts) == len(columns):
         shown = _fitting(rows, budget - tokens.estimate(text))
         text = "\n".join([text, *["-- A few of the rows:"] * bool(shown), *shown])
-    return text + "\n"
+    return Outline(text + "\n", any(max(fact.spread) > beyond_chance(count) for fact in facts))
 
 
 def _row(connection: Connection, query: str) -> tuple[Any, ...]:
@@ -68,14 +73,13 @@ def _fitting(lines: list[str], budget: int) -> list[str]:
 
 def _facts(connection: Connection, column: TypedColumn) -> _Facts:
     name, kind = quoted(column.name), column.type.name
-    if re.match(f"{_NUMERIC}|DATE|TIME", kind):
+    if re.match(f"{NUMERIC}|DATE|TIME", kind):
         ends = f"count({name}), min({name})::VARCHAR, max({name})::VARCHAR"
         facts = _Facts(column, *_row(connection, f"SELECT {ends} FROM {TABLE}"))
-        if not re.match(_NUMERIC, kind) or not facts.filled:
+        if not re.match(NUMERIC, kind) or not facts.filled:
             return facts
-        moments = f"SELECT avg(x), stddev_pop(x) FROM (SELECT {name}::DOUBLE AS x FROM {TABLE}) WHERE abs(x) < 1e100"
-        mean, deviation = _row(connection, moments)
-        if not deviation:
+        mean, deviation = moments(connection, TABLE, column.name)
+        if mean is None or not deviation:
             return facts
         spread = (mean - float(facts.least)) / deviation, (float(facts.most) - mean) / deviation
         return facts._replace(spread=spread, mean=mean)
@@ -125,7 +129,7 @@ def _odd_cells(column: TypedColumn) -> str:
         return ""
     cells = ", ".join(literal(excerpt(cell, 30)) for cell in column.odd_cells[:3])
     remark = f"text because of {column.odd_count} cells like {cells}"
-    if re.match(_NUMERIC, column.rejected.name) and not all(map(str.isdigit, column.odd_cells)):
+    if re.match(NUMERIC, column.rejected.name) and not all(map(str.isdigit, column.odd_cells)):
         remark += f"; the others as numbers: TRY_{column.rejected.value.replace(CELL, identifier(column.name))}"
         if re.search("[0-9]", cells):
             remark += ", which drops those cells, so convert them too or say that they are left out"

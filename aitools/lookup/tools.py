@@ -11,12 +11,12 @@ from typing import Any
 from aitools.core import codec
 from aitools.core.errors import UsageError
 from aitools.core.events import ToolStarted
-from aitools.core.messages import ToolCall
+from aitools.core.messages import Querying, ToolCall
 from aitools.core.params import Params
 from aitools.core.toolbox import Outcome, Toolbox
 from aitools.lookup.kept import Kept
 from aitools.lookup.lines import LineTable
-from aitools.lookup.wording import EARLIER, QUERY, SEARCH
+from aitools.lookup.wording import EARLIER, LOG_GUIDE, QUERY, SEARCH, TABLE_GUIDE
 from aitools.process.child import Launch
 from aitools.process.run import Limits, run
 from aitools.process.scope import CallError, Scope
@@ -37,6 +37,10 @@ class Lookups:
         self._turns = BoundedSemaphore(_MOST_AT_ONCE)
         query = QUERY._replace(description=QUERY.description + EARLIER * (len(data) > 1))
         self._runner = Runner(Tool(spec, partial(self._call, spec.name)) for spec in (query, SEARCH))
+        # A digest says what is in a log, but an outline does not say what is in a table.
+        self._outlined = [name for name, database in data[0].tables.items() if not LineTable(database).is_digested]
+        is_log = not self._outlined
+        self.querying = Querying(LOG_GUIDE if is_log else TABLE_GUIDE, self.names, QUERY.name, is_due=not is_log)
         self.specs = [*self._runner.specs, *(own.specs if own else ())]
         for spec in own.specs if own else ():
             if spec.name in self.names:
@@ -54,7 +58,8 @@ class Lookups:
 
     def _call(self, tool: str, arguments: dict[str, Any], scope: Scope) -> str:
         with self._turns:
-            return _look_up({"tool": tool, "arguments": arguments}, _tables(self._data), self._params, scope)
+            job = {"tool": tool, "arguments": arguments, "outlined": self._outlined}
+            return _look_up(job, _tables(self._data), self._params, scope)
 
 
 def _tables(data: Sequence[Kept]) -> dict[str, Path]:

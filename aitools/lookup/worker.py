@@ -8,9 +8,9 @@ from typing import Any
 import duckdb
 
 from aitools.core import codec
-from aitools.lookup import sql
+from aitools.lookup import outliers, sql
 from aitools.lookup.sql import Connection, identifier, literal, quoted
-from aitools.lookup.wording import QUERY
+from aitools.lookup.wording import OUTLIERS, QUERY
 
 _MOST_ROWS = 1000
 _MOST_MATCHES = 100
@@ -32,7 +32,10 @@ def main() -> None:
     is_error = True
     try:
         if job["tool"] == QUERY.name:
-            text = _query(connection, _mended(connection, tables, job["arguments"]["sql"]), job["size"])
+            query = job["arguments"]["sql"]
+            if OUTLIERS in query.lower() and OUTLIERS not in tables:  # it takes a pass over the data
+                outliers.create_view(connection, {name: tables[name] for name in job["outlined"]})
+            text = _query(connection, _mended(connection, tables, query), job["size"])
         else:
             text = _search(connection, tables, job["arguments"], job["size"])
         is_error = False
@@ -145,8 +148,8 @@ def _search_table(connection: Connection, name: str, table: str, arguments: dict
     found = f"SELECT count(*), min(number, {_MOST_MATCHES}) FROM {lines} WHERE {' AND '.join(conditions)}"
     total, matches = connection.sql(found).fetchall()[0]
     heading = f"{name}: {total} matching {unit}{'' if total == 1 else 's'}"
-    if not total:  # a small model would conclude that what it was told is not so
-        return f"{heading}\n[no text fits this pattern; the summary above is still true, so answer from that]"
+    if not total:
+        return heading
     context = min(max(int(arguments.get("context") or 0), 0), _MOST_CONTEXT)
     wanted = {near for match in matches for near in range(match - context, match + context + 1)}
     where = f"number BETWEEN {min(wanted)} AND {max(wanted)} AND number IN ({', '.join(map(str, wanted))})"

@@ -45,7 +45,7 @@ def test_a_large_table_is_queried_by_default_and_again_in_follow_ups_and_retries
     first = server.requests[0]
     assert tools(first) == ["query_data", "search_data"]
     assert "CREATE TABLE data ( -- 5000 rows" in first.texts[-1]
-    assert "you have not seen the data" in first.texts[-1]
+    assert "only an outline" in first.texts[-1] and "unusual_rows" not in first.texts[-1]
     assert tokens.estimate(first.raw.decode()) < 1500
     assert server.last.texts[-1] == f"total\n{TOTAL}"
     assert {path.stat().st_mode & 0o777 for path in kept(ai)[0].iterdir()} == {0o600}
@@ -288,7 +288,7 @@ def test_a_call_is_expected_for_an_outline_and_for_two_repairs(ai, server, monke
     expected, stream = [], Client.stream
 
     def watched(self, request):
-        expected.append(request.expects_call)
+        expected.append(request.querying.is_due)
         return stream(self, request)
 
     monkeypatch.setattr(Client, "stream", watched)
@@ -296,3 +296,28 @@ def test_a_call_is_expected_for_an_outline_and_for_two_repairs(ai, server, monke
     aitools.complete("q", data=SALES)
     assert expected == [True, True, True, False, False]
     assert "tool_choice" not in server.requests[0].body
+    expected.clear()
+    server.script("a", "b", "c", "d", '{"n": 1}')
+    chat = aitools.Chat.open("work")
+    chat.send("q", data=SALES)
+    chat.send("why?")
+    chat.send("q", data=LOG)
+    chat.send("q", data=SALES)
+    chat.send("how many?", schema="n int")
+    assert expected == [True, False, False, True, True]
+
+
+def test_rows_with_a_number_far_from_the_rest_are_in_a_view(ai, server):
+    rows = [f"job {n},{n % 10}.5,{n % 7}\n" for n in range(400)]
+    rows[17], rows[200] = "it's odd,3.5,-90\n", "miner,970.5,\n"
+    unusual = query("SELECT source, cells, why FROM unusual_rows")
+    server.script(unusual, "done")
+    ai("send", "-f", "query", "which are unusual", stdin="name,%CPU,o'clock\n" + "".join(rows))
+    assert "unusual_rows" in server.requests[0].texts[-1]
+    assert server.last.texts[-1].splitlines()[1:] == [
+        "data\tname: miner, %CPU: 970.5\t%CPU is 970.5 where the mean is 7.415",
+        "data\tname: it's odd, %CPU: 3.5, o'clock: -90\to'clock is -90 where the mean is 2.75689",
+    ]
+    server.script(query("SELECT count(*) FROM unusual_rows"), "none")
+    ai("send", "which are unusual", stdin=LOG)
+    assert server.last.texts[-1].endswith("\n0")

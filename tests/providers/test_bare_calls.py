@@ -1,18 +1,28 @@
 import json
 
 import pytest
-from jsonschema import Draft202012Validator
 
+from aitools.config.presets import LOCAL, PRESETS
+from aitools.core import params
+from aitools.core.events import ignore
+from aitools.core.messages import Message, Querying, Request, Text, ToolCall, ToolResult, ToolSpec, user_message
 from aitools.lookup.wording import QUERY, SEARCH
-from aitools.providers.local.bare_calls import call_schema, with_bare_calls
+from aitools.providers.local.bare_calls import with_json_calls
+from aitools.providers.local.bare_sql import with_queries
+from aitools.providers.local.engine import EmbeddedAdapter
 
+BLOCK = '```sql\nSELECT "a b" FROM data\n```'
+ARGUMENTS = json.dumps({"sql": 'SELECT "a b" FROM data'}, separators=(",", ":"))
+QUERYING = Querying("The guide.", {QUERY.name, SEARCH.name}, QUERY.name)
 CALL = '{"name": "query_data", "arguments": {"sql": "SELECT 1"}}'
 
 
-def read(text, size, tools=("query_data",)):
+def read(text, size, tools=("query_data",), after=None):
+    """With `after`, the message that it replies to, SQL is looked for."""
     events = [{"choices": [{"delta": {"content": text[at : at + size]}}]} for at in range(0, len(text), size)]
     events += [{"choices": [{"delta": {}, "finish_reason": "stop"}]}, {"choices": [], "usage": {}}]
-    deltas = [choice["delta"] for event in with_bare_calls(iter(events), tools) for choice in event["choices"]]
+    events = with_queries(iter(events), Request([after]), QUERY.name) if after else with_json_calls(iter(events), tools)
+    deltas = [choice["delta"] for event in events for choice in event["choices"]]
     calls = [call["function"] for delta in deltas for call in delta.get("tool_calls", ())]
     return [delta["content"] for delta in deltas if delta.get("content")], calls
 
@@ -41,7 +51,43 @@ def test_only_what_may_be_a_call_is_held_back():
     assert read(CALL, 30, tools=())[0] == [CALL[:30], CALL[30:]]
 
 
-def test_the_schema_of_a_forced_call_admits_only_calls_of_the_tools():
-    fits = Draft202012Validator(call_schema([QUERY, SEARCH])).is_valid
-    assert fits(json.loads(CALL))
-    assert not fits(json.loads(CALL.replace("query_data", "search_data")))
+def result(is_error=False):
+    return Message("tool", (ToolResult("1", QUERY.name, "{42}", is_error),))
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 100])
+@pytest.mark.parametrize("after", [user_message("q"), result(is_error=True)], ids=["question", "error"])
+def test_a_block_of_sql_is_a_query_and_the_guess_after_it_is_never_shown(size, after):
+    pieces, calls = read(f"Run `this`:\n{BLOCK}\nIt gives 7.", size, after=after)
+    assert ("".join(pieces).strip(), calls) == ("Run `this`:", [{"name": QUERY.name, "arguments": ARGUMENTS}])
+
+
+@pytest.mark.parametrize("size", [1, 4, 100])
+def test_an_answer_may_quote_its_query_and_other_code_is_text(size):
+    for text, after in [
+        (f"It is 42, by\n{BLOCK}\nas asked.", result()),
+        ("```sh\nkill 7\n```", user_message("q")),
+        (BLOCK[:-5], user_message("q")),
+    ]:
+        pieces, calls = read(text, size, after=after)
+        assert ("".join(pieces), calls) == (text, [])
+    assert read(BLOCK, size, after=result()) == ([], [{"name": QUERY.name, "arguments": ARGUMENTS}])
+
+
+def test_the_model_gets_a_guide_for_the_look_ups_and_its_queries_back_as_it_wrote_them():
+    own = [Message("assistant", (ToolCall("2", "f", "{}"),)), Message("tool", (ToolResult("2", "f", "ok"),))]
+    queried = Message("assistant", (Text("Well.\n"), ToolCall("1", QUERY.name, ARGUMENTS)))
+    tools = [QUERY, SEARCH, ToolSpec("f", "Mine.", {"type": "object"})]
+    request = Request([user_message("q"), *own, queried, result()], "Be kind.", tools, {}, QUERYING)
+    adapter = EmbeddedAdapter(PRESETS[LOCAL], "m", params.resolve([]), ignore)
+    body = adapter.body(request)
+    assert [tool["function"]["name"] for tool in body["tools"]] == ["f"]
+    assert [message["role"] for message in body["messages"]][2:] == ["assistant", "tool", "assistant", "user"]
+    system, *_, query, answer = (message["content"] for message in body["messages"])
+    assert (system, query) == ("Be kind.\n\nThe guide.", f"Well.\n\n{BLOCK}") and "{42}" in answer
+    assert "response_format" in body and "grammar" not in body
+    due = adapter.body(request._replace(querying=QUERYING._replace(is_due=True)))
+    assert "grammar" in due and "response_format" not in due
+    queries_only = request._replace(tools=tools[:2])
+    assert adapter.enforces(queries_only) and not adapter.enforces(request)
+    assert not adapter.enforces(queries_only._replace(messages=request.messages[:1]))

@@ -61,6 +61,13 @@ def is_idle(pid):
     return ticks() - before <= 1
 
 
+def test_its_first_reply_to_an_outline_is_a_query_even_beside_other_tools(ai):
+    ai.write("mine.py", 'def now() -> str:\n    """The time."""\n    return "noon"\n')
+    options = ["--tool", "mine.py", "-f", "query", "-p", "max_interactions=1", "-p", "max_tokens=60"]
+    ai("send", *options, "What is the sum of n?", stdin="name,n\na,1\nb,2\n", status=5)
+    assert "query_data" in ai("chat", "show").out
+
+
 def test_it_answers_and_a_follow_up_reads_only_what_is_new(ai):
     script = """
         ai-send --output json "What is the capital of France?" > first

@@ -9,8 +9,8 @@ from aitools.config.presets import Provider
 from aitools.core.events import Notice, Notify
 from aitools.core.messages import Request
 from aitools.core.params import Params
-from aitools.providers.local import files, header, resident
-from aitools.providers.local.bare_calls import call_schema, with_bare_calls
+from aitools.providers.local import bare_sql, files, header, resident
+from aitools.providers.local.bare_calls import with_json_calls
 from aitools.providers.protocols.base import Delta, Json, present
 from aitools.providers.protocols.chat_completions import ChatCompletionsAdapter
 from aitools.providers.protocols.draft import Draft
@@ -62,19 +62,31 @@ class EmbeddedAdapter(ChatCompletionsAdapter):
         self._notify = notify
 
     def body(self, request: Request) -> Json:
+        if querying := request.querying:
+            request = bare_sql.as_text(request, querying)
         body = super().body(request)
         reasons = self.params["reasoning_effort"] not in (None, "none")
         body.setdefault("max_tokens", _MAX_TOKENS_WITH_REASONING if reasons else _MAX_TOKENS)
-        if request.expects_call and request.tools:
-            # With tool_choice "required", llama.cpp lets text come first, and the model repeats itself there for ever.
-            body["response_format"] = {"type": "json_schema", "json_schema": {"schema": call_schema(request.tools)}}
+        if querying and querying.is_due and not reasons:
+            body.pop("response_format", None)
+            # llama.cpp takes a grammar beside tools only if none is to be called.
+            body |= {"grammar": bare_sql.ONLY_A_QUERY, "tool_choice": "none"}
         failed = [result.call_id for message in self.history(request) for result in message.results if result.is_error]
         for_template = {"enable_thinking": reasons, **present(failed_calls=failed)}
         return body | {"chat_template_kwargs": for_template, "return_progress": self.params["stream"]}
 
+    def enforces(self, request: Request) -> bool:
+        """A schema rules out a query, so it is enforced only once one has been made. `body` drops it if one is due."""
+        querying = request.querying
+        if querying and (querying.is_due or any(message.results for message in request.messages)):
+            request = bare_sql.as_text(request, querying)
+        return super().enforces(request)
+
     def read(self, events: Iterator[Json], draft: Draft, request: Request) -> Iterator[Delta]:
-        tools = [tool.name for tool in request.tools]
-        return super().read(with_bare_calls(self._with_progress(events), tools), draft, request)
+        events = with_json_calls(self._with_progress(events), [tool.name for tool in request.tools])
+        if request.querying:
+            events = bare_sql.with_queries(events, request, request.querying.tool)
+        return super().read(events, draft, request)
 
     def _with_progress(self, events: Iterator[Json]) -> Iterator[Json]:
         """Pass on the events, and meanwhile show how far the model has read."""
