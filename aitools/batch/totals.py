@@ -6,7 +6,7 @@ import time
 from aitools.batch.tasks import Answer
 from aitools.core.errors import Status
 from aitools.core.messages import Usage
-from aitools.core.values import describe_cost
+from aitools.core.values import counted, describe_cost
 from aitools.costs.meter import CostMeter
 
 
@@ -72,7 +72,3 @@ class RunTotals:
     def agreement(self) -> str:
         share = self.agreed / self.compared
         return f"{self.agreed:,} of {self.compared:,} answers ({share:.0%}) agree with those to each record alone"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -123,10 +123,6 @@ class Chat:
     def threads(self) -> list[ThreadRecord]:
         return self.store.threads(self.name)
 
-    def archive(self, thread: str | None = None, holding: str = "") -> Archive:
-        """The whole chat, or one thread of it, as `Store.archive` gives it."""
-        return self.store.archive(self.name, thread, holding) or Archive(self.record)
-
     def send(self, prompt: str = "", **keywords: "Unpack[ThreadKeywords]") -> "Result":
         """`Thread.send` on the main thread."""
         return self.thread().send(prompt, **keywords)

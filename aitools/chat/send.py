@@ -17,6 +17,7 @@ from aitools.core.errors import AitoolsError, DataTooLargeError, NoToolsError, U
 from aitools.core.events import Event, Notice, Preview, Result, TextDelta, ToolFinished, ToolStarted
 from aitools.core.messages import Request, Usage, user_message
 from aitools.core.records import ANSWERED, Turn
+from aitools.core.values import counted
 from aitools.pipe.prepare import Pipeline
 from aitools.pipe.secrets.masker import Masker
 
@@ -129,7 +130,7 @@ class _Send:
             raise DataTooLargeError(str(error), self._recorder.place) from error
         finally:
             if count := self._masker.count:
-                options.notify(Notice("note", f"masked {count} secret{'s' * (count > 1)}"))
+                options.notify(Notice("note", f"masked {counted(count, 'secret')}"))
 
     def _read_and_ask(self) -> Iterator[Event]:
         """Where only a refusal shows the window, or that the model has no tools, the data is written again."""

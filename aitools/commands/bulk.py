@@ -11,6 +11,7 @@ import click
 from aitools.commands import options
 from aitools.commands.prompt_files import select_with_params
 from aitools.core.errors import Status
+from aitools.core.values import counted
 from aitools.terminal.console import Console, write_json
 
 if TYPE_CHECKING:
@@ -122,7 +123,6 @@ def answers(batch: "Batch", console: Console) -> Iterator["Answer"]:
 
 
 def show_preview(batch: "Batch", console: Console) -> int:
-    from aitools.batch.totals import counted
     from aitools.terminal.answer import show_estimate
 
     preview, goes_on = batch.preview()

@@ -149,7 +149,7 @@ def prune(console: Console, older_than: str, chat: str | None, dry_run: bool, as
     deque(rows, maxlen=0)  # the erasing goes on to the end, whether or not anyone reads of it
     if chats and not dry_run:
         erase.scrub(chats[0].store)
-        console.note(f"erased {count} thread{'' if count == 1 else 's'}")
+        console.note(f"erased {values.counted(count, 'thread')}")
 
 
 @click.command(

@@ -7,6 +7,7 @@ from aitools.chat.select import Selection
 from aitools.commands import boundary, options
 from aitools.commands.base import Command, pass_console
 from aitools.core.errors import UsageError
+from aitools.core.values import counted
 from aitools.terminal.console import Console
 
 
@@ -36,7 +37,7 @@ def cli(console: Console, chat: str | None, thread: str | None, everything: bool
         console.note(f"erased the history of {place} for good")
     else:
         count = erase.reset(selection.chat, only, everything=everything)
-        console.note(f"cleared {count} turn{'' if count == 1 else 's'} from {place}; --undo takes that back")
+        console.note(f"cleared {counted(count, 'turn')} from {place}; --undo takes that back")
 
 
 def main() -> None:

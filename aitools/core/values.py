@@ -100,6 +100,10 @@ def texts(value: Any) -> list[str]:
     return list(items)
 
 
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'s' * (count != 1)}"
+
+
 def show_size(count: float) -> str:
     for unit in ("bytes", "KiB", "MiB"):
         if count < 1024:

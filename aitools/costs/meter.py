@@ -11,7 +11,7 @@ from aitools.core.errors import AitoolsError, CapError, UsageError
 from aitools.core.events import Confirm, Estimate, Notice, Notify, Preview
 from aitools.core.messages import Usage, total_usage
 from aitools.core.params import Params
-from aitools.core.values import describe_cost, show_dollars
+from aitools.core.values import counted, describe_cost, show_dollars
 from aitools.costs.journal import Journal
 from aitools.costs.prices import PriceList, due_basis
 from aitools.costs.rates import FREE, Price
@@ -115,7 +115,7 @@ class CostMeter:
     def confirm(self, preview: Preview, *, goes_on: bool = False) -> None:
         """Ask before a large run, if there is someone to ask and no cap. `goes_on` says that this is only its start."""
         if self._confirm and (cost := self.estimate(preview).cost) and cost.total > ASK_ABOVE:
-            requests = f"{preview.requests:,} request{'s' * (preview.requests != 1)}"
+            requests = counted(preview.requests, "request")
             self._ask(f"{'The first ' * goes_on}{requests} would cost {cost.describe()}.")
 
     def close(self) -> None:

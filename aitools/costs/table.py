@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from aitools.config import files, paths
+from aitools.core.values import counted
 from aitools.costs.rates import Price
 
 _FILE = "prices.json"
@@ -40,7 +41,7 @@ class PriceTable:
         """Its name and its age, once it has been used."""
         version, changed = self._cached["edition"]
         days = int((time.time() - time.mktime(time.strptime(changed, "%Y-%m-%d"))) // 86400)
-        return f"genai-prices {version}, whose newest price is of {changed} ({days:,} day{'s' * (days != 1)} old)"
+        return f"genai-prices {version}, whose newest price is of {changed} ({counted(days, 'day')} old)"
 
 
 @cache
