@@ -22,7 +22,7 @@ Score = Callable[[float, float, float, float], float]
 _CELLS = 400  # in the first, coarse search
 _RIVALS = 4
 _ABOVE_RIVALS = 3
-_QUIET_LOGS = 2000  # of which about one may show a change by chance
+_ODDS = 20_000  # against a change by chance, if lines were independent. They never quite are.
 
 
 class Stretch(NamedTuple):
@@ -64,7 +64,7 @@ def count_between(positions: Sequence[int], start: int, end: int) -> int:
 
 def beyond_chance(tests: float) -> float:
     """The log likelihood ratio that none of so many tests should reach by chance."""
-    return math.log(_QUIET_LOGS * tests)
+    return math.log(_ODDS * tests)
 
 
 def gaps(positions: Sequence[int]) -> list[int]:
