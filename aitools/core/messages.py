@@ -102,6 +102,9 @@ class ToolSpec(NamedTuple):
     parameters: Mapping[str, Any]  # JSON Schema
 
 
+CUT_RESULT = "[only the first"  # how the result of a query begins if it lacks some rows
+
+
 class Querying(NamedTuple):
     """How a model that is too small to call the look-up tools well can query kept data. Any other ignores this."""
 

@@ -8,6 +8,7 @@ from typing import Any
 import duckdb
 
 from aitools.core import codec
+from aitools.core.messages import CUT_RESULT
 from aitools.lookup import outliers, sql
 from aitools.lookup.sql import Connection, identifier, literal, quoted
 from aitools.lookup.wording import OUTLIERS, QUERY
@@ -91,7 +92,7 @@ def _query(connection: Connection, text: str, size: int) -> str:
     lines = list(_within(("\t".join(map(_cell, row)) for row in rows[:_MOST_ROWS]), size - len(header.encode())))
     if len(lines) < len(rows):
         total = len(rows) if len(rows) <= _MOST_ROWS else result.count("*").fetchall()[0][0]
-        header = f"[only the first {len(lines)} of {total} rows; aggregate or filter to cover them all]\n{header}"
+        header = f"{CUT_RESULT} {len(lines)} of {total} rows; aggregate or filter to cover them all]\n{header}"
     if not rows or rows == [(None,)]:
         lines.append("[no value was found; text is compared exactly, and ILIKE ignores case]")
     return "\n".join([header, *lines])

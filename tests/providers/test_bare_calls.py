@@ -88,6 +88,8 @@ def test_the_model_gets_a_guide_for_the_look_ups_and_its_queries_back_as_it_wrot
     assert "response_format" in body and "grammar" not in body
     due = adapter.body(request._replace(querying=QUERYING._replace(is_due=True)))
     assert "grammar" in due and "response_format" not in due
+    cut = Message("tool", (ToolResult("1", QUERY.name, "[only the first 2 of 9 rows]\nn\n1\n2"),))
+    assert "too many rows" in adapter.body(request._replace(messages=[queried, cut]))["messages"][-1]["content"]
     queries_only = request._replace(tools=tools[:2])
     assert adapter.enforces(queries_only) and not adapter.enforces(request)
     assert not adapter.enforces(queries_only._replace(messages=request.messages[:1]))

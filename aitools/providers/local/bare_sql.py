@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from aitools.core import codec
-from aitools.core.messages import Message, Querying, Request, Text, ToolResult, user_message
+from aitools.core.messages import CUT_RESULT, Message, Querying, Request, Text, ToolResult, user_message
 from aitools.providers.local.bare_calls import BareCall, with_bare_calls
 from aitools.providers.protocols.base import Json
 
@@ -24,6 +24,11 @@ _AFTER_VALUES = (
 _AFTER_ROWS = (
     "The query ran over all of the data, and gave:\n{}\n\n"
     "I cannot see this result. Answer my last question from it, and quote any names, commands and lines in it in full."
+)
+_AFTER_PART = (
+    "The query gave too many rows:\n{}\n\n"
+    "If I asked how much or how many, reply with a new query that uses SUM or COUNT. "
+    "Otherwise answer from these rows, and say that there are more."
 )
 _AFTER_ERROR = "The query failed:\n{}\n\nReply with a corrected query."
 
@@ -47,8 +52,12 @@ def _as_text(message: Message, tool: str) -> Message:
 
 
 def _told(result: ToolResult) -> str:
+    if result.is_error:
+        return _AFTER_ERROR.format(result.text)
+    if result.text.startswith(CUT_RESULT):
+        return _AFTER_PART.format(result.text)
     has_rows = any(len(line.split()) >= _WORDS_IN_ROW for line in result.text.splitlines()[1:] if line[:1] != "[")
-    return (_AFTER_ERROR if result.is_error else _AFTER_ROWS if has_rows else _AFTER_VALUES).format(result.text)
+    return (_AFTER_ROWS if has_rows else _AFTER_VALUES).format(result.text)
 
 
 def _sql(arguments: str) -> str:
