@@ -18,6 +18,7 @@ from aitools.pipe.text import decode
 _LARGEST = 1 << 20
 _SUFFIX = ".md"
 _VARIABLE = r"\{var\.([^{}\s]+)\}"
+_LATE_FRONT_MATTER = r"(?:[ \t]*+(?:#[^\n]*+)?\n)++(---)[ \t]*\n(?:[ \t]*+(?:#[^\n]*+)?\n)*+[a-z_-]+:\s"
 _AS_PARAMETERS = ("model", "system", "format", "input")
 _CAPS = ("max_cost", "max_tokens", "max_interactions", "max_parts", "max_input", "max_kept", "deadline", "tool_timeout")
 _THE_USERS_OWN = ("yes", "budget", "price", "prompt_file", "var", "param")
@@ -75,6 +76,9 @@ class PromptFile:
             if not (end := re.compile(r"(?m)^---[ \t]*$").search(text, body)):
                 raise self.error(first - 1, "the front matter is never closed by a line of ---")
             self._settings, body = parse(text[body : end.start()], first, self.error), end.end()
+        elif late := re.compile(_LATE_FRONT_MATTER).match(text, body):
+            line = text.count("\n", 0, late.start(1)) + 1
+            raise self.error(line, "the front matter must come first; move the comments above it to below this line")
         self._body = Setting(text[body:], text.count("\n", 0, body) + 1)
         self.description = str(plain(self._settings.pop("description", Setting("", 0))) or "")
         declared = {name: plain(setting) for name, setting in self._section("vars").items()}
@@ -97,7 +101,7 @@ class PromptFile:
         for name in values.keys() - self.variables.keys():
             known = f"{self.path} has {', '.join(self.variables) or 'none'}"
             raise unknown("variable", name, self.variables, known)
-        self._values = self.variables | {name: str(value) for name, value in values.items()}
+        self._values = self.variables | {name: str(value) for name, value in values.items() if value is not None}
 
     def prompt(self, further: str = "", quote: Callable[[str], str] = str) -> str:
         """The file's text and then `further`. Each variable's value goes through `quote`."""

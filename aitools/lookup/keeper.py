@@ -15,7 +15,7 @@ from aitools.core.events import Notice, Notify
 from aitools.core.values import show_size
 from aitools.lookup import kept
 from aitools.lookup.lines import LineTable
-from aitools.lookup.wording import HAS_OUTLIERS, NOT_SEEN, excerpt
+from aitools.lookup.wording import HAS_OUTLIERS, NOT_SEEN, OUTLIERS, excerpt
 from aitools.pipe.opening import Input
 from aitools.pipe.readers.records import Hints, Records
 from aitools.pipe.reading import Reading
@@ -109,7 +109,7 @@ class Keeper:
     @contextmanager
     def _adding(self, wanted: str) -> Iterator[tuple[str, Path]]:
         """A new table's name, and the place for its database."""
-        name = codec.distinct([*self.kept.tables, wanted])[-1]
+        name = codec.distinct([OUTLIERS, *self.kept.tables, wanted])[-1]
         database = self.kept.next_database
         try:
             with _needing_room():

@@ -11,11 +11,12 @@ NUMERIC = "DECIMAL|DOUBLE|FLOAT|U?(?:TINY|SMALL|BIG|HUGE)?INT(?:EGER)?$"
 _LARGEST = 1e100  # the square of a larger number could overflow
 
 
-def moments(connection: Connection, table: str, column: str) -> tuple[float | None, float | None]:
-    """The mean and the standard deviation."""
-    numbers = f"(SELECT {quoted(column)}::DOUBLE AS x FROM {table}) WHERE abs(x) < {_LARGEST}"
-    [(mean, deviation)] = connection.sql(f"SELECT avg(x), stddev_pop(x) FROM {numbers}").fetchall()
-    return mean, deviation
+def moments(connection: Connection, table: str, column: str) -> tuple[float, float]:
+    """The mean and the standard deviation, or zeros unless most cells are numbers. One `n/a` makes a column text."""
+    numbers = f"SELECT TRY_CAST({quoted(column)} AS DOUBLE) AS x FROM {table} WHERE {quoted(column)} IS NOT NULL"
+    finite = f"SELECT if(abs(x) < {_LARGEST}, x, NULL) AS x FROM ({numbers})"
+    found = connection.sql(f"SELECT avg(x), stddev_pop(x) FROM ({finite}) HAVING 2 * count(x) > count(*)").fetchall()
+    return found[0] if found else (0, 0)
 
 
 def beyond_chance(count: int) -> float:
@@ -35,9 +36,9 @@ def _rows(connection: Connection, name: str, table: str) -> str:
     least = beyond_chance(shape.count("*").fetchall()[0][0])
     distances, reasons = [], []
     for column, kind in zip(shape.columns, shape.types, strict=True):
-        mean, deviation = moments(connection, table, column) if re.match(NUMERIC, str(kind)) else (None, None)
+        mean, deviation = moments(connection, table, column) if re.match(f"{NUMERIC}|VARCHAR$", str(kind)) else (0, 0)
         if deviation:
-            distances.append(f"abs({quoted(column)}::DOUBLE - {mean!r}::DOUBLE) / {deviation!r}::DOUBLE")
+            distances.append(f"abs(TRY_CAST({quoted(column)} AS DOUBLE) - {mean!r}::DOUBLE) / {deviation!r}::DOUBLE")
             said = f"{literal(f'{column} is ')} || {quoted(column)} || ' where the mean is {mean:.6g}'"
             reasons.append(f"if({distances[-1]} > {least}, {said}, NULL)")
     if not distances:

@@ -79,7 +79,7 @@ def _facts(connection: Connection, column: TypedColumn) -> _Facts:
         if not re.match(NUMERIC, kind) or not facts.filled:
             return facts
         mean, deviation = moments(connection, TABLE, column.name)
-        if mean is None or not deviation:
+        if not deviation:
             return facts
         spread = (mean - float(facts.least)) / deviation, (float(facts.most) - mean) / deviation
         return facts._replace(spread=spread, mean=mean)

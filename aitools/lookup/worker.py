@@ -17,6 +17,8 @@ _MOST_ROWS = 1000
 _MOST_MATCHES = 100
 _MOST_CONTEXT = 50
 _LONGEST_LINE = 2000
+_NO_VALUE = "[no value was found; text is compared exactly, and ILIKE ignores case]"
+_NO_OUTLIER = "[none; this view misses odd text, odd values that are common, and all in a very small table]"
 _WHOLE_ROWS = (
     "\nFor the rows with the highest value, use SELECT * ... ORDER BY ... DESC LIMIT 3. For totals, use GROUP BY."
 )
@@ -34,7 +36,7 @@ def main() -> None:
     try:
         if job["tool"] == QUERY.name:
             query = job["arguments"]["sql"]
-            if OUTLIERS in query.lower() and OUTLIERS not in tables:  # it takes a pass over the data
+            if OUTLIERS in query.lower():  # it takes a pass over the data
                 outliers.create_view(connection, {name: tables[name] for name in job["outlined"]})
             text = _query(connection, _mended(connection, tables, query), job["size"])
         else:
@@ -94,7 +96,7 @@ def _query(connection: Connection, text: str, size: int) -> str:
         total = len(rows) if len(rows) <= _MOST_ROWS else result.count("*").fetchall()[0][0]
         header = f"{CUT_RESULT} {len(lines)} of {total} rows; aggregate or filter to cover them all]\n{header}"
     if not rows or rows == [(None,)]:
-        lines.append("[no value was found; text is compared exactly, and ILIKE ignores case]")
+        lines.append(_NO_OUTLIER if OUTLIERS in text.lower() else _NO_VALUE)
     return "\n".join([header, *lines])
 
 

@@ -134,6 +134,16 @@ def test_the_library_sends_what_the_command_does(ai, server):
     assert server.requests[0].body == server.last.body
 
 
+def test_front_matter_below_a_comment_is_not_taken_for_the_prompt(ai, server):
+    ai.write("p", "#!/usr/bin/env -S ai-send -P\n# Owner: data team\n\n---\nfields: [name]\n---\nq")
+    assert "line 4: the front matter must come first" in ai("send", "-P", "./p", status=2).err
+    titled = ai.write("p", "# Title\n---\nSay {var.word}.")
+    aitools.complete(prompt_file=titled, vars={"word": "hi"})
+    assert server.last.texts == ["# Title\n---\nSay hi."]
+    with pytest.raises(aitools.UsageError, match="has no value"):
+        aitools.complete(prompt_file=titled, vars={"word": None})
+
+
 @pytest.mark.parametrize("front", ["attach: rules.txt", "tool: lookup.py", "split: true", "window: 5"])
 def test_the_library_refuses_an_option_that_it_would_ignore(ai, front):
     with pytest.raises(aitools.UsageError, match="line 2: no key named"):

@@ -318,6 +318,10 @@ def test_rows_with_a_number_far_from_the_rest_are_in_a_view(ai, server):
         "data\tname: miner, %CPU: 970.5\t%CPU is 970.5 where the mean is 7.415",
         "data\tname: it's odd, %CPU: 3.5, o'clock: -90\to'clock is -90 where the mean is 2.75689",
     ]
+    rows[0], rows[1] = "a,n/a,1\n", "b,1.5,1e308\n"
+    server.script(query("SELECT cells FROM unusual_rows"), "done")
+    ai("send", "-f", "query", "-a", ai.write("unusual_rows.csv", "name,%CPU,n\n" + "".join(rows)), "which?")
+    assert [line.split(",")[0][6:] for line in server.last.texts[-1].splitlines()[1:]] == ["b", "miner", "it's odd"]
     server.script(query("SELECT count(*) FROM unusual_rows"), "none")
     ai("send", "which are unusual", stdin=LOG)
     assert server.last.texts[-1].endswith("\n0")
