@@ -5,11 +5,11 @@ from itertools import chain
 from typing import NamedTuple
 
 from aitools.core.tokens import estimate
+from aitools.pipe.limits import MOST_CHARACTERS_PER_TOKEN
 
 Keep = Callable[[list[bytes], list[int]], None]
 """Takes a batch of the log's lines, without their ends, and the number of each one's kind, or 0."""
 
-_MOST_CHARACTERS_PER_TOKEN = 8
 _SMALL_BATCH = _KINDS_IN_STRETCH = 5000  # together within the kinds that one tally can hold
 
 
@@ -60,7 +60,7 @@ def _whole(blocks: Iterable[str], tokens: int) -> tuple[str | None, Iterator[str
     held, size = [], 0
     for block in blocks:
         held.append(block)
-        if (size := size + len(block)) > tokens * _MOST_CHARACTERS_PER_TOKEN:
+        if (size := size + len(block)) > tokens * MOST_CHARACTERS_PER_TOKEN:
             return None, chain(held, blocks)
     text = "".join(held)
     return text if estimate(text) <= tokens else None, iter(held)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from aitools.core import values
 from aitools.pipe.logs import kinds, stats, times
 from aitools.pipe.logs.fields import Row
 
@@ -74,7 +75,7 @@ def amount(size: float) -> str:
 
 
 def counted(count: float, noun: str = "line", *, is_exact: bool = True) -> str:
-    return f"{'' if is_exact else 'about '}{count:,.0f} {noun}{'' if count == 1 else 's'}"
+    return "about " * (not is_exact) + values.counted(count, noun)
 
 
 def times_as_much(level: float, usual: float) -> str:
