@@ -133,6 +133,24 @@ def test_the_incident_is_in_the_digest(lines, wanted):
     assert wanted in told(lines)
 
 
+@pytest.mark.parametrize("is_hit", [True, False])
+@pytest.mark.parametrize(
+    ("codes", "weights"),
+    [
+        ((200, 304, 404, 500), (75, 12, 12, 0.3)),
+        ((200, 404, 503), (80, 20, 0.1)),
+        ((0, 5, 16, 64, 14), (9, 3, 3, 3, 0.1)),
+    ],
+    ids=["statuses", "three statuses", "other codes"],
+)
+def test_a_code_without_a_name_is_judged_by_its_values(codes, weights, is_hit):
+    chance = random.Random(0)
+    drawn = chance.choices(codes, weights, k=3000)
+    drawn[2000:2100] = [codes[-1] if is_hit and n % 5 < 2 else code for n, code in enumerate(drawn[2000:2100])]
+    text = told(f"{at(n)} GET /a/{n} - 443 - {code} 0 {chance.randrange(20, 90)}" for n, code in enumerate(drawn))
+    assert re.search(rf" {codes[-1]} rose to 4\d% .* from 10:33:2" if is_hit else "None found", text)
+
+
 def test_generated_incidents_are_shown_and_quiet_logs_have_no_change():
     formats = incidents.FORMATS | incidents.OTHER_FORMATS
     planted = [*incidents.INCIDENTS, None] * 2

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from aitools.pipe.logs import numbers, values
 from aitools.pipe.logs.fields import FieldTally
 from aitools.pipe.logs.rates import RATE, Rates
-from aitools.pipe.logs.series import Finding, Series, peers
+from aitools.pipe.logs.series import Finding, Series, has_codes, peers
 from aitools.pipe.logs.wording import Timeline
 
 _MOST_NAMED = 6
@@ -33,7 +33,11 @@ def _of_field(series: Series, field: FieldTally, tests: int) -> list[Finding]:
     if field not in series.sizes:
         return values.findings(series, field, tests)
     found = numbers.findings(series, field, tests)
-    if field.counts is None or len(field.counts) > 3 or any(finding.is_change for finding in found):
+    if any(finding.is_change for finding in found):
+        return found
+    if has_codes(field) and (changes := values.changes(series, field, tests)):
+        return changes + found
+    if field.counts is None or len(field.counts) > 3:
         return found
     # A number with so few values is a setting.
     return list(values.rare(series, field)) or found or values.findings(series, field, tests)

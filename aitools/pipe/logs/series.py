@@ -44,7 +44,7 @@ class Series:
         }
         self.sizes: dict[FieldTally, dict[bytes, float]] = {}  # of the fields that are numbers
         for field, values in self.values.items():
-            if field.is_number:
+            if field.is_number and not _is_status(field):
                 sizes = {value: size for value in set(values) if (size := fields.number(value)) is not None}
                 if sum(map(sizes.__contains__, values)) >= 0.7 * len(values):
                     self.sizes[field] = sizes
@@ -67,6 +67,22 @@ class Series:
     def span(self, places: Sequence[int]) -> tuple[int, int]:
         is_last = places[-1] == len(self.rows) - 1 and len(places) > 1
         return self.positions[places[0]], self.timeline.end if is_last else self.positions[places[-1]]
+
+
+def has_codes(field: FieldTally) -> bool:
+    """Whether a number has a few whole values with wide gaps between them, which a measurement seldom has."""
+    counts = field.counts
+    if not counts or len(counts) > min(MOST_GROUPS, counts.total() / 10):
+        return False
+    is_whole = all(value.removeprefix(b"-").isdigit() for value in counts)
+    return is_whole and field.highest[0].size - field.lowest[0].size >= 2 * len(counts)
+
+
+def _is_status(field: FieldTally) -> bool:
+    """Whether a number is an HTTP status that nothing in its line marks as one, as in IIS's log."""
+    counts = field.counts or Counter()
+    known = sum(count for value, count in counts.items() if kinds.verdict(value, kinds.Role.STATUS))
+    return has_codes(field) and all(len(value) == 3 for value in counts) and known >= 0.9 * counts.total()
 
 
 def peers(series: Series, every: Sequence[Series]) -> int:

@@ -15,7 +15,7 @@ from aitools.pipe.logs.wording import amount, brief, counted
 
 def findings(series: Series, field: FieldTally, tests: int) -> list[Finding]:
     counts = series.counts(field)
-    found = _value_changes(series, field, tests)
+    found = changes(series, field, tests)
     (top, count), *others = counts.most_common(2)
     if (
         not found
@@ -74,7 +74,7 @@ def _stickiness(parts: Sequence[Sequence[bytes]]) -> float:
     return min(max(1 - (turns + math.sqrt(turns) / 2) / at_random, 0), 0.8) if turns >= 3 else 0
 
 
-def _value_changes(series: Series, field: FieldTally, tests: int) -> list[Finding]:
+def changes(series: Series, field: FieldTally, tests: int) -> list[Finding]:
     timeline, kind, name = series.timeline, series.kind, field.column.name
     values = series.values[field]
     sampled = Counter(values)
