@@ -61,6 +61,40 @@ def test_the_order_of_lines_settles_years_days_and_zones():
 
 
 @pytest.mark.parametrize(
+    ("winter", "summer", "hours"),
+    [
+        (" EST", " EDT", -5),
+        (" CET", " CEST", 1),
+        (" GMT", " BST", 0),
+        (" GMT", " IST", 0),
+        (" IST", " IDT", 2),
+        (" PST", " PDT", -8),
+        (" ACST", " ACDT", 9.5),
+        (" -0500 EST", " -0400 EDT", -5),
+        (" GMT+1", " GMT+2", 1),
+        ("Z", "+01:00", 0),
+    ],
+)
+def test_summer_time_changes_neither_the_clock_nor_the_kind(winter, summer, hours):
+    cold, warm = (f"2024-03-05 01:30:00{zone} up" for zone in (winter, summer))
+    assert read(cold, warm, cold) == ["2024-03-05 01:30:00", "2024-03-05 00:30:00", "2024-03-05 01:30:00"]
+    assert read(warm, cold) == ["2024-03-05 01:30:00", "2024-03-05 02:30:00"]
+    assert kinds.kind_of(cold) == kinds.kind_of(warm)
+    moment = datetime(2024, 3, 5, 0, 30, tzinfo=UTC) - timedelta(hours=hours)
+    assert list(narrowed([f"{cold.replace('-05 ', '-01 ')}\n{warm}\n"], moment, moment)) == [f"{warm}\n"]
+
+
+def test_a_session_id_after_the_zone_is_no_offset():
+    assert read("2024-03-05 14:02:07 UTC-6a1b.3-LOG", "2024-03-05 14:02:08 UTC-7c.1-LOG")[1] == "2024-03-05 14:02:08"
+
+
+def test_a_name_of_several_zones_is_not_guessed():
+    clock = times.Clock()
+    assert clock.read("2024-03-05 00:00:00 CST up") == NEAR
+    assert clock.offset is None
+
+
+@pytest.mark.parametrize(
     ("form", "alike", "others"),
     [
         ('10.0.0.1 - - [05/Mar/2024:14:02:07] "GET /a/7?b=c HTTP/1.1" {} 17', ["200"], ["404", "500"]),

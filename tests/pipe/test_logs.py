@@ -3,6 +3,7 @@
 import itertools
 import random
 import re
+from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
@@ -179,6 +180,33 @@ def test_a_nightly_job_is_news_only_when_it_does_not_run(missed, wanted):
             if hour == 2 and day != missed
         ]
     assert wanted in told(lines)
+
+
+@pytest.mark.parametrize("is_local", [True, False], ids=["local habits", "habits by UTC"])
+@pytest.mark.parametrize(
+    ("form", "zones"),
+    [
+        ("{0:%F %T %Z}", [(-5, "EST"), (-4, "EDT")]),
+        ("{0:%a %b %d %T %Z %Y}", [(2, "CEST"), (1, "CET")]),
+        ("{0:%F %T %z %Z}", [(1, "BST"), (0, "GMT")]),
+        ("{1}", [(0, "GMT"), (1, "BST")]),
+    ],
+    ids=["spring", "autumn", "offset and name", "from Z"],
+)
+def test_summer_time_is_no_change(form, zones, is_local):
+    chance, lines = random.Random(0), []
+    for minute in range(5 * 1440):
+        hours, name = zones[minute >= 3 * 1440]
+        moment = datetime(2026, 3, 5, 6, tzinfo=UTC) + timedelta(minutes=minute)
+        local = moment.astimezone(timezone(timedelta(hours=hours), name))
+        habit, stamp = local if is_local else moment, form.format(local, local.isoformat().replace("+00:00", "Z"))
+        lines += [f"{stamp} served {chance.randrange(20, 90)} rows"] * (
+            chance.random() < (0.8 if habit.hour > 14 else 0.1)
+        )
+        lines += [f"{stamp} saved a table"] * 4 * (habit.hour == 4 and habit.minute < 5)
+    text = told(lines)
+    assert "None found." in text
+    assert "#3" not in text
 
 
 def test_queries_referrers_and_agents_are_values_of_one_kind():

@@ -56,19 +56,25 @@ def rhythm(levels: Mapping[int, float], length: int) -> Callable[[int], float] |
     return lambda slot: math.exp(shape[slot % slots])
 
 
+def _leeway(timeline: Timeline) -> int:
+    """When summer time begins or ends, people and cron move with it, and jobs that go by UTC do not."""
+    return _LATE + 3600 * timeline.is_moved
+
+
 def missed_runs(timeline: Timeline, times: Sequence[int]) -> list[int]:
     """If the times are those of a daily job, the places of those after which it did not run for a day."""
     firsts = [0, *(place for place in range(1, len(times)) if times[place] - times[place - 1] > DAY / 2)]
     waits = [times[after] - times[before] for before, after in pairwise(firsts)]
-    is_punctual = timeline.has_times and all((wait + _LATE) % DAY <= 2 * _LATE for wait in waits)
+    late = _leeway(timeline)
+    is_punctual = timeline.has_times and all((wait + late) % DAY <= 2 * late for wait in waits)
     lasts = [after - 1 for after in (*firsts[1:], len(times))]
     is_job = is_punctual and all(
         times[last] - times[first] < DAY / 4 for first, last in zip(firsts, lasts, strict=True)
     )
-    if not is_job or sum(wait <= DAY + _LATE for wait in waits) < (2 if len(times) >= 5 * len(firsts) else 4):
+    if not is_job or sum(wait <= DAY + late for wait in waits) < (2 if len(times) >= 5 * len(firsts) else 4):
         return []
     waits.append(timeline.end - times[firsts[-1]])
-    return [last for last, wait in zip(lasts, waits, strict=True) if wait > DAY + _LATE]
+    return [last for last, wait in zip(lasts, waits, strict=True) if wait > DAY + late]
 
 
 def repeats(timeline: Timeline, start: int, end: int, usual: float, measure: Measure) -> bool:
@@ -99,10 +105,10 @@ def _is_on_other_days(timeline: Timeline, start: int, end: int, usual: float, me
     margin = min((end - start) // 10, _LATE) * (level < usual)  # on another day, a lull's edges may be busy
     start, end = start + margin, end - margin
     bound = level**0.6 * usual**0.4 if min(level, usual) > 0 else 0.6 * level + 0.4 * usual
-    step = max(5, (end - start) // 4)
+    step, late = max(5, (end - start) // 4), _leeway(timeline)
     votes = []
     for day in (*range(-_DAYS_COMPARED, 0), *range(1, _DAYS_COMPARED + 1)):
-        moves = range(day * DAY - _LATE // step * step, day * DAY + _LATE + 1, step)
+        moves = range(day * DAY - late // step * step, day * DAY + late + 1, step)
         spans = [(max(start + by, timeline.start), min(end + by, timeline.end)) for by in moves]
         sizes = [measure(first, last) for first, last in spans if 2 * (last - first) >= end - start]
         if found := [size for size in sizes if size is not None]:

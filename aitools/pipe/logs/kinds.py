@@ -6,6 +6,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
+from aitools.pipe.logs import zones
 from aitools.pipe.logs.times import MONTHS, WEEKDAYS
 
 VALUE = b"0"  # stands for a word that varies
@@ -20,6 +21,7 @@ _ZEROS = bytes.maketrans(VARYING, VALUE * len(VARYING))
 _GLUED, _GLUE = b"?&= ;(),:", bytes(range(0xF5, 0xFE))
 _GLUING = bytes.maketrans(_SEPARATORS + b"\t" + _GLUED, b"_" * (len(_SEPARATORS) + 1) + _GLUE)
 _UNGLUING = bytes.maketrans(_GLUE, _GLUED)
+_SUMMER = b"+01:00"  # where winter's offset is written Z, which has no colon to make another word
 COMMA = b",".translate(_GLUING)
 _THOUSANDS = re.compile(  # a lookbehind has one length
     rb",(?=\d{3}(?!\d))(?:%s)"
@@ -60,6 +62,7 @@ _NAME = re.compile(rb"[a-f-]{8,}|[A-F-]{8,}|.+@.+\..+|[\w.-]+\.(?:com|net|org|ed
 _HEX_PAIR = re.compile(rb"[a-f]{2}|[A-F]{2}")
 _UNIT = re.compile(rb"[nmu]?s|\xc2\xb5s|secs?|seconds?|min|minutes?|[kKMGT]i?B|B|bytes")
 _DATE_WORDS = frozenset(word.encode() for word in (*MONTHS, *WEEKDAYS, "AM", "PM"))
+_ZONES = frozenset(name.encode() for name in zones.NAMES)
 METHODS = frozenset(b"GET HEAD POST PUT PATCH DELETE OPTIONS".split())
 _CODE = re.compile(rb"-?\d{1,3}\.?|[A-Z]{1,5}-?\d{3,5}|0x[\dA-Fa-f]{1,8}|\d[\dA-Z]{3,4}|\d+/[A-Z]+")
 _STATUS = re.compile(rb"[01]|101|20[0-6]|30[1-478]|40\d|41[0-5]|42[29]|499|50[0-4]")
@@ -102,7 +105,7 @@ def glued(text: bytes) -> bytes:
     """The lines with `1,000`, a URL's query, a referrer and an agent as one word each, or they would make new kinds."""
     if b'" "' in text:
         text = _REFERRER_AND_AGENT.sub(lambda found: _glued_pair(found[1], found[2]), text)
-    text = _THOUSANDS.sub(COMMA, text)
+    text = _THOUSANDS.sub(COMMA, text).replace(_SUMMER, _SUMMER.translate(_GLUING))
     return _QUERY.sub(lambda found: found[0].translate(_GLUING), text)
 
 
@@ -184,6 +187,8 @@ def _role(before: bytes, gap: bytes, word: bytes) -> Role:
     if before == VALUE and gap == b" " and _UNIT.fullmatch(word):
         return Role.UNIT
     if word in _DATE_WORDS or (gap == b":" and before == VALUE and _HEX_PAIR.fullmatch(word)):
+        return Role.VALUE
+    if word in _ZONES and before in (VALUE, b"AM", b"PM") and gap in (b" ", b" ("):
         return Role.VALUE
     if is_outcome(word):
         return Role.FIXED

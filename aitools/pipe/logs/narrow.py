@@ -120,17 +120,18 @@ def _extent(blocks: Iterable[str], clock: times.Clock) -> tuple[int | None, int 
 
 
 def _between(blocks: Iterable[str], start: Bound | None, end: Bound | None, clock: times.Clock) -> Iterator[str]:
-    first = last = None
+    first = last = offset = None
     is_within = is_any = False
     header, low, high = "", 0.0, 0.0
     for block in blocks:
         kept = []
         for line in re.findall(r".*\n|.+", block):
             if (time := clock.read(line)) is not None:
-                if first is None:
+                if first is None or offset != clock.offset:  # a later line may settle the zone
                     if clock.is_uptime:
                         raise UsageError("--since and --until need times of day, and this log counts seconds from boot")
-                    first, low, high = time, start.on(clock) if start else -1e18, end.on(clock) if end else 1e18
+                    first, offset = time if first is None else first, clock.offset
+                    low, high = start.on(clock) if start else -1e18, end.on(clock) if end else 1e18
                     if low > high:
                         raise UsageError("--since is later than --until")
                 last, is_within = time, low <= time <= high

@@ -7,6 +7,8 @@ import re
 from datetime import datetime, timedelta
 from functools import cache
 
+from aitools.pipe.logs import zones
+
 DAY = 86400
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
@@ -14,9 +16,11 @@ WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _EPOCH = datetime(1970, 1, 1)
 _NEAR_START = 48  # characters within which a time is the line's own, and not one that its message mentions
 _MONTH = "|".join(MONTHS)
+_ZONE_NAME = rf"(?:{'|'.join(zones.NAMES)})\b"
+_OFFSET = r"(?:(?:UTC|GMT)(?![-+]\d+[a-zA-Z])[-+](?:1[0-4]|0?\d)|[-+](?:0\d|1[0-4]))(?::?[0-5]\d)?(?![\d.])"
 _CLOCK = (
     r"(?<![\d.])(?<![\da-fA-F]{2}:\d\d:)(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d)(?:[.,]\d+|:\d{3})?)?"
-    r"(?!:?\d)(?: ?(?P<half>[AP]M)\b)?(?: ?(?P<zone>Z\b|UTC\b|GMT\b|[-+](?:0\d|1[0-4])(?::?[0-5]\d)?(?![\d.])))?"
+    rf"(?!:?\d)(?: ?(?P<half>[AP]M)\b)?(?: ?(?P<zone>Z\b|{_OFFSET}|{_ZONE_NAME})(?: \(?{_ZONE_NAME})?)?"
 )
 _DATES = (  # each ends where the clock starts
     r"(?P<year>\d{4})[-/.]?(?P<month>\d\d)[-/.]?(?P<day>\d\d)[-T _,]+",
@@ -72,17 +76,20 @@ class Clock:
     def __init__(self, near: int | None = None, is_day_first: bool | None = None) -> None:
         """A log without years or days is taken to begin `near` that time, or else in the recent past."""
         self.offset: int | None = None  # seconds east of UTC, from the first line that says
+        self.is_moved = False  # some line is an hour from that, as in summer time
         self.has_dates = self.has_years = self.is_uptime = False
         self.is_day_first = is_day_first  # in a date such as 03/04/2026, once some date has shown it
         self.has_guessed = False  # at such a date, before any had
         self._last = near
         self._minute, self._minute_text, self._minute_place = 0, "", 0
+        self._first_zone = self._minute_zone = ""
 
     def read(self, line: str) -> int | None:
         """The line's time, or None if it has none."""
         if self._minute_text and (at := line.find(self._minute_text, 0, self._minute_place)) >= 0:
             at += len(self._minute_text)
-            if (second := line[at : at + 2]).isdecimal():
+            # In autumn the same minute comes twice.
+            if (second := line[at : at + 2]).isdecimal() and self._minute_zone in line[at : at + _NEAR_START]:
                 return self._minute + int(second)
         time = self._parse(line[:4096])
         self._last = self._last if time is None else time
@@ -109,7 +116,7 @@ class Clock:
             return None
         if clock["second"]:
             self._minute, self._minute_text = minute, line[(date or clock).start() : clock.start("second")]
-            self._minute_place = clock.end() + _NEAR_START // 2
+            self._minute_place, self._minute_zone = clock.end() + _NEAR_START // 2, clock["zone"] or ""
         return minute + int(clock["second"] or 0)
 
     def _read_minute(self, clock: re.Match[str], date: re.Match[str] | None) -> int:
@@ -124,10 +131,14 @@ class Clock:
             time += (seconds(datetime.now()) + 3600 - time) // DAY * DAY
         else:  # a step far back is midnight
             time += (self._last + DAY * 3 // 4 - time) // DAY * DAY
-        if zone := clock["zone"]:
-            digits = zone[1:].replace(":", "").ljust(4, "0") if zone[0] in "+-" else "0000"
-            time += self._shift((int(digits[:2]) * 3600 + int(digits[2:]) * 60) * (-1 if zone[0] == "-" else 1))
-        return time
+        return time + (self._read_zone(clock["zone"]) if clock["zone"] else 0)
+
+    def _read_zone(self, zone: str) -> int:
+        self._first_zone = self._first_zone or zone
+        if self.offset is None:
+            self.offset = zones.offset(self._first_zone, zone)
+        offset = zones.offset(zone, self._first_zone)
+        return 0 if offset is None or self.offset is None else self._shift(offset)
 
     def _read_day(self, date: re.Match[str], clock: re.Match[str]) -> int:
         parts = date.groupdict()
@@ -152,6 +163,7 @@ class Clock:
         """What to add to a time in this zone to put it on the log's clock."""
         if self.offset is None:
             self.offset = offset
+        self.is_moved |= 0 < abs(self.offset - offset) <= 3600
         return self.offset - offset
 
 

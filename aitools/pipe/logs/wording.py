@@ -24,6 +24,7 @@ class Timeline:
         found = [time for time in read if time is not None]
         self.has_times = 4 * len(found) > len(read) and max(found) - min(found) >= _LEAST_SECONDS
         self.start, self.end = (min(found), max(found)) if self.has_times else (1, lines)
+        self.is_moved = self._clock.is_moved
         self._times = {}
         if self.has_times:
             last = found[0]
