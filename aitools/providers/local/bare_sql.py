@@ -15,6 +15,7 @@ ONLY_A_QUERY = r'root ::= "```sql\n" [^`]+ "```"'  # a grammar
 
 _FENCE = "```sql\n"
 _WORDS_IN_ROW = 5  # fewer are a figure with its label
+_SHOWN_LINES = 7
 _BRIEF = "You are a helpful assistant in a Unix terminal. Unless asked for more, answer in a few sentences."
 _AFTER_VALUES = (
     "The query ran over all of the data, and gave:\n{}\n\n"
@@ -25,10 +26,11 @@ _AFTER_ROWS = (
     "The query ran over all of the data, and gave:\n{}\n\n"
     "I cannot see this result. Answer my last question from it, and quote any names, commands and lines in it in full."
 )
-_AFTER_PART = (
-    "The query gave too many rows:\n{}\n\n"
-    "If I asked how much or how many, reply with a new query that uses SUM or COUNT. "
-    "Otherwise answer from these rows, and say that there are more."
+# Shown hundreds of numbers, it takes a minute to read them, and then makes up their sum.
+_AFTER_MANY_VALUES = (
+    "The query gave too many rows to show. They begin:\n{}\n\n"
+    "If I asked how much or how many, reply with a new query that adds them up with SUM. "
+    "Otherwise give these, and say that there are more."
 )
 _AFTER_ERROR = "The query failed:\n{}\n\nReply with a corrected query."
 
@@ -54,10 +56,17 @@ def _as_text(message: Message, tool: str) -> Message:
 def _told(result: ToolResult) -> str:
     if result.is_error:
         return _AFTER_ERROR.format(result.text)
-    if result.text.startswith(CUT_RESULT):
-        return _AFTER_PART.format(result.text)
-    has_rows = any(len(line.split()) >= _WORDS_IN_ROW for line in result.text.splitlines()[1:] if line[:1] != "[")
-    return (_AFTER_ROWS if has_rows else _AFTER_VALUES).format(result.text)
+    if _has_many_values(result):
+        return _AFTER_MANY_VALUES.format("\n".join(result.text.splitlines()[1:_SHOWN_LINES]))
+    return (_AFTER_ROWS if _has_rows(result) else _AFTER_VALUES).format(result.text)
+
+
+def _has_rows(result: ToolResult) -> bool:
+    return any(len(line.split()) >= _WORDS_IN_ROW for line in result.text.splitlines()[1:] if line[:1] != "[")
+
+
+def _has_many_values(result: ToolResult) -> bool:
+    return result.text.startswith(CUT_RESULT) and not _has_rows(result)
 
 
 def _sql(arguments: str) -> str:
@@ -70,7 +79,7 @@ def with_queries(events: Iterator[Json], request: Request, tool: str) -> Iterato
 
     Once there is a result, an answer may quote its query. Only a reply that starts with a block is then a call.
     """
-    has_result = any(not result.is_error for result in request.messages[-1].results)
+    has_result = any(not (result.is_error or _has_many_values(result)) for result in request.messages[-1].results)
 
     def start(text: str) -> int:
         """Where the block starts, or may turn out to."""
