@@ -131,6 +131,39 @@ def test_logs_are_told_from_other_text():
         assert not looks_like_log(text)
 
 
+TOOLS = {
+    "ninja": "[{0}/900] Building CXX object src/a{0}.cpp.o",
+    "tap": "ok {0} - sums the cart",
+    "node": "# Subtest: sums\n    ok {0} - sums\n      ---\n      duration_ms: 0.4\n      ...",
+    "terraform": "\x1b[1maws_s3_object.a[{0}]: Creation complete after 1s [id=a]\x1b[0m",
+    "ansible": "TASK [web : copy {0}] ********\nok: [web1]\nchanged: [web2] => (item=a)\n",
+    "buildkit": "#7 {0}.25 added a package",
+    "ctest": "    Start {0}: cart\n{0}/900 Test #{0}: cart ......   Passed    0.01 sec",
+    "apt": "Setting up lib{0} (1.2-3) ...",
+}
+
+
+@pytest.mark.parametrize("step", TOOLS.values(), ids=TOOLS)
+def test_a_tools_output_is_a_log_unless_it_is_only_quoted(step):
+    output = "".join(step.format(number) + "\n" for number in range(30))
+    assert looks_like_log(output)
+    assert not looks_like_log(output + "The tool says a line for each step that it takes.\n" * 400)
+    assert not looks_like_log(f'import os\nSAMPLE = """\n{output}"""\n' + "os.sync()\n" * 60)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# Building\n\nYou may see:\n\n```\nmake: *** [all] Error 2\n```\nThen ask.\n",
+        "package cart\n\nconst sample = `\n=== RUN   TestCart\n`\n",
+        "[1/3] A thread on bees\nok 2 more things\n#1 Buy a hive\nStep 1: wait\nok: [laughs] fine\n" * 50,
+    ],
+    ids=["manual", "program", "chat"],
+)
+def test_what_only_sounds_like_a_build_is_no_log(text):
+    assert not looks_like_log(text)
+
+
 DAYS = "".join(f"2024-03-0{day}T{hour}:00:00+02:00 {day}/{hour}\n  more\n" for day in (4, 5) for hour in (13, 14, 23))
 
 
