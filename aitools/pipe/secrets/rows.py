@@ -11,6 +11,7 @@ from aitools.pipe.secrets.values import is_secret, secrets_among
 
 RULE = rb"(?:[-+=|: \t]|\xe2[\x94\x95].)*+\r?$"  # or an empty line
 _BOUNDARY = rb"```|==> |diff |\$ |\\\.\r?$|\([0-9]+ rows?\)"
+_DASHES = rb"-++(?:  ++-++)++ *+\r?\n"  # beneath the names of aligned columns
 _MOST_STRAY_LINES = 3
 _BATCH = 1 << 15
 
@@ -35,7 +36,7 @@ class Rows(Protocol):
 
 
 class Delimited:
-    """CSV and its kin, the boxes of psql, mysql and Markdown, pg_dump's COPY, and a diff of any of these."""
+    """CSV and its kin, pg_dump's COPY, and a diff of any of these."""
 
     def __init__(self, columns: Columns, separator: bytes, hide: Hide, margin: bytes = b"") -> None:
         """`margin` is a pattern for what stands before each row: a diff's sign, or the number of the line."""
@@ -57,7 +58,7 @@ class Delimited:
                     continue
             end = line_end(data, start)
             line = data[start:end]
-            may_be_header = self._is_paused or not self._is_row(line) or (self._margin and line.startswith(b"+"))
+            may_be_header = self._may_be_header(line)
             if self._open is None and (self._ends_table(line) or (may_be_header and is_header(start, end))):
                 return start
             pieces.append(self._row(line))
@@ -95,6 +96,9 @@ class Delimited:
 
     def _is_row(self, line: bytes) -> bool:
         return self._separator in line or (self._has_quotes and line.startswith(b'"'))
+
+    def _may_be_header(self, line: bytes) -> bool:
+        return self._is_paused or not self._is_row(line) or bool(self._margin and line.startswith(b"+"))
 
     def _ends_table(self, line: bytes) -> bool:
         if self._is_row(line):
@@ -168,8 +172,13 @@ def _row_pattern(separator: bytes, size: int, wanted: list[int], batch: bytes) -
 class Aligned:
     """Columns that are lined up with spaces. A secret column is widened, header and all, to hold a placeholder."""
 
-    def __init__(self, columns: Columns, spans: list[Span], hide: Hide) -> None:
-        self._columns, self._spans, self._hide = columns, spans, hide
+    def __init__(self, columns: Columns, spans: list[Span], hide: Hide, *, needs_rule: bool = False) -> None:
+        """With `needs_rule`, the header may be a row of something else, unless dashes stand beneath it."""
+        self._columns, self._spans, self._hide, self._needs_rule = columns, spans, hide, needs_rule
+        self._count = 0  # of the lines so far
+        self._lanes: list[int] = []  # the gaps in the rule, if there is one
+        self._follows_blank = False
+        self._label = b""
         self._extra: dict[int, int] | None = None  # the spaces to add to each secret column
 
     def mask(self, data: bytes, start: int, pieces: list[bytes], is_header: IsHeader) -> int:
@@ -177,7 +186,7 @@ class Aligned:
         while start < len(data):
             end = line_end(data, start)
             line = data[start:end]
-            if not line.strip() or regex(_BOUNDARY).match(line):
+            if self._ends_table(line) or (self._count > 2 and regex(_DASHES).match(data, end)):
                 break
             rows.append((line, {} if self._extra is None and not rows else self._secrets(line)))
             start = end
@@ -191,14 +200,30 @@ class Aligned:
         pieces += [self._masked(line, secrets, self._extra) for line, secrets in rows]
         return start
 
+    def _ends_table(self, line: bytes) -> bool:
+        """Once a cell has several lines, sqlite3 puts an empty line between all rows."""
+        self._count += 1
+        if self._count == 2:
+            if regex(_DASHES).match(line):
+                self._lanes = [gap.start() for gap in regex(rb"  -").finditer(line)]
+            elif self._needs_rule:
+                return True
+        follows_blank, self._follows_blank = self._follows_blank, not line.strip()
+        if self._follows_blank:
+            return not self._lanes
+        if follows_blank and line.isascii() and any(line[at : at + 2].strip() for at in self._lanes):
+            return True
+        return bool(regex(_BOUNDARY).match(line))
+
     def _cell(self, line: bytes, index: int) -> Span:
         first, last = self._spans[index]
+        after = self._spans[index + 1][0] if index + 1 < len(self._spans) else last
         if not line.isascii():  # the header's positions are in characters
             shown = line.decode(errors="surrogateescape")
-            first, last = (len(shown[:at].encode(errors="surrogateescape")) for at in (first, last))
+            first, last, after = (len(shown[:at].encode(errors="surrogateescape")) for at in (first, last, after))
         if not first or line[first - 2 : first] == b"  ":
             in_place = regex(rb"\S++(?: \S++)*+").match(line, first)
-            if in_place and (index + 1 == len(self._spans) or in_place.end() < self._spans[index + 1][0]):
+            if in_place and (index + 1 == len(self._spans) or in_place.end() < after):
                 return in_place.span()
         for cell in (rb"\S++(?: \S++)*+", rb"\S++"):  # a long value may have pushed the row out of line
             cells = [match.span() for match in regex(cell).finditer(line)]
@@ -208,7 +233,9 @@ class Aligned:
 
     def _secrets(self, line: bytes) -> dict[int, Span]:
         columns = self._columns
-        label = b"" if columns.label is None else line[slice(*self._cell(line, columns.label))]
+        if columns.label is not None:  # a row's further lines do not repeat its name
+            self._label = line[slice(*self._cell(line, columns.label))] or self._label
+        label = self._label
         cells = {index: self._cell(line, index) for index in columns.hints}
         return {index: at for index, at in cells.items() if is_secret(line[at[0] : at[1]], columns.hint(index, label))}
 

@@ -64,7 +64,7 @@ class Tables:
         """The table whose header is this line, and where its reading begins."""
         line = data[start : min(end, start + _WIDEST_HEADER)].rstrip(b"\r\n")
         if line.startswith(b"-[ RECORD "):  # psql's expanded display
-            return Delimited(Columns(2, {1: PASSWORD}, label=0), b"|", self._hide), end
+            return self._barred(Columns(2, {1: PASSWORD}, label=0), b"|", b"name | value"), end
         if line[:5].upper() == b"COPY " and (copy := regex(_COPY).match(line)):
             columns = _columns(copy[1].split(b","))
             return columns and (Delimited(columns, b"\t", self._hide), end)
@@ -123,7 +123,14 @@ class Tables:
             return None
         is_doubtful = is_doubtful or (is_loose and b" " in b"".join(map(bytes.strip, cells)))
         columns = _columns(cells, LIKELY if is_doubtful else PASSWORD)
+        if columns and is_boxed:
+            return self._barred(columns, separator, line, margin)
         return columns and Delimited(columns, separator, self._hide, margin)
+
+    def _barred(self, columns: Columns, bar: bytes, header: bytes, margin: bytes = b"") -> Rows:
+        from aitools.pipe.secrets.barred import Barred  # which loads the readers
+
+        return Barred(columns, bar, self._hide, header, margin)
 
     def _aligned(self, line: bytes, above: bytes, is_first: bool) -> Rows | None:
         name = rb"\S++(?: \S++)*+" if b"  " in line.strip() or not line.isupper() else rb"\S++"
@@ -132,16 +139,17 @@ class Tables:
         if not all(regex(rb"[A-Za-z%#][\w%#/.()-]*+(?: [\w()]++){0,3}").fullmatch(cell) for cell in cells):
             return None
         is_clear = line.isupper() or all(cell[:1].isupper() for cell in cells) or (is_first and not hint_of(cells[0]))
+        needs_rule = False
         if len(cells) == 1:  # a word alone on its line is more often a heading
             is_clear = False
             if b" " in cells[0] or not (is_first or line.startswith(b" ")) or line.startswith(b"    "):
                 return None
         elif not line.isupper() and len(regex(name).findall(above)) == len(cells) and not regex(RULE).match(above):
-            return None
+            needs_rule = is_clear = True
         if not is_clear and max(map(hint_of, cells)) < KEY:
             return None
         columns = _columns(cells, PASSWORD if is_clear else LIKELY)
-        return columns and Aligned(columns, spans, self._hide)
+        return columns and Aligned(columns, spans, self._hide, needs_rule=needs_rule)
 
 
 def _is_code(cell: bytes) -> bool:
