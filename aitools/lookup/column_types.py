@@ -33,7 +33,9 @@ class Marks(NamedTuple):
 
 TEXT = ColumnType()
 JSON = ColumnType("JSON", f"json_valid({CELL})", f"CAST({CELL} AS JSON)")
-_EMPTY = ColumnType(test=f"trim({CELL}) = ''")
+_NULL = "NULL"  # as mysql and many exports print it
+FILLED = f"nullif(nullif(trim({CELL}, ' '), ''), '{_NULL}')"
+_EMPTY = ColumnType(test=f"{FILLED} IS NULL")
 _BOOLEAN = ColumnType("BOOLEAN", f"lower({CELL}) IN ('true', 'false')", f"CAST({CELL} AS BOOLEAN)")
 _SAY_WHICH = "; say which you took"
 _LONGEST_TYPED = 80  # characters
@@ -41,7 +43,7 @@ _LONGEST_TYPED = 80  # characters
 
 def propose(name: str, cells: Collection[str], marks: Marks) -> ColumnType:
     """The type that at least half of the distinct `cells` fit, so that the outline can name the others."""
-    filled = [text for cell in dict.fromkeys(cells) if (text := cell.strip(" "))]
+    filled = [text for cell in dict.fromkeys(cells) if (text := cell.strip(" ")) not in ("", _NULL)]
     if not filled:
         return _EMPTY
     short = [cell for cell in filled if len(cell) <= _LONGEST_TYPED]
@@ -49,10 +51,9 @@ def propose(name: str, cells: Collection[str], marks: Marks) -> ColumnType:
     fitting, best = max(_number(name, short, marks), _date(short), (booleans, _BOOLEAN), key=lambda pair: pair[0])
     if 2 * fitting < len(filled):
         return TEXT
-    if best.test and any(not cell or cell != cell.strip(" ") for cell in cells):
-        trimmed = f"nullif(trim({CELL}, ' '), '')"
-        value = best.value if best.name == TEXT.name else best.value.replace(CELL, trimmed)
-        return best._replace(test=f"({trimmed} IS NULL OR {best.test.replace(CELL, trimmed)})", value=value)
+    if best.test and any(cell in ("", _NULL) or cell != cell.strip(" ") for cell in cells):
+        value = best.value if best.name == TEXT.name else best.value.replace(CELL, FILLED)
+        return best._replace(test=f"({FILLED} IS NULL OR {best.test.replace(CELL, FILLED)})", value=value)
     return best
 
 
@@ -77,14 +78,18 @@ _DOUBLE_DIGITS = 17
 # Only the last word of a name says what it is: a `release_cost` is a number, and a `tax_period` is not.
 _LAST_WORD = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:%s)$"
 _CODE_NAME = _LAST_WORD % "(?:version|ver|release|section|chapter|code)(?:[ _]?(?:no|number))?"
-_QUANTITY_NAME = _LAST_WORD % "(?:amount|price|cost|total|sum|balance|revenue|sale|salary|fee|tax|rate|score|weight)s?"
-QUANTITY_CELL = "[^0-9. ]|[.]0[1-9]"  # no version or period is -2, 2 kg or 2.05
+_QUANTITY_NAME = _LAST_WORD % (
+    "(?:amount|price|cost|total|sum|balance|revenue|sale|salary|fee|tax|rate|score|weight|quantity|qty|percent|pct"
+    "|ratio|average|avg|mean|height|width|length|distance|temperature|duration|latency|second|hour|ms|kg|km|usd|eur)s?"
+)
+QUANTITY_CELL = "[^0-9. ]|[.]0[0-9]"  # no version or period is -2, 2 kg, 2.00 or 2.05
 
 
-def may_merge(name: str, cells: Collection[str], kind: ColumnType) -> bool:
-    """Whether the type could make one value of two that differ, as the periods 2024.1 and 2024.10 do."""
+def may_be_labels(name: str, cells: Collection[str], kind: ColumnType) -> bool:
+    """Whether these numbers could be versions or periods, among which 3.10 is not 3.1, and comes after 3.9."""
     has_hundredths = bool(re.fullmatch(r"DECIMAL\(\d+,(?!1\))\d+\)", kind.name))
-    return has_hundredths and not re.search(_QUANTITY_NAME, name) and not re.search(QUANTITY_CELL, " ".join(cells))
+    shown = " ".join(cells).replace(_NULL, "")
+    return has_hundredths and not re.search(_QUANTITY_NAME, name) and not re.search(QUANTITY_CELL, shown)
 
 
 def _digits(mark: str, separator: str, whole: int = 38, scale: int = 38) -> str:

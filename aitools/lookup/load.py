@@ -3,9 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from aitools.lookup.column_types import CELL, JSON, QUANTITY_CELL, TEXT, ColumnType, Marks, may_merge, propose
+from aitools.lookup.column_types import (
+    CELL,
+    FILLED,
+    JSON,
+    QUANTITY_CELL,
+    TEXT,
+    ColumnType,
+    Marks,
+    may_be_labels,
+    propose,
+)
 from aitools.lookup.rows import RowStager
-from aitools.lookup.sql import Connection, distinct_names, literal, quoted
+from aitools.lookup.sql import Connection, distinct_names, identifier, literal, quoted
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 400, 20_000
 _MOST_MISFITS = 50  # that are looked at in one round
@@ -61,27 +71,32 @@ def _choose_types(
         for at in changed:
             samples[at] += misfits[at][1]
     for at, name in enumerate(names):
-        if at not in declared and not misfits[at][0] and may_merge(name, samples[at], checked[at]):
-            checked[at] = _unless_it_merges(connection, sources, at, checked[at])
+        if at not in declared and not misfits[at][0] and may_be_labels(name, samples[at], checked[at]):
+            checked[at] = _unless_labels(connection, sources, at, name, checked[at])
     return [
         TypedColumn(name, TEXT, checked[at], *misfits[at]) if misfits[at][0] else TypedColumn(name, checked[at])
         for at, name in enumerate(names)
     ]
 
 
-def _unless_it_merges(connection: Connection, sources: list[str], at: int, kind: ColumnType) -> ColumnType:
+def _unless_labels(connection: Connection, sources: list[str], at: int, name: str, kind: ColumnType) -> ColumnType:
+    """A program that prints numbers pads all with zeros, or none. So 3.10 beside 3.9 is not known to be one."""
     connection.execute("CREATE OR REPLACE TEMPORARY TABLE cells (cell VARCHAR)")
     for source in sources:
-        connection.execute(f"INSERT INTO cells SELECT DISTINCT trim(c{at}) FROM {source}")
+        connection.execute(f"INSERT INTO cells SELECT DISTINCT {FILLED.replace(CELL, f'c{at}')} FROM {source}")
+    places = "length(split_part(cell, '.', 2))"
     query = (
-        "SELECT min(cell), max(cell) FROM cells WHERE regexp_matches(cell, '[.][1-9]')"
+        f"SELECT min(cell) FROM cells WHERE cell LIKE '%0' AND {places} > (SELECT min(nullif({places}, 0)) FROM cells)"
         f" AND NOT EXISTS (FROM cells WHERE regexp_matches(cell, '{QUANTITY_CELL}'))"
-        " GROUP BY rtrim(cell, '0') HAVING min(cell) < max(cell) ORDER BY 1 LIMIT 1"
     )
-    if not (merged := connection.sql(query).fetchall()):
+    [(cell,)] = connection.sql(query).fetchall()
+    if cell is None:
         return kind
-    doubt = f"kept as text, so that {' is not '.join(map(literal, merged[0]))}"
-    return ColumnType(note=f"{doubt}; if they are quantities, CAST it AS {kind.name} to add, compare or sort")
+    column = FILLED.replace(CELL, identifier(name)) if FILLED in kind.value else identifier(name)
+    return ColumnType(
+        note=f"kept as text, so that {literal(cell.rstrip('0'))} is not {literal(cell)}; versions and periods sort by"
+        f" string_split({column}, '.')::BIGINT[]; if they are quantities, TRY_CAST it AS {kind.name}"
+    )
 
 
 def _propose_all(names: Sequence[str], samples: list[list[str]], marks: Marks) -> dict[int, ColumnType]:

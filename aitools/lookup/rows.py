@@ -59,7 +59,7 @@ class RowStager:
         return {self._positions[key]: note for key, note in self._notes.items() if key in self._positions}
 
     def stage(self) -> None:
-        header = self.records.header
+        header, null = self.records.header, self.records.null
         self._positions = {name: at for at, name in enumerate(header)}
         self._most_columns = max(_MOST_COLUMNS, len(header))
         self._can_bypass = bool(self._delimiter)
@@ -67,7 +67,8 @@ class RowStager:
         first = list(islice(self.records.rows, 2 if self._is_json else 0))
         self._is_lone = len(first) == 1
         for record in chain(first, self.records.rows):
-            self._batch.append(self._cells(record.value))
+            cells = self._cells(record.value)
+            self._batch.append([None if cell == null else cell for cell in cells] if null else cells)
             self._consumed = record.line + record.text.count("\n") - 1
             if (size := size + len(record.text)) > _BATCH:
                 self._flush()

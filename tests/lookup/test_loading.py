@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import random
+import re
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
@@ -72,6 +73,9 @@ def test_a_column_has_a_type_only_if_every_cell_fits(cells, kind, values):
         (["3.10", "3.1"], ",", "version", "'3.10'"),
         (["250.0", "250.00"], ",", "icdCode", "'250.00'"),
         (["2024.1", "2024.2", "2024.10"], ",", "tax_period", "'2024.1' is not '2024.10'"),
+        (["2024.9", "2024.10", "2024.11"], ",", "period", "'2024.1' is not '2024.10'"),
+        (["3.9", "NULL", "3.10"], ",", "python", "'3.1' is not '3.10'"),
+        (["1.99", "1.100"], ",", "build", "'1.1' is not '1.100'"),
         (["9", "10", *["N/A"] * 5], ",", "amount", "5 cells like 'N/A'; the others as numbers"),
         (["30 ms", "5 ms", "2 s"], ",", "amount", "which drops those cells"),
         (["1,5", "2,25", "n/a"], ";", "amount", "1 cells like 'n/a'; the others as numbers: TRY_CAST(replace(amount"),
@@ -90,10 +94,12 @@ def test_what_could_be_read_two_ways_stays_text_and_the_outline_says_so(cells, d
         ("q1", ["1.5", "1.50", "2.05"], 2),
         ("q1", ["1.5", "1.50", "-2"], 2),
         ("q1", ["1.5", "2.50", "3", "3.0", "3.00"], 3),
+        ("q1", ["1.5", "2.25", "10"], 3),
+        ("q1", ["1.50", "2.25", "10"], 3),
         ("q1", [*["1.5"] * 3000, "1.50", "2.05"], 2),
         ("period", [*["1.1"] * 3000, "1.10"], 2),
     ],
-    ids=["name", "hundredths", "sign", "none merge", "late sign", "late merge"],
+    ids=["name", "hundredths", "sign", "zeros", "none padded", "all padded", "late sign", "late merge"],
 )
 def test_two_spellings_are_one_number_only_in_a_quantity(name, cells, values, monkeypatch):
     monkeypatch.setattr(staging, "_CHUNK", 8000)
@@ -114,6 +120,25 @@ def test_two_spellings_are_one_number_only_in_a_quantity(name, cells, values, mo
 )
 def test_a_lone_column_and_a_boxed_table_can_be_summed(text):
     assert Loaded(text).sql("SELECT sum(COLUMNS('amount|Betrag')) FROM data") == [(Decimal("21.5"),)]
+
+
+def test_versions_sort_as_the_outline_says():
+    loaded = column(["3.9", "3.11", "NULL", "3.10"], name="python")
+    key = re.search(r"sort by (.*?);", loaded.outline)[1]
+    assert loaded.sql(f"SELECT arg_max(python, {key}) FROM data") == [("3.11",)]
+
+
+@pytest.mark.parametrize("nulls", [1, 500])
+def test_the_word_null_is_no_value_among_numbers(nulls):
+    loaded = column([*["NULL"] * nulls, "99", "100"], "\t")
+    assert loaded.sql("SELECT count(amount), max(amount) FROM data") == [(2, 100)]
+
+
+def test_the_word_null_is_no_value_in_any_column_of_mysql():
+    rule = "+------+------+\n"
+    text = f"{rule}| name | n    |\n{rule}| NULL |   99 |\n| Ann  | NULL |\n| Bob  |  100 |\n{rule}"
+    assert Loaded(text).sql("FROM data") == [(None, 99), ("Ann", None), ("Bob", 100)]
+    assert next(readers.read([text], 1000, Hints()).rows).value == {"name": "NULL", "n": "99"}
 
 
 def test_a_lone_column_shows_no_delimiter_to_settle_a_mark_by():

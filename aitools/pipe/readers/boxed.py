@@ -84,7 +84,10 @@ def read(lines: Lines, hints: Hints) -> Records | None:
     if not hints.is_named and (5 * strays > len(sample) + 3 or len(titles) > len(sample) + 1):
         return None  # a document with a table in it
     rows = noting_misfits(_rows(lines, box), hints.notify)
-    return Records("columns", rows, box.header, lines.take(at + 2), "\n".join(titles) or None, parse=box.value)
+    null = "NULL" if box.is_framed and not box.is_markdown else None
+    return Records(
+        "columns", rows, box.header, lines.take(at + 2), "\n".join(titles) or None, parse=box.value, null=null
+    )
 
 
 def _box(heading: str, rule: str) -> _Box | None:

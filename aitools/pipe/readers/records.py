@@ -74,6 +74,7 @@ class Records(NamedTuple):
     dialect: Dialect | None = None
     parse: Callable[[str], Any] = content  # the value of a line or row of this input, given its text
     width: int = 0  # the cells of a delimited header as it was written, with any empty ones at its end
+    null: str | None = None  # the word that the program which printed this table has for no value
     original_head: str = ""  # kept only for bulk work
 
     @property
