@@ -182,6 +182,26 @@ def test_a_nightly_job_is_news_only_when_it_does_not_run(missed, wanted):
     assert wanted in told(lines)
 
 
+def test_a_day_that_ends_just_before_a_job_is_due_does_not_make_the_job_news():
+    first = datetime(2026, 3, 1, 3)
+    events = [(second, "alive") for second in range(0, 3 * 86_400 - 200, 100)]
+    for day, steps in enumerate([(60, 72, 184, 231), (0, 69, 100, 135), (30, 68, 74, 113)]):
+        events += [(day * 86_400 + 1300 + step, "ERROR stale lock") for step in steps]
+    assert "None found." in told(f"{first + timedelta(seconds=second)} {text}" for second, text in sorted(events))
+
+
+def test_a_few_lines_at_the_edge_of_the_night_may_have_the_nights_values():
+    chance, first = random.Random(0), datetime(2026, 3, 1)
+    usual = [minute for minute in range(0, 5 * 1440, 10) if not 450 <= minute % 1440 < 520]
+    minutes = sorted([*usual, *[2 * 1440 + 485] * 3])
+    lines = [
+        f"{first + timedelta(minutes=minute)} pool active={chance.randint(50, 60) if is_day else 2}"
+        for minute in minutes
+        for is_day in [minute % 1440 >= 480 and minute != 2 * 1440 + 485]
+    ]
+    assert "active fell" not in told(lines)
+
+
 @pytest.mark.parametrize("is_local", [True, False], ids=["local habits", "habits by UTC"])
 @pytest.mark.parametrize(
     ("form", "zones"),

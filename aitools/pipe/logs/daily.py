@@ -112,5 +112,8 @@ def _is_on_other_days(timeline: Timeline, start: int, end: int, usual: float, me
         spans = [(max(start + by, timeline.start), min(end + by, timeline.end)) for by in moves]
         sizes = [measure(first, last) for first, last in spans if 2 * (last - first) >= end - start]
         if found := [size for size in sizes if size is not None]:
-            votes.append(max(found) >= bound if level > usual else min(found) <= bound)
+            is_alike = max(found) >= bound if level > usual else min(found) <= bound
+            # A day on which the log has only the minutes before or after that time cannot speak against it.
+            if is_alike or (timeline.start <= end + day * DAY and start + day * DAY <= timeline.end):
+                votes.append(is_alike)
     return 2 * sum(votes) >= len(votes) > 0

@@ -104,6 +104,10 @@ def _daily_factors(timeline: Timeline, positions: Sequence[int], sizes: Sequence
     return [1] * len(sizes)
 
 
+def _is_common(size: float, sizes: Sequence[float]) -> bool:
+    return sum(stats.ratio(size, other) <= 1.5 for other in sizes) >= 12
+
+
 def _level_shifts(
     series: Series, field: FieldTally, positions: Sequence[int], sizes: Sequence[float], tests: int
 ) -> Iterator[tuple[stats.Shift, float]]:
@@ -114,11 +118,16 @@ def _level_shifts(
     found = [(shift, stats.ratio(shift.level, shift.usual)) for shift in stats.level_shifts(even, tests)]
     if even != sizes:  # a rhythm is only roughly known, and dividing by it makes shifts of a small number's rounding
         rounding = min(after - before for before, after in pairwise(sorted(set(sizes))))
+        # Nor is it known just when the day begins, so a few lines must be unusual for any time of day.
         found = [
             (shift, times)
             for shift, times in found
             if abs(shift.level - shift.usual) * median_low(factors[shift.start : shift.end]) > 3 * rounding
-            and (times >= 3 or (times >= 1.5 and shift.end - shift.start >= 12))
+            and (
+                times >= 1.5
+                if shift.end - shift.start >= 12
+                else times >= 3 and not _is_common(median_low(sizes[shift.start : shift.end]), sizes)
+            )
         ]
     if not found and (limit := _limit(field, sizes)):  # from 98% of hits to 90% is five times the misses
         factors = [1] * len(sizes)
