@@ -67,6 +67,8 @@ class RowStager:
         first = list(islice(self.records.rows, 2 if self._is_json else 0))
         self._is_lone = len(first) == 1
         for record in chain(first, self.records.rows):
+            if isinstance(record.value, str) and '"' not in record.value:  # not misquoted, so the table has ended
+                self._can_bypass = False
             cells = self._cells(record.value)
             self._batch.append([None if cell == null else cell for cell in cells] if null else cells)
             self._consumed = record.line + record.text.count("\n") - 1

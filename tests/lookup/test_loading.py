@@ -141,6 +141,11 @@ def test_the_word_null_is_no_value_in_any_column_of_mysql():
     assert next(readers.read([text], 1000, Hints()).rows).value == {"name": "NULL", "n": "99"}
 
 
+def test_no_block_of_a_second_result_joins_the_first():
+    text = "id|amount\n" + "1|2\n" * 198 + "(198 rows)\nid|refund\n" + "7|100\n" * 99
+    assert Loaded(text, lines=10).sql("SELECT sum(amount), count(unparsed) FROM data") == [(396, 100)]
+
+
 def test_a_lone_column_shows_no_delimiter_to_settle_a_mark_by():
     assert Loaded('amount\n"1,234"\n950\n').types == {"amount": "VARCHAR"}
 

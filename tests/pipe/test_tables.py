@@ -241,6 +241,72 @@ def test_a_boxed_row_of_several_lines_is_one_record(text):
     assert cells(text)[1:] == [["a\n b", "A+"], ["c", "山\ny"]]
 
 
+@pytest.mark.parametrize(
+    ("text", "row"),
+    [
+        (" a     | b     \n-------+-------\n x | y | p | q\n", ["x | y", "p | q"]),
+        ("+-------+----+\n| a     | b  |\n+-------+----+\n| x | y | 山 |\n", ["x | y", "山"]),
+        ("+---+----+\n| a | b  |\n+---+----+\n| x | \ny |\n", ["x", "\ny"]),
+        ("  a  |  b  \n-----+-----\n abc.| e f.\n.d   |.g.\n(1 row)\n", ["abcd", "e fg."]),
+        ("a|b\n1|10\n(1 row)\nTime: 0.4 ms\n", ["1", "10"]),
+    ],
+    ids=["psql bars", "mysql bars", "mysql line end first", "psql wrapped", "psql unaligned"],
+)
+def test_a_database_shells_row_gives_its_cells(text, row):
+    assert cells(text) == [["a", "b"], row]
+
+
+def test_a_count_of_rows_ends_a_lone_column_only_if_it_is_right():
+    assert cells("amount\n10\n20\n(2 rows)\n") == [["amount"], ["10"], ["20"]]
+    assert cells("note\n(5 rows)\nx\n", input="csv") == [["note"], ["(5 rows)"], ["x"]]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "kind"),
+    [
+        ("id|n\n1|10\n(1 row)\n", "id|m\n7|99\n", "csv"),
+        ("id  n \n--  --\n1   10\n", "id  m \n--  --\n7   99\n", "columns"),
+    ],
+    ids=["psql", "sqlite3"],
+)
+def test_a_second_result_gives_no_rows_to_the_first(first, second, kind):
+    assert records(first + second) == (first + second).splitlines()
+    assert records(first + second, input=kind) == [{"id": "1", "n": "10"}, *second.splitlines()]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "+----+-----+\n| id | n   |\n+----+-----+\n| 1  | abc |\n|    | d   |\n"
+        "+----+-----+\n| 2  | e   |\n+----+-----+",
+        "id  n  \n--  ---\n1   abc\n    d  \n\n2   e  \n\n3   f  \n\n4   g  \n\n5   h  ",
+    ],
+    ids=["table", "column"],
+)
+def test_rows_that_sqlite3_wrapped_are_not_guessed_at(text):
+    assert records(text) == text.split("\n")
+    with pytest.raises(UsageError, match="several lines"):
+        records(text, input="columns")
+
+
+def test_a_masked_cell_of_several_lines_stays_in_its_row():
+    text = " id | password \n----+----------\n  1 | hunter22+\n    | swordfis\n(1 row)\n"
+    [record] = pipeline().records(text, Hints()).rows
+    assert record.original.value == {"id": "1", "password": "hunter22\nswordfis"}
+
+
+@pytest.mark.parametrize(
+    "header",
+    [["id", 'Size (5" box)'], ["city", "2023", "2024"], ["Land", "2024", "2023"], ["product", "2023"]],
+    ids=str,
+)
+def test_a_name_may_be_a_year_or_hold_a_quote(header):
+    rows = [header, *([name, *["5"] * (len(header) - 1)] for name in ("Oslo", "Rome"))]
+    file = io.StringIO()
+    csv.writer(file).writerows(rows)
+    assert cells(file.getvalue()) == rows
+
+
 def test_what_stands_around_a_boxed_table_is_no_row_of_it():
     rows = [{"a": str(n), "b": "-"} for n in range(9)]
     other = ["| c | d |", "|---|---|", "| 1 | 2 |"]
@@ -301,6 +367,7 @@ def test_any_aligned_table_is_read_rightly_or_kept_whole():
         "Output\n2024-01-02 10:00:00 started\n2024-01-02 10:00:01 stopped",
         "Scores\n------\n1\n2\n3\n4\n5",
         "1\n2\n3",
+        "Widget,2000,1950\nGadget,30,40",
         "Fixes since v1.2\n----------------\n  * one thing  here\n  * and another",
         "seed, 0xdeadbeef\n0, 0x1f\n1, 0x2e",
         "Alice   Paris\nBob     Oslo",

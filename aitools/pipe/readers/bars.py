@@ -6,6 +6,7 @@ from itertools import accumulate
 
 from aitools.pipe.readers.columns import on_screen
 
+RULE = r"(?!│)[-+=\u2500-\u257f]{3,}+"  # unlike Markdown's, it is as wide as the columns
 # psql's marks stand in place of the padding: at the right edge of a cell that goes on, and at the left where it wraps.
 LINE_ENDS, WRAPS = ("+", "↵"), (".", "…")
 PADDED = r"(?<![^ +↵.…])[|│](?![^ .…])"  # any other is part of a cell

@@ -2,61 +2,72 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, groupby
 from typing import NamedTuple
 
-from aitools.pipe.readers import headers
-from aitools.pipe.readers.columns import MOST_TITLE_LINES, SAMPLE_LINES, noting_misfits, on_screen
-from aitools.pipe.readers.records import Hints, Lines, Record, Records, content, whole
+from aitools.core.errors import UsageError
+from aitools.pipe.readers import bars, headers
+from aitools.pipe.readers.columns import MOST_TITLE_LINES, SAMPLE_LINES, WRAPPED, noting_misfits
+from aitools.pipe.readers.records import FOOTER, Hints, Lines, Record, Records, content, whole
 
-_RULE = r"(?!│)[-+=\u2500-\u257f]{3,}+"
 _MARKDOWN_RULE = r" *+\|?(?: *+:?-++:? *+\|)++(?: *+:?-++:?)?"
-_FOOTER = r"\(\d+ rows?\)|\d+ rows? in set\b.*|Time: [\d.,]+ ms.*"
-_PADDED_BAR = r"(?<![^ +↵])[|│](?![^ ])"  # any other is part of a cell
 _UNESCAPED_BAR = r"(?<!\\)\|"
-_GOES_ON = ("+", "↵")  # psql's marks, at the right edge of a cell that has another line
+_MARKS = bars.LINE_ENDS + bars.WRAPS
+_MARKED = r"[+↵.…](?:[|│]|$)"
+_MASKED = r"^.MASKED_\w{12} *+.$"  # which is no longer as wide as its column
 
 
 class _Box(NamedTuple):
     header: tuple[str, ...]
     is_markdown: bool
     is_framed: bool  # there are bars at both ends of a row too
-    last_width: int  # of the last column, if that has no bar after it
+    widths: list[int]
 
     def pieces(self, line: str) -> list[str]:
         """What stands between the bars, with its padding."""
-        found = re.split(_UNESCAPED_BAR if self.is_markdown else _PADDED_BAR, content(line))
+        found = self._unframed(re.split(_UNESCAPED_BAR if self.is_markdown else bars.PADDED, content(line)))
+        if len(found) > len(self.widths):  # a bar in a cell, if the others stand where the columns end
+            fitted = self._unframed(bars.cut(content(line), [0] * self.is_framed + self.widths))
+            closed = zip(fitted if self.is_framed else fitted[:-1], self.widths, strict=False)
+            if all(piece in found or bars.width(piece) == width for piece, width in closed):
+                return fitted
+        return found
+
+    def _unframed(self, pieces: list[str]) -> list[str]:
         if not self.is_framed:
-            return found
-        return [] if found[0].strip() or found[-1].strip() else found[1:-1]
+            return pieces
+        return [] if pieces[0].strip() or pieces[-1].strip() else pieces[1:-1]
 
     def is_row(self, line: str) -> bool:
         if self.is_markdown:
             return "|" in line
         return line.startswith(("|", "│") if self.is_framed else " ")
 
-    def is_unfinished(self, line: str) -> bool:
-        """psql marks a cell that holds a line end, and mysql just prints it."""
+    def is_unfinished(self, held: list[str]) -> bool:
+        """psql marks a cell that holds a line end or is wrapped, and mysql just prints the line end."""
+        line = content(held[-1])
         if self.is_markdown:
             return False
         if self.is_framed and not line.rstrip().endswith(("|", "│")):
             return True
-        return any(mark in line for mark in _GOES_ON) and any(self._marks(self.pieces(line)))
+        if self.is_framed and line.endswith(" ") and 0 < len(self.pieces("".join(held))) < len(self.header):
+            return True
+        return bool(re.search(_MARKED, line)) and any(self._marks(self.pieces(line)))
 
     def value(self, text: str) -> dict[str, str] | str:
         cells = self.pieces(text)
         if self.is_markdown:
             cells = [cell.replace("\\|", "|") for cell in cells]
         elif "\n" in content(text):
-            cells = self._joined(list(map(self.pieces, content(text).split("\n")))) or cells
+            cells = self._joined([self.pieces(line) for line in content(text).split("\n")]) or cells
         if len(cells) != len(self.header):
             return content(text)
         return {name: cell.strip(" ") for name, cell in zip(self.header, cells, strict=True)}
 
     def _marks(self, pieces: list[str]) -> list[bool]:
-        marks = [piece.endswith(_GOES_ON) for piece in pieces]
-        if not self.is_framed and len(on_screen(pieces[-1])) != self.last_width:  # a value such as A+
-            marks[-1] = False
+        marks = [piece.endswith(_MARKS) for piece in pieces]
+        if not self.is_framed and bars.width(pieces[-1]) != self.widths[-1] and not re.search(_MASKED, pieces[-1]):
+            marks[-1] = False  # a value such as A+
         return marks
 
     def _joined(self, lines: list[list[str]]) -> list[str]:
@@ -66,7 +77,10 @@ class _Box(NamedTuple):
         cells = [""] * len(self.header)
         for pieces in lines:
             for at, (piece, goes_on) in enumerate(zip(pieces, self._marks(pieces), strict=True)):
-                cells[at] += piece[1:-1].rstrip(" ") + "\n" if goes_on else piece[1:].rstrip(" ")
+                if goes_on and piece.endswith(bars.WRAPS):
+                    cells[at] += piece[1:-1]
+                else:
+                    cells[at] += piece[1:-1].rstrip(" ") + "\n" if goes_on else piece[1:].rstrip(" ")
         return cells
 
 
@@ -76,10 +90,15 @@ def read(lines: Lines, hints: Hints) -> Records | None:
     if not found or hints.header is False:
         return None
     at, box = found
-    titles = [line for line in top[:at] if line and not re.fullmatch(_RULE, line)]
+    titles = [line for line in top[:at] if line and not re.fullmatch(bars.RULE, line)]
     if any("|" in line or "│" in line for line in titles):  # the header has several lines
         return None
-    sample = [row.value for row in _rows(Lines(iter(lines.peek(SAMPLE_LINES)[at + 2 :]), lines.limit), box)]
+    below = lines.peek(SAMPLE_LINES)[at + 2 :]
+    if _is_wrapped([text.rstrip() for _, text in below], box):
+        if hints.is_named:
+            raise UsageError(WRAPPED)
+        return None
+    sample = [row.value for row in _rows(Lines(iter(below), lines.limit), box)]
     strays = sum(isinstance(value, str) for value in sample)
     if not hints.is_named and (5 * strays > len(sample) + 3 or len(titles) > len(sample) + 1):
         return None  # a document with a table in it
@@ -93,17 +112,29 @@ def read(lines: Lines, hints: Hints) -> Records | None:
 def _box(heading: str, rule: str) -> _Box | None:
     """The table that begins with these two lines, if one does."""
     is_markdown = bool(re.fullmatch(_MARKDOWN_RULE, rule))
-    if not is_markdown and not re.fullmatch(_RULE, rule):
+    if not is_markdown and not re.fullmatch(bars.RULE, rule):
         return None
-    stretches = re.findall("[-=─━═]+", rule)
-    box = _Box((), is_markdown, heading.lstrip().startswith(("|", "│")), len(stretches[-1]) if stretches else 0)
+    box = _Box((), is_markdown, heading.lstrip().startswith(("|", "│")), bars.widths_of(rule))
     names = box.pieces(heading)
-    if not names or len(names) != len(stretches):
+    if not names or len(names) != len(box.widths):
         return None
     is_centred = heading.startswith(" ") and "  " not in heading.strip() and len(rule) > len(heading)
     if len(names) == 1 and not box.is_framed and not is_centred:
         return None  # an underlined title, or the header of aligned columns
     return box._replace(header=headers.names(names))
+
+
+def _is_wrapped(lines: list[str], box: _Box) -> bool:
+    """Once a cell takes several lines, sqlite3 rules off every row. A wrap looks like a line end."""
+    groups: list[list[str]] = []
+    for is_row, group in groupby(lines, box.is_row):
+        found = list(group)
+        if is_row:
+            groups.append(found)
+        elif len(found) > 1 or not re.fullmatch(bars.RULE, found[0]):
+            break
+    further = ([box.pieces(line) for line in group[1:]] for group in groups)
+    return len(groups) > 1 and any(rows and not any(all(map(str.strip, row)) for row in rows) for rows in further)
 
 
 def _goes_on(lines: Lines, box: _Box) -> bool:
@@ -119,10 +150,10 @@ def _rows(lines: Lines, box: _Box) -> Iterator[Record]:
             continue
         if not box.is_row(text):
             rest = chain([(number, text)], lines)
-            yield from (whole(line) for line in rest if not re.fullmatch(f"|{_RULE}|{_FOOTER}", line[1].strip()))
+            yield from (whole(line) for line in rest if not re.fullmatch(f"|{bars.RULE}|{FOOTER}", line[1].strip()))
             return
         held, size = [text], len(text)
-        while box.is_unfinished(held[-1]) and size < lines.limit and (line := next(lines, None)):
+        while box.is_unfinished(held) and size < lines.limit and (line := next(lines, None)):
             held.append(line[1])
             size += len(line[1])
         yield Record(box.value(text := "".join(held)), text, number)

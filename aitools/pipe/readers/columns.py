@@ -8,18 +8,19 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify, ignore
 from aitools.pipe.readers import headers
-from aitools.pipe.readers.records import Hints, Lines, Record, Records, content
+from aitools.pipe.readers.records import Hints, Lines, Record, Records, content, whole
 
 Span = tuple[int, int]
 
 SAMPLE_LINES = 500
 MOST_TITLE_LINES = 8
+WRAPPED = "some rows take several lines; print the table as CSV, or use '-i lines'"
 _WIDEST_HEADER = 1000
 _FILLER = "\0"  # stands for the second half of a wide character
 _BRANCHES = ("│", "├", "└", "|", "`-")  # of a tree in the first column, as from `findmnt`
@@ -66,14 +67,40 @@ def _table(lines: Lines, sample: list[str], hints: Hints, draw: Callable[[str], 
         is_said = has_rule or (bool(hints.header) and at == starts[0])
         is_sure = _is_sure(cells, rows, layout, is_said, hints.fields)
         if is_forced or (is_sure and _are_titles(sample[:at], rows, layout)):
+            below = sample[at + 2 :] if has_rule else []
+            is_wrapped = _is_wrapped(below, layout)
+            if is_wrapped and hints.is_named:
+                raise UsageError(WRAPPED)
+            if not hints.is_named and (is_wrapped or any(map(_heads_table, below, below[1:]))):
+                return None
             title = lines.take(at)
             heading = lines.take(1 + has_rule)
             header = headers.names(_as_written(cells, heading))
             parse = partial(_value, header=header, layout=layout, draw=draw)
-            filled = (Record(parse(text), text, number) for number, text in lines if text.strip(" \t\r\n"))
-            records = noting_misfits(filled, hints.notify)
+            records = noting_misfits(_records(lines, parse, has_rule), hints.notify)
             return Records("columns", records, header, title + heading, title.strip() or None, parse=parse)
     return None
+
+
+def _heads_table(line: str, below: str) -> bool:
+    is_ruled = "  " in below.strip() and re.fullmatch(_RULE, below.rstrip())
+    return bool(is_ruled) and _is_heading(line, [below]) and not any(map(headers.is_number, line.split()))
+
+
+def _is_wrapped(lines: list[str], layout: _Layout) -> bool:
+    """Once a cell takes several lines, sqlite3 puts an empty line between all rows."""
+    rows = [_by_position(line, layout) if line else None for line in lines]
+    is_parted = any(not line and row and sum(map(bool, row)) > 1 for line, row in zip(lines, rows[1:], strict=False))
+    return is_parted and any(above and row and not row[0] for above, row in pairwise(rows))
+
+
+def _records(lines: Lines, parse: Callable[[str], dict[str, str] | str], has_rule: bool) -> Iterator[Record]:
+    """From the header of another table on, lines are kept whole."""
+    for number, text in lines:
+        if has_rule and any(_heads_table(text, below) for _, below in lines.peek(1)):
+            yield from (whole(line) for line in chain([(number, text)], lines) if line[1].strip())
+        elif text.strip(" \t\r\n"):
+            yield Record(parse(text), text, number)
 
 
 def noting_misfits(rows: Iterator[Record], notify: Notify) -> Iterator[Record]:

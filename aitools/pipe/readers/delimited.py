@@ -11,14 +11,15 @@ from aitools.core import codec
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice
 from aitools.pipe.readers import headers
-from aitools.pipe.readers.records import Dialect, Hints, Line, Lines, Record, Records, content
+from aitools.pipe.readers.columns import noting_misfits
+from aitools.pipe.readers.records import FOOTER, ROW_COUNT, Dialect, Hints, Line, Lines, Record, Records, content, whole
 
 _SAMPLE_LINES = 100
 _LONGEST_SAMPLED = 1 << 18
 _MOST_TITLE_ROWS = 20
 _DELIMITERS = "\t;,|"  # on a tie the first wins: a file with semicolons has decimal commas
 _RETURN = "\ud800"  # half a surrogate pair, which no decoded text holds
-_PLAIN = r"[^\W\d][\w .,%/()#?&$€£'-]{0,30}"
+_PLAIN = r"[^\W\d][\w .,%/()#?&$€£'-]{0,30}|" + headers.YEAR
 _CHOICE = "say --header if it does, or --no-header if it is data"
 
 
@@ -69,7 +70,10 @@ def read(lines: Lines, hints: Hints) -> Records | None:
     header, dialect = headers.names(cells), best.dialect
     beside = "\n".join(filter(None, (line.rstrip(dialect.delimiter + " ") for line in title.splitlines())))
     kind = "tsv" if dialect.delimiter == "\t" else "csv"
-    rows, parse = _records(lines, header, dialect, hints), partial(_parse, header=header, dialect=dialect)
+    rows, parse = (
+        _records(lines, header, dialect, hints, best.first.lines[-1][0]),
+        partial(_parse, header=header, dialect=dialect),
+    )
     return Records(kind, rows, header, head, beside or None, dialect, parse, width)
 
 
@@ -97,6 +101,11 @@ def _rank(guess: _Guess) -> tuple[bool, bool, float, int]:
 
 def _guess(sample: list[Line], delimiter: str, hints: Hints) -> _Guess | None:
     rows = list(_rows(Lines(iter(sample), 0), Dialect(delimiter, "\n", False)))
+    end = next(
+        (at for at, row in enumerate(rows) if at and _is_footer(row, rows[0].lines[-1][0], len(rows[0].cells))), None
+    )
+    is_alone = end is None or all(re.fullmatch(FOOTER, content(row.lines[0][1])) for row in rows[end:])
+    rows = rows[:end]
     if not rows:
         return None
     at = 0 if hints.header is False else _header_position(rows, hints)
@@ -118,15 +127,16 @@ def _guess(sample: list[Line], delimiter: str, hints: Hints) -> _Guess | None:
         has_header = True
     elif has_header is None and headers.is_data(first.cells, data, hints.fields):
         has_header = False
-    is_plain = all(re.fullmatch(_PLAIN, headers.folded(cell)) for cell in first.cells if cell.strip())
+    is_plain = all(re.fullmatch(_PLAIN, headers.folded(cell)) for cell in _looks(first) if cell.strip())
     is_tidy = has_header and is_plain and not is_spaced and all(cell.strip().count(" ") < 3 for cell in first.cells)
     # Prose and code have commas too. The less the first row looks like names, the more regular the rest must be.
     if is_tidy:
         is_regular = divided >= 0.5 or width == 1
     else:
-        is_regular = fit >= 0.9 and (width > 2 or is_plain or len(below) > 4) and not _is_code_or_prose(first.cells)
+        is_regular = fit >= 0.9 and (width > 2 or is_plain or len(below) > 4) and not _is_code_or_prose(_looks(first))
     is_sure = (
         is_regular
+        and is_alone
         and bool(below)
         and (first.filled > 1 or (bool(is_tidy) and headers.are_values(data)))
         and not first.is_misquoted
@@ -137,6 +147,19 @@ def _guess(sample: list[Line], delimiter: str, hints: Hints) -> _Guess | None:
     )
     is_divided = width > 1 and bool(is_tidy or fit >= 0.8 or (divided >= 0.8 and not is_spaced))
     return _Guess(is_sure, is_divided, fit, dialect, first, has_header)
+
+
+def _is_footer(row: _Row, header_line: int, width: int) -> bool:
+    """Of `psql -A`. In a lone column it could be a cell, so there the count must be right."""
+    number, text = row.lines[0]
+    found = re.fullmatch(ROW_COUNT, content(text)) if len(row.cells) == 1 else None
+    return bool(found and (width > 1 or found[1] == str(number - header_line - 1)))
+
+
+def _looks(row: _Row) -> list[str]:
+    """The cells without the quotes that were doubled for them, which code does not do."""
+    text = row.lines[0][1]
+    return [cell.replace('"', "") if '"' + cell.replace('"', '""') + '"' in text else cell for cell in row.cells]
 
 
 def _is_code_or_prose(cells: list[str]) -> bool:
@@ -174,7 +197,7 @@ def _stands_over(rows: list[_Row], above: _Row, is_wider: bool, hints: Hints) ->
         is_title = not headers.is_header(above.cells, [], hints.fields) and above.lines[0][0] == 1
         return is_apart and is_title and headers.is_header(cells, [], hints.fields)
     fitting = sum(len(row) == len(cells) for row in data)
-    if not is_apart and (2 * fitting <= len(data) or _is_code_or_prose(cells)):
+    if not is_apart and (2 * fitting <= len(data) or _is_code_or_prose(_looks(rows[0]))):
         return False
     return headers.is_header(cells, data, hints.fields) or (is_apart and bool(hints.header))
 
@@ -226,9 +249,13 @@ def _swallows_rows(row: _Row, width: int, delimiter: str) -> bool:
     return all(headers.is_number(cells[0]) for cells in naive) or (delimiter == "\t" and len(naive) > 2)
 
 
-def _records(lines: Lines, header: tuple[str, ...], dialect: Dialect, hints: Hints) -> Iterator[Record]:
+def _records(lines: Lines, header: tuple[str, ...], dialect: Dialect, hints: Hints, top: int) -> Iterator[Record]:
     warned: set[str] = set()
     for row in _rows(lines, dialect):
+        if len(row.cells) == 1 and _is_footer(row, top, len(header)):  # what follows may be another table
+            rest = (whole(line) for line in lines if not re.fullmatch(f"|{FOOTER}", line[1].strip()))
+            yield from noting_misfits(rest, hints.notify)
+            return
         number, text = row.lines[0][0], "".join([text for _, text in row.lines])
         value = _value(row.cells, row.is_misquoted, text, header)
         problem = None

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 
 from aitools.core import codec
 
@@ -26,7 +27,7 @@ _LONE_VALUE = (  # unlike a line of a log, which may only begin with one
     r"[-+(]?[$€£]?\d[-+\d.,:/TZeE]*+(?: \d\d?:[-+\d.:Z]++)?(?: ?[^\d\s,;|]{1,3})?|[\w.+-]++@[\w.-]++|\w++://\S++"
 )
 _NO_VALUE = r"(?i)n/?a|nan|null|none|unknown"
-_YEAR = r"(?:19|20)\d\d(?:-\d\d)?"
+YEAR = r"(?:19|20)\d\d(?:-\d\d)?"
 
 
 def is_number(cell: str) -> bool:
@@ -47,8 +48,8 @@ def is_data(cells: Sequence[str], rows: Rows, expected: Collection[str]) -> bool
     if not numbers or _is_expected(cells, expected):
         return False
     below = [cell for index in numbers for cell in _column(rows[:2], index)]
-    are_years = all(re.fullmatch(_YEAR, cells[index].strip()) for index in numbers)
-    are_years = are_years and not (below and all(re.fullmatch(_YEAR, cell) for cell in below))
+    are_years = all(re.fullmatch(YEAR, cells[index].strip()) for index in numbers)
+    are_years = are_years and not (below and all(re.fullmatch(YEAR, cell) for cell in below))
     are_names = _usual(cells) > len(numbers) or (are_years and (len(numbers) > 1 or _usual(cells) > 0))
     return len(numbers) == len(cells) or not are_names
 
@@ -64,6 +65,8 @@ def is_header(cells: Sequence[str], rows: Rows, expected: Collection[str]) -> bo
     below = {index: [_style(cell) for cell in _column(rows, index)] for index in named}
     if "address" in styles.values():
         return False
+    if _are_years(named, rows):
+        return True
     for index, found in below.items():
         is_word = re.search(r"[^\W\d]|[#%]", named[index]) and not re.fullmatch(_NO_VALUE, named[index])
         if is_word and styles[index] not in found and _share(found, "digits", "address") >= 0.8:
@@ -93,6 +96,15 @@ def unnamed(index: int) -> str:
 def folded(name: str) -> str:
     """The name, whatever its case and however its accents are stored."""
     return unicodedata.normalize("NFC", name.strip()).casefold()
+
+
+def _are_years(named: dict[int, str], rows: Rows) -> bool:
+    """Whether years head columns of other numbers: one year after another, or beside a usual name."""
+    years = {index: cell for index, cell in named.items() if re.fullmatch(YEAR, cell)}
+    below = [cell for index in years for cell in _column(rows, index)]
+    steps = {int(right[:4]) - int(left[:4]) for left, right in pairwise(years.values())}
+    others = sum(is_number(cell) and not re.fullmatch(YEAR, cell) for cell in below)
+    return (steps in ({1}, {-1}) or _usual(list(named.values())) > 0) and others >= 0.8 * len(below) > 0
 
 
 def _column(rows: Rows, index: int) -> list[str]:

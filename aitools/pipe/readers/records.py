@@ -14,6 +14,8 @@ from aitools.pipe.limits import too_big
 
 JSON_KINDS = ("json", "jsonl")
 TABLE_KINDS = ("csv", "tsv", "columns")
+ROW_COUNT = r"\((\d+) rows?\)"  # psql's last line
+FOOTER = rf"{ROW_COUNT}|\d+ rows? in set\b.*|Time: [\d.,]+ ms.*"
 
 Line = tuple[int, str]
 """A line's number, from 1, and its text with its line end."""

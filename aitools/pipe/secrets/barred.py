@@ -8,7 +8,6 @@ from aitools.pipe.secrets.rows import RULE, Columns, Delimited
 from aitools.pipe.secrets.search import Hide, Span, regex, replace
 from aitools.pipe.secrets.values import is_secret
 
-_DRAWN_RULE = r" *+(?!│)[-+=\u2500-\u257f]{3,}+ *+"  # unlike Markdown's, it is as wide as the columns
 _ODD_BAR = rb"(?<=[^ \n]\|)|(?<=\|)[^ \r\n]"
 _UNFINISHED = rb"(?<=[^|\r]\n)|(?<=[^|]\r\n)"
 _MARKED = rb"(?<=[+.\xb5\xa6]\n)|(?<=[+.\xb5\xa6]\r\n)"
@@ -78,7 +77,7 @@ class Barred(Delimited):
         widths = bars.widths_of(rule)
         widths = [len(rule) - len(rule.lstrip()), *widths, 0] if self._is_framed else widths
         if not self._widths and len(widths) == self._columns.size:
-            self._widths, self._is_drawn = widths, self._is_padded and bool(re.fullmatch(_DRAWN_RULE, rule))
+            self._widths, self._is_drawn = widths, self._is_padded and bool(re.fullmatch(bars.RULE, rule.strip()))
 
     def _is_whole(self, pieces: list[str]) -> bool:
         return len(pieces) == self._columns.size and not (self._is_framed and (pieces[0] + pieces[-1]).strip())
