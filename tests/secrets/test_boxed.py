@@ -18,6 +18,7 @@ FORMS = {
     "mysql bars and line end": MYSQL + "|  1 | a | b\nc d | «hunter»      |\n" + LAST,
     "mysql like a row": MYSQL + "|  1 | a | ? |\nc | «hunter»      |\n" + LAST,
     "mysql bar begins a line": MYSQL + "|  1 | a\n|       | «hunter»      |\n" + LAST,
+    "mysql bar before line end": MYSQL + "|  1 | a | b | \n  | «hunter»      |\n" + LAST,
     "mysql too wide": MYSQL + "|  1 | a longer\nnote than fits | «hunter»      |\n" + LAST,
     "mysql in secret": MYSQL + "|  1 | x         | «Hunter2»\n«xyz» |\n" + LAST,
     "mysql bars": MYSQL + "|  1 | a|b       | «Hunter|xyzC» |\n|  2 | a | b     | «Hunt | xyzC» |\n" + LAST,

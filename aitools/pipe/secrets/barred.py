@@ -20,6 +20,7 @@ class Barred(Delimited):
         super().__init__(columns, separator, hide, margin)
         self._is_padded = b" " + separator in header
         self._is_framed = header.lstrip().startswith(separator) and header.rstrip().endswith(separator)
+        self._open_end = () if header.endswith(b" ") else (" ",)  # a space after a line's last bar is then a cell's
         self._widths: list[int] = []  # known from the rule on
         self._is_drawn = False
         self._unfinished: tuple[int, int] | None = None  # the column that a short line ended in, and its width so far
@@ -102,7 +103,7 @@ class Barred(Delimited):
             if list(map(bars.width, fitted)) == self._widths:
                 return 0, fitted
             goes_on = is_in_cell or (
-                self._is_drawn and self._is_framed and self._is_lined_up(fitted) and fitted[-1] == " "
+                self._is_drawn and self._is_framed and self._is_lined_up(fitted) and text.endswith(self._open_end)
             )
             for pieces in () if goes_on else (re.split(bars.PADDED, text), fitted):
                 if self._is_whole(pieces):
