@@ -11,6 +11,12 @@ MACHINE_ENVIRONMENT = dict(os.environ)
 """For the few tests that download a model or look for an installed server. The product never gets it whole."""
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait for a time-out or a server."""
+    return (os.cpu_count() or 1) + 1
+
+
 @pytest.fixture
 def server():
     server = Server()

@@ -96,7 +96,8 @@ def llama_server(folder, model=SMALL, *options):
     """Gives the root URL of a llama-server with a window of 1,024 tokens."""
     command, port = program("llama-server"), free_port()
     line = [command, "-m", gguf(model), "--host", "127.0.0.1", "--port", str(port), "-c", "1024", "-np", "1", *options]
-    with running([*line, "--no-warmup"], {"HOME": str(folder)}, f"http://127.0.0.1:{port}/health"):
+    # Beside other tests, threads spend their time waiting for each other.
+    with running([*line, "--no-warmup", "-t", "1"], {"HOME": str(folder)}, f"http://127.0.0.1:{port}/health"):
         yield f"http://127.0.0.1:{port}"
 
 
@@ -106,7 +107,8 @@ def ollama_server(folder, model=SMALL):
     command, url = program("ollama"), f"http://127.0.0.1:{free_port()}"
     env = {"HOME": str(folder), "OLLAMA_HOST": url, "OLLAMA_CONTEXT_LENGTH": "1024", "OLLAMA_NO_CLOUD": "1"}
     recipe = folder / "Modelfile"
-    recipe.write_text(f'FROM {gguf(model)}\nTEMPLATE """{_OLLAMA_TEMPLATE}"""\nPARAMETER stop <|im_end|>\n')
+    parameters = "PARAMETER stop <|im_end|>\nPARAMETER num_thread 1\n"
+    recipe.write_text(f'FROM {gguf(model)}\nTEMPLATE """{_OLLAMA_TEMPLATE}"""\n{parameters}')
     try:
         with running([command, "serve"], env, f"{url}/api/version"):
             subprocess.run([command, "create", "smol", "-f", recipe], env=env, check=True, capture_output=True)

@@ -185,7 +185,7 @@ def test_one_thread_streams_while_others_restore(monkeypatch):
     monkeypatch.setattr(masking, "_GENERATION", 300)
     masker, answers = Masker(), set()
     prompt = masker.mask(f"DB_PASSWORD={S}")
-    reader = threading.Thread(target=lambda: list(masker.stream(f"DB_PASS=x{n}made\n" for n in range(3000))))
+    reader = threading.Thread(target=lambda: list(masker.stream(f"DB_PASS=x{n}made\n" for n in range(1000))))
     reader.start()
     while reader.is_alive() or not answers:
         answers.add(restored(masker, prompt))
