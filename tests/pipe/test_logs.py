@@ -169,6 +169,11 @@ def test_many_kinds_and_days_and_nights_are_no_change_but_an_incident_is(inciden
     assert incidents.is_shown(case, digest([case.text], 2000).text)
 
 
+def test_a_number_is_never_said_to_move_to_where_it_was():
+    case = services.generate("days and nights 8010 15", None, 2)
+    assert "from about 0 to about 0" not in digest([case.text], 2000).text
+
+
 @pytest.mark.parametrize(("missed", "wanted"), [(None, "None found."), (3, "stopped: none from 2026-03-02 02:")])
 def test_a_nightly_job_is_news_only_when_it_does_not_run(missed, wanted):
     lines = []

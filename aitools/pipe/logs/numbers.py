@@ -162,6 +162,8 @@ def _shifts(series: Series, field: FieldTally, places: Sequence[int], where: str
         inside = places[shift.start : shift.end]
         start, end = series.span(inside)
         level, usual = spelled(shift.level), spelled(shift.usual)
+        if level == usual:  # what other days led us to expect differs by less than any value shows
+            continue
         extreme = (field.highest if is_up else field.lowest)[0]
         if where or not start <= timeline.of(extreme.row) <= end:
             peak = (max if is_up else min)(range(shift.start, shift.end), key=sizes.__getitem__)
