@@ -93,3 +93,6 @@ def test_the_model_gets_a_guide_for_the_look_ups_and_its_queries_back_as_it_wrot
     queries_only = request._replace(tools=tools[:2])
     assert adapter.enforces(queries_only) and not adapter.enforces(request)
     assert not adapter.enforces(queries_only._replace(messages=request.messages[:1]))
+    reasoning = EmbeddedAdapter(PRESETS[LOCAL], "m", params.resolve([{"reasoning_effort": "low"}]), ignore)
+    first = queries_only._replace(messages=request.messages[:1], querying=QUERYING._replace(is_due=True))
+    assert adapter.enforces(first) and not reasoning.enforces(first)

@@ -61,24 +61,31 @@ class EmbeddedAdapter(ChatCompletionsAdapter):
         super().__init__(provider, model, params)
         self._notify = notify
 
+    @property
+    def _reasons(self) -> bool:
+        return self.params["reasoning_effort"] not in (None, "none")
+
+    def _must_query(self, request: Request) -> bool:
+        """The grammar of a query leaves no room to reason first."""
+        return bool(request.querying and request.querying.is_due) and not self._reasons
+
     def body(self, request: Request) -> Json:
-        if querying := request.querying:
-            request = bare_sql.as_text(request, querying)
+        if request.querying:
+            request = bare_sql.as_text(request, request.querying)
         body = super().body(request)
-        reasons = self.params["reasoning_effort"] not in (None, "none")
-        body.setdefault("max_tokens", _MAX_TOKENS_WITH_REASONING if reasons else _MAX_TOKENS)
-        if querying and querying.is_due and not reasons:
+        body.setdefault("max_tokens", _MAX_TOKENS_WITH_REASONING if self._reasons else _MAX_TOKENS)
+        if self._must_query(request):
             body.pop("response_format", None)
             # llama.cpp takes a grammar beside tools only if none is to be called.
             body |= {"grammar": bare_sql.ONLY_A_QUERY, "tool_choice": "none"}
         failed = [result.call_id for message in self.history(request) for result in message.results if result.is_error]
-        for_template = {"enable_thinking": reasons, **present(failed_calls=failed)}
+        for_template = {"enable_thinking": self._reasons, **present(failed_calls=failed)}
         return body | {"chat_template_kwargs": for_template, "return_progress": self.params["stream"]}
 
     def enforces(self, request: Request) -> bool:
         """A schema rules out a query, so it is enforced only once one has been made. `body` drops it if one is due."""
-        querying = request.querying
-        if querying and (querying.is_due or any(message.results for message in request.messages)):
+        querying, has_results = request.querying, any(message.results for message in request.messages)
+        if querying and (self._must_query(request) or (has_results and not querying.is_due)):
             request = bare_sql.as_text(request, querying)
         return super().enforces(request)
 
