@@ -8,7 +8,7 @@ from pathlib import Path
 import duckdb
 
 from aitools.config import files
-from aitools.core.errors import UsageError
+from aitools.core.errors import AitoolsError, LimitError, UsageError
 from aitools.lookup import sql
 from aitools.lookup.column_types import CELL, JSON, TEXT, ColumnType
 from aitools.pipe.readers import fields
@@ -25,6 +25,8 @@ class Parquet:
         with open(files.open_private(self._path, os.O_WRONLY), "wb") as file:
             file.writelines(chunks)
         self._connection = sql.connect(":memory:", str(folder / "spill"))
+        # Prefetching takes a whole row group into memory. Without it, DuckDB reads a page of each column at a time.
+        self._connection.execute("SET disable_parquet_prefetching = true")
         self._query = f"FROM read_parquet({sql.path(self._path)}, hive_partitioning = false)"
         try:
             if picked:
@@ -32,7 +34,7 @@ class Parquet:
                 self._query += f" SELECT {', '.join(map(sql.quoted, picked))}"
             self._rows = self._connection.sql(self._query)
         except duckdb.Error as error:
-            raise self._damaged(error) from None
+            raise self._failure(error) from None
         self.types = {at: _declared(str(kind)) for at, kind in enumerate(self._rows.types, 1)}
 
     def text(self) -> Iterator[bytes]:
@@ -47,13 +49,18 @@ class Parquet:
             while batch := sql.interruptibly(self._connection, lambda: self._connection.fetchmany(_BATCH)):
                 yield "".join([f"{line}\n" for (line,) in batch]).encode()
         except duckdb.Error as error:
-            raise self._damaged(error) from None
+            raise self._failure(error) from None
         finally:
             self._connection.close()
             self._path.unlink(missing_ok=True)
 
-    def _damaged(self, error: duckdb.Error) -> UsageError:
-        cause = str(error).partition("\n")[0].replace(str(self._path), "the input")
+    def _failure(self, error: duckdb.Error) -> AitoolsError:
+        if isinstance(error, duckdb.OutOfMemoryException):
+            return LimitError(
+                "the Parquet file's pages are too large to read within the memory limit.\n"
+                "Pick some columns with --fields, or write it again with smaller row groups or as CSV."
+            )
+        cause = sql.first_line(error).replace(str(self._path), "the input")
         return UsageError(f"cannot read the input as Parquet: {cause}")
 
 

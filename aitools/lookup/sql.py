@@ -22,6 +22,11 @@ TABLE = "kept"  # each table has a database file of its own, in which this is it
 _MOST_THREADS = 4  # each has buffers of its own, which must fit the memory below
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "memory_limit": "512MB",
+    # By default there are four of these for each CPU, whatever `threads` says, and each stack counts against the
+    # memory limit of a look-up's process. They hide the delays of remote files, of which we read none.
+    "async_threads": 0,
+    # Above 64 CPUs, the default pins threads to cores, where look-ups that run side by side would meet.
+    "pin_threads": "off",
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "allow_persistent_secrets": False,
@@ -40,14 +45,19 @@ def connect(database: str, spill: str) -> Connection:
 @contextmanager
 def creating(database: Path) -> Iterator[Connection]:
     """A connection to a new database that only its owner can read."""
-    with connect(str(database), str(database.with_suffix(".spill"))) as connection:
-        database.chmod(0o600)
-        try:
+    try:
+        with connect(str(database), str(database.with_suffix(".spill"))) as connection:
+            database.chmod(0o600)
             yield connection
-        except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
-            raise OSError(str(error).partition("\n")[0]) from error
-        except duckdb.OutOfMemoryException as error:
-            raise LimitError("the rows are too large to load; pick some columns with --fields") from error
+    except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
+        raise OSError(first_line(error)) from error
+    except duckdb.OutOfMemoryException as error:
+        raise LimitError("the rows are too large to load; pick some columns with --fields") from error
+
+
+def first_line(error: Exception) -> str:
+    """The cause, without DuckDB's advice about settings that the user cannot reach."""
+    return str(error).partition("\n")[0]
 
 
 def interruptibly(connection: Connection, work: Callable[[], _Result]) -> _Result:
@@ -89,6 +99,6 @@ def distinct_names(names: Iterable[str]) -> list[str]:
 
 @cache
 def _keywords() -> frozenset[str]:
-    with duckdb.connect(config={"threads": 1}) as connection:
+    with duckdb.connect(config=_SETTINGS | {"threads": 1}) as connection:
         found = connection.sql("FROM duckdb_keywords() WHERE keyword_category IN ('reserved', 'type_function')")
         return frozenset(row[0] for row in found.fetchall())

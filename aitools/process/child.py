@@ -16,6 +16,10 @@ from aitools.process.scope import CallError
 
 # The first line is the child's pid. If the pipe then closes with no second line, we died, and the child must go too.
 _WATCHER = 'read pid || exit; read done || exec "$0" -IS "$1" "$pid"'
+# Unlike address space, data leaves out what is only reserved, of which threads take gigabytes. It does count each
+# thread's stack, so those get the usual 8 MiB however large the user's are. A system may refuse either limit, as macOS
+# does the first, and the shell's complaint must not be taken for the child's.
+_WITH_MEMORY_LIMIT = '{ ulimit -d "$0"; ulimit -S -s 8192; } 2>/dev/null; exec "$@"'
 
 
 class Launch(NamedTuple):
@@ -49,8 +53,7 @@ class Child:
                 raise CallError("the call was cancelled")
             command = list(launch.command)
             if launch.memory:
-                # Unlike address space, data leaves out what is only reserved, of which threads take gigabytes.
-                command = ["/bin/sh", "-c", 'ulimit -d "$0"; exec "$@"', str(launch.memory // 1024), *command]
+                command = ["/bin/sh", "-c", _WITH_MEMORY_LIMIT, str(launch.memory // 1024), *command]
             if launch.sandbox:
                 from aitools.process import sandbox
 
