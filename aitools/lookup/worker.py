@@ -1,4 +1,8 @@
-"""One look-up, in a process of its own: a job as JSON on stdin, and `text` and `is_error` as JSON on stdout."""
+"""One look-up, in a process of its own: a job as JSON on stdin, and `text` and `is_error` as JSON on stdout.
+
+`is_error` means that the call was wrong, which the model can correct. Any other failure is an exit status, with its
+cause as the last line on stderr.
+"""
 
 import re
 import sys
@@ -22,6 +26,14 @@ _NO_OUTLIER = "[none; this view misses odd text, odd values that are common, and
 _WHOLE_ROWS = (
     "\nFor the rows with the highest value, use SELECT * ... ORDER BY ... DESC LIMIT 3. For totals, use GROUP BY."
 )
+# What a query can bring about by itself. Any other error, such as a damaged file or a full disk, is not the model's.
+_QUERY_ERRORS = (
+    duckdb.ProgrammingError,
+    duckdb.DataError,
+    duckdb.NotSupportedError,
+    duckdb.PermissionException,
+    duckdb.TransactionException,
+)
 
 
 class _Refusal(Exception):
@@ -30,25 +42,30 @@ class _Refusal(Exception):
 
 def main() -> None:
     job = codec.loads(sys.stdin.buffer.read())
-    connection = sql.connect(":memory:", job["spill"])
-    tables = _open(connection, job["tables"], job["most_spilled"])
-    is_error = True
     try:
-        if job["tool"] == QUERY.name:
-            query = job["arguments"]["sql"]
-            if OUTLIERS in query.lower():  # it takes a pass over the data
-                outliers.create_view(connection, {name: tables[name] for name in job["outlined"]})
-            text = _query(connection, _mended(connection, tables, query), job["size"])
-        else:
-            text = _search(connection, tables, job["arguments"], job["size"])
-        is_error = False
-    except (duckdb.OutOfMemoryException, MemoryError):
-        text = "the query ran out of memory; filter or aggregate more"
+        connection = sql.connect(":memory:", job["spill"])
+        tables = _open(connection, job["tables"], job["most_spilled"])
+        text, is_error = _answer(connection, tables, job)
     except duckdb.Error as error:
-        text = _explain(connection, tables, error)[: max(job["size"], 1000)]
-    except _Refusal as refusal:
-        text = str(refusal)
+        sys.exit(sql.first_line(error))
     sys.stdout.buffer.write(codec.dumpb({"text": text, "is_error": is_error}))
+
+
+def _answer(connection: Connection, tables: dict[str, str], job: dict[str, Any]) -> tuple[str, bool]:
+    """The text for the model, and whether it tells of a mistake in the call."""
+    try:
+        if job["tool"] != QUERY.name:
+            return _search(connection, tables, job["arguments"], job["size"]), False
+        query = codec.scrub(job["arguments"]["sql"])
+        if OUTLIERS in query.lower():  # it takes a pass over the data
+            outliers.create_view(connection, {name: tables[name] for name in job["outlined"]})
+        return _query(connection, _mended(connection, tables, query), job["size"]), False
+    except (duckdb.OutOfMemoryException, MemoryError):
+        return "the query ran out of memory; filter or aggregate more", True
+    except _QUERY_ERRORS as error:
+        return _explain(connection, tables, error)[: max(job["size"], 1000)], True
+    except _Refusal as refusal:
+        return str(refusal), True
 
 
 def _open(connection: Connection, databases: dict[str, str], most_spilled: int) -> dict[str, str]:
