@@ -13,11 +13,10 @@ from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
 from aitools.core.jsonstream import Cursor, Members
 from aitools.core.records import ANSWERED, Archive, ChatRecord, Spend, ThreadRecord, Turn, check_name, new_id
+from aitools.pipe import stdin
 from aitools.store import format, ledger
 from aitools.store.protocol import Store, taken
 from aitools.store.scan import ThreadTurns, scanner
-
-_IN_MEMORY = 16 << 20  # bytes of a piped import; the rest waits in a nameless file
 
 
 def fork(chat: Chat, thread: str | None, name: str) -> None:
@@ -44,7 +43,6 @@ def export(
 def import_chat(store: Store, source: BinaryIO, where: str, name: str | None, notify: Notify) -> str:
     """Add an exported chat, less anything that would run code or send data somewhere new. Returns its name."""
     import shutil
-    import tempfile
 
     dropped: list[str] = []
 
@@ -60,7 +58,7 @@ def import_chat(store: Store, source: BinaryIO, where: str, name: str | None, no
         return kept
 
     # Members may come in any order, so it is read twice: for all but the turns, and then for those.
-    with tempfile.SpooledTemporaryFile(_IN_MEMORY) as copy:
+    with stdin.spool() as copy:
         shutil.copyfileobj(source, copy)
         text = io.TextIOWrapper(copy, "utf-8-sig")
         frame = format.read_archive(_read_frame(text, where), where)

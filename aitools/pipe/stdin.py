@@ -4,7 +4,9 @@ import os
 import select
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
+from typing import IO
 
 from aitools.core.errors import LimitError, UsageError
 from aitools.core.events import Notice, Notify
@@ -14,6 +16,7 @@ PATH = "-"
 HINT_SECONDS = 3
 _CHUNK = 1 << 16
 _MOST_BLANK_CHUNKS = 64
+_SPOOLED_IN_MEMORY = 16 << 20
 
 
 def is_piped() -> bool:
@@ -68,6 +71,23 @@ def read_whole(source: Iterable[bytes], limit: int, name: str) -> bytes:
         if len(content) > limit:
             raise LimitError(f"{name} is over max_input ({show_size(limit)}); send less, or raise it with -p")
     return bytes(content)
+
+
+@contextmanager
+def spool() -> Iterator[IO[bytes]]:
+    """A place for input that must be read twice: memory, or if it is large a nameless file in TMPDIR."""
+    import tempfile
+
+    try:
+        with tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as file:
+            yield file
+    except BrokenPipeError:  # which comes from our output, and ends the command quietly
+        raise
+    except OSError as error:
+        raise LimitError(
+            f"cannot keep a copy of the input in {tempfile.tempdir or 'TMPDIR'}: {error.strerror}; "
+            "make room there, or set TMPDIR elsewhere"
+        ) from None
 
 
 def is_ready(seconds: float, descriptor: int = 0) -> bool:

@@ -1,7 +1,6 @@
 """`--since` and `--until`: only the lines of a log that are within a span of time."""
 
 import re
-import tempfile
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from itertools import chain
@@ -9,10 +8,10 @@ from typing import Literal, NamedTuple
 
 from aitools.core import values
 from aitools.core.errors import UsageError
+from aitools.pipe import stdin
 from aitools.pipe.logs import times
 from aitools.pipe.reading import When
 
-_IN_MEMORY = 16 << 20
 _AGE = r"-?(\d+(?:\.\d+)?) ?(s|m|h|d|w)(?:(?:ec(?:ond)?|in(?:ute)?|our|r|ay|eek)s?)?(?: ago)?"
 _DAYS_BACK = {"today": 0, "yesterday": 1}
 
@@ -83,13 +82,13 @@ def _narrowed(blocks: Iterator[str], start: Bound | None, end: Bound | None) -> 
 
 def _in_two_passes(blocks: Iterable[str], start: Bound | None, end: Bound | None) -> Iterator[str]:
     """Only the whole log shows which is its latest 14:00, and whether its dates have the day or the month first."""
-    with tempfile.SpooledTemporaryFile(_IN_MEMORY, "w+", encoding="utf-8", errors="replace", newline="\n") as spool:
+    with stdin.spool() as spool:
         for block in blocks:
-            spool.write(block)
+            spool.write(block.encode(errors="replace"))
 
         def again() -> Iterator[str]:
             spool.seek(0)
-            return map("".join, iter(lambda: spool.readlines(1 << 20), []))
+            return (b"".join(lines).decode() for lines in iter(lambda: spool.readlines(1 << 20), []))
 
         earliest, latest = _extent(again(), clock := times.Clock())
         if clock.has_guessed and clock.is_day_first:
