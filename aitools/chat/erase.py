@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice, takewhile
 from typing import Any
 
 from aitools.chat.chat import Chat, Thread
-from aitools.core.errors import IncompleteError, UsageError
+from aitools.core.errors import AitoolsError, IncompleteError, UsageError
 from aitools.core.records import ChatRecord, ThreadRecord, Turn
 from aitools.store.ledger import keep_usage
 from aitools.store.protocol import Store
@@ -53,26 +53,26 @@ def purge(chat: Chat, thread: str | None, *, everything: bool) -> None:
     if everything:
         with chat.edit_state() as state:
             _clear(chat, _settings(chat, thread), state)
-    if thread:
-        chat.store.erase_threads(chat.name, [thread], keep_empty=True)
-    else:
-        for batch in _batches(_threads(chat)):
-            chat.store.erase_threads(chat.name, [each.name for each in batch], keep_empty=True)
-        chat.store.erase_resets(chat.name, math.inf)
-    scrub(chat.store)
+    with erasing(chat.store):
+        if thread:
+            chat.store.erase_threads(chat.name, [thread], keep_empty=True)
+        else:
+            for batch in _batches(_threads(chat)):
+                chat.store.erase_threads(chat.name, [each.name for each in batch], keep_empty=True)
+            chat.store.erase_resets(chat.name, math.inf)
 
 
 def undo_turn(thread: Thread) -> Turn:
     turn = next(thread.turns(), None)
     if not turn:
         raise UsageError(f"there is nothing to undo in thread {thread.name!r} of chat {thread.chat.name!r}")
-    thread.chat.store.erase_turn(thread.chat.name, turn.id)
-    scrub(thread.chat.store)
+    with erasing(thread.chat.store):
+        thread.chat.store.erase_turn(thread.chat.name, turn.id)
     return turn
 
 
 def prune(chat: Chat, before: float, *, dry: bool) -> Iterator[str]:
-    """Erase the history of the threads last used before a time, as they are named. The caller scrubs the store."""
+    """Erase the history of the threads last used before a time, as they are named. Use it within `erasing`."""
     old = takewhile(lambda thread: thread.used < before, _threads(chat))
     for batch in _batches(thread for thread in old if thread.turns or not thread.params):
         for keep in () if dry else (True, False):  # a thread with parameters of its own is a setting, so it stays
@@ -84,20 +84,29 @@ def prune(chat: Chat, before: float, *, dry: bool) -> Iterator[str]:
 
 
 def remove(chat: Chat) -> None:
-    """Erase a chat, all but the count of its calls. The caller scrubs the store."""
+    """Erase a chat, all but the count of its calls. Use it within `erasing`."""
     with suppress(UsageError):  # a damaged chat can be erased too
         keep_usage(chat.store, chat.name)
     chat.store.remove(chat.name)
 
 
-def scrub(store: Store) -> None:
+@contextmanager
+def erasing(store: Store) -> Iterator[None]:
+    """After the block, clear what it erased out of the cache and the store's files, or say why not."""
     from aitools.lookup import kept
 
-    kept.clear_erased(store)
+    referred = kept.referred_to(store)
+    yield
+    remains = []
+    try:
+        kept.clear_erased(store, referred)
+    except AitoolsError as error:
+        remains.append(f"its kept data could not be cleared: {error}")
     if not store.scrub():
+        remains.append("traces remain in the store's files: a reader has them open, or the disk is full")
+    if remains:
         raise IncompleteError(
-            "it is erased, but traces remain in the store's files: a reader has them open, or the disk is full.\n"
-            "The next undo, rm, prune or --purge clears them too."
+            f"it is erased, but {'; and '.join(remains)}.\nThe next undo, rm, prune or --purge tries again."
         )
 
 

@@ -25,7 +25,8 @@ def looking_up(agent: Agent, name: str, thread: StoredThread | None, *, is_new: 
         raise needs_tools(agent.params)
     if not (latest := kept.find(name)):
         raise UsageError(
-            "the data that this question is about is no longer kept: it expired, or made room for other data.\n"
+            "the data that this question is about is no longer kept: "
+            "it expired, made room for other data, or was removed or damaged.\n"
             "Pipe it in again, or start afresh with --new."
         )
     turns = thread.chat.store.turns(thread.chat.name, thread.name, with_data=True) if thread else ()

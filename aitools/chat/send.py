@@ -13,8 +13,8 @@ from aitools.chat.question import Question, read_messages, read_question
 from aitools.chat.recorder import StoredThread, TurnRecorder, last_question, read_history
 from aitools.config import paths, settings
 from aitools.core import tokens
-from aitools.core.errors import AitoolsError, DataTooLargeError, NoToolsError, UsageError, WindowError
-from aitools.core.events import Event, Notice, Preview, Result, TextDelta, ToolFinished, ToolStarted
+from aitools.core.errors import AitoolsError, DataTooLargeError, NoToolsError, StoreError, UsageError, WindowError
+from aitools.core.events import Event, Notice, Notify, Preview, Result, TextDelta, ToolFinished, ToolStarted
 from aitools.core.messages import Request, Usage, user_message
 from aitools.core.records import ANSWERED, Turn
 from aitools.core.values import counted
@@ -43,7 +43,7 @@ def send(
     if options.split and options.params.get("format") == "query":
         raise UsageError("--split has the model read all of the data, and '-f query' none of it; choose one")
     params = resolve_params((thread or settings).resolve, options.params, options.notify, dry=options.dry_run)
-    _clear_stale_data()
+    _clear_stale_data(options.notify)
     masker = Masker(params["mask_secrets"])
     replaces, question = last_question(thread) if options.retry else (None, None)
     if options.messages is not None:
@@ -76,13 +76,16 @@ def send(
             yield from _Send(thread, options, agent, masker, recorder, replaces).events(question)
 
 
-def _clear_stale_data() -> None:
+def _clear_stale_data(notify: Notify) -> None:
     """Every send sees to this, since the next one with large data may never come."""
     with suppress(OSError):
         if any(paths.kept_dir().iterdir()):
             from aitools.lookup import kept
 
-            kept.clear_stale()
+            try:
+                kept.clear_stale()
+            except StoreError as error:
+                notify(Notice("warning", f"kept data that is no longer wanted remains in the cache: {error}"))
 
 
 def _after_failure(thread: StoredThread, options: SendOptions) -> SendOptions:

@@ -151,17 +151,17 @@ def rm(console: Console, names: tuple[str, ...], thread: str | None) -> None:
     chats = [Chat(store, name) if name in stored else Chat.load(name, store=store) for name in dict.fromkeys(names)]
     for chat in chats if thread is not None else ():
         select(chat.name, thread).chat.store.close()
-    for chat in chats:
-        if chat.name not in stored:
-            chat.ensure()
-        if thread is not None:
-            store.erase_threads(chat.name, [thread], keep_empty=False)
-            console.note(f"erased thread {thread!r} of chat {chat.name!r}")
-        else:
-            erase.remove(chat)
-            Position(settle=False).redirect(chat.name, None)
-            console.note(f"erased chat {chat.name!r}; whoever was in it is now in {DEFAULT_CHAT!r}")
-    erase.scrub(store)
+    with erase.erasing(store):
+        for chat in chats:
+            if chat.name not in stored:
+                chat.ensure()
+            if thread is not None:
+                store.erase_threads(chat.name, [thread], keep_empty=False)
+                console.note(f"erased thread {thread!r} of chat {chat.name!r}")
+            else:
+                erase.remove(chat)
+                Position(settle=False).redirect(chat.name, None)
+                console.note(f"erased chat {chat.name!r}; whoever was in it is now in {DEFAULT_CHAT!r}")
 
 
 def _activate(console: Console, name: str, thread: str | None) -> None:

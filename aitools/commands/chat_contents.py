@@ -4,6 +4,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import BinaryIO
 
@@ -139,16 +140,16 @@ def prune(console: Console, older_than: str, chat: str | None, dry_run: bool, as
                 count += 1
                 yield {"chat": each.name, "thread": name}
 
-    rows = erased()
-    try:
-        if dry_run or as_json:
-            listing.show(rows, ["chat", "thread"], as_json)
-    except BrokenPipeError:
-        if dry_run:
-            raise
-    deque(rows, maxlen=0)  # the erasing goes on to the end, whether or not anyone reads of it
-    if chats and not dry_run:
-        erase.scrub(chats[0].store)
+    if dry_run:
+        listing.show(erased(), ["chat", "thread"], as_json)
+        return
+    with erase.erasing(chats[0].store if chats else open_store()):
+        rows = erased()
+        if as_json:
+            with suppress(BrokenPipeError):
+                listing.show(rows, ["chat", "thread"], as_json)
+        deque(rows, maxlen=0)  # the erasing goes on to the end, whether or not anyone reads of it
+    if chats:
         console.note(f"erased {values.counted(count, 'thread')}")
 
 

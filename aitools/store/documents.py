@@ -100,6 +100,10 @@ class DocumentStore(ABC):
         shown = {key: each | {"turns": _shown(each)} for key, each in threads if thread in (None, key)}
         return format.read_archive(_copy(document | {"threads": shown}), self._where(name))
 
+    def kept_ids(self) -> set[str]:
+        documents = filter(None, map(self._load, self.names()))
+        return {turn["kept"] for document in documents for turn in _all_turns(document) if turn.get("kept")}
+
     def update(self, name: str, change: Callable[[ChatRecord], ChatRecord]) -> None:
         with self._edit(name) as document:
             document.update(_copy(change(_record(document))._asdict()))

@@ -68,5 +68,7 @@ class _WholeScanner:
         return self._store.create(Archive(record, counted, spent))
 
     def kept_ids(self) -> set[str]:
+        if hasattr(self._store, "kept_ids"):  # it can see the turns that a reset hid, too
+            return cast(Scanner, self._store).kept_ids()
         threads = (pair for chat in self._store.names() for pair in self.scan(chat))
         return {turn.kept for _, turns in threads for turn in turns if turn.kept}
