@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 
@@ -16,6 +17,8 @@ from aitools.pipe.text import decode, media_type
 
 _LONGEST_PATH = 1 << 16
 _LINES_SEEN = 20
+_SUBSTITUTION = r"/(?:dev|proc/self)/fd/(?![012]$)\d+"  # what a shell puts in place of <(command)
+_SPECIAL_FILES = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a pipe", stat.S_IFSOCK: "a socket"}
 _DOCUMENT = (
     r"(?i).*\.(?:md|rst|adoc|tex|html?|xml|eml|rtf|py|[cm]?[jt]sx?|[ch](?:pp)?|cc|cs|go|rs|java|kt|swift|rb|php|lua"
     r"|sh|sql|css|tf|ya?ml|toml)"
@@ -51,8 +54,8 @@ def _piped_paths(null: bool) -> Iterator[str]:
 def read_file(path: str, pipeline: Pipeline) -> tuple[str | Attachment, str]:
     """An image, a PDF, or text as it is to be sent. The second is that text as it came, if a secret has been seen."""
     try:
+        _require_file(path)
         with open(path, "rb") as file:
-            refuse_output(os.fstat(file.fileno()), "it")
             content = stdin.read_whole(stdin.chunks(file.fileno(), "it"), pipeline.params["max_input"], "it")
         if kind := media_type(content[:16]):
             return Attachment(kind, b64encode(content).decode(), ""), ""
@@ -62,6 +65,15 @@ def read_file(path: str, pipeline: Pipeline) -> tuple[str | Attachment, str]:
     except (UsageError, ValueError) as error:
         raise Unusable(str(error)) from None
     return text, "".join(decode([content], pipeline.reading.encoding)) if pipeline.masker.count else ""
+
+
+def _require_file(path: str) -> None:
+    """Look before opening, since opening a named pipe or a device may wait for ever."""
+    status = os.stat(path)
+    is_substitution = stat.S_ISFIFO(status.st_mode) and re.fullmatch(_SUBSTITUTION, path)
+    if not (stat.S_ISREG(status.st_mode) or is_substitution):
+        raise Unusable(f"it is {_SPECIAL_FILES.get(stat.S_IFMT(status.st_mode), 'a device')}, not a regular file")
+    refuse_output(status, "it")
 
 
 class FilesAdvice:

@@ -7,7 +7,7 @@ import os
 import sqlite3
 import stat
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -15,11 +15,14 @@ from aitools.chat.agent import Agent
 from aitools.chat.job import job_digests
 from aitools.core import codec
 from aitools.core.errors import UsageError
+from aitools.pipe import stdin
 
 _APPLICATION = int.from_bytes(b"aimp")
 _VERSION = 1
 _FOREIGN = "was not written by this version of ai-map; give --resume a new file"
 _SIGNATURE = b"SQLite format 3\0"
+_SQLITE_SUFFIXES = ("", "-wal", "-shm", "-journal")  # SQLite also writes and deletes these beside the file
+_STREAMS = {0: "the input", 1: "the output", 2: "stderr"}
 _SCHEMA = f"""
 BEGIN;
 PRAGMA application_id = {_APPLICATION};
@@ -36,6 +39,25 @@ CREATE INDEX IF NOT EXISTS by_request_in_order ON answers (request, position);
 _TAKEN = "CREATE TEMP TABLE taken (request BLOB PRIMARY KEY, position INTEGER, answer INTEGER) WITHOUT ROWID"
 _NEXT = """SELECT position, rowid, answer FROM answers WHERE request = ? AND (position, rowid) > (?, ?) AND rowid <= ?
 ORDER BY position, rowid LIMIT 1"""
+
+
+def refuse_other_uses(path: str, inputs: Sequence[str]) -> None:
+    """Refuse a resume file that the run also reads or prints to, under any name. Each use would ruin the other."""
+    uses = {_identity(each): "an input" for each in inputs if each != stdin.PATH}
+    uses |= {_identity(descriptor): name for descriptor, name in _STREAMS.items()}
+    uses.pop(None, None)
+    for suffix in _SQLITE_SUFFIXES:
+        if use := uses.get(_identity(os.path.realpath(path) + suffix)):
+            raise UsageError(f"--resume writes to {path}{suffix}, which is also {use}; give it a file of its own")
+
+
+def _identity(file: str | int) -> tuple[int, int] | str | None:
+    """What all the names of a regular file share, even if it has yet to be made. None for anything else."""
+    try:
+        status = os.stat(file)
+    except OSError:
+        return os.path.realpath(file) if isinstance(file, str) else None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
 
 
 class ResumeFile:

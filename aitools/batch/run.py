@@ -37,6 +37,10 @@ class Batch(ExitStack):
     def __init__(self, thread: Thread | None, options: BatchOptions) -> None:
         super().__init__()
         options.validate()
+        if options.resume:
+            from aitools.batch.resume import refuse_other_uses
+
+            refuse_other_uses(options.resume, options.files)
         self._options, self._chat = options, thread.chat if thread else None
         self._prompt = Prompt(options.prompt, options.reading.fields)
         if options.is_grouped and self._prompt.named:

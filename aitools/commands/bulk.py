@@ -2,6 +2,7 @@
 
 import os
 import select
+import stat
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -136,7 +137,13 @@ def show_preview(batch: "Batch", console: Console) -> int:
 
 def _check_reader() -> None:
     """Stop if stdout is a pipe that was closed. A write would show it, but each record until then costs money."""
+    mode = os.fstat(1).st_mode
+    if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):  # ksh and Node.js make their pipes of sockets
+        return
     poll = select.poll()
-    poll.register(1, 0)
-    if any(events & select.POLLERR for _, events in poll.poll(0)):
+    poll.register(1, select.POLLRDBAND)  # macOS reports nothing unless it is asked for some event
+    events = dict(poll.poll(0)).get(1, 0)
+    if events & select.POLLHUP and stat.S_ISSOCK(mode) and not events & select.POLLERR:
+        os.write(1, b"")  # the other end may only have stopped writing, and then this succeeds
+    elif events & (select.POLLERR | select.POLLHUP):  # Linux reports the first, and macOS the second
         raise BrokenPipeError

@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 
 import pytest
 
@@ -99,3 +100,25 @@ def test_a_file_that_is_also_the_output_fails_alone(ai, server):
     ai.write("a.txt", "a")
     assert "b.txt: it is also the output" in ai.sh("ai-map --files q a.txt b.txt > b.txt", status=2).err
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(("command", "out"), [("map", "\nyes\n"), ("grep", "docs/a.py\n")])
+@pytest.mark.parametrize(
+    ("name", "kind"), [("fifo", "pipe"), ("link", "pipe"), ("socket", "socket"), ("/dev/zero", "device")]
+)
+@pytest.mark.parametrize("line", ["{ai} {name} docs/a.py", "printf '%s\\n' {name} docs/a.py | {ai}"])
+def test_what_is_no_regular_file_fails_alone(ai, server, monkeypatch, command, out, name, kind, line):
+    server.default = "yes"
+    monkeypatch.chdir(ai.folder)
+    os.mkfifo("fifo")
+    os.symlink("fifo", "link")
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind("socket")
+    ran = ai.sh(line.format(ai=f"ai-{command} --files q", name=name), status=2)
+    assert ran.out == out and f"{name}: it is a {kind}, not a regular file" in ran.err
+    assert [record_of(seen) for seen in server.requests] == ["File: docs/a.py\n\nx = 1\ny = 2"]
+
+
+def test_the_output_of_a_command_can_stand_for_a_file(ai, server):
+    assert ai.sh("ai-map --files q <(echo made)").out == "ok\n"
+    assert record_of(server.last).endswith("made")

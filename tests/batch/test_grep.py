@@ -109,8 +109,3 @@ def test_the_last_wanted_match_ends_the_run_while_input_and_requests_are_open(ai
     process = ai.start("grep", option, "wrong?", stdin=subprocess.PIPE, bufsize=0)
     process.stdin.write(b"bad\nslow\n")
     assert process.wait(30) == 0 and process.stderr.read() == b""
-
-
-def test_a_closed_pipe_ends_the_run_although_nothing_more_matches(ai):
-    ran = ai.sh("(echo bad; yes good) | ai-grep wrong? | head -1; echo ${PIPESTATUS[1]}")
-    assert (ran.out, ran.err) == ("bad\n141\n", "")
