@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from aitools.core import codec
+
 
 class Setting(NamedTuple):
     value: Any  # text, or a list or mapping of such
@@ -20,7 +22,8 @@ def parse(text: str, first_line: int, error_at: Callable[[int, str], Exception])
             raise error_at(line, "an alias (*name) cannot be used here")
         seen.add(id(node))
         if isinstance(node, yaml.ScalarNode):
-            return Setting(node.value if node.style else Unquoted(node.value) or None, line)
+            # An escape in quotes can spell half of a surrogate pair, which neither a path nor a request can hold.
+            return Setting(codec.scrub(node.value) if node.style else Unquoted(node.value) or None, line)
         if isinstance(node, yaml.SequenceNode):
             return Setting([setting(item, line) for item in node.value], line)
         members: dict[str, Setting] = {}
@@ -43,6 +46,8 @@ def parse(text: str, first_line: int, error_at: Callable[[int, str], Exception])
         raise error_at(line, f"this is not valid YAML ({error.problem}); {advice}") from None
     except (yaml.YAMLError, RecursionError):
         raise error_at(first_line, "the front matter holds a control character, or is nested too deeply") from None
+    except (ValueError, OverflowError):  # PyYAML passes on the error of chr()
+        raise error_at(first_line, "the front matter holds a \\U escape that is no character") from None
     if not isinstance(found, dict):
         raise error_at(first_line, "the front matter must be lines of 'key: value'")
     return found

@@ -12,6 +12,7 @@ from aitools.config import imported, paths, settings
 from aitools.core import codec, params
 from aitools.core.errors import UsageError, unknown
 from aitools.core.params import Params
+from aitools.core.state import hide_braces
 from aitools.pipe import stdin
 from aitools.pipe.text import decode
 
@@ -20,6 +21,7 @@ _SUFFIX = ".md"
 _VARIABLE = r"\{var\.([^{}\s]+)\}"
 _LATE_FRONT_MATTER = r"(?:[ \t]*+(?:#[^\n]*+)?\n)++(---)[ \t]*\n(?:[ \t]*+(?:#[^\n]*+)?\n)*+[a-z_-]+:\s"
 _AS_PARAMETERS = ("model", "system", "format", "input")
+_TEMPLATES = ("system", "context_format")  # these have placeholders of their own, which are filled in later
 _CAPS = ("max_cost", "max_tokens", "max_interactions", "max_parts", "max_input", "max_kept", "deadline", "tool_timeout")
 _THE_USERS_OWN = ("yes", "budget", "price", "prompt_file", "var", "param")
 _PART_OF_THE_PROMPT = ("system", "format", "input", "context_format", "temperature", "top_p", "seed", "stop")
@@ -117,7 +119,7 @@ class PromptFile:
             value = self._value(setting, is_typed=key == "schema")
             if key in ("tool", "attach"):
                 named = value if isinstance(value, list) else [value]
-                value = [each if each == stdin.PATH else self._located(str(each)) for each in named]
+                value = [each if each == stdin.PATH else self._located(str(each)) for each in named if each is not None]
             elif key == "resume" or (key == "schema" and isinstance(value, str) and schema_forms.is_path(value)):
                 value = self._located(str(value))
             found[key] = Setting(value, setting.line)
@@ -135,13 +137,20 @@ class PromptFile:
             value = self._value(setting, is_typed=key.startswith(params.API_PREFIX))
             try:
                 if (name := params.canonical(key)) not in flags and value is not None:
-                    if name == "system" and str(setting.value).startswith("@"):  # an @ from a variable stays text
-                        text = system_message(value, self._base)
-                        value = value if text == value else self._fill(text, 0)
+                    if name in _TEMPLATES and isinstance(value, str):
+                        value = self._template(name, setting, value)
                     found[name], places[name] = self._allowed(name, value, users), f"{self.path}, line {setting.line}"
             except UsageError as error:
                 raise self.error(setting.line, error) from None
         return settings.FileParams(found | dict(flags), places)
+
+    def _template(self, name: str, setting: Setting, filled: str) -> str:
+        """The setting as a template, in which only the file's own placeholders and `@` mean anything."""
+        if name == "system" and setting.value.startswith("@"):
+            text = system_message(filled, self._base)
+            if text != filled:
+                return self._fill(text, 0, hide_braces)
+        return self._fill(setting.value, setting.line, hide_braces)
 
     def _allowed(self, name: str, value: Any, users: Params) -> Any:
         if name in ("format", "context_format") and params.script_path(name, str(value)):
@@ -168,6 +177,8 @@ class PromptFile:
     def _value(self, setting: Setting, *, is_typed: bool) -> Any:
         def convert(text: str) -> Any:
             filled = self._fill(text, setting.line)
+            if "\0" in filled:
+                raise self.error(setting.line, "a setting cannot hold a NUL; in double quotes, write \\ as \\\\")
             return codec.loads_or_text(filled) if is_typed and isinstance(text, Unquoted) else filled
 
         return plain(setting, convert)
@@ -191,7 +202,7 @@ def _find(name: str | os.PathLike[str]) -> str:
     if not isinstance(name, str) or "/" in name:
         return os.path.expanduser(name)
     for path in (folder() / name, folder() / f"{name}{_SUFFIX}"):
-        if path.is_file():
+        if os.path.isfile(path):
             return str(path)
     if os.path.isfile(name):
         raise UsageError(f"there is no prompt named {name!r} in {folder()}; for the file here, write ./{name}")

@@ -12,6 +12,7 @@ from aitools.core.toolbox import EditState
 
 MAX_DEPTH = 200
 _CODEC_DEPTH = 254
+_LEFT_BRACE, _RIGHT_BRACE = "\ufdd0", "\ufdd1"  # Unicode reserves these noncharacters for a program's internal use
 
 
 def get_key(state: dict[str, Any], key: str) -> Any:
@@ -51,8 +52,21 @@ def as_text(value: Any) -> str:
 def fill(template: str, state: Mapping[str, Any]) -> str:
     """Fill in each `{state.KEY}`. Other braces stay as they are."""
     if "{state." not in template:
-        return template
-    return re.sub(r"\{state\.([^{}]+)\}", lambda match: as_text(get_key(dict(state), match[1])), template)
+        return restore_braces(template)
+    pieces = re.split(r"\{state\.([^{}]+)\}", template)
+    pieces = [restore_braces(piece) for piece in pieces]
+    pieces[1::2] = [as_text(get_key(dict(state), key)) for key in pieces[1::2]]
+    return "".join(pieces)
+
+
+def hide_braces(text: str) -> str:
+    """Make text safe to put into a template, where it can then neither open nor close a placeholder."""
+    return text.replace("{", _LEFT_BRACE).replace("}", _RIGHT_BRACE)
+
+
+def restore_braces(text: str) -> str:
+    """Undo `hide_braces` in the text between a template's placeholders."""
+    return text.replace(_LEFT_BRACE, "{").replace(_RIGHT_BRACE, "}")
 
 
 def read_object(document: str | bytes, what: str) -> dict[str, Any]:

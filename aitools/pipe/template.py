@@ -4,6 +4,7 @@ import re
 
 from aitools.core.events import Notify, ignore
 from aitools.core.params import DEFAULT_CONTEXT_FORMAT, Params, script_path
+from aitools.core.state import restore_braces
 
 
 def compose(prompt: str, data: str, params: Params, notify: Notify = ignore) -> list[str]:
@@ -18,7 +19,8 @@ def compose(prompt: str, data: str, params: Params, notify: Notify = ignore) -> 
     template = _unclosable(template, data)
     if data.endswith("\n"):
         template = template.replace("{data}\n", "{data}")
-    return [data.join(piece.replace("{prompt}", prompt) for piece in template.split("{data}"))]
+    around_data = (prompt.join(map(restore_braces, piece.split("{prompt}"))) for piece in template.split("{data}"))
+    return [data.join(around_data)]
 
 
 def _unclosable(template: str, data: str) -> str:

@@ -246,3 +246,47 @@ def test_a_refused_parameter_is_traced_to_its_line(ai, server):
 def test_an_example_gives_no_answer_without_data(ai, server, name):
     assert "stdin" in ai("send", "-P", EXAMPLES / name, "-p", "price=0/0", status=2).err
     assert not server.requests
+
+
+@pytest.mark.parametrize("value", ["{state.k}", "{{state.k}} é", "{state.missing}", "{data} {prompt} {var.b} {id}"])
+@pytest.mark.parametrize("system", ['"In {var.a} for {state.env}"', '"@system.txt"'])
+@pytest.mark.parametrize("command", ["send", "map"])
+def test_a_variables_value_stays_text_in_every_template(ai, server, command, system, value):
+    ai("chat", "new", "c", "--state", '{"k": "private", "env": "prod"}')
+    ai.write("system.txt", "In {var.a} for {state.env}")
+    layout = '{context_format: "{var.a}: {data}; {prompt}"}'
+    ai.write("p", f"---\nsystem: {system}\nparams: {layout}\n---\nAsk {{var.a}}")
+    ran = ai(command, "-P", "./p", "-c", "c", "--var", f"a={value}", stdin="row")
+    assert (ran.out, ran.err) == ("ok\n", "")
+    assert server.last.texts == [f"In {value} for prod", f"{value}: row; Ask {value}"]
+
+
+def test_two_values_make_no_placeholder_but_the_file_may_let_one_choose_its_key(ai, server):
+    ai("chat", "new", "c", "--state", '{"k": "private", "env": "prod"}')
+    path = ai.write("p", '---\nsystem: "{var.a}{var.b} {state.{var.key}}"\n---\nAsk')
+    aitools.Chat.open("c").send(prompt_file=path, vars={"a": "{state.", "b": "k}", "key": "env"})
+    assert server.last.texts == ["{state.k} prod", "Ask"]
+
+
+@pytest.mark.parametrize(
+    ("command", "setting"),
+    [
+        *(("send", f"{key}: VALUE") for key in ("attach", "tool", "schema", "system", "format", "model", "encoding")),
+        *(("map", f"{key}: VALUE") for key in ("resume", "chat", "choices")),
+        ("send", "attach: [p, VALUE]"),
+        ("send", "params: {context_format: VALUE}"),
+        ("send", 'attach: "{var.a}"\nvars: {a: VALUE}'),
+    ],
+)
+def test_a_nul_in_a_setting_is_status_2_with_its_line(ai, server, command, setting):
+    ai.write("p", "---\n" + setting.replace("VALUE", '"@a\\0.py"') + "\n---\nAsk")
+    ran = ai(command, "-P", "./p", stdin="row", status=2)
+    assert "./p, line 2: a setting cannot hold a NUL" in ran.err
+    assert (ran.out, server.requests) == ("", [])
+
+
+@pytest.mark.parametrize("key", ["attach", "tool", "schema"])
+@pytest.mark.parametrize("name", ["\\ud800", "\\U99999999", "\\U00110000", "a" * 5000], ids=lambda name: name[:10])
+def test_a_path_that_no_file_can_have_is_status_2(ai, server, key, name):
+    ai.write("p", f'---\n{key}: "{name}.py"\n---\nAsk')
+    assert (ai("send", "-P", "./p", status=2).out, server.requests) == ("", [])
