@@ -17,7 +17,6 @@ from aitools.core.records import DEFAULT_CHAT, MAIN_THREAD
 from aitools.store import choose
 
 _CHAT = ""  # the key of the active chat; a thread's key is its chat's name
-_FOREIGN_SECONDS = 30 * 86400  # whether the processes of another host or container live cannot be seen from here
 
 
 class Position:
@@ -26,7 +25,7 @@ class Position:
     def __init__(self, *, settle: bool = True) -> None:
         self._callers = callers.find()
         self._folder = paths.state_dir() / "positions" / _short(os.environ.get(choose.VARIABLE, ""))
-        self._path = self._folder / f"{_short(self._callers.realm)}.notes"
+        self._path = self._notes_path(self._callers.realm)
         self._read()
         last = files.read_cached(self._folder / "terminal.json") if self._callers.is_terminal else None
         self.chats = notes.look_up(self._notes, self._chain, _CHAT, str((last or {}).get("chat", DEFAULT_CHAT))).values
@@ -85,8 +84,11 @@ class Position:
                 if codec.dumpb(stored) != before:
                     _write(path, stored)
 
+    def _notes_path(self, realm: str) -> Path:
+        return self._folder / f"{_short(realm)}.notes"
+
     def _read(self) -> bool:
-        stored = files.read_cached(self._path) or {}
+        stored = files.read_cached(self._path) or files.read_cached(self._notes_path(self._callers.former_realm)) or {}
         self._notes: notes.Notes = stored.get("notes", {})
         self._leaders: dict[str, int] = stored.get("leaders", {})  # when each session's leader started
         self._chain = list(self._callers.chain)
@@ -121,9 +123,10 @@ class Position:
                     del self._leaders[str(session)]
 
     def _remove_foreign_files(self) -> None:
+        oldest = time.time() - processes.FOREIGN_SECONDS
         for path in self._folder.iterdir():
             with suppress(OSError):
-                if path.name not in ("lock", "terminal.json") and path.stat().st_mtime < time.time() - _FOREIGN_SECONDS:
+                if path.name not in ("lock", "terminal.json") and path.stat().st_mtime < oldest:
                     path.unlink()
 
 

@@ -27,6 +27,7 @@ class Callers(NamedTuple):
     is_terminal: bool
     has_lost_leader: bool  # as under nohup, once the terminal is closed
     realm: str  # processes of different realms share nothing
+    former_realm: str  # what earlier releases called it where there is no /proc
 
 
 def find() -> Callers:
@@ -44,9 +45,10 @@ def find() -> Callers:
         chain += [] if leader is chain[-1] else [leader]  # an orphan still belongs to its session
         if not is_terminal and not os.environ.get(IN_TOOL_VARIABLE):
             chain += _launchers(leader)
-    realm = " ".join([processes.namespace(), *(os.environ.get(variable, "") for variable in _JOB_VARIABLES)])
+    job = " ".join(os.environ.get(variable, "") for variable in _JOB_VARIABLES)
+    realm, former_realm = f"{processes.namespace()} {job}", f"{os.uname().nodename} {job}"
     chain[1:] = [process for process in chain[1:] if process.name not in _WRAPPERS]
-    return Callers(chain, session, is_terminal, not leader and not is_scheduled, realm)
+    return Callers(chain, session, is_terminal, not leader and not is_scheduled, realm, former_realm)
 
 
 def _parent(process: Process, session: int) -> Process | None:

@@ -5,10 +5,14 @@ import stat
 import sys
 import time
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 HAS_PROC = sys.platform == "linux"
 SHELLS = {"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "ksh93", "mksh", "nu", "pwsh", "tcsh", "yash", "zsh"}
+FOREIGN_SECONDS = 30 * 86400  # what another `namespace` left is kept this long, since it may still be in use there
+_BOOT_ID_FILE = "/proc/sys/kernel/random/boot_id"
+_BOOT_ID_COMMAND = ("/usr/sbin/sysctl", "-n", "kern.bootsessionuuid")
 _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
 
 
@@ -94,11 +98,17 @@ def now() -> int:
     return int(time.time())
 
 
+@cache
 def namespace() -> str:
-    """Where process ids mean what they do here: this boot and container, or else this host."""
+    """Where process ids mean what they do here: this boot of this machine, and on Linux this container.
+
+    The host's name is only the last resort, since macOS changes it with the network.
+    """
     with suppress(OSError):
-        if HAS_PROC:
-            return f"{_read('/proc/sys/kernel/random/boot_id')} {os.readlink('/proc/self/ns/pid')}"
+        return f"{_read(_BOOT_ID_FILE)} {os.readlink('/proc/self/ns/pid')}"
+    with suppress(OSError):
+        if boot_id := _words_of(*_BOOT_ID_COMMAND):
+            return boot_id[0]
     return os.uname().nodename
 
 
@@ -133,7 +143,11 @@ def _read(path: str) -> str:
 
 
 def _ps(*options: str) -> list[str]:
+    return _words_of("/bin/ps", *options)
+
+
+def _words_of(*command: str) -> list[str]:
     import subprocess
 
-    ran = subprocess.run(["/bin/ps", *options], capture_output=True, env={"LC_ALL": "C", "TZ": "UTC"})
+    ran = subprocess.run(command, capture_output=True, env={"LC_ALL": "C", "TZ": "UTC"})
     return os.fsdecode(ran.stdout).split()

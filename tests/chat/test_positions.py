@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from zlib import crc32
 
 import pytest
 
@@ -363,3 +364,38 @@ def test_a_send_never_falls_back_to_default_when_the_active_chat_is_gone(ai, ser
     (ai.home / "chats" / "private.json").unlink()
     assert "'private' is gone" in ai("send", "q", status=2).err
     assert server.requests == []
+
+
+def as_on_macos(ai, *, has_boot_id=True):
+    """Make `ai-send` do without /proc, on a host whose name and boot are in the variables NAME and BOOT."""
+    ai.write("bin/sysctl", f"#!/bin/sh\ncat {ai.folder}/boot", 0o755)
+    script = f"""
+import os, pathlib
+from aitools.config import processes
+pathlib.Path("boot").write_text(os.environ["BOOT"] if {has_boot_id} else "")
+processes.HAS_PROC, processes._BOOT_ID_FILE, processes._BOOT_ID_COMMAND = False, "/none", ["bin/sysctl"]
+uname = os.uname()
+os.uname = lambda: os.uname_result([uname[0], os.environ["NAME"], *uname[2:]])
+from aitools.commands.send import main
+main()"""
+    ai.write("bin/ai-send", f"#!{sys.executable}{script}", 0o755)
+    return lambda word, name, boot: ai.sh(f"NAME={name} BOOT={boot} bin/ai-send {word}")
+
+
+def test_a_position_outlasts_the_hosts_name_and_is_not_another_hosts(ai, server):
+    send = as_on_macos(ai)
+    send("A", "laptop.local", "boot-1")
+    send("B", "dhcp-17", "boot-1")
+    send("C", "dhcp-17", "boot-2")
+    send("D", "laptop.local", "boot-1")
+    assert [carried(server)[word] for word in "BCD"] == ["A B", "C", "A B D"]
+
+
+def test_a_position_that_was_stored_under_the_hosts_name_is_found(ai, server):
+    as_on_macos(ai, has_boot_id=False)("A", "laptop.local", "")
+    released_name = f"{crc32(b'laptop.local     '):08x}.notes"
+    assert [path.name for path in ai.home.glob("state/positions/*/*.notes")] == [released_name]
+    send = as_on_macos(ai)
+    send("B", "laptop.local", "boot-1")
+    send("C", "dhcp-17", "boot-1")
+    assert carried(server)["C"] == "A B C"

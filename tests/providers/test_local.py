@@ -1,7 +1,9 @@
 """Preparing the embedded model, against a scripted hub."""
 
 import json
+import os
 import struct
+import sys
 from pathlib import Path
 
 import pytest
@@ -19,7 +21,7 @@ COMMIT = "a" * 40
 def test_a_file_that_is_no_model_is_status_2(bare):
     with real.gguf(real.TINY).open("rb") as model:
         start = model.read(3_000_000)
-    for content, cause in ((b"<html>", "not a language model"), (start, "cannot load")):
+    for content, cause in ((b"<html>", "not a language model"), (start, "corrupted or incomplete")):
         bare.write("bad.gguf", content)
         ran = bare("send", "--temp", "-m", "local:bad.gguf", "hi", status=2)
         assert cause in ran.err and ran.err.count("\n") <= 2
@@ -163,3 +165,45 @@ def test_another_architecture_is_pointed_to_gguf(bare):
     pytest.importorskip("xllamacpp")
     bare.write("other/config.json", '{"model_type": "bert"}')
     assert "GGUF edition" in bare("send", "-m", "local:./other", "hi", status=2).err
+
+
+FAILING_LIBRARIES = {
+    "raise ImportError('libomp.dylib is missing')": "libomp.dylib is missing",
+    "raise RuntimeError('no Metal device')": "no Metal device",
+    "import os; os.write(2, b'ggml: no kernel\\n'); os.abort()": "ggml: no kernel; Fatal Python error: Aborted",
+    "import os, signal; os.kill(os.getpid(), signal.SIGILL)": "Illegal instruction",
+    "import os, signal; os.kill(os.getpid(), signal.SIGKILL)": "its process was killed",
+}
+
+
+def load_with(shell, library):
+    """Send to the embedded model, with this source in the place of llama.cpp's package."""
+    shell.write("site/xllamacpp.py", library)
+    shell.write("m.gguf", small_gguf())
+    return shell("send", "--temp", "-m", "local:m.gguf", "hi", env={"PYTHONPATH": "site"}, status=2)
+
+
+@pytest.mark.parametrize("library", FAILING_LIBRARIES)
+def test_a_process_that_does_not_start_gives_the_real_cause(bare, library):
+    ran = load_with(bare, library)
+    assert FAILING_LIBRARIES[library] in ran.err.partition("\n")[0]
+    assert (ran.out, ran.err.count("\n"), "damaged" in ran.err) == ("", 2, False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the process's flags in /proc")
+def test_the_library_is_loaded_after_an_exec_with_a_home_and_no_key(bare):
+    bare.env["HOMEBREW_GITHUB_API_TOKEN"] = "key"
+    library = """
+import os
+flags, forked_without_exec = int(open("/proc/self/stat").read().rpartition(")")[2].split()[6]), 0x40
+raise RuntimeError([flags & forked_without_exec, os.environ["HOME"], "key" in os.environ.values()])"""
+    assert str([0, bare.env["HOME"], False]) in load_with(bare, library).err
+
+
+def test_the_folders_of_earlier_boots_are_removed_and_one_in_use_is_kept(bare):
+    old, used = (bare.write(bare.home / "state" / name / "alive.lock", "") for name in ("model-1", "model-2"))
+    bare.write(used.with_name("loaded.json"), "{}")
+    for path in (old, old.parent, used, used.parent):
+        os.utime(path, (0, 0))
+    load_with(bare, "raise ImportError")
+    assert (old.parent.exists(), used.exists()) == (False, True)

@@ -97,6 +97,15 @@ def test_sixteen_commands_share_one_process_and_a_killed_one_is_replaced(ai):
     assert "not running" in ai("provider", "stop", "-v").err
 
 
+def test_one_process_serves_a_host_whose_name_changes(ai, monkeypatch):
+    ai("send", *BRIEF)
+    (pid,) = processes(ai)
+    uname = os.uname()
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result([uname[0], "dhcp-17", *uname[2:]]))
+    assert aitools.complete("hi", params={"api.grammar": 'root ::= "Hi"'}, model=ai.env["AITOOLS_MODEL"]).text == "Hi"
+    assert processes(ai) == [pid]
+
+
 def has_model(pid):
     with suppress(OSError):
         return ".gguf" in Path(f"/proc/{pid}/maps").read_text()

@@ -6,6 +6,7 @@ No process id is kept, so none can be stale.
 
 import fcntl
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 from zlib import crc32
 
-from aitools.config import files, paths
+from aitools.config import files, paths, processes
 from aitools.config.presets import LOCAL
 from aitools.core import codec
 from aitools.core.errors import TemporaryError, UsageError, missing_extra
@@ -31,7 +32,16 @@ POLL_SECONDS = 0.1
 _STARTING = "starting.lock"
 _STOP_SECONDS = 60  # a process that is still loading finishes that first
 _MAX_SOCKET_PATH = 103
-_PASSED_ON = ("OMP_", "GOMP_", "GGML_", "CUDA_", "HIP_", "VK_", "LD_", "DYLD_", "PYTHONHOME")  # and no key
+_FOLDER_PREFIX = "model-"
+# The process gets only these variables, so it holds no key. GPU drivers keep their caches under HOME and TMPDIR.
+_PASSED_NAMES = ("HOME", "TMPDIR", "PYTHONHOME")
+_PASSED_PREFIXES = ("OMP_", "GOMP_", "GGML_", "CUDA_", "HIP_", "VK_", "LD_", "DYLD_")
+# This starts its arguments and ends, so that the command is left with no child to wait for. A fork alone would not
+# do, since macOS does not let a forked process use Metal until it has called exec.
+_LAUNCHER = "import os, sys; os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ)"
+_TRACEBACK_LINES = (" ", "Traceback", "Current thread", "Thread 0x", "Stack (", "Extension modules")
+_LLAMA_ERROR = r"(?m)^[\d.]+ E (.+)"  # such as "0.00.022.051 E llama_model_load: error loading model: ..."
+_CAUSE_LINES = 2
 
 
 class Load(NamedTuple):
@@ -164,29 +174,41 @@ class Resident:
         import signal
         import subprocess
 
-        env = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
+        _remove_foreign_folders(self._folder)
+        env = {
+            name: os.environ[name] for name in os.environ if name in _PASSED_NAMES or name.startswith(_PASSED_PREFIXES)
+        }
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-        command = [sys.executable, "-P", "-m", f"{__package__}.server", codec.dumps(self._load._asdict())]
-        null = subprocess.DEVNULL
+        server = [sys.executable, "-P", "-m", f"{__package__}.server", codec.dumps(self._load._asdict())]
         with subprocess.Popen(
-            command, stdin=null, stdout=subprocess.PIPE, stderr=null, cwd=self._folder, env=env, start_new_session=True
+            [sys.executable, "-P", "-S", "-c", _LAUNCHER, *server],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd=self._folder,
+            env=env,
+            start_new_session=True,
         ) as process:
             try:
-                problem = None
-                while problem is None:
+                output = None
+                while output is None:
                     self._notify(Notice("progress", "loading the model"))
                     with suppress(subprocess.TimeoutExpired):
-                        problem = process.communicate(timeout=0.5)[0].decode(errors="replace")
+                        output = process.communicate(timeout=0.5)[0].decode(errors="replace")
             except BaseException:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
                 raise
         if not self._is_loaded():
-            raise UsageError(
-                problem
-                or f"cannot load {self._path}: it is damaged, of an unknown kind, or too big for the memory\n"
-                "Try a smaller context_window, or delete the file and fetch it again."
-            )
+            raise UsageError(f"cannot load the embedded model: {_cause(output)}\nThe model's file is {self._path}.")
+
+
+def _cause(output: str) -> str:
+    """Why the process ended, from what it wrote while it was loading."""
+    lines = [line for line in output.splitlines() if line and not line.startswith(_TRACEBACK_LINES)]
+    # Each of llama.cpp's layers repeats that it failed, so its first errors say most. A crash has the last word.
+    causes = re.findall(_LLAMA_ERROR, output)[:_CAUSE_LINES] or lines[-_CAUSE_LINES:]
+    return "; ".join(causes) or "its process was killed, perhaps for lack of memory; try a smaller context_window"
 
 
 def library() -> str:
@@ -250,8 +272,19 @@ def _is_running(folder: Path) -> bool:
 
 def _folder() -> Path:
     """Hosts may share a home folder, and so may a user and their sudo."""
-    owner = f"{os.uname().nodename} {os.geteuid()}"
-    return paths.state_dir() / f"model-{crc32(os.fsencode(owner)):08x}"
+    owner = f"{processes.namespace()} {os.geteuid()}"
+    return paths.state_dir() / f"{_FOLDER_PREFIX}{crc32(os.fsencode(owner)):08x}"
+
+
+def _remove_foreign_folders(own: Path) -> None:
+    """Each boot leaves a folder behind. One that is in use has a `RECORD` of a recent time."""
+    import shutil
+
+    oldest = time.time() - processes.FOREIGN_SECONDS
+    for folder in own.parent.glob(f"{_FOLDER_PREFIX}*"):
+        with suppress(OSError):
+            if folder != own and all(path.stat().st_mtime < oldest for path in (folder, *folder.iterdir())):
+                shutil.rmtree(folder)
 
 
 def _make_private(folder: Path) -> None:

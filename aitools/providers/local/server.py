@@ -1,8 +1,9 @@
 """The process that holds the embedded model: llama.cpp's server on a Unix socket, until nobody wants it any more.
 
-`resident` starts it in the folder where they meet, and reads its stdout, which ends when the model is loaded.
+`resident` starts it in the folder where they meet, and reads its stdout and stderr, which end when the model is loaded.
 """
 
+import faulthandler
 import fcntl
 import os
 import resource
@@ -14,11 +15,11 @@ from typing import Any
 
 from aitools.config import files
 from aitools.core import codec
-from aitools.core.errors import AitoolsError
 from aitools.providers.local import families, header
 from aitools.providers.local.resident import ALIVE, BUSY, POLL_SECONDS, RECORD, SOCKET, Load, Lock, is_due
 
 _FOLDER = Path()
+_ONLY_ERRORS = 1  # a level of llama.cpp's log
 _OLD_PROMPTS_MIB = 512  # about 7,000 tokens of the default model, so that conversations can take turns
 _BATCH_PER_THREAD = 16  # about a second of reading; only between batches does it report progress, or stop
 _FLASH_ATTENTION_BATCH = 64  # with smaller batches, plain attention is quicker
@@ -27,8 +28,7 @@ _WAITING = {"OMP_WAIT_POLICY": "passive"}
 
 
 def main() -> None:
-    if os.fork():  # the command must not be left with a child to wait for
-        os._exit(0)
+    faulthandler.enable()  # the command is not the parent, so only this tells it of a crash
     os.umask(0o077)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold the prompts
     fcntl.flock(files.open_private(Path(ALIVE), os.O_RDWR), fcntl.LOCK_EX)
@@ -36,19 +36,24 @@ def main() -> None:
     try:
         for leftover in (RECORD, SOCKET):
             Path(leftover).unlink(missing_ok=True)
-        with open(os.dup(1), "w", encoding="utf-8", errors="replace") as report:
-            os.dup2(2, 1)
-            try:
-                _server = _serve(load)  # it answers for as long as it is referred to
-                files.write_whole(Path(RECORD), codec.dumpb(load._asdict()), locked=True, durable=False)
-            except (AitoolsError, ImportError) as error:
-                report.write(f"cannot start the embedded model: {error}")
-                return
+        _server = _serve(load)  # it answers for as long as it is referred to
+        files.write_whole(Path(RECORD), codec.dumpb(load._asdict()), locked=True, durable=False)
+        _close_output()
         _wait_until_unwanted(load)
+    except Exception as error:
+        print(str(error).strip() or type(error).__name__, file=sys.stderr, flush=True)
+        time.sleep(POLL_SECONDS)  # llama.cpp logs from a thread of its own, which cannot be waited for
     finally:
         for leftover in (RECORD, SOCKET):
             Path(leftover).unlink(missing_ok=True)
         os._exit(0)  # an orderly end would finish the work in hand first
+
+
+def _close_output() -> None:
+    """Let the command go on. Nothing that is written later is kept, since it could quote a prompt."""
+    with open(os.devnull, "wb") as null:
+        for descriptor in (1, 2):
+            os.dup2(null.fileno(), descriptor)
 
 
 def _wait_until_unwanted(load: Load) -> None:
@@ -71,7 +76,7 @@ def _serve(load: Load) -> Any:
     options = llama.CommonParams()
     options.model.path, options.n_ctx = load.path, load.window
     options.hostnames = [SOCKET]
-    options.verbosity = 0
+    options.verbosity = _ONLY_ERRORS
     options.warmup = options.ui = options.endpoint_slots = False
     options.cache_ram_mib = _OLD_PROMPTS_MIB
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
