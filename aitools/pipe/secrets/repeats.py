@@ -3,9 +3,8 @@
 from collections.abc import Collection, Iterator
 from itertools import filterfalse
 
-from ahocorasick_rs import BytesAhoCorasick
-
-from aitools.pipe.secrets.search import Span, regex, searching
+from aitools.pipe.secrets.automaton import Automaton
+from aitools.pipe.secrets.search import Span, regex
 
 _WORDS = bytes(byte if chr(byte).isalnum() or byte > 127 else 32 for byte in range(256))
 # Too short, a word or two, a number, or what could as well be a stretch of JSON or of a table's row.
@@ -58,10 +57,7 @@ class Repeats:
         }
         if not (present := list(alone.union(shapes))):
             return
-        with searching:
-            search = BytesAhoCorasick([b" %s " % word for word in present])
-            found = search.find_matches_as_indexes(text, overlapping=True)
-        for index, start, end in found:
+        for index, start, end in Automaton([b" %s " % word for word in present]).find(text):
             end -= 2
             if present[index] in alone:
                 yield start, end

@@ -4,26 +4,19 @@ A pattern is compiled only once its anchor has been seen, and is tried only ther
 cannot be read again from a later anchor, so the time is linear on any input.
 """
 
-import atexit
-import os
 import re
-import threading
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation
+from aitools.pipe.secrets.automaton import Automaton, Hit
 
 Span = tuple[int, int]
 Hide = Callable[[list[bytes]], list[bytes]]
 """From secrets, as the text spells them, to their placeholders. Many at a time, since a column may hold millions."""
 
 QUOTED = rb'(?:[^"\\\n]++|\\.|"")*+'  # the inside of a string in JSON, CSV and most languages
-
-# A daemon thread that is inside ahocorasick_rs when Python ends aborts the process, so from then on none gets in.
-searching = threading.RLock()
-atexit.register(searching.acquire)
-os.register_at_fork(before=searching.acquire, after_in_parent=searching.release, after_in_child=searching.release)
+_MUCH_TEXT = 30_000  # a shorter text takes less time to search than the faster automaton takes to build
 
 
 @cache
@@ -32,15 +25,13 @@ def regex(pattern: bytes) -> re.Pattern[bytes]:
 
 
 @cache
-def _automaton(anchors: tuple[bytes, ...], is_for_much: bool) -> BytesAhoCorasick:
-    """A DFA searches twice as fast, but takes longer to build than a short text takes to search."""
-    return BytesAhoCorasick(anchors, implementation=Implementation.DFA if is_for_much else None)
+def _automaton(anchors: tuple[bytes, ...], is_for_much: bool) -> Automaton:
+    return Automaton(anchors, is_for_much=is_for_much)
 
 
-def hits(anchors: tuple[bytes, ...], lower: bytes) -> list[tuple[int, int, int]]:
+def hits(anchors: tuple[bytes, ...], lower: bytes) -> list[Hit]:
     """The index, start and end of every anchor in lower-cased text, in the order of their ends."""
-    with searching:
-        return _automaton(anchors, len(lower) > 30_000).find_matches_as_indexes(lower, overlapping=True)
+    return _automaton(anchors, len(lower) > _MUCH_TEXT).find(lower)
 
 
 def line_end(data: bytes, position: int) -> int:
