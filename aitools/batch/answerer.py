@@ -6,15 +6,16 @@ import time
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from copy import copy
+from functools import partial
 from itertools import count
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 from aitools.batch.cache import AnswerCache
 from aitools.batch.options import BatchOptions
 from aitools.batch.outage import Breaker
 from aitools.batch.prompt import Prompt, Subject
 from aitools.batch.sources import Item, Unusable
-from aitools.batch.tasks import Answer, Chunker, Task
+from aitools.batch.tasks import Answer, Chunker, Origin, Task
 from aitools.batch.totals import RunTotals
 from aitools.chat.agent import Agent, AgentRun, collect
 from aitools.chat.answer_checks import Unmet
@@ -176,21 +177,28 @@ class Answerer(ExitStack):
             task.finish(Answer(task.item, origin="repeat"))
         return bool(task.answer) or (isinstance(found, str) and self._adopt(task, found, "repeat"))
 
-    def _adopt(self, task: Task, said: str, origin: Literal["asked", "repeat", "resumed"]) -> bool:
-        """Take what the model said elsewhere, unless it is wrong in form or holds another record's secret."""
+    def _adopt(self, task: Task, said: str, origin: Origin) -> bool:
+        """Take what the model said elsewhere, if it suits this record."""
+        if answer := self._as_answer(task, said, origin):
+            task.finish(answer)
+        return bool(answer)
+
+    def _as_answer(self, task: Task, said: str, origin: Origin) -> Answer | None:
+        """Return the answer, unless what was said is wrong in form or holds another record's secret."""
         restorer = self._masker.restorer([*self._shared, task.subject.text], task.subject.typed)
         try:
             text, value = self._check.read(said, restorer.restore) if self._check else (restorer.restore(said), None)
         except Unmet:
-            return False
+            return None
         if self._masker.holds_placeholder(text):
-            return False
-        task.finish(Answer(task.item, text, value, origin=origin, had_secrets=bool(restorer)))
-        return True
+            return None
+        return Answer(task.item, text, value, origin=origin, had_secrets=bool(restorer))
 
     def _ask(self, tasks: list[Task]) -> None:
         if self._packer and tasks[1:]:
-            self._ask_pack(self._packer, tasks)
+            from aitools.batch.packs import ask_in_packs
+
+            ask_in_packs(tasks, partial(self._ask_pack, self._packer))
         for task in tasks:
             if not task.answer:
                 self._totals.count_asked_again(len(tasks) > 1)
@@ -209,8 +217,8 @@ class Answerer(ExitStack):
         task.finish(Answer(task.item, result.text, result.value, had_secrets=bool(run.restorer)))
         self._keep(task, result.messages[-1].text)
 
-    def _ask_pack(self, packer: "Packer", tasks: list[Task]) -> None:
-        """Tasks that it leaves with no answer are to be asked alone."""
+    def _ask_pack(self, packer: "Packer", tasks: list[Task]) -> list[Task]:
+        """Finish all of the tasks or none, and return those that have no usable answer."""
         number = self._breaker.begin()
         try:
             reply = self._run(packer.start([task.subject for task in tasks]), tasks[0].item).messages[-1].text
@@ -218,20 +226,21 @@ class Answerer(ExitStack):
             raise
         except TemporaryError as error:
             self._fail(tasks, number, error)
-            return
+            return []
         except _OF_ONE_RECORD as error:
             self._breaker.failed(number, None)
             if isinstance(error, LimitError) or (error.result and error.result.finish == "length"):
-                half = (len(tasks) + 1) // 2
-                self.chunker.count = min(self.chunker.count, half)
-                for part in (tasks[:half], tasks[half:]) if isinstance(error, LimitError) else ():
-                    self._ask(part)
-            return
-        for task, said in zip(tasks, packer.answers(reply, len(tasks)), strict=True):
-            if said and self._adopt(task, said, "asked"):
-                self._keep(task, said)
-        if not any(task.answer for task in tasks):
+                self.chunker.count = min(self.chunker.count, (len(tasks) + 1) // 2)
+            return tasks
+        said = {task: text for task, text in zip(tasks, packer.answers(reply, len(tasks)), strict=True) if text}
+        answers = {task: answer for task in said if (answer := self._as_answer(task, said[task], "asked"))}
+        if lacking := [task for task in tasks if task not in answers]:
             self._breaker.failed(number, None)
+            return lacking
+        for task in tasks:
+            task.finish(answers[task])
+            self._keep(task, said[task])
+        return []
 
     def _start(self, subject: Subject) -> AgentRun:
         messages = self._prompt.messages(subject, self._instruction, self._pipeline)

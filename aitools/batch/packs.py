@@ -1,15 +1,17 @@
 """Several records in one request, and each one's answer out of the reply.
 
 Both ways they are a JSON object keyed by number. A record is one value in it, so no text can pose as a neighbour.
+A reply is used whole or not at all: a model that skips a record often numbers the rest as if it had not.
 """
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from typing import Any
 
 from aitools.batch.prompt import Prompt, Subject, ask_about
+from aitools.batch.tasks import Task
 from aitools.chat.agent import Agent, AgentRun
 from aitools.chat.answer_checks import AnswerCheck, unfenced
 from aitools.core import codec
@@ -18,6 +20,7 @@ from aitools.pipe.prepare import Pipeline
 _EACH = "Do this for each numbered record on its own."
 _FIELDS = "A name in braces stands for that field of the record."
 _REPLY = "Reply with only a JSON object from each number to its answer"
+_HOPELESS_PARTS = 4  # When a pack has been cut into this many parts and all fail, no one record is at fault.
 _DEFINITIONS = ("$defs", "definitions")
 
 
@@ -42,11 +45,11 @@ class Packer:
         messages = ask_about(self._prompt.template, codec.dumps(records), self.instruction, self._pipeline)
         return agent.start(messages, self._pipeline.masker)
 
-    def answers(self, reply: str, count: int) -> list[str | None]:
-        """For each record, what the model would have said of it alone, or None."""
+    def answers(self, reply: str, count: int) -> list[str]:
+        """Return for each record what the model would have said of it alone, which is empty if it said nothing."""
         found = read_numbered(reply, count)
         write = codec.dumps if self._is_json else _as_choice if self._check else _as_text
-        return [write(found[number]) if number in found else None for number in map(str, range(1, count + 1))]
+        return [write(found[number]) if number in found else "" for number in map(str, range(1, count + 1))]
 
     def _schema(self, numbers: list[str]) -> dict[str, Any]:
         check = self._check
@@ -64,8 +67,29 @@ class Packer:
         return root | {"properties": dict.fromkeys(numbers, each), "required": numbers, "additionalProperties": False}
 
 
+def ask_in_packs(tasks: list[Task], ask: Callable[[list[Task]], list[Task]]) -> None:
+    """Ask about a pack, and then about smaller parts of any that fails. Tasks that stay unanswered must go alone.
+
+    `ask` answers a whole pack, or else returns the tasks whose answers were lacking.
+    """
+    packs, is_first = [tasks], True
+    while packs:
+        failures = [(pack, lacking) for pack in packs if (lacking := ask(pack))]
+        if len(failures) == len(packs) >= _HOPELESS_PARTS:
+            return
+        packs = []
+        for pack, lacking in failures:
+            # A lacking last answer does not show which record was skipped, since the rest may have moved up.
+            if is_first and pack[-1] not in lacking:
+                packs.append([task for task in pack if task not in lacking])
+            else:
+                half = (len(pack) + 1) // 2
+                packs += [pack[:half], pack[half:]]
+        packs, is_first = [pack for pack in packs if len(pack) > 1], False
+
+
 def read_numbered(reply: str, count: int) -> dict[str, Any]:
-    """The members of the reply that surely belong to the record with their number."""
+    """Return the members of the reply whose number it gives exactly once."""
     import json
 
     outermost: list[tuple[str, Any]] = []
@@ -88,11 +112,11 @@ def read_numbered(reply: str, count: int) -> dict[str, Any]:
     return {key: members[key] for key, times in Counter(key for key, _ in outermost).items() if times == 1}
 
 
-def _as_text(value: Any) -> str | None:
-    return value if isinstance(value, str) and value.strip() else None
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) and value.strip() else ""
 
 
-def _as_choice(value: Any) -> str | None:
+def _as_choice(value: Any) -> str:
     """Models that are held to no schema write a rating as a number, and a verdict as true or false."""
     if isinstance(value, bool):
         return "yes" if value else "no"

@@ -15,13 +15,15 @@ _TASK_BYTES = 700
 _RIDERS = 32  # for each record that is asked, so many that need no request may go along
 _NUMBER_TOKENS = 5
 
+Origin = Literal["asked", "repeat", "resumed", "none"]
+
 
 class Answer(NamedTuple):
     item: Item
     text: str = ""
     value: Any = None  # the checked answer: parsed JSON, a verdict or a choice
     error: AitoolsError | None = None
-    origin: Literal["asked", "repeat", "resumed", "none"] = "asked"
+    origin: Origin = "asked"
     had_secrets: bool = False
 
 

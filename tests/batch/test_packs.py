@@ -75,16 +75,74 @@ def test_no_record_ever_gets_anothers_answer(ai, server, seed):
     assert sent and {record.strip() for record in sent} <= {record.strip() for record in records}
 
 
-def test_only_the_record_with_a_missing_or_ill_formed_answer_is_asked_alone(ai, server):
-    server.script('{"1": "A", "3": "maybe", "4": "b."}')
+def miscounted(answers, chance):
+    """A pack's answers, as pairs of a number and an answer, from a model that loses count."""
+    pairs = list(enumerate(answers, 1))
+    for _ in range(chance.randint(0, 2)):
+        at, mistake = chance.randrange(len(pairs)), chance.choice(["skip", "merge", "repeat", "reorder"])
+        if mistake == "skip" and pairs[1:]:
+            del pairs[at]
+        elif mistake == "merge":
+            pairs[at : at + 2] = [(pairs[at][0], " ".join(answer for _, answer in pairs[at : at + 2]))]
+        elif mistake == "repeat":
+            pairs.insert(at, pairs[at])
+        else:
+            chance.shuffle(pairs)
+    if chance.random() < 0.5:
+        pairs = list(enumerate((answer for _, answer in pairs), chance.choice([1, 1, 1, 0])))
+    if chance.random() < 0.2:
+        pairs += [(number, chance.choice([None, ""])) for number in range(len(pairs) + 1, len(answers) + 1)]
+    keeps_every_number = sorted(number for number, _ in pairs) == list(range(1, len(answers) + 1))
+    if keeps_every_number and all(answer for _, answer in pairs):
+        return list(enumerate(answers, 1))  # No reader of the reply could tell that it is a swap.
+    return pairs
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_model_that_loses_count_puts_no_answer_on_the_wrong_record(ai, server, seed):
+    def reply(seen):
+        if not (pack := pack_of(seen)):
+            return shout(seen)
+        pairs = miscounted([record.upper() for record in pack.values()], random.Random(f"{seed} {pack}"))
+        return "{" + ",".join(f'"{number}":{json.dumps(answer)}' for number, answer in pairs) + "}"
+
+    server.default, records = reply, numbers(120).split()
+    found = aitools.map("q", records, pack=random.Random(seed).randint(2, 30))
+    assert [result.text for result in found] == [record.upper() for record in records]
+
+
+@pytest.mark.parametrize(("renumbers", "most"), [(False, 3), (True, 13)])
+@pytest.mark.parametrize("skipped", ["n0", "n17", "n38"])
+def test_a_record_that_is_always_skipped_costs_a_few_requests(ai, server, skipped, renumbers, most):
+    def reply(seen):
+        if not (pack := pack_of(seen)):
+            return shout(seen)
+        kept = {number: record.upper() for number, record in pack.items() if record != skipped}
+        return json.dumps(dict(enumerate(kept.values(), 1)) if renumbers else kept)
+
+    server.default = reply
+    ran = ai("map", "--pack", 40, "q", stdin=numbers(40))
+    assert (ran.out, ran.err) == (numbers(40).upper(), "")
+    assert len(server.requests) <= most
+
+
+def test_a_model_that_answers_no_pack_is_soon_asked_about_each_record_alone(ai, server):
+    server.default = lambda seen: "I cannot" if pack_of(seen) else shout(seen)
+    assert ai("map", "--pack", 40, "q", stdin=numbers(40)).out == numbers(40).upper()
+    assert sizes(server) == [1] * 40 + [10] * 4 + [20] * 2 + [40]
+
+
+def test_a_reply_with_a_missing_or_ill_formed_answer_is_not_used_at_all(ai, server):
+    server.script('{"1": "b", "3": "maybe", "4": "b"}', '{"1": "A", "2": "a."}')
     server.default = "a"
     ran = ai("map", "-v", "--pack", 4, "--choices", "a,b", "q", stdin=numbers(4))
-    assert ran.out == "a\na\na\nb\n" and [record_of(seen) for seen in server.requests[1:]] == ["n1", "n2"]
-    assert "4 records (2 asked again alone), 3 requests" in ran.err
+    assert ran.out == "a\n" * 4 and pack_of(server.requests[1]) == {"1": "n0", "2": "n3"}
+    assert [record_of(seen) for seen in server.requests[2:]] == ["n1", "n2"]
+    assert "4 records (2 asked again alone), 4 requests" in ran.err
 
 
 def test_a_number_in_a_pack_keeps_its_value_or_is_asked_again(ai, server):
-    server.script('{"1": 123456789012345678901234567890, "2": NaN}', "2")
+    server.script('{"1": 123456789012345678901234567890, "2": NaN}', "123456789012345678901234567890", "2")
     assert ai("map", "--pack", 2, "--json", "q", stdin="a\nb\n").out == "123456789012345678901234567890\n2\n"
 
 
@@ -93,10 +151,10 @@ def test_a_record_gets_back_its_own_secret_and_never_a_neighbours(ai, server):
         return json.dumps({"1": pack_of(seen)["1"], "2": pack_of(seen)["1"], "3": pack_of(seen)["3"]})
 
     server.script(swap)
-    server.default = record_of
+    server.default = each(str)
     text = "DB_PASSWORD=hunter2hunter2\nrepeat the one before\nDB_PASSWORD=swordfish99sword\n"
     assert ai("map", "--pack", 3, "--resume", "job", "q", stdin=text).out == text
-    assert len(server.requests) == 2 and not any(b"hunter2" in seen.raw for seen in server.requests)
+    assert len(server.requests) == 3 and not any(b"hunter2" in seen.raw for seen in server.requests)
     assert not any(b"hunter2" in path.read_bytes() for path in ai.folder.glob("job*"))
 
 
@@ -138,7 +196,7 @@ def test_a_pack_that_overflows_is_halved_and_a_rejected_one_is_taken_apart(ai, s
     server.default = reply
     ran = ai("map", "-j", 1, "--pack", 8, "q", ai.write("in.txt", numbers(16)), status=3)
     assert ran.out == numbers(16).upper().replace("N5", "") and "line 6" in ran.err
-    assert sizes(server) == [1, 1, 1, 1, 4, 4, 4, 4, 8]
+    assert sizes(server) == [1, 1, 2, 2, 4, 4, 4, 4, 8]
 
 
 def test_a_live_pack_goes_after_a_silence(ai, server):
