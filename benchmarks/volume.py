@@ -11,6 +11,8 @@ from benchmarks.server import SLOW_RECORD
 
 _PROMPT = "label this"
 _UNSAVED = {"aichat": [], "mods": ["--no-cache"], "llm": ["--no-log"]}  # or they lose records to a locked database
+_PRICE = "price=0.25/2"
+_DISTANT_CAPS = ("max_cost=100", "budget=100/day")
 _STALL_SECONDS = 4
 _LOG_LINES_PER_MB = 10_000
 
@@ -99,6 +101,10 @@ def _bulk(bench: Bench, count: int, jobs: int, delay: int, counts: dict[str, int
     sizes = {"ai-map": bench.scaled(count)}
     command = ["ai-map", "-j", str(jobs), "-m", f"bench:{model}", _PROMPT]
     fast = [Contender("ai-map", command, bench.home(), _records(bench, sizes["ai-map"]))]
+    for cap in _DISTANT_CAPS:
+        label = f"ai-map -p {cap}"
+        sizes[label] = sizes["ai-map"]
+        fast.append(fast[0]._replace(name=label, command=[*command, "-p", _PRICE, "-p", cap], env=bench.home()))
     slow: list[Contender] = []
     for name in (name for name in counts if name in bench.peers):
         asking = [*peers.asking(name, bench.peers[name], model), *_UNSAVED[name]]
@@ -121,8 +127,9 @@ def _bulk(bench: Bench, count: int, jobs: int, delay: int, counts: dict[str, int
         )
         for name, each in found.items()
     ]
-    ours, *theirs = rates.values()
-    notes = [target("Share of the limit", ours / limit, least=0.85)] if jobs > 32 else []
+    ours, theirs = rates["ai-map"], [rate for name, rate in rates.items() if not name.startswith("ai-map")]
+    slowest = min(rate for name, rate in rates.items() if name.startswith("ai-map"))
+    notes = [target("Share of the limit, with or without a cap", slowest / limit, least=0.9)]
     if theirs and jobs <= 32:
         notes.append(f"The limit itself is {limit / max(theirs):.2f} times the best peer's rate.")
         notes.append(target("ai-map over the best peer", ours / max(theirs), least=2))

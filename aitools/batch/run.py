@@ -125,8 +125,16 @@ class Batch(ExitStack):
                         body, frame = body or built.body, built.tokens - data
                 found = Preview(body, found.tokens + frame + data, found.requests + 1)
                 answers += len(subjects)
-        is_short = self._options.check and self._options.check.is_one_word  # then a whole pack is like one answer
-        return found if is_short or not answers else found._replace(answers_each=answers / found.requests)
+        if not answers:
+            return found
+        found = found._replace(answers_each=answers / found.requests)
+        choices = self._options.check.choices if self._options.check else ()
+        if not choices:
+            return found
+        if answers == found.requests:
+            return found._replace(answer_tokens=sum(map(estimate, choices)) / len(choices))
+        members = "".join(f'"{round(found.answers_each)}":"{each}",' for each in choices)
+        return found._replace(answer_tokens=estimate(members) / len(choices))
 
     @cached_property
     def _answerer(self) -> Answerer:

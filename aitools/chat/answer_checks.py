@@ -25,7 +25,7 @@ class AnswerCheck(NamedTuple):
     """From the model's text to what is printed and its value, with secrets put back. Raises `Unmet`."""
     schema: Mapping[str, Any] | None = None
     stricter_schema: Mapping[str, Any] | None = None  # for the second try alone, since it costs tokens
-    is_one_word: bool = False
+    choices: Sequence[str] = ()  # The answer is one of these, if there are any.
 
 
 _YES = "yes|ja|oui|s[ií]|sim|tak|да|はい|是的?"
@@ -74,7 +74,7 @@ VERDICT = AnswerCheck(
     "Give your final answer alone: yes or no.",
     _read_verdict,
     stricter_schema=_one_of(["yes", "no"]),
-    is_one_word=True,
+    choices=("yes", "no"),
 )
 CODE = AnswerCheck(
     "Put the code in one fenced code block.", "Reply with one fenced code block, between lines of ````.", _read_code
@@ -100,7 +100,7 @@ def choice_check(choices: Sequence[str]) -> AnswerCheck:
     listed = ", ".join(codec.dumps(each) if "," in each else each for each in options)
     wanted = f"exactly one of these, and nothing else: {listed}"
     return AnswerCheck(
-        f"Answer with {wanted}", f"Give {wanted}", read, stricter_schema=_one_of(options), is_one_word=True
+        f"Answer with {wanted}", f"Give {wanted}", read, stricter_schema=_one_of(options), choices=options
     )
 
 

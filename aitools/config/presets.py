@@ -41,6 +41,7 @@ class Provider(NamedTuple):
     older_protocol: str | None = None  # for a server at another URL that lacks the usual one
     pdf_part: Literal["file", "document_url"] | None = "file"  # how it takes a PDF over Chat Completions
     cache_breakpoints: bool = False
+    tier_header: str | None = None  # where the service tier goes, if not in the body
     lists_windows: bool = True
     url_advice: str | None = None
     down_advice: str | None = None
@@ -103,6 +104,7 @@ PRESETS = {
             key_header="api-key",
             renames=_NEW_CAP,
             pdf_part=None,
+            cache_breakpoints=True,
         ),
         Provider(
             "bedrock",
@@ -112,6 +114,7 @@ PRESETS = {
             url_from=addresses.bedrock_url,
             url_advice="set AWS_REGION, or run 'ai-provider add bedrock --url URL'",
             takes_tokens=True,
+            cache_breakpoints=True,
             routes=(
                 Route(r"anthropic\.|claude", "anthropic", "/anthropic"),
                 Route(r"openai\.(?!gpt-oss)", "responses", "/openai/v1"),
@@ -126,6 +129,7 @@ PRESETS = {
             url_from=addresses.vertex_url,
             url_advice="set GOOGLE_CLOUD_PROJECT and GOOGLE_CLOUD_LOCATION, or run 'ai-provider add vertex --url URL'",
             takes_tokens=True,
+            tier_header="x-vertex-ai-llm-shared-request-type",
             routes=(
                 Route("^claude", "anthropic-vertex", "/publishers/anthropic"),
                 Route("^gemini", "gemini", "/publishers/google"),

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from aitools.core.messages import Message, ToolCall, ToolResult, Usage
-from aitools.core.values import show_dollars
+from aitools.core.values import counted, show_dollars
 
 Finish = Literal["stop", "length", "tool_calls"]
 
@@ -50,7 +50,7 @@ class Estimate(NamedTuple):
     def describe(self) -> str:
         return (
             f"about {show_dollars(self.total)}: {show_dollars(self.input)} for input, and {show_dollars(self.output)} "
-            f"for output, assuming {self.output_tokens:,} tokens in each answer"
+            f"for output, assuming {counted(self.output_tokens, 'token')} in each answer"
         )
 
 
@@ -62,6 +62,7 @@ class Preview(NamedTuple):
     requests: int = 1
     cost: Estimate | None = None  # None if the price is unknown
     answers_each: float = 1  # in a request, on average; a pack asks for many
+    answer_tokens: float | None = None  # in each answer, where its form tells
 
 
 class Result(NamedTuple):

@@ -18,6 +18,10 @@ class Attachment(NamedTuple):
     data: str  # base64
     name: str
 
+    @property
+    def is_image(self) -> bool:
+        return self.media_type.startswith("image/")
+
 
 class ToolCall(NamedTuple):
     id: str

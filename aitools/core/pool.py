@@ -18,6 +18,12 @@ _MOST_BYTES = 16 << 20
 _TICK_SECONDS = 0.2
 _END: Any = object()
 _turn: ContextVar[int] = ContextVar("turn", default=0)  # the number of the item that this thread works on
+_jobs: ContextVar[int] = ContextVar("jobs", default=0)
+
+
+def current_jobs() -> int:
+    """Return how many items are worked on at once in this thread's pool, or 0 in a thread that is no worker."""
+    return _jobs.get()
 
 
 def in_order(
@@ -148,7 +154,7 @@ class _WorkerPool(Generic[T, R]):
     ) -> None:
         self.places: SimpleQueue[SimpleQueue[Any]] = SimpleQueue()  # one for each item's result and size, in order
         self._items, self._work, self._unstarted = iter(items), work, jobs - 1
-        self._window, self._size = window, size
+        self._window, self._size, self._jobs = window, size, jobs
         self._reading, self._turns = threading.Lock(), count()
 
     def add_worker(self) -> None:
@@ -156,6 +162,7 @@ class _WorkerPool(Generic[T, R]):
         threading.Thread(target=self._run_worker, daemon=True).start()
 
     def _run_worker(self) -> None:
+        _jobs.set(self._jobs)
         while True:
             place: SimpleQueue[Any] = SimpleQueue()
             try:

@@ -8,7 +8,9 @@ from aitools.core.messages import Attachment, Message, Request, Text, ToolCall
 MESSAGE_TOKENS = 4  # the role and its separators
 IMAGE_TOKENS = 1500
 BYTES_PER_TOKEN = 4  # where only the size of a text is known
-PDF_CHARACTERS_PER_TOKEN = 50  # of base64; providers charge by the page, which is not known here
+_LARGEST_IMAGE_TOKENS = 6000  # A large photograph costs about this much where it is least scaled down.
+_ESTIMATE_MARGIN = 1.5  # A provider's tokenizer may count this many times our estimate.
+_PDF_CHARACTERS_PER_TOKEN = 50  # This is of base64, for a PDF whose pages cannot be counted.
 
 # A letter for each kind of byte: small and capital letters, digits, spaces, line ends and tabs, other ASCII, and the
 # first byte of a character of two, three or four bytes.
@@ -43,8 +45,7 @@ def estimate_messages(messages: Iterable[Message]) -> int:
         total += MESSAGE_TOKENS
         for part in message.parts:
             if isinstance(part, Attachment):
-                is_image = part.media_type.startswith("image/")
-                total += IMAGE_TOKENS + (0 if is_image else len(part.data) // PDF_CHARACTERS_PER_TOKEN)
+                total += IMAGE_TOKENS if part.is_image else _estimate_pdf(part.data)
             elif isinstance(part, Text):
                 total += estimate(part.text)
             else:
@@ -57,3 +58,23 @@ def estimate_messages(messages: Iterable[Message]) -> int:
 def estimate_request(request: Request) -> int:
     tools = sum(estimate(tool.name + tool.description + codec.dumps(tool.parameters)) for tool in request.tools)
     return estimate_messages(request.messages) + estimate(request.system or "") + tools
+
+
+def most_input(request: Request) -> int:
+    """Return the most input tokens that a provider is likely to charge for, which is what a cap sets aside."""
+    schema = estimate(codec.dumps(request.schema)) if request.schema else 0
+    total = int((estimate_request(request) + schema) * _ESTIMATE_MARGIN)
+    for message in request.messages:
+        if message.payload and message.usage:
+            total += message.usage.reasoning  # It goes back to the provider, sealed in the payload.
+        total += sum(_LARGEST_IMAGE_TOKENS - IMAGE_TOKENS for each in message.attachments if each.is_image)
+    return total
+
+
+def _estimate_pdf(data: str) -> int:
+    """Count as the vendors do: each page is sent as its text and as an image."""
+    from aitools.core import pdf
+
+    if not (size := pdf.measure(data, estimate)):
+        return IMAGE_TOKENS + len(data) // _PDF_CHARACTERS_PER_TOKEN
+    return size.pages * IMAGE_TOKENS + size.text_tokens

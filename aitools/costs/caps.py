@@ -1,19 +1,36 @@
-"""The caps that are in force, and what a request is expected to take from them."""
+"""The caps that are in force, and how much a request must set aside under them.
+
+A request's worst case is its input at the dearest rate, plus an answer as long as the limit that it carries. The art is
+in the limit. A high one makes other requests wait for the money, and a low one cuts off an answer that could have been
+paid for. So a lone request takes all that is free, while each of many records takes a modest share, and is asked again
+with more if that turns out too little.
+"""
 
 import time
+from collections.abc import Sequence
 from shlex import join
 from typing import NamedTuple
 
 from aitools.config import settings
-from aitools.core.errors import CapError
+from aitools.core import pool, tokens
+from aitools.core.errors import CapError, UsageError
 from aitools.core.messages import Usage
 from aitools.core.params import Params, variable
 from aitools.core.values import plain_number, show_dollars
-from aitools.costs.rates import Price
+from aitools.costs.rates import Price, WorstRates
+from aitools.providers.billing import Terms
+from aitools.providers.model import Allowance, ModelCall
 
-_SHORT_ANSWER = 32  # tokens; with nothing to go by, a request is sent if there is room for this many
-_LONG_ANSWER = 4096  # and this many are set aside
-_MARGIN = 1.5  # since input tokens are only estimated
+# These are lengths of answers, in tokens.
+_LEAST_LIMIT = 16  # Every provider accepts this limit.
+_SHORT_ANSWER = 32  # With nothing to go by, a request is sent if this much can be paid for.
+_LEAST_FOR_RECORD = 1024  # A record waits rather than go with less.
+_ENOUGH_FOR_RECORD = 8192  # A record takes no more, since some providers count the limit against their rate limits.
+_LEAST_FOR_LONE = 16_384  # A lone request waits rather than go with less.
+_HEADROOM = 2  # A limit is at least this many times the longest answer so far.
+
+# Until one answer has shown that the price is right, requests go together only while they hold this share of the money.
+_UNPROVEN_SHARE = 0.01
 _ROUNDING = 1e-12
 _WHEN = {"day": "today", "month": "this month", None: "so far"}
 
@@ -28,19 +45,17 @@ class Cap(NamedTuple):
     def since(self) -> str:
         return time.strftime("%Y-%m-%d" if self.period == "day" else "%Y-%m-01")
 
-    def has_room(self, dollars: float) -> bool:
-        return dollars <= self.amount + _ROUNDING
-
-    def refusal(self, spent: float, expected: float) -> CapError:
+    def refusal(self, spent: float, needed: float) -> CapError:
         return CapError(
-            f"{show_dollars(spent)} was spent {_WHEN[self.period]}, and the next request (about "
-            f"{show_dollars(expected)}) would pass {self._describe()}, so it was not sent\n"
-            + self._how_to_raise(spent + expected)
+            f"{show_dollars(spent)} was spent {_WHEN[self.period]}, and the next request (up to "
+            f"{show_dollars(needed)}) could exceed {self._describe()}, so it was not sent\n"
+            + self._how_to_raise(spent + needed)
         )
 
-    def cut_off(self, tokens: int) -> CapError:
+    def cut_off(self, tokens: int, *, is_shared: bool) -> CapError:
+        cause = "since other requests had set aside the rest of" if is_shared else "where it reached"
         return CapError(
-            f"the answer was cut off after {tokens:,} tokens, where it reached {self._describe()}\n"
+            f"the answer was cut off after {tokens:,} tokens, {cause} {self._describe()}\n"
             + self._how_to_raise(self.amount)
         )
 
@@ -78,46 +93,144 @@ def caps_in_force(params: Params) -> list[Cap]:
     return list(found.values())
 
 
-class Forecast:
-    """What a model's next call will cost, judging by its earlier ones."""
+class Room(NamedTuple):
+    """How much of a cap is taken, in dollars."""
 
-    def __init__(self, price: Price, max_tokens: int | None) -> None:
-        self._price, self._max_tokens = price, max_tokens
-        self.calls = 0
-        self._output = 0
-        self._surplus = self._dearest = 0.0  # the surplus is what they cost beyond the estimate of their input
-        self._usual_output, self._usual_cost = _SHORT_ANSWER, 0.0
+    cap: Cap
+    spent: float
+    held: float  # Open requests have set this aside, and most of it will come back.
+
+    @property
+    def left(self) -> float:
+        return self.cap.amount - self.spent + _ROUNDING
+
+    @property
+    def free(self) -> float:
+        return self.left - self.held
+
+
+class Reservation(NamedTuple):
+    """The dollars to set aside for a request, and the limit that makes them enough."""
+
+    dollars: float
+    allowance: Allowance | None
+
+
+class Forecast:
+    """What a model's calls can cost, by its price and by what its earlier calls have shown."""
+
+    def __init__(self, model: str, price: Price | None, terms: Terms) -> None:
+        self.model, self._price, self.terms = model, price, terms
+        self._unpriced_tier: str | None = None
+        self.calls = self.longest_answer = self._output = 0
+        self._hidden_input = 0  # The server counted this many more tokens than a request was thought to have at most.
+        self._markup = 1.0  # The provider charged this many times the price.
+        self._others_answer, self.others_cost = _SHORT_ANSWER, 0.0
+        self.note_tier(terms.tier)
+
+    @property
+    def usual_answer(self) -> int:
+        return max(_LEAST_LIMIT, self._output // self.calls if self.calls else self._others_answer)
 
     def assume(self, cost: float, calls: int, output: int) -> None:
         """Start from what other commands have spent on this model."""
         if calls:
-            self._usual_output, self._usual_cost = output // calls, cost / calls
+            self._others_answer, self.others_cost = output // calls, cost / calls
 
-    def learn(self, asked: Usage, output: int, cost: float) -> None:
-        self.calls += 1
-        self._output += output
-        self._surplus += cost - self._cost(asked, output)
-        self._dearest = max(self._dearest, cost)
+    def note_tier(self, tier: str | None) -> None:
+        """Take in that the provider has served this tier, which it may do unasked."""
+        if self._price and not self._price.covers(tier):
+            self._unpriced_tier = tier
 
-    def expected(self, asked: Usage) -> float:
-        """What must be left for the request to be sent. `asked` holds its input and its tier."""
-        usual = self._output // self.calls if self.calls else self._usual_output
-        return self._cost(asked, self._max_tokens or usual) + max(0, self._surplus / (self.calls or 1))
-
-    def most(self, asked: Usage) -> float:
-        """What is set aside for it."""
-        if self.calls:
-            return max(self.expected(asked), self._dearest) * _MARGIN
-        return (
-            max(self.expected(asked), self._cost(asked, self._max_tokens or _LONG_ANSWER), self._usual_cost) * _MARGIN
+    def check_price(self) -> None:
+        """Raise an error if no cap can hold for this model."""
+        if field := self.terms.uncappable:
+            raise UsageError(
+                f"a cap is set, but the api.* parameter {field} makes the cost unknown, so nothing was sent\n"
+                "Remove it; the parameters 'model' and 'max_tokens' work under a cap."
+            )
+        if self._price and not self._unpriced_tier:
+            return
+        tier = f" at the tier {self._unpriced_tier!r}" if self._unpriced_tier else ""
+        raise UsageError(
+            f"a cap is set, but the price of {self.model}{tier} is unknown, so the request was not sent\n"
+            "Give it in dollars for a million tokens: 'ai-param set price INPUT/OUTPUT', or -p price=0/0 if it is free."
         )
 
-    def affordable(self, asked: Usage, dollars: float) -> int | None:
-        """The tokens of answer that `dollars` pay for. None if they are many, since a model may refuse a high limit."""
-        sent, long = self._cost(asked, 0), self._cost(asked, _LONG_ANSWER)
-        if self._max_tokens or long <= max(dollars, sent):
-            return None
-        return max(_SHORT_ANSWER, round(_LONG_ANSWER * (dollars - sent) / (long - sent)))
+    def learn(self, quote: "Quote", used: Usage, cost: float) -> None:
+        self.calls += 1
+        self._output += used.output // self.terms.choices
+        self.longest_answer = max(self.longest_answer, used.output // self.terms.choices)
+        self._hidden_input = max(self._hidden_input, used.input - quote.most_input)
+        if self._price and (listed := self._price.cost(used._replace(tier=self.terms.tier), time.time())):
+            self._markup = max(self._markup, cost / listed)
 
-    def _cost(self, asked: Usage, output: int) -> float:
-        return self._price.cost(asked._replace(output=output), time.time())
+    def worst_rates(self, most_input: int) -> WorstRates:
+        assert self._price
+        input, output = self._price.worst_rates(most_input + self._hidden_input, self.terms.tier, time.time())
+        return WorstRates(input * self._markup, output * self._markup * self.terms.choices)
+
+
+class Quote:
+    """Works out one request's limit, and what to set aside for it."""
+
+    def __init__(self, call: ModelCall, forecast: Forecast) -> None:
+        self.forecast, self.most_input = forecast, tokens.most_input(call.request)
+        self._own_limit = call.terms.max_tokens
+        self._max_output = self._own_limit or call.max_output()
+        self._jobs = pool.current_jobs()
+        # Nobody watches the answer to one of many records arrive, so that one can be asked for again.
+        self._may_ask_again = bool(self._jobs)
+        self.is_routine = self._may_ask_again and not call.was_cut_off
+
+    def reserve(self, rooms: Sequence[Room], *, is_alone: bool) -> Reservation | None:
+        """Return what to set aside, or None if the request cannot go now. `is_alone` is about this command."""
+        rates = self.forecast.worst_rates(self.most_input)
+        left, free = min(room.left for room in rooms), min(room.free for room in rooms)
+        highest = self._paid_by(left, rates)
+        if highest < self._needed_answer():
+            return None
+        # With many jobs, half of the money stays free for other commands and for records that need more.
+        share = left / (2 * self._jobs - 1) if self.is_routine else free
+        limit = self._own_limit or min(highest, self._wanted_limit(self._paid_by(share, rates)))
+        dollars = min(left, rates.input + rates.output * limit)
+        if not self.forecast.calls:
+            dollars = max(dollars, min(left, self.forecast.others_cost))
+            if not is_alone and left - free + dollars > left * _UNPROVEN_SHARE:
+                return None
+        return Reservation(dollars, self._allowance(limit, highest, rooms)) if dollars <= free else None
+
+    def refusal(self, rooms: Sequence[Room]) -> CapError | None:
+        """Return the error, if the request could not go even once all that is set aside has come back."""
+        rates, room = self.forecast.worst_rates(self.most_input), min(rooms, key=lambda room: room.left)
+        if self._paid_by(room.left, rates) >= self._needed_answer():
+            return None
+        return room.cap.refusal(room.spent, rates.input + rates.output * self._needed_answer())
+
+    def _paid_by(self, dollars: float, rates: WorstRates) -> int:
+        """Return the highest limit that these dollars pay for."""
+        if rates.input + rates.output * self._max_output <= dollars:
+            return self._max_output
+        return int((dollars - rates.input) / rates.output) if rates.output else 0
+
+    def _needed_answer(self) -> int:
+        """Return the length that must be affordable, since paying for an answer that is sure to be cut is waste."""
+        return self._own_limit or min(self.forecast.usual_answer, self._max_output)
+
+    def _wanted_limit(self, affordable: int) -> int:
+        least = _HEADROOM * self.forecast.longest_answer
+        if not self.is_routine:
+            return max(least, _LEAST_FOR_LONE, affordable)
+        if not self.forecast.calls:
+            return _ENOUGH_FOR_RECORD
+        return max(least, _LEAST_FOR_RECORD, min(affordable, _ENOUGH_FOR_RECORD))
+
+    def _allowance(self, limit: int, highest: int, rooms: Sequence[Room]) -> Allowance | None:
+        if self._own_limit:
+            return None
+        if limit == self._max_output:
+            return Allowance(limit)
+        if limit < highest and self._may_ask_again:
+            return Allowance(limit, is_provisional=True)
+        room = min(rooms, key=lambda room: room.free if limit < highest else room.left)
+        return Allowance(limit, error=room.cap.cut_off(limit, is_shared=limit < highest))

@@ -6,7 +6,14 @@ from typing import Any
 
 import genai_prices
 from genai_prices.data_snapshot import get_snapshot
-from genai_prices.types import ModelInfo, ModelPrice, StartDateConstraint, TieredPrices, TimeOfDateConstraint
+from genai_prices.types import (
+    ModelInfo,
+    ModelPrice,
+    PriceContext,
+    StartDateConstraint,
+    TieredPrices,
+    TimeOfDateConstraint,
+)
 
 from aitools.costs.rates import Price, Rates
 
@@ -19,6 +26,7 @@ _KINDS = {
     "reasoning": ("output_reasoning_mtok", 1),
     "request": ("requests_kcount", 1000),
 }
+_TIER_KEYS = ("service_tier", "speed")
 _LONG_AGO = date(2000, 1, 1)
 
 
@@ -31,14 +39,16 @@ def look_up(vendor: str, name: str) -> Price | None:
         return None
     is_own = any(model is each for each in provider.models)  # the tiers of a borrowed price are another vendor's
     variants = model.price_variants or [] if is_own else []
-    tiers = {"", *(variant.when.get("service_tier", "") for variant in variants)}
+    tiers: dict[str, PriceContext | None] = {"": None}
+    for variant in variants:
+        tiers |= {str(variant.when[key]): variant.when for key in _TIER_KEYS if list(variant.when) == [key]}
     hours = [each for each in _constraints(model) if isinstance(each, TimeOfDateConstraint)]
     starts = {time(), *(_in_utc(edge) for each in hours for edge in (each.start_time, each.end_time))}
     periods = []
     for day in sorted({_LONG_AGO, *_changes(model)}):
         for start in sorted(starts):
             moment = datetime.combine(day, start, UTC)
-            rates = {tier: _rates(model.get_prices(moment, {"service_tier": tier} if tier else None)) for tier in tiers}
+            rates = {tier: _rates(model.get_prices(moment, context)) for tier, context in tiers.items()}
             periods.append((day.isoformat(), start.isoformat(), rates))
     # The table leaves out the rates of a free model, but also those of one that has no fixed price.
     is_known = name.endswith(":free") or all(rates[""].keys() >= {"input", "output"} for _, _, rates in periods[-1:])

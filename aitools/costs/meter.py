@@ -1,26 +1,29 @@
 """The one place where model calls are counted, priced and held to the caps."""
 
+import math
 import threading
 import time
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 from aitools.config import providers
 from aitools.core import tokens
-from aitools.core.errors import AitoolsError, CapError, UsageError
+from aitools.core.errors import AitoolsError, CapError
 from aitools.core.events import Confirm, Estimate, Notice, Notify, Preview
 from aitools.core.messages import Usage, total_usage
 from aitools.core.params import Params
 from aitools.core.values import counted, describe_cost, show_dollars
 from aitools.costs.journal import Journal
 from aitools.costs.prices import PriceList, due_basis
-from aitools.costs.rates import FREE, Price
+from aitools.costs.rates import FREE
+from aitools.providers.billing import terms_of
+from aitools.providers.client import fallback_params
 from aitools.providers.model import ModelCall, Permit
-from aitools.store.ledger import ESTIMATED, NO_CHAT, PRICED, UNKNOWN, UsageEntry, has_ledger
+from aitools.store.ledger import ESTIMATED, NO_CHAT, PRICED, UNFORESEEN, UNKNOWN, UsageEntry, has_ledger
 from aitools.store.protocol import Store
 
 if TYPE_CHECKING:
-    from aitools.costs.caps import Forecast
+    from aitools.costs.caps import Forecast, Quote
     from aitools.costs.gate import Gate
 
 ASK_ABOVE = 1.0  # dollars
@@ -30,13 +33,14 @@ _ASSUMED_OUTPUT = 200  # tokens in each answer, for an estimate
 
 class _Call:
     def __init__(self, call: ModelCall) -> None:
-        self.model, self.tier = f"{call.provider.name}:{call.model}", call.params["service_tier"]
+        self.model, self.tier = f"{call.provider.name}:{call.model}", call.terms.tier
         self.started = time.time()
+        self.quote: Quote | None = None  # It has one under a cap.
         self._request = call.request
 
-    @cached_property
-    def asked(self) -> Usage:
-        return Usage(tokens.estimate_request(self._request), tier=self.tier)
+    def estimated(self, written: int) -> Usage:
+        """Return the likely usage of a call that reported none, and wrote this many characters."""
+        return Usage(tokens.estimate_request(self._request), written // tokens.BYTES_PER_TOKEN, tier=self.tier)
 
 
 class CostMeter:
@@ -82,7 +86,10 @@ class CostMeter:
             self._ask(f"This has cost {show_dollars(spent)} so far, and is not done.")
         allowance = None
         if self._gate and (forecast := self._forecast(call.model)):
-            allowance = self._gate.admit(call, call.model, call.asked, forecast)
+            from aitools.costs.caps import Quote
+
+            call.quote = Quote(model_call, forecast)
+            allowance = self._gate.admit(call.quote)
         with self._lock:
             self._open.add(call)
         return Permit(partial(self._settle, call), allowance)
@@ -104,9 +111,15 @@ class CostMeter:
             return preview
         if price != FREE and not providers.resolve(model)[0].needs_key:
             preview = preview._replace(tokens=preview.tokens + _TEMPLATE_TOKENS * count)
-        output = self._params["max_tokens"] or round(_ASSUMED_OUTPUT * preview.answers_each)
-        each = Usage(max(1, preview.tokens // (count or 1)), tier=self._params["service_tier"])
-        sent, whole = (price.cost(usage, time.time()) for usage in (each, each._replace(output=output)))
+        terms = terms_of(self._params)
+        if preview.answer_tokens is None:
+            output = terms.max_tokens or round(_ASSUMED_OUTPUT * preview.answers_each)
+        else:
+            output = round(min(preview.answer_tokens * preview.answers_each, terms.max_tokens or math.inf))
+        each = Usage(max(1, preview.tokens // (count or 1)), tier=terms.tier)
+        sent, whole = (price.cost(usage, time.time()) for usage in (each, each._replace(output=output * terms.choices)))
+        if sent is None or whole is None:
+            return preview
         table = self._prices.table.describe() if model in self._prices.from_table else None
         return preview._replace(
             cost=Estimate(sent * preview.tokens / each.input, (whole - sent) * count, output, table)
@@ -141,20 +154,13 @@ class CostMeter:
 
         with self._lock:
             if not self._forecasts:
-                names = map(providers.canonical_model, [self._model, *(self._params["fallback"] or ())])
-                self._forecasts = {
-                    name: Forecast(self._known_price(name), self._params["max_tokens"]) for name in names
-                }
+                models = {self._model: self._params} | {each["model"]: each for each in fallback_params(self._params)}
+                forecasts = {name: Forecast(name, self._prices.price(name), terms_of(models[name])) for name in models}
+                for name, forecast in forecasts.items():
+                    if self._prices.price(name) != FREE:
+                        forecast.check_price()
+                self._forecasts = forecasts
             return None if self._prices.price(model) == FREE else self._forecasts[model]
-
-    def _known_price(self, model: str) -> Price:
-        if price := self._prices.price(model):
-            return price
-        cap = "budget" if self._params["budget"] else "max_cost"
-        raise UsageError(
-            f"{cap} is set, but the price of {model} is unknown, so nothing was sent\n"
-            "Give it in dollars for a million tokens: 'ai-param set price INPUT/OUTPUT', or -p price=0/0 if it is free."
-        )
 
     def _settle(self, call: _Call, reported: Usage | None, written: int) -> Usage | None:
         with self._lock:
@@ -169,14 +175,14 @@ class CostMeter:
                 usage, cost = entry.usage, entry.usage.cost
                 self._journal.add(entry)
                 self.calls, self.usage = self.calls + 1, total_usage([self.usage, usage] if self.calls else [usage])
-                if cost is not None and (reported or written) and call.model in self._forecasts:
-                    self._forecasts[call.model].learn(
-                        call.asked, usage.output or written // tokens.BYTES_PER_TOKEN, cost
-                    )
+                if call.quote and cost is None:
+                    call.quote.forecast.note_tier(usage.tier)
+                elif call.quote and cost is not None and (reported or written):
+                    call.quote.forecast.learn(call.quote, reported or call.estimated(written), cost)
                 return reported and reported._replace(cost=cost)
             finally:
-                if self._gate:
-                    self._gate.settle(call, cost or 0)
+                if self._gate and call.quote:
+                    self._gate.settle(call.quote, cost or 0)
 
     def _entry(self, call: _Call, reported: Usage | None, written: int) -> UsageEntry:
         """Tokens are counted only as reported. Where none were, the cost is estimated, or no cap would hold."""
@@ -185,9 +191,12 @@ class CostMeter:
         if usage.cost is None:
             if self._may_defer and (vendor := self._prices.slow_vendor(call.model)):
                 basis = due_basis(vendor, call.started) if reported else UNKNOWN
-            elif price := self._prices.price(call.model):
-                used = usage if reported else call.asked._replace(output=written // tokens.BYTES_PER_TOKEN)
-                basis, usage = PRICED if reported else ESTIMATED, usage._replace(cost=price.cost(used, call.started))
             else:
-                basis = UNKNOWN
+                price = self._prices.price(call.model)
+                used = usage if reported else call.estimated(written)
+                usage = usage._replace(cost=price.cost(used, call.started) if price else None)
+                if usage.cost is None:
+                    basis = UNFORESEEN if call.quote else UNKNOWN
+                elif not reported:
+                    basis = ESTIMATED
         return UsageEntry(time.strftime("%Y-%m-%d"), self._chat, call.model, basis, 1, usage)

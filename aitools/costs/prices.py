@@ -85,7 +85,7 @@ def priced(entries: Iterable[UsageEntry]) -> list[UsageEntry]:
             moment, vendor = entry.basis.removeprefix(DUE).split(" ", 1)
             price = table.price(vendor, entry.model.partition(":")[2])
             usage = entry.usage._replace(cost=price.cost(entry.usage, float(moment)) if price else None)
-            entry = entry._replace(basis=PRICED if price else UNKNOWN, usage=usage)
+            entry = entry._replace(basis=UNKNOWN if usage.cost is None else PRICED, usage=usage)
         found.append(entry)
     return found
 

@@ -28,11 +28,14 @@ class PriceTable:
 
     def price(self, vendor: str, name: str) -> Price | None:
         if not self.is_cached(vendor, name):
-            from aitools.costs import genai
+            try:
+                from aitools.costs import genai
 
-            price = genai.look_up(vendor, name)
+                price, edition = genai.look_up(vendor, name), genai.edition()
+            except (ImportError, AttributeError, TypeError):
+                return None  # Any later edition may be installed for its prices, and one may have another shape.
             models = self._cached["models"] | {f"{vendor} {name}": price and price.periods}
-            self._cached |= {"models": models, "edition": genai.edition()}
+            self._cached |= {"models": models, "edition": edition}
             files.write_cached(paths.cache_dir() / _FILE, self._cached)
         periods = self._cached["models"][f"{vendor} {name}"]
         return Price(periods) if periods else None
@@ -49,5 +52,5 @@ def _stamp() -> str:
     """Changes with the installed table. Asking for its version would cost 40 ms."""
     spec = find_spec("genai_prices")
     assert spec and spec.origin
-    status = os.stat(os.path.join(os.path.dirname(spec.origin), "data.py"))
+    status = os.stat(spec.origin)
     return f"{status.st_size} {status.st_mtime_ns}"

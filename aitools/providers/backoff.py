@@ -78,8 +78,12 @@ class Retry:
     def __init__(self, name: str, throttle: Throttle, params: Mapping[str, float], tokens: int, notify: Notify) -> None:
         self._name, self._throttle, self._params, self._tokens, self._notify = name, throttle, params, tokens, notify
         self._failures, self._successes = 0, throttle.successes
-        self._place = throttle.wait(tokens) or Sent()
-        self._until = time.monotonic() + params["deadline"]
+        self.restart()
+
+    def restart(self) -> None:
+        """Wait for a turn, and give the request its whole deadline from then."""
+        self._place = self._throttle.wait(self._tokens) or Sent()
+        self._until = time.monotonic() + self._params["deadline"]
 
     @property
     def seconds_left(self) -> float:

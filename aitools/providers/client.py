@@ -25,9 +25,7 @@ class Client:
     def __init__(self, params: Params, notify: Notify, *, meter: Meter | None = None) -> None:
         self._first = ModelClient(params, notify, meter)
         self.provider, self.model, self.origin = self._first.provider, self._first.model, self._first.origin
-        names = dict.fromkeys(map(providers.canonical_model, params["fallback"] or ()))
-        others = (_for_fallback(params, self.model, name) for name in names if name != self.model)
-        self._models = [self._first, *(ModelClient(each, notify, meter) for each in others)]
+        self._models = [self._first, *(ModelClient(each, notify, meter) for each in fallback_params(params))]
         self._notify = notify
         self._lock = threading.Lock()
         self._down: dict[ModelClient, float] = {}  # when each is worth another try
@@ -122,6 +120,13 @@ class Client:
         if model is self._first or not reply.message.usage:
             return reply
         return reply._replace(message=reply.message._replace(usage=reply.message.usage._replace(fallback=model.model)))
+
+
+def fallback_params(params: Params) -> list[Params]:
+    """Return the parameters of each fallback, in their order."""
+    first = providers.canonical_model(params["model"]) if params["fallback"] else ""
+    names = dict.fromkeys(map(providers.canonical_model, params["fallback"] or ()))
+    return [_for_fallback(params, first, name) for name in names if name != first]
 
 
 def _for_fallback(params: Params, first: str, model: str) -> Params:

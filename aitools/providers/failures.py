@@ -57,6 +57,7 @@ _EVENT_STATUSES = {
     "invalid": 400,
     "data_residency": 400,
 }
+_FAILED_CHECK = r'"(tool_use_failed|json_validate_failed)"'  # Groq checks the model's calls and JSON itself.
 _BAD_KEY = r"api key not valid|api_key_invalid|invalid_api_key|incorrect api key|authentication_error"
 _LACKING = r"does not support (thinking|images?|vision)|image input is not supported"
 _NO_TOOLS = r"does not support tools|enable-auto-tool-choice"
@@ -98,6 +99,10 @@ class Fault(Exception):
     def window(self) -> int | None:
         return _number(_WINDOW, self.detail)
 
+    @property
+    def tokens(self) -> int | None:
+        return _number(_TOKENS, self.detail)
+
     def advising(self, advice: str) -> "Fault":
         self.advice = advice
         return self
@@ -111,7 +116,7 @@ class Fault(Exception):
         message = f"{name} {text if len(text) <= _MESSAGE_LENGTH else text[:_MESSAGE_LENGTH] + '...'}"
         if self.kind == "window":
             message += f"\n{self.advice}" if self.advice else ""
-            return WindowError(message, self.window, _number(_TOKENS, self.detail))
+            return WindowError(message, self.window, self.tokens)
         kind, advice = _ERRORS[self.kind]
         return kind(f"{message}\n{self.advice or advice.format(name=name)}")
 
@@ -150,7 +155,7 @@ def _classify(status: int, document: Any, lead: str, wait: float | None) -> Faul
         kind = "billing"
     elif status in (402, 429):
         kind = "size" if "request too large" in detail else "rate"  # one request above the limit never passes
-    elif '"tool_use_failed"' in detail:  # Groq checks the model's calls itself
+    elif re.search(_FAILED_CHECK, detail):
         kind = "malformed"
     elif re.search(_OVERFLOW, detail):
         # "Too many tokens" may be about the reply's cap, and then says nothing of the window.

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy
+from functools import cached_property
 from typing import NamedTuple
 
 from aitools.config import credentials, providers
@@ -15,17 +16,20 @@ from aitools.core.errors import AitoolsError, NoToolsError, UsageError
 from aitools.core.events import Notice, Notify, Reply
 from aitools.core.messages import Message, Request, Usage, user_message
 from aitools.core.params import API_PREFIX, PARAMS, Params, api_patch
-from aitools.providers import llamacpp
+from aitools.providers import billing, llamacpp, output_limit
 from aitools.providers.backoff import Retry, Throttle
 from aitools.providers.failures import Fault
 from aitools.providers.protocols import schemas
 from aitools.providers.protocols.base import Adapter, Delta, Fetch, Json, ModelInfo, adapter_for, capability_for
+from aitools.providers.protocols.draft import Draft
 from aitools.providers.stream import ReplyReader, expecting
 from aitools.providers.transport import HttpResponse, Session, Timeouts, Transport
 
 _LOOK_UP_SILENCE = 3
 _LOOK_UP_SECONDS = 10
-_MAX_ADJUSTMENTS = 6
+_MAX_ADJUSTMENTS = 12  # This is enough to halve the highest limit on an answer down to the lowest.
+_NEAR_LIMIT = 0.9  # Servers differ a little in what they count against a limit.
+_SCHEMA_REFUSAL = r"schema|grammar|(response|output|text)(_config)?.?(format|mime)|output_config"
 
 
 class ModelCall(NamedTuple):
@@ -33,8 +37,10 @@ class ModelCall(NamedTuple):
 
     provider: Provider
     model: str
-    params: Params
     request: Request
+    terms: billing.Terms
+    max_output: Callable[[], int]  # It gives the highest limit that the model accepts, which only a cap needs to know.
+    was_cut_off: bool  # An earlier try reached a provisional limit.
 
 
 Settle = Callable[[Usage | None, int], Usage | None]
@@ -45,10 +51,20 @@ The usage is zeros if the provider did no work, and None if it may have done som
 
 
 class Allowance(NamedTuple):
-    """The most tokens of answer that can be paid for, and the error if the answer needs more."""
+    """The limit on an answer for which money has been set aside.
+
+    An answer that reaches a provisional limit is asked for again. One that reaches any other ends in `error`, unless
+    that limit is the model's own.
+    """
 
     tokens: int
-    error: AitoolsError
+    is_provisional: bool = False
+    error: AitoolsError | None = None
+
+    def has_cut_off(self, draft: Draft) -> bool:
+        """Tell whether the answer ended at this limit, and not sooner, as it does when the window is full."""
+        written = draft.usage.output if draft.usage else 0
+        return draft.finish == "length" and not 0 < written < self.tokens * _NEAR_LIMIT
 
 
 class Permit(NamedTuple):
@@ -60,6 +76,28 @@ Meter = Callable[[ModelCall], Permit]
 """Sees every call before it is sent, retries and fallbacks too, and may stop it by raising an `AitoolsError`."""
 
 
+class _Attempt(NamedTuple):
+    """How the next try of a request is made, after what the earlier ones have shown."""
+
+    adapter: Adapter
+    request: Request
+    adjustments: int = 0
+    max_output: int | None = None  # The server refused a higher limit on the answer.
+    is_models_limit: bool = False  # It would refuse a higher one whatever the request.
+    throttled_limit: int | None = None  # A higher limit ran into the provider's rate limit.
+    was_cut_off: bool = False
+
+
+class _Sent(NamedTuple):
+    """One try, as it went to the server."""
+
+    adapter: Adapter
+    request: Request
+    body: Json
+    key: credentials.Key | None
+    allowance: Allowance | None
+
+
 class ModelClient:
     """Many threads may share one."""
 
@@ -68,7 +106,7 @@ class ModelClient:
         self.model = f"{self.provider.name}:{name}"
         self.origin = f"{self.provider.url or self.provider.name} {name}"
         self._params, self._notify, self._meter = params, notify, meter
-        self._patch = api_patch(params)
+        self._patch, self._terms = api_patch(params), billing.terms_of(params)
         self._adapter = adapter_for(self.provider, name, params)
         if self.provider.name == LOCAL:
             from aitools.providers.local.engine import EmbeddedAdapter
@@ -82,6 +120,10 @@ class ModelClient:
         self._failure: AitoolsError | None = None
         self._known: llamacpp.Properties | None = None
 
+    @cached_property
+    def _learned_limit(self) -> output_limit.LearnedLimit:
+        return output_limit.LearnedLimit(self.origin)
+
     def body(self, request: Request) -> Json:
         self._check(request)
         return self._body(self._adapter, _fit(self._adapter, request))
@@ -90,60 +132,78 @@ class ModelClient:
         self._check(request)  # before any key command or download
         session = self._connect()
         retry = Retry(self.provider.name, self._throttle, self._params, tokens.estimate_request(request), self._notify)
-        adapter, adjustments, asked = self._adapter, 0, request
+        attempt = _Attempt(self._adapter, request)
         while True:
-            fitted, key = _fit(adapter, asked), session.key
-            body = self._body(adapter, fitted)  # what cannot be written is refused before it is counted
-            call = ModelCall(self.provider, adapter.model, self._params, fitted)
-            settle, allowance = self._meter(call) if self._meter else Permit()
+            adapter, key = attempt.adapter, session.key
+            fitted = _fit(adapter, attempt.request)
+            body = self._body(adapter, fitted)  # What cannot be written is refused before it is counted.
+            settle, allowance = self._permit(attempt, fitted)
             if allowance:
                 adapter = _with_params(adapter, {**self._params, "max_tokens": allowance.tokens})
                 body = self._body(adapter, fitted)
-            reader = ReplyReader(adapter, fitted)
+            sent = _Sent(adapter, fitted, body, key, allowance)
+            reader, held = ReplyReader(adapter, fitted), list[Delta]()
             try:
-                yield from self._call(session, adapter, fitted, body, reader, retry, settle)
-                break
+                deltas = self._call(session, sent, reader, retry, settle)
+                if allowance and allowance.is_provisional:
+                    held.extend(deltas)  # Nothing is handed on of an answer that may be asked for again.
+                else:
+                    yield from deltas
             except Fault as fault:
-                if reader.draft.finish and fault.kind in ("temporary", "deadline") and not fault.status:
-                    break  # the connection was lost after the whole answer had come
-                if reader.has_text:
-                    if fault.kind not in ("filter", "broken", "malformed", "oversize"):
-                        fault.kind, fault.advice = "broken", None
-                    raise session.error(fault) from None
-                can_adjust = adjustments < _MAX_ADJUSTMENTS
-                renewed = can_adjust and fault.kind == "key" and session.renew(key)
-                adjusted = can_adjust and (adapter if renewed else self._adjusted(fault, adapter, fitted, body))
-                if adjusted and retry.next_turn():
-                    adapter, adjustments = adjusted, adjustments + 1
-                elif not retry.again(fault):
-                    raise session.error(self._explained(fault, adapter, request)) from None
-                elif fault.kind == "malformed":
-                    asked = request._replace(messages=[*request.messages, _correction(fault)])
-        if adjustments:
-            self._adopt(_with_params(adapter, self._params))
+                is_whole = reader.draft.finish and fault.kind in ("temporary", "deadline") and not fault.status
+                if not is_whole:  # Otherwise the connection was lost only after all of the answer had come.
+                    if reader.has_text:
+                        raise session.error(_broken_off(fault)) from None
+                    attempt = self._next_attempt(fault, attempt, sent, retry, request)
+                    continue
+            if not (allowance and allowance.is_provisional and allowance.has_cut_off(reader.draft)):
+                break
+            attempt = attempt._replace(was_cut_off=True, throttled_limit=None)
+            retry.restart()
+        self._adopt(attempt)
         self._throttle.successes += 1
-        if allowance and reader.draft.finish == "length":
+        yield from held
+        if allowance and allowance.error and allowance.has_cut_off(reader.draft):
             raise allowance.error
         yield from reader.end(self.model)
 
+    def _permit(self, attempt: _Attempt, request: Request) -> Permit:
+        def max_output() -> int:
+            return attempt.max_output or self._learned_limit.tokens or attempt.adapter.max_output
+
+        call = ModelCall(self.provider, attempt.adapter.model, request, self._terms, max_output, attempt.was_cut_off)
+        settle, allowance = self._meter(call) if self._meter else Permit()
+        if allowance and attempt.throttled_limit and attempt.throttled_limit < allowance.tokens:
+            allowance = Allowance(attempt.throttled_limit, is_provisional=True)
+        return Permit(settle, allowance)
+
+    def _next_attempt(self, fault: Fault, attempt: _Attempt, sent: _Sent, retry: Retry, asked: Request) -> _Attempt:
+        """Wait until a request that has failed may be sent again, and return how. If it may not, raise the error."""
+        session = self._connect()
+        if attempt.adjustments < _MAX_ADJUSTMENTS:
+            is_renewed = fault.kind == "key" and session.renew(sent.key)
+            adjusted = attempt if is_renewed else self._adjusted(fault, attempt, sent)
+            if adjusted and retry.next_turn():
+                return adjusted._replace(adjustments=attempt.adjustments + 1)
+        if not retry.again(fault):
+            raise session.error(self._explained(fault, sent.adapter, asked)) from None
+        if fault.kind == "malformed":
+            return attempt._replace(request=asked._replace(messages=[*asked.messages, _correction(fault)]))
+        if fault.kind == "rate" and sent.allowance and not attempt.was_cut_off:
+            return attempt._replace(throttled_limit=output_limit.throttled_limit(fault, sent.allowance.tokens))
+        return attempt
+
     def _call(
-        self,
-        session: Session,
-        adapter: Adapter,
-        request: Request,
-        body: Json,
-        reader: ReplyReader,
-        retry: Retry,
-        settle: Settle,
+        self, session: Session, sent: _Sent, reader: ReplyReader, retry: Retry, settle: Settle
     ) -> Iterator[Delta]:
         """The one place through which every request to a model passes."""
         unreported: Usage | None = None
         try:
             timeouts = Timeouts(self._params["timeout"], retry.seconds_left)
-            with session.open(adapter, adapter.path(), body, timeouts) as response:
+            with session.open(sent.adapter, sent.adapter.path(), sent.body, timeouts) as response:
                 retry.observe(response.headers)
-                properties = self._properties(session, response, request)
-                properties.check_tools(request)
+                properties = self._properties(session, response, sent.request)
+                properties.check_tools(sent.request)
                 yield from reader.deltas(response.documents)
                 properties.check_finish(reader.draft)
         except Fault as fault:
@@ -244,8 +304,17 @@ class ModelClient:
                 "Choose another model with -m; 'ai-provider list' shows what each provider supports."
             )
 
-    def _adjusted(self, fault: Fault, adapter: Adapter, request: Request, body: Json) -> Adapter | None:
-        """An adapter that asks in another way, if the server refused only the way in which we asked."""
+    def _adjusted(self, fault: Fault, attempt: _Attempt, sent: _Sent) -> _Attempt | None:
+        """Return another way to ask, if the server refused only something that the user did not choose."""
+        limit = output_limit.stated_limit(fault, sent.allowance.tokens) if sent.allowance else None
+        if not limit and (adapter := self._other_adapter(fault, sent.adapter, sent.request, sent.body)):
+            return attempt._replace(adapter=_with_params(adapter, self._params))
+        if sent.allowance and not limit:
+            limit = output_limit.guessed_limit(fault, sent.allowance.tokens)
+        return attempt._replace(max_output=limit, is_models_limit=fault.kind == "refused") if limit else None
+
+    def _other_adapter(self, fault: Fault, adapter: Adapter, request: Request, body: Json) -> Adapter | None:
+        """Return an adapter that asks in another way, if the server refused only the way in which we asked."""
         provider = adapter.provider
         if fault.status in (404, 405, 501) and not re.search("model|deployment", fault.detail):
             older = provider.older_protocol
@@ -255,12 +324,18 @@ class ModelClient:
         if fault.status not in (400, 422) or fault.kind not in ("refused", "window"):
             return None
         adapter = copy(adapter)  # other threads keep the one that they have until this one is known to work
-        if request.schema is not None and re.search("schema|response.?(format|mime)|grammar", fault.detail):
+        if request.schema is not None and re.search(_SCHEMA_REFUSAL, fault.detail):
             adapter.schemas = "none"
             return adapter
         return adapter if adapter.adjust(fault, body) or adapter.step_effort(fault) else None
 
-    def _adopt(self, adapter: Adapter) -> None:
+    def _adopt(self, attempt: _Attempt) -> None:
+        """Make later requests in the way that has worked."""
+        if not attempt.adjustments:
+            return
+        adapter = attempt.adapter
+        if attempt.max_output and attempt.is_models_limit:
+            self._learned_limit.keep(attempt.max_output)
         if adapter.effort != self._adapter.effort:
             wanted = self._params["reasoning_effort"]
             self._notify(Notice("note", f"{self.model} refuses the effort {wanted}, so it gets {adapter.effort}"))
@@ -319,6 +394,13 @@ def _fit(adapter: Adapter, request: Request) -> Request:
     if enforced and "schema" in adapter.provider.supports and adapter.enforces(request):
         return request
     return schemas.in_words(request)
+
+
+def _broken_off(fault: Fault) -> Fault:
+    """Return the fault as one that ended an answer of which part may have been shown."""
+    if fault.kind not in ("filter", "broken", "malformed", "oversize"):
+        fault.kind, fault.advice = "broken", None
+    return fault
 
 
 def _correction(fault: Fault) -> Message:

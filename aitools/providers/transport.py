@@ -83,7 +83,7 @@ class Session:
         return fault.error(self._provider.name, self._secrets + headers)
 
     def _headers(self, adapter: Adapter) -> Mapping[str, str]:
-        headers, key = adapter.headers(), self.key
+        headers, key = adapter.headers() | adapter.tier_headers(), self.key
         if key:
             name = (
                 None if key.is_token or self._provider.takes_tokens else adapter.key_header or self._provider.key_header

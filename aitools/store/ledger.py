@@ -15,6 +15,7 @@ NO_CHAT = ""
 PRICED = "priced"
 ESTIMATED = "estimated"  # the provider reported no usage
 UNKNOWN = "unknown"
+UNFORESEEN = "unforeseen"  # under a cap, the provider served a tier that was not asked for and has no price
 DUE = "due "  # one call, whose price has yet to be looked up
 CARRIED = "carried "  # a chat's own record, from an import or from format 1; no budget counts it
 

@@ -5,6 +5,7 @@ import time
 import pytest
 
 import aitools
+from aitools.core.values import counted
 from aitools.store.ledger import Hold, ledger_of
 from tests.costs.conftest import CENT, set_global, total
 from tests.providers.support import add
@@ -76,7 +77,7 @@ def test_a_chats_budget_counts_that_chat_alone_and_follows_a_rename(paid):
     work.params["budget"] = "0.015/month"
     aitools.complete("q"), aitools.Chat.open("home").send("q"), work.send("q", save=False)
     paid("chat", "mv", "work", "job")
-    assert "ai-param set budget 0.037/month -c job" in paid("send", "-c", "job", "q", status=6).err
+    assert "ai-param set budget 0.038/month -c job" in paid("send", "-c", "job", "q", status=6).err
     assert aitools.Chat.open("home").send("q").text == "ok"
 
 
@@ -160,12 +161,17 @@ def test_an_import_cannot_lift_a_cap(paid):
 
 
 @pytest.mark.parametrize(
-    "line", ["ai-map q records", "cat records | ai-grep q", "ai-send --split -p context_window=1000 q < long"]
+    ("line", "assumed"),
+    [
+        ("ai-map q records", 200),
+        ("cat long | ai-grep --no-dedup q", 1),
+        ("ai-send --split -p context_window=1000 q < long", 200),
+    ],
 )
-def test_a_large_run_on_a_terminal_asks_first(paid, server, line):
+def test_a_large_run_on_a_terminal_asks_first(paid, server, line, assumed):
     paid.write("records", RECORDS), paid.write("long", RECORDS * 10)
     terminal = paid.terminal(line)
-    terminal.expect("assuming 200 tokens in each answer.\r\nGo on?")
+    terminal.expect(f"assuming {counted(assumed, 'token')} in each answer.\r\nGo on?")
     terminal.type("\n")
     terminal.finish(6)
     assert not server.requests
@@ -226,7 +232,9 @@ def test_an_estimate_counts_each_answer_in_a_pack(paid):
         return aitools.map("q", RECORDS.splitlines(), dry_run=True, **keywords).preview.cost.output
 
     assert output(pack=10) == pytest.approx(output())
-    assert output(pack=10, choices=["a", "b"]) == pytest.approx(output() / 10)
+    # With the tokenizers of SmolLM2 and Llama 3, a member such as "7":"billing", takes 6 to 7 tokens, and a word 2.
+    for pack, tokens in ((10, 6.5), (1, 2)):
+        assert output(pack=pack, choices=["billing", "other"]) == pytest.approx(150 * tokens * 200 / 1e6, rel=0.25)
 
 
 @pytest.mark.parametrize("cap", ["max_cost=0.05", "budget=0.05/day"])
@@ -238,9 +246,7 @@ def test_one_long_answer_is_cut_off_at_the_cap(paid, server, cap):
     assert total(paid) == (1, pytest.approx(0.05, rel=0.05))
 
 
-def test_the_limit_for_a_cap_is_sent_only_where_it_matters_and_under_the_servers_name_for_it(paid, server):
-    aitools.complete("q", params={"max_cost": 1})
-    assert "max_tokens" not in server.last.body
+def test_the_limit_for_a_cap_is_sent_under_the_servers_name_for_it(paid, server):
     server.script(error(400, "'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead."))
     assert aitools.complete("q", params={"max_cost": 0.1}).text == "ok"
     assert 450 < server.last.body["max_completion_tokens"] < 500

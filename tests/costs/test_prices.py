@@ -69,7 +69,7 @@ def test_a_plain_send_never_loads_the_table_and_is_still_priced_exactly(ai, serv
     assert not any(send(model, report) for model, report, _ in REPLIES[1:4])
     assert total(ai) == (3, round(sum(cost for _, _, cost in REPLIES[1:4]) / 1e6, 9))
     assert not send(*REPLIES[0][:2], "-p budget=5/day --output json")
-    assert "genai-prices 0.4" in ai("send", "--dry-run", "-m", LUNA, "q").err
+    assert f"genai-prices {genai_prices.__version__}" in ai("send", "--dry-run", "-m", LUNA, "q").err
 
 
 def test_a_budget_counts_calls_that_were_not_yet_priced(ai, server, monkeypatch):
@@ -87,7 +87,7 @@ def test_our_arithmetic_agrees_with_the_tables_own():
             for _ in range(2):
                 sent, written = chance.choice([900, 150_000, 400_000]), chance.randrange(5000)
                 cached, stored, thought = chance.randrange(400), chance.randrange(400), chance.randint(0, written)
-                tier = chance.choice([None, "flex", "priority"])
+                tier = chance.choice([tier for tier in (None, "flex", "priority") if price.covers(tier)])
                 moment = datetime(2026, 6, 1, tzinfo=UTC) + timedelta(minutes=chance.randrange(400 * 1440))
                 theirs = genai_prices.Usage(
                     input_tokens=sent,
@@ -104,6 +104,73 @@ def test_our_arithmetic_agrees_with_the_tables_own():
                 assert ours == pytest.approx(float(wanted.total_price)), (provider.id, model.id)
                 compared += 1
     assert compared > 3000
+
+
+@pytest.mark.parametrize(
+    ("reported", "dollars"),
+    [
+        ({"cost": 0, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.04}}, 0.04),
+        ({"cost": 0.002, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.04}}, 0.042),
+        ({"cost": 0.04, "is_byok": False, "cost_details": {"upstream_inference_cost": 0.04}}, 0.04),
+        ({"cost": 0, "is_byok": True, "cost_details": {"upstream_inference_cost": None}}, 0.0045),
+        ({"cost": {"input_tokens_cost": 0.001, "request_cost": 0.006, "total_cost": 0.0071}}, 0.0071),
+        ({"estimated_cost": 0.003}, 0.003),
+        ({"cost": "0.003"}, 0.003),
+        ({"cost": "unknown"}, 0.0045),
+        ({"prompt_tokens_details": {"cached_tokens": 0, "cache_creation_tokens": 800}}, 0.0051),
+        ({"cache_creation_input_tokens": 800, "cache_read_input_tokens": 100}, 0.00483),
+        ({"cache_read_input_tokens": 5000}, 0.006),
+    ],
+)
+def test_the_cost_is_read_in_every_shape(ai, server, reported, dollars):
+    set_global(price="3/15/0.3/3.75")
+    server.script(Say("ok", usage={"prompt_tokens": 1000, "completion_tokens": 100} | reported))
+    assert aitools.complete("q").usage.cost == pytest.approx(dollars)
+
+
+@pytest.mark.parametrize(
+    ("model", "setting"),
+    [
+        ("gemini:gemini-2.0-flash", "service_tier=priority"),
+        ("azure:gpt-6-luna", "service_tier=priority"),
+        (LUNA, "api.service_tier=scale"),
+        (HAIKU, "api.speed=fast"),
+        (HAIKU, "api.inference_geo=us"),
+    ],
+)
+def test_a_tier_that_the_table_lacks_has_no_price(ai, server, model, setting):
+    add(model.partition(":")[0], server.url, key_command="echo key")
+    line = ["send", "-m", model, "-p", "max_cost=1", "q"]
+    assert "would cost" in ai(*line, "--dry-run").err
+    assert "would cost" not in ai(*line, "--dry-run", "-p", setting).err
+    assert "'ai-param set price" in ai(*line, "-p", setting, status=2).err
+    assert "would cost" in ai(*line, "--dry-run", "-p", setting, "-p", "price=1/2").err
+    assert not server.requests
+
+
+def test_a_speed_that_the_table_has_is_priced_by_it():
+    anthropic = next(provider for provider in listed if provider.id == "anthropic")
+    model = next(each for each in anthropic.models if any("speed" in v.when for v in each.price_variants or ()))
+    price, usage = genai.look_up("anthropic", model.id), Usage(1000, 100)
+    assert price.cost(usage._replace(tier="fast"), 2e9) > price.cost(usage._replace(tier="standard"), 2e9)
+
+
+def test_a_tier_that_is_served_unasked_stops_a_budget_until_it_has_a_price(ai, server, monkeypatch):
+    report = {"usage": {"input_tokens": 1000, "output_tokens": 100, "service_tier": "standard", "inference_geo": "us"}}
+    line = ["send", "-m", HAIKU, "-p", "budget=5/day", "--output", "json", "q"]
+    serve(ai, server, monkeypatch, HAIKU, report)
+    usage = ai(*line).json["usage"]
+    assert (usage["cost"], usage["tier"]) == (None, "geo-us")
+    assert "at the tier 'geo-us' is unknown" in ai(*line, status=2).err
+    serve(ai, server, monkeypatch, HAIKU, report)
+    assert ai(*line, "-p", "price=1/10").json["usage"]["cost"] == pytest.approx(0.002)
+
+
+def test_a_table_of_another_shape_gives_no_price(ai, server):
+    add("openai", server.url, key_command="echo key")
+    ai.write("newer/genai_prices/__init__.py", "")
+    ran = ai("send", "-m", LUNA, "-p", "max_cost=1", "q", env={"PYTHONPATH": str(ai.folder / "newer")}, status=2)
+    assert f"the price of {LUNA} is unknown" in ran.err
 
 
 def test_a_reported_cost_wins_over_the_users_price(paid, server):

@@ -274,3 +274,36 @@ def test_the_first_pick_skips_what_ollama_forwards_or_cannot_chat_with(bare, ser
 def test_a_global_model_keeps_its_url(bare, server, name):
     bare("param", "set", "--global", name, "ollama:m")
     assert settings.read()["providers"]["ollama"] == {"url": server.root, "pinned": True}
+
+
+def test_claude_on_bedrock_gets_in_words_a_schema_that_it_refuses(ai, server):
+    add("bedrock", server.root, key_command="echo key")
+    refusal = error(400, "output_config.format: Extra inputs are not permitted")
+    server.script(refusal, WIRES["anthropic"].reply('{"name": "Ada"}'))
+    assert ai("send", "-m", "bedrock:anthropic.claude-sonnet-5-5", "--schema", "name", "q").json == {"name": "Ada"}
+    assert ["output_config" in seen.body for seen in server.requests] == [True, False]
+
+
+def test_json_that_fails_groqs_own_check_is_asked_for_again(ai, server):
+    failure = error(400, "Failed to generate JSON.", code="json_validate_failed", failed_generation="{")
+    server.script(failure, '{"name": "Ada"}')
+    assert ai("send", "--schema", "name", "q").json == {"name": "Ada"}
+    assert "Failed to generate JSON" in server.last.texts[-1]
+    server.default = failure
+    assert ai("send", "--schema", "name", "q", status=5).out == ""
+
+
+@pytest.mark.parametrize(("model", "protocol"), [("gemini-3", "gemini"), ("google/gemini-3", "chat")])
+def test_vertex_gets_the_tier_in_a_header(ai, server, model, protocol):
+    add("vertex", server.root + VERTEX, key_command="echo key")
+    server.default, header = WIRES[protocol].reply("ok"), "x-vertex-ai-llm-shared-request-type"
+    ai("send", "-m", f"vertex:{model}", "-p", "service_tier=flex", "q")
+    assert server.last.headers[header] == "flex" and b"flex" not in server.last.raw
+    ai("send", "-m", f"vertex:{model}", "-p", "service_tier=standard", "q")
+    assert header not in server.last.headers
+    assert "one word" in ai("send", "-m", f"vertex:{model}", "-p", "service_tier=a\nb: c", "q", status=2).err
+
+
+def test_a_lone_request_at_azure_asks_for_no_cache_write(bare):
+    add("azure", "https://r.openai.azure.com")
+    assert client("azure:gpt-6-luna").body(HELLO)["prompt_cache_options"] == {"mode": "explicit"}

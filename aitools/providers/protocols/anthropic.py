@@ -11,6 +11,7 @@ from aitools.core import codec
 from aitools.core.events import ReasoningDelta, TextDelta
 from aitools.core.messages import Attachment, Message, Request, Usage
 from aitools.core.params import Params
+from aitools.providers import billing
 from aitools.providers.failures import Fault
 from aitools.providers.protocols import schemas
 from aitools.providers.protocols.base import (
@@ -22,12 +23,11 @@ from aitools.providers.protocols.base import (
     arguments_object,
     content_parts,
     declaration,
-    is_image,
     is_lone,
     pages,
     present,
 )
-from aitools.providers.protocols.draft import Draft, count, tier_name
+from aitools.providers.protocols.draft import Draft, count
 
 _VERSION = "2026-10-21"
 _OLD_VERSION = "2023-06-01"  # the newer one refuses temperature, top_p and top_k
@@ -53,7 +53,7 @@ class AnthropicAdapter(Adapter):
 
     def __init__(self, provider: Provider, model: str, params: Params) -> None:
         super().__init__(provider, model, params)
-        self._cap = (params["stream"] and self.traits.max_output) or _USUAL_CAP
+        self.max_output = (params["stream"] and self.traits.max_output) or _USUAL_CAP
         self._caches = True
         sampling = ("temperature", "top_p", "api.temperature", "api.top_p", "api.top_k")
         self._version = _OLD_VERSION if any(params.get(name) is not None for name in sampling) else _VERSION
@@ -72,7 +72,7 @@ class AnthropicAdapter(Adapter):
         return True
 
     def body(self, request: Request) -> Json:
-        body = {"model": self.model, "max_tokens": self._cap, **self._content(request)[0]}
+        body = {"model": self.model, "max_tokens": self.max_output, **self._content(request)[0]}
         body |= {"stream": self.params["stream"], **self.settings()}
         output = present(effort=body.pop("effort", None))
         if self.effort in _NO_THINKING:
@@ -96,13 +96,13 @@ class AnthropicAdapter(Adapter):
             cap = int(most[1])
         elif sizes := re.search(r"exceed context limit: (\d+) \+ \d+ > (\d+)", fault.detail):
             cap = int(sizes[2]) - int(sizes[1])
-        elif re.search("max.(output.)?tokens", fault.detail) and self._cap > _USUAL_CAP:  # in a gateway's own words
-            cap = _USUAL_CAP
+        elif re.search("max.(output.)?tokens", fault.detail) and self.max_output > _USUAL_CAP:
+            cap = _USUAL_CAP  # A gateway has refused it in its own words.
         else:
             return False
         if self.params["max_tokens"] or cap < 1024:
             return False
-        self._cap = cap
+        self.max_output = cap
         return True
 
     def _content(self, request: Request) -> tuple[Json, str]:
@@ -191,9 +191,10 @@ def _usage(usage: Json) -> Usage:
         count(usage, "input_tokens") + cached + cache_write,
         count(usage, "output_tokens"),
         cached,
+        cost=billing.reported_cost(usage),
         cache_write=cache_write,
         reasoning=count(usage, "output_tokens_details", "thinking_tokens"),
-        tier=tier_name(usage.get("service_tier")),
+        tier=billing.tier_of(usage),
     )
 
 
@@ -222,4 +223,4 @@ def _text(text: str) -> Json:
 
 def _attachment(attachment: Attachment) -> Json:
     source = {"type": "base64", "media_type": attachment.media_type, "data": attachment.data}
-    return {"type": "image" if is_image(attachment) else "document", "source": source}
+    return {"type": "image" if attachment.is_image else "document", "source": source}

@@ -14,6 +14,7 @@ from aitools.core.errors import UsageError
 from aitools.core.events import ReasoningDelta, TextDelta
 from aitools.core.messages import Attachment, Message, Part, Request, Text, ToolCall, ToolResult, ToolSpec
 from aitools.core.params import Params
+from aitools.providers import billing
 from aitools.providers.failures import Fault
 from aitools.providers.protocols import PROTOCOLS, schemas
 from aitools.providers.protocols.draft import Draft
@@ -25,6 +26,7 @@ Fetch = Callable[[str, Json | None], Any]
 
 # Not every model has the outer levels of effort. `between_tools` is how some of Anthropic's spell `none`.
 _NEXT_EFFORT = {"none": "between_tools", "between_tools": "minimal", "minimal": "low", "max": "xhigh", "xhigh": "high"}
+_USUAL_MAX_OUTPUT = 128_000  # Few models write more tokens. One that writes fewer refuses this, and then gets less.
 
 
 class ModelInfo(NamedTuple):
@@ -51,6 +53,7 @@ class Adapter(ABC):
         self.origin = f"{provider.protocol} {provider.url or provider.name} {model}"
         self.schemas = provider.schemas
         self.effort = self._offered(params["reasoning_effort"])
+        self.max_output = self.traits.max_output or _USUAL_MAX_OUTPUT
         self._replays = True
 
     @abstractmethod
@@ -71,6 +74,15 @@ class Adapter(ABC):
 
     def headers(self) -> dict[str, str]:
         return {}
+
+    def tier_headers(self) -> dict[str, str]:
+        """Return the header that asks for the service tier, for a provider that refuses one in the body."""
+        name, tier = self.provider.tier_header, self.params["service_tier"]
+        if not name or billing.is_standard(tier):
+            return {}
+        if not re.fullmatch(r"[\w-]+", tier, re.ASCII):
+            raise UsageError(f"service_tier must be one word, such as flex or priority, not {tier!r}")
+        return {name: tier}
 
     def enforces(self, request: Request) -> bool:
         """Whether the protocol can hold this request's answer to its schema.
@@ -98,6 +110,8 @@ class Adapter(ABC):
     def settings(self) -> Json:
         """The parameters that the user set, under the protocol's names."""
         given = {name: self.params[name] for name in self.fields} | {"reasoning_effort": self.effort}
+        if self.provider.tier_header:
+            given["service_tier"] = None
         return {self.fields[name]: value for name, value in given.items() if value is not None}
 
     def own(self, message: Message) -> Json:
@@ -180,12 +194,8 @@ def data_url(attachment: Attachment) -> str:
     return f"data:{attachment.media_type};base64,{attachment.data}"
 
 
-def is_image(attachment: Attachment) -> bool:
-    return attachment.media_type.startswith("image/")
-
-
 def capability_for(attachment: Attachment) -> str:
-    return "images" if is_image(attachment) else "pdf"
+    return "images" if attachment.is_image else "pdf"
 
 
 def arguments_object(call: ToolCall) -> Json:

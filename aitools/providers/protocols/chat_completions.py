@@ -24,7 +24,6 @@ from aitools.providers.protocols.base import (
     content_parts,
     data_url,
     function_tools,
-    is_image,
     joined_text,
     present,
 )
@@ -203,7 +202,7 @@ def _content(content: Any) -> Iterator[Delta]:
 
 
 def _attachment(attachment: Attachment, pdf_part: str | None) -> Json:
-    if is_image(attachment):
+    if attachment.is_image:
         return {"type": "image_url", "image_url": {"url": data_url(attachment)}}
     if pdf_part == "document_url":
         return {"type": pdf_part, pdf_part: data_url(attachment)}

@@ -79,8 +79,3 @@ def count(source: Any, *path: str) -> int:
     for key in path:
         source = source.get(key) if isinstance(source, dict) else None
     return int(source) if isinstance(source, int | float) and 0 < source < _MAX_COUNT else 0
-
-
-def tier_name(reported: Any) -> str | None:
-    """Vertex spells `flex` as ON_DEMAND_FLEX."""
-    return reported[:40].lower().removeprefix("on_demand_") if reported and isinstance(reported, str) else None

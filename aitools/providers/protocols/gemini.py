@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from aitools.core.events import ReasoningDelta, TextDelta
 from aitools.core.messages import Attachment, Message, Request, Usage
-from aitools.providers import failures
+from aitools.providers import billing, failures
 from aitools.providers.failures import Fault
 from aitools.providers.protocols.base import (
     Adapter,
@@ -21,7 +21,7 @@ from aitools.providers.protocols.base import (
     pages,
     present,
 )
-from aitools.providers.protocols.draft import Draft, count, tier_name
+from aitools.providers.protocols.draft import Draft, count
 
 _UNSIGNED = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="  # "skip_thought_signature_validator", for others' calls
 
@@ -112,7 +112,7 @@ def _usage(usage: Json) -> Usage:
         count(usage, "candidatesTokenCount") + reasoning,
         count(usage, "cachedContentTokenCount"),
         reasoning=reasoning,
-        tier=tier_name(usage.get("serviceTier") or usage.get("trafficType")),
+        tier=billing.tier_of(usage),
     )
 
 

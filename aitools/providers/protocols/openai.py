@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from aitools.config import addresses
 from aitools.config.presets import PRESETS
 from aitools.core.messages import Request, Usage
-from aitools.providers import llamacpp
+from aitools.providers import billing, llamacpp
 from aitools.providers.failures import Fault
-from aitools.providers.protocols.base import Adapter, Fetch, Json, ModelInfo, is_lone
-from aitools.providers.protocols.draft import count, tier_name
+from aitools.providers.protocols.base import Adapter, Fetch, Json, ModelInfo, is_lone, present
+from aitools.providers.protocols.draft import count
 
 _WINDOW_FIELDS = ("context_length", "context_window", "max_context_length", "max_model_len")
 _EXPLICIT = {"mode": "explicit"}
-_TICKS_PER_DOLLAR = 10**10  # xAI's unit
+_CACHE_READ_FIELDS = ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
+_CACHE_WRITE_FIELDS = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
 
 
 class OpenAIAdapter(Adapter):
@@ -48,15 +49,15 @@ class OpenAIAdapter(Adapter):
 def read_usage(reported: Json, sent: str, written: str, tier: object) -> Usage:
     """`sent` and `written` are the protocol's names for the two counts."""
     input, output = count(reported, sent), count(reported, written)
-    cached = count(reported, f"{sent}_details", "cached_tokens") or count(reported, "prompt_cache_hit_tokens")
-    cache_write = count(reported, f"{sent}_details", "cache_write_tokens")
+    places = (reported.get(f"{sent}_details"), reported)
+    cached = max(count(place, name) for place in places for name in _CACHE_READ_FIELDS)
+    cache_write = max(count(place, name) for place in places for name in _CACHE_WRITE_FIELDS)
     reasoning = count(reported, f"{written}_details", "reasoning_tokens")
     # xAI and Gemini count reasoning only in the total. Some gateways do the same with cached input.
     apart = count(reported, "total_tokens") - input - output
     if input and apart > 0 and (apart == reasoning or (not reasoning and apart != cached + cache_write)):
         output, reasoning = output + apart, apart
-    cost = reported.get("cost")
-    if not isinstance(cost, int | float) or cost < 0:
-        cost = count(reported, "cost_in_usd_ticks") / _TICKS_PER_DOLLAR or None
-    tier = tier_name(tier or reported.get("service_tier"))
-    return Usage(input, output, cached, None if cost is None else float(cost), cache_write, reasoning, tier)
+    elif apart == cached + cache_write or input < cached + cache_write:
+        input += cached + cache_write
+    tier = billing.tier_of(reported | present(service_tier=tier))
+    return Usage(input, output, cached, billing.reported_cost(reported), cache_write, reasoning, tier)

@@ -15,7 +15,6 @@ from aitools.providers.protocols.base import (
     content_parts,
     data_url,
     declaration,
-    is_image,
     joined_text,
     present,
 )
@@ -135,6 +134,6 @@ def _joined(items: list[Json], kind: str, field: str) -> str:
 
 
 def _attachment(attachment: Attachment) -> Json:
-    if is_image(attachment):
+    if attachment.is_image:
         return {"type": "input_image", "image_url": data_url(attachment), "detail": "auto"}
     return {"type": "input_file", "filename": attachment.name, "file_data": data_url(attachment)}
