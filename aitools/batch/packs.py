@@ -21,6 +21,7 @@ _EACH = "Do this for each numbered record on its own."
 _FIELDS = "A name in braces stands for that field of the record."
 _REPLY = "Reply with only a JSON object from each number to its answer"
 _HOPELESS_PARTS = 4  # When a pack has been cut into this many parts and all fail, no one record is at fault.
+_PADDING = (None, "")
 _DEFINITIONS = ("$defs", "definitions")
 
 
@@ -48,6 +49,8 @@ class Packer:
     def answers(self, reply: str, count: int) -> list[str]:
         """Return for each record what the model would have said of it alone, which is empty if it said nothing."""
         found = read_numbered(reply, count)
+        if found.get(str(count)) in _PADDING and any(answer not in _PADDING for answer in found.values()):
+            found.pop(str(count), None)  # A model that has skipped a record may fill the last place with nothing.
         write = codec.dumps if self._is_json else _as_choice if self._check else _as_text
         return [write(found[number]) if number in found else "" for number in map(str, range(1, count + 1))]
 

@@ -3,13 +3,16 @@
 from collections.abc import Iterable
 
 from aitools.core import codec
-from aitools.core.messages import Attachment, Message, Request, Text, ToolCall
+from aitools.core.messages import Attachment, Message, Request, Text, ToolCall, ToolResult
 
 MESSAGE_TOKENS = 4  # the role and its separators
 IMAGE_TOKENS = 1500
 BYTES_PER_TOKEN = 4  # where only the size of a text is known
 _LARGEST_IMAGE_TOKENS = 6000  # A large photograph costs about this much where it is least scaled down.
 _ESTIMATE_MARGIN = 1.5  # A provider's tokenizer may count this many times our estimate.
+# In UTF-8, these bytes begin the letters of scripts such as Ethiopic and Khmer. Many tokenizers spell those byte by
+# byte, which takes this many more tokens than the margin allows.
+_RARE_SCRIPT_BYTES, _RARE_SCRIPT_TOKENS = b"\xe0\xe1", 2
 _PDF_CHARACTERS_PER_TOKEN = 50  # This is of base64, for a PDF whose pages cannot be counted.
 
 # A letter for each kind of byte: small and capital letters, digits, spaces, line ends and tabs, other ASCII, and the
@@ -65,6 +68,9 @@ def most_input(request: Request) -> int:
     schema = estimate(codec.dumps(request.schema)) if request.schema else 0
     total = int((estimate_request(request) + schema) * _ESTIMATE_MARGIN)
     for message in request.messages:
+        texts = [part.text for part in message.parts if isinstance(part, Text | ToolResult) and not part.text.isascii()]
+        encoded = "".join(texts).encode(errors="replace")
+        total += _RARE_SCRIPT_TOKENS * sum(map(encoded.count, _RARE_SCRIPT_BYTES))
         if message.payload and message.usage:
             total += message.usage.reasoning  # It goes back to the provider, sealed in the payload.
         total += sum(_LARGEST_IMAGE_TOKENS - IMAGE_TOKENS for each in message.attachments if each.is_image)

@@ -1,9 +1,9 @@
 """The caps that are in force, and how much a request must set aside under them.
 
-A request's worst case is its input at the dearest rate, plus an answer as long as the limit that it carries. The art is
-in the limit. A high one makes other requests wait for the money, and a low one cuts off an answer that could have been
-paid for. So a lone request takes all that is free, while each of many records takes a modest share, and is asked again
-with more if that turns out too little.
+A request's worst case is its input at the dearest rate, plus an answer as long as the limit that it carries. A high
+limit makes other requests wait for the money, and a low one cuts off an answer that could have been paid for. So a lone
+request takes much of what is free, while each of many records takes a modest share, and is asked again with more if
+that turns out too little.
 """
 
 import time
@@ -19,7 +19,7 @@ from aitools.core.params import Params, variable
 from aitools.core.values import plain_number, show_dollars
 from aitools.costs.rates import Price, WorstRates
 from aitools.providers.billing import Terms
-from aitools.providers.model import Allowance, ModelCall
+from aitools.providers.model import Allowance, ModelCall, Written
 
 # These are lengths of answers, in tokens.
 _LEAST_LIMIT = 16  # Every provider accepts this limit.
@@ -27,6 +27,7 @@ _SHORT_ANSWER = 32  # With nothing to go by, a request is sent if this much can 
 _LEAST_FOR_RECORD = 1024  # A record waits rather than go with less.
 _ENOUGH_FOR_RECORD = 8192  # A record takes no more, since some providers count the limit against their rate limits.
 _LEAST_FOR_LONE = 16_384  # A lone request waits rather than go with less.
+_LOST_ANSWER = 8192  # After a time-out or a lost connection, the provider is taken to have written this much.
 _HEADROOM = 2  # A limit is at least this many times the longest answer so far.
 
 # Until one answer has shown that the price is right, requests go together only while they hold this share of the money.
@@ -53,7 +54,7 @@ class Cap(NamedTuple):
         )
 
     def cut_off(self, tokens: int, *, is_shared: bool) -> CapError:
-        cause = "since other requests had set aside the rest of" if is_shared else "where it reached"
+        cause = "which was its share of" if is_shared else "where it reached"
         return CapError(
             f"the answer was cut off after {tokens:,} tokens, {cause} {self._describe()}\n"
             + self._how_to_raise(self.amount)
@@ -178,6 +179,7 @@ class Quote:
         self.forecast, self.most_input = forecast, tokens.most_input(call.request)
         self._own_limit = call.terms.max_tokens
         self._max_output = self._own_limit or call.max_output()
+        self.limit = 0  # This is the limit of the latest reservation.
         self._jobs = pool.current_jobs()
         # Nobody watches the answer to one of many records arrive, so that one can be asked for again.
         self._may_ask_again = bool(self._jobs)
@@ -190,10 +192,8 @@ class Quote:
         highest = self._paid_by(left, rates)
         if highest < self._needed_answer():
             return None
-        # With many jobs, half of the money stays free for other commands and for records that need more.
-        share = left / (2 * self._jobs - 1) if self.is_routine else free
-        limit = self._own_limit or min(highest, self._wanted_limit(self._paid_by(share, rates)))
-        dollars = min(left, rates.input + rates.output * limit)
+        limit = self._own_limit or min(highest, self._wanted_limit(self._paid_by(self._share(rooms), rates)))
+        self.limit, dollars = limit, min(left, rates.input + rates.output * limit)
         if not self.forecast.calls:
             dollars = max(dollars, min(left, self.forecast.others_cost))
             if not is_alone and left - free + dollars > left * _UNPROVEN_SHARE:
@@ -206,6 +206,23 @@ class Quote:
         if self._paid_by(room.left, rates) >= self._needed_answer():
             return None
         return room.cap.refusal(room.spent, rates.input + rates.output * self._needed_answer())
+
+    def unreported_output(self, written: Written) -> int:
+        """Return the tokens of answer to count where the provider has reported none, or not all."""
+        seen = written.characters // tokens.BYTES_PER_TOKEN
+        unseen = {
+            "whole": 0,
+            "length": self.limit,
+            "lost": max(_LOST_ANSWER, self.forecast.longest_answer),
+            "stopped": max(self.forecast.usual_answer, self.forecast.longest_answer),
+        }
+        return max(seen, min(self.limit, unseen[written.ending]))
+
+    def _share(self, rooms: Sequence[Room]) -> float:
+        """Return the dollars to take if there are plenty. Half stays free wherever other requests may need it."""
+        if self.is_routine:
+            return min(room.left for room in rooms) / (2 * self._jobs - 1)
+        return min(room.free / 2 if room.cap.period and not self._may_ask_again else room.free for room in rooms)
 
     def _paid_by(self, dollars: float, rates: WorstRates) -> int:
         """Return the highest limit that these dollars pay for."""

@@ -18,7 +18,7 @@ from aitools.costs.prices import PriceList, due_basis
 from aitools.costs.rates import FREE
 from aitools.providers.billing import terms_of
 from aitools.providers.client import fallback_params
-from aitools.providers.model import ModelCall, Permit
+from aitools.providers.model import ModelCall, Permit, Written
 from aitools.store.ledger import ESTIMATED, NO_CHAT, PRICED, UNFORESEEN, UNKNOWN, UsageEntry, has_ledger
 from aitools.store.protocol import Store
 
@@ -38,9 +38,12 @@ class _Call:
         self.quote: Quote | None = None  # It has one under a cap.
         self._request = call.request
 
-    def estimated(self, written: int) -> Usage:
-        """Return the likely usage of a call that reported none, and wrote this many characters."""
-        return Usage(tokens.estimate_request(self._request), written // tokens.BYTES_PER_TOKEN, tier=self.tier)
+    def used(self, reported: Usage | None, written: Written) -> Usage:
+        """Return the usage to pay for. Where the provider has not reported all of it, a cap needs an estimate."""
+        usage = reported or Usage(tokens.estimate_request(self._request), written.characters // tokens.BYTES_PER_TOKEN)
+        if self.quote and not (reported and written.ending in ("whole", "length")):
+            usage = usage._replace(output=max(usage.output, self.quote.unreported_output(written)))
+        return usage._replace(tier=usage.tier or self.tier)
 
 
 class CostMeter:
@@ -65,6 +68,7 @@ class CostMeter:
         self._prices = PriceList(params)
         self._lock = threading.RLock()
         self._open: set[_Call] = set()
+        self._is_closed = False
         self._forecasts: dict[str, Forecast] = {}
         self._gate: Gate | None = None
         if params["budget"] or params["max_cost"] is not None:
@@ -91,6 +95,8 @@ class CostMeter:
             call.quote = Quote(model_call, forecast)
             allowance = self._gate.admit(call.quote)
         with self._lock:
+            if self._is_closed:  # A worker may outlive its run, and what it sent now would not be counted.
+                raise CapError("the run has ended, so the request was not sent")
             self._open.add(call)
         return Permit(partial(self._settle, call), allowance)
 
@@ -133,8 +139,10 @@ class CostMeter:
 
     def close(self) -> None:
         """Write the count. A failure to do so stops nothing: a budget has been checked before each request."""
+        with self._lock:
+            self._is_closed = True
         for call in list(self._open):  # given up, but the provider may still charge for it
-            self._settle(call, None, 0)
+            self._settle(call, None, Written(0, "stopped"))
         try:
             self._journal.close()
         except AitoolsError as error:
@@ -162,7 +170,7 @@ class CostMeter:
                 self._forecasts = forecasts
             return None if self._prices.price(model) == FREE else self._forecasts[model]
 
-    def _settle(self, call: _Call, reported: Usage | None, written: int) -> Usage | None:
+    def _settle(self, call: _Call, reported: Usage | None, written: Written) -> Usage | None:
         with self._lock:
             if call not in self._open:
                 return reported
@@ -177,14 +185,14 @@ class CostMeter:
                 self.calls, self.usage = self.calls + 1, total_usage([self.usage, usage] if self.calls else [usage])
                 if call.quote and cost is None:
                     call.quote.forecast.note_tier(usage.tier)
-                elif call.quote and cost is not None and (reported or written):
-                    call.quote.forecast.learn(call.quote, reported or call.estimated(written), cost)
+                elif call.quote and cost is not None and written.ending in ("whole", "length"):
+                    call.quote.forecast.learn(call.quote, call.used(reported, written), cost)
                 return reported and reported._replace(cost=cost)
             finally:
                 if self._gate and call.quote:
                     self._gate.settle(call.quote, cost or 0)
 
-    def _entry(self, call: _Call, reported: Usage | None, written: int) -> UsageEntry:
+    def _entry(self, call: _Call, reported: Usage | None, written: Written) -> UsageEntry:
         """Tokens are counted only as reported. Where none were, the cost is estimated, or no cap would hold."""
         usage = (reported or Usage())._replace(tier=(reported and reported.tier) or call.tier)
         basis = PRICED
@@ -193,10 +201,10 @@ class CostMeter:
                 basis = due_basis(vendor, call.started) if reported else UNKNOWN
             else:
                 price = self._prices.price(call.model)
-                used = usage if reported else call.estimated(written)
+                used = call.used(reported, written)
                 usage = usage._replace(cost=price.cost(used, call.started) if price else None)
                 if usage.cost is None:
                     basis = UNFORESEEN if call.quote else UNKNOWN
-                elif not reported:
+                elif used.output > usage.output or not reported:
                     basis = ESTIMATED
         return UsageEntry(time.strftime("%Y-%m-%d"), self._chat, call.model, basis, 1, usage)

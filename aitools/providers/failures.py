@@ -45,7 +45,7 @@ _WINDOW = (
 )
 _TOKENS = (
     r'n_prompt_tokens\\?": ?(\d+)|(?:resulted in|requested|requested about|contains|too long:|given:) (\d+)'
-    r"|(?:token count|request|input) \((\d+)"
+    r"|(?:token count|request|input) \((\d+)|has (\d+) input tokens"
 )
 _FILTER = r'"(content_filter|\w*policy_?violation|bio_policy|invalid_prompt)"|was flagged'
 # The status that an error inside a stream stands for, by a part of its type or code. The first match wins.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from aitools.config import credentials, providers
 from aitools.config.presets import LOCAL, PRESETS, Provider
@@ -43,8 +43,18 @@ class ModelCall(NamedTuple):
     was_cut_off: bool  # An earlier try reached a provisional limit.
 
 
-Settle = Callable[[Usage | None, int], Usage | None]
-"""Is called once, however a call ends, with its usage and the size of what it wrote. It gives the usage its cost.
+Ending = Literal["whole", "length", "lost", "stopped"]
+
+
+class Written(NamedTuple):
+    """How much of an answer was seen, and how it ended. If contact was `lost`, the provider may have written on."""
+
+    characters: int
+    ending: Ending
+
+
+Settle = Callable[[Usage | None, Written], Usage | None]
+"""Is called once, however a call ends, with its usage and what it wrote. It gives the usage its cost.
 
 The usage is zeros if the provider did no work, and None if it may have done some but reported none.
 """
@@ -198,6 +208,7 @@ class ModelClient:
     ) -> Iterator[Delta]:
         """The one place through which every request to a model passes."""
         unreported: Usage | None = None
+        ending: Ending = "stopped"
         try:
             timeouts = Timeouts(self._params["timeout"], retry.seconds_left)
             with session.open(sent.adapter, sent.adapter.path(), sent.body, timeouts) as response:
@@ -209,10 +220,13 @@ class ModelClient:
         except Fault as fault:
             retry.observe(fault.headers)
             unreported = Usage() if fault.is_free else None
+            ending = "stopped" if fault.status else "lost"
             raise
         finally:
             draft = reader.draft
-            priced = settle(draft.usage_so_far() or unreported, draft.size)
+            if draft.finish:
+                ending = "length" if draft.finish == "length" else "whole"
+            priced = settle(draft.usage_so_far() or unreported, Written(draft.size, ending))
             draft.usage = draft.usage and priced
 
     def window(self) -> int | None:
@@ -306,11 +320,13 @@ class ModelClient:
 
     def _adjusted(self, fault: Fault, attempt: _Attempt, sent: _Sent) -> _Attempt | None:
         """Return another way to ask, if the server refused only something that the user did not choose."""
-        limit = output_limit.stated_limit(fault, sent.allowance.tokens) if sent.allowance else None
+        limit = None
+        if sent.allowance:
+            limit = output_limit.lowered(fault, sent.allowance.tokens, tokens.most_input(sent.request))
         if not limit and (adapter := self._other_adapter(fault, sent.adapter, sent.request, sent.body)):
             return attempt._replace(adapter=_with_params(adapter, self._params))
         if sent.allowance and not limit:
-            limit = output_limit.guessed_limit(fault, sent.allowance.tokens)
+            limit = output_limit.guessed(fault, sent.allowance.tokens, is_untried=not self._throttle.successes)
         return attempt._replace(max_output=limit, is_models_limit=fault.kind == "refused") if limit else None
 
     def _other_adapter(self, fault: Fault, adapter: Adapter, request: Request, body: Json) -> Adapter | None:

@@ -16,6 +16,7 @@ _TRUSTED_SECONDS = 7 * 86400  # A name such as `-latest` may come to stand for a
 _LEAST_LIMIT = 256  # A request that is refused with this limit is itself too large.
 _LEAST_WHEN_THROTTLED = 1024
 _LEAST_STATED = 1024  # A smaller number in a refusal is a status, or the size of the input.
+_COMMON_LIMITS = (16_384, 4096)  # A gateway may hide why a request was refused, and a refusal costs nothing.
 _ROUND = 8  # Gemini states a range that excludes its end, such as 65537.
 _FIELD = r"max[ _]?(new|completion|output)?[ _]?tokens|num_predict"
 
@@ -36,25 +37,35 @@ class LearnedLimit:
         files.write_cached(self._path, {"tokens": tokens, "time": time.time()})
 
 
-def stated_limit(fault: Fault, sent: int) -> int | None:
-    """Return the lower limit that a refusal of the limit `sent` names, if it names one."""
-    lower = [number for number in _numbers_in(fault) if _LEAST_STATED <= number < sent]
-    return max(lower) // _ROUND * _ROUND if lower and _is_about_limit(fault, sent) else None
-
-
-def guessed_limit(fault: Fault, sent: int) -> int | None:
-    """Return a lower limit to try, if the limit `sent` may be why the request was refused.
+def lowered(fault: Fault, sent: int, input_tokens: int) -> int | None:
+    """Return a lower limit to try, if the figures in a refusal show that the limit `sent` may be too high.
 
     Some servers count the limit against the window, or against the tokens that are allowed in a minute.
     """
-    if sent <= _LEAST_LIMIT or not (fault.kind in ("window", "size") or _is_about_limit(fault, sent)):
+    numbers = _numbers_in(fault)
+    if fault.kind == "window" and fault.window:
+        if fault.tokens:  # This count may or may not include the limit.
+            input_tokens = fault.tokens - sent if fault.tokens > sent else fault.tokens
+        room = fault.window - input_tokens
+        if room >= sent or (room < _LEAST_LIMIT and not fault.tokens):
+            return _halved(min(sent, fault.window))
+        return room if room >= _LEAST_LIMIT else None
+    if fault.kind in ("window", "size"):
+        return _halved(sent)
+    if fault.kind not in ("refused", "billing") or not (sent in numbers or re.search(_FIELD, fault.detail)):
         return None
-    if fault.kind == "window" and fault.window and fault.tokens:
-        # The count in the refusal may or may not include the limit.
-        room = fault.window - (fault.tokens - sent if fault.tokens > sent else fault.tokens)
-        if room < sent:
-            return room if room >= _LEAST_LIMIT else None
-    return max(_LEAST_LIMIT, min(sent, fault.window or sent) // 2)
+    if stated := [number for number in numbers if _LEAST_STATED <= number < sent]:
+        return max(stated) // _ROUND * _ROUND
+    return _halved(sent) if sent in numbers else None
+
+
+def guessed(fault: Fault, sent: int, *, is_untried: bool) -> int | None:
+    """Return a lower limit to try after a refusal that gives no figures. `is_untried` means that none has worked."""
+    if fault.kind in ("refused", "billing") and re.search(_FIELD, fault.detail):
+        return _halved(sent)
+    if fault.kind == "refused" and fault.status in (400, 422) and is_untried:
+        return next((limit for limit in _COMMON_LIMITS if limit < sent), None)
+    return None
 
 
 def throttled_limit(fault: Fault, sent: int) -> int:
@@ -62,8 +73,8 @@ def throttled_limit(fault: Fault, sent: int) -> int:
     return max(min(sent, _LEAST_WHEN_THROTTLED), sent // 8) if "token" in fault.detail else sent
 
 
-def _is_about_limit(fault: Fault, sent: int) -> bool:
-    return fault.kind in ("refused", "billing") and bool(sent in _numbers_in(fault) or re.search(_FIELD, fault.detail))
+def _halved(limit: int) -> int | None:
+    return max(_LEAST_LIMIT, limit // 2) if limit > _LEAST_LIMIT else None
 
 
 def _numbers_in(fault: Fault) -> list[int]:

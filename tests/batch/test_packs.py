@@ -141,6 +141,13 @@ def test_a_reply_with_a_missing_or_ill_formed_answer_is_not_used_at_all(ai, serv
     assert "4 records (2 asked again alone), 4 requests" in ran.err
 
 
+@pytest.mark.parametrize("padding", [None, ""])
+def test_json_answers_that_end_in_padding_are_not_used(ai, server, padding):
+    server.script(json.dumps({"1": ["n0"], "2": ["n2"], "3": padding}))
+    server.default = each(lambda record: [record])
+    assert ai("map", "--pack", 3, "--json", "q", stdin=numbers(3)).out == '["n0"]\n["n1"]\n["n2"]\n'
+
+
 def test_a_number_in_a_pack_keeps_its_value_or_is_asked_again(ai, server):
     server.script('{"1": 123456789012345678901234567890, "2": NaN}', "123456789012345678901234567890", "2")
     assert ai("map", "--pack", 2, "--json", "q", stdin="a\nb\n").out == "123456789012345678901234567890\n2\n"

@@ -12,11 +12,15 @@ from tests.batch.replies import record_of
 from tests.costs.conftest import set_global, total
 from tests.providers.support import add
 from tests.providers.wires import WIRES
-from tests.server import Say, Server, error
+from tests.server import Raw, Say, Server, error
 from tests.shell import finish
 
 PRICE = "1/10"
 GROWING = "short\n" * 40 + "long\n" * 200
+
+
+def limit_of(seen):
+    return seen.body.get("max_tokens") or seen.body["max_completion_tokens"]
 
 
 class Vendor:
@@ -27,7 +31,7 @@ class Vendor:
 
     def __call__(self, seen):
         wanted = self.length(seen)
-        limit = seen.body.get("max_tokens") or seen.body["max_completion_tokens"]
+        limit = limit_of(seen)
         usage = {"prompt_tokens": len(seen.texts[-1]) // 4, "completion_tokens": min(wanted, limit)}
         with self.lock:
             self.bill += (usage["prompt_tokens"] + 10 * usage["completion_tokens"]) / 1e6
@@ -123,21 +127,27 @@ def test_every_protocol_carries_the_limit(ai, server, protocol):
         (16384, "max_tokens is too large: {0}. This model supports at most 16384 completion tokens."),
         (8192, "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]"),
         (65536, "It has a maxOutputTokens value of {0} but the range is from 1 (inclusive) to 65537 (exclusive)."),
-        (4000, "max_tokens is out of range"),
+        (4000, "max_completion_tokens is out of range"),
+        (16384, "Invalid request"),
     ],
 )
 def test_a_limit_that_the_model_refuses_is_lowered_and_remembered(ai, server, vendor, most, refusal):
-    server.default = lambda seen: error(400, refusal.format(n)) if (n := seen.body["max_tokens"]) > most else "ok"
+    server.default = lambda seen: error(400, refusal.format(limit_of(seen))) if limit_of(seen) > most else "ok"
     assert ai("send", "-p", "max_cost=50", "q").out == "ok\n"
     before = len(server.requests)
     ai("send", "-p", "max_cost=50", "q")
-    assert (len(server.requests), server.last.body["max_tokens"]) == (before + 1, most)
+    assert (len(server.requests), limit_of(server.last)) == (before + 1, most)
 
 
 @pytest.mark.parametrize(
     ("status", "refusal"),
     [
         (400, "This model's maximum context length is 8192 tokens. However, you requested {0} tokens."),
+        (
+            400,
+            "'max_tokens' or 'max_completion_tokens' is too large: {0}. This model's maximum context length is 8192 "
+            "tokens and your request has 50 input tokens",
+        ),
         (413, "Request too large on tokens per minute (TPM): Limit 8192, Requested {0}"),
         (402, "This request requires more credits, or fewer max_tokens. You can only afford 8100."),
         (429, "Requests have exceeded the token rate limit of your current tier. Retry after 0 seconds."),
@@ -153,6 +163,48 @@ def test_a_limit_that_does_not_fit_beside_the_input_is_lowered_for_that_request(
     server.default = "ok"
     ai("send", "-p", "max_cost=50", "q")
     assert server.last.body["max_tokens"] == 128_000
+
+
+def test_a_small_window_leaves_the_answer_nearly_all_of_it(ai, server, vendor):
+    server.script(error(400, "Requested token count exceeds the model's maximum context length of 4096 tokens."))
+    ai("send", "-p", "max_cost=50", "q")
+    assert 4000 < limit_of(server.last) < 4096
+
+
+@pytest.mark.parametrize("reply", [Raw((None,)), Say([None]), Say([5, "late"])])
+def test_requests_that_are_billed_but_never_answered_stay_within_the_cap(ai, server, vendor, reply):
+    server.default = lambda seen: vendor(seen) and reply
+    ai("map", "--no-dedup", "-p", "max_cost=0.2", "-p", "timeout=1", "q", stdin="long\n" * 8, status=6)
+    assert vendor.bill <= 0.2
+
+
+def test_a_lost_connection_still_leaves_money_for_another_try(ai, server, vendor):
+    server.script(Raw((None,)))
+    assert ai("send", "-p", "max_cost=0.1", "q").out == "whole\n"
+
+
+def test_a_run_that_ends_early_counts_every_request_that_it_sent(ai, server, vendor):
+    set_global(budget="0.3/day")
+    server.default = lambda seen: Say([0.05, "yes"], usage={"prompt_tokens": 10, "completion_tokens": 2000})
+    records = ai.write("records", "".join(f"{number}\n" for number in range(50)))
+    while ai("grep", "-q", "q", records, status=None).status == 0:
+        assert total(ai)[0] >= len(server.requests)
+    assert len(server.requests) * 0.02 <= 0.3
+
+
+def test_a_slow_question_leaves_some_of_a_budget_to_others(ai, server, vendor):
+    set_global(budget="1/day")
+    server.script(Say([release := threading.Event(), "ok"]))
+    slow = ai.start("send", "--temp", "q")
+    server.wait_for(1)
+    assert ai("send", "--temp", "-p", "deadline=30", "q").out == "whole\n"
+    release.set()
+    finish(slow)
+
+
+def test_text_that_is_spelt_byte_by_byte_is_set_aside_for(ai, server, vendor):
+    ai("send", "-p", "max_cost=0.025", "-f", "text", "q", stdin="\u1230\u120b\u121d" * 3000, status=6)
+    assert not server.requests
 
 
 def test_an_input_that_is_too_long_is_still_an_overflow(ai, server, vendor):

@@ -40,6 +40,7 @@ class ChatCompletionsAdapter(OpenAIAdapter):
         super().__init__(provider, model, params)
         self._renames = provider.renames
         self._padding: Json = {}
+        self._has_renamed_cap = False
 
     def path(self) -> str:
         dated = addresses.DEPLOYMENTS in str(self.provider.url)
@@ -68,8 +69,9 @@ class ChatCompletionsAdapter(OpenAIAdapter):
         if re.search("reasoning_(content|details)|signature", fault.detail):
             return self.stop_replaying()
         for name, other in _CAP_NAMES.items():
-            if name in sent and "max_completion_tokens" in fault.detail and self.params["max_tokens"]:
-                self._renames = {**self._renames, "max_tokens": other}
+            is_named = name in sent and "max_completion_tokens" in fault.detail
+            if is_named and self.params["max_tokens"] and not self._has_renamed_cap:
+                self._renames, self._has_renamed_cap = {**self._renames, "max_tokens": other}, True
                 return True
         return super().adjust(fault, sent)
 
