@@ -79,7 +79,7 @@ class ResumeFile:
             self._adopt(descriptor, job_digests(agent, prompt), dry)
             self._earlier = self._one("SELECT max(rowid) FROM answers") or 0
             self._has_failures = bool(self._one("SELECT 1 FROM failures"))
-            self._opened = opened.pop_all()
+            self._descriptor, self._opened = descriptor, opened.pop_all()
 
     def find(self, position: int, request: bytes) -> str | None:
         """The answer that an earlier run got to this request, wherever its record stood. Positions must rise."""
@@ -106,8 +106,10 @@ class ResumeFile:
         return bool(is_known)
 
     def close(self) -> None:
-        with self._using():
-            self._opened.close()
+        with self._using(), self._opened:
+            # A later command of the pipeline, such as tee, cannot be seen beforehand.
+            if os.pread(self._descriptor, len(_SIGNATURE), 0) != _SIGNATURE:
+                raise UsageError(f"another program overwrote {self._path}; give --resume a file of its own")
 
     def _adopt(self, descriptor: int, job: dict[str, bytes], dry: bool) -> None:
         """Take the file for this job. Any other file is left as it is."""

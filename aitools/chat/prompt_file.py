@@ -120,8 +120,8 @@ class PromptFile:
             if key in ("tool", "attach"):
                 named = value if isinstance(value, list) else [value]
                 value = [each if each == stdin.PATH else self._located(str(each)) for each in named if each is not None]
-            elif key == "resume" or (key == "schema" and isinstance(value, str) and schema_forms.is_path(value)):
-                value = self._located(str(value))
+            elif isinstance(value, str) and (key == "resume" or (key == "schema" and schema_forms.is_path(value))):
+                value = self._located(value)
             found[key] = Setting(value, setting.line)
         return found
 

@@ -42,6 +42,16 @@ def test_answers_that_are_kept_survive_the_refusal(ai, server):
     assert ai.sh("ai-map --resume o q in").out == "ok\n" and len(server.requests) == 1
 
 
+def test_a_resume_file_that_another_program_overwrites_is_reported(ai):
+    process = ai.start("map", "--resume", "o", "q", stdin=subprocess.PIPE, bufsize=0)
+    process.stdin.write(b"a record\n")
+    with (ai.folder / "o").open("ab") as as_tee_does:
+        line = process.stdout.readline()
+        as_tee_does.truncate(0)
+        as_tee_does.write(line)
+    assert "another program overwrote o" in finish(process, status=2).err
+
+
 def test_a_resume_file_among_the_piped_paths_fails_alone(ai, server):
     ran = ai.sh("echo a > in; printf 'in\\no\\n' | ai-map --files --resume o q", status=2)
     assert ran.out == "ok\n\n" and "ai-map: o: " in ran.err and len(server.requests) == 1

@@ -290,3 +290,10 @@ def test_a_nul_in_a_setting_is_status_2_with_its_line(ai, server, command, setti
 def test_a_path_that_no_file_can_have_is_status_2(ai, server, key, name):
     ai.write("p", f'---\n{key}: "{name}.py"\n---\nAsk')
     assert (ai("send", "-P", "./p", status=2).out, server.requests) == ("", [])
+
+
+@pytest.mark.parametrize(("command", "key"), [("send", "attach"), ("send", "tool"), ("map", "resume")])
+def test_a_path_that_is_left_blank_names_no_file(ai, command, key):
+    ai.write("p", f"---\n{key}:\n---\nAsk")
+    assert ai(command, "-P", "./p", stdin="row").out == "ok\n"
+    assert not (ai.folder / "None").exists()
