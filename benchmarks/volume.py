@@ -19,6 +19,7 @@ _LOG_LINES_PER_MB = 10_000
 
 def bulk(bench: Bench) -> None:
     _bulk(bench, 1500, 32, 50, {"aichat": 1500, "mods": 320, "llm": 32})
+    _bulk(bench, 6400, 32, 50, {})  # In a longer run, the time to start counts for less.
     _bulk(bench, 2560, 128, 300, {"aichat": 2560, "mods": 384})
 
 
@@ -134,7 +135,7 @@ def _bulk(bench: Bench, count: int, jobs: int, delay: int, counts: dict[str, int
         notes.append(f"The limit itself is {limit / max(theirs):.2f} times the best peer's rate.")
         notes.append(target("ai-map over the best peer", ours / max(theirs), least=2))
     header = ["", "Answered", "Records a second", f"Of the limit ({limit:.0f})", "ai-map's lead", "CPU for each"]
-    table(f"Bulk: {jobs} at once, with {delay} ms replies", header, rows, *notes)
+    table(f"Bulk: {count:,} records, {jobs} at once, with {delay} ms replies", header, rows, *notes)
 
 
 def _records(bench: Bench, count: int) -> Path:

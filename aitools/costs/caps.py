@@ -19,7 +19,7 @@ from aitools.core.params import Params, variable
 from aitools.core.values import plain_number, show_dollars
 from aitools.costs.rates import Price, WorstRates
 from aitools.providers.billing import Terms
-from aitools.providers.model import Allowance, ModelCall, Written
+from aitools.providers.model import Allowance, AnswerSeen, ModelCall
 
 # These are lengths of answers, in tokens.
 _LEAST_LIMIT = 16  # Every provider accepts this limit.
@@ -207,7 +207,7 @@ class Quote:
             return None
         return room.cap.refusal(room.spent, rates.input + rates.output * self._needed_answer())
 
-    def unreported_output(self, written: Written) -> int:
+    def unreported_output(self, written: AnswerSeen) -> int:
         """Return the tokens of answer to count where the provider has reported none, or not all."""
         seen = written.characters // tokens.BYTES_PER_TOKEN
         unseen = {

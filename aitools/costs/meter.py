@@ -18,7 +18,7 @@ from aitools.costs.prices import PriceList, due_basis
 from aitools.costs.rates import FREE
 from aitools.providers.billing import terms_of
 from aitools.providers.client import fallback_params
-from aitools.providers.model import ModelCall, Permit, Written
+from aitools.providers.model import AnswerSeen, ModelCall, Permit
 from aitools.store.ledger import ESTIMATED, NO_CHAT, PRICED, UNFORESEEN, UNKNOWN, UsageEntry, has_ledger
 from aitools.store.protocol import Store
 
@@ -38,7 +38,7 @@ class _Call:
         self.quote: Quote | None = None  # It has one under a cap.
         self._request = call.request
 
-    def used(self, reported: Usage | None, written: Written) -> Usage:
+    def used(self, reported: Usage | None, written: AnswerSeen) -> Usage:
         """Return the usage to pay for. Where the provider has not reported all of it, a cap needs an estimate."""
         usage = reported or Usage(tokens.estimate_request(self._request), written.characters // tokens.BYTES_PER_TOKEN)
         if self.quote and not (reported and written.ending in ("whole", "length")):
@@ -142,7 +142,7 @@ class CostMeter:
         with self._lock:
             self._is_closed = True
         for call in list(self._open):  # given up, but the provider may still charge for it
-            self._settle(call, None, Written(0, "stopped"))
+            self._settle(call, None, AnswerSeen(0, "stopped"))
         try:
             self._journal.close()
         except AitoolsError as error:
@@ -170,7 +170,7 @@ class CostMeter:
                 self._forecasts = forecasts
             return None if self._prices.price(model) == FREE else self._forecasts[model]
 
-    def _settle(self, call: _Call, reported: Usage | None, written: Written) -> Usage | None:
+    def _settle(self, call: _Call, reported: Usage | None, written: AnswerSeen) -> Usage | None:
         with self._lock:
             if call not in self._open:
                 return reported
@@ -192,7 +192,7 @@ class CostMeter:
                 if self._gate and call.quote:
                     self._gate.settle(call.quote, cost or 0)
 
-    def _entry(self, call: _Call, reported: Usage | None, written: Written) -> UsageEntry:
+    def _entry(self, call: _Call, reported: Usage | None, written: AnswerSeen) -> UsageEntry:
         """Tokens are counted only as reported. Where none were, the cost is estimated, or no cap would hold."""
         usage = (reported or Usage())._replace(tier=(reported and reported.tier) or call.tier)
         basis = PRICED

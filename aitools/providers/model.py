@@ -46,14 +46,14 @@ class ModelCall(NamedTuple):
 Ending = Literal["whole", "length", "lost", "stopped"]
 
 
-class Written(NamedTuple):
+class AnswerSeen(NamedTuple):
     """How much of an answer was seen, and how it ended. If contact was `lost`, the provider may have written on."""
 
     characters: int
     ending: Ending
 
 
-Settle = Callable[[Usage | None, Written], Usage | None]
+Settle = Callable[[Usage | None, AnswerSeen], Usage | None]
 """Is called once, however a call ends, with its usage and what it wrote. It gives the usage its cost.
 
 The usage is zeros if the provider did no work, and None if it may have done some but reported none.
@@ -226,7 +226,7 @@ class ModelClient:
             draft = reader.draft
             if draft.finish:
                 ending = "length" if draft.finish == "length" else "whole"
-            priced = settle(draft.usage_so_far() or unreported, Written(draft.size, ending))
+            priced = settle(draft.usage_so_far() or unreported, AnswerSeen(draft.size, ending))
             draft.usage = draft.usage and priced
 
     def window(self) -> int | None:
