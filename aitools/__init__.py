@@ -10,24 +10,24 @@ __version__ = "0.2.0"
 
 _EXPORTS = {
     "api": "complete grep map run_tools",
-    "batch.library": "RecordResult Results",
-    "chat.chat": "Chat Thread",
+    "bulk.library": "RecordResult Results",
+    "chats.threads": "Chat Thread",
     "core.errors": (
         "AitoolsError CapError IncompleteError LimitError RefusedError StoreError TemporaryError UsageError"
     ),
     "core.events": "Event Notice Preview ReasoningDelta Reply Result TextDelta ToolFinished ToolStarted",
     "core.messages": "Message ToolCall ToolResult Usage",
-    "core.records": "Turn",
+    "core.stored": "Turn",
     "store.choose": "open_store",
-    "store.jsonfiles": "JsonStore",
+    "store.document_store": "JsonStore",
     "store.protocol": "Store",
     "store.sqlite": "MemoryStore SqliteStore",
 }
 
 if TYPE_CHECKING:
     from aitools.api import complete, grep, map, run_tools
-    from aitools.batch.library import RecordResult, Results
-    from aitools.chat.chat import Chat, Thread
+    from aitools.bulk.library import RecordResult, Results
+    from aitools.chats.threads import Chat, Thread
     from aitools.core.errors import (
         AitoolsError,
         CapError,
@@ -50,9 +50,9 @@ if TYPE_CHECKING:
         ToolStarted,
     )
     from aitools.core.messages import Message, ToolCall, ToolResult, Usage
-    from aitools.core.records import Turn
+    from aitools.core.stored import Turn
     from aitools.store.choose import open_store
-    from aitools.store.jsonfiles import JsonStore
+    from aitools.store.document_store import JsonStore
     from aitools.store.protocol import Store
     from aitools.store.sqlite import MemoryStore, SqliteStore
 else:

@@ -1,16 +1,17 @@
-"""The library's functions, which use no chat."""
+"""These are the library's functions, which use no chat."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
-from aitools.chat.agent import collect
-from aitools.chat.keywords import Keywords, send_options
-from aitools.chat.options import Function, Resolve
-from aitools.chat.send import send
+from aitools.ask.agent import collect
+from aitools.ask.keywords import Keywords, send_options
+from aitools.ask.send_options import Function, Resolve
+from aitools.chats.sending import send
 from aitools.core.events import Result
 
 if TYPE_CHECKING:
-    from aitools.batch.library import GrepKeywords, MapKeywords, RecordResult, Results
+    from aitools.bulk.library import GrepKeywords, MapKeywords, RecordResult, Results
+
 
 T = TypeVar("T")
 Prompt = str | Sequence[Mapping[str, str]]
@@ -37,7 +38,7 @@ def map(prompt: str, records: Iterable[Any], **keywords: "Unpack[MapKeywords]") 
 
     The results come lazily and in order. `records` is read in other threads, a little ahead of them.
     """
-    from aitools.batch.library import map_records
+    from aitools.bulk.library import map_records
 
     return map_records(prompt, records, keywords)
 
@@ -46,6 +47,6 @@ def grep(
     question: str, records: Iterable[T], *, invert: bool = False, **keywords: "Unpack[GrepKeywords]"
 ) -> "Results[T]":
     """The records for which the answer is yes, or with `invert` no. If some could not be judged, an error ends them."""
-    from aitools.batch.library import grep_records
+    from aitools.bulk.library import grep_records
 
     return grep_records(question, records, keywords, invert=invert)

@@ -19,7 +19,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from aitools.config.presets import LOCAL, PRESETS
-from aitools.providers.local.families import SMOLLM3
+from aitools.embedded.gguf_files import SMOLLM3
 from tests.providers import real
 
 _USUAL = [

@@ -20,12 +20,12 @@ from itertools import islice, product
 from pathlib import Path
 from random import Random
 
+from aitools.core.messages import estimate_tokens
 from aitools.core.params import resolve
-from aitools.core.tokens import estimate
-from aitools.pipe.prepare import Pipeline
-from aitools.pipe.secrets.masker import Masker
+from aitools.input.pipeline import Pipeline
+from aitools.secrets.masker import Masker
 from benchmarks.bench import HERE, Bench, Contender
-from tests.pipe import incidents, services
+from tests.logs import incidents, services
 
 _LINES_PER_MB = 8770
 _QUIET = 8  # logs for each seed
@@ -76,7 +76,7 @@ def measure_events(folder: Path) -> None:
         for tokens in (6000, _ROOM):
             text = digest(log, tokens)
             kept = {label for line, label in zip(lines, labels, strict=True) if line.rstrip() in text}
-            print(f"{log.stem}: {len(kept)} of {len(set(labels))} kinds of event in {estimate(text)} tokens")
+            print(f"{log.stem}: {len(kept)} of {len(set(labels))} kinds of event in {estimate_tokens(text)} tokens")
 
 
 def measure_speed(megabytes: int) -> None:

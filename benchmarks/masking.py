@@ -7,7 +7,7 @@ import string
 import tempfile
 import time
 
-from aitools.pipe.secrets.masker import Masker
+from aitools.secrets.masker import Masker
 
 ROWS = 100_000
 ROWS_IN_BLOCK = 2_000

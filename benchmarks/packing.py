@@ -19,7 +19,7 @@ from pathlib import Path
 from aitools.config.presets import LOCAL, PRESETS
 from benchmarks.bench import BIN, table
 from benchmarks.embedded import Bench
-from tests.batch.replies import each
+from tests.bulk.replies import each
 from tests.server import Raw, Say, Seen, Server, completion
 
 _PROMPT = "What does this customer of a bank want?"

@@ -3,11 +3,10 @@
 import sys
 import time
 
-from aitools.core.messages import Message, Text, user_message
-from aitools.core.records import MAIN_THREAD, ChatRecord, ThreadRecord, Turn, new_id
-from aitools.core.tokens import estimate_messages
+from aitools.core.messages import Message, Text, estimate_messages, user_message
+from aitools.core.stored import MAIN_THREAD, ChatRecord, ThreadRecord, Turn, new_id
 from aitools.store.choose import open_store
-from aitools.store.scan import scanner
+from aitools.store.protocol import scanner
 
 _REPLY = Message(
     "assistant", (Text("The disk filled up overnight, and the service could not write its journal. " * 8),)

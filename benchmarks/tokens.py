@@ -13,10 +13,10 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
+from aitools.core.messages import estimate_tokens
 from aitools.core.params import resolve
-from aitools.core.tokens import estimate
-from aitools.pipe.prepare import Pipeline
-from aitools.pipe.secrets.masker import Masker
+from aitools.input.pipeline import Pipeline
+from aitools.secrets.masker import Masker
 
 Count = Callable[[str], int]
 
@@ -56,7 +56,7 @@ def measure_tables(count: Count) -> bool:
         indented = json.dumps(records, indent=2)
         table = formatted(indented, "table")
         ratios.append(count(indented) / count(table))
-        print(f"{name + ' (generated)':24}{ratios[-1]:23.1f}x{estimate(table) / count(table):18.2f}")
+        print(f"{name + ' (generated)':24}{ratios[-1]:23.1f}x{estimate_tokens(table) / count(table):18.2f}")
     return min(ratios) >= 2
 
 

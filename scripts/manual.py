@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import click
 
 from aitools.commands.base import Command, Group, summary
-from aitools.commands.slash import SLASHES
+from aitools.commands.repl import SLASHES
 from aitools.config.presets import PRESETS
 from aitools.core import codec, params
 from scripts import manual_text as text

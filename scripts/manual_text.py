@@ -1,6 +1,6 @@
 """What the manual pages say that no command's definition does."""
 
-from aitools.commands.shell_init import EXAMPLES
+from aitools.commands.chat import EXAMPLES
 from aitools.core.errors import Status
 
 SUMMARY = "A language model for pipelines, scripts and cron jobs."

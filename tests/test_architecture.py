@@ -9,11 +9,15 @@ import aitools
 
 LEVELS = [
     {"commands", "api"},
-    {"terminal", "batch"},
-    {"chat"},
-    {"lookup", "costs"},
-    {"providers", "store", "tools", "pipe"},
-    {"net", "process"},
+    {"terminal"},
+    {"chats"},
+    {"bulk"},
+    {"ask"},
+    {"query", "costs"},
+    {"input", "providers", "tools", "store"},
+    {"secrets", "embedded"},
+    {"tables", "logs", "protocols"},
+    {"process", "net"},
     {"config"},
     {"core"},
 ]
@@ -33,8 +37,8 @@ def imported(path):
 def test_imports_point_down():
     level = {package: number for number, packages in enumerate(LEVELS) for package in packages}
     wrong = []
-    for path in SOURCE.glob("*/**/*.py"):
-        own = path.relative_to(SOURCE).parts[0]
+    for path in {*SOURCE.rglob("*.py")} - {SOURCE / "__init__.py"}:
+        own = path.relative_to(SOURCE).parts[0].removesuffix(".py")
         used = {name.split(".")[1] for name in imported(path) if name.startswith("aitools.")} - {own, "__version__"}
         wrong += [f"{path} imports {package}" for package in used if level[package] <= level[own]]
     assert wrong == []
@@ -59,7 +63,7 @@ def test_no_two_public_classes_share_a_name():
 def test_commands_build_no_request():
     used = {name for path in SOURCE.glob("commands/*.py") for name in imported(path)}
     below = ("Masker", "Window", "Agent", "Client", "Request", "make_question")
-    assert [name for name in used if name.rpartition(".")[2] in below or ".pipe.secrets" in name] == []
+    assert [name for name in used if name.rpartition(".")[2] in below or "aitools.secrets" in name] == []
 
 
 def test_dir_shows_the_public_names():

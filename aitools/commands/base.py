@@ -1,12 +1,14 @@
-"""What every command and subcommand has: -h with examples, -q and -v, --version and --traceback."""
+"""Every command and subcommand has these: -h with examples, -q and -v, --version and --traceback."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from aitools import __version__
+from aitools.core.params import Params
 from aitools.terminal.console import Console, write_line
 
 TRACEBACK_OPTION = "--traceback"
@@ -108,3 +110,12 @@ class Group(Command, click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):  # click would cut each at the margin
             formatter.write_dl([(name, summary(command)) for name, command in self.commands.items()])
+
+
+@contextmanager
+def minding_price(level: Params, console: Console) -> Iterator[None]:
+    """Warn if the block takes away the price that was set at this level."""
+    before = level.get("price")
+    yield
+    if before and "price" not in level:
+        console.warn(f"price ({before}) was for the earlier model, and is now unset")

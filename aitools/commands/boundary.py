@@ -1,4 +1,4 @@
-"""The one place where a command's end becomes a message and an exit status.
+"""This is the one place where a command's end becomes a message and an exit status.
 
 It stands outside click, whose own handling exits 1 on Ctrl-C, on its errors and on a closed pipe. Here 1 means "no".
 """

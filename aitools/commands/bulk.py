@@ -1,4 +1,4 @@
-"""What ai-map and ai-grep share: their options, and what they say on stderr."""
+"""ai-map and ai-grep share these options, and what they say on stderr."""
 
 import os
 import select
@@ -16,8 +16,9 @@ from aitools.core.values import counted
 from aitools.terminal.console import Console, write_json
 
 if TYPE_CHECKING:
-    from aitools.batch.run import Batch
-    from aitools.batch.tasks import Answer
+    from aitools.bulk.packing import Answer
+    from aitools.bulk.run import Batch
+
 
 _MOST_JOBS = 512  # each takes a thread and a file descriptor
 _MOST_ADVICE = 100  # kinds of it that are remembered, so as not to be repeated
@@ -76,10 +77,10 @@ work_options: Callable[[Any], Any] = options.together(
 @contextmanager
 def open_batch(given: Mapping[str, Any], console: Console, *, prints: bool = True, **more: Any) -> Iterator["Batch"]:
     """The run that the options ask for. `more` are its options that the command works out itself."""
-    from aitools.batch.options import BatchOptions
-    from aitools.batch.run import Batch
-    from aitools.chat.options import ToolOptions
-    from aitools.pipe.reading import Reading
+    from aitools.ask.send_options import ToolOptions
+    from aitools.bulk.batch_options import BatchOptions
+    from aitools.bulk.run import Batch
+    from aitools.input.decode import Reading
     from aitools.terminal.answer import calling
 
     is_typed = not given["files"] and os.isatty(0)

@@ -1,4 +1,4 @@
-"""ai-grep."""
+"""ai-grep prints the records for which the model answers yes."""
 
 import os
 from typing import TYPE_CHECKING, Any
@@ -12,8 +12,8 @@ from aitools.core.errors import Status
 from aitools.terminal.console import Console, write, write_bytes
 
 if TYPE_CHECKING:
-    from aitools.batch.run import Batch
-    from aitools.batch.sources import Source
+    from aitools.bulk.run import Batch
+    from aitools.bulk.sources import Source
 
 
 @click.command(
@@ -65,7 +65,7 @@ def cli(console: Console, /, quiet: bool, verbose: bool, **given: Any) -> int:
     The status is 0 if a record was selected and 1 if none was. A record that could not be judged is named on stderr,
     is selected neither with nor without -v, and makes the status 2 or more.
     """
-    from aitools.chat.answer_checks import VERDICT
+    from aitools.ask.checks import VERDICT
 
     console.quiet, console.verbose = quiet, verbose
     # For a person, since the model's own words are never printed.
@@ -111,8 +111,8 @@ def _print_name(path: str, end: str) -> None:
 
 
 def _print(prefix: str, source: "Source", text: str) -> None:
-    from aitools.batch.output import as_it_came
-    from aitools.pipe.clean import clean
+    from aitools.bulk.output import as_it_came
+    from aitools.core.text import clean
 
     if not text:
         return

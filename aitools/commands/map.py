@@ -1,4 +1,4 @@
-"""ai-map."""
+"""ai-map asks the same of every record."""
 
 import os
 from typing import Any
@@ -58,14 +58,14 @@ def cli(console: Console, /, **given: Any) -> int:
     A record that fails is named on stderr and gets an empty answer, and the status is the highest among the failures.
     The chat gives its parameters, but no history is read or written.
     """
-    from aitools.batch.output import Output
-    from aitools.chat import answer_checks
+    from aitools.ask import checks
+    from aitools.bulk.output import Output
 
     is_grouped = given["window"] or given["every"]
     options.at_most_one(cli, given, options.ANSWER_FORMS)
     if is_grouped and given["output"] == "csv":
         raise UsageError("--output csv has a row for each record, not for each group; use text or jsonl")
-    check = answer_checks.from_options(given["as_json"], given["schema"], given["choices"])
+    check = checks.from_options(given["as_json"], given["schema"], given["choices"])
     output = Output(
         given["output"] or ("text" if is_grouped else None), check.schema if check else None, console.notify
     )

@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Several commands share these options."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -12,7 +12,8 @@ from aitools.core.events import Confirm
 from aitools.core.toolbox import Approve, Proposal
 
 if TYPE_CHECKING:
-    from aitools.terminal.approval import Answer
+    from aitools.terminal.console import Answer
+
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -96,7 +97,7 @@ def param_flags(given: Mapping[str, Any]) -> dict[str, Any]:
     flags = assigned(given.get("assignments", ()), "--param")
     named = {name: given[option] for option, name in _PARAMETER_OPTIONS.items() if given.get(option) is not None}
     if "system" in named:
-        from aitools.chat.prompt_file import system_message
+        from aitools.ask.prompt_file import system_message
 
         named["system"] = system_message(named["system"])
     return params.check_all(flags | named)
@@ -130,9 +131,9 @@ def confirmer(yes: bool) -> Confirm | None:
     """How a large run gets its yes, where someone is watching."""
 
     def confirm(statement: str) -> bool:
-        from aitools.terminal import approval
+        from aitools.terminal import console
 
-        return approval.confirm(statement)
+        return console.confirm(statement)
 
     return None if yes or not os.isatty(2) else confirm
 
@@ -141,8 +142,8 @@ def approver(yes: bool) -> Approve:
     """How a tool gets its yes: from -y if it was added on this host, or from the terminal."""
 
     def approve(call: Proposal) -> "Answer | None":
-        from aitools.terminal.approval import ask
+        from aitools.terminal.console import ask_approval
 
-        return "yes" if yes and not call.foreign else ask(call)
+        return "yes" if yes and not call.foreign else ask_approval(call)
 
     return approve

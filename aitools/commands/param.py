@@ -1,21 +1,19 @@
-"""ai-param."""
+"""ai-param shows and sets parameters."""
 
 import os
 from typing import Any
 
 import click
 
-from aitools.chat.select import Selection, select
-from aitools.chat.views import ParamsView, global_params
+from aitools.chats.position import Selection, select
+from aitools.chats.threads import ParamsView, global_params
 from aitools.commands import boundary, options
-from aitools.commands.base import Group, Setter, pass_console
-from aitools.commands.pricing import minding_price
+from aitools.commands.base import Group, Setter, minding_price, pass_console
 from aitools.config import settings
 from aitools.core import codec, params
-from aitools.core.state import as_text
+from aitools.core.chat_state import as_text
 from aitools.terminal import listing
-from aitools.terminal.console import Console, write_line
-from aitools.terminal.safe import one_line
+from aitools.terminal.console import Console, one_line, write_line
 
 _VALUE_WIDTH = 32
 

@@ -1,4 +1,4 @@
-"""-P: a prompt file gives a command its prompt, and values for the options that the command line leaves open."""
+"""With -P, a prompt file gives a command its prompt, and values for the options that are left open."""
 
 import os
 import re
@@ -13,12 +13,13 @@ from aitools.commands.base import Command
 from aitools.core import values
 from aitools.core.errors import UsageError
 from aitools.core.params import Params
-from aitools.core.records import DEFAULT_CHAT
+from aitools.core.stored import DEFAULT_CHAT
 from aitools.terminal.console import Console, write_line
 
 if TYPE_CHECKING:
-    from aitools.chat.prompt_file import PromptFile
-    from aitools.chat.select import Selection
+    from aitools.ask.prompt_file import PromptFile
+    from aitools.chats.position import Selection
+
 
 _RIVALS = (  # one of these on the command line displaces the others in the file
     set(options.ANSWER_FORMS),
@@ -100,7 +101,7 @@ def select_with_params(
     flags, file = options.param_flags(given), given["prompt_file"]
     if not uses_chat(given):
         return None, file.params(flags, None)
-    from aitools.chat.select import Selection
+    from aitools.chats.position import Selection
 
     selection = Selection(given["chat"], given["thread"], settle=settle)
     flags = file.params(flags, selection.thread.resolve) if file else flags
@@ -113,7 +114,7 @@ def select_with_params(
 
 
 def _open(name: str) -> "PromptFile":
-    from aitools.chat.prompt_file import PromptFile
+    from aitools.ask.prompt_file import PromptFile
 
     return PromptFile(name)
 
@@ -141,7 +142,7 @@ def _fill_prompt(given: dict[str, Any], file: "PromptFile") -> None:
     # In ai-map and ai-grep, the first argument is a FILE after all if it is one or is spelt like one.
     if words and (os.path.exists(words) or re.fullmatch(r"-|\S*(/\S*|\.\w{1,8})", words)):
         given["files"], words = (words, *given["files"]), ""
-    from aitools.batch.prompt import as_plain_text
+    from aitools.bulk.prompt import as_plain_text
 
     given["prompt"] = file.prompt(words or "", as_plain_text)
 

@@ -1,4 +1,4 @@
-"""ai-provider: where requests go."""
+"""ai-provider says where requests go."""
 
 import os
 import sys
@@ -6,16 +6,15 @@ from contextlib import closing
 
 import click
 
-from aitools.chat.views import global_params
+from aitools.chats.threads import global_params
 from aitools.commands import boundary
-from aitools.commands.base import Group, pass_console
+from aitools.commands.base import Group, minding_price, pass_console
 from aitools.commands.options import json_option
-from aitools.commands.pricing import minding_price
-from aitools.config import credentials, provider_edits, providers, settings
+from aitools.config import providers, settings
 from aitools.config.presets import CAPABILITIES, LOCAL, PRESETS
 from aitools.core import params
 from aitools.core.errors import UsageError
-from aitools.providers.protocols import PROTOCOLS
+from aitools.protocols import PROTOCOLS
 from aitools.terminal import listing
 from aitools.terminal.console import Console
 
@@ -58,7 +57,7 @@ def list_(as_json: bool) -> None:
             "active": active,
             "protocol": provider.protocol,
             "supports": provider.supports,
-            "key": credentials.source(provider),
+            "key": providers.key_source(provider),
             "needs_key": provider.needs_key,
             "key_variables": provider.key_variables,
             "model": (active and chosen) or provider.model,
@@ -81,16 +80,16 @@ def use(console: Console, choice: str) -> None:
     model = discovery.with_model(choice, console.notify)
     provider, name = providers.resolve(model)
     if provider.name == LOCAL:
-        from aitools.providers.local import files
+        from aitools.embedded import install
 
-        files.find(name)  # refuses a path with nothing there
+        install.find(name)  # refuses a path with nothing there
     else:
         providers.url_of(provider)
     with minding_price(global_params(), console):
         providers.choose(model)
     console.note(f"the global model is now {model}")
-    if provider.needs_key and not credentials.source(provider):
-        console.warn(credentials.missing(provider))
+    if provider.needs_key and not providers.key_source(provider):
+        console.warn(providers.missing_key(provider))
     if os.environ.get(params.variable("model")):
         console.warn(f"{params.variable('model')} is set, and wins over the global model")
 
@@ -116,8 +115,8 @@ def use(console: Console, choice: str) -> None:
 @pass_console
 def add(console: Console, /, name: str, headers: tuple[str, ...], lacks: tuple[str, ...], **fields: str | None) -> None:
     """Add a server, or change a built-in provider. This replaces any earlier entry of that name."""
-    entry = {**fields, "headers": provider_edits.read_headers(headers), "lacks": list(lacks)}
-    provider = provider_edits.add(name, {key: value for key, value in entry.items() if value}, console.notify)
+    entry = {**fields, "headers": providers.read_headers(headers), "lacks": list(lacks)}
+    provider = providers.add(name, {key: value for key, value in entry.items() if value}, console.notify)
     choice = provider.name if provider.model else f"{provider.name}:MODEL"
     console.note(f"{provider.name} is at {provider.url} ({provider.protocol}); 'ai-provider use {choice}' chooses it")
 
@@ -142,9 +141,9 @@ def key(console: Console, name: str, stray: tuple[str, ...]) -> None:
         if len(raw) > _MAX_KEY_BYTES:
             raise UsageError("that is too long for a key; give the key alone")
         text = webencodings.decode(raw, "utf-8")[0]
-    provider_edits.set_key(provider, credentials.clean(text, "the key"))
+    providers.set_key(provider, providers.clean_key(text, "the key"))
     console.note(f"saved the key for {provider.name}")
-    if (source := credentials.source(provider)) != credentials.FILE:
+    if (source := providers.key_source(provider)) != providers.KEY_FILE:
         console.warn(f"{source} is set, and wins over the saved key")
 
 
@@ -185,7 +184,7 @@ def check(console: Console, choice: str | None, as_json: bool) -> None:
 @pass_console
 def stop(console: Console) -> None:
     """Unload the embedded model now, and end its process."""
-    from aitools.providers.local import resident
+    from aitools.embedded import resident
 
     console.note("stopped the embedded model" if resident.stop() else "the embedded model is not running")
 
@@ -195,7 +194,7 @@ def stop(console: Console) -> None:
 @pass_console
 def rm(console: Console, name: str) -> None:
     """Remove an added provider and its saved key. A built-in one goes back to its defaults."""
-    provider_edits.remove(name, console.notify)
+    providers.remove(name, console.notify)
     console.note(f"removed {name}")
 
 

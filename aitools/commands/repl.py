@@ -1,30 +1,127 @@
-"""The loop behind ai-chat talk: each line is a question to send, or a slash command to run."""
+"""In the loop behind ai-chat talk, each line is a question to send or a slash command to run."""
 
 import copy
+import glob
 import os
+import re
+import shlex
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from importlib import import_module
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import click
 
-from aitools.chat import select
-from aitools.chat.question import holds_secret
-from aitools.chat.select import Selection, fresh_name
-from aitools.commands import boundary, options, send, slash
+from aitools.ask.question import holds_secret
+from aitools.chats import position
+from aitools.chats.position import Selection, fresh_name
+from aitools.commands import boundary, completion, options, send
 from aitools.core import params
-from aitools.core.errors import AitoolsError, LimitError, Status, UsageError
-from aitools.core.records import ANSWERED, DEFAULT_CHAT, MAIN_THREAD, check_name
-from aitools.pipe import stdin
-from aitools.terminal import prompt
+from aitools.core.errors import AitoolsError, LimitError, Status, UsageError, unknown
+from aitools.core.stored import ANSWERED, DEFAULT_CHAT, MAIN_THREAD, check_name
+from aitools.input import stdin
+from aitools.terminal import line_editor
 from aitools.terminal.console import Console, write_line
 
 _CHAT, _THREAD = "AITOOLS_CHAT", "AITOOLS_THREAD"
 _RECALLED_TURNS = 200
 _MOVES = ("new", "use", "fork")
 _ERASES = ("undo", "reset")
+
+
+# The slash commands of ai-chat talk. Most stand for the start of a shell command.
+
+
+class Slash(NamedTuple):
+    usage: str
+    description: str
+    stands_for: str = ""  # also what its arguments are completed as
+
+
+SLASHES = {
+    "new": Slash("[NAME]", "Create a chat and go there.", "ai-chat new"),
+    "use": Slash("CHAT", "Go to another chat.", "ai-chat use"),
+    "fork": Slash("[NAME]", "Copy the chat and go on there.", "ai-chat fork"),
+    "thread": Slash("THREAD", "Go to a thread, which may be new.", "ai-send --thread"),
+    "chats": Slash("", "List the chats.", "ai-chat list"),
+    "threads": Slash("", "List the chat's threads.", "ai-chat threads"),
+    "show": Slash("", "Show the history.", "ai-chat show"),
+    "search": Slash("WORDS", "Find text in all chats.", "ai-chat search"),
+    "usage": Slash("", "Show the tokens used.", "ai-chat usage"),
+    "retry": Slash("", "Send the last question again.", "ai-send --retry"),
+    "attach": Slash("FILE...", "Send files with the next question.", "ai-send --attach"),
+    "undo": Slash("", "Erase the last turn.", "ai-chat undo"),
+    "reset": Slash("", "Clear the history.", "ai-reset"),
+    "model": Slash("[MODEL]", "Show or set the model.", "ai-param set model"),
+    "system": Slash("[TEXT]", "Show or set the system message.", "ai-param set system"),
+    "param": Slash("...", "Read and set parameters.", "ai-param"),
+    "state": Slash("...", "Read and change the state.", "ai-state"),
+    "tool": Slash("...", "Manage the tools.", "ai-tool"),
+    "provider": Slash("...", "Choose where requests go.", "ai-provider"),
+    "help": Slash("", "Show this."),
+    "quit": Slash("", "Leave, as exit and Ctrl-D do."),
+}
+_ALIASES = {"?": "help", "exit": "quit", "bye": "quit", "clear": "reset", "tools": "tool", "params": "param"}
+_KEYS = """Enter sends; Alt-Enter starts a new line; Up and Ctrl-R recall; Tab completes.
+Ctrl-C stops an answer. A space before a leading / sends it as text.
+A command takes the options of the one that it stands for, such as /reset -h."""
+
+
+def read_slash(line: str) -> tuple[str, str] | None:
+    """A slash command's name and the rest of its line. None for a question, as which `/etc/hosts is what?` counts."""
+    if line.strip().lower() in ("exit", "quit"):
+        return "quit", ""
+    match = re.fullmatch(r"/([A-Za-z]+|\?)(?:\s+(.*))?", line, re.DOTALL)
+    if not match:
+        return None
+    name = _ALIASES.get(match[1].lower(), match[1].lower())
+    if name not in SLASHES:
+        raise unknown("command", f"/{name}", (f"/{each}" for each in SLASHES), "/help lists them")
+    return name, (match[2] or "").strip()
+
+
+def _slash_words(text: str) -> list[str]:
+    try:
+        return [os.path.expanduser(word) for word in shlex.split(text)]
+    except ValueError as error:
+        raise UsageError(f"{str(error).lower()}; quote as in a shell") from None
+
+
+def _slash_command(line: str) -> tuple[click.Command, list[str]]:
+    """The command that a line such as `ai-chat use` starts with, and its arguments."""
+    program, *arguments = line.split()
+    return import_module(f"aitools.commands.{program.removeprefix('ai-')}").cli, arguments
+
+
+def _slash_help() -> str:
+    rows = (
+        f"{f'/{name} {each.usage}':17}{each.description:36}{each.stands_for}".rstrip() for name, each in SLASHES.items()
+    )
+    return "\n".join([*rows, "", _KEYS])
+
+
+def _slash_completions(line: str) -> Iterator[tuple[str, int]]:
+    """For the text before the cursor: each word that may stand there, and how many characters it replaces."""
+    if not line.startswith("/"):
+        return
+    first, *before = completion.split(line).words
+    if not before:
+        yield from ((f"/{name}", len(line)) for name in SLASHES if name.startswith(first[1:]))
+    elif (slash := SLASHES.get(first[1:])) and slash.stands_for:
+        target, arguments = _slash_command(slash.stands_for)
+        typed = before.pop()
+        offer = completion.complete(target, [*arguments, *before], typed)
+        found = list(offer.words) or (list(_paths(typed)) if offer.files else [])
+        count = len(before) + 2
+        start = next(end for end in range(len(line) + 1) if len(completion.split(line[:end]).words) == count)
+        yield from ((re.sub(r"""[\s'"\\]""", r"\\\g<0>", word), len(line) - start) for word in found)
+
+
+def _paths(typed: str) -> Iterator[str]:
+    for path in sorted(glob.glob(glob.escape(os.path.expanduser(typed)) + "*")):
+        yield path + "/" * os.path.isdir(path)
 
 
 class Repl:
@@ -45,14 +142,14 @@ class Repl:
         self._unstored: list[tuple[float, str]] = []  # what can be recalled besides the thread's questions
         named = {_CHAT: given["chat"], _THREAD: given["thread"]}
         self._held = {variable: name or os.environ.get(variable) for variable, name in named.items()}
-        select.held.set(self._held)  # so -c and -t hold for all slash commands, and the active chat stays as it is
+        position.held.set(self._held)  # so -c and -t hold for all slash commands, and the active chat stays as it is
         self._enter(given["new"])
 
     def run(self, first: str) -> None:
         self._console.note("/help lists the commands, and Ctrl-D leaves")
         if first:
             self._attempt(first, is_question=True)
-        while (line := prompt.read(*self._label_and_history(), slash.completions)) is not None:
+        while (line := line_editor.read(*self._label_and_history(), _slash_completions)) is not None:
             if line.strip() and not self._attempt(line):
                 break
 
@@ -98,7 +195,7 @@ class Repl:
         """Deal with one line. False means that the user is leaving."""
         is_stored = False
         try:
-            if is_question or not (command := slash.read(line)):
+            if is_question or not (command := read_slash(line)):
                 is_stored = True  # as an interrupted turn is
                 self._ask(line)
             elif command[0] == "quit":
@@ -116,11 +213,11 @@ class Repl:
         return True
 
     def _run_command(self, name: str, rest: str) -> None:
-        arguments = [rest] if name == "system" and rest else slash.words(rest)
+        arguments = [rest] if name == "system" and rest else _slash_words(rest)
         if name in _ERASES:
             self._unstored.clear()
         if name == "help":
-            write_line(slash.help_text())
+            write_line(_slash_help())
         elif name == "retry":
             self._invoke(
                 click.Command("ai-send", params=send.cli.params, callback=self._retry), ["--retry", *arguments]
@@ -137,7 +234,7 @@ class Repl:
             with _selection() as selection:
                 write_line(selection.thread.resolve(self._flags)[name] or "(not set)")
         else:
-            command, start = slash.command(slash.SLASHES[name].stands_for)
+            command, start = _slash_command(SLASHES[name].stands_for)
             arguments = [*start, *(["--"] if name == "system" else []), *arguments]
             if self._invoke(command, arguments) == Status.OK and command.name == "ai-param":
                 self._drop_flag(arguments)
@@ -187,7 +284,7 @@ class Repl:
         """Run a command that changes the active chat, which from then on is the one talked in."""
         before = dict(self._held)
         source = [f"--{variable.removeprefix('AITOOLS_').lower()}={name}" for variable, name in before.items() if name]
-        command, start = slash.command(slash.SLASHES[name].stands_for)
+        command, start = _slash_command(SLASHES[name].stands_for)
         self._held.clear()
         has_moved = False
         try:

@@ -1,9 +1,9 @@
-"""ai-reset."""
+"""ai-reset starts a chat afresh."""
 
 import click
 
-from aitools.chat import erase
-from aitools.chat.select import Selection
+from aitools.chats import manage
+from aitools.chats.position import Selection
 from aitools.commands import boundary, options
 from aitools.commands.base import Command, pass_console
 from aitools.core.errors import UsageError
@@ -30,13 +30,13 @@ def cli(console: Console, chat: str | None, thread: str | None, everything: bool
     selection.require()
     only, place = selection.named_thread, selection.describe()
     if undo:
-        erase.undo_reset(selection.chat, only)
+        manage.undo_reset(selection.chat, only)
         console.note(f"took back the last reset of {place}")
     elif purge:
-        erase.purge(selection.chat, only, everything=everything)
+        manage.purge(selection.chat, only, everything=everything)
         console.note(f"erased the history of {place} for good")
     else:
-        count = erase.reset(selection.chat, only, everything=everything)
+        count = manage.reset(selection.chat, only, everything=everything)
         console.note(f"cleared {counted(count, 'turn')} from {place}; --undo takes that back")
 
 

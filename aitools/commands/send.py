@@ -1,4 +1,4 @@
-"""ai-send."""
+"""ai-send sends one question, with any piped data, and prints the answer."""
 
 import os
 import re
@@ -17,9 +17,10 @@ from aitools.core.params import Params
 from aitools.terminal.console import Console
 
 if TYPE_CHECKING:
-    from aitools.chat.caller import Placement
-    from aitools.chat.options import SendOptions
-    from aitools.chat.select import Selection
+    from aitools.ask.send_options import SendOptions
+    from aitools.chats.caller import Placement
+    from aitools.chats.position import Selection
+
 
 _EXCLUSIVE = (
     options.ANSWER_FORMS,
@@ -161,10 +162,10 @@ def cli(console: Console, /, **given: Any) -> int:
 
 def _record_failure(given: Mapping[str, Any], error: UsageError) -> None:
     """After a wrong parameter, system message or schema. A slow producer is not waited for."""
-    from aitools.chat.caller import record_failure
-    from aitools.chat.options import SendOptions
-    from aitools.chat.select import Selection
-    from aitools.pipe import stdin
+    from aitools.ask.send_options import SendOptions
+    from aitools.chats.caller import record_failure
+    from aitools.chats.position import Selection
+    from aitools.input import stdin
 
     asked = SendOptions(
         prompt=" ".join(given["prompt"]),
@@ -188,17 +189,17 @@ def refuse_clashes(given: Mapping[str, Any]) -> None:
 
 def send_options(given: Mapping[str, Any], flags: Params, console: Console) -> "SendOptions":
     """What this command's options ask for, before any data."""
-    from aitools.chat import answer_checks
-    from aitools.chat.options import SendOptions, ToolOptions
-    from aitools.pipe.reading import Reading
+    from aitools.ask import checks
+    from aitools.ask.send_options import SendOptions, ToolOptions
+    from aitools.input.decode import Reading
 
-    plain = answer_checks.VERDICT if given["test"] else answer_checks.CODE if given["code"] else None
+    plain = checks.VERDICT if given["test"] else checks.CODE if given["code"] else None
     return SendOptions(
         prompt=" ".join(given["prompt"]),
         reading=Reading.of(given),
         params=flags,
         tools=ToolOptions(not given["no_tools"], given["tool_files"], approve=options.approver(given["yes"])),
-        check=answer_checks.from_options(given["as_json"], given["schema"], given["choices"]) or plain,
+        check=checks.from_options(given["as_json"], given["schema"], given["choices"]) or plain,
         history=not (given["no_history"] or given["temp"]),
         save=not (given["no_save"] or given["temp"]),
         hold_remarks=not os.isatty(1) and given["output"] != "events",
@@ -212,9 +213,9 @@ def send_options(given: Mapping[str, Any], flags: Params, console: Console) -> "
 
 def read_stdin(selection: "Selection | None", asked: "SendOptions") -> Iterator[bytes] | None:
     """None if there is nothing on it. A wait for the producer is used to load what the send will need."""
-    from aitools.chat.agent import warm_up
+    from aitools.ask.agent import warm_up
     from aitools.config import settings
-    from aitools.pipe import stdin
+    from aitools.input import stdin
 
     def meanwhile() -> None:
         with suppress(AitoolsError):  # reported in due course
@@ -226,19 +227,19 @@ def read_stdin(selection: "Selection | None", asked: "SendOptions") -> Iterator[
 
 def misses_data(is_verdict: bool = False) -> bool:
     """Whether a stdin that held nothing was meant to hold data. No verdict is given on an empty one in any case."""
-    from aitools.pipe import stdin
+    from aitools.input import stdin
 
     if not stdin.is_piped():
         return False
-    from aitools.pipe.stdin_origin import is_made_by_shell
+    from aitools.input.stdin import is_made_by_shell
 
     return is_verdict or is_made_by_shell()
 
 
 def ask(selection: "Selection | None", asked: "SendOptions", given: Mapping[str, Any], console: Console) -> int:
     """Send, and show what happens."""
-    from aitools.chat.caller import send_as_caller
-    from aitools.chat.send import send
+    from aitools.chats.caller import send_as_caller
+    from aitools.chats.sending import send
     from aitools.terminal import answer
 
     events = send_as_caller(selection, asked, _placement(given)) if selection else send(None, asked)

@@ -1,13 +1,13 @@
-"""ai-state."""
+"""ai-state shows and changes a chat's JSON state."""
 
 import os
 
 import click
 
-from aitools.chat.select import select
+from aitools.chats.position import select
 from aitools.commands import boundary, options
 from aitools.commands.base import Group, Setter, pass_console
-from aitools.core import codec, state
+from aitools.core import chat_state, codec
 from aitools.core.errors import UsageError
 from aitools.terminal.console import Console, write_json, write_line
 
@@ -40,8 +40,8 @@ def show(chat: str | None, thread: str | None, as_json: bool) -> None:
 @options.json_option
 def get(key: str, chat: str | None, thread: str | None, as_json: bool) -> None:
     """Print one value: text as it is, and anything else as JSON."""
-    value = state.get_key(select(chat, thread).chat.record.state, key)
-    write_line(codec.dumps(value) if as_json else state.as_text(value))
+    value = chat_state.get_key(select(chat, thread).chat.record.state, key)
+    write_line(codec.dumps(value) if as_json else chat_state.as_text(value))
 
 
 @cli.command("set", examples=["ai-state set env staging", "ai-state set limits.cpu 4"], cls=Setter)
@@ -53,7 +53,7 @@ def set_key(console: Console, key: str, value: str, chat: str | None, thread: st
     """Set one value. VALUE is JSON if it reads as JSON, and otherwise text."""
     target = select(chat, thread).chat
     with target.edit_state() as kept:
-        state.set_key(kept, key, state.typed(value))
+        chat_state.set_key(kept, key, chat_state.typed(value))
     console.note(f"set {key} in the state of chat {target.name!r}")
 
 
@@ -65,7 +65,7 @@ def unset(console: Console, key: str, chat: str | None, thread: str | None) -> N
     """Remove one value."""
     target = select(chat, thread).chat
     with target.edit_state() as kept:
-        state.unset_key(kept, key)
+        chat_state.unset_key(kept, key)
     console.note(f"unset {key} in the state of chat {target.name!r}")
 
 
@@ -74,12 +74,14 @@ def unset(console: Console, key: str, chat: str | None, thread: str | None) -> N
 @pass_console
 def merge(console: Console, chat: str | None, thread: str | None) -> None:
     """Apply the JSON merge patch on stdin: objects merge, and null removes a key."""
-    from aitools.pipe import stdin
+    from aitools.input import stdin
 
     selected = select(chat, thread)
     if os.isatty(0):
         raise UsageError("pipe in the patch, as in: echo '{\"key\": 1}' | ai-state merge")
-    patch = state.read_object(stdin.read_whole(stdin.chunks(), selected.resolve()["max_input"], "stdin"), "the patch")
+    patch = chat_state.read_object(
+        stdin.read_whole(stdin.chunks(), selected.resolve()["max_input"], "stdin"), "the patch"
+    )
     with selected.chat.edit_state() as kept:
         merged = codec.merge_patch(kept, patch)
         kept.clear()

@@ -1,4 +1,4 @@
-"""ai-tool: give the model tools."""
+"""ai-tool gives the model tools."""
 
 from collections.abc import Callable, Sequence
 from functools import wraps
@@ -11,11 +11,12 @@ from aitools.commands.base import Group, pass_console
 from aitools.commands.options import chat_options, is_for_all, json_option, listed, together
 from aitools.core import codec
 from aitools.terminal import listing
-from aitools.terminal.console import Console, write_json, write_line
+from aitools.terminal.console import Console, ask_approval, one_line, write_json, write_line
 
 if TYPE_CHECKING:
-    from aitools.chat.toolset import Toolset
-    from aitools.tools.entry import Entry
+    from aitools.chats.toolset import Toolset
+    from aitools.tools.definitions import Entry
+
 
 names_argument = click.argument("names", metavar="NAME...", nargs=-1, required=True)
 
@@ -25,11 +26,11 @@ def with_toolset(function: Callable[..., Any]) -> Any:
 
     @wraps(function)
     def call(console: Console, chat: str | None, thread: str | None, is_global: bool, **options: Any) -> Any:
-        from aitools.chat.toolset import Toolset
+        from aitools.chats.toolset import Toolset
 
         if is_for_all(chat, thread, is_global):
             return function(console, Toolset(None), **options)
-        from aitools.chat.select import select
+        from aitools.chats.position import select
 
         return function(console, Toolset(select(chat, thread)), **options)
 
@@ -77,7 +78,7 @@ def add(console: Console, toolset: "Toolset", only: Sequence[str], trust: bool |
 
     Put -- before a command that has options of its own. Adding again brings a source's tools up to date.
     """
-    from aitools.tools.kinds.base import AddOptions
+    from aitools.tools.kinds import AddOptions
 
     added = toolset.add(AddOptions(**given), listed(",".join(only)), trust, console.notify)
     asks = toolset.rows([(added[0], False)])[0]["approval"] == "ask"
@@ -101,8 +102,6 @@ def list_tools(console: Console, toolset: "Toolset", as_json: bool) -> None:
 @with_toolset
 def show(console: Console, toolset: "Toolset", name: str, as_json: bool) -> None:
     """Show what a tool runs, and what the model is told about it."""
-    from aitools.terminal.safe import one_line
-
     rows = toolset.rows(toolset.find([name]))
     if as_json:
         write_json(rows[0] if rows[0]["name"] == name else rows)
@@ -124,9 +123,7 @@ def run(console: Console, toolset: "Toolset", name: str, assignments: Sequence[s
 
     A value is text where the tool takes text, and otherwise JSON. Repeat an argument to make a list.
     """
-    from aitools.terminal import approval
-
-    value = toolset.run(name, assignments, approval.ask, console.notify)
+    value = toolset.run(name, assignments, ask_approval, console.notify)
     if isinstance(value, str):
         write_line(value)
     else:

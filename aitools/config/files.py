@@ -1,14 +1,50 @@
-"""Private files that are written whole or not at all, and locks between processes."""
+"""This module says where our private files are, writes them whole or not at all, and locks them."""
 
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from aitools.core import codec
-from aitools.core.errors import StoreError, UsageError
+from aitools.core.errors import LimitError, StoreError, UsageError
+
+_SPOOLED_IN_MEMORY = 16 << 20
+
+
+def config_dir() -> Path:
+    """Settings, keys and trust."""
+    return _folder("user_config_path")
+
+
+def data_dir() -> Path:
+    """The default store."""
+    return _folder("user_data_path")
+
+
+def state_dir() -> Path:
+    """What belongs to this host alone: positions and locks."""
+    return _folder("user_state_path", "state")
+
+
+def cache_dir() -> Path:
+    """What can be made again: models, learned windows and tool descriptions."""
+    return _folder("user_cache_path", "cache")
+
+
+def kept_dir() -> Path:
+    """The data that is kept for look-ups."""
+    return cache_dir() / "data"
+
+
+def _folder(kind: str, below_home: str = "") -> Path:
+    if home := os.environ.get("AITOOLS_HOME"):
+        return Path(home, below_home).expanduser().absolute()
+    import platformdirs
+
+    folder: Path = getattr(platformdirs.PlatformDirs("aitools"), kind)
+    return folder
 
 
 @contextmanager
@@ -106,3 +142,27 @@ def write_cached(path: Path, document: dict[str, Any]) -> None:
         write_whole(path, codec.dumpb(document), durable=False)
     except StoreError:
         return
+
+
+@contextmanager
+def spool() -> Iterator[IO[bytes]]:
+    """A place for input that must be read twice: memory, or if it is large a nameless file in TMPDIR."""
+    import tempfile
+
+    try:
+        with tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as file:
+            yield file
+    except BrokenPipeError:  # which comes from our output, and ends the command quietly
+        raise
+    except OSError as error:
+        raise LimitError(
+            f"cannot keep a copy of the input in {tempfile.tempdir or 'TMPDIR'}: {error.strerror}; "
+            "make room there, or set TMPDIR elsewhere"
+        ) from None
+
+
+def named_lock(folder: Path, purpose: str, name: str) -> AbstractContextManager[None]:
+    """A lock file outlives its chat, so it is named by a hash."""
+    from hashlib import sha256
+
+    return lock(folder / f"{purpose}-{sha256(name.encode()).hexdigest()[:24]}")

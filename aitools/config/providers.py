@@ -1,20 +1,30 @@
-"""Finds a provider by name: a preset, one that the user added, or a preset that the user changed.
-
-An entry under `providers` in the settings has a `url`, and may have `protocol`, `model`, `key_env`, `key_command`,
-`headers` and `lacks`. With `pinned`, it only records where a preset was when the user chose it.
-"""
+"""This module finds, adds and changes the user's providers, and fetches their keys."""
 
 import os
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
-from aitools.config import addresses, settings
-from aitools.config.presets import ALIASES, LOCAL, MODEL_FAMILIES, PRESETS, Provider, own_server
+from aitools.config import files, presets, settings
+from aitools.config.presets import ALIASES, BEARER_VARIABLES, LOCAL, MODEL_FAMILIES, PRESETS, Provider, own_server
+from aitools.core import codec, params
 from aitools.core.errors import UsageError, unknown
+from aitools.core.events import Notice, Notify
 
 _FIELDS = {"url": str, "protocol": str, "model": str, "key_env": str, "key_command": str}
 _FIELDS_OF_MANY = {"headers": dict, "lacks": list}
+
+COMMAND = "the key command"
+KEY_FILE = "the key file"
+_COMMAND_SECONDS = 120  # long enough to unlock a password manager
+
+
+# Finds a provider by name: a preset, one that the user added, or a preset that the user changed.
+#
+# An entry under `providers` in the settings has a `url`, and may have `protocol`, `model`, `key_env`, `key_command`,
+# `headers` and `lacks`. With `pinned`, it only records where a preset was when the user chose it.
 
 
 def entries() -> dict[str, dict[str, Any]]:
@@ -51,7 +61,7 @@ def _known(name: str) -> Provider | None:
 def build(name: str, entry: Mapping[str, Any]) -> Provider:
     provider = PRESETS.get(name) or own_server(name, None)
     url = entry.get("url") or url_from_environment(provider)
-    if url and provider.routes and addresses.is_cloud_root(url):
+    if url and provider.routes and presets.is_cloud_root(url):
         routes = tuple(route for route in provider.routes if entry.get("protocol", route.protocol) == route.protocol)
         only = tuple(route._replace(models="") for route in routes) if "protocol" in entry else routes
         provider = provider._replace(url=url.strip().rstrip("/"), routes=only)
@@ -65,15 +75,15 @@ def build(name: str, entry: Mapping[str, Any]) -> Provider:
 
 def _at(provider: Provider, url: str, protocol: str | None) -> Provider:
     """The provider at a URL, with whatever that shows about it."""
-    if provider.name not in PRESETS and addresses.is_azure(url):
+    if provider.name not in PRESETS and presets.is_azure(url):
         provider = PRESETS["azure"]._replace(name=provider.name, url_variable=None)
-    parts = addresses.split(url)
+    parts = presets.split_address(url)
     shown = next((route.protocol for route in provider.routes if route.path in parts.path), None)
     usual = shown or provider.protocol
-    if parts.port == addresses.OLLAMA_PORT:
+    if parts.port == presets.OLLAMA_PORT:
         usual = "ollama"  # in its other protocols, it cuts input silently
-    address = addresses.read(url, protocol or usual, azure=bool(provider.key_header))
-    if addresses.DEPLOYMENTS in address.url:
+    address = presets.read_address(url, protocol or usual, azure=bool(provider.key_header))
+    if presets.DEPLOYMENTS in address.url:
         provider = provider._replace(key_header=PRESETS["azure"].key_header, pdf_part=PRESETS["azure"].pdf_part)
     model = address.model or provider.model
     return provider._replace(url=address.url, protocol=address.protocol or usual, model=model, routes=())
@@ -84,7 +94,9 @@ def _routed(provider: Provider, model: str) -> Provider:
     route = next((route for route in provider.routes if re.search(route.models, model)), None)
     if not route or not provider.url:
         return provider
-    return provider._replace(url=addresses.read(provider.url + route.path, route.protocol).url, protocol=route.protocol)
+    return provider._replace(
+        url=presets.read_address(provider.url + route.path, route.protocol).url, protocol=route.protocol
+    )
 
 
 def url_of(provider: Provider) -> str:
@@ -99,7 +111,7 @@ def url_from_environment(provider: Provider) -> str | None:
     if not value:
         return None
     try:
-        return addresses.split(value).geturl()
+        return presets.split_address(value).geturl()
     except UsageError as error:
         raise UsageError(f"{provider.url_variable}: {error}") from None
 
@@ -168,3 +180,201 @@ def _absolute(model: str) -> str:
     path = os.path.expanduser(model)
     is_path = os.path.exists(path) or path.startswith((".", "/")) or (path.endswith(".gguf") and path.count("/") < 2)
     return os.path.abspath(path) if is_path else model
+
+
+class Key(NamedTuple):
+    value: str
+    source: str
+
+    def __repr__(self) -> str:
+        return f"Key(from {self.source})"
+
+    @property
+    def is_token(self) -> bool:
+        """Whether it is a bearer token, such as Google's OAuth token or the JWT that Microsoft Entra issues."""
+        is_jwt = self.value.startswith("eyJ") and self.value.count(".") == 2
+        return self.source in BEARER_VARIABLES or is_jwt or self.value.startswith("ya29.")
+
+
+def secret_variables() -> set[str]:
+    """Every environment variable that may hold a provider's key."""
+    usual = {variable for preset in PRESETS.values() for variable in preset.key_variables}
+    return usual | {entry["key_env"] for entry in entries().values() if "key_env" in entry}
+
+
+def key_variable_set(provider: Provider) -> str | None:
+    return next((name for name in provider.key_variables if os.environ.get(name, "").strip()), None)
+
+
+def key_source(provider: Provider) -> str | None:
+    """Where the key would come from. This runs no command."""
+    if provider.key_command:
+        return COMMAND
+    return key_variable_set(provider) or (KEY_FILE if provider.name in _saved() else None)
+
+
+def missing_key(provider: Provider) -> str:
+    variable = min(provider.key_variables, key=lambda name: name in BEARER_VARIABLES)
+    return f"no key for {provider.name}; set {variable}, or run 'ai-provider key {provider.name}', which cron sees too"
+
+
+def fetch_key(provider: Provider) -> Key | None:
+    """The key, or None if the provider has none and needs none."""
+    origin = key_source(provider)
+    if origin is None:
+        if provider.needs_key:
+            raise UsageError(missing_key(provider))
+        return None
+    if origin == KEY_FILE and _path().stat().st_mode & 0o077:
+        raise UsageError(f"other users can reach your keys; run: chmod 600 {_path()}")
+    text = (
+        _run(provider) if origin == COMMAND else _saved()[provider.name] if origin == KEY_FILE else os.environ[origin]
+    )
+    return Key(clean_key(text, f"the key for {provider.name} from {origin}"), origin)
+
+
+def account_headers(provider: Provider) -> dict[str, str]:
+    """The headers that say which account pays, from the variables that the vendor's own SDK reads."""
+    given = {header: name for header, name in provider.header_variables.items() if os.environ.get(name, "").strip()}
+    return {header: clean_key(os.environ[name], name) for header, name in given.items()}
+
+
+def clean_key(text: str, what: str) -> str:
+    """A key without the line end or quotes that it was saved with. The errors never repeat it."""
+    key = text.strip().strip("\"'")
+    if not key:
+        raise UsageError(f"{what} is empty")
+    if not (key.isascii() and key.isprintable()) or " " in key:
+        raise UsageError(f"{what} holds a space, a line break or a character that no key has; give the key alone")
+    return key
+
+
+def save_key(name: str, key: str | None) -> bool:
+    """Keep a key, or forget it if `key` is None. Returns whether there was one before."""
+    with files.lock(files.config_dir() / ".keys.lock"):
+        keys = _saved()
+        had_one = keys.pop(name, None) is not None
+        if key or had_one:
+            files.write_whole(_path(), codec.dumpb(keys | ({name: key} if key else {}), indent=True), locked=True)
+    return had_one
+
+
+def _path() -> Path:
+    return files.config_dir() / "keys.json"
+
+
+def _saved() -> dict[str, str]:
+    return {name: str(key) for name, key in (files.read_object(_path()) or {}).items()}
+
+
+def _run(provider: Provider) -> str:
+    """The first line that the command prints, which is where `pass` and its kin put the secret."""
+    import subprocess
+
+    try:
+        # Stdin holds the user's data. Stderr is let through, since that is where the command says what it needs.
+        output = subprocess.check_output(
+            str(provider.key_command), shell=True, stdin=subprocess.DEVNULL, timeout=_COMMAND_SECONDS
+        )
+    except subprocess.CalledProcessError as error:
+        problem = f"ended with status {error.returncode}"
+    except subprocess.TimeoutExpired:
+        problem = f"took over {_COMMAND_SECONDS} s"
+    else:
+        return output.decode(errors="replace").strip().partition("\n")[0]
+    raise UsageError(f"the key command of {provider.name} {problem}; try it in a shell")
+
+
+def add(name: str, entry: dict[str, Any], notify: Notify) -> Provider:
+    """Store a provider in place of any earlier entry of that name."""
+    name = spelling(name)
+    if name == LOCAL or not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", name):
+        raise UsageError(f"{name!r} cannot name a provider; use letters, digits, '.', '_' and '-', and not {LOCAL!r}")
+    if "key_env" in entry and "key_command" in entry:
+        raise UsageError("give --key-env or --key-command, not both")
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", entry.get("key_env", "_")):
+        raise UsageError("--key-env takes the name of a variable, with no '$'; 'ai-provider key' takes a key itself")
+    with settings.edit() as stored:
+        old = stored["providers"].get(name)
+        before = _url(name, old)
+        url = entry.get("url") or before
+        if not url:
+            raise UsageError(f"{name} needs --url URL")
+        provider = build(name, entry | {"url": _with_scheme(url)})
+        # A cloud's protocol depends on the model.
+        entry = entry | {"url": provider.url} | ({} if provider.routes else {"protocol": provider.protocol})
+        if provider.model != build(name, entry).model:  # a deployment, named in the pasted URL
+            entry["model"] = provider.model
+        stored["providers"][name] = entry
+        moved = before and urlsplit(before)[:2] != urlsplit(str(provider.url))[:2]
+        if moved and save_key(name, None):
+            notify(Notice("warning", f"the saved key was for {before}, and is forgotten; run 'ai-provider key {name}'"))
+    return provider
+
+
+def remove(name: str, notify: Notify) -> None:
+    """Forget a provider's entry and saved key. A preset is then as it came."""
+    with settings.edit() as stored:
+        name = name if name in stored["providers"] else find(name).name
+        had_entry = name in stored["providers"]
+        stored["providers"].pop(name, None)
+        if not save_key(name, None) and not had_entry:
+            raise UsageError(f"{name} is built in, and has no saved key or URL to remove")
+        model = str(stored["params"].get("model"))
+        if model.partition(":")[0] == name:
+            # It stays set: another provider, picked in its place, would get data that was meant for this one.
+            notify(Notice("warning", f"the global model is still {model}; 'ai-provider use' chooses another"))
+
+
+def set_key(provider: Provider, key: str) -> None:
+    with settings.edit() as stored:
+        if "url" not in stored["providers"].get(provider.name, {}):
+            pin(stored, provider.name)
+        save_key(provider.name, key)
+
+
+def read_headers(lines: Sequence[str]) -> dict[str, str]:
+    headers = {}
+    for line in lines:
+        header = re.fullmatch(r"([A-Za-z0-9_-]+): *([!-~]([ -~]*[!-~])?) *", line)
+        if not header:
+            raise UsageError("--header takes 'NAME: VALUE', in ASCII and on one line")
+        headers[header[1].lower()] = header[2]
+    return headers
+
+
+def _url(name: str, entry: Any) -> str | None:
+    """Where the provider is so far."""
+    if isinstance(entry, dict) and isinstance(entry.get("url"), str):
+        return str(entry["url"])
+    return build(name, {}).url
+
+
+def _with_scheme(url: str) -> str:
+    """HOST:PORT, typed bare, is plain HTTP only on this machine."""
+    url = url.strip()
+    if "://" in url:
+        return url
+    return f"http://{url}" if presets.is_loopback(presets.split_address(f"http://{url}").geturl()) else f"https://{url}"
+
+
+def is_safe_to_import(name: str, value: Any, own_model: str | None = None) -> bool:
+    """Whether it leaves the destination and the price to the user. `own_model` is theirs, beside the global one."""
+    if name == "fallback":
+        return all(is_safe_to_import("model", model, own_model) for model in value)
+    if name == "model":
+        stored = settings.read()
+        own = set(filter(None, [stored["params"].get("model"), own_model]))
+        chosen = {*stored["providers"], *(spelling(model.partition(":")[0]) for model in own)} - {"local"}
+        is_chosen = spelling(value.partition(":")[0]) in chosen
+        return value in own or (is_chosen and not presets.is_in_cloud(value))
+    if name.startswith(params.API_PREFIX):
+        # A request field can name a server for the provider to call, or another provider to pass the request to.
+        return isinstance(value, bool | int | float | None)
+    return name != "price"  # a low one would defeat every cap
+
+
+def lifts_cap(name: str, value: Any) -> bool:
+    """Whether it would take the place of a lower `max_cost` of the user's."""
+    own = settings.resolve({})["max_cost"] if name == "max_cost" else None
+    return own is not None and value > own

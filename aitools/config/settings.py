@@ -1,19 +1,19 @@
-"""This host's settings file: global `params` and `tools`, added `providers`, and `trust`."""
+"""This host's settings file holds the global `params` and `tools`, added `providers`, and `trust`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from aitools.config import files, paths
+from aitools.config import files
 from aitools.core import codec, params
 from aitools.core.errors import UsageError
-from aitools.core.version import FORMAT_VERSION, check_format
+from aitools.core.stored import FORMAT_VERSION, check_format
 
 FILE_NAME = "settings.json"
 
 
 def read() -> dict[str, Any]:
-    path = paths.config_dir() / FILE_NAME
+    path = files.config_dir() / FILE_NAME
     stored = files.read_object(path) or {}
     check_format(stored.get("version", FORMAT_VERSION), str(path))
     empty = {"version": FORMAT_VERSION, "params": {}, "providers": {}, "tools": [], "trust": {}}
@@ -26,7 +26,7 @@ def read() -> dict[str, Any]:
 @contextmanager
 def edit() -> Iterator[dict[str, Any]]:
     """Change the settings without losing another process's change."""
-    folder = paths.config_dir()
+    folder = files.config_dir()
     with files.lock(folder / ".settings.lock"):
         settings = read()
         yield settings

@@ -1,4 +1,4 @@
-"""The one JSON codec: orjson's speed without its losses.
+"""This is the one JSON codec, which has orjson's speed without its losses.
 
 orjson rounds integers beyond 64 bits on reading and refuses them on writing, refuses lone surrogates, and cannot
 read NaN. Documents that hold any of these take a slower, exact path.

@@ -1,4 +1,7 @@
-"""Every failure that a user can meet, with its exit status. A message names the cause and the next step."""
+"""Every failure that a user can meet is a class here, with its exit status.
+
+A message names the cause and the next step.
+"""
 
 from collections.abc import Iterable
 from enum import IntEnum

@@ -1,4 +1,7 @@
-"""The one stream of plain values that a send yields. Every kind of output is a consumer of it."""
+"""A send yields one stream of these plain values.
+
+Every kind of output is a consumer of it.
+"""
 
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple

@@ -1,10 +1,34 @@
-"""What goes to a model and comes back, in no provider's terms.
-
-Records are named tuples throughout: a frozen dataclass costs about a millisecond to define, on every start.
-"""
+"""This module says what goes to a model and comes back, in no provider's terms, and estimates its tokens."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
+
+from aitools.core import codec
+
+MESSAGE_TOKENS = 4  # the role and its separators
+IMAGE_TOKENS = 1500
+BYTES_PER_TOKEN = 4  # where only the size of a text is known
+_LARGEST_IMAGE_TOKENS = 6000  # A large photograph costs about this much where it is least scaled down.
+_ESTIMATE_MARGIN = 1.5  # A provider's tokenizer may count this many times our estimate.
+# In UTF-8, these bytes begin the letters of scripts such as Ethiopic and Khmer. Many tokenizers spell those byte by
+# byte, which takes this many more tokens than the margin allows.
+_RARE_SCRIPT_BYTES, _RARE_SCRIPT_TOKENS = b"\xe0\xe1", 2
+_PDF_CHARACTERS_PER_TOKEN = 50  # This is of base64, for a PDF whose pages cannot be counted.
+
+# A letter for each kind of byte: small and capital letters, digits, spaces, line ends and tabs, other ASCII, and the
+# first byte of a character of two, three or four bytes.
+_KINDS = bytearray(b"." * 0x80 + b"-" * 0x40 + b"2" * 0x20 + b"3" * 0x10 + b"4" * 0x10)
+_KINDS[0x61:0x7B], _KINDS[0x41:0x5B], _KINDS[0x30:0x3A] = b"a" * 26, b"A" * 26, b"0" * 10
+_KINDS[0x20:0x21], _KINDS[0x09:0x0B] = b" ", b"nn"
+
+# Tokens for each kind of byte, and for the pairs at which tokenizers break. Fitted to the median of the tokenizers
+# of SmolLM2, Mistral and Llama 4 on prose, code, JSON, tables and logs, and on six other languages.
+_WEIGHTS = {b"a": 0.22, b"A": 0.52, b"0": 1.12, b".": 0.38, b"n": 0.6, b" ": 0.02, b"2": 0.32, b"3": 0.8, b"4": 2.0}
+
+
+# What goes to a model and comes back, in no provider's terms.
+#
+# Records are named tuples throughout: a frozen dataclass costs about a millisecond to define, on every start.
 
 
 class Text(NamedTuple):
@@ -126,3 +150,68 @@ class Request(NamedTuple):
     tools: Sequence[ToolSpec] = ()
     schema: Mapping[str, Any] | None = None  # the answer is JSON of this shape; {} is any JSON
     querying: Querying | None = None
+
+
+# A token estimate that needs no tokenizer. Callers correct it from the usage that providers report.
+
+
+_WEIGHTS |= {b" 0": 1.35, b"aA": 1.3, b"0a": 0.45, b".a": 1.15}
+
+_SAMPLES = 256
+_SAMPLE_SIZE = 2048
+
+
+def estimate_tokens(text: str) -> int:
+    """Weigh each kind of byte: logs and tables cost two to three times as much as prose of the same length."""
+    if not text:
+        return 1
+    sample = text
+    if len(text) > 2 * _SAMPLES * _SAMPLE_SIZE:
+        step = len(text) // _SAMPLES
+        sample = "".join([text[start : start + _SAMPLE_SIZE] for start in range(0, step * _SAMPLES, step)])
+    count = sample.encode(errors="replace").translate(_KINDS).count
+    return int(sum(weight * count(kind) for kind, weight in _WEIGHTS.items()) * len(text) / (len(sample) or 1)) + 1
+
+
+def estimate_messages(messages: Iterable[Message]) -> int:
+    total = 0
+    for message in messages:
+        total += MESSAGE_TOKENS
+        for part in message.parts:
+            if isinstance(part, Attachment):
+                total += IMAGE_TOKENS if part.is_image else _estimate_pdf(part.data)
+            elif isinstance(part, Text):
+                total += estimate_tokens(part.text)
+            else:
+                total += MESSAGE_TOKENS + estimate_tokens(
+                    part.name + (part.arguments if isinstance(part, ToolCall) else part.text)
+                )
+    return total
+
+
+def estimate_request(request: Request) -> int:
+    tools = sum(estimate_tokens(tool.name + tool.description + codec.dumps(tool.parameters)) for tool in request.tools)
+    return estimate_messages(request.messages) + estimate_tokens(request.system or "") + tools
+
+
+def most_input(request: Request) -> int:
+    """Return the most input tokens that a provider is likely to charge for, which is what a cap sets aside."""
+    schema = estimate_tokens(codec.dumps(request.schema)) if request.schema else 0
+    total = int((estimate_request(request) + schema) * _ESTIMATE_MARGIN)
+    for message in request.messages:
+        texts = [part.text for part in message.parts if isinstance(part, Text | ToolResult) and not part.text.isascii()]
+        encoded = "".join(texts).encode(errors="replace")
+        total += _RARE_SCRIPT_TOKENS * sum(map(encoded.count, _RARE_SCRIPT_BYTES))
+        if message.payload and message.usage:
+            total += message.usage.reasoning  # It goes back to the provider, sealed in the payload.
+        total += sum(_LARGEST_IMAGE_TOKENS - IMAGE_TOKENS for each in message.attachments if each.is_image)
+    return total
+
+
+def _estimate_pdf(data: str) -> int:
+    """Count as the vendors do: each page is sent as its text and as an image."""
+    from aitools.core import pdf
+
+    if not (size := pdf.measure(data, estimate_tokens)):
+        return IMAGE_TOKENS + len(data) // _PDF_CHARACTERS_PER_TOKEN
+    return size.pages * IMAGE_TOKENS + size.text_tokens

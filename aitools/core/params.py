@@ -1,4 +1,7 @@
-"""Every parameter, declared once. This table feeds validation, `ai-param`, completion and the manuals."""
+"""Every parameter is declared here, once.
+
+This table feeds validation, `ai-param`, completion and the manuals.
+"""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Measures a PDF by its pages, since its size in bytes says little about what a provider will charge for it."""
+"""This module measures a PDF by its pages, since its size in bytes says little about its cost."""
 
 import base64
 import threading

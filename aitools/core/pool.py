@@ -1,4 +1,4 @@
-"""Does work in many threads, and hands back the results in the order of the items."""
+"""The pool does work in many threads, and hands back the results in the order of the items."""
 
 import threading
 import time

@@ -1,4 +1,4 @@
-"""Ends the runs that a program leaves half read, while they can still write their turn and their count.
+"""This module ends the runs that a program leaves half read, while they can still write their turn and count.
 
 Python would close them only once it can neither import a module nor start a thread, and the stores are closed.
 """
@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_runs: "weakref.WeakSet[Generator[Any, None, None]]" = weakref.WeakSet()
+_runs: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
 
 
 def closed_at_exit(run: Generator[T, None, None]) -> Generator[T, None, None]:

@@ -1,4 +1,4 @@
-"""What the tool loop asks of tools, wherever they run."""
+"""This is all that the tool loop asks of tools, so that it need not import them."""
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager

@@ -1,11 +1,18 @@
-"""Checks for values as people type them. Each takes text or a JSON value, and raises ValueError with what it wanted."""
+"""These functions check values as people type them, and word them for people to read.
+
+Each takes text or a JSON value, and raises ValueError with what it wanted.
+"""
 
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Any
 
 from aitools.core import codec
+
+When = str | datetime | timedelta
+"""A time, or an age."""
 
 Parser = Callable[[Any], Any]
 

@@ -1,25 +1,24 @@
-"""The caps that are in force, and how much a request must set aside under them.
+"""A request goes only once its expected cost is set aside under every cap that is in force."""
 
-A request's worst case is its input at the dearest rate, plus an answer as long as the limit that it carries. A high
-limit makes other requests wait for the money, and a low one cuts off an answer that could have been paid for. So a lone
-request takes much of what is free, while each of many records takes a modest share, and is asked again with more if
-that turns out too little.
-"""
-
+import threading
 import time
 from collections.abc import Sequence
 from shlex import join
 from typing import NamedTuple
 
 from aitools.config import settings
-from aitools.core import pool, tokens
-from aitools.core.errors import CapError, UsageError
+from aitools.core import messages, pool
+from aitools.core.errors import AitoolsError, CapError, StoreError, UsageError
 from aitools.core.messages import Usage
 from aitools.core.params import Params, variable
+from aitools.core.pool import OrderedLock
 from aitools.core.values import plain_number, show_dollars
-from aitools.costs.rates import Price, WorstRates
-from aitools.providers.billing import Terms
-from aitools.providers.model import Allowance, AnswerSeen, ModelCall
+from aitools.costs.prices import Price, WorstRates, price_due
+from aitools.costs.spending import Journal
+from aitools.protocols.billing import Terms
+from aitools.providers.client import Allowance, AnswerSeen, ModelCall
+from aitools.store.ledger import UNFORESEEN, Ledger
+from aitools.store.protocol import Store
 
 # These are lengths of answers, in tokens.
 _LEAST_LIMIT = 16  # Every provider accepts this limit.
@@ -34,6 +33,22 @@ _HEADROOM = 2  # A limit is at least this many times the longest answer so far.
 _UNPROVEN_SHARE = 0.01
 _ROUNDING = 1e-12
 _WHEN = {"day": "today", "month": "this month", None: "so far"}
+
+_FIRST_PAUSE = 0.005  # This many seconds pass between looks at what others hold.
+_LONGEST_PAUSE = 0.2
+_LEAST_HOLD = 1e-15  # A hold also shows that a request is under way, so it is never zero dollars.
+# Far from every budget, one transaction sets aside a credit for the requests of the next moment too.
+_CREDIT_SECONDS = 0.25
+_CREDIT_REQUESTS = 200
+_CREDIT_SHARE = 0.02  # It takes at most this share of what is free.
+
+
+# The caps that are in force, and how much a request must set aside under them.
+#
+# A request's worst case is its input at the dearest rate, plus an answer as long as the limit that it carries. A high
+# limit makes other requests wait for the money, and a low one cuts off an answer that could have been paid for. So a
+# lone request takes much of what is free, while each of many records takes a modest share, and is asked again with more
+# if that turns out too little.
 
 
 class Cap(NamedTuple):
@@ -176,7 +191,7 @@ class Quote:
     """Works out one request's limit, and what to set aside for it."""
 
     def __init__(self, call: ModelCall, forecast: Forecast) -> None:
-        self.forecast, self.most_input = forecast, tokens.most_input(call.request)
+        self.forecast, self.most_input = forecast, messages.most_input(call.request)
         self._own_limit = call.terms.max_tokens
         self._max_output = self._own_limit or call.max_output()
         self.limit = 0  # This is the limit of the latest reservation.
@@ -209,7 +224,7 @@ class Quote:
 
     def unreported_output(self, written: AnswerSeen) -> int:
         """Return the tokens of answer to count where the provider has reported none, or not all."""
-        seen = written.characters // tokens.BYTES_PER_TOKEN
+        seen = written.characters // messages.BYTES_PER_TOKEN
         unseen = {
             "whole": 0,
             "length": self.limit,
@@ -251,3 +266,136 @@ class Quote:
             return Allowance(limit, is_provisional=True)
         room = min(rooms, key=lambda room: room.free if limit < highest else room.left)
         return Allowance(limit, error=room.cap.cut_off(limit, is_shared=limit < highest))
+
+
+class Gate:
+    """Keeps what has been spent, plus the worst case of every open request, within the caps.
+
+    A request is refused only for what has been spent. What is merely set aside makes it wait, since most comes back.
+    """
+
+    def __init__(self, caps: Sequence[Cap], store: Store | None, chat: str, deadline: float) -> None:
+        self._budgets = [cap for cap in caps if cap.period]
+        self._max_cost = next((cap for cap in caps if not cap.period), None)
+        self.journal = Journal(store, chat, self._held) if self._budgets else Journal(store, chat)
+        self._is_shared = any(cap.source == "global" for cap in self._budgets)
+        self._deadline = deadline
+        self._queue = OrderedLock()  # Requests go in their order, so that the answers before a refusal have no gaps.
+        self._changed = threading.Condition()
+        self._holds: dict[Quote, float] = {}
+        self._spent = self._credit = self._credit_until = 0.0
+        self._budget_rooms: list[Room] = []  # These are as the ledger last showed them.
+        self._models_seen: set[str] = set()
+        self._refusal: CapError | None = None
+
+    def admit(self, quote: Quote) -> Allowance | None:
+        """Wait until the request may go, and return the limit that it must carry, unless it has one of its own."""
+        give_up, pause = time.monotonic() + self._deadline, _FIRST_PAUSE
+        with self._queue:
+            try:
+                while not self._refusal:
+                    reservation = self._try(quote)
+                    quote.forecast.check_price()
+                    if reservation:
+                        return reservation.allowance
+                    if time.monotonic() > give_up:
+                        raise CapError(
+                            "what is left under the cap stayed set aside for other requests; try again later"
+                        )
+                    if not self._refusal:
+                        with self._changed:
+                            self._changed.wait(pause)
+                    pause = min(pause * 2, _LONGEST_PAUSE)
+            except BaseException:
+                self.settle(quote, 0)
+                raise
+            raise CapError(*self._refusal.args)
+
+    def settle(self, quote: Quote, cost: float) -> None:
+        """Replace what was set aside for a request by what it has cost."""
+        with self._changed:
+            unspent = self._holds.pop(quote, 0) - cost
+            if self._credit_left():
+                self._credit += unspent
+            self._spent += cost
+            self._changed.notify_all()
+
+    def _held(self) -> float:
+        with self._changed:
+            return sum(self._holds.values()) + self._credit_left()
+
+    def _credit_left(self) -> float:
+        return max(0, self._credit) if time.monotonic() < self._credit_until else 0
+
+    def _try(self, quote: Quote) -> Reservation | None:
+        """Set money aside for the request, if there is enough that nobody holds."""
+        with self._changed:
+            own = sum(self._holds.values())
+            rooms = [Room(self._max_cost, self._spent, own)] if self._max_cost else []
+            if not self._budgets:
+                return self._hold(quote, self._reserve(quote, rooms, own))
+            if quote.is_routine and self._credit_left():
+                reservation = quote.reserve([*rooms, *self._budget_rooms], is_alone=not own)
+                if reservation and reservation.dollars <= self._credit:
+                    self._credit -= reservation.dollars
+                    return self._hold(quote, reservation)
+            self._credit = 0
+        try:
+            if self._is_shared and getattr(self.journal.store, "is_in_memory", False):
+                raise StoreError("a store in memory knows nothing of what other processes spend")
+            return self._try_in_ledger(quote, rooms, own)
+        except AitoolsError as error:
+            raise UsageError(
+                f"the budget cannot be checked, so nothing was sent: {error}\n"
+                "A budget needs a store that can be written, also under --temp. 'ai-param' shows where it is set."
+            ) from error
+
+    def _try_in_ledger(self, quote: Quote, rooms: list[Room], own: float) -> Reservation | None:
+        reservation = None
+
+        def reserve(ledger: Ledger) -> float:
+            nonlocal reservation
+            self._read_history(ledger, quote)
+            others = [hold for hold in ledger.holds(time.time()) if hold.owner != self.journal.owner]
+            self._budget_rooms = [
+                Room(
+                    cap,
+                    ledger.spent(cap.since(), cap.chat).cost,
+                    own + sum(hold.amount for hold in others if cap.chat in (None, hold.chat)),
+                )
+                for cap in self._budgets
+            ]
+            reservation = self._reserve(quote, [*rooms, *self._budget_rooms], own)
+            if not reservation:
+                return 0
+            spare = min(room.free for room in self._budget_rooms) - reservation.dollars
+            credit = min(reservation.dollars * _CREDIT_REQUESTS, spare * _CREDIT_SHARE) if quote.is_routine else 0
+            with self._changed:
+                self._hold(quote, reservation)
+                self._credit, self._credit_until = credit, time.monotonic() + _CREDIT_SECONDS
+                return self._holds[quote] + max(0, credit)
+
+        self.journal.write(reserve)
+        return reservation
+
+    def _reserve(self, quote: Quote, rooms: list[Room], own: float) -> Reservation | None:
+        reservation = quote.reserve(rooms, is_alone=not own)
+        if not (reservation or own):  # The answers that have been paid for come in before a refusal.
+            self._refusal = quote.refusal(rooms)
+        return reservation
+
+    def _hold(self, quote: Quote, reservation: Reservation | None) -> Reservation | None:
+        if reservation:
+            self._holds[quote] = max(reservation.dollars, _LEAST_HOLD)
+        return reservation
+
+    def _read_history(self, ledger: Ledger, quote: Quote) -> None:
+        """Price the calls that are due, and tell a model's forecast what other commands have seen of it."""
+        since, forecast = min(cap.since() for cap in self._budgets), quote.forecast
+        price_due(ledger, since)
+        if forecast.model not in self._models_seen:
+            self._models_seen.add(forecast.model)
+            forecast.assume(*ledger.spent(since, model=forecast.model))
+            for entry in ledger.entries(since, basis=UNFORESEEN):
+                if entry.model == forecast.model:
+                    forecast.note_tier(entry.usage.tier)

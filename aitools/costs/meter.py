@@ -1,4 +1,4 @@
-"""The one place where model calls are counted, priced and held to the caps."""
+"""The meter is the one place where model calls are counted, priced and held to the caps."""
 
 import math
 import threading
@@ -7,24 +7,22 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from aitools.config import providers
-from aitools.core import tokens
+from aitools.core import messages
 from aitools.core.errors import AitoolsError, CapError
 from aitools.core.events import Confirm, Estimate, Notice, Notify, Preview
 from aitools.core.messages import Usage, total_usage
 from aitools.core.params import Params
 from aitools.core.values import counted, describe_cost, show_dollars
-from aitools.costs.journal import Journal
-from aitools.costs.prices import PriceList, due_basis
-from aitools.costs.rates import FREE
-from aitools.providers.billing import terms_of
-from aitools.providers.client import fallback_params
-from aitools.providers.model import AnswerSeen, ModelCall, Permit
+from aitools.costs.prices import FREE, PriceList, due_basis
+from aitools.costs.spending import Journal
+from aitools.protocols.billing import terms_of
+from aitools.providers.client import AnswerSeen, ModelCall, Permit, fallback_params
 from aitools.store.ledger import ESTIMATED, NO_CHAT, PRICED, UNFORESEEN, UNKNOWN, UsageEntry, has_ledger
 from aitools.store.protocol import Store
 
 if TYPE_CHECKING:
-    from aitools.costs.caps import Forecast, Quote
-    from aitools.costs.gate import Gate
+    from aitools.costs.caps import Forecast, Gate, Quote
+
 
 ASK_ABOVE = 1.0  # dollars
 _TEMPLATE_TOKENS = 20  # that an open model's chat template adds to each request, often as a system message
@@ -40,7 +38,9 @@ class _Call:
 
     def used(self, reported: Usage | None, written: AnswerSeen) -> Usage:
         """Return the usage to pay for. Where the provider has not reported all of it, a cap needs an estimate."""
-        usage = reported or Usage(tokens.estimate_request(self._request), written.characters // tokens.BYTES_PER_TOKEN)
+        usage = reported or Usage(
+            messages.estimate_request(self._request), written.characters // messages.BYTES_PER_TOKEN
+        )
         if self.quote and not (reported and written.ending in ("whole", "length")):
             usage = usage._replace(output=max(usage.output, self.quote.unreported_output(written)))
         return usage._replace(tier=usage.tier or self.tier)
@@ -72,9 +72,9 @@ class CostMeter:
         self._forecasts: dict[str, Forecast] = {}
         self._gate: Gate | None = None
         if params["budget"] or params["max_cost"] is not None:
-            from aitools.costs import caps, gate
+            from aitools.costs import caps
 
-            self._gate = gate.Gate(caps.caps_in_force(params), store, chat, params["deadline"])
+            self._gate = caps.Gate(caps.caps_in_force(params), store, chat, params["deadline"])
         self._journal = self._gate.journal if self._gate else Journal(store, chat)
         self._may_defer = not (shows_cost or self._gate) and (store is None or has_ledger(store))
         self._confirm, self._is_declined = None if self._gate else confirm, False

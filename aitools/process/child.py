@@ -1,18 +1,30 @@
-"""A process for user code: in a session of its own, without our secrets, and never outliving us."""
+"""User code runs in a child process, without our secrets, within limits, and in a sandbox if asked."""
 
+import errno
 import os
+import selectors
+import shutil
 import signal
+import struct
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
-from typing import NamedTuple
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
 
-from aitools.config import credentials
+from aitools.config import files, providers
+from aitools.core import codec
 from aitools.core.toolbox import IN_TOOL_VARIABLE, UNSAVED_VARIABLE
+from aitools.core.values import show_size
 from aitools.process import reaper
-from aitools.process.scope import CallError
+from aitools.process.scope import CallError, Scope, timed_out
+
+# For each machine: the kernel's audit number for it, and its number for the call `socket`.
+_MACHINES = {"x86_64": (0xC000003E, 41), "aarch64": (0xC00000B7, 198), "riscv64": (0xC00000F3, 198)}
+_IO_URING_SETUP = 425
+_X32_CALLS = 0x40000000
 
 # The first line is the child's pid. If the pipe then closes with no second line, we died, and the child must go too.
 _WATCHER = 'read pid || exit; read done || exec "$0" -IS "$1" "$pid"'
@@ -20,6 +32,67 @@ _WATCHER = 'read pid || exit; read done || exec "$0" -IS "$1" "$pid"'
 # thread's stack, so those get the usual 8 MiB however large the user's are. A system may refuse either limit, as macOS
 # does the first, and the shell's complaint must not be taken for the child's.
 _WITH_MEMORY_LIMIT = '{ ulimit -d "$0"; ulimit -S -s 8192; } 2>/dev/null; exec "$@"'
+
+_POLL = 0.05  # how soon an exit is noticed when something that it left behind still holds its pipes
+_AFTER_REPLY = 2  # seconds for a worker's exit handlers and threads, once it has answered
+_STDERR_SHOWN = 4096
+
+
+@contextmanager
+def _sandbox_wrapper() -> Iterator[tuple[list[str], list[int]]]:
+    """The words that go before the command, and the descriptors that bubblewrap must inherit."""
+    bwrap, machine = shutil.which("bwrap"), os.uname().machine
+    if not bwrap:
+        raise CallError("the sandbox needs bubblewrap (bwrap, on Linux), which is not installed")
+    if machine not in _MACHINES:
+        raise CallError(f"the sandbox does not know this kind of machine ({machine})")
+    reading, writing = os.pipe()
+    try:
+        with open(writing, "wb") as file:
+            file.write(_filter(*_MACHINES[machine]))
+        words = [bwrap, "--unshare-all", "--cap-drop", "ALL", "--seccomp", str(reading), "--ro-bind", "/", "/"]
+        words += ["--dev", "/dev", "--proc", "/proc", "--setenv", "TMPDIR", "/dev/shm"]
+        for path in _private_files():
+            words += ["--ro-bind", "/dev/null", path]
+        yield [*words, "--"], [reading]
+    finally:
+        os.close(reading)
+
+
+def _private_files() -> list[str]:
+    """Our keys and settings. The user's own files in that folder, such as tools, stay readable."""
+    found = files.config_dir().glob("*")
+    kept = (path for path in found if path.is_file() and not path.stat().st_mode & 0o177)
+    # Drafts and SQLite's side files come and go, and bubblewrap fails on a path that has gone.
+    lasting = (
+        path for path in kept if not path.name.startswith(".") and not path.name.endswith(("-wal", "-shm", ".py"))
+    )
+    return [str(path.resolve()) for path in lasting]
+
+
+def _filter(architecture: int, socket_call: int) -> bytes:
+    """A seccomp program that allows only the sockets which the empty network namespace confines.
+
+    A read-only mount does not stop a connection to a Unix socket, and Docker's or tmux's would undo the sandbox.
+    """
+    import socket
+
+    load, if_equal, if_at_least, give = 0x20, 0x15, 0x35, 0x06
+    allow, refuse = 0x7FFF0000, 0x00050000 | errno.EACCES
+    program = [  # operation, lines to skip if true, lines to skip if false, operand
+        (load, 0, 0, 4),  # the architecture
+        (if_equal, 0, 8, architecture),
+        (load, 0, 0, 0),  # the call's number
+        (if_at_least, 6, 0, _X32_CALLS),
+        (if_equal, 5, 0, _IO_URING_SETUP),  # which can open sockets by another way
+        (if_equal, 0, 3, socket_call),
+        (load, 0, 0, 16),  # its first argument
+        (if_equal, 1, 0, socket.AF_INET),
+        (if_equal, 0, 1, socket.AF_INET6),
+        (give, 0, 0, allow),
+        (give, 0, 0, refuse),
+    ]
+    return b"".join(struct.pack("=HBBI", *line) for line in program)
 
 
 class Launch(NamedTuple):
@@ -32,7 +105,7 @@ class Launch(NamedTuple):
 
 
 def _environment(launch: Launch) -> dict[str, str]:
-    withheld = {*credentials.secret_variables(), "AITOOLS_STORE", "AITOOLS_THREAD"}.difference(launch.keep)
+    withheld = {*providers.secret_variables(), "AITOOLS_STORE", "AITOOLS_THREAD"}.difference(launch.keep)
     variables = {name: value for name, value in os.environ.items() if name not in withheld}
     if "AITOOLS_STORE" in withheld and os.environ.get("AITOOLS_STORE"):
         variables[UNSAVED_VARIABLE] = "1"  # else it would save in a store that the user did not choose
@@ -47,7 +120,7 @@ class Child:
         self._running = False
         self._stopped = False
 
-    def start(self, launch: Launch, inherit: Sequence[int] = ()) -> "subprocess.Popen[bytes]":
+    def start(self, launch: Launch, inherit: Sequence[int] = ()) -> subprocess.Popen[bytes]:
         with self._lock, ExitStack() as stack:
             if self._stopped:
                 raise CallError("the call was cancelled")
@@ -55,9 +128,7 @@ class Child:
             if launch.memory:
                 command = ["/bin/sh", "-c", _WITH_MEMORY_LIMIT, str(launch.memory // 1024), *command]
             if launch.sandbox:
-                from aitools.process import sandbox
-
-                prefix, descriptors = stack.enter_context(sandbox.wrapper())
+                prefix, descriptors = stack.enter_context(_sandbox_wrapper())
                 command, inherit = prefix + command, [*inherit, *descriptors]
             variables = _environment(launch)
             watcher = subprocess.Popen(
@@ -110,3 +181,115 @@ def ending(status: int | None) -> str:
     if status is not None and status < 0:
         return f"was killed by signal {-status} ({signal.strsignal(-status)})"
     return f"exited with status {status}"
+
+
+class Limits(NamedTuple):
+    seconds: float
+    output: int  # bytes on stdout and stderr together
+
+
+class Ran(NamedTuple):
+    out: bytes
+    err: bytes
+    reply: dict[str, Any]  # empty if none was asked for, or the process died first
+    status: int | None
+    stopped: str | None  # why we ended it, if we did, as in "timed out"
+    flooded: bool  # whether that was for its output
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.status or self.stopped)
+
+    @property
+    def problem(self) -> str:
+        return f"the tool {self.stopped or ending(self.status)}"
+
+    @property
+    def last_words(self) -> str:
+        return decode(self.err[-_STDERR_SHOWN:]).strip().rpartition("\n")[2]
+
+    def checked_text(self) -> str:
+        """Stdout. If the process failed, raises a CallError that holds all that it printed."""
+        if self.failed:
+            raise CallError(self.report(self.problem))
+        return decode(self.out)
+
+    def report(self, headline: str = "") -> str:
+        """What it printed, under `headline`. Stderr comes first, because a long result loses its end."""
+        err = ("..." if len(self.err) > _STDERR_SHOWN else "") + decode(self.err[-_STDERR_SHOWN:]).strip()
+        out = decode(self.out)
+        parts = [headline, err and f"stderr: {err}", f"stdout: {out}" if out and (headline or err) else out]
+        return "\n".join(part for part in parts if part)
+
+
+def decode(raw: bytes | bytearray) -> str:
+    return raw.decode("utf-8-sig", "backslashreplace")
+
+
+def run(launch: Launch, stdin: bytes, limits: Limits, scope: Scope | None = None, *, replies: bool = False) -> Ran:
+    """Raises CallError only if the process cannot be started.
+
+    With `replies`, the command gets one more argument: a descriptor to which it writes a JSON object on one line.
+    """
+    child = Child()
+    with ExitStack() as stack:
+        stack.enter_context((scope or Scope()).stopping(child.stop))
+        channels = []
+        if replies:
+            reading, writing = os.pipe()
+            stack.callback(os.close, reading)
+            channels.append(reading)
+            try:
+                process = child.start(launch._replace(command=[*launch.command, str(writing)]), [writing])
+            finally:
+                os.close(writing)
+        else:
+            process = child.start(launch)
+        assert process.stdin and process.stdout and process.stderr
+        for stream in (process.stdin, process.stdout, process.stderr):
+            stack.enter_context(stream)
+        stack.callback(child.stop)
+        buffers = {number: bytearray() for number in (process.stdout.fileno(), process.stderr.fileno(), *channels)}
+        stopped = _pump(process, stdin, buffers, limits)
+    out, err, *line = map(bytes, buffers.values())
+    reply = codec.loads(line[0]) if line and line[0].endswith(b"\n") else {}
+    return Ran(out, err, reply, process.returncode, stopped, len(out) + len(err) > limits.output)
+
+
+def _pump(process: subprocess.Popen[bytes], stdin: bytes, buffers: dict[int, bytearray], limits: Limits) -> str | None:
+    assert process.stdin
+    out, err, *reply = buffers.values()
+    unsent, deadline = memoryview(stdin), time.monotonic() + limits.seconds
+    os.set_blocking(process.stdin.fileno(), False)
+    with selectors.DefaultSelector() as selector:
+        selector.register(process.stdin, selectors.EVENT_WRITE)
+        for number in buffers:
+            selector.register(number, selectors.EVENT_READ)
+        while selector.get_map():
+            exited = process.poll() is not None
+            ready = selector.select(0 if exited else _POLL)
+            if exited and not ready:
+                return None
+            for key, _ in ready:
+                if key.fd not in buffers:
+                    try:
+                        unsent = unsent[os.write(key.fd, unsent[:65536]) :]
+                    except BrokenPipeError:
+                        unsent = unsent[:0]
+                    if not unsent:
+                        selector.unregister(key.fd)
+                        process.stdin.close()
+                elif chunk := os.read(key.fd, 65536):
+                    buffers[key.fd] += chunk
+                else:
+                    selector.unregister(key.fd)
+            if len(out) + len(err) > limits.output:
+                return f"was stopped after more than {show_size(limits.output)} of output"
+            if reply and reply[0].endswith(b"\n"):
+                deadline = min(deadline, time.monotonic() + _AFTER_REPLY)
+            if time.monotonic() > deadline:
+                return timed_out(limits.seconds)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(deadline - time.monotonic())
+        return None
+    return timed_out(limits.seconds)

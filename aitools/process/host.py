@@ -1,4 +1,4 @@
-"""Inside the process that imports a user's Python file: reads one request from stdin, and writes one line in reply.
+"""This runs inside the process that imports a user's Python file: it reads one request, and writes one reply.
 
 The reply goes to a descriptor of its own, so nothing that the file prints can be taken for it. This may run under the
 user's interpreter: Python 3.9 or later, with the standard library alone.

@@ -1,4 +1,7 @@
-"""Ends a process and all that it started. As a script, it does so for a command that was killed outright."""
+"""The reaper ends a process and all that it started.
+
+As a script, it does so for a command that was killed outright.
+"""
 
 import os
 import signal

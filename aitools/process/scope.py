@@ -1,4 +1,4 @@
-"""Failure and cancellation of a call of user code."""
+"""A call of user code fails or is cancelled through these, which need no subprocess."""
 
 import threading
 from collections.abc import Callable, Iterator

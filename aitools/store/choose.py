@@ -1,4 +1,4 @@
-"""From AITOOLS_STORE to a store."""
+"""This module opens the store that AITOOLS_STORE names, and loads no other."""
 
 import os
 from collections.abc import Iterator
@@ -6,12 +6,13 @@ from contextlib import closing, contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
-from aitools.config import paths
+from aitools.config import files
 from aitools.core.errors import UsageError
 from aitools.store.protocol import Store
 
 if TYPE_CHECKING:
-    from aitools.store.adapter import Backend
+    from aitools.store.document_store import Backend
+
 
 VARIABLE = "AITOOLS_STORE"
 _FORMS = "sqlite:FILE, json:DIR, memory:, postgresql://... or python:MODULE:FACTORY"
@@ -26,15 +27,15 @@ def open_store(url: str | None = None) -> Store:
         case "sqlite:":
             from aitools.store.sqlite import SqliteStore
 
-            return SqliteStore(rest or paths.data_dir() / "chats.db")
+            return SqliteStore(rest or files.data_dir() / "chats.db")
         case "memory:":
             from aitools.store.sqlite import MemoryStore
 
             return MemoryStore()
         case "json:":
-            from aitools.store.jsonfiles import JsonStore
+            from aitools.store.document_store import JsonStore
 
-            return JsonStore(rest or paths.data_dir() / "chats")
+            return JsonStore(rest or files.data_dir() / "chats")
         case "postgresql:" | "postgres:":
             from aitools.store.postgres import PostgresStore
 
@@ -47,7 +48,7 @@ def open_store(url: str | None = None) -> Store:
 @contextmanager
 def default_store() -> Iterator[Store]:
     """For one call. The calls of a process share an SQL store, since connecting takes longer than all else in one."""
-    place = os.environ.get(VARIABLE), paths.data_dir()
+    place = os.environ.get(VARIABLE), files.data_dir()
     store = _shared.get(place) or open_store()
     if not hasattr(store, "close_soon"):
         with closing(store):
@@ -66,7 +67,7 @@ def as_store(store: "Store | Backend") -> Store:
         return cast(Store, store)
     if not (hasattr(store, "get") and hasattr(store, "save")):
         raise UsageError(f"a {type(store).__name__} is no store: it needs get(id) and save(id, data)")
-    from aitools.store.adapter import GetSaveStore
+    from aitools.store.document_store import GetSaveStore
 
     return GetSaveStore(store)
 

@@ -1,11 +1,23 @@
-"""Records as JSON values: the stored format, which exports share. Reading raises one of `MALFORMED`."""
+"""This module writes and reads records as JSON values, in the format that stores and exports share.
+
+Reading raises one of `MALFORMED`.
+"""
 
 from typing import Any, TypeVar, get_args
 
 from aitools.core.errors import UsageError
 from aitools.core.messages import Attachment, Message, Part, Payload, Text, ToolCall, ToolResult, Usage
-from aitools.core.records import Archive, ChatRecord, Cut, Spend, ThreadRecord, Turn, TurnStatus
-from aitools.core.version import FORMAT_VERSION, check_format
+from aitools.core.stored import (
+    FORMAT_VERSION,
+    Archive,
+    ChatRecord,
+    Cut,
+    Spend,
+    ThreadRecord,
+    Turn,
+    TurnStatus,
+    check_format,
+)
 
 T = TypeVar("T")
 

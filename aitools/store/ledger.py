@@ -1,4 +1,7 @@
-"""The count of model calls. It holds no text, and stands apart from the chats, so that it outlives them."""
+"""The ledger is the count of model calls.
+
+It holds no text, and stands apart from the chats, so that it outlives them.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -6,7 +9,7 @@ from typing import NamedTuple, Protocol, cast
 
 from aitools.core.errors import StoreError
 from aitools.core.messages import Usage, total_usage
-from aitools.core.records import Spend
+from aitools.core.stored import Spend
 from aitools.store.protocol import Store
 
 NO_CHAT = ""

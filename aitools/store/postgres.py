@@ -1,4 +1,4 @@
-"""Chats in PostgreSQL, for many hosts at once.
+"""This store keeps chats in PostgreSQL, for many hosts at once.
 
 Nothing outlasts a transaction, neither a lock nor a prepared statement, so a pooler may swap the server's connection.
 """
@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from aitools.core.errors import StoreError, UsageError, missing_extra
-from aitools.store import schema
-from aitools.store.sql import Executed, SqlStore
+from aitools.store import sql_store
+from aitools.store.sql_store import Executed, SqlStore
 
 try:
     import psycopg
@@ -89,7 +89,7 @@ class PostgresStore(SqlStore):
                 _begin_locked(connection, "aitools schema")
                 for statement in self._lacks(connection):  # asked again, since another process may have come first
                     _run(connection, statement, ())
-                _run(connection, "UPDATE ai_format SET version = ?", [schema.VERSION])
+                _run(connection, "UPDATE ai_format SET version = ?", [sql_store.SCHEMA_VERSION])
                 connection.commit()
         except BaseException:
             connection.close()
@@ -99,8 +99,10 @@ class PostgresStore(SqlStore):
     def _lacks(self, connection: "psycopg.Connection[Any]") -> list[str]:
         listed = "SELECT 1 FROM pg_tables WHERE tablename = 'ai_format' AND schemaname = ANY (current_schemas(false))"
         if not _run(connection, listed, ()).rows:
-            return [*schema.CREATE, "CREATE TABLE ai_format AS SELECT 0 AS version"]
-        return schema.upgrade(_run(connection, "SELECT max(version) FROM ai_format", ()).rows[0][0], self.where)
+            return [*sql_store.CREATE_SCHEMA, "CREATE TABLE ai_format AS SELECT 0 AS version"]
+        return sql_store.upgrade_schema(
+            _run(connection, "SELECT max(version) FROM ai_format", ()).rows[0][0], self.where
+        )
 
 
 def _begin_locked(connection: "psycopg.Connection[Any]", name: str) -> None:

@@ -1,4 +1,4 @@
-"""The default store, in one SQLite file, and the same in memory."""
+"""The default store is one SQLite file, and the same can be kept in memory."""
 
 import os
 import sqlite3
@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from aitools.config import files
+from aitools.config.files import named_lock
 from aitools.core.errors import AitoolsError, StoreError, UsageError
-from aitools.core.records import new_id
-from aitools.store import schema
-from aitools.store.locks import named_lock
-from aitools.store.sql import Executed, SqlStore
+from aitools.core.stored import new_id
+from aitools.store import sql_store
+from aitools.store.sql_store import Executed, SqlStore
 
 _WAIT_SECONDS = 120
 _SCRUB_WAIT_SECONDS = 2
@@ -115,14 +115,14 @@ class SqliteStore(SqlStore):
 
     def _lacks(self, connection: sqlite3.Connection) -> list[str]:
         [(version,)] = connection.execute("PRAGMA user_version")
-        return schema.upgrade(version or None, self.where)
+        return sql_store.upgrade_schema(version or None, self.where)
 
     def _upgrade(self, connection: sqlite3.Connection) -> None:
         if self._lacks(connection):
             connection.execute("BEGIN IMMEDIATE")
             for statement in self._lacks(connection):  # asked again, since another process may have come first
                 connection.execute(statement)
-            connection.execute(f"PRAGMA user_version = {schema.VERSION}")
+            connection.execute(f"PRAGMA user_version = {sql_store.SCHEMA_VERSION}")
             connection.execute("COMMIT")
 
     def _create(self) -> None:
@@ -137,7 +137,7 @@ class SqliteStore(SqlStore):
             os.close(files.open_private(draft, os.O_WRONLY))
             connection = _connect(str(draft))
             connection.executescript(
-                f"BEGIN; {'; '.join(schema.CREATE)}; PRAGMA user_version = {schema.VERSION}; COMMIT"
+                f"BEGIN; {'; '.join(sql_store.CREATE_SCHEMA)}; PRAGMA user_version = {sql_store.SCHEMA_VERSION}; COMMIT"
             )
             connection.execute("PRAGMA journal_mode = WAL")
             connection.close()
@@ -165,7 +165,7 @@ class MemoryStore(SqlStore):
         super().__init__()
         self.location, self.is_in_memory = f"memory:{new_id()}", True
         self._connection = _connect(":memory:")
-        self._connection.executescript(";".join(schema.CREATE))
+        self._connection.executescript(";".join(sql_store.CREATE_SCHEMA))
         weakref.finalize(self, _close, self._connection, self._busy)
         self._state_locks: dict[str, threading.Lock] = {}
 

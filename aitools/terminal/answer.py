@@ -1,8 +1,11 @@
-"""Shows a send's events: the answer on stdout, as text or JSON, and tool calls on stderr."""
+"""This module shows a send's events: a spinner, the answer on stdout, and tool calls on stderr."""
 
 import os
+import threading
+import time
 from collections.abc import Generator
 from contextlib import ExitStack, closing, suppress
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 from aitools.core import codec
@@ -10,13 +13,61 @@ from aitools.core.errors import AitoolsError
 from aitools.core.events import Event, Preview, Reply, Result, TextDelta, ToolFinished, ToolStarted
 from aitools.core.messages import ToolCall
 from aitools.core.values import describe_cost
-from aitools.terminal.console import Console, write, write_bytes, write_json, write_line
-from aitools.terminal.safe import one_line
+from aitools.terminal import console
+from aitools.terminal.console import Console, one_line, write, write_bytes, write_json, write_line
 
 if TYPE_CHECKING:
     from aitools.terminal.markdown import Renderer
 
+_FRAMES = "\u280b\u2819\u2839\u2838\u283c\u2834\u2826\u2827\u2807\u280f"
+_PATIENCE_SECONDS = 0.4
+_FRAME_SECONDS = 0.1
+_LOCAL_MODES = 3  # in what tcgetattr gives
+
 _SHOWN_CHARACTERS = 200
+
+
+class Spinner:
+    """One character under the cursor, which stays where it is. Any other output stops it until the next `start`."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._due: float | None = None
+        self._is_drawn = False
+        console.indicators.append(self.stop)
+        threading.Thread(target=self._spin, daemon=True).start()
+
+    def start(self) -> None:
+        self._due = self._due or time.monotonic() + _PATIENCE_SECONDS
+
+    def stop(self) -> None:
+        with self._lock:
+            self._due = None
+            if self._is_drawn:
+                self._draw(" ")
+
+    def close(self) -> None:
+        self._closed.set()
+        self.stop()
+        console.indicators.remove(self.stop)
+
+    def _spin(self) -> None:
+        frames = cycle(_FRAMES)
+        while not self._closed.wait(_FRAME_SECONDS):
+            with self._lock:
+                if self._due and time.monotonic() >= self._due:
+                    self._draw(next(frames))
+
+    def _draw(self, character: str) -> None:
+        import termios
+
+        self._is_drawn = False
+        with suppress(OSError, termios.error):
+            # Not from a background job, and not while another program reads a password or single keys.
+            if os.tcgetpgrp(2) == os.getpgrp() and termios.tcgetattr(2)[_LOCAL_MODES] & termios.ECHO:
+                os.write(2, f"{character}\b".encode())
+                self._is_drawn = character != " "
 
 
 class _Text:
@@ -34,9 +85,9 @@ class _Text:
             self.mid_line = not text.endswith("\n")
             return
         if not self._renderer:
-            from aitools.terminal import markdown, screen
+            from aitools.terminal import markdown
 
-            self._renderer = markdown.Renderer(screen.size().columns)
+            self._renderer = markdown.Renderer(console.screen_size().columns)
         if shown := self._renderer.feed(text):
             self.mid_line = not shown.endswith("\n")
             write_bytes(shown.encode())
@@ -54,8 +105,6 @@ def show(events: Generator[Event, None, None], console: Console, output: str, *,
         stack.callback(_end_quietly, text)
         spinner = None
         if _is_for_person() and os.isatty(2) and not console.quiet:
-            from aitools.terminal.waiting import Spinner
-
             spinner = stack.enter_context(closing(Spinner()))
             spinner.start()
         for event in stack.enter_context(closing(events)):
@@ -99,9 +148,7 @@ def calling(call: ToolCall) -> str:
 def _is_for_person() -> bool:
     if not os.isatty(1):
         return False
-    from aitools.terminal import screen
-
-    return screen.is_capable()
+    return console.is_capable()
 
 
 def _may_ask(event: Event) -> bool:

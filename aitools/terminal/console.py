@@ -1,24 +1,134 @@
-"""A command's two output streams: results on stdout, and all else on stderr."""
+"""The console writes results to stdout and all else to stderr, safely, and asks the user to approve."""
 
 import os
+import re
 import stat
+import sys
+import threading
+import time
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import Any, Literal
 
 from aitools.core import codec
 from aitools.core.errors import IncompleteError
 from aitools.core.events import Notice
-from aitools.terminal.safe import visible
+from aitools.core.toolbox import Proposal
 
-if TYPE_CHECKING:
-    from aitools.terminal.progress import ProgressBar
+# Each control character is made visible on its own, so no sequence can be put together from two chunks.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+Style = tuple[int, ...]
+"""Select Graphic Rendition codes. The colours are the terminal's own eight, which suit light and dark themes alike."""
+
+PLAIN: Style = ()
+BOLD, DIM, ITALIC, UNDERLINE, STRUCK = (1,), (2,), (3,), (4,), (9,)
+RED, GREEN, YELLOW, BLUE, MAGENTA, CYAN = (31,), (32,), (33,), (34,), (35,), (36,)
+
+_DELAY_SECONDS = 0.3  # work that is over sooner needs no bar
+_BAR_WIDTH = 20
+_ERASE = "\r\x1b[K"
 
 indicators: list[Callable[[], None]] = []
 """For each spinner or progress bar that may be on the terminal, what clears it."""
 
+Answer = Literal["yes", "no", "always"]
 
-def clear_indicators() -> None:
+_ANSWERS: dict[str, Answer] = {"y": "yes", "yes": "yes", "a": "always", "always": "always"}
+
+
+def visible(text: str) -> str:
+    """`text` with every control character but newline and tab written as an escape, such as `\\x1b`."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int | None = None) -> str:
+    """`visible`, on a single line, and shortened to `width` if that is given."""
+    line = visible(text).replace("\n", "\\n").replace("\t", "\\t")
+    return line if width is None or len(line) <= width else line[: width - 3] + "..."
+
+
+def is_capable() -> bool:
+    """Whether stdout is a terminal that understands styles."""
+    return os.isatty(1) and os.environ.get("TERM") != "dumb"
+
+
+def has_colour() -> bool:
+    return not os.environ.get("NO_COLOR")
+
+
+def screen_size() -> os.terminal_size:
+    """A terminal that was never given a size reports zeros."""
+    columns, lines = os.get_terminal_size(1)
+    return os.terminal_size((columns or 80, lines or 24))
+
+
+def paint(text: str, style: Style) -> str:
+    """`text` in a style that ends with it, so that an interrupted answer leaves none behind."""
+    codes = style if not style or has_colour() else [code for code in style if code < RED[0]]
+    return f"\x1b[{';'.join(map(str, codes))}m{text}\x1b[0m" if codes and text else text
+
+
+def cells(text: str) -> int:
+    """The columns that printable text takes."""
+    return len(text) if text.isascii() else sum(map(_cells, text))
+
+
+def _cells(character: str) -> int:
+    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
+        return 0
+    return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+
+
+class ProgressBar:
+    """Until it is closed, it is among the `indicators`, and stands in for `sys.stderr`, where a library may write."""
+
+    def __init__(self, indicators: list[Callable[[], None]]) -> None:
+        self._lock = threading.RLock()
+        self._due = time.monotonic() + _DELAY_SECONDS
+        self._is_drawn = self._line_is_taken = False
+        self._indicators, self._stderr, sys.stderr = indicators, sys.stderr, self
+        indicators.append(self.clear)
+
+    def show(self, text: str, share: float | None = None) -> None:
+        """Draw `text`, after a bar if the `share` that is done is known."""
+        if self._line_is_taken or time.monotonic() < self._due:
+            return
+        if share is not None:
+            share = min(share, 1)
+            text = f"[{'#' * int(share * _BAR_WIDTH):-<{_BAR_WIDTH}}] {share:4.0%} {text}"
+        with self._lock, suppress(OSError):
+            self._is_drawn = True
+            self._put(_ERASE + text[: (os.get_terminal_size(2).columns or 80) - 1])
+
+    def clear(self) -> None:
+        if self._is_drawn:
+            with self._lock, suppress(OSError):
+                self._is_drawn = False
+                self._put(_ERASE)
+
+    def write(self, text: str) -> int:
+        with self._lock:
+            self.clear()
+            if text:  # a model's download draws a bar of its own
+                self._line_is_taken = not text.endswith(("\n", "\r"))
+            return self._stderr.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stderr, name)
+
+    def close(self) -> None:
+        sys.stderr = self._stderr
+        self._indicators.remove(self.clear)
+        self.clear()
+
+    def _put(self, text: str) -> None:
+        self._stderr.write(text)
+        self._stderr.flush()
+
+
+def _clear_indicators() -> None:
     """Call this before writing to the terminal other than through this module."""
     for clear in indicators:
         clear()
@@ -28,7 +138,7 @@ def write_bytes(content: bytes) -> None:
     """Send bytes to stdout at once, exactly as they are."""
     # A pipe may reach the terminal through another command, and a file cannot.
     if indicators and not stat.S_ISREG(os.fstat(1).st_mode):
-        clear_indicators()
+        _clear_indicators()
     view = memoryview(content)
     while view:
         try:
@@ -67,7 +177,7 @@ class Console:
         self._bar: ProgressBar | None = None
 
     def say(self, text: str) -> None:
-        clear_indicators()
+        _clear_indicators()
         with suppress(OSError):  # a stderr that is closed or full must change neither the work nor the status
             os.write(2, f"{self.program}: {visible(text)}\n".encode())
 
@@ -89,8 +199,6 @@ class Console:
             self.end_progress()
         elif self.shows_progress and not self.quiet and os.isatty(2) and os.environ.get("TERM") != "dumb":
             if not self._bar:
-                from aitools.terminal.progress import ProgressBar
-
                 self._bar = ProgressBar(indicators)
             self._bar.show(notice.text, notice.share)
 
@@ -98,3 +206,69 @@ class Console:
         bar, self._bar = self._bar, None
         if bar:
             bar.close()
+
+
+# Asks about a tool call or a large bill on the terminal. Stdin holds data, which must never answer for the user.
+
+
+_ANSWERS |= {"n": "no", "no": "no", "": "no"}
+
+
+def ask_approval(call: Proposal) -> Answer | None:
+    """The user's answer, or None if there is no terminal."""
+    return _ask(_question(call), "Run it? [y]es, [N]o, [a]lways: ")
+
+
+def confirm(statement: str) -> bool:
+    """Whether to go on. With no terminal, nobody objects."""
+    return _ask(f"{statement}\n", "Go on? [y]es, [N]o: ") != "no"
+
+
+def _ask(introduction: str, question: str) -> Answer | None:
+    import termios
+
+    _clear_indicators()
+    try:
+        terminal = os.open("/dev/tty", os.O_RDWR | os.O_NOCTTY)
+    except OSError:
+        return None
+    try:
+        with open(terminal, "w", encoding="utf-8", closefd=False) as screen:
+            # What was typed before the question could be seen is no answer to it.
+            termios.tcflush(terminal, termios.TCIFLUSH)
+            screen.write(introduction)
+            while True:
+                screen.write(question)
+                screen.flush()
+                line = _read_line(terminal)
+                if line is None:
+                    screen.write("\n")
+                    return "no"
+                if answer := _ANSWERS.get(line.strip().lower()):
+                    return answer
+    except (OSError, termios.error):
+        return None
+    finally:
+        os.close(terminal)
+
+
+def _read_line(terminal: int) -> str | None:
+    """None at the end of input. A pager on the same terminal may have put it in raw mode, where Enter is a return."""
+    line = b""
+    while not line.endswith((b"\n", b"\r")):
+        if not (chunk := os.read(terminal, 1024)):
+            return None
+        line += chunk
+    return line.decode(errors="replace")
+
+
+def _question(call: Proposal) -> str:
+    try:  # as the tool will get them: with no padding, and no second key of the same name to hide behind
+        arguments = codec.dumps(codec.loads(call.arguments))
+    except ValueError:
+        arguments = call.arguments
+    lines = [f"The model wants to call: {call.name} {arguments}", f"  This runs {call.runs}"]
+    if call.foreign:
+        lines.append("  The tool was added or changed on another host.")
+    # Stricter than `visible`: characters that take no room could hide a part of the call.
+    return "".join("".join(x if x.isprintable() else ascii(x)[1:-1] for x in line) + "\n" for line in lines)

@@ -8,10 +8,10 @@ from contextlib import suppress
 import pytest
 
 import aitools
-from tests.batch.replies import record_of
+from tests.bulk.replies import record_of
 from tests.costs.conftest import set_global, total
+from tests.protocols.wires import WIRES
 from tests.providers.support import add
-from tests.providers.wires import WIRES
 from tests.server import Raw, Say, Server, error
 from tests.shell import finish
 

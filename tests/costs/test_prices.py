@@ -9,12 +9,11 @@ import aitools
 from aitools.config import settings
 from aitools.core import params
 from aitools.core.messages import Usage
-from aitools.costs import genai
-from aitools.costs.prices import PriceList
-from aitools.costs.rates import FREE, flat
+from aitools.costs import prices
+from aitools.costs.prices import FREE, PriceList, flat
 from tests.costs.conftest import set_global, total
+from tests.protocols.wires import WIRES
 from tests.providers.support import add
-from tests.providers.wires import WIRES
 from tests.server import Raw, Say
 from tests.test_architecture import loaded_by
 
@@ -82,7 +81,7 @@ def test_our_arithmetic_agrees_with_the_tables_own():
     chance, compared = random.Random(1), 0
     for provider in listed:
         for model in provider.models:
-            if not (price := genai.look_up(provider.id, model.id)):
+            if not (price := prices.published_price(provider.id, model.id)):
                 continue
             for _ in range(2):
                 sent, written = chance.choice([900, 150_000, 400_000]), chance.randrange(5000)
@@ -151,7 +150,7 @@ def test_a_tier_that_the_table_lacks_has_no_price(ai, server, model, setting):
 def test_a_speed_that_the_table_has_is_priced_by_it():
     anthropic = next(provider for provider in listed if provider.id == "anthropic")
     model = next(each for each in anthropic.models if any("speed" in v.when for v in each.price_variants or ()))
-    price, usage = genai.look_up("anthropic", model.id), Usage(1000, 100)
+    price, usage = prices.published_price("anthropic", model.id), Usage(1000, 100)
     assert price.cost(usage._replace(tier="fast"), 2e9) > price.cost(usage._replace(tier="standard"), 2e9)
 
 

@@ -156,7 +156,7 @@ def test_a_dry_runs_input_cost_is_near_the_real_one(bare, tmp_path):
 
 
 def test_calls_in_a_row_share_a_connection_which_an_idle_program_lets_go(paid, monkeypatch):
-    monkeypatch.setattr("aitools.store.sql._LINGER_SECONDS", 0.2)
+    monkeypatch.setattr("aitools.store.sql_store._LINGER_SECONDS", 0.2)
     log = paid.home / "chats.db-wal"
     aitools.complete("q")
     with default_store() as first, default_store() as second:

@@ -1,7 +1,9 @@
+import time
+
 import pytest
 
+from tests.protocols.wires import WIRES
 from tests.providers.support import KEY, add
-from tests.providers.wires import WIRES
 
 
 @pytest.fixture(params=WIRES)
@@ -19,8 +21,9 @@ def pauses(monkeypatch):
     waits = []
 
     class Clock:
+        time = staticmethod(time.time)
         sleep = staticmethod(waits.append)
         monotonic = staticmethod(lambda: sum(waits))
 
-    monkeypatch.setattr("aitools.providers.backoff.time", Clock)
+    monkeypatch.setattr("aitools.providers.retry.time", Clock)
     return waits

@@ -49,7 +49,7 @@ def gguf(model):
         pytest.skip("the extra 'local' is not installed")
     env = {name: value for name, value in MACHINE_ENVIRONMENT.items() if name.startswith(_PASSED_ON)}
     env |= {"HOME": str(MODELS), "AITOOLS_HOME": str(MODELS)}
-    code = f"from aitools.providers.local import files; print(files.prepare({model!r}, lambda notice: None))"
+    code = f"from aitools.embedded import install; print(install.prepare({model!r}, lambda notice: None))"
     return Path(subprocess.check_output([sys.executable, "-c", code], env=env, text=True).strip())
 
 

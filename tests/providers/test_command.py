@@ -5,12 +5,12 @@ import stat
 
 import pytest
 
-from aitools.config import addresses, credentials, providers, settings
+from aitools.config import presets, providers, settings
 from aitools.core.errors import UsageError
 from aitools.core.events import ignore
-from aitools.providers import pick
+from aitools.providers import discovery
+from tests.protocols.wires import WIRES
 from tests.providers.support import KEY, PNG, add, client
-from tests.providers.wires import WIRES
 from tests.server import error
 
 AZURE = "https://r.openai.azure.com"
@@ -123,7 +123,7 @@ def test_a_missing_or_malformed_key_is_status_2(bare, server):
     assert "set MY_KEY" in bare("send", "hi", status=2).err
     assert KEY not in bare("send", "--traceback", "hi", status=2, env={"MY_KEY": f"{KEY}\nmore"}).err
     assert server.requests == []
-    assert {"MY_KEY", "OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"} <= credentials.secret_variables()
+    assert {"MY_KEY", "OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"} <= providers.secret_variables()
 
 
 def test_what_a_provider_lacks_is_an_error(ai, server):
@@ -168,7 +168,7 @@ def test_ollama_addresses(bare):
         "http://box/path": "http://box/path",
         "ollama.com": "https://ollama.com",
     }.items():
-        assert addresses.ollama_host(value) == url
+        assert presets.ollama_host(value) == url
     found = providers.build("box", {"url": "http://box:11434/v1"})
     assert (found.url, found.protocol) == ("http://box:11434", "ollama")
 
@@ -233,15 +233,15 @@ def test_first_pick_prefers_ollama_and_keeps_its_url(bare, server):
 
 
 def test_first_pick_then_the_embedded_model_then_a_key(bare, server, monkeypatch):
-    monkeypatch.setattr(pick, "find_spec", lambda name: None)
+    monkeypatch.setattr(discovery, "find_spec", lambda name: None)
     with pytest.raises(UsageError, match=r"(?s)three ways.*Ollama.*install.*OPENAI_API_KEY"):
-        pick.first_pick(ignore)
+        discovery.first_pick(ignore)
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     monkeypatch.setenv("ANTHROPIC_BASE_URL", server.root)
     with monkeypatch.context() as patch:
-        patch.setattr(pick, "find_spec", lambda name: True)
-        assert pick.first_pick(ignore, save=False).startswith("local:")
-    assert pick.first_pick(ignore) == "anthropic:claude-haiku-5-5"
+        patch.setattr(discovery, "find_spec", lambda name: True)
+        assert discovery.first_pick(ignore, save=False).startswith("local:")
+    assert discovery.first_pick(ignore) == "anthropic:claude-haiku-5-5"
     assert providers.find("anthropic").url == listed(bare)["anthropic"]["url"] == server.url
     assert "no key for anthropic" in bare("send", "hi", status=2).err
     assert KEY not in json.dumps(settings.read())

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from aitools.providers import backoff, rate_limits
+from aitools.providers import retry
+from tests.protocols.wires import WIRES
 from tests.providers.support import HELLO, client
-from tests.providers.wires import WIRES
 from tests.server import Raw
 
 
@@ -59,8 +59,8 @@ def simulate(monkeypatch, provider, records, workers, *, headers, latency=0.2):
                     throttle.pause(place, wait)
                 idle, done = idle + 1, done + accepted
 
-    clock, throttle = Clock(), backoff.Throttle()
-    monkeypatch.setattr(backoff, "time", clock)
+    clock, throttle = Clock(), retry.Throttle()
+    monkeypatch.setattr(retry, "time", clock)
     random.seed(1)
     while done < records:
         if not idle:
@@ -129,4 +129,4 @@ def test_headers_that_make_no_sense_are_ignored():
         "x-ratelimit-remaining-requests": "0",
         "x-ratelimit-limit-requests": "0",
     }
-    assert rate_limits.quotas(odd, rate_limits.Sent(), 0) == {}
+    assert retry.quotas(odd, retry.Sent(), 0) == {}

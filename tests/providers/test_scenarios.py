@@ -9,8 +9,8 @@ import pytest
 from aitools.core.errors import AitoolsError, FilteredError, UsageError, WindowError
 from aitools.core.events import ReasoningDelta, TextDelta
 from aitools.core.messages import Message, Request, Text
+from tests.protocols.wires import SIGNATURE, THOUGHT, WIRES
 from tests.providers.support import HELLO, IMAGE, KEY, PDF, PERSON, PNG, TOOL_FILE, WEATHER, add, ask, client
-from tests.providers.wires import SIGNATURE, THOUGHT, WIRES
 from tests.server import Raw
 
 CALLS = [("get_weather", {"city": "Lisbon"}), ("get_weather", {"city": "Oslo"})]

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from aitools.pipe.secrets import automaton
+from aitools.secrets import automaton
 
 
 @pytest.mark.parametrize(("version", "library"), [((3, 14), "ahocorasick_rs"), ((3, 15), "daachorse")])

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from aitools.pipe.secrets.masker import Masker
+from aitools.secrets.masker import Masker
 
 RULE = "+----+-----------+-------------+\n"
 MYSQL = RULE + "| id | note      | password    |\n" + RULE

@@ -1,9 +1,9 @@
 import json
 from hashlib import blake2s
 
-from aitools.config.paths import config_dir
-from aitools.pipe.secrets.masker import Masker
-from tests.pipe.helpers import restored
+from aitools.config.files import config_dir
+from aitools.secrets.masker import Masker
+from tests.input.helpers import restored
 from tests.secrets.corpus import HARMLESS, SECRETS
 
 

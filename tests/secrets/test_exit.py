@@ -1,6 +1,6 @@
 BUSY = """
 import threading, time
-from aitools.pipe.secrets.masker import Masker
+from aitools.secrets.masker import Masker
 
 def mask(masker):
     while True:

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from aitools.pipe.secrets.masker import Masker
-from tests.pipe.helpers import restored
+from aitools.secrets.masker import Masker
+from tests.input.helpers import restored
 from tests.secrets.corpus import SECRETS
 
 VALUE = "a\"b\\c'd@e&f"

@@ -10,9 +10,9 @@ import time
 
 import pytest
 
-from aitools.pipe.secrets import masker as masking
-from aitools.pipe.secrets.masker import Masker
-from tests.pipe.helpers import records, restored
+from aitools.secrets import masker as masking
+from aitools.secrets.masker import Masker
+from tests.input.helpers import records, restored
 from tests.secrets.corpus import HARMLESS, KEY, KEY_LINES, SECRETS, S, encoded, made_up
 
 PIECES = [form.replace("§", secret) for form, secret in SECRETS] + HARMLESS + [KEY]

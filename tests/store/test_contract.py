@@ -8,8 +8,8 @@ import pytest
 
 from aitools import Chat, UsageError, open_store
 from aitools.core.messages import Attachment, Message, Payload, Text, ToolCall, ToolResult, Usage, user_message
-from aitools.core.records import Archive, ChatRecord, Cut, Spend, ThreadRecord, Turn, new_id
-from aitools.store.scan import scanner
+from aitools.core.stored import Archive, ChatRecord, Cut, Spend, ThreadRecord, Turn, new_id
+from aitools.store.protocol import scanner
 
 
 @pytest.fixture(params=["sqlite", "json", "memory", "own", "postgres", "pgbouncer"])

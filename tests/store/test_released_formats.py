@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from aitools import open_store
-from aitools.store import schema
+from aitools.store import sql_store
 
 STORED = Path(__file__).with_name("format1")
 
@@ -62,7 +62,7 @@ def old_url(request, tmp_path):
         return f"sqlite:{path}"
     url = request.getfixturevalue(f"{request.param}_url")
     with closing(sqlite3.connect(path)) as source, pytest.importorskip("psycopg").connect(url) as target:
-        target.execute(";".join(schema.CREATE[: -len(schema.upgrade(1, ""))]))
+        target.execute(";".join(sql_store.CREATE_SCHEMA[: -len(sql_store.upgrade_schema(1, ""))]))
         for table in ("ai_chats", "ai_threads", "ai_turns", "ai_resets", "ai_spent"):
             for row in source.execute(f"SELECT * FROM {table}"):
                 target.execute(f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(row))})", row)
@@ -75,13 +75,13 @@ def killed_in_upgrade(url, step):
         yield from real(version, where)[:step]
         os.kill(os.getpid(), signal.SIGKILL)
 
-    real, schema.upgrade = schema.upgrade, upgrade
+    real, sql_store.upgrade_schema = sql_store.upgrade_schema, upgrade
     open_store(url).names()
 
 
 def test_an_upgrade_survives_a_kill_at_each_step_and_many_at_once(old_url):
     context = multiprocessing.get_context("fork")
-    for step in range(len(schema.upgrade(1, "")) + 1):
+    for step in range(len(sql_store.upgrade_schema(1, "")) + 1):
         (doomed := context.Process(target=killed_in_upgrade, args=(old_url, step))).start()
         doomed.join()
         assert doomed.exitcode == -signal.SIGKILL

@@ -20,7 +20,7 @@ ON_DISK = ["sqlite", "json"]
 # The real command, forked once its imports are done, so that all the copies reach the store in the same instant.
 TOGETHER = """
 import multiprocessing, sys
-import aitools.chat.caller, httpx
+import aitools.chats.caller, httpx
 from aitools.commands.send import main
 
 def send(chat, number):

@@ -80,7 +80,7 @@ def test_a_send_reads_a_json_chat_once_and_writes_it_twice(ai, use_store):
     spy = """
 import sys
 from aitools.commands.send import main
-from aitools.store.jsonfiles import JsonStore
+from aitools.store.document_store import JsonStore
 
 def told(function):
     return lambda *arguments: print(function.__name__, file=sys.stderr) or function(*arguments)

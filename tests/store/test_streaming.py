@@ -7,9 +7,9 @@ import random
 import pytest
 
 from aitools import open_store
-from aitools.core import codec, jsonstream
+from aitools.core import codec, json_documents
 from aitools.core.messages import user_message
-from aitools.core.records import Archive, ChatRecord, ThreadRecord, Turn, new_id
+from aitools.core.stored import Archive, ChatRecord, ThreadRecord, Turn, new_id
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def value(chance, depth):
 
 def lazily(whole):
     if isinstance(whole, dict):
-        return jsonstream.Members((name, lazily(each)) for name, each in whole.items())
+        return json_documents.Members((name, lazily(each)) for name, each in whole.items())
     return map(lazily, whole) if isinstance(whole, list) else whole
 
 
@@ -83,10 +83,10 @@ def test_streamed_json_is_the_same_as_whole_json_wherever_the_blocks_end(monkeyp
     chance = random.Random(1)
     for _ in range(500):
         whole, indent = value(chance, 3), chance.random() < 0.5
-        text = "".join(jsonstream.pieces(lazily(whole), indent=indent))
+        text = "".join(json_documents.json_pieces(lazily(whole), indent=indent))
         assert text == codec.dumps(whole, indent=indent)
-        monkeypatch.setattr(jsonstream, "_BLOCK", chance.randint(1, 9))
-        assert read(jsonstream.Cursor(io.StringIO(text))) == whole
+        monkeypatch.setattr(json_documents, "_BLOCK", chance.randint(1, 9))
+        assert read(json_documents.Cursor(io.StringIO(text))) == whole
         if isinstance(whole, dict | list):
             with pytest.raises(ValueError):
-                jsonstream.Cursor(io.StringIO(text[: chance.randrange(len(text))])).skip(2)
+                json_documents.Cursor(io.StringIO(text[: chance.randrange(len(text))])).skip(2)

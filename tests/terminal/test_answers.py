@@ -5,7 +5,7 @@ import threading
 import pytest
 from click import unstyle
 
-from aitools.terminal.screen import cells
+from aitools.terminal.console import cells
 from tests.server import Say
 
 HOSTILE = "a\x1b]0;title\x07 b\x1b]52;c;eA==\x07 c\x1b[2J d\x1b[8m e\x9b2J [f](http://h/\x1b]8;;x) &#27;[2J end"
@@ -41,7 +41,7 @@ def test_off_a_terminal_the_answer_is_unchanged_and_no_renderer_is_loaded(ai, se
     ran = ai("send", "hi", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert ran.out == server.default
     assert "aitools.terminal.answer" in imported(ran.err)
-    assert not {"rich", "aitools.terminal.markdown", "aitools.terminal.waiting"} & imported(ran.err)
+    assert not {"rich", "aitools.terminal.markdown", "termios"} & imported(ran.err)
 
 
 def test_the_request_goes_before_any_renderer_is_loaded(ai, server):

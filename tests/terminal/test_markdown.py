@@ -4,8 +4,8 @@ import re
 import pytest
 from click import unstyle
 
+from aitools.terminal.console import cells
 from aitools.terminal.markdown import Renderer, render
-from aitools.terminal.screen import cells
 
 FRAGMENTS = (
     *(

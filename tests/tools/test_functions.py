@@ -23,9 +23,9 @@ from aitools.core.errors import UsageError
 from aitools.core.events import ToolStarted
 from aitools.core.messages import ToolCall
 from aitools.process.host import PlainError
-from aitools.tools import specs
-from aitools.tools.functions import function_toolbox
-from aitools.tools.worker.function import Function
+from aitools.tools import definitions
+from aitools.tools.python_worker import Function
+from aitools.tools.toolboxes import function_toolbox
 from tests.tools.helpers import outcomes
 
 
@@ -213,7 +213,7 @@ def test_mapped_names_are_acceptable_and_distinct():
     chance = random.Random(1)
     for _ in range(300):
         given = {"".join(chance.choices("a_.1 é天", k=chance.choice([1, 2, 3, 70]))) for _ in range(12)}
-        mapped = specs.portable_names(given)
+        mapped = definitions.portable_names(given)
         assert len(set(mapped.values())) == len(given)
         for name, result in mapped.items():
             acceptable = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}").fullmatch

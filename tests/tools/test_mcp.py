@@ -9,9 +9,8 @@ import pytest
 from aitools.core.params import resolve
 from aitools.process.child import Launch
 from aitools.process.scope import Scope
-from aitools.tools.mcp import server as client
-from aitools.tools.mcp.http import Http
-from aitools.tools.mcp.stdio import Stdio
+from aitools.tools import mcp_client as client
+from aitools.tools.mcp_client import Http, Stdio
 from tests.server import Raw, Say, Server
 from tests.shell import finish
 from tests.tools.helpers import all_gone, call, offered, pids_in

@@ -4,8 +4,7 @@ import sys
 
 import pytest
 
-from aitools.process.child import Launch
-from aitools.process.run import Limits, run
+from aitools.process.child import Launch, Limits, run
 from tests.tools.helpers import all_gone, pids_in
 
 SCRIPTS = [("format", "f.sh"), ("format", "f.py"), ("context_format", "c.py")]

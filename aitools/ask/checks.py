@@ -1,0 +1,279 @@
+"""An answer that a script will read (JSON, a verdict or code) is asked for in words, and then checked here."""
+
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from aitools.core import codec, json_documents
+from aitools.core.chat_state import read_object
+from aitools.core.errors import UsageError
+
+_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "text": "string"}
+_EXAMPLE = "name, age int, mood good|bad, tags [str], note: what it is for"
+
+Restore = Callable[[str], str]
+
+_OPENING_FENCE = r"(?m)^([ \t]*+)(`{3,}+(?![^\n]*`)|~{3,}+)[^\n]*\n"
+
+
+def is_schema_path(text: str) -> bool:
+    """Whether a schema given as text is meant as a file, even if there is none."""
+    return not text.lstrip().startswith("{") and bool(re.fullmatch(r"[^\s,|]*[./][^\s,|]*|.*\.json", text))
+
+
+def read_schema(given: str | os.PathLike[str] | Mapping[str, Any]) -> Mapping[str, Any]:
+    if isinstance(given, Mapping):
+        return given
+    if isinstance(given, str) and given.lstrip().startswith("{"):
+        return read_object(given, "the schema")
+    if isinstance(given, str) and not is_schema_path(given) and not os.path.isfile(given):
+        return _from_short_form(given)
+    try:
+        return read_object(Path(given).read_bytes(), f"the schema in {given}")
+    except OSError as error:
+        raise UsageError(f"cannot read the schema {given}: {error.strerror}; give a file, JSON or fields") from None
+
+
+def _from_short_form(text: str) -> dict[str, Any]:
+    """Fields are parted by commas or, so that descriptions may hold commas, by line ends."""
+    properties: dict[str, Any] = {}
+    for field in filter(str.strip, text.split("\n" if "\n" in text.strip() else ",")):
+        head, _, description = field.partition(":")
+        name, _, kind = " ".join(head.split()).removesuffix(",").partition(" ")
+        if not re.fullmatch(r"\w[\w-]*", name) or name in properties:
+            raise UsageError(f"{field.strip()!r} cannot be a field of the schema; write it as in '{_EXAMPLE}'")
+        properties[name] = _type(kind or "str", name)
+        if description := description.strip():
+            if description in _TYPES or re.fullmatch(r"\[\w+\]|[\w-]+(\|[\w-]+)+", description):
+                raise UsageError(
+                    f"in the schema, a colon starts a description; for a type, write '{name} {description}'"
+                )
+            properties[name]["description"] = description
+    if not properties:
+        raise UsageError(f"the schema has no fields; write it as in '{_EXAMPLE}'")
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _type(kind: str, name: str) -> dict[str, Any]:
+    if kind.startswith("[") and kind.endswith("]"):
+        return {"type": "array", "items": _type(kind[1:-1].strip() or "str", name)}
+    if "|" in kind and all(choices := [choice.strip() for choice in kind.split("|")]):
+        return {"type": "string", "enum": choices}
+    if (known := _TYPES.get(kind.lower(), kind.lower())) not in _TYPES.values():
+        raise UsageError(f"the schema's field {name!r} has the unknown type {kind!r}; write it as in '{_EXAMPLE}'")
+    return {"type": known}
+
+
+# Answers that a script will read: JSON, a verdict, or code. Each is asked for in words and then checked here.
+
+
+class Unmet(Exception):
+    """What is wrong with an answer, in words for the model as well as the user."""
+
+
+class AnswerCheck(NamedTuple):
+    """An answer that fails it is asked for once more."""
+
+    instruction: str
+    correction: str
+    read: Callable[[str, Restore], tuple[str, Any]]
+    """From the model's text to what is printed and its value, with secrets put back. Raises `Unmet`."""
+    schema: Mapping[str, Any] | None = None
+    stricter_schema: Mapping[str, Any] | None = None  # for the second try alone, since it costs tokens
+    choices: Sequence[str] = ()  # The answer is one of these, if there are any.
+
+
+_YES = "yes|ja|oui|s[ií]|sim|tak|да|はい|是的?"
+_NO = "no|nein|non|n[ãa]o|nej|nee|nie|нет|いいえ|不是|否"
+# Punctuation or a new sentence must follow: "No idea" and "No errors" are not verdicts.
+_VERDICT = (
+    rf"(?i)[\s*_`\"'#]*(?:(?:the |my |final )*answer(?: is)?\W{{1,8}})?(?:({_YES})|{_NO})[*_`\"']*"
+    r"(?:[.,!:;\u3002\uff01\uff0c]|\s*$|[ \t]*\n| [-(]| ?[\u2013\u2014]| (?=(?:it|there|they|this|that)\b))"
+)
+_DOUBT = (
+    r"(?i)\?|\b(?:wait|actually|but|however|(?:al)?though|unless|except|correction|mistake|sorry|scratch|hm+|maybe"
+    r"|perhaps|depends|unclear|unsure|not sure|know|tell|determine|second|reconsider\w*|closer"
+    r"|hold on|in fact|I mean|if|otherwise|assuming|provided|as long as)\b"
+)
+
+
+def _one_of(words: Sequence[str]) -> dict[str, Any]:
+    return {"type": "object", "properties": {"answer": {"enum": list(words)}}, "required": ["answer"]}
+
+
+def _unwrapped(text: str) -> str:
+    """The answer itself, if it came in the form of `_one_of`."""
+    value = codec.loads_or_text(unfenced(text))
+    return value["answer"] if isinstance(value, dict) and isinstance(value.get("answer"), str) else text
+
+
+def _read_verdict(text: str, restore: Restore) -> tuple[str, bool]:
+    text = _unwrapped(text)
+    if match := re.match(_VERDICT, text):
+        is_yes, reasons = bool(match[1]), text[match.end() :]
+        opposite = r"(?im)\bno\W*?(?:[.,!;]|$)" if is_yes else r"(?i)\byes\b"
+        if not (re.search(opposite, reasons) or re.search(_DOUBT, reasons)):
+            return restore(text), is_yes
+    raise Unmet(f"the answer is not a clear yes or no: {text.strip()[:120]!r}")
+
+
+def _read_code(text: str, restore: Restore) -> tuple[str, str]:
+    code = _first_block(text) if re.search(_OPENING_FENCE, text) else _bare_code(text)
+    if code is None:
+        raise Unmet(f"the answer holds no whole code block whose end is clear: {text.strip()[:120]!r}")
+    return restore(code), restore(code)
+
+
+VERDICT = AnswerCheck(
+    "Answer with one word: yes or no.",
+    "Give your final answer alone: yes or no.",
+    _read_verdict,
+    stricter_schema=_one_of(["yes", "no"]),
+    choices=("yes", "no"),
+)
+CODE = AnswerCheck(
+    "Put the code in one fenced code block.", "Reply with one fenced code block, between lines of ````.", _read_code
+)
+
+
+def choice_check(choices: Sequence[str]) -> AnswerCheck:
+    """One of `choices`, as the user spelt it. The model may change its case, or put quotes or a full stop around it."""
+    is_list = isinstance(choices, Sequence) and not isinstance(choices, str)
+    if not is_list or not all(isinstance(each, str) and each.strip() for each in choices) or len(set(choices)) < 2:
+        raise UsageError("the choices must be a list of two or more different answers, and none may be empty")
+    options = list(dict.fromkeys(choices))
+
+    def read(said: str, restore: Restore) -> tuple[str, str]:
+        text = unfenced(_unwrapped(said))
+        bare = re.sub(r"(?i)\A(?:answer:)?[\s*_`\"']*+", "", text).rstrip(" *_`\"'.!")
+        alike = [each for each in options if each.casefold() in (text.casefold(), bare.casefold())]
+        found = [each for each in (text, text.strip("\"'`"), bare) if each in options][:1] or alike
+        if len(found) != 1:
+            raise Unmet(f"the answer is not one of the choices: {text[:120]!r}")
+        return found[0], found[0]
+
+    listed = ", ".join(codec.dumps(each) if "," in each else each for each in options)
+    wanted = f"exactly one of these, and nothing else: {listed}"
+    return AnswerCheck(
+        f"Answer with {wanted}", f"Give {wanted}", read, stricter_schema=_one_of(options), choices=options
+    )
+
+
+def json_check(schema: Mapping[str, Any]) -> AnswerCheck:
+    """JSON that meets `schema`, where {} is any."""
+    validate = _validator(schema) if schema else lambda value: None
+
+    def read(text: str, restore: Restore) -> tuple[str, Any]:
+        text = unfenced(text)
+        try:
+            value = codec.loads(text, strict=True)
+        except ValueError as error:
+            raise Unmet(f"the answer is not valid JSON: {error}") from None
+        if complaint := validate(value):
+            raise Unmet(f"the answer does not meet the schema: {complaint}")
+        if restore(text) != text:
+            value = _restored(value, restore)
+            text = codec.dumps(value)
+            if validate(value):
+                raise Unmet("the answer does not meet the schema once its secrets are put back")
+        return text, value
+
+    shape = f" that meets this JSON Schema: {codec.dumps(schema)}" if schema else "."
+    return AnswerCheck(f"Reply with nothing but JSON{shape}", "Reply with the corrected JSON alone.", read, schema)
+
+
+def schema_check(schema: Any) -> AnswerCheck:
+    """For a schema in any of its forms. With a pydantic model or a dataclass, the value is an instance of it."""
+    if not isinstance(schema, type):
+        return json_check(read_schema(schema))
+    import pydantic
+
+    adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(schema)
+    check = json_check(adapter.json_schema())
+
+    def read(said: str, restore: Restore) -> tuple[str, Any]:
+        text = check.read(said, restore)[0]
+        try:
+            return text, adapter.validate_json(text)
+        except pydantic.ValidationError as error:
+            # A validator's own words may quote the value, whose secrets are back in it by now.
+            first = error.errors()[0]
+            cause = first["msg"] if restore(said) == said else first["type"]
+            raise Unmet(
+                f"the answer does not meet the schema: at {'.'.join(map(str, first['loc']))}, {cause}"
+            ) from None
+
+    return check._replace(read=read)
+
+
+def from_options(as_json: bool, schema: str | None, choices: str | None = None) -> AnswerCheck | None:
+    """What `--json`, `--schema` or `--choices` asks for, if one is given."""
+    if choices is not None:
+        return choice_check([each.strip() for each in choices.split(",")])
+    return schema_check(schema) if schema else json_check({}) if as_json else None
+
+
+def _validator(schema: Mapping[str, Any]) -> Callable[[Any], str | None]:
+    import jsonschema
+    from referencing.exceptions import Unresolvable
+
+    if fault := json_documents.schema_fault(schema):
+        raise UsageError(f"the schema is not valid at {fault}")
+    validator = json_documents.schema_validator(schema)
+
+    def validate(value: Any) -> str | None:
+        try:
+            error = jsonschema.exceptions.best_match(validator.iter_errors(value))
+        except Unresolvable as missing:
+            raise UsageError(f"the schema refers to {missing.ref}, which it does not hold") from None
+        except RecursionError:
+            return "it is nested too deeply"
+        return f"at {error.json_path}, {error.message[:500]}" if error else None
+
+    return validate
+
+
+def _restored(value: Any, restore: Restore) -> Any:
+    if isinstance(value, dict):
+        return {restore(key): _restored(item, restore) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_restored(item, restore) for item in value]
+    return restore(value) if isinstance(value, str) else value
+
+
+def unfenced(text: str) -> str:
+    return (_first_block(text) or text if text.lstrip().startswith("```") else text).strip()
+
+
+def _first_block(text: str) -> str | None:
+    """The first fenced block, or None if it never closes or could close in two places.
+
+    Models do not lengthen a fence to put another inside it, as CommonMark would have them do.
+    """
+    opening = re.search(_OPENING_FENCE, text)
+    if not opening:
+        return None
+    indent, fence = opening.groups()
+    pattern = re.compile(rf"(?m)^[ \t]{{0,{len(indent) + 3}}}{fence}++[ \t]*+([^`\s][^`\n]*)?\r?$")
+    fences, depth = list(pattern.finditer(text, opening.end())), 1
+    for index, closing in enumerate(fences):
+        if depth := depth + (1 if closing[1] else -1):
+            continue
+        if (later := fences[index + 1 :]) and not later[0][1]:
+            # With no language named, this may open an inner block, unless what follows leads over to a second one.
+            between = text[closing.end() : later[0].start()]
+            if len(later) % 2 or not re.fullmatch(r"(?si)\r?\n\r?\n.*|.*:\s*|\s*(?:or|and|then)?\s*", between):
+                return None
+        return re.sub(rf"(?m)^[ \t]{{0,{len(indent)}}}", "", text[opening.end() : closing.start()])
+    return None
+
+
+def _bare_code(text: str) -> str | None:
+    """A whole answer with no fence, unless a line of it reads like a sentence."""
+    code = re.sub(r"\A(`+)([^`]+)\1\Z", r"\2", text.strip())
+    unquoted = re.sub(r"""(?<!\w)'[^'\n]*'|"[^"\n]*"|#.*""", "_", code)
+    sentence = r"^(?:I|[A-Z][a-z]+)(?:['\u2019,.!:]| [\w`]|$)|^[\w ,'\u2019]+ [^\W\d]+[.!?]$|[^\x00-\x7f]|```"
+    words = r"\b(?:the|here|sorry|cannot|please|you|no|ok|okay)\b(?![-=/.])"
+    return None if re.search(f"(?m){sentence}|(?:^| ){words}", unquoted) else f"{code}\n"

@@ -1,0 +1,146 @@
+"""These are the keywords and the results of `aitools.map` and `aitools.grep`."""
+
+import os
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, Self, TypedDict, TypeVar
+
+from aitools.ask.checks import VERDICT
+from aitools.ask.keywords import check_of, settled
+from aitools.ask.send_options import Function, ToolOptions
+from aitools.bulk.batch_options import BatchOptions
+from aitools.bulk.packing import Answer
+from aitools.bulk.prompt import as_plain_text
+from aitools.bulk.run import Batch
+from aitools.core.errors import AitoolsError, UsageError
+from aitools.core.events import Notify, Preview
+from aitools.core.params import Params
+from aitools.core.shutdown import closed_at_exit
+from aitools.input.decode import Reading
+
+T = TypeVar("T")
+
+_AS_THEY_ARE = ("jobs", "dedup", "pack", "by_kind", "limit", "sample", "dry_run")
+
+
+class GrepKeywords(TypedDict, total=False):
+    model: str
+    system: str
+    temperature: float
+    max_tokens: int
+    params: Params
+    fields: Sequence[str]
+    encoding: str  # of files
+    header: bool  # of files
+    files: bool  # text is a path too, as a `Path` always is
+    jobs: int
+    dedup: bool
+    pack: int
+    by_kind: bool
+    limit: int
+    sample: int
+    resume: str | os.PathLike[str]
+    tools: Sequence[Function]
+    dry_run: bool  # nothing is sent or yielded, and the estimate is in `preview`
+    prompt_file: str | os.PathLike[str]
+    vars: Mapping[str, Any]
+    notify: Notify
+
+
+class MapKeywords(GrepKeywords, total=False):
+    schema: Mapping[str, Any] | str | type
+    choices: Sequence[str]
+
+
+class RecordResult:
+    """The answer about `input`. If there is none, `text` and `value` raise `error`, so that it cannot pass for one."""
+
+    def __init__(self, answer: Answer) -> None:
+        self.input: Any = answer.item.record.original.value
+        self.error = answer.error
+        self._text, self._value = answer.text.strip(), answer.value
+
+    @property
+    def text(self) -> str:
+        self._require()
+        return self._text
+
+    @property
+    def value(self) -> Any:
+        """What `schema` or `choices` asked for."""
+        self._require()
+        return self._value
+
+    def __repr__(self) -> str:
+        outcome = f"error={self.error!r}" if self.error else f"text={self._text!r}"
+        return f"RecordResult(input={self.input!r}, {outcome})"
+
+    def _require(self) -> None:
+        if self.error:
+            raise self.error.with_traceback(None)
+
+
+class Results(Generic[T]):
+    """An iterator that asks as it is read. Closing it, or dropping it, ends the run."""
+
+    def __init__(self, options: BatchOptions, select: Callable[[Iterator[Answer]], Iterator[T]]) -> None:
+        batch = Batch(None, options)
+        self.totals = batch.totals
+        self.preview: Preview | None = None
+        self._results = closed_at_exit(_run(batch, select))
+        if options.dry_run:
+            self.close()
+            with batch:
+                self.preview = batch.preview()[0]
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        return next(self._results)
+
+    def close(self) -> None:
+        self._results.close()
+
+
+def _run(batch: Batch, select: Callable[[Iterator[Answer]], Iterator[T]]) -> Generator[T, None, None]:
+    with batch:
+        yield from select(batch.answers())
+
+
+def map_records(prompt: str, records: Iterable[Any], keywords: Mapping[str, Any]) -> Results[RecordResult]:
+    return Results(_options(prompt, records, keywords, MapKeywords), lambda answers: map(RecordResult, answers))
+
+
+def grep_records(prompt: str, records: Iterable[T], keywords: Mapping[str, Any], *, invert: bool) -> Results[T]:
+    def select(answers: Iterator[Answer]) -> Iterator[T]:
+        worst: tuple[str, AitoolsError] | None = None
+        failed = 0
+        for answer in answers:
+            if answer.error:
+                failed += 1
+                if not worst or answer.error.status > worst[1].status:
+                    worst = answer.item.place, answer.error
+            elif bool(answer.value) != invert:
+                yield answer.item.record.original.value
+        if worst:
+            raise type(worst[1])(f"{failed:,} of the records could not be judged, as {worst[0]}: {worst[1]}")
+
+    return Results(_options(prompt, records, keywords, GrepKeywords)._replace(check=VERDICT, for_person=True), select)
+
+
+def _options(prompt: str, records: Iterable[Any], keywords: Mapping[str, Any], allowed: type) -> BatchOptions:
+    if isinstance(records, str | bytes | os.PathLike | Mapping) or not isinstance(records, Iterable):
+        raise UsageError(f"the records must be a list or another iterable of them, not one {type(records).__name__}")
+    prompt, keywords = settled(prompt, keywords, allowed, None, as_plain_text)
+    return BatchOptions(
+        prompt,
+        records=records,
+        whole_files=keywords.get("files", False),
+        reading=Reading.of(keywords),
+        params=keywords["params"],
+        tools=ToolOptions(functions=keywords["tools"]) if keywords.get("tools") else None,
+        check=check_of(keywords),
+        resume=os.fspath(keywords["resume"]) if keywords.get("resume") else None,
+        notify=keywords["notify"],
+        **{name: keywords[name] for name in _AS_THEY_ARE if name in keywords},
+    )

@@ -1,0 +1,177 @@
+"""This module writes what ai-map and ai-grep print for each record, as text, JSON or CSV."""
+
+import codecs
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from aitools.bulk.packing import Answer
+from aitools.bulk.sources import Source
+from aitools.core import codec
+from aitools.core.chat_state import as_text
+from aitools.core.errors import UsageError
+from aitools.core.events import Notice, Notify
+from aitools.core.text import to_bytes
+from aitools.input.decode import encode_exactly
+from aitools.tables.records import Dialect, Original
+
+_USUAL = Dialect(",", "\n", False)
+_FORMULA = r"[\t\r]|\s*+[-+=@\uff0d\uff0b\uff1d\uff20]"  # some spreadsheets take the full-width forms too
+_NUMBER = r"[-+][0-9]++(?:[.,][0-9]++)?(?:[eE][-+]?[0-9]++)?%?"
+
+_ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})
+
+
+class Sheet:
+    """With a schema for an object, the answer has a column for each property. `first` sets the dialect."""
+
+    def __init__(self, first: Source, schema: Mapping[str, Any] | None, notify: Notify) -> None:
+        table = first.records
+        self._first, self._table, self._is_json, self._notify = first, table, schema is not None, notify
+        self._properties = list(dict.fromkeys(_properties(schema, schema or {}, set())))
+        self._dialect = table.dialect or _USUAL
+        self._width = table.width or len(table.header) or 1
+        if self._width == 1 and first.kind != "tsv" and "," not in table.head:  # then the file shows no delimiter
+            self._dialect = self._dialect._replace(delimiter=",")
+        self._separator = self._dialect.delimiter + " " * self._dialect.skipinitialspace
+        self._has_warned = False
+
+    def accept(self, source: Source) -> None:
+        ways_out = "use --output jsonl, or a run for each file"
+        if source.records.header != self._table.header:
+            raise UsageError(f"its columns are not those of the first file; {ways_out}")
+        if source.has_mark and not self._first.encoding.lower().startswith("utf"):
+            raise UsageError(f"its encoding is not that of the first file; {ways_out}")
+
+    def head(self) -> str:
+        table = self._table
+        own = table.header or ("input",)
+        names = codec.distinct([*own, *(self._properties or ["answer"])])[len(own) :]
+        # Without its byte-order mark, Excel would take the file for another encoding.
+        mark = "\ufeff" * self._first.has_mark
+        if not table.dialect:
+            return mark + self._line([*map(self._cell, [*own, *names])])
+        if not table.width:
+            return mark + table.original_head
+        return mark + self._line([table.original_head.rstrip("\r\n"), *map(self._cell, names)])
+
+    def row(self, answer: Answer) -> str:
+        values = [answer.value if self._is_json else answer.text.strip()]
+        if self._properties:
+            found = answer.value if isinstance(answer.value, dict) else {}
+            values = [found.get(name) for name in self._properties]
+            if not self._has_warned and (others := found.keys() - self._properties):
+                self._has_warned = True
+                lost = f"{answer.item.place}: {min(others)!r} is not in the schema, so it has no column"
+                self._notify(Notice("warning", f"{lost}; --output jsonl keeps it"))
+        before, after = self._input(answer.item.record.original, answer.item.source.records.dialect)
+        return self._line([*before, *map(self._cell, values), *after])
+
+    def _input(self, record: Original, dialect: Dialect | None) -> tuple[list[str], list[str]]:
+        """The text that goes before the answer, and any cells beyond the header, which go after it."""
+        from aitools.tables.delimited import cells_of
+
+        if not dialect:
+            is_row = self._table.header and isinstance(record.value, dict)
+            values = [record.value.get(name) for name in self._table.header] if is_row else [record.value]
+            return [*map(self._cell, values), *[""] * (self._width - len(values))], []
+        found, is_sound = cells_of(record.text, dialect)
+        padding = [""] * (self._width - len(found))
+        is_alike = dialect.delimiter == self._dialect.delimiter and (is_sound or dialect.delimiter == "\t")
+        if is_alike and len(found) <= self._width:
+            return [record.text.rstrip("\r\n"), *padding], []
+        quoted = list(map(_quoted, found))
+        return [*quoted[: self._width], *padding], quoted[self._width :] if any(found[self._width :]) else []
+
+    def _cell(self, value: Any) -> str:
+        text = "" if value is None else as_text(value)
+        if re.match(_FORMULA, text) and not re.fullmatch(_NUMBER, text):
+            text = f"'{text}"
+        if self._dialect.delimiter == "\t" and not re.search(r'^"|[\t\r\n]|[,;]\s*+[-+=@]', text):
+            return text  # most readers of TSV know no quotes
+        return _quoted(text, self._dialect.delimiter)
+
+    def _line(self, pieces: Sequence[str]) -> str:
+        return self._separator.join(pieces) + self._dialect.lineterminator
+
+
+def _quoted(text: str, delimiter: str = "|") -> str:
+    """Unlike csv.writer, this quotes every usual delimiter: a spreadsheet may split on another, and find a formula."""
+    return '"' + text.replace('"', '""') + '"' if delimiter in text or re.search(r'[",;\t\r\n]|^ ', text) else text
+
+
+def _properties(schema: Any, root: Mapping[str, Any], followed: set[str]) -> Iterator[str]:
+    """The names that an object may have, also through references and the schemas that it is combined from."""
+    if not isinstance(schema, Mapping):
+        return
+    for key, part in schema.items():
+        if key == "properties":
+            yield from part
+        elif key == "$ref" and part.startswith("#/") and part not in followed:
+            followed.add(part)
+            target: Any = root
+            for step in part[2:].split("/"):
+                target = target.get(step) if isinstance(target, Mapping) else None
+            yield from _properties(target, root, followed)
+        elif key in ("allOf", "anyOf", "oneOf", "then", "else"):
+            for each in part if isinstance(part, list) else [part]:
+                yield from _properties(each, root, followed)
+
+
+class Output:
+    """`kind` is text, jsonl or csv, or None to go by the first input. A `schema` means that answers are JSON."""
+
+    def __init__(self, kind: str | None, schema: Mapping[str, Any] | None, notify: Notify) -> None:
+        self._kind, self._schema, self._notify = kind, schema, notify
+        self._sheet: Sheet | None = None
+        self._encoder: codecs.IncrementalEncoder | None = None
+        self._head = ""
+
+    def accept(self, source: Source) -> None:
+        self._kind = self._kind or ("csv" if source.records.dialect else "text")
+        source.is_copied = self._kind != "text"
+        if self._sheet:
+            self._sheet.accept(source)
+        elif self._kind == "csv":
+            self._sheet = Sheet(source, self._schema, self._notify)
+            self._encoder = codecs.getincrementalencoder(source.encoding)()
+            self._head = self._sheet.head()
+
+    def head(self) -> str:
+        """What stands above the first record, the first time that it is asked for."""
+        head, self._head = self._head, ""
+        return head
+
+    def line(self, answer: Answer) -> str:
+        if self._sheet:
+            return self.head() + self._sheet.row(answer)
+        if self._kind == "jsonl":
+            output = None if answer.error else answer.text.strip() if self._schema is None else answer.value
+            error = answer.error and cause(answer.error)
+            return codec.dumps({"input": answer.item.record.original.value, "output": output, "error": error}) + "\n"
+        if self._schema is not None and answer.text:
+            return codec.dumps(answer.value) + "\n"
+        return answer.text.strip().replace("\r\n", "\n").translate(_ESCAPES) + "\n"
+
+    def encode(self, text: str) -> bytes:
+        """A table keeps the encoding that it came in. All else is UTF-8."""
+        if not self._encoder:
+            return to_bytes(text)
+        try:
+            return self._encoder.encode(text)
+        except UnicodeEncodeError as error:
+            lacks = f"the input's encoding has no {text[error.start]!r}, so answers spell such characters as \\uNNNN"
+            self._notify(Notice("warning", f"{lacks}; --output jsonl is UTF-8"))
+            self._encoder.errors = "backslashreplace"
+            return self._encoder.encode(text)
+
+
+def as_it_came(text: str, source: Source) -> bytes:
+    """Original text, byte for byte. UTF-16 and UTF-32, which no line-based tool could read on, become UTF-8."""
+    encoding = source.encoding if "\n".encode(source.encoding) == b"\n" else "utf-8"
+    return encode_exactly(text, encoding)
+
+
+def cause(error: Exception) -> str:
+    """An error without its line of advice."""
+    return str(error).partition("\n")[0]

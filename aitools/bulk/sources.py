@@ -1,0 +1,451 @@
+"""Stdin, files and a program's values become one stream of records, which may be grouped or sampled."""
+
+import os
+import re
+import stat
+import threading
+import time
+from base64 import b64encode
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice, tee
+from queue import Empty, Queue
+from typing import Any, NamedTuple
+
+from aitools.core import codec
+from aitools.core.errors import AitoolsError, UsageError
+from aitools.core.events import Notice, Notify, ignore
+from aitools.core.messages import Attachment, estimate_tokens
+from aitools.core.text import clean
+from aitools.input import stdin
+from aitools.input.decode import STRAY, decode, marked_encoding, media_type
+from aitools.input.pipeline import Pipeline
+from aitools.secrets.masker import Masker
+from aitools.tables import records
+from aitools.tables.records import JSON_KINDS, TABLE_KINDS, Hints, Original, Record, Records, content
+
+_KINDS_BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_LOOK_AHEAD = 1000  # JSON records in which to look for a field that the first ones lack
+_CHECKED_ROWS = 10_000  # of a file, before anything is paid for
+_PIECE = 8192  # any worker may be the one that reads, and malloc keeps the largest buffer of each thread
+
+_LONGEST_PATH = 1 << 16
+_LINES_SEEN = 20
+_SUBSTITUTION = r"/(?:dev|proc/self)/fd/(?![012]$)\d+"  # what a shell puts in place of <(command)
+_SPECIAL_FILES = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a pipe", stat.S_IFSOCK: "a socket"}
+_DOCUMENT = (
+    r"(?i).*\.(?:md|rst|adoc|tex|html?|xml|eml|rtf|py|[cm]?[jt]sx?|[ch](?:pp)?|cc|cs|go|rs|java|kt|swift|rb|php|lua"
+    r"|sh|sql|css|tf|ya?ml|toml)"
+)
+_ASKS_ABOUT_WHOLE = r"(?i)\b(?:this|each|these) (?:\w+ )?(?:file|document|module|script)s?\b"
+_ASKS_FOR_OVERVIEW = r"(?i)\A\W*(?:\w+ )?(?:summar|review)"
+_ASKS_ABOUT_LINES = r"(?i)\b(?:line|row|record)s?\b"
+_ASKS_ABOUT_NAMES = r"(?i)\b(?:file ?names?|names? (?:of|for)|paths?|renam\w+|extensions?)\b"
+
+_QUEUED = 256
+
+_MOST_ITEMS = 50_000
+_MOST_CHARACTERS = 16 << 20
+_MOST_SECONDS = 2
+_SILENCE_SECONDS = 0.25
+
+
+class Source:
+    """Where records come from: a file, stdin, or with no path a list. What is known of it grows as it is read."""
+
+    def __init__(self, path: str = "") -> None:
+        self.path = path
+        self.name = "(standard input)" if path == stdin.PATH else path
+        self.kind = _KINDS_BY_SUFFIX.get(os.path.splitext(path)[1].lower())
+        self.records = Records("lines", iter(()))
+        self.encoding = "utf-8"
+        self.has_mark = False  # a byte-order mark
+        self.is_copied = False  # into output that is text, where a byte that was not decoded has no place
+        self.is_dropped = False  # the rest of it is not wanted
+        self.size = self._size() if path else None  # only a regular file has one
+
+    def _size(self) -> int | None:
+        try:
+            status = os.stat(0 if self.path == stdin.PATH else self.path)
+        except OSError as error:
+            raise UsageError(
+                f"cannot read {self.name}: {error.strerror}; a prompt of several words needs quotes"
+            ) from None
+        if stat.S_ISDIR(status.st_mode):
+            raise UsageError(f"{self.name} is a folder; name the files in it")
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        _refuse_output(status, self.name)
+        return status.st_size
+
+
+def _refuse_output(status: os.stat_result, name: str) -> None:
+    with suppress(OSError):
+        if stat.S_ISREG(status.st_mode) and os.path.samestat(status, os.fstat(1)):
+            fate = "" if status.st_size else ", and '>' has emptied it"  # with '>>' it would be read without end
+            raise UsageError(f"{name} is also the output{fate}; write to another file")
+
+
+class Item(NamedTuple):
+    """What one answer is about."""
+
+    source: Source
+    record: Record  # of a group: the list of its values, and all of its text
+    is_group: bool = False
+    is_file: bool = False  # the record is the path of what is to be sent
+
+    @property
+    def is_blank(self) -> bool:
+        return not self.record.text.strip() or (self.record.value == "" and not self.is_group)
+
+    @property
+    def place(self) -> str:
+        if self.is_file:
+            return str(self.record.value)
+        if not self.source.path:
+            return f"record {self.record.line}"
+        return ("" if self.source.path == stdin.PATH else f"{self.source.name}, ") + f"line {self.record.line}"
+
+
+class Unusable(UsageError):
+    """One record cannot be read, or does not have what the prompt needs. The others may."""
+
+
+class Reader(NamedTuple):
+    pipeline: Pipeline
+    names: Sequence[str]  # the fields that the records must have
+    accept: Callable[[Source], None]  # sees each source as soon as its kind is known, and may refuse it
+    inspect: Callable[[Source, bytes], None] = lambda source, start: None  # sees its first bytes, and may refuse it
+
+    def items(self, sources: Sequence[Source]) -> Iterator[Item]:
+        """Files are all looked into first, so that a fault in the last is found before the first is paid for."""
+        trial = self._replace(pipeline=self.pipeline._replace(masker=Masker(enabled=False), notify=ignore))
+        for source in sources:
+            if source.size and source.path != stdin.PATH and (sources[1:] or source.kind in TABLE_KINDS):
+                deque(islice(trial._items(Source(source.path)), max(1, _CHECKED_ROWS // len(sources))), 0)
+        for source in sources:
+            yield from self._items(source)
+
+    def _items(self, source: Source) -> Iterator[Item]:
+        try:
+            descriptor = 0 if source.path == stdin.PATH else os.open(source.path, os.O_RDONLY)
+        except OSError as error:
+            raise UsageError(f"cannot read {source.name}: {error.strerror}") from None
+        try:
+            source.records = self._open(source, descriptor)
+            self.accept(source)
+            _require_decoded(source, source.records.original_head, 1)
+            for record in source.records.rows:
+                _require_decoded(source, record.original.text, record.line)
+                yield Item(source, record)
+                if source.is_dropped:
+                    return
+        except AitoolsError as error:
+            if source.path != stdin.PATH:
+                error.args = (f"{source.name}: {error}",)
+            raise
+        finally:
+            if descriptor:
+                os.close(descriptor)
+
+    def _open(self, source: Source, descriptor: int) -> Records:
+        notify, named = self.pipeline.notify, self.pipeline.reading.encoding
+        seen: list[Any] = []  # the records so far, while a field is being looked for
+
+        def chunks() -> Iterator[bytes]:
+            if not stdin.is_ready(stdin.HINT_SECONDS, descriptor):
+                notify(Notice("note", f"waiting for records from {source.name}"))
+            for index, chunk in enumerate(stdin.chunks(descriptor, source.name)):
+                if not index:
+                    self.inspect(source, chunk)
+                    marked = marked_encoding(chunk, named)
+                    source.encoding, source.has_mark = marked or named or source.encoding, bool(marked)
+                yield from (chunk[start : start + _PIECE] for start in range(0, len(chunk), _PIECE))
+                # A live input may take for ever to show a name to be wrong.
+                if seen and not stdin.is_ready(stdin.HINT_SECONDS, descriptor):
+                    records.require_fields(self.names, seen)
+
+        found = self.pipeline.records(chunks(), self._hints(source))
+        if found.header:
+            records.require_fields(self.names, [dict.fromkeys(found.header)])
+            return found
+        held: list[Record] = []
+        unseen = list(self.names)
+        while unseen and len(held) < _LOOK_AHEAD and (record := next(found.rows, None)):
+            held.append(record)
+            seen.append(record.value)
+            unseen = [name for name in unseen if records.field_value(record.value, name) is records.MISSING]
+        if held:
+            records.require_fields(unseen, seen)
+        seen.clear()
+        return found._replace(rows=chain(held, found.rows))
+
+    def _hints(self, source: Source) -> Hints:
+        """Looking for a table delays live input, so that takes a reason."""
+        params, _, notify, reading = self.pipeline
+        kind = params["input"]
+        if kind == "auto" and source.kind in TABLE_KINDS:
+            kind = source.kind
+        candidates = JSON_KINDS + (TABLE_KINDS if self.names or reading.header is not None else ())
+        if source.kind == "jsonl":  # not `kind`, under which one broken line would end the run
+            candidates = ("jsonl",)
+        return Hints(kind, candidates, self.names, reading.header, notify, sends_records_only=True)
+
+
+def _require_decoded(source: Source, text: str, line: int) -> None:
+    if source.is_copied and not text.isascii() and re.search(STRAY, text):
+        raise UsageError(
+            f"line {line} is not {source.encoding.upper()}, so it could not be given back as it is;"
+            " name the right --encoding, such as cp1252"
+        )
+
+
+def _file_item(source: Source, path: str, number: int) -> Item:
+    return Item(source, Record(path, f"{path}\n", number, Original(path, f"{path}\n")), is_file=True)
+
+
+def listed(source: Source, paths: Sequence[str], *, null: bool) -> Iterator[Item]:
+    """An item for each of `paths`, where `-` stands for those on stdin."""
+    each = (found for path in paths for found in (_piped_paths(null) if path == stdin.PATH else [path]) if found)
+    return (_file_item(source, path, number) for number, path in enumerate(each, 1))
+
+
+def _piped_paths(null: bool) -> Iterator[str]:
+    rest = b""
+    for chunk in stdin.chunks():
+        if not null and b"\0" in chunk:
+            raise UsageError("the paths on stdin are parted by NULs; add -0")
+        *paths, rest = re.split(b"\0" if null else rb"\r?\n", rest + chunk)
+        yield from map(os.fsdecode, paths)
+        if len(rest) > _LONGEST_PATH:
+            raise UsageError(f"with --files, stdin must list paths, {'parted by NULs' if null else 'one to a line'}")
+    yield os.fsdecode(rest)
+
+
+def read_file(path: str, pipeline: Pipeline) -> tuple[str | Attachment, str]:
+    """An image, a PDF, or text as it is to be sent. The second is that text as it came, if a secret has been seen."""
+    try:
+        _require_file(path)
+        with open(path, "rb") as file:
+            content = stdin.read_whole(stdin.chunks(file.fileno(), "it"), pipeline.params["max_input"], "it")
+        if kind := media_type(content[:16]):
+            return Attachment(kind, b64encode(content).decode(), ""), ""
+        text = pipeline.text(content)
+    except OSError as error:
+        raise Unusable(f"cannot read it: {error.strerror}") from None
+    except (UsageError, ValueError) as error:
+        raise Unusable(str(error)) from None
+    return text, "".join(decode([content], pipeline.reading.encoding)) if pipeline.masker.count else ""
+
+
+def _require_file(path: str) -> None:
+    """Look before opening, since opening a named pipe or a device may wait for ever."""
+    status = os.stat(path)
+    is_substitution = stat.S_ISFIFO(status.st_mode) and re.fullmatch(_SUBSTITUTION, path)
+    if not (stat.S_ISREG(status.st_mode) or is_substitution):
+        raise Unusable(f"it is {_SPECIAL_FILES.get(stat.S_IFMT(status.st_mode), 'a device')}, not a regular file")
+    _refuse_output(status, "it")
+
+
+class FilesAdvice:
+    """Warns of an input that looks meant for --files, and refuses it where the prompt points that way too."""
+
+    def __init__(self, prompt: str, notify: Notify) -> None:
+        self._prompt, self._notify = prompt, notify
+        self._has_warned = False
+
+    def inspect(self, source: Source, start: bytes) -> None:
+        is_named = source.path != stdin.PATH
+        if is_named and (kind := media_type(start[:16])):
+            by_line = ", or pipe in its lines from pdftotext" * kind.endswith("pdf")
+            raise UsageError(f"it is {kind}, not text; add --files to send it whole{by_line}")
+        if _are_paths(start):
+            how = f"--files < {source.name}" if is_named else "--files -0" if b"\0" in start else "--files"
+            sign = "the records are paths, and only their names would be sent"
+            self._advise(sign, f"Use {how} to send each file", is_sure=not self._asks(_ASKS_ABOUT_NAMES))
+        elif is_named and not source.kind and not self._asks(_ASKS_ABOUT_LINES):
+            is_document, is_about_whole = re.fullmatch(_DOCUMENT, source.path), self._asks(_ASKS_ABOUT_WHOLE)
+            if is_document or is_about_whole:
+                is_sure = is_about_whole or self._asks(_ASKS_FOR_OVERVIEW)
+                sign = "each line would be asked about by itself, not the document as a whole"
+                self._advise(sign, "Use --files to ask once about each file", is_sure=is_sure)
+
+    def _asks(self, pattern: str) -> bool:
+        return bool(re.search(pattern, self._prompt))
+
+    def _advise(self, sign: str, remedy: str, *, is_sure: bool) -> None:
+        text = f"{sign}.\n{remedy}, or '--input lines' if that is what you want."
+        if is_sure:
+            raise UsageError(text)
+        if not self._has_warned:
+            self._has_warned = True
+            self._notify(Notice("warning", text))
+
+
+def _are_paths(start: bytes) -> bool:
+    """Whether most of the first lines name something that exists. A plain word may do so by chance."""
+    lines = re.split(rb"[\0\r\n]+", start[:_LONGEST_PATH], maxsplit=_LINES_SEEN)[:_LINES_SEEN]
+    exists = {line: os.path.exists(line) for line in lines if line}
+    has_file = any(os.path.isfile(line) and re.search(b"[./]", line) for line in exists)
+    return has_file and 2 * sum(exists.values()) > len(exists)
+
+
+def given(source: Source, values: Iterable[Any], pipeline: Pipeline, *, are_paths: bool) -> Iterator[Item]:
+    """Each item has the program's value as its original. They are masked as one text, since a key may span lines."""
+
+    def is_path(value: Any) -> bool:
+        return isinstance(value, os.PathLike) or (are_paths and isinstance(value, str | bytes))
+
+    numbered = enumerate(values, 1)
+    entries, ahead = tee((number, each, "" if is_path(each) else _text(number, each)) for number, each in numbered)
+    masked = pipeline.masker.stream(content("".join(clean([text]))) + "\n" for _, _, text in ahead)
+    read_json = codec.exact_reader()
+    for (number, value, text), line in zip(entries, masked, strict=True):
+        original = Original(value, text)
+        if is_path(value):
+            item = _file_item(source, os.fsdecode(value), number)
+            yield item._replace(record=item.record._replace(original=original))
+            continue
+        try:
+            sent = content(line) if isinstance(value, str) else read_json(line, 0)[0]
+        except ValueError:  # a secret stood where JSON takes no text, so this one goes as text
+            sent = content(line)
+        yield Item(source, Record(sent, line, number, original))
+
+
+def _text(number: int, value: Any) -> str:
+    try:
+        return value if isinstance(value, str) else codec.dumps_data(value)
+    except TypeError as error:
+        raise UsageError(f"record {number} is neither text, a path nor a value that JSON can hold: {error}") from None
+
+
+def with_timeouts(items: Iterator[Item], patience: Callable[[], float | None]) -> Iterator[Item | None]:
+    """The items, and None whenever the next has not come within `patience()` seconds."""
+    arrivals: Queue[Item | BaseException] = Queue(_QUEUED)
+    is_wanted = True
+
+    def read() -> None:
+        try:
+            while is_wanted:
+                arrivals.put(next(items))
+        except BaseException as error:
+            arrivals.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    try:
+        while True:
+            seconds = patience()
+            try:
+                arrival = arrivals.get(timeout=seconds and max(0, seconds))
+            except Empty:
+                yield None
+                continue
+            if isinstance(arrival, StopIteration):
+                return
+            if isinstance(arrival, BaseException):
+                raise arrival
+            yield arrival
+    finally:
+        is_wanted = False
+        while not arrivals.empty():  # so that the thread can end
+            arrivals.get()
+
+
+def grouped(items: Iterator[Item], count: int | None, seconds: float | None, tokens: int | None) -> Iterator[Item]:
+    """A group ends at `count` records, `seconds` after its first, before it passes `tokens`, or with its file."""
+    group: list[Item] = []
+    size, deadline = 0, 0.0
+
+    def patience() -> float | None:
+        return deadline - time.monotonic() if group and seconds else None
+
+    try:
+        for item in with_timeouts(items, patience):
+            if item is None:
+                yield _joined(group)
+                continue
+            cost = estimate_tokens(item.record.text) if tokens else 0
+            if group and (item.source is not group[0].source or (tokens and size + cost > tokens)):
+                yield _joined(group)
+            if not group:
+                size, deadline = 0, time.monotonic() + (seconds or 0)
+            group.append(item)
+            size += cost
+            if len(group) == count:
+                yield _joined(group)
+    except Exception:  # the records before a fault in the input are still answered
+        if group:
+            yield _joined(group)
+        raise
+    if group:
+        yield _joined(group)
+
+
+def sampled(items: Iterator[Item], count: int, seed: int | bytes | None) -> Iterator[Item]:
+    """`count` of those that are not blank, each as likely as another, in their order. It reads them all first."""
+    import heapq
+    import random
+
+    chance = random.Random(seed)
+    numbered = enumerate(item for item in items if not item.is_blank)
+    yield from (item for _, item in sorted(heapq.nsmallest(count, numbered, key=lambda _: chance.random())))
+
+
+def _joined(group: list[Item]) -> Item:
+    """The group as one item. This empties the list."""
+    records = [item.record for item in group]
+    own = [record.original for record in records]
+    original = Original([each.value for each in own], _lines(each.text for each in own))
+    text = _lines(record.text for record in records)
+    joined = Item(group[0].source, Record([record.value for record in records], text, records[0].line, original), True)
+    group.clear()
+    return joined
+
+
+def _lines(texts: Iterable[str]) -> str:
+    return "".join(text if text.endswith(("\n", "\r")) else f"{text}\n" for text in texts)
+
+
+class ReadAhead:
+    """`start` holds the items that came at once. Iterating gives all of them, and raises any error in its turn."""
+
+    def __init__(self, items: Iterator[Item], tick: Callable[[], None]) -> None:
+        self._items, self._read = items, list[Item]()
+        self._error: BaseException | None = None
+        self._is_wanted, self.is_whole = True, False
+        self._reader = threading.Thread(target=self._fill, daemon=True)  # a read from a pipe cannot be called off
+        self._reader.start()
+        seen, until = 0, time.monotonic() + _MOST_SECONDS
+        while self._reader.is_alive() and time.monotonic() < until:
+            self._reader.join(_SILENCE_SECONDS)
+            tick()
+            if not self._read:
+                until = time.monotonic() + _MOST_SECONDS
+            elif seen == len(self._read):
+                break
+            seen = len(self._read)
+        self._is_wanted = False
+        self.start = self._read[:]
+
+    def __iter__(self) -> Iterator[Item]:
+        yield from self.start
+        self._reader.join()
+        late, self._read, self.start = self._read[len(self.start) :], [], []
+        yield from late
+        if self._error:
+            raise self._error
+        yield from self._items
+
+    def _fill(self) -> None:
+        characters = 0
+        try:
+            for item in self._items:
+                self._read.append(item)
+                characters += len(item.record.text)
+                if not self._is_wanted or len(self._read) >= _MOST_ITEMS or characters > _MOST_CHARACTERS:
+                    return
+            self.is_whole = True
+        except BaseException as error:
+            self._error = error

@@ -1,0 +1,245 @@
+"""These functions list and search chats, and take things out of them, for now or for good."""
+
+import math
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import islice, takewhile
+from typing import Any, NamedTuple
+
+from aitools.chats.threads import Chat, Thread
+from aitools.core import messages
+from aitools.core import params as parameters
+from aitools.core.errors import AitoolsError, IncompleteError, UsageError
+from aitools.core.events import Notice, Notify, ignore
+from aitools.core.messages import Attachment, ToolCall, user_message
+from aitools.core.stored import DEFAULT_CHAT, ChatRecord, ThreadRecord, Turn
+from aitools.store.ledger import keep_usage
+from aitools.store.protocol import Store, scanner
+
+_AROUND = 60  # characters on each side of a match
+
+_BATCH = 20_000  # threads that one transaction erases
+
+
+# Looking through chats: listing and searching. A chat of any size takes little memory.
+
+
+class Carried(NamedTuple):
+    """What a thread's next request would carry."""
+
+    ids: set[str]
+    summary: str
+
+
+def when(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
+
+
+def readable_chats(store: Store, notify: Notify) -> Iterator[Chat]:
+    """Every chat but the damaged ones, each of which gets a warning."""
+    for name in store.names():
+        try:
+            if store.chat(name):
+                yield Chat(store, name)
+        except UsageError as error:
+            notify(Notice("warning", str(error)))
+
+
+def list_chats(store: Store, active: str, notify: Notify) -> Iterator[dict[str, Any]]:
+    def row(chat: Chat) -> dict[str, Any]:
+        threads, turns, used = scanner(store).totals(chat.name)
+        counts = {"threads": threads, "turns": turns, "used": None if used is None else when(used)}
+        return {"active": chat.name == active, "name": chat.name, **counts, "model": chat.record.params.get("model")}
+
+    if DEFAULT_CHAT not in store.names():
+        yield row(Chat(store, DEFAULT_CHAT))
+    yield from map(row, readable_chats(store, notify))
+
+
+def list_threads(chat: Chat, current: str | None, *, newest_first: bool) -> Iterator[dict[str, Any]]:
+    """The current thread is listed as the newest even if it has not been used yet."""
+    is_unused = current is not None and not chat.thread(current).exists
+    row: dict[str, Any] = {"active": True, "name": current, "turns": 0, "used": None, "params": {}}
+    unused = [row] if is_unused else []
+    yield from unused if newest_first else ()
+    for name, params, turns, used in scanner(chat.store).scan_threads(chat.name, newest_first=newest_first):
+        yield {"active": name == current, "name": name, "turns": turns, "used": when(used), "params": params}
+    yield from () if newest_first else unused
+
+
+def context_finder(chat: Chat) -> Callable[[ThreadRecord, Iterable[Turn]], Carried]:
+    """A function from a scanned thread of this chat to what a short question there would carry now."""
+    from aitools.ask.context import History, Window
+    from aitools.providers.client import Client
+
+    layers = chat.thread().layers()
+
+    def resolve(own: dict[str, Any]) -> dict[str, Any]:
+        return parameters.resolve((layers | {"thread": parameters.check_stored(own, "thread")}).values())
+
+    usual = resolve({})
+
+    @cache
+    def window(model: str | None, setting: int | None) -> Window | None:
+        with suppress(UsageError):  # a chat can be read after its provider is gone
+            if model:
+                return Window(Client(parameters.resolve([{"model": model}]), ignore), setting, offline=True)
+        return None
+
+    def carried(thread: ThreadRecord, turns: Iterable[Turn]) -> Carried:
+        if isinstance(turns, Sequence):
+            history = History(reversed(turns), (turn for turn in reversed(turns) if turn.has_data))
+        else:  # the scan has yet to read them, and from the other end
+            history = History(*(chat.store.turns(chat.name, thread.name, with_data=only) for only in (False, True)))
+        params = resolve(thread.params) if thread.params else usual
+        fixed = messages.estimate_messages([user_message(params["system"] or "")])
+        plan = history.plan(fixed, params, window(params["model"], params["context_window"]))
+        return Carried({turn.id for turn in plan.turns}, history.cut.summary)
+
+    return carried
+
+
+def search_chats(chats: Iterable[Chat], thread: str | None, words: str) -> Iterator[dict[str, Any]]:
+    """Each message that holds `words`, in any letter case. A plain scan, because an index would keep erased text."""
+    pattern = re.compile(re.escape(words), re.IGNORECASE)
+    for chat in chats:
+        for record, turns in scanner(chat.store).scan(chat.name, thread, newest_first=True, holding=words):
+            for turn in turns:
+                for role, text in _texts(turn):
+                    if match := pattern.search(text):
+                        excerpt = " ".join(text[max(0, match.start() - _AROUND) : match.end() + _AROUND].split())
+                        place = {"chat": chat.name, "thread": record.name, "turn": turn.seq}
+                        yield place | {"time": when(turn.created), "role": role, "text": excerpt}
+
+
+def _texts(turn: Turn) -> Iterator[tuple[str, str]]:
+    for message in turn.messages:
+        for part in message.parts:
+            if isinstance(part, ToolCall):
+                yield message.role, f"{part.name} {part.arguments}"
+            else:
+                yield message.role, part.name if isinstance(part, Attachment) else part.text
+
+
+def reset(chat: Chat, thread: str | None, *, everything: bool) -> int:
+    """Hide the history of a thread, or of all, and count its turns. `everything` takes the settings along."""
+    chat.ensure()
+    if not everything:
+        return chat.store.reset(chat.name, thread, {})
+    with chat.edit_state() as state:
+        kept = _settings(chat, thread)
+        count = chat.store.reset(chat.name, thread, kept)
+        _clear(chat, kept, state)
+    return count
+
+
+def undo_reset(chat: Chat, thread: str | None) -> None:
+    """Bring back what the last reset took. Where something has been set since, that stays."""
+    chat.ensure()
+    with chat.edit_state() as state:
+        kept = chat.store.unreset(chat.name, thread)
+        if kept is None:
+            raise UsageError(f"chat {chat.name!r} has no reset to undo" + (f" of just {thread!r}" if thread else ""))
+
+        def restored(record: ChatRecord) -> ChatRecord:
+            taken = {tool.get("name") for tool in record.tools}
+            tools = [tool for tool in kept.get("tools", ()) if tool.get("name") not in taken]
+            return record._replace(params=kept.get("params", {}) | record.params, tools=tools + record.tools)
+
+        chat.update(restored)
+        state.update(kept.get("state", {}) | state)
+        for name, params in kept.get("threads", {}).items():
+            chat.store.update_thread(chat.name, name, params.__or__)
+
+
+def purge(chat: Chat, thread: str | None, *, everything: bool) -> None:
+    """As `reset`, for good, and with what earlier resets hid."""
+    chat.ensure()
+    if everything:
+        with chat.edit_state() as state:
+            _clear(chat, _settings(chat, thread), state)
+    with erasing(chat.store):
+        if thread:
+            chat.store.erase_threads(chat.name, [thread], keep_empty=True)
+        else:
+            for batch in _batches(_threads(chat)):
+                chat.store.erase_threads(chat.name, [each.name for each in batch], keep_empty=True)
+            chat.store.erase_resets(chat.name, math.inf)
+
+
+def undo_turn(thread: Thread) -> Turn:
+    turn = next(thread.turns(), None)
+    if not turn:
+        raise UsageError(f"there is nothing to undo in thread {thread.name!r} of chat {thread.chat.name!r}")
+    with erasing(thread.chat.store):
+        thread.chat.store.erase_turn(thread.chat.name, turn.id)
+    return turn
+
+
+def prune(chat: Chat, before: float, *, dry: bool) -> Iterator[str]:
+    """Erase the history of the threads last used before a time, as they are named. Use it within `erasing`."""
+    old = takewhile(lambda thread: thread.used < before, _threads(chat))
+    for batch in _batches(thread for thread in old if thread.turns or not thread.params):
+        for keep in () if dry else (True, False):  # a thread with parameters of its own is a setting, so it stays
+            names = [thread.name for thread in batch if bool(thread.params) == keep]
+            chat.store.erase_threads(chat.name, names, keep_empty=keep)
+        yield from (thread.name for thread in batch)
+    if not dry:
+        chat.store.erase_resets(chat.name, before)
+
+
+def remove(chat: Chat) -> None:
+    """Erase a chat, all but the count of its calls. Use it within `erasing`."""
+    with suppress(UsageError):  # a damaged chat can be erased too
+        keep_usage(chat.store, chat.name)
+    chat.store.remove(chat.name)
+
+
+@contextmanager
+def erasing(store: Store) -> Iterator[None]:
+    """After the block, clear what it erased out of the cache and the store's files, or say why not."""
+    from aitools.query.cache import clear_erased, referred_to
+
+    referred = referred_to(store)
+    yield
+    remains = []
+    try:
+        clear_erased(store, referred)
+    except AitoolsError as error:
+        remains.append(f"its kept data could not be cleared: {error}")
+    if not store.scrub():
+        remains.append("traces remain in the store's files: a reader has them open, or the disk is full")
+    if remains:
+        raise IncompleteError(
+            f"it is erased, but {'; and '.join(remains)}.\nThe next undo, rm, prune or --purge tries again."
+        )
+
+
+def _threads(chat: Chat) -> Iterator[ThreadRecord]:
+    return scanner(chat.store).scan_threads(chat.name)
+
+
+def _batches(threads: Iterable[ThreadRecord]) -> Iterator[list[ThreadRecord]]:
+    rest = iter(threads)
+    return iter(lambda: list(islice(rest, _BATCH)), [])
+
+
+def _settings(chat: Chat, thread: str | None) -> dict[str, Any]:
+    found: dict[str, Any] = {
+        "threads": {each.name: each.params for each in _threads(chat) if each.params and thread in (None, each.name)}
+    }
+    if not thread:
+        record = chat.record
+        found |= {"params": record.params, "tools": record.tools, "state": record.state}
+    return {kind: settings for kind, settings in found.items() if settings}
+
+
+def _clear(chat: Chat, settings: dict[str, Any], state: dict[str, Any]) -> None:
+    for name in settings.get("threads", ()):
+        chat.store.update_thread(chat.name, name, lambda params: {})
+    if settings.keys() - {"threads"}:
+        chat.update(lambda record: record._replace(params={}, tools=[]))
+        state.clear()

@@ -1,0 +1,439 @@
+"""This is the one way to send: it turns options into a stream of events, and keeps the turn on record."""
+
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import islice
+from typing import TYPE_CHECKING, Self
+
+from aitools.ask.agent import Agent, AgentRun, StoredThread, open_toolbox, resolve_params
+from aitools.ask.context import History, answer_room, cut_text
+from aitools.ask.question import Inputs, Question, needs_tools, read_messages, read_question
+from aitools.ask.send_options import SendOptions
+from aitools.config import files, settings
+from aitools.core import messages
+from aitools.core.errors import AitoolsError, DataTooLargeError, NoToolsError, StoreError, UsageError, WindowError
+from aitools.core.events import Event, Notice, Notify, Preview, Result, TextDelta, ToolFinished, ToolStarted
+from aitools.core.messages import Message, Request, Text, Usage, user_message
+from aitools.core.stored import ANSWERED, Turn, TurnStatus, new_id
+from aitools.core.values import counted
+from aitools.input.pipeline import Pipeline
+from aitools.secrets.masker import Masker
+
+if TYPE_CHECKING:
+    from aitools.query.cache import Kept
+
+_PATIENCE_SECONDS = 0.25  # data that is read sooner costs no write of its own
+_FEW_CALLS = 32  # a save writes the whole turn, so with more calls than this in a reply, not each gets its own
+_MAX_UNFINISHED = 256 * 1024  # bytes that are kept of a reply that never ended
+
+_MOST_EARLIER = 8  # turns with data
+
+_LARGE_QUESTION = 30_000  # tokens; a smaller one is not worth loading the table of prices for
+_NOT_QUERIED = "the model ran no query, so it answered from the outline and its few rows alone"
+_UNSEEN = "(The data of my last message never reached you. If this is about that data, say that you do not have it.)"
+
+
+def _last_question(thread: StoredThread | None) -> tuple[Turn, Question]:
+    """The last turn, and the question that sends it again."""
+    if not thread:
+        raise UsageError("there is nothing to retry outside a chat")
+    if not (turn := next(thread.turns(), None)):
+        raise UsageError(f"there is nothing to retry in thread {thread.name!r} of chat {thread.chat.name!r}")
+    if (question := Question.of(turn)).is_unread:
+        cause = f" ({turn.error})" if turn.error else ""
+        raise UsageError(f"the last question failed before its data was kept{cause}; pipe the data in again")
+    return turn, question
+
+
+def _read_history(thread: StoredThread, without: str = "") -> History:
+    with_data = thread.chat.store.turns(thread.chat.name, thread.name, with_data=True)
+    return History(thread.turns(), with_data, without=without)
+
+
+class TurnRecorder:
+    """With no thread, it records nothing. `question` is what is known so far, and `replaces` the turn being retried."""
+
+    def __init__(
+        self, thread: StoredThread | None, question: Question, replaces: Turn | None, on_begin: Callable[[], None]
+    ) -> None:
+        self.question = question
+        self.model = ""
+        self.place = (thread.chat.name, thread.name) if thread else None
+        self._thread, self._replaces, self._on_begin = thread, replaces, on_begin
+        self._run: AgentRun | None = None
+        self._history: History | None = None
+        self._turn: Turn | None = None
+        self._started: list[str] = []  # the ids of tool calls
+        self._marked: set[str] = set()  # those that are on record as started ahead of time
+        self._is_over = False
+        self._lock = threading.Lock()
+        self._timer: threading.Timer | None = None
+
+    @property
+    def has_paid(self) -> bool:
+        return bool(self._run and self._run.usages)
+
+    def __enter__(self) -> Self:
+        if self._thread and self.question.is_unread:  # a kill leaves no time to say that the data never came
+            self._timer = threading.Timer(_PATIENCE_SECONDS, self._begin_early)
+            self._timer.daemon = True
+            self._timer.start()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._stop_timer()
+        if not self._thread or self._is_over:
+            return
+        with suppress(AitoolsError):  # the first failure is the one to report
+            if error:
+                self._fail(self._thread, error)
+            elif self._turn:  # there turned out to be nothing to send
+                self._thread.chat.store.erase_turn(self._thread.chat.name, self._turn.id)
+
+    def record(
+        self, question: Question, run: AgentRun, history: History | None, fresh: "Kept | None"
+    ) -> Generator[Event, None, None]:
+        """The run's events. If the answer cannot be saved, it is still yielded before the error.
+
+        `fresh` is data that was kept for this question, which from now on lasts as long as its turn.
+        """
+        self._stop_timer()
+        self.question, self._run, self._history = question, run, history
+        thread = self._thread
+        if not thread:
+            yield from run.events()
+            return
+        self._begin(thread)
+        if fresh:
+            fresh.save(thread.chat.store)
+        with closing(run.events()) as events:
+            for event in events:
+                if isinstance(event, ToolStarted):
+                    self._tool_started(thread, run, event.call.id)
+                elif isinstance(event, ToolFinished):
+                    self._tool_finished(thread, run)
+                if isinstance(event, Result):
+                    yield from self._finish(thread, event)
+                else:
+                    yield event
+
+    def _tool_started(self, thread: StoredThread, run: AgentRun, call_id: str) -> None:
+        """A call is on record before it runs. Among very many, a kill may leave some marked that had yet to start."""
+        self._started.append(call_id)
+        if call_id not in self._marked:
+            calls = next(message.calls for message in reversed(run.messages) if message.role == "assistant")
+            self._marked = {call.id for call in calls} if len(calls) > _FEW_CALLS else set()
+            self._save(thread, "running")
+
+    def _tool_finished(self, thread: StoredThread, run: AgentRun) -> None:
+        asked, answered = (len(message.parts) for message in run.messages[-2:])
+        if asked - answered < _FEW_CALLS or answered % (asked // _FEW_CALLS) == 0:
+            self._save(thread, "running")
+
+    def _begin_early(self) -> None:
+        with self._lock, suppress(AitoolsError):  # met again, and reported, when the question has been read
+            if self._timer and self._thread:
+                self._begin(self._thread)
+
+    def _stop_timer(self) -> None:
+        with self._lock:
+            if self._timer:
+                self._timer.cancel()
+                self._timer = None
+
+    def _begin(self, thread: StoredThread) -> None:
+        """Put the question on record, over this send's own turn or the unanswered one that it retries."""
+        chat, question, is_first = thread.chat, self.question, not self._turn
+        messages = tuple(self._run.messages) if self._run else question.messages
+        turn = Turn(new_id(), time.time(), question.prompt, question.has_data, messages, self.model, kept=question.kept)
+        if self._run and not self._history:  # it says nothing of where the thread's context starts, so it hands that on
+            turn = turn._replace(cut=_read_history(thread).cut)
+        old = self._turn or self._replaces
+        if old and old.status not in ANSWERED:
+            again = turn._replace(id=old.id, seq=old.seq, started=old.started, data=old.data and question.data)
+            self._turn = again if chat.store.save(chat.name, again) else None
+        if not self._turn:
+            chat.ensure()
+            self._turn = chat.store.begin(chat.name, thread.name, turn)
+        if is_first:
+            self._on_begin()
+
+    def _save(self, thread: StoredThread, status: TurnStatus, error: str = "") -> bool:
+        assert self._turn
+        turn, run = self._turn._replace(status=status, error=error), self._run
+        ahead = self._marked if status == "running" else ()
+        turn = turn._replace(started=tuple(dict.fromkeys((*turn.started, *self._started, *ahead))))
+        if run:
+            text = cut_text("".join(run.unfinished), _MAX_UNFINISHED)
+            unfinished = [Message("assistant", (Text(text),))] if text else []
+            turn = turn._replace(messages=(*run.messages, *unfinished))
+        if self._history:
+            turn = turn._replace(cut=self._history.cut)
+        if status in ANSWERED:
+            turn = turn._replace(size=messages.estimate_messages(turn.messages), data="")
+        return thread.chat.store.save(thread.chat.name, turn)
+
+    def _finish(self, thread: StoredThread, result: Result) -> Iterator[Event]:
+        old, self._is_over = self._replaces, True
+        self._turn = self._turn and self._turn._replace(model=result.model)
+        try:
+            if not self._save(thread, "capped" if result.finish == "length" else "done"):
+                raise StoreError("the thread was erased meanwhile")
+            if old and old.status in ANSWERED:
+                thread.chat.store.save(thread.chat.name, old._replace(status="failed", error="replaced by a retry"))
+        except AitoolsError as error:
+            yield result
+            raise StoreError(f"the answer was not saved: {error}") from error
+        yield result
+
+    def _fail(self, thread: StoredThread, error: BaseException) -> None:
+        if not self._turn:
+            if self._run:  # it is the store that failed
+                return
+            self._begin(thread)
+        if isinstance(error, WindowError) and self._turn:
+            self._turn = self._turn._replace(data=self.question.data)
+        self._save(
+            thread, "failed", str(error).partition("\n")[0] if isinstance(error, AitoolsError) else "interrupted"
+        )
+
+
+@contextmanager
+def _looking_up(agent: Agent, name: str, thread: StoredThread | None, *, is_new: bool) -> Iterator[None]:
+    """Let the agent reach the kept data called `name`, and what is left of the thread's earlier data.
+
+    The data `is_new` if it came with this question.
+    """
+    from aitools.query import cache
+    from aitools.query.lookups import Lookups
+
+    if "tools" not in agent.client.provider.supports:
+        raise needs_tools(agent.params)
+    if not (latest := cache.find(name)):
+        raise UsageError(
+            "the data that this question is about is no longer kept: "
+            "it expired, made room for other data, or was removed or damaged.\n"
+            "Pipe it in again, or start afresh with --new."
+        )
+    turns = thread.chat.store.turns(thread.chat.name, thread.name, with_data=True) if thread else ()
+    earlier = dict.fromkeys(turn.kept for turn in islice(turns, _MOST_EARLIER) if turn.status in ANSWERED)
+    found = [latest, *filter(None, (cache.find(other) for other in earlier if other != name))]
+    own = agent.toolbox
+    with ExitStack() as stack:
+        data = [stack.enter_context(closing(each)) for each in found]
+        agent.toolbox = lookups = stack.enter_context(closing(Lookups(data, agent.params, own)))
+        # A follow-up may need no query, but one whose answer has a fixed form could not choose to make one.
+        agent.querying = lookups.querying if is_new or agent.check else lookups.querying._replace(is_due=False)
+        try:
+            yield
+        finally:
+            agent.toolbox, agent.querying = own, None
+
+
+def send(
+    thread: StoredThread | None, options: SendOptions, on_begin: Callable[[], None] = lambda: None
+) -> Generator[Event, None, None]:
+    """Ask on a thread, or with None in no chat. `on_begin` is called once the turn is on record.
+
+    An error follows the `Result` if that is only part of an answer, or could not be saved.
+    """
+    if options.messages is None and options.data is None and options.skip_empty:
+        return
+    if options.messages is None and not (options.prompt.strip() or options.has_data or options.retry):
+        raise UsageError("there is nothing to ask; give a prompt, or pipe one in")
+    if options.split and options.params.get("format") == "query":
+        raise UsageError("--split has the model read all of the data, and '-f query' none of it; choose one")
+    params = resolve_params((thread or settings).resolve, options.params, options.notify, dry=options.dry_run)
+    _clear_stale_data(options.notify)
+    masker = Masker(params["mask_secrets"])
+    replaces, question = _last_question(thread) if options.retry else (None, None)
+    if options.messages is not None:
+        system, question = read_messages(options, params, masker)
+        params["system"] = options.params.get("system") or system or params["system"]
+    elif thread and options.history and not (options.retry or options.has_data):
+        options = _after_failure(thread, options)
+    chat = thread.chat if thread else None
+    so_far = question or Question.unread(options, masker)
+    with TurnRecorder(thread if options.saves else None, so_far, replaces, on_begin) as recorder:
+        if options.stdin_was_empty:
+            raise UsageError(
+                "stdin was empty, so there is nothing to judge or ask about; did the command before it fail?\n"
+                "Add -r to send nothing and exit 0 when that happens, or -n to ask without data."
+            )
+        agent = Agent(
+            params,
+            chat=chat,
+            state=chat.record.state if chat else None,
+            toolbox=open_toolbox(chat, params, options.tools, options.notify, save=options.saves),
+            check=options.check,
+            notify=options.notify,
+            dry=options.dry_run,
+            for_person=options.for_person,
+            shows_cost=options.shows_cost,
+            confirm=options.confirm,
+        )
+        with closing(agent):
+            recorder.model = agent.client.model
+            yield from _Send(thread, options, agent, masker, recorder, replaces).events(question)
+
+
+def _clear_stale_data(notify: Notify) -> None:
+    """Every send sees to this, since the next one with large data may never come."""
+    with suppress(OSError):
+        if any(files.kept_dir().iterdir()):
+            from aitools.query import cache
+
+            try:
+                cache.clear_stale()
+            except StoreError as error:
+                notify(Notice("warning", f"kept data that is no longer wanted remains in the cache: {error}"))
+
+
+def _after_failure(thread: StoredThread, options: SendOptions) -> SendOptions:
+    """Tell the user that the last question got no answer, and the model if it could take older data for that one's."""
+    last = next(thread.turns(), None)
+    if not last or last.status in ANSWERED or (last.status == "running" and not last.has_data):
+        return options
+    fate = f"failed ({last.error})" if last.status == "failed" else "was killed, or is still running"
+    is_lost = Question.of(last).is_unread
+    remedy = "the data was not kept for --retry, so pipe it in again" if is_lost else "'ai-send --retry' asks it again"
+    lost = "neither it nor its data is" if last.has_data else "it is not"
+    options.notify(Notice("warning", f"the last question {fate}, so {lost} sent with this one; {remedy}"))
+    return options._replace(remark=_UNSEEN) if last.has_data and _read_history(thread).pinned_size else options
+
+
+class _Send:
+    """A send whose model is known: it reads the data, cuts it up if that is wanted, and asks."""
+
+    def __init__(
+        self,
+        thread: StoredThread | None,
+        options: SendOptions,
+        agent: Agent,
+        masker: Masker,
+        recorder: TurnRecorder,
+        replaces: Turn | None,
+    ) -> None:
+        self._thread, self._options, self._agent = thread, options, agent
+        self._masker, self._recorder, self._replaces = masker, recorder, replaces
+        self._has_looked_up = False
+
+    def events(self, question: Question | None) -> Iterator[Event]:
+        options = self._options
+        try:
+            if options.split and (options.data is not None or self._replaces):
+                yield from self._in_parts(question)
+            elif question:
+                yield from self._ask(question)
+            else:
+                yield from self._read_and_ask()
+        except WindowError as error:
+            asked = self._recorder.question
+            if options.split or options.attachments or not (asked.data and asked.prompt):
+                raise WindowError(f"{error}\nSend less, or choose a model with a larger window (-m).") from error
+            raise DataTooLargeError(str(error), self._recorder.place) from error
+        finally:
+            if count := self._masker.count:
+                options.notify(Notice("note", f"masked {counted(count, 'secret')}"))
+
+    def _read_and_ask(self) -> Iterator[Event]:
+        """Where only a refusal shows the window, or that the model has no tools, the data is written again."""
+        options, agent = self._options, self._agent
+        pipeline = Pipeline(agent.params, self._masker, options.notify, options.reading)
+        has_tools = "tools" in agent.client.provider.supports
+        refusal: AitoolsError | None = None
+        refused: Kept | None = None
+        with closing(Inputs(pipeline, options.data, options.attachments)) as inputs:
+            while True:
+                written = inputs.write(self._room, has_tools=has_tools)
+                if not (question := read_question(options, written, agent.params, self._masker)):
+                    return
+                if refusal and question.messages == self._recorder.question.messages:
+                    raise refusal
+                if refused:
+                    refused.discard()
+                try:
+                    yield from self._ask(question, written.kept)
+                    if written.remark and self._recorder.has_paid and not self._has_looked_up:
+                        options.notify(Notice("note", _NOT_QUERIED))
+                    return
+                except (WindowError, NoToolsError) as error:
+                    if self._recorder.has_paid or options.dry_run or type(error) is type(refusal):
+                        raise
+                    if isinstance(error, NoToolsError) and (agent.toolbox or not written.kept):
+                        raise
+                    has_tools, refusal, refused = has_tools and isinstance(error, WindowError), error, written.kept
+                    if not inputs.can_write_again:
+                        raise error if has_tools or not written.kept else needs_tools(agent.params) from None
+
+    def _room(self, wanted: int) -> int:
+        agent = self._agent
+        tools = agent.toolbox.specs if agent.toolbox else ()
+        fixed = messages.estimate_request(Request([user_message(self._options.prompt)], agent.system, tools))
+        if not (window := agent.window.size(wanted + fixed)):
+            return wanted
+        return min(wanted, int(window - answer_room(window, agent.params["max_tokens"]) - fixed))
+
+    def _in_parts(self, stored: Question | None) -> Iterator[Event]:
+        from aitools.bulk.split import Splitter
+
+        options = self._options
+        splitter = Splitter(self._agent, stored.prompt if stored else options.prompt, self._masker)
+        was_refused = bool(self._replaces and self._replaces.model == self._agent.client.model)
+        parts = splitter.cut_stored(stored, was_refused) if stored else splitter.cut_input(options)
+        if len(parts) < 2:
+            whole = splitter.whole(parts)
+            try:
+                yield from self._ask(whole)
+                return
+            except WindowError:  # it only seemed to fit
+                if not (whole.data and whole.prompt) or self._recorder.has_paid:
+                    raise
+            parts = splitter.cut_stored(whole, True)
+        if options.dry_run:
+            yield self._previewed(splitter.preview(parts))
+        else:
+            if self._agent.meter.would_ask():
+                self._agent.meter.confirm(splitter.preview(parts))
+            store = self._thread.chat.store if self._thread and options.saves else None
+            yield from self._ask(splitter.reduce(parts, store))
+            splitter.finish()
+
+    def _ask(self, question: Question, fresh: "Kept | None" = None) -> Iterator[Event]:
+        """`fresh` is data that this send has kept."""
+        thread, options, history = self._thread, self._options, None
+        if thread and options.history:
+            history = _read_history(thread, self._replaces.id if self._replaces else "")
+        kept = question.kept if question.has_data or not history else history.kept
+        if not kept:
+            yield from self._run(question, history)
+            return
+        with _looking_up(self._agent, kept, thread if history else None, is_new=question.has_data):
+            yield from self._run(question, history, fresh)
+
+    def _run(self, question: Question, history: History | None, fresh: "Kept | None" = None) -> Iterator[Event]:
+        thread, options = self._thread, self._options
+        run = self._agent.start(question.messages, self._masker, history or History())
+        if options.dry_run:
+            yield self._previewed(run.preview())
+            return
+        meter = self._agent.meter
+        if options.confirm and messages.estimate_messages(question.messages) > _LARGE_QUESTION:
+            meter.confirm(run.preview())
+        holds_text = options.hold_remarks and self._agent.toolbox
+        with closing(self._recorder.record(question, run, history, fresh)) as events:
+            for event in events:
+                if isinstance(event, Result):
+                    result = event._replace(usage=meter.usage)  # with the parts of a split, and tries that failed
+                    yield result._replace(chat=thread.chat.name, thread=thread.name) if thread else result
+                elif isinstance(event, ToolStarted | ToolFinished):
+                    is_lookup = event[0].name in self._agent.lookups
+                    self._has_looked_up |= is_lookup
+                    yield event._replace(is_lookup=is_lookup)
+                elif not (holds_text and isinstance(event, TextDelta)):
+                    yield event
+
+    def _previewed(self, preview: Preview) -> Result:
+        return Result("", "stop", self._agent.client.model, Usage(), (), preview=self._agent.meter.estimate(preview))

@@ -1,0 +1,163 @@
+"""This module writes a command's calls to the ledger, and adds up what was spent."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from datetime import date
+from typing import Any
+
+from aitools.core import values
+from aitools.core.errors import AitoolsError, StoreError, UsageError
+from aitools.core.messages import total_usage
+from aitools.core.stored import new_id
+from aitools.costs.prices import PriceTable, price_due, priced
+from aitools.store.choose import default_store
+from aitools.store.ledger import DUE, ESTIMATED, Hold, Ledger, UsageEntry, carried, ledger_of
+from aitools.store.protocol import Store
+
+HOLD_SECONDS = 10  # how long a killed process's hold lasts
+_RENEW_SECONDS = 2
+_WRITE_SECONDS = 0.25
+_RETRY_SECONDS = 5
+
+
+# One command's writes to the ledger. They are gathered, so that bulk work pays for few transactions.
+
+
+class Journal:
+    """With no `store`, it uses the default one. `held` gives the dollars to keep set aside for a budget."""
+
+    def __init__(self, store: Store | None, chat: str, held: Callable[[], float] = lambda: 0) -> None:
+        self._store, self._opened = store, ExitStack()
+        self._chat, self._held = chat, held
+        self.owner = new_id()
+        self._unwritten: dict[tuple[str, ...], UsageEntry] = {}
+        self._adding, self._writing = threading.Lock(), threading.Lock()
+        self._closed = threading.Event()
+        self._writer: threading.Thread | None = None
+        self._renew_at: float | None = None  # None while nothing is held
+
+    @property
+    def store(self) -> Store:
+        if self._store is None:
+            self._store = self._opened.enter_context(default_store())
+        return self._store
+
+    def add(self, entry: UsageEntry) -> None:
+        with self._adding:
+            self._unwritten[entry.key] = entry.plus(self._unwritten.get(entry.key))
+        self._keep_writing()
+
+    def write(self, reserve: Callable[[Ledger], float] = lambda ledger: 0) -> float:
+        """Bring the entries and the hold up to date. Then `reserve` sees the ledger, and may set more dollars aside."""
+        with self._writing:
+            # Before the entries, so that a call which ends meanwhile is not missed by both.
+            held = 0 if self._closed.is_set() else self._held()
+            with self._adding:
+                entries, self._unwritten = list(self._unwritten.values()), {}
+            try:
+                ledger = ledger_of(self.store)
+                with ledger.locked():
+                    ledger.add(entries)
+                    more, now = reserve(ledger), time.time()
+                    if held + more or self._renew_at:
+                        ledger.hold(Hold(self.owner, self._chat, held + more, now + HOLD_SECONDS), now)
+            except BaseException:
+                for entry in entries:
+                    self.add(entry)
+                raise
+            self._renew_at = time.monotonic() + _RENEW_SECONDS if held + more else None
+        if more:
+            self._keep_writing()
+        return more
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._writer:
+            self._writer.join()
+        with self._opened:
+            if self._unwritten or self._renew_at:
+                self.write()
+
+    def _keep_writing(self) -> None:
+        with self._adding:
+            if not (self._writer or self._closed.is_set()):
+                writer = threading.Thread(target=self._write_until_closed, daemon=True)
+                try:
+                    writer.start()
+                except RuntimeError:  # a container may allow no more threads; `close` still writes
+                    return
+                self._writer = writer
+
+    def _write_until_closed(self) -> None:
+        pause = _WRITE_SECONDS
+        while not self._closed.wait(pause):
+            renew_at = self._renew_at
+            try:
+                if self._unwritten or (renew_at and renew_at < time.monotonic()):
+                    self.write()
+                pause = _WRITE_SECONDS
+            except AitoolsError:  # `close` reports it, if it lasts
+                pause = _RETRY_SECONDS
+
+
+def first_day(since: str) -> str:
+    """From a date, a month, `today`, `yesterday` or an age. Usage is kept by the day, so all of that day counts."""
+    text = since.strip()
+    try:
+        if re.fullmatch(r"\d{4}-\d\d(-\d\d)?", text):
+            return date.fromisoformat(f"{text}-01"[:10]).isoformat()
+        days = {"today": 0, "yesterday": 1}.get(text.lower())
+        age = values.age(text) if days is None else days * 86400
+    except ValueError:
+        raise UsageError(
+            f"--since takes a date, a month or an age, such as 2027-01-15, 2027-01 or 7d, not {since!r}"
+        ) from None
+    return time.strftime("%Y-%m-%d", time.localtime(max(0, time.time() - age)))
+
+
+def read_entries(store: Store, chats: Iterable[str], only: str | None = None, since: str = "") -> list[UsageEntry]:
+    """The count of all calls, or of those in the chat `only`, with what `chats` hold of their own."""
+    ledger = ledger_of(store)
+    if any(ledger.entries(basis=DUE)):
+        with suppress(StoreError), ledger.locked():  # in a read-only store, they are priced anew each time
+            price_due(ledger, "")
+    own = (entry for chat in chats for entry in carried(store, chat) if entry.day >= since)
+    return [*priced(ledger.entries(since, only)), *own]
+
+
+def add_up(entries: Iterable[UsageEntry], keys: Sequence[str]) -> list[dict[str, Any]]:
+    """A row for each combination of `keys`. Its `cost` is None if any call's is; `known_cost` is that of the others."""
+    groups: dict[tuple[str, ...], list[UsageEntry]] = {}
+    for entry in entries:
+        place = {"chat": entry.chat, "model": entry.model, "day": entry.day, "month": entry.day[:7]}
+        groups.setdefault(tuple(place[key] for key in keys), []).append(entry)
+    return [
+        {key: value or None for key, value in zip(keys, group, strict=True)} | _sums(groups[group])
+        for group in sorted(groups)
+    ]
+
+
+def remarks(entries: Sequence[UsageEntry]) -> Iterator[str]:
+    """What the sums rest on."""
+    if unpriced := sorted({entry.model for entry in entries if entry.usage.cost is None}):
+        yield f"no price was known for {', '.join(unpriced)}; 'ai-param set price INPUT/OUTPUT' prices later calls"
+    if estimated := sum(entry.calls for entry in entries if entry.basis == ESTIMATED and entry.usage.cost):
+        yield f"the provider reported no usage for {estimated:,} of the calls, so their cost is an estimate"
+    if (table := PriceTable()).is_used:
+        yield f"listed prices are from {table.describe()}"
+
+
+def _sums(entries: list[UsageEntry]) -> dict[str, Any]:
+    usage = total_usage(entry.usage for entry in entries)
+    known = round(sum(entry.usage.cost or 0 for entry in entries), 12)
+    unpriced = sum(entry.calls for entry in entries if entry.usage.cost is None)
+    estimated = sum(entry.calls for entry in entries if entry.basis == ESTIMATED)
+    return {
+        "calls": sum(entry.calls for entry in entries),
+        **usage._replace(cost=None if unpriced else known).as_json(),
+        **({"known_cost": known, "unpriced_calls": unpriced} if unpriced and known else {}),
+        **({"estimated_calls": estimated} if estimated else {}),
+    }

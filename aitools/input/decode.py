@@ -1,0 +1,168 @@
+"""This module holds how one call reads its input, turns bytes into text, and knows what is not text."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple, Self
+
+import webencodings  # type: ignore[import-untyped]
+
+from aitools.core.errors import UsageError
+from aitools.core.events import Notice, Notify, ignore
+from aitools.core.values import When
+
+STRAY = "[\udc00-\udcff]"  # stands for a byte that could not be decoded: a lone surrogate, which no real text holds
+PARQUET = b"PAR1\x15"  # how such a file begins
+_KEEP_STRAYS = "aitools-strays"
+_LONGEST_HOLE = 1 << 30
+
+_MEDIA = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a.{0,8}[\x00\x80-\xff]",  # the signature alone could begin a sentence
+    "image/webp": rb"RIFF....WEBP",
+    "application/pdf": rb"%PDF-\d",
+}
+_FIRST_BYTES = (b"\x89", b"\xff", b"GIF", b"RIFF", b"%PDF")
+# How a file begins, what it then is, and the way to its text.
+_PACKED = {
+    b"\x1f\x8b": ("gzip data", "pipe it from 'gzip -dc FILE'"),
+    b"BZh91AY&SY": ("bzip2 data", "pipe it from 'bzip2 -dc FILE'"),
+    b"\xfd7zXZ\0": ("xz data", "pipe it from 'xz -dc FILE'"),
+    b"\x28\xb5\x2f\xfd": ("zstd data", "pipe it from 'zstd -dc FILE'"),
+    b"PK\x03\x04": (
+        "a zip archive, such as an xlsx or docx file",
+        "pipe it from 'xlsx2csv FILE', 'pandoc -t plain FILE' or 'unzip -p FILE'",
+    ),
+    b"\xd0\xcf\x11\xe0\xa1\xb1": ("an xls or doc file", "convert it with 'soffice --convert-to csv FILE' (or txt)"),
+    b"SQLite format 3\0": ("an SQLite database", "pipe it from 'sqlite3 -csv -header FILE \"SELECT ...\"'"),
+    PARQUET: ("a Parquet file", "ask about it with 'ai-send -f query PROMPT < FILE'"),
+}
+
+
+# How one call reads its input. What a chat may keep, such as `input` and `format`, is a parameter instead.
+
+
+class Reading(NamedTuple):
+    encoding: str | None = None
+    fields: Sequence[str] = ()  # the only ones to send
+    header: bool | None = None  # whether a table's first row holds its names; None to go by its looks
+    since: When | None = None  # only the lines of a log from then on
+    until: When | None = None
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """From a command's options or a call's keywords, which have the same names."""
+        return cls(**{name: given[name] for name in cls._fields if name in given})
+
+    @property
+    def is_narrowed(self) -> bool:
+        return self.since is not None or self.until is not None
+
+
+AS_IT_IS = Reading()
+
+
+def media_type(head: bytes) -> str | None:
+    """The type of the image or PDF that begins with `head`, of which 16 bytes are enough."""
+    if not head.startswith(_FIRST_BYTES):
+        return None
+    return next((name for name, signature in _MEDIA.items() if re.match(signature, head, re.DOTALL)), None)
+
+
+def decode(chunks: Iterable[bytes], encoding: str | None = None, notify: Notify = ignore) -> Iterator[str]:
+    """Decode as a byte-order mark says, else as `encoding`, else as UTF-8. Never yields empty text."""
+    return spell_strays(decode_exactly(chunks, encoding, notify), encoding, notify)
+
+
+def decode_exactly(chunks: Iterable[bytes], encoding: str | None, notify: Notify) -> Iterator[str]:
+    """`decode`, with a STRAY character for each byte that does not fit, so that it can be given back."""
+    decoder = _decoder(encoding or "utf-8")
+    head = b""
+    for chunk in chain(_after_hole(filter(None, chunks), notify), [b""]):
+        if len(head) < 16:
+            _require_text(head := head + chunk[:16])
+        try:
+            text = decoder(chunk, not chunk)
+        except UnicodeError as error:
+            raise UsageError(f"the input is not {encoding} ({error}); name another --encoding") from None
+        if "\0" in text:
+            is_wide = text[:100].count("\0") >= len(text[:100]) // 3 and "\0" * 4 not in text[:100]
+            advice = "name its --encoding, such as utf-16-le" if is_wide else "pipe it through tr -s '\\0' '\\n'"
+            raise UsageError(f"the input is binary (it holds NUL bytes); if it is text, {advice}")
+        if text:
+            yield text
+
+
+def encode_exactly(text: str, encoding: str) -> bytes:
+    """The bytes that `decode_exactly` made this text of."""
+    return text.encode(encoding, _KEEP_STRAYS)
+
+
+def marked_encoding(head: bytes, named: str | None) -> str | None:
+    """The encoding that the byte-order mark at the start of `head` stands for, if it has one."""
+    is_wide = bool(named and "32" in named and named.lower().startswith("u"))
+    names = ("utf-32-le", "utf-32-be") if is_wide else ("utf-8", "utf-16-le", "utf-16-be")
+    return next((name for name in names if head.startswith("\ufeff".encode(name))), None)
+
+
+def spell_strays(pieces: Iterable[str], encoding: str | None, notify: Notify) -> Iterator[str]:
+    warned = False
+    for text in pieces:
+        if not text.isascii():
+            text, count = re.subn(STRAY, lambda stray: f"\\x{ord(stray[0]) & 0xFF:02x}", text)
+            if count and not warned:
+                warned = True
+                advice = "name the right --encoding, such as cp1252"
+                notify(Notice("warning", f"bytes that are not {encoding or 'UTF-8'} are sent as \\xNN; {advice}"))
+        yield text
+
+
+def _after_hole(chunks: Iterator[bytes], notify: Notify) -> Iterator[bytes]:
+    """A log that was truncated under its writer, as by logrotate's copytruncate, begins with NULs."""
+    first, skipped = next(chunks, b""), 0
+    if first.startswith(b"\0" * 4):
+        while first == bytes(len(first)):
+            skipped += len(first)
+            if skipped > _LONGEST_HOLE or not (first := next(chunks, b"")):
+                raise UsageError("the input is binary (it holds only NUL bytes)")
+        rest = first.lstrip(b"\0")
+        skipped, first = skipped + len(first) - len(rest), rest
+        notify(Notice("warning", f"skipped {skipped:,} NUL bytes at the start, as a rotated log has"))
+    if first:
+        yield first
+        yield from chunks
+
+
+def _require_text(head: bytes) -> None:
+    if media := media_type(head):
+        advice = "attach it with 'ai-send -a - PROMPT < FILE'"
+        if media == "application/pdf":
+            raise UsageError(f"the input is a PDF, not text; pipe it from 'pdftotext FILE -', or {advice}")
+        raise UsageError(f"the input is an image ({media}), not text; {advice}")
+    for signature, (name, advice) in _PACKED.items():
+        if head.startswith(signature):
+            raise UsageError(f"the input is {name}, not text; {advice}")
+
+
+def _keep_strays(error: UnicodeError) -> tuple[str | bytes, int]:
+    if isinstance(error, UnicodeEncodeError):
+        return bytes(ord(stray) & 0xFF for stray in error.object[error.start : error.end]), error.end
+    assert isinstance(error, UnicodeDecodeError)
+    return "".join(chr(0xDC00 + byte) for byte in error.object[error.start : error.end]), error.end
+
+
+codecs.register_error(_KEEP_STRAYS, _keep_strays)
+
+
+def _decoder(encoding: str) -> Callable[[bytes, bool], str]:
+    try:
+        "".encode(encoding)  # unlike `lookup`, this refuses codecs such as hex, which do not make text
+        info = codecs.lookup(encoding)
+    except (LookupError, ValueError):
+        raise UsageError(f"no encoding named {encoding!r}; --encoding takes names such as cp1252 or utf-16") from None
+    if info.name.startswith("utf-32"):  # webencodings would take its byte-order mark for that of UTF-16
+        return info.incrementaldecoder(_KEEP_STRAYS).decode
+    decoder = webencodings.IncrementalDecoder(webencodings.Encoding(info.name, info), _KEEP_STRAYS)
+    return decoder.decode  # type: ignore[no-any-return]

@@ -1,0 +1,97 @@
+"""This module tells what stdin is, and reads it and files in chunks, each handed on as soon as it arrives."""
+
+import os
+import select
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+
+from aitools.core.errors import LimitError, UsageError
+from aitools.core.events import Notice, Notify
+from aitools.core.values import show_size
+from aitools.process import callers
+
+PATH = "-"
+HINT_SECONDS = 3
+_CHUNK = 1 << 16
+_MOST_BLANK_CHUNKS = 64
+
+_WRAPPERS = {"sudo", "doas"}  # they hand their stdin on, but as root, whose descriptors cannot be seen
+
+
+def is_piped() -> bool:
+    """Whether stdin is a pipe, a socket or a file: not a terminal, not /dev/null and not closed."""
+    try:
+        status = os.fstat(0)
+    except OSError:
+        return False
+    return not (stat.S_ISCHR(status.st_mode) and (os.isatty(0) or status.st_rdev == os.stat(os.devnull).st_rdev))
+
+
+def chunks(descriptor: int = 0, name: str = "stdin") -> Iterator[bytes]:
+    while True:
+        try:
+            chunk = os.read(descriptor, _CHUNK)
+        except BlockingIOError:  # a parent may have left the pipe non-blocking
+            select.select([descriptor], [], [])
+            continue
+        except OSError as error:
+            raise UsageError(f"cannot read {name}: {error.strerror}") from error
+        if not chunk:
+            return
+        yield chunk
+
+
+def file_chunks(path: str | os.PathLike[str]) -> Iterator[bytes]:
+    try:
+        with open(path, "rb") as file:
+            yield from chunks(file.fileno(), os.fspath(path))
+    except OSError as error:
+        raise UsageError(f"cannot read {os.fspath(path)}: {error.strerror}") from error
+
+
+def wait_for_data(notify: Notify, meanwhile: Callable[[], None]) -> Iterator[bytes] | None:
+    """All of stdin, or None if it turns out to hold nothing but white space. `meanwhile` uses any wait."""
+    if not is_ready(0):
+        meanwhile()
+        if not is_ready(HINT_SECONDS):
+            notify(Notice("warning", "waiting for data on stdin; if none is coming, use -n"))
+    rest, seen = chunks(), []
+    for chunk in rest:
+        seen.append(chunk)
+        if not chunk.isspace() or len(seen) > _MOST_BLANK_CHUNKS:
+            return chain(seen, rest)
+    return None
+
+
+def read_whole(source: Iterable[bytes], limit: int, name: str) -> bytes:
+    content = bytearray()
+    for chunk in source:
+        content += chunk
+        if len(content) > limit:
+            raise LimitError(f"{name} is over max_input ({show_size(limit)}); send less, or raise it with -p")
+    return bytes(content)
+
+
+def is_ready(seconds: float, descriptor: int = 0) -> bool:
+    return bool(select.select([descriptor], [], [], seconds)[0])
+
+
+def is_made_by_shell() -> bool:
+    """The maker is the nearest ancestor that has another stdin: subshells, scripts and `timeout` only hand it on."""
+    ours = os.fstat(0)
+    if stat.S_ISREG(ours.st_mode):
+        return True
+    if not callers.HAS_PROC:
+        return os.isatty(2)
+    with suppress(ChildProcessError):  # zsh becomes the last command of a pipeline, whose producer is then its child
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return True
+    process = callers.find_process(os.getppid())
+    while process:
+        theirs = callers.stream_of(process.pid, 0)
+        if process.program not in _WRAPPERS and not (theirs and os.path.samestat(theirs, ours)):
+            return process.program in callers.SHELLS
+        process = callers.find_process(process.parent)
+    return False

@@ -1,0 +1,66 @@
+"""The digest tells, within a number of tokens, what changed in a log, what is unusual, and each kind of line."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from aitools.core.messages import estimate_tokens
+from aitools.core.text import MOST_CHARACTERS_PER_TOKEN
+
+Keep = Callable[[list[bytes], list[int]], None]
+"""Takes a batch of the log's lines, without their ends, and the number of each one's kind, or 0."""
+
+_SMALL_BATCH = _KINDS_IN_STRETCH = 5000  # together within the kinds that one tally can hold
+
+
+class Digest(NamedTuple):
+    text: str
+    is_whole: bool  # the log fitted, and `text` is the log itself
+
+
+def digest(blocks: Iterable[str], tokens: int, *, lookups: bool = False, keep: Keep | None = None) -> Digest:
+    """`blocks` are whole lines, already masked. With `lookups`, the digest names the tools that reach the rest."""
+    text, blocks = _whole(blocks, tokens)
+    if text is not None:
+        return Digest(text, True)
+    from aitools.logs import report, tally
+
+    counted = tally.Tally()
+    for lines in tally.batches(blocks):
+        numbers = counted.add(lines)
+        if keep:
+            keep(lines, numbers.tolist())
+    reach = "; search_data and query_data reach every line" if lookups else ""
+    return Digest(report.Report(counted, tokens, reach).write(), False)
+
+
+def with_every_kind(blocks: Iterable[str], tokens: int) -> Iterator[str]:
+    """The digest, and then a line for each kind that it had no room for. A very varied log is told in stretches."""
+    text, blocks = _whole(blocks, tokens)
+    if text is not None:
+        yield text
+        return
+    from aitools.logs import report, tally
+
+    batches = tally.batches(blocks, _SMALL_BATCH)
+    for first in batches:
+        counted = tally.Tally()
+        for lines in chain([first], batches):
+            counted.add(lines)
+            if len(counted.kinds) > _KINDS_IN_STRETCH:
+                break
+        written = report.Report(counted, tokens, "; a line of each other kind follows it")
+        yield written.write()
+        yield from written.other_kinds()
+
+
+def _whole(blocks: Iterable[str], tokens: int) -> tuple[str | None, Iterator[str]]:
+    """The log itself if it fits, and its blocks again."""
+    blocks = iter(blocks)
+    held, size = [], 0
+    for block in blocks:
+        held.append(block)
+        if (size := size + len(block)) > tokens * MOST_CHARACTERS_PER_TOKEN:
+            return None, chain(held, blocks)
+    text = "".join(held)
+    return text if estimate_tokens(text) <= tokens else None, iter(held)

@@ -1,0 +1,225 @@
+"""This module sorts batches of lines by their template with numpy, and learns which plain words are values."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import islice, pairwise
+from operator import itemgetter
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aitools.logs import templates
+from aitools.logs.templates import VALUE, Role, Template
+
+Places = NDArray[np.intp]
+Hashes = NDArray[np.uint64]
+Sizes = NDArray[np.float64]
+
+_LETTER, _VARYING = 1, 2
+_CLASSES = bytes(
+    0 if not templates.words(byte) else _LETTER + _VARYING * (byte in templates.VARYING)
+    for byte in (bytes([code]) for code in range(256))
+)
+_ANY_VARYING = np.uint64(int.from_bytes(bytes([_VARYING] * 8)))
+_FIRST_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_MOST_DIGITS = 15
+
+Item = TypeVar("Item")
+Words = tuple[bytes, ...]
+
+NO_TEMPLATE = -1  # a blank line, or a frame of a stack trace
+TOO_VARIED = -2  # a line that came when there was no room for another template
+
+_MOST_TEMPLATES = 10_000  # and as many again for failures
+_MOST_CACHED = 500_000
+_SIBLINGS = 5  # templates that must differ in one word alone for that word to be a value
+_LEARNED_WORDS = 60  # the words of a line among which to look
+_FRAME = re.compile(rb'\s+(?:at |File "|from 0:0|\.\.\. 0 |0:0 0$|0: )|Traceback \(most|(?:\t|    )[^0]*$')
+
+
+@cache
+def _weights() -> Hashes:
+    """A number for each place of a word in its line."""
+    return _mixed(_mixed(np.arange(1, templates.LONGEST_LINE + 1, dtype=np.uint64))) | np.uint64(1)
+
+
+def _mixed(hashes: Hashes) -> Hashes:
+    hashes = hashes * _ODD
+    return hashes ^ (hashes >> np.uint64(29))
+
+
+def _eights(data: bytes) -> Hashes:
+    """For each place in the data, the eight bytes from there as one number."""
+    return np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
+
+
+class Scan:
+    """Words are numbered through the whole batch. They are those of `templates.words`."""
+
+    def __init__(self, lines: list[bytes]) -> None:
+        self.lines = lines
+        self._data = templates.glued(b"\n".join([b"", *lines, b" " * _MOST_DIGITS]))
+        self._bytes = np.frombuffer(self._data, np.uint8)
+        classes = self._data.translate(_CLASSES)
+        is_letter = np.frombuffer(classes, np.uint8) != 0
+        edges = np.flatnonzero(is_letter[1:] != is_letter[:-1]) + 1
+        self._starts, self._ends = edges[::2].copy(), edges[1::2].copy()
+        self._line_starts = np.flatnonzero(self._bytes == ord("\n")) + 1
+        self.first_words = np.searchsorted(self._starts, self._line_starts)
+        self.hashes, self._is_varying = self._hash(self._starts, self._ends, _eights(classes))
+
+    def _hash(self, starts: Places, ends: Places, classes: Hashes) -> tuple[Hashes, NDArray[np.bool_]]:
+        eights, lengths = _eights(self._data), ends - starts
+        masks = _FIRST_BYTES.take(lengths, mode="clip")
+        hashes, found = _mixed(eights[starts] | ~masks), classes[starts] & masks
+        longer, offset = np.flatnonzero(lengths > 8), 8
+        while len(longer):
+            left, at = lengths[longer] - offset, starts[longer] + offset
+            masks = _FIRST_BYTES.take(left, mode="clip")
+            hashes[longer] = _mixed(hashes[longer] ^ (eights[at] | ~masks))
+            found[longer] |= classes[at] & masks
+            longer, offset = longer[left > 8], offset + 8
+        return hashes, (found & _ANY_VARYING) != 0
+
+    def outlines(self) -> Hashes:
+        """For each line, a hash of its indentation and its `templates.outline`."""
+        counts = np.diff(self.first_words)
+        places = np.arange(len(self.hashes)) - np.repeat(self.first_words[:-1], counts)
+        terms = (self.hashes * ~self._is_varying + np.uint64(1)) * _weights()[places]
+        totals = np.concatenate((np.zeros(1, np.uint64), np.cumsum(terms)))[self.first_words]
+        starts = self._line_starts[:-1]
+        indents = (self._bytes[starts] <= ord(" ")) * (1 + (self._bytes[starts + 3] == ord(" ")))
+        hashes: Hashes = np.diff(totals) + indents.astype(np.uint64)
+        return hashes
+
+    def word(self, number: int) -> bytes:
+        return self._data[self._starts[number] : self._ends[number]]
+
+    def decimals(self, words: Places) -> tuple[Sizes, Places, Hashes]:
+        """The number that each word begins with, how long that is, and the next eight bytes of the word."""
+        starts = self._starts[words]
+        sizes, divisors = np.zeros(len(words)), np.ones(len(words))
+        lengths = np.zeros(len(words), np.intp)
+        is_going, is_fraction = np.ones(len(words), np.bool_), np.zeros(len(words), np.bool_)
+        for offset in range(_MOST_DIGITS):
+            codes = self._bytes[starts + offset]
+            is_digit = is_going & (codes - np.uint8(ord("0")) < 10)
+            is_point = is_going & (codes == ord(".")) & ~is_fraction & bool(offset)
+            if not (is_going := is_digit | is_point).any():
+                break
+            sizes = np.where(is_digit, sizes * 10 + (codes - np.uint8(ord("0"))), sizes)
+            divisors[is_digit & is_fraction] *= 10
+            is_fraction |= is_point
+            lengths += is_going
+        after = starts + lengths
+        rests = _eights(self._data)[after] & _FIRST_BYTES.take(self._ends[words] - after, mode="clip")
+        return sizes / divisors, lengths, rests
+
+
+def groups(keys: Hashes | Places) -> Iterator[Places]:
+    """The places of equal keys, each group in order, and the groups by their first place."""
+    if (keys == keys[0]).all():
+        return iter([np.arange(len(keys))])
+    order = np.argsort(keys, kind="stable")
+    edges = [0, *(np.flatnonzero(np.diff(keys[order])) + 1).tolist(), len(keys)]
+    return iter(sorted((order[start:end] for start, end in pairwise(edges)), key=lambda places: int(places[0])))
+
+
+class Grouper:
+    def __init__(self) -> None:
+        self.templates: list[Template] = []
+        self._indexes: dict[Words, int] = {}
+        self._siblings: Counter[int] = Counter()
+        # By their length, the places of the templates' last two fixed words, and the words that some have there.
+        self._marks: dict[int, dict[tuple[int, ...], set[Words]]] = defaultdict(lambda: defaultdict(set))
+        self._cache: dict[int, int] = {}  # by the hash of an outline
+
+    def indexes(self, scan: Scan) -> Places:
+        """For each line, its index into `templates`."""
+        if len(self._cache) > _MOST_CACHED:
+            self._cache = {}
+        distinct, firsts, inverse = np.unique(scan.outlines(), return_index=True, return_inverse=True)
+        hashes = distinct.tolist()
+        new = sorted((first, key) for first, key in zip(firsts.tolist(), hashes, strict=True) if key not in self._cache)
+        if len(self.templates) >= _MOST_TEMPLATES:
+            self._cache |= {key: TOO_VARIED for first, key in new if self._is_stranger(scan.lines[first])}
+        self._learn({key: templates.outline(scan.lines[first]) for first, key in new if key not in self._cache})
+        return np.array([self._cache[key] for key in hashes], np.intp)[inverse]
+
+    def _is_stranger(self, line: bytes) -> bool:
+        """Whether the line is sure to get no template when there is no more room. Making one would be slower."""
+        words = templates.words(line)
+        if (
+            not words
+            or line[:1].isspace()
+            or (len(self.templates) < 2 * _MOST_TEMPLATES and templates.FAILURE.search(line))
+        ):
+            return False
+        return not any(tuple(picked(words, places)) in known for places, known in self._marks[len(words)].items())
+
+    def _learn(self, outlines: dict[int, bytes]) -> None:
+        """A template stays as it is once it has lines, or its kind would seem to stop when another took them."""
+        pending = {}
+        for key, outline in outlines.items():
+            self._cache[key] = NO_TEMPLATE
+            if not _FRAME.match(outline) and (template := templates.template(outline)).words:
+                pending[key] = self._widened(template)
+        counted: set[Words] = set()
+        while len(self.templates) < _MOST_TEMPLATES and (
+            fresh := {found.words for found in pending.values() if found.words not in self._indexes} - counted
+        ):
+            counted |= fresh
+            if len(self._siblings) < 50 * _MOST_TEMPLATES:
+                self._siblings.update(hash(blank) for words in fresh for _, blank in _blanks(words))
+                # Where some lines have a word with digits, such as web1, a few plain ones are likely to be names too.
+                self._siblings.update(dict.fromkeys(map(hash, fresh), _SIBLINGS - 2))
+            wider = {template: self._widened(template) for template in set(pending.values())}
+            pending = {key: wider[template] for key, template in pending.items()}
+        for key, template in pending.items():
+            self._cache[key] = self._index(template)
+
+    def _widened(self, template: Template) -> Template:
+        if template.words not in self._indexes:
+            for place, blank in _blanks(template.words):
+                if self._siblings.get(hash(blank), 0) >= _SIBLINGS:
+                    roles = (*template.roles[:place], Role.SETTING, *template.roles[place + 1 :])
+                    return self._widened(Template(blank, roles))
+        return template
+
+    def _index(self, template: Template) -> int:
+        if template.words not in self._indexes:
+            known = len(self.templates)
+            is_failure = known < 2 * _MOST_TEMPLATES and templates.FAILURE.search(b" ".join(template.words))
+            if known >= _MOST_TEMPLATES and not is_failure:
+                return TOO_VARIED
+            self._indexes[template.words] = known
+            self.templates.append(template)
+            places = tuple(place for place, word in enumerate(template.words) if word != VALUE)[-2:]
+            self._marks[len(template.words)][places].add(tuple(picked(template.words, places)))
+        return self._indexes[template.words]
+
+
+def _blanks(words: Words) -> Iterator[tuple[int, Words]]:
+    """The words with each in turn taken for a value, where enough are left to tell one kind from another."""
+    if len(words) - words.count(VALUE) > 2 or len(words) > 10:
+        for place, word in enumerate(islice(words, _LEARNED_WORDS)):
+            if word != VALUE and not templates.is_outcome(word):
+                yield place, (*words[:place], VALUE, *words[place + 1 :])
+
+
+def grouped(keys: Iterable[Item]) -> dict[Item, list[int]]:
+    groups = defaultdict(list)
+    for place, key in enumerate(keys):
+        groups[key].append(place)
+    return groups
+
+
+def picked(items: Sequence[Item], places: Sequence[int]) -> Sequence[Item]:
+    """The items at `places`, which are in order."""
+    if len(places) == len(items):
+        return items
+    return itemgetter(*places)(items) if len(places) > 1 else [items[place] for place in places]

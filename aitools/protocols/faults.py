@@ -1,0 +1,203 @@
+"""This module decides what a provider's error means: its exit status, and whether another try can help."""
+
+import re
+import time
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from aitools.core import codec
+from aitools.core.errors import (
+    AitoolsError,
+    FilteredError,
+    IncompleteError,
+    LimitError,
+    NoToolsError,
+    RefusedError,
+    RejectedError,
+    TemporaryError,
+    UsageError,
+    WindowError,
+)
+
+Kind = Literal[
+    "key", "billing", "missing", "refused", "filter", "usage", "no_tools", "window", "size",  # another try would fail
+    "rate", "temporary", "files", "malformed",  # another try may help
+    "deadline", "broken", "oversize",
+]  # fmt: skip
+
+_MESSAGE_LENGTH = 300
+_BILLING = (
+    r"insufficient_quota|credit_balance_exhausted|organization_usage_limit_exceeded|spend_limit_(exceeded|reached)"
+    r'|credit balance is too low|billing_(error|hard_limit|not_active)|"quotaid":"[^"]*perday'
+    r"|exceeded_current_quota_error|reached your specified[\w ]* usage limits"
+)
+_OVERFLOW = (
+    r"context_length_exceeded|exceed_context_size|maximum (context|prompt) length|prompt is too long"
+    r"|(exceeds?|longer than|greater than)[\w' ]{0,30} context (window|length|size|limit)|too many tokens"
+    r"|input tokens exceed|exceeds the maximum number of tokens|reduce the length of the messages"
+    r"|context size has been exceeded|maximum model length|context length of only|input is too long"
+    r"|`inputs` tokens \+ `max_new_tokens` must be|string too long\. expected a string with maximum length \d{5}"
+)
+_ABOUT_CAP = r"(?<!\+ `)max[ _](new_|completion_|output_)?tokens\W{0,3}(must be|is too large|cannot|should be)"
+_WINDOW = (
+    r'n_ctx\\?": ?(\d+)|(?:length is|length of(?: only)?|length \(|limit of|allowed \(|context size \() ?(\d+)'
+    r"|> (\d+)|(\d+) maximum context|`max_new_tokens` must be <= (\d+)"
+)
+_TOKENS = (
+    r'n_prompt_tokens\\?": ?(\d+)|(?:resulted in|requested|requested about|contains|too long:|given:) (\d+)'
+    r"|(?:token count|request|input) \((\d+)|has (\d+) input tokens"
+)
+_FILTER = r'"(content_filter|\w*policy_?violation|bio_policy|invalid_prompt)"|was flagged'
+# The status that an error inside a stream stands for, by a part of its type or code. The first match wins.
+_EVENT_STATUSES = {
+    "rate_limit": 429,
+    "image": 400,
+    "not_found": 404,
+    "permission": 403,
+    "invalid": 400,
+    "data_residency": 400,
+}
+_FAILED_CHECK = r'"(tool_use_failed|json_validate_failed)"'  # Groq checks the model's calls and JSON itself.
+_BAD_KEY = r"api key not valid|api_key_invalid|invalid_api_key|incorrect api key|authentication_error"
+_LACKING = r"does not support (thinking|images?|vision)|image input is not supported"
+_NO_TOOLS = r"does not support tools|enable-auto-tool-choice"
+_ERRORS: dict[Kind, tuple[type[AitoolsError], str]] = {
+    "key": (RefusedError, "'ai-provider key {name}' sets a key."),
+    "billing": (RefusedError, "Check the account's credit and limits."),
+    "missing": (RefusedError, "'ai-provider models {name}' lists the models, and 'ai-provider list' shows the URL."),
+    "refused": (RejectedError, "'ai-send --dry-run' shows the request, and 'ai-provider check {name}' tries another."),
+    "filter": (FilteredError, "Reword the request, or choose another model with -m."),
+    "usage": (UsageError, "Leave that out, or choose another model with -m."),
+    "no_tools": (NoToolsError, "Use --no-tools, or choose another model with -m."),
+    "size": (LimitError, "Send less at a time."),
+    "rate": (TemporaryError, "Try again later, or raise the parameter 'retries'."),
+    "temporary": (TemporaryError, "Try again later; 'ai-provider check {name}' tests the connection."),
+    "broken": (IncompleteError, "The answer is incomplete; ask again."),
+    "files": (UsageError, "Send fewer at once with -j, or raise the limit with 'ulimit -n'."),
+    "malformed": (IncompleteError, "Ask again, or choose a more capable model with -m."),
+    "deadline": (TemporaryError, "Try again later, or raise the parameter 'deadline'."),
+    "oversize": (IncompleteError, "No model writes that much; check the URL in 'ai-provider list'."),
+}
+
+
+class Fault(Exception):
+    """A failed try. It stays inside this package, because its text may hold the key."""
+
+    def __init__(self, kind: Kind, text: str, *, status: int = 0, wait: float | None = None, detail: str = "") -> None:
+        super().__init__(kind)
+        self.kind = kind
+        self.text = text  # completes a sentence that starts with the provider's name
+        self.status = status
+        self.wait = wait  # seconds, where the provider named them
+        self.detail = detail  # the whole error, in lower case
+        self.advice: str | None = None
+        self.headers: Mapping[str, str] = {}
+        self.is_unreachable = False
+        self.is_free = kind == "files"  # whether the provider surely did no work that it would charge for
+
+    @property
+    def window(self) -> int | None:
+        return _number(_WINDOW, self.detail)
+
+    @property
+    def tokens(self) -> int | None:
+        return _number(_TOKENS, self.detail)
+
+    def advising(self, advice: str) -> "Fault":
+        self.advice = advice
+        return self
+
+    def error(self, name: str, secrets: list[str]) -> AitoolsError:
+        """What the user is told."""
+        text = self.text
+        for secret in secrets:
+            text = text.replace(secret, "[key]")
+        text = " ".join(codec.scrub(text).split())
+        message = f"{name} {text if len(text) <= _MESSAGE_LENGTH else text[:_MESSAGE_LENGTH] + '...'}"
+        if self.kind == "window":
+            message += f"\n{self.advice}" if self.advice else ""
+            return WindowError(message, self.window, self.tokens)
+        kind, advice = _ERRORS[self.kind]
+        return kind(f"{message}\n{self.advice or advice.format(name=name)}")
+
+
+def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Fault:
+    text = body.decode(errors="replace").strip()
+    document = codec.loads_or_text(text)
+    if text.startswith("<"):
+        title = re.search(r"<title>([^<]*)", text, re.I)
+        document = "a web page" + (f" titled {title[1].strip()!r}" if title else "") + ", perhaps from a proxy"
+    fault = _classify(status, document, f"answered {status}", _retry_after(headers))
+    if headers.get("x-should-retry") == "true" and fault.kind == "refused":
+        fault.kind = "temporary"
+    fault.headers, fault.is_free = headers, fault.kind != "malformed"
+    return fault
+
+
+def from_event(event: Mapping[str, Any]) -> Fault:
+    """An error that came after a status of 200. Unless it says otherwise, it is the server's."""
+    error = event["error"] if isinstance(event.get("error"), dict) else event
+    code, label = str(error.get("code")), f"{error.get('type')} {error.get('code')}"
+    status = next((status for word, status in _EVENT_STATUSES.items() if word in label), 500)
+    return _classify(int(code) if re.fullmatch("[45][0-9][0-9]", code) else status, event, "failed", None)
+
+
+def filtered(reason: str) -> Fault:
+    return Fault("filter", f"declined to answer: {reason}")
+
+
+def _classify(status: int, document: Any, lead: str, wait: float | None) -> Fault:
+    detail = (document if isinstance(document, str) else codec.dumps(document)).lower()
+    if wait is None and (delay := re.search(r'"retrydelay":"(\d+(\.\d+)?)s"', detail)):
+        wait = float(delay[1])
+    kind: Kind
+    if re.search(_BILLING, detail) or (status == 402 and wait is None):
+        kind = "billing"
+    elif status in (402, 429):
+        kind = "size" if "request too large" in detail else "rate"  # one request above the limit never passes
+    elif re.search(_FAILED_CHECK, detail):
+        kind = "malformed"
+    elif re.search(_OVERFLOW, detail):
+        # "Too many tokens" may be about the reply's cap, and then says nothing of the window.
+        kind = "refused" if re.search(_ABOUT_CAP, detail) and not _number(_WINDOW, detail) else "window"
+    elif re.search(_FILTER, detail):
+        kind = "filter"
+    elif status == 401 or re.search(_BAD_KEY, detail):
+        kind = "key"
+    elif re.search(_NO_TOOLS, detail):
+        kind = "no_tools"
+    elif re.search(_LACKING, detail):
+        kind = "usage"
+    elif status in (408, 409) or (status >= 500 and status != 501):
+        kind = "temporary"
+    else:
+        kind = "missing" if status == 404 else "size" if status == 413 else "refused"
+    return Fault(kind, f"{lead}: {_message(document) or 'no reason given'}", status=status, wait=wait, detail=detail)
+
+
+def _message(document: Any) -> str:
+    """The words inside any of the envelopes in use."""
+    if isinstance(document, list) and document:
+        return _message(document[0])
+    if isinstance(document, dict):
+        inner = next((document[key] for key in ("error", "message", "detail") if document.get(key)), None)
+        return codec.dumps(document) if inner is None else _message(inner)
+    return str(document)
+
+
+def _number(pattern: str, text: str) -> int | None:
+    match = re.search(pattern, re.sub(r"(?<=\d),(?=\d{3})", "", text))
+    return int(match[match.lastindex or 0][:12]) or None if match else None
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) * unit
+    from email.utils import mktime_tz, parsedate_tz
+
+    date = parsedate_tz(headers.get("retry-after", ""))
+    try:
+        return max(0, mktime_tz(date) - time.time()) if date else None
+    except (ValueError, OverflowError):  # a year that no calendar has
+        return None

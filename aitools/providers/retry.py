@@ -1,0 +1,344 @@
+"""This module decides when to send and when to try again, and learns a provider's limits from its replies."""
+
+import re
+import threading
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from functools import cached_property
+from typing import NamedTuple
+from zlib import crc32
+
+from aitools.config import files
+from aitools.core.events import Notice, Notify
+from aitools.protocols.faults import Fault
+
+# The header for each of a quota's `limit`, `remaining` and `reset`, and whether the quota counts input tokens.
+_HEADERS = {
+    "x-ratelimit-{}-requests": False,  # OpenAI, Azure and Groq
+    "x-ratelimit-{}-tokens": True,
+    "x-ratelimit-{}-req-minute": False,  # Mistral
+    "x-ratelimit-{}-tokens-minute": True,
+    "anthropic-ratelimit-requests-{}": False,
+    "anthropic-ratelimit-tokens-{}": True,
+    "anthropic-ratelimit-input-tokens-{}": True,
+    "anthropic-ratelimit-output-tokens-{}": False,  # unknown beforehand, so it holds us back only once it is used up
+}
+_UNITS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600}
+_MINUTE = 60
+_PROBE_SECONDS = 1  # between requests, when a quota is used up and nobody says for how long
+
+_STORM = 3  # refusals at once
+_CUT = 0.75
+_WORK_PER_PAUSE = 4
+
+_FIRST_SECONDS = 0.5
+_LONGEST_SECONDS = 30
+_LONGEST_ASKED_SECONDS = 120
+_POLL_SECONDS = 0.05  # a response that is still on its way may show that a quota has room
+
+_TRUSTED_SECONDS = 7 * 86400  # A name such as `-latest` may come to stand for a model that writes more.
+_LEAST_LIMIT = 256  # A request that is refused with this limit is itself too large.
+_LEAST_WHEN_THROTTLED = 1024
+_LEAST_STATED = 1024  # A smaller number in a refusal is a status, or the size of the input.
+_COMMON_LIMITS = (16_384, 4096)  # A gateway may hide why a request was refused, and a refusal costs nothing.
+_ROUND = 8  # Gemini states a range that excludes its end, such as 65537.
+_FIELD = r"max[ _]?(new|completion|output)?[ _]?tokens|num_predict"
+
+
+# How fast a provider lets us go: as its headers state, or as its refusals show. These only count; `Throttle` waits.
+
+
+class Sent(NamedTuple):
+    """A running total of what was sent. It also marks one request's place among the others."""
+
+    requests: int = 0
+    tokens: int = 0
+
+
+class Quota(NamedTuple):
+    """One limit, as the response to the request `after` stated it."""
+
+    counts_tokens: bool
+    after: Sent
+    remaining: float
+    limit: float
+    seen: float  # on the monotonic clock
+    reset: float | None  # seconds from then until it is whole again
+
+    def ready_at(self, sent: Sent, tokens: int) -> float:
+        """When there is room for one more request of this size, beside all those sent since."""
+        cost = max(1, tokens) if self.counts_tokens else 1
+        since = sent.tokens - self.after.tokens if self.counts_tokens else sent.requests - self.after.requests
+        lacking = since + min(cost, self.limit or cost) - self.remaining
+        if lacking <= 0:
+            return 0
+        if self.reset is None or not self.limit:
+            first = _PROBE_SECONDS if self.reset is None else self.reset
+            return self.seen + first + _PROBE_SECONDS * ((lacking - 1) // cost)
+        # Most vendors refill a quota steadily over a minute, which shows in a reset that is as long as the use.
+        if self.reset > 2 and abs(self.reset - _MINUTE * (1 - self.remaining / self.limit)) < 1.5:
+            return self.seen + _MINUTE * lacking / self.limit
+        periods = (lacking + self.remaining - 1) // self.limit
+        return self.seen + self.reset + periods * max(self.reset, _PROBE_SECONDS)
+
+
+def quotas(headers: Mapping[str, str], after: Sent, now: float) -> dict[str, Quota]:
+    """Those that a response states, by their headers' pattern."""
+    headers = {name: value for name, value in headers.items() if "ratelimit" in name}
+    found = {}
+    for pattern, counts_tokens in _HEADERS.items() if headers else ():
+        remaining = _amount(headers.get(pattern.format("remaining"), ""))
+        limit = _amount(headers.get(pattern.format("limit"), ""))
+        if remaining is not None and limit != 0:
+            reset = _seconds(headers.get(pattern.format("reset"), ""))
+            found[pattern] = Quota(counts_tokens, after, remaining, limit or 0, now, reset)
+    return found
+
+
+def _amount(text: str) -> float | None:
+    return float(text) if re.fullmatch(r"[0-9]{1,15}(\.[0-9]+)?", text) else None  # Azure sends -1 for "unknown"
+
+
+def _seconds(text: str) -> float | None:
+    """From a duration such as `2m59.5s`, or from an RFC 3339 time."""
+    part = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|s|m|h|$)"
+    if re.fullmatch(f"(?:{part})+", text):
+        return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(part, text))
+    try:
+        return max(0, datetime.fromisoformat(text).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None
+
+
+class Pace:
+    """The gap between requests where headers do not suffice. There is none until many are refused at once.
+
+    Time falls into rounds, each ended by a pause for a rate limit. After a storm of refusals, the rate becomes that
+    at which the round's requests were accepted. After a few, it drops a little. It then climbs, slowly at first.
+    """
+
+    def __init__(self) -> None:
+        self._rate: float | None = None  # requests a second, at the start of this round
+        self._began: float | None = None
+        self._sent = self._refused = 0
+        self._pause = 0.0
+
+    def refused(self, pause: float) -> None:
+        self._refused += 1
+        self._pause = max(self._pause, pause, 0.1)
+
+    def gap(self, now: float) -> float:
+        """Count a request that starts now, and return the seconds until the next may."""
+        if self._began is None or self._refused:
+            self._rate = self._next_rate(now - (now if self._began is None else self._began))
+            self._began, self._sent, self._refused, self._pause = now, 0, 0, 0
+        self._sent += 1
+        rate = self._current()
+        return 1 / rate if rate else 0
+
+    def _current(self) -> float | None:
+        return self._rate and self._rate * (1 + (self._sent / max(20, 4 * self._rate)) ** 2)
+
+    def _next_rate(self, elapsed: float) -> float | None:
+        current, accepted = self._current(), self._sent - self._refused
+        if accepted <= 0:  # an outage says nothing about the rate
+            return current
+        rates = [current * _CUT] if current else []
+        if self._refused >= _STORM:
+            rates.append(accepted / max(elapsed, self._pause))
+        if not rates:
+            return None
+        # Some refusals come whatever the rate. Slowing down must not cost far more than the pauses that it saves.
+        floor = accepted / (self._pause * _WORK_PER_PAUSE)
+        return min(max(min(rates), floor), current or floor * _WORK_PER_PAUSE)
+
+
+# When to send, and when to try again. All threads that share a model share its rate limits.
+
+
+class Throttle:
+    """Lets requests through one by one, each when the provider is likely to accept it."""
+
+    def __init__(self) -> None:
+        self.successes = 0
+        self._queue = threading.Lock()
+        self._lock = threading.Lock()
+        self._resume_at = self._next_at = 0.0
+        self._sent = Sent()
+        self._quotas: dict[str, Quota] = {}
+        self._first_informed = 0  # the first request that was sent with a quota known
+        self._pace = Pace()
+
+    def wait(self, tokens: int, until: float = float("inf")) -> Sent | None:
+        """Wait for a request's turn, and return its place. None if that would come after `until`."""
+        if not self._queue.acquire(timeout=min(max(0, until - time.monotonic()), threading.TIMEOUT_MAX)):
+            return None
+        try:
+            while True:
+                with self._lock:
+                    now = time.monotonic()
+                    ready = (quota.ready_at(self._sent, tokens) for quota in self._quotas.values())
+                    # A quota that is used up for hours is left for the provider to explain.
+                    by_quota = max((at for at in ready if at < now + _LONGEST_ASKED_SECONDS), default=0)
+                    by_pace = max(self._resume_at, self._next_at)
+                    if max(by_pace, by_quota) <= now:
+                        self._next_at = now + self._pace.gap(now)
+                        self._sent = Sent(self._sent.requests + 1, self._sent.tokens + tokens)
+                        return self._sent
+                if max(by_pace, now) > until:
+                    return None
+                time.sleep(by_pace - now if by_pace > now else min(by_quota - now, _POLL_SECONDS))
+        finally:
+            self._queue.release()
+
+    def observe(self, place: Sent, headers: Mapping[str, str]) -> None:
+        """Take in the quotas that the response to a request states."""
+        if not (stated := quotas(headers, place, time.monotonic())):
+            return
+        with self._lock:
+            if not self._quotas:
+                self._first_informed = self._sent.requests + 1
+            for name, quota in stated.items():
+                if name not in self._quotas or self._quotas[name].after < place:
+                    self._quotas[name] = quota
+
+    def pause(self, place: Sent, seconds: float) -> bool:
+        """Hold back all requests after the refusal of one. False if they were held back already."""
+        with self._lock:
+            now = time.monotonic()
+            is_new = self._resume_at <= now
+            self._resume_at = max(self._resume_at, now + seconds + _jitter(seconds) / 4)
+            if place.requests >= self._first_informed:
+                self._pace.refused(seconds)
+        return is_new
+
+
+class Retry:
+    """The tries of one request. Its deadline runs from the first, and covers them all with the waits between."""
+
+    def __init__(self, name: str, throttle: Throttle, params: Mapping[str, float], tokens: int, notify: Notify) -> None:
+        self._name, self._throttle, self._params, self._tokens, self._notify = name, throttle, params, tokens, notify
+        self._failures, self._successes = 0, throttle.successes
+        self.restart()
+
+    def restart(self) -> None:
+        """Wait for a turn, and give the request its whole deadline from then."""
+        self._place = self._throttle.wait(self._tokens) or Sent()
+        self._until = time.monotonic() + self._params["deadline"]
+
+    @property
+    def seconds_left(self) -> float:
+        return self._until - time.monotonic()
+
+    def observe(self, headers: Mapping[str, str]) -> None:
+        self._throttle.observe(self._place, headers)
+
+    def next_turn(self) -> bool:
+        """Wait until the request may be sent again. False if its deadline comes first."""
+        place = self._throttle.wait(self._tokens, self._until)
+        self._place = place or self._place
+        return place is not None
+
+    def again(self, fault: Fault) -> bool:
+        """Whether a fault earns another try. If so, this first waits for it."""
+        if fault.kind not in ("rate", "temporary", "files", "malformed"):
+            return False
+        if fault.kind in ("rate", "files") and self._successes != self._throttle.successes:
+            self._failures = 0  # others are getting through: the limit is a queue, not an outage
+        self._failures, self._successes = self._failures + 1, self._throttle.successes
+        if fault.wait is not None and fault.wait > _LONGEST_ASKED_SECONDS:
+            fault.advising(f"It asks for a wait of {fault.wait:.0f} s; try again then.")
+            return False
+        if self._failures > self._params["retries"]:
+            return False
+        usual = 0 if fault.kind == "malformed" else _FIRST_SECONDS * 2 ** min(self._failures - 1, 10)
+        seconds = min(usual, _LONGEST_SECONDS) if fault.wait is None else fault.wait
+        if seconds < self.seconds_left:
+            self._wait(fault, seconds)
+            if self.next_turn():
+                return True
+        fault.advising("There is no time for another try; try again later, or raise the parameter 'deadline'.")
+        return False
+
+    def _wait(self, fault: Fault, seconds: float) -> None:
+        shared = fault.kind == "rate" or fault.wait is not None
+        if fault.kind != "files" and (not shared or self._throttle.pause(self._place, seconds)):
+            cause = f"failed with status {fault.status}" if fault.status else "gave no answer"
+            self._notify(Notice("note", f"{self._name} {cause}; trying again in {seconds:.2g} s"))
+        if not shared:
+            time.sleep(min(seconds + _jitter(seconds), max(0, self.seconds_left)))
+
+
+def _jitter(seconds: float) -> float:
+    """A little more, so that those who failed together do not return together."""
+    import random
+
+    return random.uniform(0, min(seconds / 4, 1))
+
+
+# The highest limit on an answer that a model accepts.
+#
+# Under a cap every request carries a limit, and few providers state how high one may be. So it starts high, is lowered
+# when a server refuses it, and is remembered.
+
+
+class LearnedLimit:
+    """The limit that the model at `origin` accepted after it had refused a higher one."""
+
+    def __init__(self, origin: str) -> None:
+        self._path = files.cache_dir() / "limits" / f"{crc32(origin.encode()):08x}.json"
+
+    @cached_property
+    def tokens(self) -> int | None:
+        kept = files.read_cached(self._path) or {}
+        return kept.get("tokens") if time.time() - kept.get("time", 0) < _TRUSTED_SECONDS else None
+
+    def keep(self, tokens: int) -> None:
+        self.tokens = tokens
+        files.write_cached(self._path, {"tokens": tokens, "time": time.time()})
+
+
+def lowered(fault: Fault, sent: int, input_tokens: int) -> int | None:
+    """Return a lower limit to try, if the figures in a refusal show that the limit `sent` may be too high.
+
+    Some servers count the limit against the window, or against the tokens that are allowed in a minute.
+    """
+    numbers = _numbers_in(fault)
+    if fault.kind == "window" and fault.window:
+        if fault.tokens:  # This count may or may not include the limit.
+            input_tokens = fault.tokens - sent if fault.tokens > sent else fault.tokens
+        room = fault.window - input_tokens
+        if room >= sent or (room < _LEAST_LIMIT and not fault.tokens):
+            return _halved(min(sent, fault.window))
+        return room if room >= _LEAST_LIMIT else None
+    if fault.kind in ("window", "size"):
+        return _halved(sent)
+    if fault.kind not in ("refused", "billing") or not (sent in numbers or re.search(_FIELD, fault.detail)):
+        return None
+    if stated := [number for number in numbers if _LEAST_STATED <= number < sent]:
+        return max(stated) // _ROUND * _ROUND
+    return _halved(sent) if sent in numbers else None
+
+
+def guessed(fault: Fault, sent: int, *, is_untried: bool) -> int | None:
+    """Return a lower limit to try after a refusal that gives no figures. `is_untried` means that none has worked."""
+    if fault.kind in ("refused", "billing") and re.search(_FIELD, fault.detail):
+        return _halved(sent)
+    if fault.kind == "refused" and fault.status in (400, 422) and is_untried:
+        return next((limit for limit in _COMMON_LIMITS if limit < sent), None)
+    return None
+
+
+def throttled_limit(fault: Fault, sent: int) -> int:
+    """Return the limit to try after a rate limit. Azure counts all of it against the tokens allowed in a minute."""
+    return max(min(sent, _LEAST_WHEN_THROTTLED), sent // 8) if "token" in fault.detail else sent
+
+
+def _halved(limit: int) -> int | None:
+    return max(_LEAST_LIMIT, limit // 2) if limit > _LEAST_LIMIT else None
+
+
+def _numbers_in(fault: Fault) -> list[int]:
+    words = re.findall(r"(?<![\w.-])(?:\d{1,3}(?:,\d{3})+|\d{1,9})(?![\w-])", fault.text)
+    return [int(word.replace(",", "")) for word in words]

@@ -1,0 +1,118 @@
+"""This module turns text into a stream of records with the first reader that is sure of it."""
+
+import re
+from collections.abc import Iterable, Iterator
+from importlib import import_module
+from itertools import chain
+
+from aitools.core.errors import UsageError
+from aitools.tables.json_records import unrolled
+from aitools.tables.records import Hints, Line, Lines, Original, Record, Records, content, split, whole
+
+# The modules, in the order in which they are tried, and their kinds. Input that none of them takes is lines.
+READERS = {"json_records": {"json", "jsonl"}, "boxed": {"columns"}, "delimited": {"csv", "tsv"}, "aligned": {"columns"}}
+
+
+# Text to records, as a stream. Each kind of input has a module whose `read` declines when it is not sure.
+
+
+def read(text: Iterable[str], limit: int, hints: Hints) -> Records:
+    """Lines and JSON Lines are yielded as they arrive, unless a table is possible: that takes a look at some rows."""
+    return read_lines(enumerate(split(by_item(text, limit, hints), limit), 1), limit, hints)
+
+
+def by_item(text: Iterable[str], limit: int, hints: Hints) -> Iterable[str]:
+    """The text, as JSON Lines if it is an array that is over `limit`."""
+    return unrolled(text, limit) if "json" in hints.kinds else text
+
+
+def read_lines(numbered: Iterator[Line], limit: int, hints: Hints) -> Records:
+    """`read`, for text that has been split already. `limit` is the most that one record may take."""
+    lines = Lines(numbered, limit)
+    if hints.kind != "lines" and _opens_fence(lines):
+        opening = next(lines)
+        closing: list[Line] = []
+        lines = Lines(_inside_fence(lines, closing), limit)
+        return _structured(lines, hints) or Records("lines", map(whole, chain([opening], lines, closing)))
+    return _structured(lines, hints) or Records("lines", map(whole, lines))
+
+
+def _structured(lines: Lines, hints: Hints) -> Records | None:
+    for module, kinds in READERS.items():
+        if kinds.intersection(hints.kinds) and lines.peek(1):
+            found: Records | None = import_module(f"{__package__}.{module}").read(lines, hints)
+            if found:
+                return found
+    if hints.header and hints.kind == "lines":
+        raise UsageError("--header is for tables, and the input is read as lines; use '-i csv'")
+    is_called_a_table = hints.header or (hints.header is False and hints.fields)
+    return _structured(lines, hints._replace(kind="csv")) if is_called_a_table and not hints.is_named else None
+
+
+def _opens_fence(lines: Lines) -> bool:
+    """Data copied from a chat or a README comes with its code fence."""
+    return any(
+        re.fullmatch(r"```(?:jsonl?|ndjson|[ct]sv|te?xt|md|markdown)?", content(text)) for _, text in lines.peek(1)
+    )
+
+
+def _inside_fence(lines: Lines, closing: list[Line]) -> Iterator[Line]:
+    """The lines, except that a fence which ends the text is moved to `closing`."""
+    for line in lines:
+        if line[1].strip() == "```" and len(rest := lines.peek(10)) < 10 and not any(text.strip() for _, text in rest):
+            closing += [line, *lines]
+        else:
+            yield line
+
+
+def with_originals(found: Records, lines: Lines, unmasked: Iterator[Record] | None) -> Records:
+    """`lines` are the input as it came. Cleaning and masking keep the number of lines, so a record knows its own.
+
+    One line of JSON may hold many records, so for JSON the `unmasked` records are needed too.
+    """
+    head = ""
+    if found.head:
+        is_fenced = lines.peek(1)[0][1].startswith("```") and not found.head.startswith("```")
+        lines.take(is_fenced)
+        head = _same_lines(found.head, lines)
+    return found._replace(rows=_paired(found, lines, unmasked), original_head=head)
+
+
+def _paired(found: Records, lines: Lines, unmasked: Iterator[Record] | None) -> Iterator[Record]:
+    keeps_blanks = found.kind == "jsonl"
+    for record in found.rows:
+        for line in lines:
+            if line[0] >= record.line:
+                lines.give_back([line])
+                break
+            if keeps_blanks and line[1].isspace():
+                yield _blank(line)
+        if unmasked is None:
+            text = _same_lines(record.text, lines)
+            original = Original(record.value if text == record.text else found.parse(text), text)
+        elif (own := next(unmasked, None)) and own.line == record.line:
+            is_whole = own.text.endswith(("\n", "\r")) or own.value == own.text
+            original = Original(own.value, _same_lines(own.text, lines) if is_whole else own.text)
+        else:
+            raise UsageError(f"line {record.line} is no longer JSON with its secrets masked; use '-i lines'")
+        yield record._replace(original=original)
+    if keeps_blanks:
+        yield from (_blank(line) for line in lines if line[1].isspace())
+
+
+def _same_lines(text: str, lines: Lines) -> str:
+    """As many lines as `text` has, whichever way they end."""
+    newlines, returns = content(text).count("\n"), content(text).count("\r")
+    taken = []
+    for _, line in lines:
+        taken.append(line)
+        if newlines <= 0 and content(line).count("\r") >= returns:
+            break
+        newlines, returns = newlines - line.count("\n"), returns - line.count("\r")
+    return "".join(taken)
+
+
+def _blank(line: Line) -> Record:
+    """Among JSON Lines, a blank line is no document, but it keeps its place in the output."""
+    number, text = line
+    return Record("", text, number, Original("", text))

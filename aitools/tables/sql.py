@@ -1,0 +1,104 @@
+"""This module opens DuckDB as we always want it, and writes names and values into SQL so that they stay text."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+import duckdb
+
+from aitools.core import codec
+from aitools.core.errors import LimitError
+
+Connection = duckdb.DuckDBPyConnection
+_Result = TypeVar("_Result")
+
+TABLE = "kept"  # each table has a database file of its own, in which this is its name
+
+_MOST_THREADS = 4  # each has buffers of its own, which must fit the memory below
+_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "memory_limit": "512MB",
+    # By default there are four of these for each CPU, whatever `threads` says, and each stack counts against the
+    # memory limit of a look-up's process. They hide the delays of remote files, of which we read none.
+    "async_threads": 0,
+    # Above 64 CPUs, the default pins threads to cores, where look-ups that run side by side would meet.
+    "pin_threads": "off",
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_persistent_secrets": False,
+    "python_enable_replacements": False,
+}
+
+
+def connect(database: str, spill: str) -> Connection:
+    """`spill` is the folder for work that outgrows memory."""
+    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    connection = duckdb.connect(database, config=_SETTINGS | {"threads": threads, "temp_directory": spill})
+    connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+    return connection
+
+
+@contextmanager
+def creating(database: Path) -> Iterator[Connection]:
+    """A connection to a new database that only its owner can read."""
+    try:
+        with connect(str(database), str(database.with_suffix(".spill"))) as connection:
+            database.chmod(0o600)
+            yield connection
+    except (duckdb.IOException, duckdb.TransactionException, duckdb.FatalException) as error:
+        raise OSError(first_line(error)) from error
+    except duckdb.OutOfMemoryException as error:
+        raise LimitError("the rows are too large to load; pick some columns with --fields") from error
+
+
+def first_line(error: Exception) -> str:
+    """The cause, without DuckDB's advice about settings that the user cannot reach."""
+    return str(error).partition("\n")[0]
+
+
+def interruptibly(connection: Connection, work: Callable[[], _Result]) -> _Result:
+    """Do `work` in another thread. In the main one, DuckDB would turn Ctrl-C and SIGTERM into an error of its own."""
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(work)
+        try:
+            return running.result()
+        finally:
+            while not running.done():
+                connection.interrupt()
+                wait([running], 0.01)
+
+
+def path(file: Path) -> str:
+    """A file's name for DuckDB's readers, which would take it for a pattern."""
+    return literal(re.sub(r"[*?\[]", r"[\g<0>]", str(file)))
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def identifier(name: str) -> str:
+    """A name as the model should write it: in quotes only if it needs them."""
+    return name if re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name) and name.lower() not in _keywords() else quoted(name)
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Names on one line each, and numbered where they differ only in case, which SQL cannot tell apart."""
+    plain = [re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", codec.scrub(name)) or "unnamed" for name in names]
+    folded = codec.distinct(name.lower() for name in plain)
+    return [name + numbered[len(name.lower()) :] for name, numbered in zip(plain, folded, strict=True)]
+
+
+@cache
+def _keywords() -> frozenset[str]:
+    with duckdb.connect(config=_SETTINGS | {"threads": 1}) as connection:
+        found = connection.sql("FROM duckdb_keywords() WHERE keyword_category IN ('reserved', 'type_function')")
+        return frozenset(row[0] for row in found.fetchall())

@@ -1,0 +1,194 @@
+import json
+import re
+import threading
+
+import pytest
+
+from tests.bulk.replies import calls
+from tests.server import Say, error
+
+LINES = "".join(f"line {number} of the input\n" for number in range(600))
+SMALL = ("-p", "context_window=2000")
+
+
+def data_of(request):
+    return re.search(r"<data>\n(.*)</data>", request.texts[-1], re.S)[1]
+
+
+def parts_of(requests):
+    found = [(re.search(r"is part (\d+) of", each.texts[-1]), each) for each in requests]
+    return [data_of(each) for _, each in sorted(((int(n[1]), each) for n, each in found if n), key=lambda x: x[0])]
+
+
+def window_of(characters, answered, message="maximum context length is 1000 tokens"):
+    def reply(seen):
+        if len(seen.texts[-1]) > characters:
+            return error(400, message, code="context_length_exceeded")
+        answered.append(seen)
+        return "fine"
+
+    return reply
+
+
+def test_every_line_is_in_one_part_and_the_answers_are_merged_in_order(ai, server):
+    server.default = lambda seen: "merged" if "Combine" in seen.texts[-1] else data_of(seen).splitlines()[0]
+    ran = ai("send", "--split", *SMALL, "what is here?", stdin=LINES)
+    parts = parts_of(server.requests)
+    assert (ran.out, ran.err) == ("merged\n", "")
+    assert len(parts) > 3 and "".join(parts) == LINES
+    assert re.findall(r"line \d+ of the input", data_of(server.last)) == [part.splitlines()[0] for part in parts]
+    assert calls(ai) == len(parts) + 1
+
+
+def test_parts_are_asked_at_the_same_time(ai, server):
+    barrier = threading.Barrier(3, timeout=30)
+    server.script(*[lambda seen: f"met {barrier.wait()}"] * 3)
+    ai("send", "--split", *SMALL, "q", stdin=LINES)
+    assert data_of(server.last).count("met") == 3
+
+
+def test_input_that_fits_is_sent_as_it_would_be_without_split(ai):
+    for data in ("name,age\nann,1\n\nbob,2\n", "name,age\n", "a\n\n  b"):
+        plain = ai("send", "--dry-run", "q", stdin=data).json
+        assert ai("send", "--dry-run", "--split", "q", stdin=data).json == plain
+
+
+def test_only_the_merge_has_the_history_the_tools_and_the_expectation(ai, server):
+    ai("send", "earlier")
+    tool = ai.write("t.py", 'def now() -> str:\n    """The time."""\n    return "noon"\n')
+    server.default = "no"
+    ai("send", "--split", "-C", "--test", "--tool", tool, *SMALL, "any errors?", stdin=LINES, status=1)
+    *parts, merge = server.requests[1:]
+    assert all(len(each.texts) == 1 and "tools" not in each.body and "yes or no" not in each.texts[0] for each in parts)
+    assert merge.texts[0] == "earlier" and merge.body["tools"] and merge.texts[-1].endswith("yes or no.")
+
+
+def test_long_answers_are_merged_in_several_rounds(ai, server):
+    server.default = lambda seen: "short" if "Combine" in seen.texts[-1] else "word " * 350
+    assert ai("send", "--split", *SMALL, "q", stdin=LINES).out == "short\n"
+    assert sum("one shorter answer" in each.texts[-1] for each in server.requests) > 1
+    assert "word" not in data_of(server.last)
+
+
+def test_answers_that_never_get_shorter_end_with_status_6(ai, server):
+    server.default = lambda seen: data_of(seen)
+    ran = ai("send", "--split", *SMALL, "repeat it", stdin=LINES, status=6)
+    assert ran.out == "" and "too long to merge" in ran.err
+
+
+def test_too_many_parts_are_refused_before_any_request(ai, server):
+    ran = ai.sh("yes | ai-send --split -p context_window=2000 -p max_parts=5 q", status=6)
+    assert "max_parts=50" in ran.err and not server.requests
+
+
+def test_a_failed_part_gives_its_status_and_what_was_spent_is_counted(ai, server):
+    server.default = lambda seen: Say("cut", finish="length") if "is part 2 " in seen.texts[-1] else "fine"
+    ran = ai("send", "--split", *SMALL, "q", stdin=LINES, status=5)
+    assert ran.out == "" and "part 2 of" in ran.err
+    assert calls(ai) >= 2
+
+
+def test_parts_that_overflow_are_cut_again_with_their_header(ai, server):
+    rows = [f"{number},name {number}\n" for number in range(900)]
+    server.default = window_of(1500, answered := [])
+    ai("send", "--split", "-p", "context_window=6000", "q", stdin="id,name\n" + "".join(rows))
+    parts = parts_of(answered)
+    assert all(part.startswith("id,name\n") for part in parts)
+    assert sorted(row for part in parts for row in part.splitlines(True)[1:]) == sorted(rows)
+
+
+def test_parts_that_overflow_a_shared_window_are_then_asked_one_at_a_time(ai, server):
+    busy, both = threading.Lock(), threading.Barrier(2, timeout=30)
+    exceeded = error(500, "Context size has been exceeded.")
+
+    def alone(seen):
+        if not busy.acquire(blocking=False):
+            return exceeded
+        threading.Event().wait(0.02)
+        busy.release()
+        return "fine"
+
+    server.script(*[lambda seen: [both.wait(), exceeded][1]] * 2)
+    server.default = alone
+    server.pages["/props"] = {"default_generation_settings": {"n_ctx": 2000}}
+    assert ai("send", "--split", "q", stdin=LINES).out == "fine\n"
+
+
+def test_the_command_offered_after_an_overflow_works(ai, server):
+    server.default = window_of(3000, answered := [])
+    command = ai("send", "what is here?", stdin=LINES, status=6).err.splitlines()[-1]
+    assert ai.sh(command).out == "fine\n"
+    assert sorted("".join(parts_of(answered)).splitlines()) == sorted(LINES.splitlines())
+    assert server.last.texts[-1].endswith("what is here?")
+
+
+def test_retry_with_no_kept_data_says_what_to_do(ai):
+    ai("send", "hi")
+    assert "pipe the data in again" in ai("send", "--retry", "--split", status=2).err
+
+
+def test_split_needs_a_prompt(ai, server):
+    assert "needs a prompt" in ai("send", "--split", *SMALL, stdin=LINES, status=2).err
+    assert not server.requests
+
+
+def test_dry_run_shows_the_first_part_as_it_would_be_sent(ai, server):
+    ran = ai("send", "--split", "--dry-run", "--test", *SMALL, "q", stdin=LINES)
+    assert not server.requests
+    server.default = "yes"
+    ai("send", "--split", "--test", *SMALL, "q", stdin=LINES)
+    assert ran.json in [each.body for each in server.requests]
+    assert f"first of {len(server.requests) - 1} parts" in ran.err
+
+
+def test_a_secret_stays_masked_through_the_merge_and_is_put_back_at_the_end(ai, server):
+    server.default = lambda seen: " ".join(re.findall(r"MASKED_\w+", seen.texts[-1])) or "none"
+    ran = ai("send", "--split", *SMALL, "q", stdin=LINES + "DB_PASSWORD=hunter2hunter2\n")
+    assert ran.out == "hunter2hunter2\n"
+    assert "hunter2" not in json.dumps([each.body for each in server.requests])
+    assert not ai.files_holding("hunter2")
+
+
+def test_a_terminal_shows_progress(ai, server):
+    release = threading.Event()
+    server.default = Say([release, "fine"])
+    ai.write("in.txt", LINES)
+    terminal = ai.terminal("ai-send --split -p context_window=2000 q < in.txt")
+    terminal.expect("0% 0 of ")
+    release.set()
+    assert "\r\x1b[Kfine" in terminal.finish()
+
+
+def test_input_that_only_seemed_to_fit_is_split_after_all(ai, server):
+    for options in ([], ["--temp", "-m", "fake:other"]):
+        server.default = window_of(3000, answered := [])
+        assert ai("send", "--split", *options, "q", stdin=LINES).out == "fine\n"
+        assert sorted("".join(parts_of(answered)).splitlines()) == sorted(LINES.splitlines())
+
+
+def failing_at(words, answer="fine"):
+    return lambda seen: error(400, "bad text") if words in seen.texts[-1] else answer
+
+
+@pytest.mark.parametrize("words", ["line 599 ", "an answer about each part"])
+def test_a_failed_split_pays_only_for_the_rest_and_then_keeps_nothing(ai, server, words):
+    server.default = failing_at(words, "partial note, DB_PASSWORD=hunter2hunter2")
+    ai("send", "--split", *SMALL, "q", stdin=LINES, status=3)
+    parts, before = len(parts_of(server.requests)), len(server.requests)
+    assert parts > 2 and ai.files_holding("partial note") and not ai.files_holding("hunter2")
+    server.default = "fine"
+    assert ai("send", "--split", *SMALL, "q", stdin=LINES).out == "fine\n"
+    assert len(server.requests) - before == 1 + words.startswith("line")
+    assert server.last.texts[-1].count("partial note") == parts - words.startswith("line")
+    assert not list(ai.home.rglob("kept/*"))
+
+
+def test_kept_parts_serve_no_other_question_and_go_with_their_turn(ai, server):
+    server.default = failing_at("line 599 ", "partial note")
+    script = f'ask() {{ ai-send --split {" ".join(SMALL)} "$@" < in.txt; }}'
+    ai.write("in.txt", LINES)
+    ai.sh(f"{script}; ask --temp q", status=3)
+    assert not ai.files_holding("partial note")
+    each = len(server.requests)
+    ai.sh(f"{script}; ask q; ask other; ai-chat undo")
+    assert len(server.requests) == 3 * each and not ai.files_holding("partial note")

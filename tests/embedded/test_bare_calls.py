@@ -1,0 +1,96 @@
+import json
+
+import pytest
+
+from aitools.config.presets import LOCAL, PRESETS
+from aitools.core import params
+from aitools.core.events import ignore
+from aitools.core.messages import Message, Querying, Request, Text, ToolCall, ToolResult, ToolSpec, user_message
+from aitools.embedded.engine import EmbeddedAdapter, with_json_calls, with_queries
+from aitools.query.wording import QUERY, SEARCH
+
+BLOCK = '```sql\nSELECT "a b" FROM data\n```'
+ARGUMENTS = json.dumps({"sql": 'SELECT "a b" FROM data'}, separators=(",", ":"))
+QUERYING = Querying("The guide.", {QUERY.name, SEARCH.name}, QUERY.name)
+CALL = '{"name": "query_data", "arguments": {"sql": "SELECT 1"}}'
+
+
+def read(text, size, tools=("query_data",), after=None):
+    """With `after`, the message that it replies to, SQL is looked for."""
+    events = [{"choices": [{"delta": {"content": text[at : at + size]}}]} for at in range(0, len(text), size)]
+    events += [{"choices": [{"delta": {}, "finish_reason": "stop"}]}, {"choices": [], "usage": {}}]
+    events = with_queries(iter(events), Request([after]), QUERY.name) if after else with_json_calls(iter(events), tools)
+    deltas = [choice["delta"] for event in events for choice in event["choices"]]
+    calls = [call["function"] for delta in deltas for call in delta.get("tool_calls", ())]
+    return [delta["content"] for delta in deltas if delta.get("content")], calls
+
+
+@pytest.mark.parametrize("size", [1, 3, 100])
+def test_a_call_without_its_tags_is_a_call(size):
+    assert read(f"\n{CALL}\n", size) == ([], [{"name": "query_data", "arguments": '{"sql": "SELECT 1"}'}])
+
+
+@pytest.mark.parametrize("text", ['{"name": "Ann", "arguments": 2}', '{"name": "query_data"}', f"{CALL} is how", "{"])
+def test_any_other_reply_is_text(text):
+    pieces, calls = read(text, 2)
+    assert ("".join(pieces), calls) == (text, [])
+
+
+def test_a_call_may_follow_an_apology():
+    assert [call["name"] for call in read(f"Sorry. Here it is:\n\n{CALL}", 4)[1]] == ["query_data"]
+
+
+def test_a_malformed_call_is_not_taken_for_the_answer():
+    assert read(CALL.replace('"}}', '";}}'), 4) == ([], [{"name": "query_data", "arguments": '{"sql": "SELECT 1";}'}])
+
+
+def test_only_what_may_be_a_call_is_held_back():
+    assert read("Hello", 2)[0] == ["He", "ll", "o"]
+    assert read(CALL, 30, tools=())[0] == [CALL[:30], CALL[30:]]
+
+
+def result(is_error=False):
+    return Message("tool", (ToolResult("1", QUERY.name, "{42}", is_error),))
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 100])
+@pytest.mark.parametrize("after", [user_message("q"), result(is_error=True)], ids=["question", "error"])
+def test_a_block_of_sql_is_a_query_and_the_guess_after_it_is_never_shown(size, after):
+    pieces, calls = read(f"Run `this`:\n{BLOCK}\nIt gives 7.", size, after=after)
+    assert ("".join(pieces).strip(), calls) == ("Run `this`:", [{"name": QUERY.name, "arguments": ARGUMENTS}])
+
+
+@pytest.mark.parametrize("size", [1, 4, 100])
+def test_an_answer_may_quote_its_query_and_other_code_is_text(size):
+    for text, after in [
+        (f"It is 42, by\n{BLOCK}\nas asked.", result()),
+        ("```sh\nkill 7\n```", user_message("q")),
+        (BLOCK[:-5], user_message("q")),
+    ]:
+        pieces, calls = read(text, size, after=after)
+        assert ("".join(pieces), calls) == (text, [])
+    assert read(BLOCK, size, after=result()) == ([], [{"name": QUERY.name, "arguments": ARGUMENTS}])
+
+
+def test_the_model_gets_a_guide_for_the_look_ups_and_its_queries_back_as_it_wrote_them():
+    own = [Message("assistant", (ToolCall("2", "f", "{}"),)), Message("tool", (ToolResult("2", "f", "ok"),))]
+    queried = Message("assistant", (Text("Well.\n"), ToolCall("1", QUERY.name, ARGUMENTS)))
+    tools = [QUERY, SEARCH, ToolSpec("f", "Mine.", {"type": "object"})]
+    request = Request([user_message("q"), *own, queried, result()], "Be kind.", tools, {}, QUERYING)
+    adapter = EmbeddedAdapter(PRESETS[LOCAL], "m", params.resolve([]), ignore)
+    body = adapter.body(request)
+    assert [tool["function"]["name"] for tool in body["tools"]] == ["f"]
+    assert [message["role"] for message in body["messages"]][2:] == ["assistant", "tool", "assistant", "user"]
+    system, *_, query, answer = (message["content"] for message in body["messages"])
+    assert (system, query) == ("Be kind.\n\nThe guide.", f"Well.\n\n{BLOCK}") and "{42}" in answer
+    assert "response_format" in body and "grammar" not in body
+    due = adapter.body(request._replace(querying=QUERYING._replace(is_due=True)))
+    assert "grammar" in due and "response_format" not in due
+    cut = Message("tool", (ToolResult("1", QUERY.name, "[only the first 2 of 9 rows]\nn\n1\n2"),))
+    assert "too many rows" in adapter.body(request._replace(messages=[queried, cut]))["messages"][-1]["content"]
+    queries_only = request._replace(tools=tools[:2])
+    assert adapter.enforces(queries_only) and not adapter.enforces(request)
+    assert not adapter.enforces(queries_only._replace(messages=request.messages[:1]))
+    reasoning = EmbeddedAdapter(PRESETS[LOCAL], "m", params.resolve([{"reasoning_effort": "low"}]), ignore)
+    first = queries_only._replace(messages=request.messages[:1], querying=QUERYING._replace(is_due=True))
+    assert adapter.enforces(first) and not reasoning.enforces(first)

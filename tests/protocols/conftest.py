@@ -1,0 +1,1 @@
+from tests.providers.conftest import pauses, wire  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.query.conftest import many_cpus  # noqa: F401
