@@ -10,7 +10,6 @@ from aitools.ask.context import answer_room
 from aitools.ask.question import Question, make_question
 from aitools.ask.send_options import SendOptions
 from aitools.bulk.part_answers import PartAnswers
-from aitools.config.presets import LOCAL
 from aitools.core.errors import AitoolsError, LimitError, UsageError, WindowError
 from aitools.core.events import Notice, Preview, ignore
 from aitools.core.messages import estimate_tokens
@@ -24,7 +23,6 @@ from aitools.store.protocol import Store
 _JOBS = 8
 _GUESSED_WINDOW = 32_000
 _LARGEST_PART = 128_000  # tokens; beyond this, models overlook things and rate limits refuse a single request
-_LARGEST_LOCAL_PART = 3000  # a processor reads a part in silence, and must be done before the time-out
 _SMALLEST_PART = 50
 _SHARE = 0.75  # of the room, since sizes are only estimated
 
@@ -36,7 +34,6 @@ _ABOUT_SOME = (
     "The data holds answers about some of the parts of a larger input. Combine them into one shorter answer to this"
     " question, keeping the exact names and numbers, and adding up counts.\n\n"
 )
-_SHORT = "\n\nAnswer in one short sentence, with no list."  # or the embedded model copies rows until its window is full
 _ABOUT_ALL = (
     "The input was too big to send whole, so the data holds an answer about each part of it, in order. Combine them"
     " into one answer about the whole input, adding up counts, and do not mention the parts.\n\n"
@@ -45,13 +42,12 @@ _ABOUT_ALL = (
 
 def part_size(agent: Agent, prompt: str) -> int:
     """The estimated tokens of data that one request with this prompt can safely carry."""
-    is_local = agent.client.provider.name == LOCAL
     window = agent.window.size(_LARGEST_PART) or _GUESSED_WINDOW
     masker = agent.masker()
     frame = make_question(_ABOUT_PART + prompt, ".", agent.params, masker, ignore)
     room = window - answer_room(window, agent.params["max_tokens"])
     room -= agent.start(frame.messages, masker).preview().tokens
-    return min(int(room * _SHARE), _LARGEST_LOCAL_PART if is_local else _LARGEST_PART)
+    return min(int(room * _SHARE), agent.client.provider.max_part_tokens or _LARGEST_PART)
 
 
 class Splitter:
@@ -61,10 +57,8 @@ class Splitter:
         self._whole, self._prompt, self._masker = agent, prompt, masker
         self._agent = copy.copy(agent)
         self._agent.toolbox, self._agent.check, self._agent.for_person = None, None, True
-        provider = agent.client.provider
-        # Ollama, too, takes one request at a time unless it is told otherwise, and the others would wait in silence.
-        self._jobs = agent.usable_jobs(1 if provider.protocol == "ollama" else _JOBS)
-        self._ending = _SHORT if provider.name == LOCAL else ""
+        self._jobs = agent.usable_jobs(1 if agent.client.provider.queues_requests else _JOBS)
+        self._ending = agent.client.ask_for_brevity
         self._header: bool | None = None
         self._overflows: list[tuple[WindowError, int]] = []
         self._earlier: PartAnswers | None = None

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from aitools.core.errors import UsageError
@@ -153,6 +153,20 @@ class Provider(NamedTuple):
     lists_windows: bool = True
     url_advice: str | None = None
     down_advice: str | None = None
+    defaults: Mapping[str, Any] = {}  # the parameters that have another default for this provider
+    max_part_tokens: int | None = None  # the most data in one part of a --split, whatever the window
+    is_free: bool = False
+
+    @property
+    def queues_requests(self) -> bool:
+        """Tell whether the server, unless it is set up otherwise, answers one request while the others wait."""
+        return self.protocol == "ollama"
+
+    def is_free_for(self, model: str) -> bool:
+        """Tell whether this model is known to cost nothing here. Ollama charges only for those in its cloud."""
+        if self.protocol == "ollama":
+            return not is_in_cloud(model) and urlsplit(self.url or "").hostname != "ollama.com"
+        return self.is_free
 
     @property
     def supports(self) -> list[str]:
@@ -295,7 +309,14 @@ PRESETS = {
             key_variables=("VLLM_API_KEY",), lacks=_NO_PDF, has_grammars=True
         ),
         own_server(LOCAL, None)._replace(
-            model="HuggingFaceTB/SmolLM3-3B", lacks=("images", "pdf"), max_jobs=1, has_grammars=True
+            model="HuggingFaceTB/SmolLM3-3B",
+            lacks=("images", "pdf"),
+            max_jobs=1,
+            has_grammars=True,
+            is_free=True,
+            # A processor reads slowly, and a request is silent while it waits for its turn.
+            defaults={"max_data": 2000, "digest_size": 2000, "timeout": 3600},
+            max_part_tokens=3000,
         ),
     )
 }
@@ -311,6 +332,12 @@ BEARER_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN", "AWS_BEARER
 
 MODEL_FAMILIES = {"gpt": "openai", "claude": "anthropic", "gemini": "gemini", "grok": "xai"}
 """Whose a model probably is, for the suggestion when the provider was left out."""
+
+
+def defaults_for(model: str | None) -> Mapping[str, Any]:
+    """Return the defaults of parameters that are particular to the provider in PROVIDER:MODEL."""
+    preset = PRESETS.get((model or "").partition(":")[0].strip().lower())
+    return preset.defaults if preset else {}
 
 
 # What particular models need, where that differs from their protocol. A new quirk is one more row.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from aitools.config import files
+from aitools.config import files, presets
 from aitools.core import codec, params
 from aitools.core.errors import UsageError
 from aitools.core.stored import FORMAT_VERSION, check_format
@@ -51,7 +51,8 @@ class ResolvedParams(dict[str, Any]):
     """The parameters in force, from named `layers`. They remember where each was set."""
 
     def __init__(self, layers: dict[str, params.Params], chat: str = "", thread: str = "") -> None:
-        super().__init__(params.resolve(layers.values()))
+        model = params.resolve(layers.values())["model"]
+        super().__init__(params.resolve([presets.defaults_for(model), *layers.values()]))
         self.sources = {name: source for source, layer in layers.items() for name in layer}
         self.layers, self.chat, self.thread = layers, chat, thread
 

@@ -27,7 +27,6 @@ class Param(NamedTuple):
     description: str
     choices: tuple[str, ...] = ()  # the usual values, for completion
     to_provider: bool = False
-    by_provider: Mapping[str, Any] = {}  # the providers for which the default is another
 
 
 def _choice(name: str, choices: tuple[str, ...], description: str) -> Param:
@@ -136,7 +135,6 @@ PARAMS = {
             32000,
             values.integer(1),
             "Tokens of input past which the model queries it instead of reading it. 2,000 for the embedded model.",
-            by_provider={"local": 2000},
         ),
         Param("max_kept", 4 * 1024**3, values.size, "The most bytes of data kept in the cache for look-ups."),
         Param(
@@ -144,7 +142,6 @@ PARAMS = {
             6000,
             values.integer(200),
             "The most tokens in the digest of a log. 2,000 for the embedded model.",
-            by_provider={"local": 2000},
         ),
         Param("max_parts", 100, values.integer(1), "The most parts that --split may cut the input into."),
         Param("max_interactions", 20, values.integer(1), "The most model calls in one send."),
@@ -155,7 +152,6 @@ PARAMS = {
             300,
             values.seconds,
             "Seconds of silence from the provider before giving up. An hour for the embedded model.",
-            by_provider={"local": 3600},  # a request is silent while it waits for its turn
         ),
         Param("keep_alive", 300, _seconds_or_zero, "Seconds that the embedded model stays loaded after a request."),
         Param("deadline", 3600, values.seconds, "Seconds that one request may take, with all its retries."),
@@ -221,10 +217,9 @@ def from_environment() -> dict[str, Any]:
 
 
 def resolve(layers: Iterable[Params]) -> dict[str, Any]:
-    """The built-in defaults, for the model that `layers` name, under those layers, of which the later wins."""
+    """The built-in defaults under `layers`, of which the later wins."""
     given = {name: value for layer in layers for name, value in layer.items()}
-    provider = str(given.get("model")).partition(":")[0].strip().lower()
-    return {name: param.by_provider.get(provider, param.default) for name, param in PARAMS.items()} | given
+    return {name: param.default for name, param in PARAMS.items()} | given
 
 
 def script_path(name: str, value: Any) -> str | None:

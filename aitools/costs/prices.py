@@ -10,8 +10,8 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
-from aitools.config import files, presets, providers, settings
-from aitools.config.presets import LOCAL, PRESETS, Provider
+from aitools.config import files, providers, settings
+from aitools.config.presets import PRESETS, Provider
 from aitools.core.messages import Usage
 from aitools.core.params import Params
 from aitools.core.values import counted
@@ -245,8 +245,7 @@ class PriceList:
         if own and owner == model:
             return own
         provider, name = providers.resolve(model)
-        is_ollamas_own = presets.is_in_cloud(name) or urlsplit(provider.url or "").hostname == "ollama.com"
-        if provider.name == LOCAL or (provider.protocol == "ollama" and not is_ollamas_own):
+        if provider.is_free_for(name):
             return FREE
         if (vendor := _vendor(provider)) and (listed := self.table.price(vendor, name)):
             self.from_table.add(model)

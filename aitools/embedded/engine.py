@@ -200,6 +200,9 @@ class EmbeddedTransport(Transport):
 
 
 class EmbeddedAdapter(ChatCompletionsAdapter):
+    # Without this, it copies rows until its window is full.
+    ask_for_brevity = "\n\nAnswer in one short sentence, with no list."
+
     def __init__(self, provider: Provider, model: str, params: Params, notify: Notify) -> None:
         super().__init__(provider, model, params)
         self._notify = notify

@@ -238,6 +238,7 @@ class Adapter(ABC):
     lacking_efforts: ClassVar[tuple[str, ...]] = ("between_tools",)
     effort_refusal: ClassVar[str] = "think|effort|reasoning"  # how its servers refuse a level of effort
     overflow_advice: ClassVar[str | None] = None
+    ask_for_brevity: ClassVar[str] = ""  # what follows a question about a part of a --split
 
     def __init__(self, provider: Provider, model: str, params: Params) -> None:
         self.provider = provider

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 from aitools.config import providers
-from aitools.config.presets import LOCAL, PRESETS, Provider
+from aitools.config.presets import LOCAL, PRESETS, Provider, defaults_for
 from aitools.config.settings import ResolvedParams
 from aitools.core import codec, messages
 from aitools.core.errors import AitoolsError, NoToolsError, RefusedError, TemporaryError, UsageError, WindowError
@@ -136,6 +136,7 @@ class ModelClient:
             from aitools.embedded.engine import EmbeddedAdapter
 
             self._adapter = EmbeddedAdapter(self.provider, name, params, notify)
+        self.ask_for_brevity = self._adapter.ask_for_brevity
         self._throttle = Throttle()
         self._look_up = Timeouts(_LOOK_UP_SILENCE, min(_LOOK_UP_SECONDS, params["deadline"]))
         self._transport = Transport(self.provider.url) if self.provider.url else None
@@ -449,6 +450,7 @@ class Client:
     def __init__(self, params: Params, notify: Notify, *, meter: Meter | None = None) -> None:
         self._first = ModelClient(params, notify, meter)
         self.provider, self.model, self.origin = self._first.provider, self._first.model, self._first.origin
+        self.ask_for_brevity = self._first.ask_for_brevity
         self._models = [self._first, *(ModelClient(each, notify, meter) for each in fallback_params(params))]
         self._notify = notify
         self._lock = threading.Lock()
@@ -564,7 +566,7 @@ def _for_fallback(params: Params, first: str, model: str) -> Params:
             if name.startswith(API_PREFIX):
                 del own[name]
             elif params[name] == PARAMS[name].default:
-                own[name] = PARAMS[name].by_provider.get(provider, params[name])
+                own[name] = defaults_for(model).get(name, params[name])
     return own
 
 
