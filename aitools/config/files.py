@@ -98,19 +98,68 @@ def _draft(path: Path, mark: str = "draft") -> Path:
     return path.with_name(f".{path.name}.{mark}")
 
 
-@contextmanager
-def lock(path: Path) -> Iterator[None]:
-    """Hold a lock against other processes and threads. The kernel frees it if its holder dies."""
-    with writing(path):
-        descriptor = open_private(path, os.O_RDWR)
-    holder = os.getpid()
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        if os.getpid() == holder:  # closing alone would leave it to any child that was forked meanwhile
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
+class Lock:
+    """A Lock is an advisory lock on a file or folder, which the kernel frees if its holder dies.
+
+    Each instance is a holder of its own, so it keeps out other threads as well as other processes. It starts unlocked.
+    """
+
+    _descriptor: int | None = None
+
+    def __init__(self, path: Path, *, is_folder: bool = False) -> None:
+        """Open a lock file, creating it if need be, or a folder. A folder that cannot be opened raises OSError."""
+        self._holder_pid = os.getpid()
+        if is_folder:
+            self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        else:
+            with writing(path):
+                self._descriptor = open_private(path, os.O_RDWR)
+
+    def acquire(self, *, shared: bool = False) -> "Lock":
+        """Wait for the lock, and return it."""
+        self._flock(fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+        return self
+
+    def try_acquire(self, *, shared: bool = False) -> bool:
+        """Take the lock if that needs no waiting, and tell whether it was taken."""
+        try:
+            self._flock((fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def release(self) -> None:
+        self._flock(fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        """Release the lock and close its file. In a forked child, the parent keeps the lock."""
+        if self._descriptor is None:
+            return
+        if os.getpid() == self._holder_pid:  # Closing alone would leave the lock to any child forked meanwhile.
+            self.release()
+        descriptor, self._descriptor = self._descriptor, None
         os.close(descriptor)
+
+    def __enter__(self) -> "Lock":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __del__(self) -> None:
+        self.close()
+
+    def _flock(self, operation: int) -> None:
+        assert self._descriptor is not None, "the lock was closed"
+        fcntl.flock(self._descriptor, operation)
+
+
+@contextmanager
+def lock(path: Path, *, is_folder: bool = False) -> Iterator[None]:
+    """Hold an exclusive lock on a file or folder for the length of a `with` block."""
+    with Lock(path, is_folder=is_folder) as held:
+        held.acquire()
+        yield
 
 
 def read_object(path: Path) -> dict[str, Any] | None:

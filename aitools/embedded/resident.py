@@ -4,7 +4,6 @@ Commands and that process meet in a private folder, through files and locks that
 No process id is kept, so none can be stale.
 """
 
-import fcntl
 import os
 import re
 import sys
@@ -17,6 +16,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 from aitools.config import files
+from aitools.config.files import Lock
 from aitools.config.presets import LOCAL
 from aitools.core import codec
 from aitools.core.errors import TemporaryError, UsageError, missing_extra
@@ -58,45 +58,6 @@ class Load(NamedTuple):
         return cls(str(path), window, [_stamp(each) for each in (path, __file__, library())])
 
 
-class Lock:
-    """A lock on a file. Each instance is a holder of its own, even within one process."""
-
-    def __init__(self, path: Path) -> None:
-        with files.writing(path):
-            self._file = open(files.open_private(path, os.O_RDWR), "rb")  # noqa: SIM115
-        self._holder = os.getpid()
-
-    def share(self) -> None:
-        fcntl.flock(self._file, fcntl.LOCK_SH)
-
-    def try_alone(self) -> bool:
-        return self._try(fcntl.LOCK_EX)
-
-    def try_share(self) -> bool:
-        return self._try(fcntl.LOCK_SH)
-
-    def release(self) -> None:
-        fcntl.flock(self._file, fcntl.LOCK_UN)
-
-    def close(self) -> None:
-        if os.getpid() == self._holder:  # closing alone would leave it to any child that was forked meanwhile
-            self.release()
-        self._file.close()
-
-    def __enter__(self) -> "Lock":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-    def _try(self, mode: int) -> bool:
-        try:
-            fcntl.flock(self._file, mode | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
-
-
 class Resident:
     """The model's process, as one command sees it. Many threads may share it."""
 
@@ -111,7 +72,7 @@ class Resident:
         _make_private(self._folder)
         if not self._keep_alive and not self._held:  # or a job of many requests would load the model for each
             self._held.append(Lock(self._folder / HELD))
-            self._held[-1].share()
+            self._held[-1].acquire(shared=True)
         with Lock(self._folder / BUSY) as busy:
             self._wait_until_loaded(busy, time.monotonic() + timeout)
             self._extend()
@@ -126,7 +87,7 @@ class Resident:
             lock.close()
         if held:
             with Lock(self._folder / BUSY) as busy:
-                if is_due(self._folder) and busy.try_alone():
+                if is_due(self._folder) and busy.try_acquire():
                     stop()
 
     def _wait_until_loaded(self, busy: Lock, deadline: float) -> None:
@@ -136,9 +97,9 @@ class Resident:
         try:
             with files.lock(self._folder / _STARTING):
                 while not self._is_loaded_for(busy):
-                    if not _is_running(self._folder) or busy.try_alone():
+                    if not _is_running(self._folder) or busy.try_acquire():
                         stop()
-                        busy.share()
+                        busy.acquire(shared=True)
                         self._start()
                     elif time.monotonic() < deadline:
                         self._notify(Notice("progress", "waiting for a command that uses another model or window"))
@@ -153,7 +114,7 @@ class Resident:
 
     def _is_loaded_for(self, busy: Lock) -> bool:
         """Takes a share of `busy` before looking, so that the answer holds, and keeps it if so."""
-        busy.share()
+        busy.acquire(shared=True)
         if self._is_loaded():
             return True
         busy.release()
@@ -256,7 +217,7 @@ def is_due(folder: Path) -> bool:
         if (folder / RECORD).stat().st_mtime > time.time():
             return False
     with Lock(folder / HELD) as held:
-        return held.try_alone()
+        return held.try_acquire()
 
 
 def _stamp(file: Path | str) -> str:
@@ -268,7 +229,7 @@ def _stamp(file: Path | str) -> str:
 
 def _is_running(folder: Path) -> bool:
     with Lock(folder / ALIVE) as alive:
-        return not alive.try_share()
+        return not alive.try_acquire(shared=True)
 
 
 def _folder() -> Path:

@@ -4,7 +4,6 @@
 """
 
 import faulthandler
-import fcntl
 import os
 import resource
 import sys
@@ -16,7 +15,7 @@ from typing import Any
 from aitools.config import files
 from aitools.core import codec
 from aitools.embedded import gguf_files
-from aitools.embedded.resident import ALIVE, BUSY, POLL_SECONDS, RECORD, SOCKET, Load, Lock, is_due
+from aitools.embedded.resident import ALIVE, BUSY, POLL_SECONDS, RECORD, SOCKET, Load, is_due
 
 _FOLDER = Path()
 _ONLY_ERRORS = 1  # a level of llama.cpp's log
@@ -31,7 +30,7 @@ def main() -> None:
     faulthandler.enable()  # the command is not the parent, so only this tells it of a crash
     os.umask(0o077)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold the prompts
-    fcntl.flock(files.open_private(Path(ALIVE), os.O_RDWR), fcntl.LOCK_EX)
+    _alive = files.Lock(Path(ALIVE)).acquire()  # The lock is held for as long as it is referred to.
     load = Load(**codec.loads(sys.argv[1]))
     try:
         for leftover in (RECORD, SOCKET):
@@ -59,8 +58,8 @@ def _close_output() -> None:
 def _wait_until_unwanted(load: Load) -> None:
     while os.path.exists(RECORD):
         if _is_unwanted(load):
-            with Lock(Path(BUSY)) as busy:
-                if busy.try_alone() and _is_unwanted(load):
+            with files.Lock(Path(BUSY)) as busy:
+                if busy.try_acquire() and _is_unwanted(load):
                     os.unlink(RECORD)  # under the lock, so that no request begins now
                     return
         time.sleep(POLL_SECONDS)

@@ -4,14 +4,13 @@ A run holds a lock on each folder that it makes or reads. A folder is marked as 
 it. So a folder that is neither locked nor saved is wanted by nobody, as after --temp or a run that was killed.
 """
 
-import fcntl
 import os
 import re
 import shutil
 import time
 import weakref
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +29,7 @@ _NAME = "[0-9a-f]+"
 class Kept:
     """One folder, which nothing but erasure removes while this is open."""
 
-    def __init__(self, folder: Path, lock: int) -> None:
+    def __init__(self, folder: Path, lock: files.Lock) -> None:
         self.folder, self.id = folder, folder.name
         # Also runs when the object is dropped or the program ends, so that unsaved data is never left behind.
         self.close = weakref.finalize(self, _release, folder, lock)
@@ -64,7 +63,7 @@ class Kept:
         """Let it last as long as `store` does, now that a turn there refers to it."""
         files.write_whole(self.folder / _OWNER, _identity(store).encode(), durable=False)
         if getattr(store, "is_in_memory", False):
-            weakref.finalize(store, _release, self.folder, _lock(self.folder, fcntl.LOCK_SH))
+            weakref.finalize(store, _release, self.folder, _share(self.folder))
         else:
             files.write_whole(self.folder / _SAVED, b"", durable=False)
 
@@ -80,9 +79,9 @@ def create(name: str = "") -> Kept:
     """A new folder, or with a `name` the one that has it."""
     folder = files.kept_dir() / (name or new_id())
     files.make_folder(folder.parent)
-    with _locked(folder.parent):  # or another run could take it for abandoned before it is locked
+    with files.lock(folder.parent, is_folder=True):  # Until it is locked, another run could take it for abandoned.
         folder.mkdir(0o700, exist_ok=bool(name))
-        return Kept(folder, _lock(folder, fcntl.LOCK_SH))
+        return Kept(folder, _share(folder))
 
 
 def for_job(job: bytes, store: Store) -> Kept:
@@ -100,7 +99,7 @@ def find(name: str) -> Kept | None:
         return None
     folder = files.kept_dir() / name
     try:
-        found = Kept(folder, _lock(folder, fcntl.LOCK_SH))
+        found = Kept(folder, _share(folder))
     except OSError:
         return None
     return found if found.is_whole and not _is_expired(folder) else None
@@ -136,7 +135,7 @@ def _clear(erased: Collection[str]) -> None:
     """One folder that cannot be removed does not save the others."""
     failures: dict[Path, OSError] = {}
     try:
-        with _locked(files.kept_dir()):
+        with files.lock(files.kept_dir(), is_folder=True):
             for folder in _folders():
                 try:
                     if folder.name in erased:
@@ -161,7 +160,7 @@ def make_room(own: Kept, limit: int) -> None:
     if sizes.get(own.folder, 0) > limit:
         raise too_much(limit)
     total = sum(sizes.values())
-    with _locked(files.kept_dir()):
+    with files.lock(files.kept_dir(), is_folder=True):
         for folder in sorted(sizes, key=_loaded):
             with suppress(OSError):  # newer data goes in its place
                 if total > limit and _remove_if_idle(folder):
@@ -224,39 +223,24 @@ def _file_size(path: Path) -> int | None:
         return None
 
 
-def _lock(folder: Path, mode: int) -> int:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        fcntl.flock(descriptor, mode)
-    except BaseException:
-        os.close(descriptor)
-        raise
-    return descriptor
+def _share(folder: Path) -> files.Lock:
+    """Take a shared lock on a folder, which marks it as in use."""
+    return files.Lock(folder, is_folder=True).acquire(shared=True)
 
 
-@contextmanager
-def _locked(folder: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
-    descriptor = _lock(folder, mode)
-    try:
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def _release(folder: Path, lock: int) -> None:
-    os.close(lock)
+def _release(folder: Path, lock: files.Lock) -> None:
+    lock.close()
     if not _is_saved(folder):
         with suppress(OSError):  # the next send or erasure tries again, and reports it
             _remove_if_idle(folder)
 
 
 def _remove_if_idle(folder: Path) -> bool:
-    """False if a run has it open."""
-    try:
-        with suppress(FileNotFoundError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            _remove(folder)
-    except BlockingIOError:
-        return False
+    """Remove a folder unless a run has it open, and tell whether it is gone."""
+    with suppress(FileNotFoundError), files.Lock(folder, is_folder=True) as lock:
+        if not lock.try_acquire():
+            return False
+        _remove(folder)
     return True
 
 

@@ -159,7 +159,7 @@ def test_another_window_replaces_it_once_idle_and_an_upgrade_ends_it(ai):
     ai("send", *BRIEF)
     (first,) = processes(ai)
     with resident.Lock(Path(f"/proc/{first}/cwd") / resident.BUSY) as request:
-        request.share()
+        request.acquire(shared=True)
         assert "ai-provider stop" in ai("send", "-p", "context_window=512", "-p", "timeout=0.2", *BRIEF, status=4).err
     ai("send", "-p", "context_window=512", *BRIEF)
     (second,) = processes(ai)
