@@ -36,7 +36,7 @@ from aitools.core.messages import (
     total_usage,
     user_message,
 )
-from aitools.core.params import Params
+from aitools.core.params import Layer, Params
 from aitools.core.stored import ChatRecord, Turn
 from aitools.core.toolbox import UNSAVED_VARIABLE, Outcome, Toolbox
 from aitools.costs.meter import CostMeter
@@ -152,14 +152,12 @@ class StoredThread(Protocol):
     @property
     def chat(self) -> StoredChat: ...
 
-    def resolve(self, flags: Params | None = None) -> dict[str, Any]: ...
+    def resolve(self, flags: Layer | None = None) -> Params: ...
 
     def turns(self) -> Iterator[Turn]: ...
 
 
-def resolve_params(
-    resolve: Callable[[Params], dict[str, Any]], flags: Params, notify: Notify, *, dry: bool
-) -> dict[str, Any]:
+def resolve_params(resolve: Callable[[Layer], Params], flags: Layer, notify: Notify, *, dry: bool) -> Params:
     """The parameters in force, with a model picked if none is set. Some defaults depend on the model."""
     if (params := resolve(flags))["model"]:
         return params

@@ -13,7 +13,7 @@ from aitools.core.toolbox import Approve
 from aitools.core.values import When
 from aitools.input.decode import Reading
 
-ResolveParams = Callable[[params.Params], params.Params]
+ResolveParams = Callable[[params.Layer], params.Params]
 Quote = Callable[[str], str]
 
 
@@ -22,7 +22,7 @@ class Keywords(TypedDict, total=False):
     system: str
     temperature: float
     max_tokens: int
-    params: params.Params  # any parameter, by name
+    params: params.Layer  # any parameter, by name
     data: Any  # text, bytes, a Path or a JSON value: what a command would get on stdin
     attachments: Iterable[str | os.PathLike[str]]
     fields: Sequence[str]

@@ -11,7 +11,7 @@ from aitools.config import files, providers, settings
 from aitools.core import codec, params
 from aitools.core.chat_state import hide_braces
 from aitools.core.errors import UsageError, unknown
-from aitools.core.params import Params
+from aitools.core.params import Layer, Params
 from aitools.input import stdin
 from aitools.input.decode import decode
 
@@ -183,7 +183,7 @@ class PromptFile:
             found[key] = Setting(value, setting.line)
         return found
 
-    def params(self, flags: Params, resolve: Callable[[Params], Params] | None) -> dict[str, Any]:
+    def params(self, flags: Layer, resolve: Callable[[Layer], Params] | None) -> dict[str, Any]:
         """The file's parameters under the caller's `flags`. `resolve` is that of a thread, if one is named."""
         users = (resolve or settings.resolve)({})
         kept = params.from_environment().keys() - {"system"}
@@ -210,7 +210,7 @@ class PromptFile:
                 return self._fill(text, 0, hide_braces)
         return self._fill(setting.value, setting.line, hide_braces)
 
-    def _allowed(self, name: str, value: Any, users: Params) -> Any:
+    def _allowed(self, name: str, value: Any, users: Layer) -> Any:
         if name in ("format", "context_format") and params.script_path(name, str(value)):
             value = str(self._located(str(value)))
         value = params.check(name, value)[1]

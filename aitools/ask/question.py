@@ -109,7 +109,7 @@ class Inputs:
                 if item.path is None:
                     data = text
                 else:
-                    built_in = {"context_format": DEFAULT_CONTEXT_FORMAT}
+                    built_in: Params = {**self._params, "context_format": DEFAULT_CONTEXT_FORMAT}
                     attached.append(Text(*compose(f"It is the file {item.file or 'stdin'}.\n\n", text, built_in)))
                     left -= len(text.encode(errors="replace"))
             if left < 0:

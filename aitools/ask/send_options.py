@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from aitools.ask.checks import AnswerCheck
 from aitools.core.events import Confirm, Notify, ignore
-from aitools.core.params import Params
+from aitools.core.params import Layer
 from aitools.core.toolbox import UNSAVED_VARIABLE, Approve
 from aitools.input.decode import AS_IT_IS, Reading
 
@@ -33,7 +33,7 @@ class SendOptions(NamedTuple):
     attachments: Sequence[str] = ()  # paths; "-" is `data`
     reading: Reading = AS_IT_IS
     stdin_was_empty: bool = False  # data was meant to come, and did not
-    params: Params = MappingProxyType({})  # checked already; they win over every stored one
+    params: Layer = MappingProxyType({})  # checked already; they win over every stored one
     tools: ToolOptions = ToolOptions()
     check: AnswerCheck | None = None
     history: bool = True

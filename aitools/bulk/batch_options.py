@@ -10,7 +10,7 @@ from aitools.bulk.sources import Item, Source
 from aitools.core.errors import UsageError
 from aitools.core.events import Confirm, Notify, ignore
 from aitools.core.messages import ToolCall
-from aitools.core.params import Params
+from aitools.core.params import Layer
 from aitools.input.decode import AS_IT_IS, Reading
 
 _COUNTS = ("jobs", "pack", "limit", "sample")
@@ -30,7 +30,7 @@ class BatchOptions(NamedTuple):
     whole_files: bool = False  # each file is one record, and stdin lists their paths
     null: bool = False  # NULs part those paths
     reading: Reading = AS_IT_IS
-    params: Params = MappingProxyType({})
+    params: Layer = MappingProxyType({})
     tools: ToolOptions | None = None
     check: AnswerCheck | None = None
     jobs: int = 8

@@ -24,6 +24,6 @@ def job_digests(agent: Agent, prompt: str) -> dict[str, bytes]:
         "system message": masker.mask(agent.system),
         "schema": check and (check.stricter_schema or check.schema),
         "set of tools": [spec.name for spec in agent.toolbox.specs] if agent.toolbox else None,
-        "set of parameters": [[name, agent.params[name]] for name in sorted(sent) if name not in _FREE],
+        "set of parameters": [[name, agent.params.get(name)] for name in sorted(sent) if name not in _FREE],
     }
     return {aspect: digest(value) for aspect, value in aspects.items()}

@@ -13,7 +13,7 @@ from aitools.bulk.prompt import as_plain_text
 from aitools.bulk.run import Batch
 from aitools.core.errors import AitoolsError, UsageError
 from aitools.core.events import Notify, Preview
-from aitools.core.params import Params
+from aitools.core.params import Layer
 from aitools.core.shutdown import closed_at_exit
 from aitools.input.decode import Reading
 
@@ -27,7 +27,7 @@ class GrepKeywords(TypedDict, total=False):
     system: str
     temperature: float
     max_tokens: int
-    params: Params
+    params: Layer
     fields: Sequence[str]
     encoding: str  # of files
     header: bool  # of files

@@ -150,7 +150,8 @@ def ask_about(prompt: str, data: str, instruction: str, pipeline: Pipeline) -> l
     if pipeline.params["context_format"] != DEFAULT_CONTEXT_FORMAT:
         return _as_in_a_send(prompt, data, instruction, pipeline)
     shared = "\n\n".join(filter(None, [pipeline.masker.mask(prompt), instruction]))
-    return [user_message(codec.scrub(text)) for text in compose(shared, data, {"context_format": _PROMPT_FIRST})]
+    texts = compose(shared, data, {**pipeline.params, "context_format": _PROMPT_FIRST})
+    return [user_message(codec.scrub(text)) for text in texts]
 
 
 def _as_in_a_send(prompt: str, data: str, instruction: str, pipeline: Pipeline) -> list[Message]:

@@ -171,7 +171,7 @@ class Batch(ExitStack):
             # With no number given, a burst must still fit the model.
             most = None if options.window else max(1, part_size(self._agent, self._prompt.text))
             items = grouped(items, options.window, options.every, most)
-        seed = self._agent.params["seed"]
+        seed: int | bytes | None = self._agent.params["seed"]
         if seed is None and options.resume:  # a run that is resumed must draw the same records
             seed = os.fsencode(os.path.basename(options.resume))
         return sampled(items, options.sample, seed) if options.sample else items

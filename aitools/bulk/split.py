@@ -13,6 +13,7 @@ from aitools.bulk.part_answers import PartAnswers
 from aitools.core.errors import AitoolsError, LimitError, UsageError, WindowError
 from aitools.core.events import Notice, Preview, ignore
 from aitools.core.messages import estimate_tokens
+from aitools.core.params import Params
 from aitools.core.pool import in_order
 from aitools.input import text_formatters
 from aitools.input.decode import Reading
@@ -93,7 +94,7 @@ class Splitter:
 
     def _cut(self, data: str) -> Iterator[str]:
         """Parts of data that is already formatted and masked."""
-        as_text = {**self._agent.params, "format": "text", "input": "auto"}
+        as_text: Params = {**self._agent.params, "format": "text", "input": "auto"}
         return Pipeline(as_text, Masker(enabled=False), reading=Reading(header=self._header)).parts(data, self.size)
 
     def _counted(self, texts: Iterable[str]) -> list[str]:

@@ -77,7 +77,7 @@ def context_finder(chat: Chat) -> Callable[[ThreadRecord, Iterable[Turn]], Carri
 
     layers = chat.thread().layers()
 
-    def resolve(own: dict[str, Any]) -> dict[str, Any]:
+    def resolve(own: dict[str, Any]) -> parameters.Params:
         return parameters.resolve((layers | {"thread": parameters.check_stored(own, "thread")}).values())
 
     usual = resolve({})

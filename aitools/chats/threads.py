@@ -11,7 +11,7 @@ from aitools.config import settings
 from aitools.core import codec, params
 from aitools.core.chat_state import check_storable
 from aitools.core.errors import UsageError, unknown
-from aitools.core.params import Params
+from aitools.core.params import Layer, Params
 from aitools.core.stored import DEFAULT_CHAT, MAIN_THREAD, Archive, ChatRecord, ThreadRecord, Turn, check_name
 from aitools.core.toolbox import STATE_LOCK_VARIABLE
 from aitools.store.choose import as_store, open_store
@@ -130,7 +130,7 @@ class Chat:
     def record(self) -> ChatRecord:
         return self.store.chat(self.name) or ChatRecord(self.name, time.time(), {}, [], {})
 
-    def create(self, params: Params | None = None, state: Mapping[str, Any] | None = None) -> bool:
+    def create(self, params: Layer | None = None, state: Mapping[str, Any] | None = None) -> bool:
         """Create the chat with its first settings. False if it exists."""
         accepted = dict(_accept_param(name, value) for name, value in (params or {}).items())
         first_state = check_storable(dict(state or {}), "the state")
@@ -239,13 +239,13 @@ class Thread:
 
         return ParamsView(self._own_params, edit)
 
-    def layers(self, flags: Params | None = None) -> dict[str, Params]:
+    def layers(self, flags: Layer | None = None) -> dict[str, Layer]:
         """Each source of parameters by name, weakest first."""
         built_in = {"pipe_starts_thread": self.chat.name == DEFAULT_CHAT}
-        stored: dict[str, Params] = {"chat": self.chat.record.params, "thread": self._own_params()}
+        stored: dict[str, Layer] = {"chat": self.chat.record.params, "thread": self._own_params()}
         return {"built-in": built_in, **settings.layers(stored, flags or {})}
 
-    def resolve(self, flags: Params | None = None) -> dict[str, Any]:
+    def resolve(self, flags: Layer | None = None) -> Params:
         """The parameters in force, with `flags` on top."""
         layers = self.layers(flags)
         overridden = layers["environment"].keys() | layers["flag"].keys()
@@ -256,7 +256,7 @@ class Thread:
                     f"chat {self.chat.name!r} would run {path}, which was not chosen on this host.\n"
                     f"If you trust it, set it again here with 'ai-param set {name}'."
                 )
-        return settings.ResolvedParams(layers, self.chat.name, self.name)
+        return settings.in_force(layers, self.chat.name, self.name)
 
     def turns(self) -> Iterator[Turn]:
         """The history, newest first."""

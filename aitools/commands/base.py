@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from aitools import __version__
-from aitools.core.params import Params
+from aitools.core.params import Layer
 from aitools.terminal.console import Console, write_line
 
 TRACEBACK_OPTION = "--traceback"
@@ -113,7 +113,7 @@ class Group(Command, click.Group):
 
 
 @contextmanager
-def minding_price(level: Params, console: Console) -> Iterator[None]:
+def minding_price(level: Layer, console: Console) -> Iterator[None]:
     """Warn if the block takes away the price that was set at this level."""
     before = level.get("price")
     yield

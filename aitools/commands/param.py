@@ -111,7 +111,7 @@ def _level(chat: str | None, thread: str | None, is_global: bool, *, new_thread:
 
 def _in_force(chat: str | None, thread: str | None, is_global: bool) -> dict[str, dict[str, Any]]:
     if options.is_for_all(chat, thread, is_global):
-        layers: dict[str, params.Params] = {"global": settings.read()["params"]}
+        layers: dict[str, params.Layer] = {"global": settings.read()["params"]}
     else:
         layers = select(chat, thread).layers()
     in_force = settings.ResolvedParams(layers)

@@ -12,7 +12,7 @@ from aitools.commands import options
 from aitools.commands.base import Command
 from aitools.core import values
 from aitools.core.errors import UsageError
-from aitools.core.params import Params
+from aitools.core.params import Layer
 from aitools.core.stored import DEFAULT_CHAT
 from aitools.terminal.console import Console, write_line
 
@@ -94,9 +94,7 @@ def uses_chat(given: Mapping[str, Any]) -> bool:
     return not given["prompt_file"] or any(given.get(name) for name in _NEED_A_CHAT)
 
 
-def select_with_params(
-    given: Mapping[str, Any], console: Console, *, settle: bool
-) -> tuple["Selection | None", Params]:
+def select_with_params(given: Mapping[str, Any], console: Console, *, settle: bool) -> tuple["Selection | None", Layer]:
     """The chat, if one is used, and this call's parameters."""
     flags, file = options.param_flags(given), given["prompt_file"]
     if not uses_chat(given):

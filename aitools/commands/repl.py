@@ -232,7 +232,7 @@ class Repl:
             self._move(name, arguments)
         elif name in ("model", "system") and not rest:
             with _selection() as selection:
-                write_line(selection.thread.resolve(self._flags)[name] or "(not set)")
+                write_line(str(selection.thread.resolve(self._flags).get(name) or "(not set)"))
         else:
             command, start = _slash_command(SLASHES[name].stands_for)
             arguments = [*start, *(["--"] if name == "system" else []), *arguments]

@@ -13,7 +13,7 @@ from aitools.commands import boundary, options
 from aitools.commands.base import pass_console
 from aitools.commands.prompt_files import PromptCommand, prompt_file_options, select_with_params, uses_chat
 from aitools.core.errors import AitoolsError, DataTooLargeError, Status, UsageError, WindowError
-from aitools.core.params import Params
+from aitools.core.params import Layer
 from aitools.terminal.console import Console
 
 if TYPE_CHECKING:
@@ -187,7 +187,7 @@ def refuse_clashes(given: Mapping[str, Any]) -> None:
         options.at_most_one(cli, given, names)
 
 
-def send_options(given: Mapping[str, Any], flags: Params, console: Console) -> "SendOptions":
+def send_options(given: Mapping[str, Any], flags: Layer, console: Console) -> "SendOptions":
     """What this command's options ask for, before any data."""
     from aitools.ask import checks
     from aitools.ask.send_options import SendOptions, ToolOptions

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from aitools.config import files, presets
 from aitools.core import codec, params
@@ -33,7 +33,7 @@ def edit() -> Iterator[dict[str, Any]]:
         files.write_whole(folder / FILE_NAME, codec.dumpb(settings, indent=True) + b"\n", locked=True)
 
 
-def layers(stored: dict[str, params.Params], flags: params.Params) -> dict[str, params.Params]:
+def layers(stored: dict[str, params.Layer], flags: params.Layer) -> dict[str, params.Layer]:
     """Each source of parameters by its name, weakest first. `stored` holds a chat's and a thread's."""
     found = {source: params.check_stored(own, source) for source, own in {"global": read()["params"], **stored}.items()}
     return {**found, "environment": params.from_environment(), "flag": flags}
@@ -42,7 +42,7 @@ def layers(stored: dict[str, params.Params], flags: params.Params) -> dict[str, 
 class FileParams(dict[str, Any]):
     """A call's parameters, with the `places` of those that a prompt file set."""
 
-    def __init__(self, flags: params.Params, places: dict[str, str]) -> None:
+    def __init__(self, flags: params.Layer, places: dict[str, str]) -> None:
         super().__init__(flags)
         self.places = places
 
@@ -50,7 +50,7 @@ class FileParams(dict[str, Any]):
 class ResolvedParams(dict[str, Any]):
     """The parameters in force, from named `layers`. They remember where each was set."""
 
-    def __init__(self, layers: dict[str, params.Params], chat: str = "", thread: str = "") -> None:
+    def __init__(self, layers: dict[str, params.Layer], chat: str = "", thread: str = "") -> None:
         model = params.resolve(layers.values())["model"]
         super().__init__(params.resolve([presets.defaults_for(model), *layers.values()]))
         self.sources = {name: source for source, layer in layers.items() for name in layer}
@@ -76,19 +76,24 @@ class ResolvedParams(dict[str, Any]):
         return f"{name} is set for this call, by a flag (-p) or keyword; leave that out."
 
 
-def layers_of(resolved: params.Params) -> dict[str, params.Params]:
+def layers_of(resolved: params.Layer) -> dict[str, params.Layer]:
     """The sources of these parameters. Those that were put together by hand count as flags."""
     return resolved.layers if isinstance(resolved, ResolvedParams) else {"flag": resolved}
 
 
-def place_of(resolved: params.Params) -> tuple[str, str]:
+def place_of(resolved: params.Layer) -> tuple[str, str]:
     """The chat and the thread among their sources."""
     return (resolved.chat, resolved.thread) if isinstance(resolved, ResolvedParams) else ("", "")
 
 
-def resolve(flags: params.Params) -> dict[str, Any]:
+def in_force(layers: dict[str, params.Layer], chat: str = "", thread: str = "") -> params.Params:
+    """Return the parameters that these layers put in force, typed, as a `ResolvedParams` that knows their sources."""
+    return cast(params.Params, ResolvedParams(layers, chat, thread))
+
+
+def resolve(flags: params.Layer) -> params.Params:
     """The parameters in force outside any chat."""
-    return ResolvedParams(layers({}, flags))
+    return in_force(layers({}, flags))
 
 
 def trust_script(name: str, value: Any) -> None:

@@ -11,7 +11,7 @@ from aitools.core import messages
 from aitools.core.errors import AitoolsError, CapError
 from aitools.core.events import Confirm, Estimate, Notice, Notify, Preview
 from aitools.core.messages import Usage, total_usage
-from aitools.core.params import Params
+from aitools.core.params import Params, model_of
 from aitools.core.values import counted, describe_cost, show_dollars
 from aitools.costs.prices import FREE, PriceList, due_basis
 from aitools.costs.spending import Journal
@@ -82,7 +82,7 @@ class CostMeter:
 
     @property
     def _model(self) -> str:
-        return providers.canonical_model(self._params["model"])
+        return providers.canonical_model(model_of(self._params))
 
     def __call__(self, model_call: ModelCall) -> Permit:
         call, spent = _Call(model_call), self.usage.cost or 0
@@ -162,7 +162,7 @@ class CostMeter:
 
         with self._lock:
             if not self._forecasts:
-                models = {self._model: self._params} | {each["model"]: each for each in fallback_params(self._params)}
+                models = {self._model: self._params} | {model_of(each): each for each in fallback_params(self._params)}
                 forecasts = {name: Forecast(name, self._prices.price(name), terms_of(models[name])) for name in models}
                 for name, forecast in forecasts.items():
                     if self._prices.price(name) != FREE:

@@ -267,7 +267,7 @@ class PriceList:
         last = max(number for number, layer in enumerate(layers) if layer.get("price"))
         named = (layer["model"] for layer in reversed(layers[: last + 1]) if layer.get("model"))
         model = next(named, self._params["model"])
-        return providers.canonical_model(model) if model == self._params["model"] else str(model)
+        return providers.canonical_model(str(model)) if model == self._params["model"] else str(model)
 
 
 def due_basis(vendor: str, moment: float) -> str:

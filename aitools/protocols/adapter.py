@@ -273,7 +273,7 @@ class Adapter(ABC):
     def tier_headers(self) -> dict[str, str]:
         """Return the header that asks for the service tier, for a provider that refuses one in the body."""
         name, tier = self.provider.tier_header, self.params["service_tier"]
-        if not name or billing.is_standard(tier):
+        if not name or not tier or billing.is_standard(tier):
             return {}
         if not re.fullmatch(r"[\w-]+", tier, re.ASCII):
             raise UsageError(f"service_tier must be one word, such as flex or priority, not {tier!r}")
@@ -304,7 +304,7 @@ class Adapter(ABC):
 
     def settings(self) -> Json:
         """The parameters that the user set, under the protocol's names."""
-        given = {name: self.params[name] for name in self.fields} | {"reasoning_effort": self.effort}
+        given = {name: self.params.get(name) for name in self.fields} | {"reasoning_effort": self.effort}
         if self.provider.tier_header:
             given["service_tier"] = None
         return {self.fields[name]: value for name, value in given.items() if value is not None}

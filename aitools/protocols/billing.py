@@ -35,9 +35,10 @@ def terms_of(params: Params) -> Terms:
     fields = dict(_settings_in(patch))
     limits = {name: fields[name] for name in _LIMIT_FIELDS if name in fields}
     removed = [name for name, limit in limits.items() if not _is_count(limit)]
+    asked: list[Any] = [params["max_tokens"], *limits.values()]
     return Terms(
         tier_of({"service_tier": params["service_tier"]} | patch),
-        max(filter(_is_count, [params["max_tokens"], *limits.values()]), default=None),
+        max(filter(_is_count, asked), default=None),
         max(filter(_is_count, (fields.get(name, 1) for name in _CHOICES_FIELDS)), default=1),
         "model" if "model" in patch else next(iter(removed), None),
     )

@@ -185,7 +185,7 @@ class ChatCompletionsAdapter(OpenAIAdapter):
     def _unstated(self, draft: Draft) -> str | None:
         """The finish reason of a reply that came whole but names none, as from Snowflake and some gateways."""
         caps = (self.params.get(name) for name in ("api.max_completion_tokens", "api.max_tokens", "max_tokens"))
-        cap = next(filter(None, caps), None)
+        cap: Any = next(filter(None, caps), None)
         if not cap:
             return "stop"
         return None if not draft.usage or not draft.usage.output else "length" if draft.usage.output >= cap else "stop"
@@ -341,7 +341,7 @@ class ResponsesAdapter(OpenAIAdapter):
                 response = event.get("response", event)
                 items = items or response.get("output") or []
                 _conclude(response, items, draft)
-                cap = self.params.get("api.max_output_tokens") or self.params["max_tokens"]
+                cap: Any = self.params.get("api.max_output_tokens") or self.params["max_tokens"]
                 if cap and draft.usage and draft.usage.output >= cap:
                     draft.finish = "length"  # llama.cpp and Ollama call such an answer complete
                 if not streamed:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
 from aitools.config import providers
 from aitools.config.presets import LOCAL, PRESETS, Provider, defaults_for
@@ -17,7 +17,7 @@ from aitools.core import codec, messages
 from aitools.core.errors import AitoolsError, NoToolsError, RefusedError, TemporaryError, UsageError, WindowError
 from aitools.core.events import Notice, Notify, ReasoningDelta, Reply
 from aitools.core.messages import Message, Request, Usage, user_message
-from aitools.core.params import API_PREFIX, PARAMS, Params, api_patch
+from aitools.core.params import API_PREFIX, PARAMS, Params, api_patch, model_of
 from aitools.protocols import billing
 from aitools.protocols.adapter import (
     Adapter,
@@ -126,7 +126,7 @@ class ModelClient:
     """Many threads may share one."""
 
     def __init__(self, params: Params, notify: Notify, meter: Meter | None) -> None:
-        self.provider, name = providers.resolve(params["model"])
+        self.provider, name = providers.resolve(model_of(params))
         self.model = f"{self.provider.name}:{name}"
         self.origin = f"{self.provider.url or self.provider.name} {name}"
         self._params, self._notify, self._meter = params, notify, meter
@@ -325,7 +325,7 @@ class ModelClient:
     def _check(self, request: Request) -> None:
         """Refuse what the provider lacks."""
         for name, param in PARAMS.items():
-            if param.to_provider and self._params[name] is not None and name not in self._adapter.fields:
+            if param.to_provider and self._params.get(name) is not None and name not in self._adapter.fields:
                 raise UsageError(f"{self.provider.name} does not support {name}\n{self._how_to_unset(name)}")
         needs = {capability_for(each) for message in request.messages for each in message.attachments}
         needs.update(need for need, asked in (("tools", request.tools), ("schema", request.schema)) if asked)
@@ -391,7 +391,7 @@ class ModelClient:
 
     def _is_named(self, name: str, adapter: Adapter, fault: Fault) -> bool:
         """Whether this is a parameter that the user set for the provider, and the error speaks of it."""
-        if self._params[name] is None or not (name in adapter.fields or name.startswith(API_PREFIX)):
+        if self._params.get(name) is None or not (name in adapter.fields or name.startswith(API_PREFIX)):
             return False
         if name == "reasoning_effort":
             return bool(re.search(adapter.effort_refusal, fault.detail))
@@ -550,7 +550,7 @@ class Client:
 
 def fallback_params(params: Params) -> list[Params]:
     """Return the parameters of each fallback, in their order."""
-    first = providers.canonical_model(params["model"]) if params["fallback"] else ""
+    first = providers.canonical_model(model_of(params)) if params["fallback"] else ""
     names = dict.fromkeys(map(providers.canonical_model, params["fallback"] or ()))
     return [_for_fallback(params, first, name) for name in names if name != first]
 
@@ -558,16 +558,16 @@ def fallback_params(params: Params) -> list[Params]:
 def _for_fallback(params: Params, first: str, model: str) -> Params:
     """The same parameters, less those that mean something only to the first model's provider."""
     provider = model.partition(":")[0]
-    own = copy(params) if isinstance(params, dict) else dict(params)  # a copy still knows where each was set
+    own = cast(dict[str, Any], copy(params))  # a copy still knows where each was set
     own["model"] = model
     if provider != first.partition(":")[0]:
         own["service_tier"] = None
-        for name in params:
+        for name, value in params.items():
             if name.startswith(API_PREFIX):
                 del own[name]
-            elif params[name] == PARAMS[name].default:
-                own[name] = defaults_for(model).get(name, params[name])
-    return own
+            elif value == PARAMS[name].default:
+                own[name] = defaults_for(model).get(name, value)
+    return cast(Params, own)
 
 
 def _first_line(error: AitoolsError) -> str:

@@ -10,17 +10,17 @@ from aitools.config.presets import LOCAL, PRESETS
 from aitools.core.errors import AitoolsError, StoreError, UsageError, missing_extra
 from aitools.core.events import Notice, Notify, Reply, ignore
 from aitools.core.messages import Request, user_message
-from aitools.core.params import Params, resolve
+from aitools.core.params import Layer, Params, resolve
 from aitools.protocols.adapter import ModelInfo
 from aitools.providers.client import Client, Meter
 
 LIST_SECONDS = 30
-CHECK_PARAMS: Params = {"max_tokens": 16, "fallback": None}  # the fewest tokens that every provider accepts
+CHECK_PARAMS: Layer = {"max_tokens": 16, "fallback": None}  # the fewest tokens that every provider accepts
 
 _PROBE_SECONDS = 2
 
 
-def models(name: str, params: Params, notify: Notify) -> list[ModelInfo]:
+def models(name: str, params: Layer, notify: Notify) -> list[ModelInfo]:
     with closing(Client(resolve([params, {"model": f"{name}:any", "fallback": None}]), notify)) as client:
         return client.models()
 

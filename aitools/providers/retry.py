@@ -11,6 +11,7 @@ from zlib import crc32
 
 from aitools.config import files
 from aitools.core.events import Notice, Notify
+from aitools.core.params import Params
 from aitools.protocols.faults import Fault
 
 # The header for each of a quota's `limit`, `remaining` and `reset`, and whether the quota counts input tokens.
@@ -217,7 +218,7 @@ class Throttle:
 class Retry:
     """The tries of one request. Its deadline runs from the first, and covers them all with the waits between."""
 
-    def __init__(self, name: str, throttle: Throttle, params: Mapping[str, float], tokens: int, notify: Notify) -> None:
+    def __init__(self, name: str, throttle: Throttle, params: Params, tokens: int, notify: Notify) -> None:
         self._name, self._throttle, self._params, self._tokens, self._notify = name, throttle, params, tokens, notify
         self._failures, self._successes = 0, throttle.successes
         self.restart()

@@ -1,8 +1,9 @@
 import threading
+from typing import get_type_hints
 
 import pytest
 
-from aitools.core.params import PARAMS
+from aitools.core.params import PARAMS, Params
 from tests.server import Say, error
 
 TOOLS = "import time\ndef nap():\n    time.sleep(30)\ndef flood():\n    return 'x' * 500\n"
@@ -165,3 +166,11 @@ def test_a_value_spoilt_by_hand_is_named_and_can_be_unset(ai):
     assert "global parameters: timeout" in ai("send", "q", status=2).err
     ai("param", "unset", "--global", "timeout")
     assert ai("param", "get", "timeout").out == "300\n"
+
+
+def test_the_typed_parameters_are_the_declared_ones():
+    def type_of(param):
+        parsed = get_type_hints(param.parse)["return"]
+        return parsed | None if param.default is None else parsed
+
+    assert get_type_hints(Params) == {name: type_of(param) for name, param in PARAMS.items()}
