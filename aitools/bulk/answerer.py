@@ -14,7 +14,7 @@ from aitools.ask.checks import Unmet
 from aitools.ask.context import Window
 from aitools.bulk.batch_options import BatchOptions
 from aitools.bulk.job import digest
-from aitools.bulk.packing import Answer, Chunker, Origin, Packer, Task, ask_in_packs
+from aitools.bulk.packing import Answer, Origin, Packer, RequestLimits, Task, ask_in_packs
 from aitools.bulk.prompt import Prompt, Subject
 from aitools.bulk.saved_answers import AnswerCache, ResumeFile
 from aitools.bulk.sources import Item, Unusable
@@ -174,7 +174,7 @@ class Answerer(ExitStack):
         self._positions = count()
         self._breaker, self._slots = Breaker(jobs, self._probe), threading.Semaphore(jobs)
         self._resume = self._open_resume(agent)
-        self.chunker = Chunker(1, 1)
+        self.limits = RequestLimits(1, 1)
         self._packer = self._make_packer(agent) if (options.pack or 1) > 1 else None
         self._agent = copy(agent)  # which adds no instruction at the end, since the prompt puts that first
         self._agent.check = agent.check and agent.check._replace(instruction="")
@@ -251,7 +251,7 @@ class Answerer(ExitStack):
     def _make_packer(self, agent: Agent) -> Packer:
         from aitools.bulk.split import part_size
 
-        self.chunker = Chunker(self._options.pack or 1, max(1, part_size(agent, self._prompt.text)))
+        self.limits = RequestLimits(self._options.pack or 1, max(1, part_size(agent, self._prompt.text)))
         return Packer(agent, self._prompt, agent.check, self._pipeline)
 
     def _prepare(self, task: Task) -> bool:
@@ -337,7 +337,7 @@ class Answerer(ExitStack):
         except _OF_ONE_RECORD as error:
             self._breaker.failed(number, None)
             if isinstance(error, LimitError) or (error.result and error.result.finish == "length"):
-                self.chunker.count = min(self.chunker.count, (len(tasks) + 1) // 2)
+                self.limits.count = min(self.limits.count, (len(tasks) + 1) // 2)
             return tasks
         said = {task: text for task, text in zip(tasks, packer.answers(reply, len(tasks)), strict=True) if text}
         answers = {task: answer for task in said if (answer := self._as_answer(task, said[task], "asked"))}

@@ -1,7 +1,6 @@
 """Records are dealt to the workers one request's worth at a time, either alone or several in a pack."""
 
 import re
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
@@ -10,17 +9,17 @@ from typing import Any, Literal, NamedTuple
 from aitools.ask.agent import Agent, AgentRun
 from aitools.ask.checks import AnswerCheck, unfenced
 from aitools.bulk.prompt import Prompt, Subject, ask_about
-from aitools.bulk.sources import Item, with_timeouts
+from aitools.bulk.sources import Item
 from aitools.core import codec
 from aitools.core.errors import AitoolsError
+from aitools.core.groups import GroupLimits, Timeouts, groups
 from aitools.core.messages import estimate_tokens
 from aitools.input.pipeline import Pipeline
 
-_SILENCE_SECONDS = 0.5
-_LONGEST_WAIT_SECONDS = 5  # of a pack that a slow trickle keeps open
-_TASK_BYTES = 700
-_RIDERS = 32  # for each record that is asked, so many that need no request may go along
-_NUMBER_TOKENS = 5
+_LIVE_PACK = Timeouts(total=5, silence=0.5)  # Without the total, a slow trickle would keep a pack open.
+_TASK_BYTES = 700  # A task takes about this much memory, apart from its texts.
+_COPIES_OF_RECORD = 3  # A record is held as its value, its masked text and its original.
+_NUMBER_TOKENS = 5  # In a pack, each record's number and punctuation take about this many.
 
 Origin = Literal["asked", "repeat", "resumed", "none"]
 
@@ -67,53 +66,21 @@ def size_of(tasks: list[Task]) -> int:
     return sum(_TASK_BYTES + 3 * len(task.item.record.text) + task.is_repeat * len(task.subject.text) for task in tasks)
 
 
-class Chunker:
-    """Cuts the input into runs of tasks, of which at most `count` need a request, with at most `tokens` between them.
+class RequestLimits(GroupLimits[Task]):
+    """These limits say which tasks go in one request. Tasks that need no request go along for nothing."""
 
-    Both may be lowered as it goes.
-    """
-
-    def __init__(self, count: int, tokens: int) -> None:
-        self.count, self.tokens = count, tokens
-
-    def chunks(self, items: Iterator[Item], plan: Callable[[Item], Task], *, is_live: bool) -> Iterator[list[Task]]:
-        """An input that `is_live` may fall silent, and then nothing waits for it."""
-        if is_live and self.count == 1:
-            yield from ([plan(item)] for item in items)
-            return
-        chunk: list[Task] = []
-        asked = tokens = 0
-        deadline = 0.0
-        arrivals: Iterator[Item | None] = items
-        if is_live:
-            arrivals = with_timeouts(
-                items, lambda: min(_SILENCE_SECONDS, deadline - time.monotonic()) if chunk else None
-            )
-        try:
-            for item in arrivals:
-                task = plan(item) if item else None
-                cost = self._cost(task) if task and task.needs_request else 0
-                if not task or (asked and cost and tokens + cost > self.tokens):
-                    yield chunk
-                    chunk, asked, tokens = [], 0, 0
-                if not task:
-                    continue
-                if not chunk:
-                    deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-                chunk.append(task)
-                asked, tokens = asked + task.needs_request, tokens + cost
-                if asked >= self.count or tokens >= self.tokens or len(chunk) >= _RIDERS * self.count:
-                    yield chunk
-                    chunk, asked, tokens = [], 0, 0
-        except Exception:  # the records before a fault in the input are still answered
-            yield chunk
-            raise
-        yield chunk
-
-    def _cost(self, task: Task) -> int:
-        if self.count == 1 or task.subject.packed is None:
+    def cost(self, task: Task) -> float:
+        if not task.needs_request:
+            return 0
+        if self.count == 1 or task.subject.packed is None:  # It fills a request by itself.
             return self.tokens
         return estimate_tokens(task.subject.text) + _NUMBER_TOKENS
+
+    def deal(self, items: Iterator[Item], plan: Callable[[Item], Task], *, is_live: bool) -> Iterator[list[Task]]:
+        """Yield the items' tasks, one request's worth at a time. If the input `is_live`, no task waits long for it."""
+        if is_live and self.count == 1:
+            return ([plan(item)] for item in items)
+        return groups(items, self.length, prepare=plan, timeouts=_LIVE_PACK if is_live else None)
 
 
 # Several records in one request, and each one's answer out of the reply.

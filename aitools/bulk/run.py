@@ -73,7 +73,7 @@ class Batch(ExitStack):
         answerer = self._answerer
         self._agent.client.warm()
         ahead, size = (_AHEAD_OF_A_STOP, None) if options.may_end_early else (AHEAD, size_of)
-        planned = answerer.chunker.chunks(items, answerer.plan, is_live=self._is_live)
+        planned = answerer.limits.deal(items, answerer.plan, is_live=self._is_live)
         chunks = in_order(planned, answerer.work, self._jobs, self._tick, ahead, size)
         sample: list[Answer] = []
         for chunk in self.enter_context(closing(chunks)):
@@ -108,7 +108,7 @@ class Batch(ExitStack):
 
     def _weigh(self, items: Iterator[Item], answerer: Answerer) -> Preview:
         found, frame, answers = Preview({}, 0, 0), 0, 0
-        for chunk in answerer.chunker.chunks(items, answerer.plan, is_live=False):
+        for chunk in answerer.limits.deal(items, answerer.plan, is_live=False):
             asked = [answerer.pretend(chunk)]
             if self._compares:
                 asked += [[subject] for task in chunk if (subject := answerer.subject(task.item))]

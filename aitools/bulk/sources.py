@@ -1,5 +1,6 @@
 """Stdin, files and a program's values become one stream of records, which may be grouped or sampled."""
 
+import math
 import os
 import re
 import stat
@@ -10,12 +11,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice, tee
-from queue import Empty, Queue
 from typing import Any, NamedTuple
 
 from aitools.core import codec
 from aitools.core.errors import AitoolsError, UsageError
 from aitools.core.events import Notice, Notify, ignore
+from aitools.core.groups import GroupLimits, Timeouts, groups
 from aitools.core.messages import Attachment, estimate_tokens
 from aitools.core.text import clean
 from aitools.input import stdin
@@ -42,8 +43,6 @@ _ASKS_ABOUT_WHOLE = r"(?i)\b(?:this|each|these) (?:\w+ )?(?:file|document|module
 _ASKS_FOR_OVERVIEW = r"(?i)\A\W*(?:\w+ )?(?:summar|review)"
 _ASKS_ABOUT_LINES = r"(?i)\b(?:line|row|record)s?\b"
 _ASKS_ABOUT_NAMES = r"(?i)\b(?:file ?names?|names? (?:of|for)|paths?|renam\w+|extensions?)\b"
-
-_QUEUED = 256
 
 _MOST_ITEMS = 50_000
 _MOST_CHARACTERS = 16 << 20
@@ -321,66 +320,18 @@ def _text(number: int, value: Any) -> str:
         raise UsageError(f"record {number} is neither text, a path nor a value that JSON can hold: {error}") from None
 
 
-def with_timeouts(items: Iterator[Item], patience: Callable[[], float | None]) -> Iterator[Item | None]:
-    """The items, and None whenever the next has not come within `patience()` seconds."""
-    arrivals: Queue[Item | BaseException] = Queue(_QUEUED)
-    is_wanted = True
-
-    def read() -> None:
-        try:
-            while is_wanted:
-                arrivals.put(next(items))
-        except BaseException as error:
-            arrivals.put(error)
-
-    threading.Thread(target=read, daemon=True).start()
-    try:
-        while True:
-            seconds = patience()
-            try:
-                arrival = arrivals.get(timeout=seconds and max(0, seconds))
-            except Empty:
-                yield None
-                continue
-            if isinstance(arrival, StopIteration):
-                return
-            if isinstance(arrival, BaseException):
-                raise arrival
-            yield arrival
-    finally:
-        is_wanted = False
-        while not arrivals.empty():  # so that the thread can end
-            arrivals.get()
-
-
 def grouped(items: Iterator[Item], count: int | None, seconds: float | None, tokens: int | None) -> Iterator[Item]:
-    """A group ends at `count` records, `seconds` after its first, before it passes `tokens`, or with its file."""
-    group: list[Item] = []
-    size, deadline = 0, 0.0
+    """Join records into groups. One ends at `count` records, at `tokens`, after `seconds`, or with its file."""
+    limits = _WindowLimits(count or math.inf, tokens or math.inf)
+    return map(_joined, groups(items, limits.length, timeouts=Timeouts(seconds) if seconds else None))
 
-    def patience() -> float | None:
-        return deadline - time.monotonic() if group and seconds else None
 
-    try:
-        for item in with_timeouts(items, patience):
-            if item is None:
-                yield _joined(group)
-                continue
-            cost = estimate_tokens(item.record.text) if tokens else 0
-            if group and (item.source is not group[0].source or (tokens and size + cost > tokens)):
-                yield _joined(group)
-            if not group:
-                size, deadline = 0, time.monotonic() + (seconds or 0)
-            group.append(item)
-            size += cost
-            if len(group) == count:
-                yield _joined(group)
-    except Exception:  # the records before a fault in the input are still answered
-        if group:
-            yield _joined(group)
-        raise
-    if group:
-        yield _joined(group)
+class _WindowLimits(GroupLimits[Item]):
+    def cost(self, item: Item) -> float:
+        return estimate_tokens(item.record.text) if self.tokens < math.inf else 1
+
+    def belong_together(self, previous: Item, item: Item) -> bool:
+        return item.source is previous.source
 
 
 def sampled(items: Iterator[Item], count: int, seed: int | bytes | None) -> Iterator[Item]:
@@ -394,14 +345,12 @@ def sampled(items: Iterator[Item], count: int, seed: int | bytes | None) -> Iter
 
 
 def _joined(group: list[Item]) -> Item:
-    """The group as one item. This empties the list."""
+    """Return a group of records as one item."""
     records = [item.record for item in group]
     own = [record.original for record in records]
     original = Original([each.value for each in own], _lines(each.text for each in own))
     text = _lines(record.text for record in records)
-    joined = Item(group[0].source, Record([record.value for record in records], text, records[0].line, original), True)
-    group.clear()
-    return joined
+    return Item(group[0].source, Record([record.value for record in records], text, records[0].line, original), True)
 
 
 def _lines(texts: Iterable[str]) -> str:
