@@ -2,11 +2,9 @@
 
 import codecs
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple, Self
-
-import webencodings  # type: ignore[import-untyped]
 
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify, ignore
@@ -16,6 +14,10 @@ STRAY = "[\udc00-\udcff]"  # stands for a byte that could not be decoded: a lone
 PARQUET = b"PAR1\x15"  # how such a file begins
 _KEEP_STRAYS = "aitools-strays"
 _LONGEST_HOLE = 1 << 30
+
+# These map each byte-order mark to its encoding.
+_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_UTF_32_MARKS = {codecs.BOM_UTF32_LE: "utf-32-le", codecs.BOM_UTF32_BE: "utf-32-be"}
 
 _MEDIA = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
@@ -78,13 +80,13 @@ def decode(chunks: Iterable[bytes], encoding: str | None = None, notify: Notify 
 
 def decode_exactly(chunks: Iterable[bytes], encoding: str | None, notify: Notify) -> Iterator[str]:
     """`decode`, with a STRAY character for each byte that does not fit, so that it can be given back."""
-    decoder = _decoder(encoding or "utf-8")
+    decoder = _Decoder(encoding or "utf-8")
     head = b""
     for chunk in chain(_after_hole(filter(None, chunks), notify), [b""]):
         if len(head) < 16:
             _require_text(head := head + chunk[:16])
         try:
-            text = decoder(chunk, not chunk)
+            text = decoder.decode(chunk, is_last=not chunk)
         except UnicodeError as error:
             raise UsageError(f"the input is not {encoding} ({error}); name another --encoding") from None
         if "\0" in text:
@@ -103,8 +105,8 @@ def encode_exactly(text: str, encoding: str) -> bytes:
 def marked_encoding(head: bytes, named: str | None) -> str | None:
     """The encoding that the byte-order mark at the start of `head` stands for, if it has one."""
     is_wide = bool(named and "32" in named and named.lower().startswith("u"))
-    names = ("utf-32-le", "utf-32-be") if is_wide else ("utf-8", "utf-16-le", "utf-16-be")
-    return next((name for name in names if head.startswith("\ufeff".encode(name))), None)
+    marks = _UTF_32_MARKS if is_wide else _MARKS
+    return next((name for mark, name in marks.items() if head.startswith(mark)), None)
 
 
 def spell_strays(pieces: Iterable[str], encoding: str | None, notify: Notify) -> Iterator[str]:
@@ -156,13 +158,30 @@ def _keep_strays(error: UnicodeError) -> tuple[str | bytes, int]:
 codecs.register_error(_KEEP_STRAYS, _keep_strays)
 
 
-def _decoder(encoding: str) -> Callable[[bytes, bool], str]:
-    try:
-        "".encode(encoding)  # unlike `lookup`, this refuses codecs such as hex, which do not make text
-        info = codecs.lookup(encoding)
-    except (LookupError, ValueError):
-        raise UsageError(f"no encoding named {encoding!r}; --encoding takes names such as cp1252 or utf-16") from None
-    if info.name.startswith("utf-32"):  # webencodings would take its byte-order mark for that of UTF-16
-        return info.incrementaldecoder(_KEEP_STRAYS).decode
-    decoder = webencodings.IncrementalDecoder(webencodings.Encoding(info.name, info), _KEEP_STRAYS)
-    return decoder.decode  # type: ignore[no-any-return]
+class _Decoder:
+    """A _Decoder decodes chunks in the encoding that a byte-order mark gives, or else in the one that was named."""
+
+    def __init__(self, encoding: str) -> None:
+        try:
+            "".encode(encoding)  # Unlike `lookup`, this refuses codecs such as hex, which do not make text.
+            codec = codecs.lookup(encoding)
+        except (LookupError, ValueError):
+            advice = "--encoding takes names such as cp1252 or utf-16"
+            raise UsageError(f"no encoding named {encoding!r}; {advice}") from None
+        self._decoder = codec.incrementaldecoder(_KEEP_STRAYS)
+        # The mark of UTF-32 begins like that of UTF-16, so it is left to its own codec.
+        self._awaits_mark = not codec.name.startswith("utf-32")
+        self._held = b""
+
+    def decode(self, chunk: bytes, *, is_last: bool) -> str:
+        """Return the text so far. The first bytes are held back only while they could still become a mark."""
+        if self._awaits_mark:
+            chunk = self._held + chunk
+            if mark := next(filter(chunk.startswith, _MARKS), None):
+                self._decoder = codecs.getincrementaldecoder(_MARKS[mark])(_KEEP_STRAYS)
+                chunk = chunk.removeprefix(mark)
+            elif not is_last and any(known.startswith(chunk) for known in _MARKS):
+                self._held = chunk
+                return ""
+            self._awaits_mark = False
+        return self._decoder.decode(chunk, is_last)

@@ -103,7 +103,9 @@ def test_a_rate_limit_pauses_every_worker(ai, server):
     assert came[1] - came[0] >= 1
 
 
-@pytest.mark.parametrize("lines", [("one", "two"), ('{"a":"one"}', '{"a":"two"}'), ("[info] one", "[info] two")])
+@pytest.mark.parametrize(
+    "lines", [("one", "two"), ("a", "b"), ('{"a":"one"}', '{"a":"two"}'), ("[info] one", "[info] two")]
+)
 def test_each_live_line_is_answered_as_it_comes(ai, server, lines):
     server.default = shout
     process = ai.start("map", "q", stdin=subprocess.PIPE, bufsize=0)

@@ -32,6 +32,20 @@ def test_text_is_decoded_wherever_the_chunks_end(saved_as, option, size):
     assert "".join(decode(pieces("café €\r\n".encode(saved_as), size), option)) == "café €\r\n"
 
 
+@pytest.mark.parametrize(
+    ("first", "option", "text"),
+    [(b"a\n", None, "a\n"), (b"\n", None, "\n"), (b"\xef\n", "cp1252", "ï\n"), (b"\xef\xbb\xbfa", None, "a")],
+)
+def test_a_short_first_chunk_is_decoded_without_waiting_for_the_next(first, option, text):
+    chunks = iter([first, b"more"])
+    assert next(decode(chunks, option)) == text
+    assert list(chunks) == [b"more"]
+
+
+def test_an_input_that_ends_inside_a_byte_order_mark_is_kept():
+    assert "".join(decode([b"\xef", b"\xbb"], "cp1252")) == "ï»"
+
+
 def test_undecodable_bytes_are_spelt_out_with_one_warning():
     notices = []
     assert "".join(decode([b"caf\xe9 ", b"\xff\xc3"], None, notices.append)) == r"caf\xe9 \xff\xc3"
