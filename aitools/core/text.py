@@ -16,6 +16,7 @@ _ESCAPE = (
     r"|\][^\x07\x1b\r\n]{0,4096}+(?:\x07|\x1b\\)"  # titles and links
     r"|[()][0-2AB]|[78=>Mc])"
 )
+_COLOUR = r"(?:\x1b|\^\[)\[[\d;]*[mK]"  # `gh run view --log` spells the escape character as ^[.
 _LITERAL = rf"""[= (](?:"(?:{_ESCAPE}){{1,8}}+"|'(?:{_ESCAPE}){{1,8}}+')"""
 _QUOTED_ESCAPE = r"""(?m)^[^\x1b"'\n]*+(?:"[^\x1b"\n]*+|(?<=[= (])'[^\x1b'\n]*+)\x1b"""
 _OVERSTRIKE = r"_\x08(?=[^\r\n])|([^\r\n])\x08(?=\1)"  # how man pages underline and embolden
@@ -69,6 +70,11 @@ def has_mac_line_ends(head: str) -> bool:
         return not newline or bool(re.search(r'\r(?:[^"]*[,;\t])?"[^"]*+\Z', unquoted[-4096:]))
     rows = unquoted.rstrip("\r").split("\r", 2)[:2]
     return not newline or any(0 < rows[0].count(mark) == rows[-1].count(mark) for mark in ",;\t")
+
+
+def without_colours(line: str) -> str:
+    """Remove every colour code from a line, also those that `clean` keeps because they could be source code."""
+    return re.sub(_COLOUR, "", line) if "\x1b" in line or "^[" in line else line
 
 
 def _without_escapes(block: str) -> tuple[str, bool]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from aitools.core.messages import estimate_tokens
+from aitools.core.text import without_colours
 from aitools.logs import templates
 from aitools.logs.findings import shown
 from aitools.logs.grouping import grouped
@@ -50,7 +51,6 @@ _LOGGED = re.compile(r".{0,30}\d\d:\d\d:\d\d")  # by the program under test, who
 _SHAPE = re.compile(r"[\w/.@-]+(?: +[\w/.@-]+)*")
 
 _STAMP = re.compile(r"(?:[^\t]*\t[^\t]*\t)?\ufeff?\[?\d{4}-\d\d-\d\dT[\d:.]+Z\]? ?")
-_COLOUR = re.compile(r"\^\[\[[\d;]*[mK]")  # as `gh run view --log` writes it
 _RULE = re.compile(r"([-=_*#.~^\u2500-\u257f\u23af])\1{5,}+(?!Failed)")
 _WORD = re.compile(r"[^\W\d]\w+")
 _STEP = re.compile(r"##\[(?:group\]Run |section\]Starting)|section_start:|\[Pipeline\] \{ \(")
@@ -97,7 +97,7 @@ def excerpt(kept: dict[int, bytes], tokens: int, *, drops_times: bool) -> tuple[
     """The best of the `kept` lines in their order, within `tokens`, and how many those are."""
     numbers, texts = [], []
     for number in sorted(kept):
-        text = _COLOUR.sub("", kept[number].decode(errors="replace")).rstrip()
+        text = without_colours(kept[number].decode(errors="replace")).rstrip()
         bare = text[stamp.end() :] if (stamp := _STAMP.match(text)) else text
         if not _NOISE.match(bare):
             numbers.append(number)

@@ -2,6 +2,7 @@
 
 import re
 
+from aitools.core.text import without_colours
 from aitools.logs.times import Clock
 
 _LINES = 300
@@ -34,7 +35,6 @@ _PROGRESS = (  # what tools write for each step. Prose may quote a few such line
     r"|(?:Get|Hit):\d+ \w+://|(?:Unpacking|Setting up) \S+ \(\d.*\) \.\.\.|Preparing to unpack |Selecting previously "
     r"|Requirement already satisfied: |(?:Downloading|Using cached) \S+ \([\d.]+ [kM]B\)"
 )
-_COLOUR = r"\x1b\[[\d;]*[mK]"
 _AUTHORED = (  # a fence of Markdown, or the start of a program
     r"(?m)^(?:```|~~~\w*$|#!/|#include [<\"]|import [\w{\"(*]|from [\w.]+ import |package [\w.]+;?$"
     r"|use [\w:]+(?:;|::\{)|(?:def|func|fn|function) \w+\(|(?:const|let|var) \w+ = )"
@@ -56,7 +56,7 @@ def _is_tool_output(text: str) -> bool:
     authored = re.search(_AUTHORED, text)
     if is_build(text[: authored.start()] if authored else text):
         return True
-    lines = [re.sub(_COLOUR, "", line[:1000]).strip() for line in text.split("\n", _TOOL_LINES)[:_TOOL_LINES]]
+    lines = [without_colours(line[:1000]).strip() for line in text.split("\n", _TOOL_LINES)[:_TOOL_LINES]]
     steps = sum(bool(re.match(_PROGRESS, line)) for line in lines)
     return steps >= max(_LEAST_STEPS, (0.8 if authored else 0.3) * sum(map(bool, lines)))
 

@@ -136,6 +136,7 @@ TOOLS = {
     "tap": "ok {0} - sums the cart",
     "node": "# Subtest: sums\n    ok {0} - sums\n      ---\n      duration_ms: 0.4\n      ...",
     "terraform": "\x1b[1maws_s3_object.a[{0}]: Creation complete after 1s [id=a]\x1b[0m",
+    "terraform, as gh shows it": "^[[1maws_s3_object.a[{0}]:^[[0m Creation complete after 1s [id=a]",
     "ansible": "TASK [web : copy {0}] ********\nok: [web1]\nchanged: [web2] => (item=a)\n",
     "buildkit": "#7 {0}.25 added a package",
     "ctest": "    Start {0}: cart\n{0}/900 Test #{0}: cart ......   Passed    0.01 sec",
