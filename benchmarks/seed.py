@@ -6,7 +6,6 @@ import time
 from aitools.core.messages import Message, Text, estimate_messages, user_message
 from aitools.core.stored import MAIN_THREAD, ChatRecord, ThreadRecord, Turn, new_id
 from aitools.store.choose import open_store
-from aitools.store.protocol import scanner
 
 _REPLY = Message(
     "assistant", (Text("The disk filled up overnight, and the service could not write its journal. " * 8),)
@@ -24,7 +23,7 @@ def _seed(threads: int, turns: int) -> None:
     names = [MAIN_THREAD, *(f"thread-{number}" for number in range(1, threads))]
     filled = ((ThreadRecord(name, {}, turns, time.time()), map(_turn, range(1, turns + 1))) for name in names)
     store = open_store()
-    scanner(store).create_from(ChatRecord("big", time.time(), {}, [], {}), filled, ())
+    store.create_from(ChatRecord("big", time.time(), {}, [], {}), filled, ())
     store.close()
 
 

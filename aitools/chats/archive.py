@@ -15,8 +15,9 @@ from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
 from aitools.core.json_documents import Cursor, Members
 from aitools.core.stored import ANSWERED, Archive, ChatRecord, Spend, ThreadRecord, Turn, check_name, new_id
-from aitools.store import format, ledger
-from aitools.store.protocol import Store, ThreadTurns, scanner, taken
+from aitools.store import format
+from aitools.store.ledger import as_spending
+from aitools.store.protocol import Store, ThreadTurns, carried_usage, ledger_usage, taken
 
 _PREVIEW_LINES = 12
 _PREVIEW_CHARACTERS = 1500
@@ -24,7 +25,7 @@ _PREVIEW_CHARACTERS = 1500
 
 def fork(chat: Chat, thread: str | None, name: str) -> None:
     record = chat.record._replace(name=name, created=time.time())
-    _add(chat.store, record, scanner(chat.store).scan(chat.name, thread), ())
+    _add(chat.store, record, chat.store.scan(chat.name, thread), ())
 
 
 def export(
@@ -37,9 +38,9 @@ def export(
         stored = (format.write_turn(turn) | ({} if ids is None else {"in_context": turn.id in ids}) for turn in turns)
         return Members({"params": record.params, "used": record.used, "turns": stored}.items())
 
-    threads = ((record.name, written(record, turns)) for record, turns in scanner(chat.store).scan(chat.name, thread))
-    counted = [*ledger.ledger_of(chat.store).entries(chat=chat.name), *ledger.carried(chat.store, chat.name)]
-    frame = format.write_archive(Archive(chat.record, (), ledger.as_spending(counted)))
+    threads = ((record.name, written(record, turns)) for record, turns in chat.store.scan(chat.name, thread))
+    counted = [*ledger_usage(chat.store, chat.name), *carried_usage(chat.store, chat.name)]
+    frame = format.write_archive(Archive(chat.record, (), as_spending(counted)))
     return Members((frame | {"threads": Members(threads)}).items())
 
 
@@ -76,7 +77,7 @@ def import_chat(store: Store, source: BinaryIO, where: str, name: str | None, no
 
 def _uncounted(store: Store, archive: Archive) -> list[Spend]:
     """An export's usage, less what this store's ledger has counted already, as it has if the export came from here."""
-    counted = ledger.as_spending(ledger.ledger_of(store).entries(chat=archive.chat.name))
+    counted = as_spending(ledger_usage(store, archive.chat.name))
     calls = {(spend.day, spend.model): spend.calls for spend in counted}
     return [spend for spend in archive.spent if spend.calls > calls.get((spend.day, spend.model), 0)]
 
@@ -138,7 +139,7 @@ def _add(store: Store, record: ChatRecord, threads: Iterable[ThreadTurns], spent
         return turn._replace(id=new_id(), status=turn.status if turn.status in ANSWERED else "failed")
 
     name = check_name("chat", record.name)
-    if not scanner(store).create_from(record, ((each, map(copied, turns)) for each, turns in threads), spent):
+    if not store.create_from(record, ((each, map(copied, turns)) for each, turns in threads), spent):
         raise taken(name)
 
 

@@ -10,14 +10,13 @@ from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from aitools.chats.threads import Chat, Thread
-from aitools.core import messages
+from aitools.core import messages, moments
 from aitools.core import params as parameters
 from aitools.core.errors import AitoolsError, IncompleteError, UsageError
 from aitools.core.events import Notice, Notify, ignore
 from aitools.core.messages import Attachment, ToolCall, user_message
 from aitools.core.stored import DEFAULT_CHAT, ChatRecord, ThreadRecord, Turn
-from aitools.store.ledger import keep_usage
-from aitools.store.protocol import Store, scanner
+from aitools.store.protocol import Store, carried_usage
 
 _AROUND = 60  # characters on each side of a match
 
@@ -50,7 +49,7 @@ def readable_chats(store: Store, notify: Notify) -> Iterator[Chat]:
 
 def list_chats(store: Store, active: str, notify: Notify) -> Iterator[dict[str, Any]]:
     def row(chat: Chat) -> dict[str, Any]:
-        threads, turns, used = scanner(store).totals(chat.name)
+        threads, turns, used = store.totals(chat.name)
         counts = {"threads": threads, "turns": turns, "used": None if used is None else when(used)}
         return {"active": chat.name == active, "name": chat.name, **counts, "model": chat.record.params.get("model")}
 
@@ -65,7 +64,7 @@ def list_threads(chat: Chat, current: str | None, *, newest_first: bool) -> Iter
     row: dict[str, Any] = {"active": True, "name": current, "turns": 0, "used": None, "params": {}}
     unused = [row] if is_unused else []
     yield from unused if newest_first else ()
-    for name, params, turns, used in scanner(chat.store).scan_threads(chat.name, newest_first=newest_first):
+    for name, params, turns, used in chat.store.scan_threads(chat.name, newest_first=newest_first):
         yield {"active": name == current, "name": name, "turns": turns, "used": when(used), "params": params}
     yield from () if newest_first else unused
 
@@ -106,7 +105,7 @@ def search_chats(chats: Iterable[Chat], thread: str | None, words: str) -> Itera
     """Each message that holds `words`, in any letter case. A plain scan, because an index would keep erased text."""
     pattern = re.compile(re.escape(words), re.IGNORECASE)
     for chat in chats:
-        for record, turns in scanner(chat.store).scan(chat.name, thread, newest_first=True, holding=words):
+        for record, turns in chat.store.scan(chat.name, thread, newest_first=True, holding=words):
             for turn in turns:
                 for role, text in _texts(turn):
                     if match := pattern.search(text):
@@ -179,6 +178,14 @@ def undo_turn(thread: Thread) -> Turn:
     return turn
 
 
+def prune_cutoff(older_than: str) -> float:
+    """Parse the value of `--older-than`. A time in the future is refused, since a slip there would erase everything."""
+    cutoff = moments.timestamp(older_than, "--older-than")
+    if cutoff > time.time():
+        raise UsageError(f"--older-than {older_than!r} is in the future; to erase every thread, give 'now'")
+    return cutoff
+
+
 def prune(chat: Chat, before: float, *, dry: bool) -> Iterator[str]:
     """Erase the history of the threads last used before a time, as they are named. Use it within `erasing`."""
     old = takewhile(lambda thread: thread.used < before, _threads(chat))
@@ -194,8 +201,25 @@ def prune(chat: Chat, before: float, *, dry: bool) -> Iterator[str]:
 def remove(chat: Chat) -> None:
     """Erase a chat, all but the count of its calls. Use it within `erasing`."""
     with suppress(UsageError):  # a damaged chat can be erased too
-        keep_usage(chat.store, chat.name)
+        _keep_usage(chat.store, chat.name)
     chat.store.remove(chat.name)
+
+
+def _keep_usage(store: Store, chat: str) -> None:
+    """Copy to the ledger the usage that a chat holds itself. Doing so again adds nothing."""
+    if (ledger := store.ledger) is not None and (entries := carried_usage(store, chat)):
+        with ledger.locked():
+            ledger.drop(entries)
+            ledger.add(entries)
+
+
+def move_usage(store: Store, old: str, new: str) -> None:
+    """Move the ledger's entries to a chat's new name, so that its budget still counts them."""
+    if (ledger := store.ledger) is not None:
+        with ledger.locked():
+            entries = list(ledger.entries(chat=old))
+            ledger.drop(entries)
+            ledger.add(entry._replace(chat=new) for entry in entries)
 
 
 @contextmanager
@@ -219,7 +243,7 @@ def erasing(store: Store) -> Iterator[None]:
 
 
 def _threads(chat: Chat) -> Iterator[ThreadRecord]:
-    return scanner(chat.store).scan_threads(chat.name)
+    return chat.store.scan_threads(chat.name)
 
 
 def _batches(threads: Iterable[ThreadRecord]) -> Iterator[list[ThreadRecord]]:

@@ -21,7 +21,6 @@ from aitools.process import callers
 from aitools.process.callers import Process
 from aitools.store import choose
 from aitools.store.choose import open_store
-from aitools.store.protocol import scanner
 
 Notes = dict[str, dict[str, Any]]
 """For a process's id and a key: its own `value`, if it has one, and the `entries` that its branches left."""
@@ -394,7 +393,7 @@ class Selection:
 
 def recent_threads(chat: Chat, most: int = _SUGGESTED) -> list[str]:
     """The latest first."""
-    return [each.name for each in islice(scanner(chat.store).scan_threads(chat.name, newest_first=True), most)]
+    return [each.name for each in islice(chat.store.scan_threads(chat.name, newest_first=True), most)]
 
 
 def is_made_up(thread: str) -> bool:

@@ -1,7 +1,6 @@
 """ai-chat makes, chooses and removes chats, and reads, moves or erases what is in them."""
 
 import os
-import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -22,8 +21,7 @@ from aitools.core import chat_state, values
 from aitools.core.errors import Status, UsageError
 from aitools.core.stored import DEFAULT_CHAT, MAIN_THREAD, check_name
 from aitools.store.choose import open_store
-from aitools.store.ledger import ledger_of, move_usage
-from aitools.store.protocol import scanner, taken
+from aitools.store.protocol import ledger_usage, taken
 from aitools.terminal import listing
 from aitools.terminal.console import Console, one_line, write_json, write_line
 
@@ -65,7 +63,7 @@ def show(name: str | None, chat: str | None, thread: str | None, full: bool, as_
         document = archive.export(shown, selection.named_thread, lambda record, turns: carried(record, turns).ids)
         listing.write_json(document, indent=os.isatty(1))
     else:
-        threads = scanner(shown.store).scan(shown.name, selection.named_thread, newest_first=True)
+        threads = shown.store.scan(shown.name, selection.named_thread, newest_first=True)
         listing.show_document(archive.transcript(shown.record, threads, carried, full=full))
 
 
@@ -106,7 +104,7 @@ def export(name: str | None, chat: str | None, thread: str | None, as_markdown: 
         raise UsageError("--markdown cannot be used with --json")
     selection = _chosen(name, chat, thread)
     if as_markdown:
-        threads = scanner(selection.chat.store).scan(selection.chat.name, selection.named_thread)
+        threads = selection.chat.store.scan(selection.chat.name, selection.named_thread)
         listing.write_blocks(archive.transcript(selection.chat.record, threads, None, full=True))
     else:
         listing.write_json(archive.export(selection.chat, selection.named_thread), indent=True)
@@ -134,17 +132,14 @@ def import_chat(console: Console, file: BinaryIO, name: str | None) -> None:
 @click.command(
     cls=Command, examples=["ai-chat prune --older-than 30d", "ai-chat prune -c default --older-than 12h --dry-run"]
 )
-@click.option("--older-than", metavar="AGE", required=True, help="Such as 90m, 12h, 30d or 8w.")
+@click.option("--older-than", metavar="AGE", required=True, help="Such as 90m, 12h, 30d or 8w, or a date.")
 @_only_chat
 @click.option("--dry-run", is_flag=True, help="List the threads, and erase nothing.")
 @options.json_option
 @pass_console
 def prune(console: Console, older_than: str, chat: str | None, dry_run: bool, as_json: bool) -> None:
     """Erase for good the history of threads that have lain unused for AGE, and resets as old. Settings stay."""
-    try:
-        before = time.time() - values.age(older_than)
-    except ValueError:
-        raise UsageError(f"--older-than takes an age such as 90m, 12h, 30d or 8w, not {older_than!r}") from None
+    before = manage.prune_cutoff(older_than)
     chats = [each for each in _chats(chat, console) if each.exists]
     count = 0
 
@@ -187,7 +182,7 @@ def usage(console: Console, chat: str | None, keys: tuple[str, ...], since: str 
     from aitools.costs import spending
 
     store, chosen = open_store(), list(dict.fromkeys(keys)) or _USAGE_KEYS
-    is_erased = chat is not None and chat not in store.names() and any(ledger_of(store).entries(chat=chat))
+    is_erased = chat is not None and chat not in store.names() and bool(ledger_usage(store, chat))
     chats = () if is_erased else (each.name for each in _chats(chat, console))
     entries = spending.read_entries(store, chats, chat, "" if since is None else spending.first_day(since))
     rows = spending.add_up(entries, chosen)
@@ -379,7 +374,7 @@ def mv(console: Console, old: str, name: str) -> None:
     if not chat.store.rename(old, check_name("chat", name)):
         raise taken(name)
     Position(settle=False).redirect(old, name)
-    move_usage(chat.store, old, name)
+    manage.move_usage(chat.store, old, name)
     console.note(f"renamed chat {old!r} to {name!r}")
 
 

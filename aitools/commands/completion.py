@@ -96,14 +96,14 @@ def _providers(given: Given, typed: str) -> Names:
 def _models(given: Given, typed: str) -> Names:
     """Providers, and after the colon the models that are known without asking a server."""
     from aitools.config import providers, settings
-    from aitools.store.ledger import ledger_of
+    from aitools.store.protocol import ledger_usage
 
     name, colon, _ = typed.partition(":")
     if not colon:
         return [f"{name}:" for name in _providers(given, typed)]
     store = _store()
     held = (spend.model for chat in store.names() for spend in store.spending(chat))
-    used = (*held, *(entry.model for entry in ledger_of(store).entries()))
+    used = (*held, *(entry.model for entry in ledger_usage(store)))
     usual = providers.find(name).model
     return [model for model in (settings.read()["params"].get("model"), usual and f"{name}:{usual}", *used) if model]
 

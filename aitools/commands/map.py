@@ -8,8 +8,16 @@ import click
 from aitools.commands import boundary, bulk, options
 from aitools.commands.base import pass_console
 from aitools.commands.prompt_files import PromptCommand, prompt_file_options
+from aitools.core import values
 from aitools.core.errors import UsageError
 from aitools.terminal.console import Console, write, write_bytes
+
+
+def _interval(typed: str) -> float:
+    try:
+        return values.interval(typed)
+    except ValueError as wanted:
+        raise UsageError(f"--every takes {wanted}, not {typed!r}") from None
 
 
 @click.command(
@@ -35,8 +43,8 @@ from aitools.terminal.console import Console, write, write_bytes
 @click.option(
     "--every",
     metavar="SECONDS",
-    type=click.FloatRange(0, 86400 * 7, min_open=True),
-    help="Ask about the records that arrive within this time.",
+    type=_interval,
+    help="Ask about the records that arrive within this time: 30, 90s, 5m.",
 )
 @bulk.work_options
 @click.option("--json", "as_json", is_flag=True, help="Each answer is valid JSON.")

@@ -103,10 +103,6 @@ def _models(value: Any) -> list[str]:
     return [] if names == ["none"] else names
 
 
-def _seconds_or_zero(value: Any) -> float:
-    return 0 if re.fullmatch(r"0+(\.0*)? *[smh]?", str(value).strip()) else values.seconds(value)
-
-
 def _format(value: Any) -> str:
     name = values.text(os.fspath(value) if isinstance(value, os.PathLike) else value)
     return name.lower() if name.lower() in FORMATS else _script(name, f"{', '.join(FORMATS)} or the path of a script")
@@ -195,7 +191,9 @@ PARAMS = {
             values.seconds,
             "Seconds of silence from the provider before giving up. An hour for the embedded model.",
         ),
-        Param("keep_alive", 300, _seconds_or_zero, "Seconds that the embedded model stays loaded after a request."),
+        Param(
+            "keep_alive", 300, values.seconds_or_zero, "Seconds that the embedded model stays loaded after a request."
+        ),
         Param("deadline", 3600, values.seconds, "Seconds that one request may take, with all its retries."),
         Param("fallback", None, _models, "Models to try in turn after a temporary failure, with commas between."),
         Param("retries", 3, values.integer(0), "Further tries after a temporary failure."),

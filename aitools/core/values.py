@@ -4,7 +4,7 @@ Each takes text or a JSON value, and raises ValueError with what it wanted.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
@@ -20,7 +20,18 @@ _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no"
 _BYTES = {"": 1, "b": 1} | {
     prefix + suffix: 1024**power for power, prefix in enumerate("kmg", 1) for suffix in ("", "b", "ib")
 }
-_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_TIME_UNITS = {
+    0.001: "ms millisecond milliseconds",
+    1: "s sec secs second seconds",
+    60: "m min mins minute minutes",
+    3600: "h hr hrs hour hours",
+    86400: "d day days",
+    604800: "w week weeks",
+}
+_SECONDS = {"": 1} | {unit: length for length, units in _TIME_UNITS.items() for unit in units.split()}
+_MAX_QUANTITY = 10**12  # No size or time that anyone means has more digits.
+_A_SIZE = "a size, such as 4096, 32KiB or 64M"
+_A_DURATION = "a time, such as 30, 90s, 5m, 12h or 30d"
 
 
 def text(value: Any) -> str:
@@ -58,18 +69,26 @@ def number(least: float, most: float) -> Parser:
 
 
 def size(value: Any) -> int:
-    return max(1, int(_quantity(value, _BYTES, "a size, such as 4096, 32KiB or 64M")))
+    """Parse a size such as 4096 or 32KiB as bytes. K, M and G are always powers of 1024."""
+    return max(1, int(_above_zero(_quantity(value, _BYTES, _A_SIZE), _A_SIZE)))
 
 
 def seconds(value: Any) -> float:
-    return _quantity(value, _SECONDS, "a time, such as 30, 90s, 5m, 12h or 30d")
+    """Parse a duration above zero, such as 90s, 1.5h or "2 days", as seconds. A number alone is seconds."""
+    return _above_zero(seconds_or_zero(value), _A_DURATION)
 
 
-def age(value: Any) -> float:
-    """As `seconds`, but 30 or 6M, which would be meant as days or months, is refused."""
-    if not str(value)[-1:].isalpha() or str(value).endswith("M"):
-        raise ValueError("an age, such as 90m, 12h, 30d or 8w")
-    return seconds(value)
+def seconds_or_zero(value: Any) -> float:
+    """Parse a duration as `seconds` does, but accept zero too."""
+    return _quantity(value, _SECONDS, _A_DURATION)
+
+
+def interval(value: Any) -> float:
+    """Parse the time between two rounds of work as `seconds` does. It may be a week at most."""
+    with suppress(ValueError):
+        if (length := seconds(value)) <= _SECONDS["w"]:
+            return length
+    raise ValueError("a time of at most a week, such as 30, 90s, 5m or 12h")
 
 
 def dollars(value: Any) -> float:
@@ -133,9 +152,17 @@ def describe_cost(cost: float | None) -> str:
     return "cost unknown" if cost is None else show_dollars(cost)
 
 
-def _quantity(value: Any, units: dict[str, Any], wanted: str) -> float:
-    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]*)?|\.[0-9]+) *([a-z]*)", str(value).strip().lower())
-    if not match or match[2] not in units or not float(match[1]):
+def _quantity(value: Any, units: Mapping[str, float], wanted: str) -> float:
+    """Parse a number that is not negative, and multiply it by the unit that follows it."""
+    match = re.fullmatch(r"([0-9.+][0-9._e+-]*?) *([a-z]*)", str(value).strip().lower())
+    with suppress(ValueError):
+        if match and match[2] in units and float(match[1]) < _MAX_QUANTITY:
+            amount = float(match[1]) * units[match[2]]
+            return int(amount) if amount.is_integer() else amount
+    raise ValueError(wanted)
+
+
+def _above_zero(amount: float, wanted: str) -> float:
+    if not amount:
         raise ValueError(wanted)
-    amount: float = float(match[1]) * units[match[2]]
-    return int(amount) if amount.is_integer() else amount
+    return amount

@@ -341,7 +341,7 @@ class Gate:
                     return self._hold(quote, reservation)
             self._credit = 0
         try:
-            if self._is_shared and getattr(self.journal.store, "is_in_memory", False):
+            if self._is_shared and self.journal.store.is_in_memory:
                 raise StoreError("a store in memory knows nothing of what other processes spend")
             return self._try_in_ledger(quote, rooms, own)
         except AitoolsError as error:

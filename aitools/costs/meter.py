@@ -17,7 +17,7 @@ from aitools.costs.prices import FREE, PriceList, due_basis
 from aitools.costs.spending import Journal
 from aitools.protocols.billing import terms_of
 from aitools.providers.client import AnswerSeen, ModelCall, Permit, fallback_params
-from aitools.store.ledger import ESTIMATED, NO_CHAT, PRICED, UNFORESEEN, UNKNOWN, UsageEntry, has_ledger
+from aitools.store.ledger import ESTIMATED, NO_CHAT, PRICED, UNFORESEEN, UNKNOWN, UsageEntry
 from aitools.store.protocol import Store
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class CostMeter:
 
             self._gate = caps.Gate(caps.caps_in_force(params), store, chat, params["deadline"])
         self._journal = self._gate.journal if self._gate else Journal(store, chat)
-        self._may_defer = not (shows_cost or self._gate) and (store is None or has_ledger(store))
+        self._may_defer = not (shows_cost or self._gate) and (store is None or store.ledger is not None)
         self._confirm, self._is_declined = None if self._gate else confirm, False
         self._asking = threading.Lock()
 

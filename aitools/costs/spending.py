@@ -1,21 +1,19 @@
 """This module writes a command's calls to the ledger, and adds up what was spent."""
 
-import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from datetime import date
 from typing import Any
 
-from aitools.core import values
-from aitools.core.errors import AitoolsError, StoreError, UsageError
+from aitools.core import moments
+from aitools.core.errors import AitoolsError, StoreError
 from aitools.core.messages import total_usage
 from aitools.core.stored import new_id
 from aitools.costs.prices import PriceTable, price_due, priced
 from aitools.store.choose import default_store
-from aitools.store.ledger import DUE, ESTIMATED, Hold, Ledger, UsageEntry, carried, ledger_of
-from aitools.store.protocol import Store
+from aitools.store.ledger import DUE, ESTIMATED, Hold, Ledger, UsageEntry, as_spending
+from aitools.store.protocol import Store, carried_usage, ledger_usage
 
 HOLD_SECONDS = 10  # how long a killed process's hold lasts
 _RENEW_SECONDS = 2
@@ -50,7 +48,7 @@ class Journal:
             self._unwritten[entry.key] = entry.plus(self._unwritten.get(entry.key))
         self._keep_writing()
 
-    def write(self, reserve: Callable[[Ledger], float] = lambda ledger: 0) -> float:
+    def write(self, reserve: Callable[[Ledger], float] | None = None) -> float:
         """Bring the entries and the hold up to date. Then `reserve` sees the ledger, and may set more dollars aside."""
         with self._writing:
             # Before the entries, so that a call which ends meanwhile is not missed by both.
@@ -58,12 +56,7 @@ class Journal:
             with self._adding:
                 entries, self._unwritten = list(self._unwritten.values()), {}
             try:
-                ledger = ledger_of(self.store)
-                with ledger.locked():
-                    ledger.add(entries)
-                    more, now = reserve(ledger), time.time()
-                    if held + more or self._renew_at:
-                        ledger.hold(Hold(self.owner, self._chat, held + more, now + HOLD_SECONDS), now)
+                more = self._commit(entries, held, reserve)
             except BaseException:
                 for entry in entries:
                     self.add(entry)
@@ -80,6 +73,23 @@ class Journal:
         with self._opened:
             if self._unwritten or self._renew_at:
                 self.write()
+
+    def _commit(self, entries: list[UsageEntry], held: float, reserve: Callable[[Ledger], float] | None) -> float:
+        """Write entries and the hold in one transaction, and return the dollars that `reserve` added to the hold."""
+        store = self.store
+        if (ledger := store.ledger) is None:
+            if reserve:
+                raise StoreError(f"the store {store.location} has no ledger")
+            if entries and self._chat and store.chat(self._chat):
+                store.spend(self._chat, as_spending(entries))
+            return 0
+        with ledger.locked():
+            ledger.add(entries)
+            more = reserve(ledger) if reserve else 0
+            if held + more or self._renew_at:
+                now = time.time()
+                ledger.hold(Hold(self.owner, self._chat, held + more, now + HOLD_SECONDS), now)
+        return more
 
     def _keep_writing(self) -> None:
         with self._adding:
@@ -104,28 +114,18 @@ class Journal:
 
 
 def first_day(since: str) -> str:
-    """From a date, a month, `today`, `yesterday` or an age. Usage is kept by the day, so all of that day counts."""
-    text = since.strip()
-    try:
-        if re.fullmatch(r"\d{4}-\d\d(-\d\d)?", text):
-            return date.fromisoformat(f"{text}-01"[:10]).isoformat()
-        days = {"today": 0, "yesterday": 1}.get(text.lower())
-        age = values.age(text) if days is None else days * 86400
-    except ValueError:
-        raise UsageError(
-            f"--since takes a date, a month or an age, such as 2027-01-15, 2027-01 or 7d, not {since!r}"
-        ) from None
-    return time.strftime("%Y-%m-%d", time.localtime(max(0, time.time() - age)))
+    """Return the day in which the time or age `since` lies. Usage is kept by the day, so all of that day counts."""
+    return time.strftime("%Y-%m-%d", time.localtime(moments.timestamp(since, "--since")))
 
 
 def read_entries(store: Store, chats: Iterable[str], only: str | None = None, since: str = "") -> list[UsageEntry]:
     """The count of all calls, or of those in the chat `only`, with what `chats` hold of their own."""
-    ledger = ledger_of(store)
-    if any(ledger.entries(basis=DUE)):
+    ledger = store.ledger
+    if ledger is not None and any(ledger.entries(basis=DUE)):
         with suppress(StoreError), ledger.locked():  # in a read-only store, they are priced anew each time
             price_due(ledger, "")
-    own = (entry for chat in chats for entry in carried(store, chat) if entry.day >= since)
-    return [*priced(ledger.entries(since, only)), *own]
+    own = (entry for chat in chats for entry in carried_usage(store, chat) if entry.day >= since)
+    return [*priced(ledger_usage(store, only, since)), *own]
 
 
 def add_up(entries: Iterable[UsageEntry], keys: Sequence[str]) -> list[dict[str, Any]]:

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import chain
 from typing import Literal, NamedTuple
 
 from aitools.config import files
-from aitools.core import values
+from aitools.core import moments
 from aitools.core.errors import UsageError
 from aitools.core.values import When
 
@@ -72,9 +72,6 @@ _DURATION = (  # known by its name, since it looks like a time of day. After "in
 )
 _UPTIME = r"(?:<\d+>)?\[ *(\d+)\.\d{3,}\]"
 _compiled = cache(re.compile)
-
-_AGE = r"-?(\d+(?:\.\d+)?) ?(s|m|h|d|w)(?:(?:ec(?:ond)?|in(?:ute)?|our|r|ay|eek)s?)?(?: ago)?"
-_DAYS_BACK = {"today": 0, "yesterday": 1}
 
 
 def _zone_offset(zone: str, other: str) -> int | None:
@@ -260,35 +257,19 @@ class Bound(NamedTuple):
 
 
 def bound(when: When, option: str) -> Bound:
-    try:
-        return _bound(when.strip() if isinstance(when, str) else when)
-    except (ValueError, OverflowError):
-        examples = "14:00, '2026-03-01 14:00', yesterday or 2h"
-        raise UsageError(f"{option} takes a time or an age, such as {examples}, not {when!r}") from None
+    """Parse the value of `--since` or `--until`, which may also be spelt as a log spells its times."""
+    typed = moments.parse(when, option, _as_in_a_log)
+    if not isinstance(typed, datetime):
+        return Bound(typed.hour * _HOUR + typed.minute * 60 + typed.second, "day")
+    return Bound(int(typed.timestamp()), "utc") if typed.tzinfo else Bound(seconds(typed), "clock")
 
 
-def _bound(when: When) -> Bound:
-    if isinstance(when, timedelta):
-        return _bound(datetime.now().astimezone() - when)
-    if isinstance(when, datetime):
-        return Bound(int(when.timestamp()), "utc") if when.tzinfo else Bound(seconds(when), "clock")
-    word = str(when).lower()
-    if age := re.fullmatch(_AGE, word):
-        return _bound(timedelta(seconds=values.seconds(age[1] + age[2])))
-    if word == "now":
-        return _bound(timedelta())
-    if word in _DAYS_BACK:
-        midnight = datetime.now().replace(hour=0, minute=0, second=0) - timedelta(days=_DAYS_BACK[word])
-        return _bound(midnight.astimezone())
-    if clock := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?", word):
-        return Bound(int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3] or 0), "day")
-    if re.match(r"\d{4}-\d\d-\d\d", word):
-        return _bound(datetime.fromisoformat(word.upper()))
-    reader = Clock()  # as the log itself writes it
-    time = reader.read(str(when).removeprefix("@"))
+def _as_in_a_log(typed: str) -> datetime:
+    reader = Clock()
+    time = reader.read(typed.removeprefix("@"))
     if time is None or not reader.has_dates:
-        raise ValueError(when)
-    return Bound(time, "clock") if reader.offset is None else Bound(time - reader.offset, "utc")
+        raise ValueError(typed)
+    return moment(time) if reader.offset is None else moment(time - reader.offset).replace(tzinfo=UTC)
 
 
 def narrowed(blocks: Iterable[str], since: When | None, until: When | None) -> Iterator[str]:

@@ -19,7 +19,7 @@ from aitools.core import codec
 from aitools.core.errors import LimitError, StoreError, UsageError
 from aitools.core.stored import new_id
 from aitools.core.values import counted, show_size
-from aitools.store.protocol import Store, scanner
+from aitools.store.protocol import Store
 
 LIFETIME = 7 * 24 * 3600
 _TABLES, _OWNER, _SAVED = "tables.json", "owner", "saved"
@@ -62,7 +62,7 @@ class Kept:
     def save(self, store: Store) -> None:
         """Let it last as long as `store` does, now that a turn there refers to it."""
         files.write_whole(self.folder / _OWNER, _identity(store).encode(), durable=False)
-        if getattr(store, "is_in_memory", False):
+        if store.is_in_memory:
             weakref.finalize(store, _release, self.folder, _share(self.folder))
         else:
             files.write_whole(self.folder / _SAVED, b"", durable=False)
@@ -118,7 +118,7 @@ def referred_to(store: Store) -> set[str]:
     # The erasure goes on without this, so that a damaged chat can be erased. `clear_erased` reports what matters.
     with suppress(OSError, UsageError):
         if others := {folder.name for folder in _folders() if not _is_owned(folder, store)}:
-            return others & scanner(store).kept_ids()
+            return others & store.kept_ids()
     return set()
 
 
@@ -128,7 +128,7 @@ def clear_erased(store: Store, referred: Collection[str]) -> None:
     owned: set[str] = set()
     with suppress(OSError):  # `_clear` reports it
         owned = {folder.name for folder in _folders() if folder.name in referred or _is_owned(folder, store)}
-    _clear(owned - scanner(store).kept_ids() if owned else ())
+    _clear(owned - store.kept_ids() if owned else ())
 
 
 def _clear(erased: Collection[str]) -> None:
@@ -175,7 +175,7 @@ def too_much(limit: int) -> LimitError:
 
 def _identity(store: Store) -> str:
     """Several stores may share one cache. A store that a user wrote is known by its class."""
-    return str(getattr(store, "location", type(store).__qualname__))
+    return str(store.location)
 
 
 def _folders() -> list[Path]:

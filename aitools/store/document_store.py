@@ -20,7 +20,7 @@ from aitools.core.errors import StoreError, UsageError
 from aitools.core.stored import FORMAT_VERSION, Archive, ChatRecord, Spend, ThreadRecord, Turn, check_format
 from aitools.store import format
 from aitools.store.ledger import ESTIMATED, PRICED, Hold, Spent, UsageEntry, as_spending
-from aitools.store.protocol import Change, vanished
+from aitools.store.protocol import Change, Store, vanished
 
 _LEDGER_ID = "@usage"  # no chat's id holds an @
 
@@ -121,8 +121,7 @@ def _document_id(name: str) -> str:
     return re.sub(r"[^a-z0-9_-]", lambda match: "".join(f"%{byte:02x}" for byte in match[0].encode()), name)
 
 
-class DocumentStore(ABC):
-    location: str
+class DocumentStore(Store, ABC):
     _locks: Path
 
     @abstractmethod
@@ -312,9 +311,6 @@ class DocumentStore(ABC):
             old = {reset["number"] for reset in document["resets"] if reset["created"] < before}
             _erase(document, lambda turn: turn.get("reset") in old)
             document["resets"] = [reset for reset in document["resets"] if reset["number"] not in old]
-
-    def scrub(self) -> bool:
-        return True
 
     def spend(self, chat: str, spent: Sequence[Spend]) -> None:
         with self._edit(chat) as document:

@@ -58,9 +58,6 @@ class PostgresStore(SqlStore):
                     connection.rollback()  # a pooler would discard a connection that was closed in mid-transaction
                 connection.close()
 
-    def scrub(self) -> bool:
-        return True  # the server's own files are its administrator's
-
     def close(self) -> None:
         with self._busy:
             if self._connection:

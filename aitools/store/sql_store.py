@@ -20,7 +20,7 @@ from aitools.core.messages import Usage
 from aitools.core.stored import Archive, ChatRecord, Spend, ThreadRecord, Turn, check_format
 from aitools.store import format
 from aitools.store.ledger import ESTIMATED, PRICED, Hold, Ledger, Spent, UsageEntry
-from aitools.store.protocol import Change, ThreadTurns, Totals, vanished
+from aitools.store.protocol import Change, Store, ThreadTurns, Totals, vanished
 
 _OF_CHAT = "chat TEXT NOT NULL REFERENCES ai_chats (name) ON UPDATE CASCADE ON DELETE CASCADE"
 
@@ -130,9 +130,10 @@ class Executed(NamedTuple):
     changed: int
 
 
-class SqlStore(ABC):
+class SqlStore(Store, ABC):
     """One connection, which threads take turns to use."""
 
+    has_connection = True
     where: str
     _begin = "BEGIN"
     _for_update = ""
@@ -154,13 +155,6 @@ class SqlStore(ABC):
 
     @abstractmethod
     def _roll_back(self) -> None: ...
-
-    @abstractmethod
-    def lock_state(self, name: str) -> AbstractContextManager[None]: ...
-
-    @abstractmethod
-    def close(self) -> None:
-        """Let go of the connection. The next statement opens another."""
 
     def close_soon(self) -> None:
         """Keep the connection for a call that follows at once, but not for as long as an idle program lives."""

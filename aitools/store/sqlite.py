@@ -159,11 +159,12 @@ class SqliteStore(SqlStore):
 class MemoryStore(SqlStore):
     """Chats that last as long as this object."""
 
+    is_in_memory = True
     where = "memory"
 
     def __init__(self) -> None:
         super().__init__()
-        self.location, self.is_in_memory = f"memory:{new_id()}", True
+        self.location = f"memory:{new_id()}"
         self._connection = _connect(":memory:")
         self._connection.executescript(";".join(sql_store.CREATE_SCHEMA))
         weakref.finalize(self, _close, self._connection, self._busy)
@@ -173,12 +174,6 @@ class MemoryStore(SqlStore):
     def lock_state(self, name: str) -> Iterator[None]:
         with self._state_locks.setdefault(name, threading.Lock()):
             yield
-
-    def scrub(self) -> bool:
-        return True
-
-    def close(self) -> None:
-        """There is nothing to let go of but the chats themselves."""
 
     def _execute(self, statement: str, values: Sequence[Any]) -> Executed:
         return _run(self._connection, statement, values)

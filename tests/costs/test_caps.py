@@ -6,7 +6,7 @@ import pytest
 
 import aitools
 from aitools.core.values import counted
-from aitools.store.ledger import Hold, ledger_of
+from aitools.store.ledger import Hold
 from tests.costs.conftest import CENT, set_global, total
 from tests.providers.support import add
 from tests.server import Raw, Say, error
@@ -141,7 +141,7 @@ def test_money_is_held_during_a_request_and_a_killed_ones_comes_free(paid, serve
         aitools.complete("q", params={"deadline": 0.1})
     doomed.kill()
     finish(doomed, status=-9)
-    ledger = ledger_of(aitools.open_store())
+    ledger = aitools.open_store().ledger
     [hold] = ledger.holds(time.time())
     assert hold.until <= time.time() + 10
     with ledger.locked():  # rather than wait for it

@@ -9,7 +9,7 @@ import pytest
 import aitools
 from aitools.core.messages import Usage
 from aitools.store.choose import default_store
-from aitools.store.ledger import PRICED, UNKNOWN, UsageEntry, ledger_of
+from aitools.store.ledger import PRICED, UNKNOWN, UsageEntry
 from tests.costs.conftest import set_global, total
 from tests.providers import real
 from tests.server import Raw, error
@@ -81,7 +81,7 @@ def test_a_store_with_no_ledger_counts_in_its_chats_and_takes_no_budget(paid):
 
 @pytest.fixture
 def history(ai):
-    ledger = ledger_of(aitools.open_store())
+    ledger = aitools.open_store().ledger
     days = {"2020-01-05": 1.5, "2020-01-20": 2.5, "2020-02-01": 1.0, time.strftime("%Y-%m-%d"): None}
     with ledger.locked():
         for day, cost in days.items():
@@ -109,9 +109,11 @@ def test_since_takes_a_day_a_month_or_an_age(history, since, days):
     assert len(history("chat", "usage", "--since", since, "--json").json) == days
 
 
-@pytest.mark.parametrize("since", ["30", "6M", "2020-13"])
-def test_since_guesses_nothing(ai, since):
-    assert "--since takes" in ai("chat", "usage", "--since", since, status=2).err
+@pytest.mark.parametrize(
+    ("since", "why"), [("30", "'30' is ambiguous"), ("6M", "'6M' is ambiguous"), ("2020-13", "takes")]
+)
+def test_since_guesses_nothing(ai, since, why):
+    assert f"--since {why}" in ai("chat", "usage", "--since", since, status=2).err
 
 
 def test_a_dry_run_shows_dollars_and_what_it_assumes(ai):

@@ -6,22 +6,32 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from aitools import Chat, UsageError, open_store
+from aitools import Chat, MemoryStore, Store, UsageError, open_store
 from aitools.core.messages import Attachment, Message, Payload, Text, ToolCall, ToolResult, Usage, user_message
 from aitools.core.stored import Archive, ChatRecord, Cut, Spend, ThreadRecord, Turn, new_id
-from aitools.store.protocol import scanner
+from aitools.store.choose import as_store
 
 
-@pytest.fixture(params=["sqlite", "json", "memory", "own", "postgres", "pgbouncer"])
+def least_store(base):
+    """Return a user's whole store, with a base class of `Store` or `object`, that has only the abstract methods."""
+    inner = MemoryStore()
+    required = [name for name, member in vars(Store).items() if getattr(member, "__isabstractmethod__", False)]
+    return type("Least", (base,), {name: staticmethod(getattr(inner, name)) for name in required})()
+
+
+BASES = {"subclass": Store, "duck-typed": object}
+
+
+@pytest.fixture(params=["sqlite", "json", "memory", "own", "postgres", "pgbouncer", *BASES])
 def store(request, use_store):
-    use_store(request.param)
-    store = open_store()
+    use_store("memory" if request.param in BASES else request.param)
+    store = as_store(least_store(BASES[request.param])) if request.param in BASES else open_store()
     assert store.names() == []
     assert store.create(Archive(ChatRecord("c", 1.0, {}, [], {})))
     yield store
     for name in store.names():  # whatever a test did, the totals that are kept agree with a count
         threads = store.threads(name)
-        assert scanner(store).totals(name)[:2] == (len(threads), sum(thread.turns for thread in threads))
+        assert store.totals(name)[:2] == (len(threads), sum(thread.turns for thread in threads))
     store.close()
 
 
@@ -100,25 +110,24 @@ def test_a_scan_gives_every_thread_and_turn_once_and_in_order(store):
         (ThreadRecord(name, {}, size, float(number // 8)), [turn(f"q{seq}", seq=seq) for seq in range(1, size + 1)])
         for number, (name, size) in enumerate(sizes.items())
     ]
-    scan = scanner(store)
-    assert scan.create_from(ChatRecord("d", 1.0, {}, [], {}), ((each, iter(turns)) for each, turns in threads), ())
+    assert store.create_from(ChatRecord("d", 1.0, {}, [], {}), ((each, iter(turns)) for each, turns in threads), ())
 
     def scanned(*arguments, **options):
-        return [(record, list(turns)) for record, turns in scan.scan("d", *arguments, **options)]
+        return [(record, list(turns)) for record, turns in store.scan("d", *arguments, **options)]
 
     assert scanned() == threads
     assert scanned(newest_first=True) == threads[::-1]
     assert scanned("t03", holding="Q") == [(threads[3][0], threads[3][1][::-1])]
-    assert list(scan.scan_threads("d", newest_first=True)) == [record for record, _ in reversed(threads)]
-    assert scan.totals("d") == (40, sum(sizes.values()), 4.0)
-    assert (scan.totals("none"), list(scan.scan("none"))) == ((0, 0, None), [])
+    assert list(store.scan_threads("d", newest_first=True)) == [record for record, _ in reversed(threads)]
+    assert store.totals("d") == (40, sum(sizes.values()), 4.0)
+    assert (store.totals("none"), list(store.scan("none"))) == ((0, 0, None), [])
 
 
 def test_the_ids_of_kept_data_are_found_in_every_chat(store):
     store.create(Archive(ChatRecord("d", 1.0, {}, [], {})))
     for chat, prompt, kept in [("c", "q", "a"), ("d", "q", "b2"), ("d", '"kept":"no"', "")]:
         store.begin(chat, "main", turn(prompt, kept=kept))
-    assert scanner(store).kept_ids() == {"a", "b2"}
+    assert store.kept_ids() == {"a", "b2"}
 
 
 def test_what_a_store_hands_out_or_is_given_can_be_changed_freely(store):
@@ -239,3 +248,11 @@ def test_the_state_lock_holds_up_nothing_else_and_cannot_be_nested(store):
         with pytest.raises(UsageError, match="held by the caller"):
             chat.state["n"] = 2
     assert (chat.state, chat.params, other.state) == ({"big": 10**30}, {"seed": 1}, {"n": 1})
+
+
+def test_chats_on_one_object_share_its_adapter_which_ignores_a_scan_of_another_meaning():
+    own = least_store(object)
+    own.scan = own.totals = None
+    first, second = Chat.open("a", store=own), Chat.open("a", store=own)
+    assert first.store is second.store
+    assert (list(first.store.scan("a")), first.store.totals("a").threads) == ([], 0)
