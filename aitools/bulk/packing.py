@@ -12,11 +12,11 @@ from aitools.bulk.prompt import Prompt, Subject, ask_about
 from aitools.bulk.sources import Item
 from aitools.core import codec
 from aitools.core.errors import AitoolsError
-from aitools.core.groups import GroupLimits, Timeouts, groups
+from aitools.core.groups import GroupLimits, GroupTimeouts, groups
 from aitools.core.messages import estimate_tokens
 from aitools.input.pipeline import Pipeline
 
-_LIVE_PACK = Timeouts(total=5, silence=0.5)  # Without the total, a slow trickle would keep a pack open.
+_LIVE_PACK = GroupTimeouts(total=5, silence=0.5)  # Without the total, a slow trickle would keep a pack open.
 _TASK_BYTES = 700  # A task takes about this much memory, apart from its texts.
 _COPIES_OF_RECORD = 3  # A record is held as its value, its masked text and its original.
 _NUMBER_TOKENS = 5  # In a pack, each record's number and punctuation take about this many.

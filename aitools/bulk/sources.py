@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from aitools.core import codec
 from aitools.core.errors import AitoolsError, UsageError
 from aitools.core.events import Notice, Notify, ignore
-from aitools.core.groups import GroupLimits, Timeouts, groups
+from aitools.core.groups import GroupLimits, GroupTimeouts, groups
 from aitools.core.messages import Attachment, estimate_tokens
 from aitools.core.text import clean
 from aitools.input import stdin
@@ -323,7 +323,7 @@ def _text(number: int, value: Any) -> str:
 def grouped(items: Iterator[Item], count: int | None, seconds: float | None, tokens: int | None) -> Iterator[Item]:
     """Join records into groups. One ends at `count` records, at `tokens`, after `seconds`, or with its file."""
     limits = _WindowLimits(count or math.inf, tokens or math.inf)
-    return map(_joined, groups(items, limits.length, timeouts=Timeouts(seconds) if seconds else None))
+    return map(_joined, groups(items, limits.length, timeouts=GroupTimeouts(seconds) if seconds else None))
 
 
 class _WindowLimits(GroupLimits[Item]):

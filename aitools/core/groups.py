@@ -19,7 +19,7 @@ _MAX_QUEUED = 256  # The thread that reads a live stream stays this many items a
 _NO_ITEM: Any = object()
 
 
-class Timeouts(NamedTuple):
+class GroupTimeouts(NamedTuple):
     """A group of a live stream ends `total` seconds after its first item, or once no item has come for `silence`."""
 
     total: float
@@ -32,11 +32,13 @@ class Lookahead(Generic[T]):
     To a rule, the stream seems to end at a time-out, or at a fault in the input.
     """
 
-    def __init__(self, items: Iterator[Any], prepare: Callable[[Any], T] | None, timeouts: Timeouts | None) -> None:
+    def __init__(
+        self, items: Iterator[Any], prepare: Callable[[Any], T] | None, timeouts: GroupTimeouts | None
+    ) -> None:
         self.error: Exception | None = None
         self._held: list[T] = []
         self._prepare, self._deadline = prepare, 0.0
-        self._timeouts = timeouts or Timeouts(math.inf)
+        self._timeouts = timeouts or GroupTimeouts(math.inf)
         self._arrivals = _with_timeouts(items, self._seconds_left) if timeouts else (item for item in items)
 
     def __iter__(self) -> Iterator[T]:
@@ -86,7 +88,7 @@ def groups(
     length: Callable[[Lookahead[T]], int],
     *,
     prepare: Callable[[Any], T] | None = None,
-    timeouts: Timeouts | None = None,
+    timeouts: GroupTimeouts | None = None,
 ) -> Iterator[list[T]]:
     """Yield the items in consecutive groups, each as long as the rule `length` says.
 

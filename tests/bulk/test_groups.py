@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from aitools.core.groups import MAX_FREE_PER_COUNTED, GroupLimits, Timeouts, groups
+from aitools.core.groups import MAX_FREE_PER_COUNTED, GroupLimits, GroupTimeouts, groups
 
 
 class OwnCost(GroupLimits):
@@ -35,7 +35,7 @@ def test_nothing_is_read_beyond_a_full_group():
     assert next(items) == 4
 
 
-@pytest.mark.parametrize("timeouts", [None, Timeouts(60)])
+@pytest.mark.parametrize("timeouts", [None, GroupTimeouts(60)])
 def test_a_fault_is_raised_after_the_items_before_it(timeouts):
     found = groups((6 // number for number in (3, 2, 1, 0)), GroupLimits(count=2).length, timeouts=timeouts)
     assert [next(found), next(found)] == [[2, 3], [6]]
@@ -43,7 +43,7 @@ def test_a_fault_is_raised_after_the_items_before_it(timeouts):
         next(found)
 
 
-@pytest.mark.parametrize("timeouts", [Timeouts(0.05), Timeouts(60, silence=0.05)])
+@pytest.mark.parametrize("timeouts", [GroupTimeouts(0.05), GroupTimeouts(60, silence=0.05)])
 def test_a_group_does_not_wait_for_a_silent_input(timeouts):
     goes_on = threading.Event()
 
