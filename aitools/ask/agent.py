@@ -51,7 +51,6 @@ Call = Callable[[list[Message]], Iterator[Event]]
 Present = Callable[[Outcome, int], ToolResult]
 """Turns an outcome into what the model reads, given how many results must still share the room that is left."""
 
-_MOST_FORCED_REPAIRS = 2  # after which the model may say that it cannot do it
 _LEAST_RESULT = 100  # bytes that the model gets of a result, however little room there is
 
 
@@ -311,20 +310,10 @@ class AgentRun:
             return self._system or None
         return f"{self._system}\n\n{PLACEHOLDER_NOTE}".lstrip()
 
-    def _querying(self, messages: list[Message]) -> Querying | None:
-        """Once there are results, a query is due only if the last ones failed."""
-        querying, results = self._agent.querying, [result for message in messages for result in message.results]
-        if not querying or not results:
-            return querying
-        failed = [result for result in results if result.is_error and result.name in querying.lookups]
-        has_failed = any(result in failed for result in messages[-1].results)
-        return querying._replace(is_due=has_failed and len(failed) <= _MOST_FORCED_REPAIRS)
-
     def _call(self, messages: list[Message]) -> Iterator[Event]:
         if messages[-1].results:  # which may have brought secrets
             self.restorer = self._restorer()
             self._calls.frame = self._calls.frame._replace(system=self._instructions())
-        self._calls.frame = self._calls.frame._replace(querying=self._querying(messages))
         self._size = 0
         for event in self._calls.call(messages):
             if isinstance(event, TextDelta):

@@ -288,7 +288,7 @@ class ModelCalls:
 
     def request(self, messages: list[Message]) -> Request:
         """What `call` would send first, but for a summary that has yet to be written."""
-        return self.frame._replace(messages=[*self._plan(self._size(messages)).messages, *messages])
+        return self._request(self._plan(self._size(messages)).messages, messages)
 
     def call(self, messages: list[Message]) -> Iterator[Event]:
         """Stream one reply to this turn's `messages`. Tool results among them are cut if nothing else helps."""
@@ -298,7 +298,7 @@ class ModelCalls:
             carried = plan.messages
             estimate = fixed + sum(turn.size for turn in plan.turns) + estimate_tokens(plan.cut.summary)
             try:
-                for event in self._client.stream(self.frame._replace(messages=[*carried, *messages])):
+                for event in self._client.stream(self._request(carried, messages)):
                     if isinstance(event, Reply):
                         self.usages.append(event.message.usage or Usage())
                         self._history.calibrate(self.usages[-1].input, estimate)
@@ -322,6 +322,9 @@ class ModelCalls:
         free = (window - answer_room(window, self._params["max_tokens"])) / scale - size
         pinned = self._history.pinned_size
         return free - pinned if pinned < free - _SMALLEST_RESULT else free
+
+    def _request(self, carried: list[Message], messages: list[Message]) -> Request:
+        return self.frame._replace(messages=[*carried, *messages], turn_start=len(carried))
 
     def _size(self, messages: list[Message]) -> int:
         return self._frame_size + estimate_messages(messages)

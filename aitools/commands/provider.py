@@ -11,7 +11,7 @@ from aitools.commands import boundary
 from aitools.commands.base import Group, minding_price, pass_console
 from aitools.commands.options import json_option
 from aitools.config import providers, settings
-from aitools.config.presets import CAPABILITIES, LOCAL, PRESETS
+from aitools.config.presets import CAPABILITIES, PRESETS
 from aitools.core import params
 from aitools.core.errors import UsageError
 from aitools.protocols import PROTOCOLS
@@ -78,13 +78,7 @@ def use(console: Console, choice: str) -> None:
     from aitools.providers import discovery
 
     model = discovery.with_model(choice, console.notify)
-    provider, name = providers.resolve(model)
-    if provider.name == LOCAL:
-        from aitools.embedded import install
-
-        install.find(name)  # refuses a path with nothing there
-    else:
-        providers.url_of(provider)
+    provider = discovery.check_setup(model)
     with minding_price(global_params(), console):
         providers.choose(model)
     console.note(f"the global model is now {model}")
@@ -130,8 +124,8 @@ def key(console: Console, name: str, stray: tuple[str, ...]) -> None:
     if stray:  # click's own error would repeat the key
         raise UsageError("a key is never an argument, which others can see; type it at the prompt, or pipe it in")
     provider = providers.find(name)
-    if provider.name == LOCAL:
-        raise UsageError("the embedded model takes no key")
+    if provider.runs_here:
+        raise UsageError(f"{provider.name} runs on this machine, and takes no key")
     if os.isatty(0):
         text = click.prompt(f"Key for {provider.name}", hide_input=True, err=True)
     else:

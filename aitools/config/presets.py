@@ -156,6 +156,15 @@ class Provider(NamedTuple):
     defaults: Mapping[str, Any] = {}  # the parameters that have another default for this provider
     max_part_tokens: int | None = None  # the most data in one part of a --split, whatever the window
     is_free: bool = False
+    # These name classes, as MODULE:CLASS, that take the place of the protocol's adapter and of HTTP to `url`.
+    adapter: str | None = None
+    transport: str | None = None  # It is made from the model's name, the parameters and a `Notify`.
+    model_suffix: str | None = None  # A model may be the path of a file with this suffix.
+
+    @property
+    def runs_here(self) -> bool:
+        """Tell whether its transport runs the model on this machine, so that it has no URL and no key."""
+        return self.transport is not None
 
     @property
     def queues_requests(self) -> bool:
@@ -314,6 +323,9 @@ PRESETS = {
             max_jobs=1,
             has_grammars=True,
             is_free=True,
+            adapter="aitools.embedded.engine:EmbeddedAdapter",
+            transport="aitools.embedded.engine:EmbeddedTransport",
+            model_suffix=".gguf",
             # A processor reads slowly, and a request is silent while it waits for its turn.
             defaults={"max_data": 2000, "digest_size": 2000, "timeout": 3600},
             max_part_tokens=3000,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from aitools.config import files, presets, settings
-from aitools.config.presets import ALIASES, BEARER_VARIABLES, LOCAL, MODEL_FAMILIES, PRESETS, Provider, own_server
+from aitools.config.presets import ALIASES, BEARER_VARIABLES, MODEL_FAMILIES, PRESETS, Provider, own_server
 from aitools.core import codec, params
 from aitools.core.errors import UsageError, unknown
 from aitools.core.events import Notice, Notify
@@ -154,7 +154,9 @@ def resolve(model: str) -> tuple[Provider, str]:
     wanted = wanted or provider.model or ""
     if not wanted:
         raise UsageError(f"name a model, as {provider.name}:MODEL; 'ai-provider models {provider.name}' lists them")
-    return _routed(provider, wanted), _absolute(wanted) if provider.name == LOCAL else wanted
+    if provider.model_suffix:
+        wanted = _absolute(wanted, provider.model_suffix)
+    return _routed(provider, wanted), wanted
 
 
 def canonical_model(model: str) -> str:
@@ -170,15 +172,16 @@ def _is_typo(name: str) -> bool:
 
 
 def _likely_owner(model: str) -> str:
-    if model.lower().endswith(".gguf"):
-        return LOCAL
+    for preset in PRESETS.values():
+        if preset.model_suffix and model.lower().endswith(preset.model_suffix):
+            return preset.name
     return MODEL_FAMILIES.get(model.lower().partition("-")[0], "ollama")
 
 
-def _absolute(model: str) -> str:
+def _absolute(model: str, suffix: str) -> str:
     """A path is made absolute, so that cron finds it. OWNER/REPO and OWNER/REPO/FILE.gguf are on the hub."""
     path = os.path.expanduser(model)
-    is_path = os.path.exists(path) or path.startswith((".", "/")) or (path.endswith(".gguf") and path.count("/") < 2)
+    is_path = os.path.exists(path) or path.startswith((".", "/")) or (path.endswith(suffix) and path.count("/") < 2)
     return os.path.abspath(path) if is_path else model
 
 
@@ -288,8 +291,10 @@ def _run(provider: Provider) -> str:
 def add(name: str, entry: dict[str, Any], notify: Notify) -> Provider:
     """Store a provider in place of any earlier entry of that name."""
     name = spelling(name)
-    if name == LOCAL or not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", name):
-        raise UsageError(f"{name!r} cannot name a provider; use letters, digits, '.', '_' and '-', and not {LOCAL!r}")
+    if name in PRESETS and PRESETS[name].runs_here:
+        raise UsageError(f"{name} runs on this machine, and has no URL; give your server another name")
+    if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", name):
+        raise UsageError(f"{name!r} cannot name a provider; use letters, digits, '.', '_' and '-'")
     if "key_env" in entry and "key_command" in entry:
         raise UsageError("give --key-env or --key-command, not both")
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", entry.get("key_env", "_")):
@@ -365,7 +370,8 @@ def is_safe_to_import(name: str, value: Any, own_model: str | None = None) -> bo
     if name == "model":
         stored = settings.read()
         own = set(filter(None, [stored["params"].get("model"), own_model]))
-        chosen = {*stored["providers"], *(spelling(model.partition(":")[0]) for model in own)} - {"local"}
+        chosen = {*stored["providers"], *(spelling(model.partition(":")[0]) for model in own)}
+        chosen -= {preset.name for preset in PRESETS.values() if preset.runs_here}  # It would download any model.
         is_chosen = spelling(value.partition(":")[0]) in chosen
         return value in own or (is_chosen and not presets.is_in_cloud(value))
     if name.startswith(params.API_PREFIX):

@@ -134,22 +134,23 @@ CUT_RESULT = "[only the first"  # how the result of a query begins if it lacks s
 
 
 class Querying(NamedTuple):
-    """How a model that is too small to call the look-up tools well can query kept data. Any other ignores this."""
+    """This describes the look-ups among a request's tools, for an adapter that offers them in a way of its own."""
 
-    guide: str  # stands in for the tools
-    lookups: Collection[str]  # their names
-    tool: str  # the one that takes `sql`
-    is_due: bool = False  # without a query, this reply could only be a guess
+    lookups: Collection[str]  # These are the tools' names.
+    tool: str  # This one takes `sql`.
+    is_log: bool = False  # The model has seen only digests of logs, and no outline of a table.
+    is_due: bool = False  # An answer to this turn's question could only be a guess without a query.
 
 
 class Request(NamedTuple):
-    """The content of one model call. The model and its settings come from the parameters."""
+    """A Request is the content of one model call. The model and its settings come from the parameters."""
 
     messages: Sequence[Message]
     system: str | None = None
     tools: Sequence[ToolSpec] = ()
-    schema: Mapping[str, Any] | None = None  # the answer is JSON of this shape; {} is any JSON
+    schema: Mapping[str, Any] | None = None  # The answer is JSON of this shape, and {} stands for any JSON.
     querying: Querying | None = None
+    turn_start: int = 0  # This is the index of the current turn's first message. Those before it are history.
 
 
 # A token estimate that needs no tokenizer. Callers correct it from the usage that providers report.

@@ -16,7 +16,7 @@ from aitools.core.values import plain_number, show_dollars
 from aitools.costs.prices import Price, WorstRates, price_due
 from aitools.costs.spending import Journal
 from aitools.protocols.billing import Terms
-from aitools.providers.client import Allowance, AnswerSeen, ModelCall
+from aitools.providers.model import Allowance, AnswerSeen, ModelCall
 from aitools.store.ledger import UNFORESEEN, Ledger
 from aitools.store.protocol import Store
 

@@ -16,7 +16,8 @@ from aitools.core.values import counted, describe_cost, show_dollars
 from aitools.costs.prices import FREE, PriceList, due_basis
 from aitools.costs.spending import Journal
 from aitools.protocols.billing import terms_of
-from aitools.providers.client import AnswerSeen, ModelCall, Permit, fallback_params
+from aitools.providers.client import fallback_params
+from aitools.providers.model import AnswerSeen, ModelCall, Permit
 from aitools.store.ledger import ESTIMATED, NO_CHAT, PRICED, UNFORESEEN, UNKNOWN, UsageEntry
 from aitools.store.protocol import Store
 

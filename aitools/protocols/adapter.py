@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import urlencode
 
-from aitools.config import presets
+from aitools.config import presets, providers
 from aitools.config.presets import Provider
 from aitools.core import codec
 from aitools.core.errors import UsageError
@@ -263,6 +263,10 @@ class Adapter(ABC):
 
     @abstractmethod
     def models(self, fetch: Fetch) -> Iterator[ModelInfo]: ...
+
+    def check_setup(self) -> None:
+        """Raise a `UsageError` if the model surely cannot be reached."""
+        providers.url_of(self.provider)
 
     def window(self, fetch: Fetch) -> int | None:
         return next((model.window for model in self.models(fetch) if model.name == self.model), None)

@@ -85,7 +85,7 @@ class Fault(Exception):
 
     def __init__(self, kind: Kind, text: str, *, status: int = 0, wait: float | None = None, detail: str = "") -> None:
         super().__init__(kind)
-        self.kind = kind
+        self.category = kind
         self.text = text  # completes a sentence that starts with the provider's name
         self.status = status
         self.wait = wait  # seconds, where the provider named them
@@ -114,10 +114,10 @@ class Fault(Exception):
             text = text.replace(secret, "[key]")
         text = " ".join(codec.scrub(text).split())
         message = f"{name} {text if len(text) <= _MESSAGE_LENGTH else text[:_MESSAGE_LENGTH] + '...'}"
-        if self.kind == "window":
+        if self.category == "window":
             message += f"\n{self.advice}" if self.advice else ""
             return WindowError(message, self.window, self.tokens)
-        kind, advice = _ERRORS[self.kind]
+        kind, advice = _ERRORS[self.category]
         return kind(f"{message}\n{self.advice or advice.format(name=name)}")
 
 
@@ -128,9 +128,9 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Fault
         title = re.search(r"<title>([^<]*)", text, re.I)
         document = "a web page" + (f" titled {title[1].strip()!r}" if title else "") + ", perhaps from a proxy"
     fault = _classify(status, document, f"answered {status}", _retry_after(headers))
-    if headers.get("x-should-retry") == "true" and fault.kind == "refused":
-        fault.kind = "temporary"
-    fault.headers, fault.is_free = headers, fault.kind != "malformed"
+    if headers.get("x-should-retry") == "true" and fault.category == "refused":
+        fault.category = "temporary"
+    fault.headers, fault.is_free = headers, fault.category != "malformed"
     return fault
 
 

@@ -75,7 +75,7 @@ class Session:
             return self.key != refused
 
     def error(self, fault: Fault) -> AitoolsError:
-        if fault.kind == "key" and self.key:
+        if fault.category == "key" and self.key:
             name = self._provider.name
             fault.advising(
                 f"The key came from {self.key.source}; change it there, then try 'ai-provider check {name}'."

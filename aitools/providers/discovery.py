@@ -6,13 +6,14 @@ from importlib.util import find_spec
 from typing import Any
 
 from aitools.config import providers, settings
-from aitools.config.presets import LOCAL, PRESETS
+from aitools.config.presets import LOCAL, PRESETS, Provider
 from aitools.core.errors import AitoolsError, StoreError, UsageError, missing_extra
 from aitools.core.events import Notice, Notify, Reply, ignore
 from aitools.core.messages import Request, user_message
 from aitools.core.params import Layer, Params, resolve
 from aitools.protocols.adapter import ModelInfo
-from aitools.providers.client import Client, Meter
+from aitools.providers.client import Client
+from aitools.providers.model import Meter
 
 LIST_SECONDS = 30
 CHECK_PARAMS: Layer = {"max_tokens": 16, "fallback": None}  # the fewest tokens that every provider accepts
@@ -35,6 +36,13 @@ def with_model(choice: str, notify: Notify) -> str:
         listed = ", ".join(offered[:5]) + (", ..." if len(offered) > 5 else "")
         raise UsageError(f"name a model, as {provider.name}:MODEL; it has {listed or 'none'}")
     return f"{provider.name}:{offered[0]}"
+
+
+def check_setup(model: str) -> Provider:
+    """Return a model's provider, or refuse a model that surely cannot be reached. Nothing is sent."""
+    with closing(Client(resolve([{"model": model}]), ignore)) as client:
+        client.check_setup()
+        return client.provider
 
 
 def check(params: Params, notify: Notify, meter: Meter) -> dict[str, Any]:

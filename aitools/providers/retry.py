@@ -5,11 +5,8 @@ import threading
 import time
 from collections.abc import Mapping
 from datetime import datetime
-from functools import cached_property
 from typing import NamedTuple
-from zlib import crc32
 
-from aitools.config import files
 from aitools.core.events import Notice, Notify
 from aitools.core.params import Params
 from aitools.protocols.faults import Fault
@@ -37,14 +34,6 @@ _FIRST_SECONDS = 0.5
 _LONGEST_SECONDS = 30
 _LONGEST_ASKED_SECONDS = 120
 _POLL_SECONDS = 0.05  # a response that is still on its way may show that a quota has room
-
-_TRUSTED_SECONDS = 7 * 86400  # A name such as `-latest` may come to stand for a model that writes more.
-_LEAST_LIMIT = 256  # A request that is refused with this limit is itself too large.
-_LEAST_WHEN_THROTTLED = 1024
-_LEAST_STATED = 1024  # A smaller number in a refusal is a status, or the size of the input.
-_COMMON_LIMITS = (16_384, 4096)  # A gateway may hide why a request was refused, and a refusal costs nothing.
-_ROUND = 8  # Gemini states a range that excludes its end, such as 65537.
-_FIELD = r"max[ _]?(new|completion|output)?[ _]?tokens|num_predict"
 
 
 # How fast a provider lets us go: as its headers state, or as its refusals show. These only count; `Throttle` waits.
@@ -243,9 +232,9 @@ class Retry:
 
     def again(self, fault: Fault) -> bool:
         """Whether a fault earns another try. If so, this first waits for it."""
-        if fault.kind not in ("rate", "temporary", "files", "malformed"):
+        if fault.category not in ("rate", "temporary", "files", "malformed"):
             return False
-        if fault.kind in ("rate", "files") and self._successes != self._throttle.successes:
+        if fault.category in ("rate", "files") and self._successes != self._throttle.successes:
             self._failures = 0  # others are getting through: the limit is a queue, not an outage
         self._failures, self._successes = self._failures + 1, self._throttle.successes
         if fault.wait is not None and fault.wait > _LONGEST_ASKED_SECONDS:
@@ -253,7 +242,7 @@ class Retry:
             return False
         if self._failures > self._params["retries"]:
             return False
-        usual = 0 if fault.kind == "malformed" else _FIRST_SECONDS * 2 ** min(self._failures - 1, 10)
+        usual = 0 if fault.category == "malformed" else _FIRST_SECONDS * 2 ** min(self._failures - 1, 10)
         seconds = min(usual, _LONGEST_SECONDS) if fault.wait is None else fault.wait
         if seconds < self.seconds_left:
             self._wait(fault, seconds)
@@ -263,8 +252,8 @@ class Retry:
         return False
 
     def _wait(self, fault: Fault, seconds: float) -> None:
-        shared = fault.kind == "rate" or fault.wait is not None
-        if fault.kind != "files" and (not shared or self._throttle.pause(self._place, seconds)):
+        shared = fault.category == "rate" or fault.wait is not None
+        if fault.category != "files" and (not shared or self._throttle.pause(self._place, seconds)):
             cause = f"failed with status {fault.status}" if fault.status else "gave no answer"
             self._notify(Notice("note", f"{self._name} {cause}; trying again in {seconds:.2g} s"))
         if not shared:
@@ -276,70 +265,3 @@ def _jitter(seconds: float) -> float:
     import random
 
     return random.uniform(0, min(seconds / 4, 1))
-
-
-# The highest limit on an answer that a model accepts.
-#
-# Under a cap every request carries a limit, and few providers state how high one may be. So it starts high, is lowered
-# when a server refuses it, and is remembered.
-
-
-class LearnedLimit:
-    """The limit that the model at `origin` accepted after it had refused a higher one."""
-
-    def __init__(self, origin: str) -> None:
-        self._path = files.cache_dir() / "limits" / f"{crc32(origin.encode()):08x}.json"
-
-    @cached_property
-    def tokens(self) -> int | None:
-        kept = files.read_cached(self._path) or {}
-        return kept.get("tokens") if time.time() - kept.get("time", 0) < _TRUSTED_SECONDS else None
-
-    def keep(self, tokens: int) -> None:
-        self.tokens = tokens
-        files.write_cached(self._path, {"tokens": tokens, "time": time.time()})
-
-
-def lowered(fault: Fault, sent: int, input_tokens: int) -> int | None:
-    """Return a lower limit to try, if the figures in a refusal show that the limit `sent` may be too high.
-
-    Some servers count the limit against the window, or against the tokens that are allowed in a minute.
-    """
-    numbers = _numbers_in(fault)
-    if fault.kind == "window" and fault.window:
-        if fault.tokens:  # This count may or may not include the limit.
-            input_tokens = fault.tokens - sent if fault.tokens > sent else fault.tokens
-        room = fault.window - input_tokens
-        if room >= sent or (room < _LEAST_LIMIT and not fault.tokens):
-            return _halved(min(sent, fault.window))
-        return room if room >= _LEAST_LIMIT else None
-    if fault.kind in ("window", "size"):
-        return _halved(sent)
-    if fault.kind not in ("refused", "billing") or not (sent in numbers or re.search(_FIELD, fault.detail)):
-        return None
-    if stated := [number for number in numbers if _LEAST_STATED <= number < sent]:
-        return max(stated) // _ROUND * _ROUND
-    return _halved(sent) if sent in numbers else None
-
-
-def guessed(fault: Fault, sent: int, *, is_untried: bool) -> int | None:
-    """Return a lower limit to try after a refusal that gives no figures. `is_untried` means that none has worked."""
-    if fault.kind in ("refused", "billing") and re.search(_FIELD, fault.detail):
-        return _halved(sent)
-    if fault.kind == "refused" and fault.status in (400, 422) and is_untried:
-        return next((limit for limit in _COMMON_LIMITS if limit < sent), None)
-    return None
-
-
-def throttled_limit(fault: Fault, sent: int) -> int:
-    """Return the limit to try after a rate limit. Azure counts all of it against the tokens allowed in a minute."""
-    return max(min(sent, _LEAST_WHEN_THROTTLED), sent // 8) if "token" in fault.detail else sent
-
-
-def _halved(limit: int) -> int | None:
-    return max(_LEAST_LIMIT, limit // 2) if limit > _LEAST_LIMIT else None
-
-
-def _numbers_in(fault: Fault) -> list[int]:
-    words = re.findall(r"(?<![\w.-])(?:\d{1,3}(?:,\d{3})+|\d{1,9})(?![\w-])", fault.text)
-    return [int(word.replace(",", "")) for word in words]

@@ -28,7 +28,7 @@ from aitools.process.child import Launch, Limits, Ran, ending, run
 from aitools.process.scope import CallError, Scope
 from aitools.query.cache import Kept
 from aitools.query.keeper import LineTable
-from aitools.query.wording import EARLIER, LOG_GUIDE, QUERY, SEARCH, TABLE_GUIDE
+from aitools.query.wording import EARLIER, QUERY, SEARCH
 from aitools.tools.runner import Runner, Tool
 
 _MEMORY = 900 * 1024**2
@@ -50,7 +50,7 @@ class Lookups:
         # A digest says what is in a log, but an outline does not say what is in a table.
         self._outlined = [name for name, database in data[0].tables.items() if not LineTable(database).is_digested]
         is_log = not self._outlined
-        self.querying = Querying(LOG_GUIDE if is_log else TABLE_GUIDE, self.names, QUERY.name, is_due=not is_log)
+        self.querying = Querying(self.names, QUERY.name, is_log, is_due=not is_log)
         self.specs = [*self._runner.specs, *(own.specs if own else ())]
         for spec in own.specs if own else ():
             if spec.name in self.names:

@@ -4,14 +4,13 @@ import pytest
 
 from aitools.config.presets import LOCAL, PRESETS
 from aitools.core import params
-from aitools.core.events import ignore
 from aitools.core.messages import Message, Querying, Request, Text, ToolCall, ToolResult, ToolSpec, user_message
 from aitools.embedded.engine import EmbeddedAdapter, with_json_calls, with_queries
 from aitools.query.wording import QUERY, SEARCH
 
 BLOCK = '```sql\nSELECT "a b" FROM data\n```'
 ARGUMENTS = json.dumps({"sql": 'SELECT "a b" FROM data'}, separators=(",", ":"))
-QUERYING = Querying("The guide.", {QUERY.name, SEARCH.name}, QUERY.name)
+QUERYING = Querying({QUERY.name, SEARCH.name}, QUERY.name)
 CALL = '{"name": "query_data", "arguments": {"sql": "SELECT 1"}}'
 
 
@@ -77,20 +76,22 @@ def test_the_model_gets_a_guide_for_the_look_ups_and_its_queries_back_as_it_wrot
     queried = Message("assistant", (Text("Well.\n"), ToolCall("1", QUERY.name, ARGUMENTS)))
     tools = [QUERY, SEARCH, ToolSpec("f", "Mine.", {"type": "object"})]
     request = Request([user_message("q"), *own, queried, result()], "Be kind.", tools, {}, QUERYING)
-    adapter = EmbeddedAdapter(PRESETS[LOCAL], "m", params.resolve([]), ignore)
+    adapter = EmbeddedAdapter(PRESETS[LOCAL], "m", params.resolve([]))
     body = adapter.body(request)
     assert [tool["function"]["name"] for tool in body["tools"]] == ["f"]
     assert [message["role"] for message in body["messages"]][2:] == ["assistant", "tool", "assistant", "user"]
     system, *_, query, answer = (message["content"] for message in body["messages"])
-    assert (system, query) == ("Be kind.\n\nThe guide.", f"Well.\n\n{BLOCK}") and "{42}" in answer
+    assert system.startswith("Be kind.\n\nTo see the user's data") and query == f"Well.\n\n{BLOCK}" and "{42}" in answer
+    assert "digest" in adapter.body(request._replace(querying=QUERYING._replace(is_log=True)))["messages"][0]["content"]
     assert "response_format" in body and "grammar" not in body
-    due = adapter.body(request._replace(querying=QUERYING._replace(is_due=True)))
+    follow_up = request._replace(messages=[*request.messages, user_message("and?")], turn_start=len(request.messages))
+    due = adapter.body(follow_up._replace(querying=QUERYING._replace(is_due=True)))
     assert "grammar" in due and "response_format" not in due
     cut = Message("tool", (ToolResult("1", QUERY.name, "[only the first 2 of 9 rows]\nn\n1\n2"),))
     assert "too many rows" in adapter.body(request._replace(messages=[queried, cut]))["messages"][-1]["content"]
     queries_only = request._replace(tools=tools[:2])
     assert adapter.enforces(queries_only) and not adapter.enforces(request)
     assert not adapter.enforces(queries_only._replace(messages=request.messages[:1]))
-    reasoning = EmbeddedAdapter(PRESETS[LOCAL], "m", params.resolve([{"reasoning_effort": "low"}]), ignore)
+    reasoning = EmbeddedAdapter(PRESETS[LOCAL], "m", params.resolve([{"reasoning_effort": "low"}]))
     first = queries_only._replace(messages=request.messages[:1], querying=QUERYING._replace(is_due=True))
     assert adapter.enforces(first) and not reasoning.enforces(first)

@@ -228,7 +228,7 @@ def test_the_template_of_smollm3_only_adds_to_the_prompt_as_a_chat_goes_on(tmp_p
         assert "That failed" in prompt(3, failed_calls=["1"]) and "That failed" not in called
         assert "</think>" not in prompt(1, enable_thinking=True)
         messages[0]["content"] = "PID %CPU COMMAND"
-        assert "use of CPU" in prompt(1) and "use of CPU" not in last
+        assert prompt(1).partition("<|im_start|>user")[0] == asked.partition("<|im_start|>user")[0]
     assert called.startswith(asked + '<tool_call>\n{"name": "f", "arguments": {"a": 1}}\n</tool_call><|im_end|>')
     assert last.startswith(called + "Done.<|im_end|>")
     assert asked.endswith("<think>\n\n</think>\n") and "/no_think" in asked

@@ -98,7 +98,7 @@ def test_content_in_blocks_and_an_unknown_finish_reason():
 def test_a_refusal_is_not_an_answer():
     with pytest.raises(Fault) as caught:
         chat({"refusal": "I cannot "}, {"refusal": "help."})
-    assert (caught.value.kind, caught.value.text) == ("filter", "declined to answer: I cannot help.")
+    assert (caught.value.category, caught.value.text) == ("filter", "declined to answer: I cannot help.")
 
 
 def test_a_server_that_ignores_stream_and_indents_its_json():

@@ -15,7 +15,8 @@ from aitools.core import params
 from aitools.core.errors import AitoolsError, IncompleteError, LimitError, TemporaryError
 from aitools.core.events import ignore
 from aitools.core.messages import Usage
-from aitools.providers.client import Client, Permit
+from aitools.providers.client import Client
+from aitools.providers.model import Permit
 from tests.protocols.wires import WIRES
 from tests.providers.support import HELLO, add, ask, client
 from tests.server import Raw, Say, Server, error

@@ -13,6 +13,7 @@ import pytest
 
 import aitools
 from aitools.core import messages
+from aitools.embedded.prompts import is_query_due
 from aitools.providers.client import Client
 from aitools.store.sqlite import MemoryStore
 from tests.server import Say, error
@@ -288,7 +289,7 @@ def test_a_call_is_expected_for_an_outline_and_for_two_repairs(ai, server, monke
     expected, stream = [], Client.stream
 
     def watched(self, request):
-        expected.append(request.querying.is_due)
+        expected.append(is_query_due(request))
         return stream(self, request)
 
     monkeypatch.setattr(Client, "stream", watched)

@@ -1,0 +1,148 @@
+"""The embedded model is told these things, beside what its chat templates say.
+
+It queries kept data by writing SQL in a code block, which goes on record as a call of the tool. Inside a JSON string, a
+small model writes far worse SQL, and leaves out the quotes that it would have to escape. So a guide takes the place of
+the look-up tools, and past calls and their results are rewritten as plain messages.
+"""
+
+from aitools.core import codec
+from aitools.core.messages import CUT_RESULT, Message, Querying, Request, Text, ToolResult, user_message
+
+SQL_FENCE = "```sql\n"
+
+# Asked about a part of a --split without this, the model copies rows until its window is full.
+ONE_SENTENCE = "\n\nAnswer in one short sentence, with no list."
+
+_DEFAULT_SYSTEM = "You are a helpful assistant in a Unix terminal. Unless asked for more, answer in a few sentences."
+
+_TABLE_GUIDE = """\
+To see the user's data, reply with one DuckDB query in a ```sql block. Examples, for another table:
+
+CREATE TABLE pets (species VARCHAR, town VARCHAR, born DATE, fee DECIMAL, note VARCHAR);
+
+What percentage are cats?
+```sql
+SELECT 100.0 * SUM(CASE WHEN species = 'cat' THEN 1 ELSE 0 END) / COUNT(*) FROM pets
+```
+
+Which town paid the most for dogs?
+```sql
+SELECT town, SUM(fee) AS total FROM pets WHERE species = 'dog' GROUP BY town ORDER BY total DESC LIMIT 3
+```
+
+How many were born in March 2019?
+```sql
+SELECT COUNT(*) FROM pets WHERE YEAR(born) = 2019 AND MONTH(born) = 3
+```
+
+What did we earn from those born after 2020?
+```sql
+SELECT SUM(fee) FROM pets WHERE YEAR(born) > 2020
+```
+
+Show the ones that mention fleas.
+```sql
+SELECT * FROM pets WHERE note ILIKE '%flea%' LIMIT 10
+```"""
+
+_LOG_GUIDE = """\
+The digest of a log was computed from all of its lines, and a change or failure that it lists is a fault. \
+For a count or for raw lines, reply with one DuckDB query in a ```sql block. \
+Answer other questions in words, from the digest: what, when and how much. If it lists none, say so. Examples:
+
+Is anything wrong?
+The main change or failure in the digest is that ...
+
+How many lines mention backups?
+```sql
+SELECT COUNT(*) FROM data WHERE text ILIKE '%backup%'
+```
+
+What happened, and why?
+The main change or failure in the digest is that ...
+
+Show the lines before 8:30.
+```sql
+SELECT text FROM data WHERE time < '2019-03-05 08:30:00' ORDER BY line DESC LIMIT 5
+```"""
+
+_AFTER_VALUES = (
+    "The query ran over all of the data, and gave:\n{}\n\n"
+    "Answer my question from this result, in a sentence, unless I asked for another form."
+)
+# With the words above, the model describes a row without saying which. With these, it queries a number again for ever.
+_AFTER_ROWS = (
+    "The query ran over all of the data, and gave:\n{}\n\n"
+    "I cannot see this result. Answer my last question from it, and quote any names and lines in it in full."
+)
+# Shown hundreds of numbers, the model takes a minute to read them, and then makes up their sum.
+_AFTER_MANY_VALUES = (
+    "The query gave too many rows to show. They begin:\n{}\n\n"
+    "If I asked how much or how many, reply with a new query that adds them up with SUM. "
+    "Otherwise give these, and say that there are more."
+)
+_AFTER_ERROR = "The query failed:\n{}\n\nReply with a corrected query."
+
+_MAX_FORCED_REPAIRS = 2  # After these, the model may say that it cannot write the query.
+_MIN_WORDS_IN_ROW = 5  # A line with fewer is a figure with its label.
+_SHOWN_LINES = 6  # Of a long list of values, the model sees the header and the first five.
+
+
+def is_query_due(request: Request) -> bool:
+    """Tell whether the reply must be a query: the first of a turn that needs one, or the repair of one that failed."""
+    if not request.querying:
+        return False
+    turn = request.messages[request.turn_start :]
+    results = [result for message in turn for result in message.results]
+    if not results:
+        return request.querying.is_due
+    failed = [result for result in results if result.is_error and result.name in request.querying.lookups]
+    has_just_failed = any(result in failed for result in turn[-1].results)
+    return has_just_failed and len(failed) <= _MAX_FORCED_REPAIRS
+
+
+def can_answer_from(result: ToolResult) -> bool:
+    """Tell whether the model is asked to answer from this result, and not to write another query."""
+    return not (result.is_error or _has_many_values(result))
+
+
+def queries_as_text(request: Request, querying: Querying) -> Request:
+    """Return the request with a guide in place of the look-up tools, and with past queries as the model wrote them."""
+    return request._replace(
+        system=f"{request.system or _DEFAULT_SYSTEM}\n\n{_LOG_GUIDE if querying.is_log else _TABLE_GUIDE}",
+        tools=[tool for tool in request.tools if tool.name not in querying.lookups],
+        messages=[_as_text(message, querying.tool) for message in request.messages],
+    )
+
+
+def _as_text(message: Message, tool: str) -> Message:
+    """Rewrite a message as plain text, if it holds only calls of `tool` or only their results."""
+    if {part.name for part in message.calls or message.results} != {tool}:
+        return message
+    if message.results:
+        return user_message("\n\n".join(map(_result_prompt, message.results)))
+    blocks = (f"{SQL_FENCE}{_sql(call.arguments)}\n```" for call in message.calls)
+    return Message("assistant", (Text("\n\n".join([message.text.rstrip(), *blocks]).lstrip()),))
+
+
+def _result_prompt(result: ToolResult) -> str:
+    if result.is_error:
+        return _AFTER_ERROR.format(result.text)
+    if _has_many_values(result):
+        _, *lines = result.text.splitlines()
+        return _AFTER_MANY_VALUES.format("\n".join(lines[:_SHOWN_LINES]))
+    return (_AFTER_ROWS if _has_rows(result) else _AFTER_VALUES).format(result.text)
+
+
+def _has_rows(result: ToolResult) -> bool:
+    """Tell whether a result holds whole rows, and not only figures. A line in brackets is a remark on it."""
+    return any(len(line.split()) >= _MIN_WORDS_IN_ROW for line in result.text.splitlines()[1:] if line[:1] != "[")
+
+
+def _has_many_values(result: ToolResult) -> bool:
+    return result.text.startswith(CUT_RESULT) and not _has_rows(result)
+
+
+def _sql(arguments: str) -> str:
+    value = codec.loads_or_text(arguments)
+    return str(value.get("sql", arguments)) if isinstance(value, dict) else arguments
