@@ -1,6 +1,6 @@
-"""These functions read and change a chat's JSON state by its keys.
+"""A chat's state is a JSON object, which is read and changed by key and filled into templates.
 
-`a.b` is the key `b` inside `a`, unless there is a key spelt `a.b`.
+The key `a.b` means the key `b` inside `a`, unless there is a key spelt `a.b`.
 """
 
 import re
@@ -13,9 +13,9 @@ from aitools.core import codec
 from aitools.core.errors import UsageError, unknown
 from aitools.core.toolbox import EditState
 
-MAX_DEPTH = 200
-_CODEC_DEPTH = 254
-_LEFT_BRACE, _RIGHT_BRACE = "\ufdd0", "\ufdd1"  # Unicode reserves these noncharacters for a program's internal use
+_CODEC_DEPTH = 254  # The JSON codec writes no deeper nesting than this.
+MAX_DEPTH = 200  # This leaves room for the levels of a chat's document or a request around the value.
+_LEFT_BRACE, _RIGHT_BRACE = "\ufdd0", "\ufdd1"  # Unicode reserves these noncharacters for a program's internal use.
 
 
 def get_key(state: dict[str, Any], key: str) -> Any:
@@ -42,13 +42,16 @@ def unset_key(state: dict[str, Any], key: str) -> None:
 
 
 def typed(text: str) -> Any:
-    """A value as it was typed. A number that would come back spelt otherwise, such as version 1.10, stays text."""
+    """Parse a value that the user typed as JSON, or else keep it as text.
+
+    A number that would be written back differently, such as the version 1.10, stays text.
+    """
     value = codec.loads_or_text(text)
     return text if isinstance(value, int | float) and codec.dumps(value) != text.strip() else value
 
 
 def as_text(value: Any) -> str:
-    """Text as it is, and anything else as JSON."""
+    """Return text as it is, and anything else as JSON."""
     return value if isinstance(value, str) else codec.dumps(value)
 
 
@@ -63,7 +66,7 @@ def fill(template: str, state: Mapping[str, Any]) -> str:
 
 
 def hide_braces(text: str) -> str:
-    """Make text safe to put into a template, where it can then neither open nor close a placeholder."""
+    """Replace the braces in text, so that inside a template it can neither open nor close a placeholder."""
     return text.replace("{", _LEFT_BRACE).replace("}", _RIGHT_BRACE)
 
 
@@ -84,7 +87,7 @@ def read_object(document: str | bytes, what: str) -> dict[str, Any]:
 
 
 def check_storable(value: dict[str, Any], what: str) -> dict[str, Any]:
-    """Refuse now what could not be written later, inside a chat's document or a request."""
+    """Return `value`, or raise UsageError if it could not be written later inside a chat's document or a request."""
     wrapped: Any = value
     for _ in range(_CODEC_DEPTH - MAX_DEPTH):
         wrapped = [wrapped]
@@ -96,7 +99,10 @@ def check_storable(value: dict[str, Any], what: str) -> dict[str, Any]:
 
 
 def scratch_editor(state: dict[str, Any]) -> EditState:
-    """Edits a state that is kept nowhere, as a chat's is edited: one at a time, and not if the block raises."""
+    """Return an editor for a state that lives only in memory.
+
+    As with a chat's state, edits take turns, and an edit is discarded if its block raises.
+    """
     lock = threading.Lock()
 
     @contextmanager
@@ -111,7 +117,7 @@ def scratch_editor(state: dict[str, Any]) -> EditState:
 
 
 def _locate(state: dict[str, Any], key: str) -> tuple[dict[str, Any], str]:
-    """The innermost object that exists on the way to `key`, and the rest of the key."""
+    """Return the innermost object that exists on the way to `key`, and the rest of the key."""
     while key not in state:
         first, dot, rest = key.partition(".")
         if not dot or not isinstance(state.get(first), dict):

@@ -1,7 +1,4 @@
-"""A send yields one stream of these plain values.
-
-Every kind of output is a consumer of it.
-"""
+"""A send yields one stream of events, which are plain values. Every form of output is a consumer of that stream."""
 
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
@@ -21,7 +18,7 @@ class ReasoningDelta(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """The end of one model call. Its text is final: it leaves out reasoning that only its end revealed as such."""
+    """A Reply ends one model call. Its text is final, and omits any deltas that turned out to be reasoning."""
 
     message: Message
     finish: Finish
@@ -30,7 +27,7 @@ class Reply(NamedTuple):
 
 class ToolStarted(NamedTuple):
     call: ToolCall
-    is_lookup: bool = False  # in kept data, and not one of the user's tools
+    is_lookup: bool = False  # true for query_data and search_data, and false for the user's tools
 
 
 class ToolFinished(NamedTuple):
@@ -39,7 +36,7 @@ class ToolFinished(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """What requests would cost, in US dollars."""
+    """An Estimate says what some requests would cost, in US dollars."""
 
     input: float
     output: float
@@ -58,18 +55,18 @@ class Estimate(NamedTuple):
 
 
 class Preview(NamedTuple):
-    """What a dry run would have sent."""
+    """A Preview says what a dry run would have sent."""
 
-    body: dict[str, Any]  # of the first request
+    body: dict[str, Any]  # the body of the first request
     tokens: int  # estimated, for all the requests
     requests: int = 1
     cost: Estimate | None = None  # None if the price is unknown
-    answers_each: float = 1  # in a request, on average; a pack asks for many
-    answer_tokens: float | None = None  # in each answer, where its form tells
+    answers_each: float = 1  # the mean number of answers in a request, which is above 1 for packs
+    answer_tokens: float | None = None  # the size of each answer, if the form that is asked for fixes it
 
 
 class Result(NamedTuple):
-    """The end of a send."""
+    """A Result is the last event of a send."""
 
     text: str
     finish: Finish
@@ -79,7 +76,7 @@ class Result(NamedTuple):
     value: Any = None  # the checked answer: parsed JSON, a verdict, or a code block
     chat: str | None = None
     thread: str | None = None
-    preview: Preview | None = None  # of a dry run, which has no answer
+    preview: Preview | None = None  # set only for a dry run, which has no answer
 
     @property
     def tool_calls(self) -> list[ToolCall]:
@@ -90,20 +87,21 @@ Event = TextDelta | ReasoningDelta | Reply | ToolStarted | ToolFinished | Result
 
 
 class Notice(NamedTuple):
-    """Something for the user that is not the answer. A warning is always shown; a note, on a terminal or with -v.
+    """A Notice tells the user something that is not the answer.
 
-    Progress is a bar on a terminal. Each replaces the last, and one with no text takes the bar away.
+    A warning is always shown, and a note only on a terminal or with -v. Progress is shown as a bar on a terminal: each
+    such notice replaces the last, and one with no text removes the bar.
     """
 
     level: Literal["warning", "note", "progress"]
     text: str
-    share: float | None = None  # of the work that is done, where progress knows it
+    share: float | None = None  # for progress, the fraction of the work that is done, if that is known
 
 
 Notify = Callable[[Notice], None]
 Confirm = Callable[[str], bool]
-"""Tells the user something, and asks whether to go on."""
+"""A Confirm tells the user something, and returns whether they want to go on."""
 
 
 def ignore(notice: Notice) -> None:
-    """A `Notify` for work that has no audience."""
+    """Discard a notice. This is the `Notify` for work that nobody watches."""

@@ -1,6 +1,6 @@
-"""This module ends the runs that a program leaves half read, while they can still write their turn and count.
+"""Generators that a program leaves half read are closed at exit, while they can still save their turn and usage.
 
-Python would close them only once it can neither import a module nor start a thread, and the stores are closed.
+Python itself would close them later, when it can neither import a module nor start a thread, and the stores are closed.
 """
 
 import atexit
@@ -15,16 +15,18 @@ _runs: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
 
 
 def closed_at_exit(run: Generator[T, None, None]) -> Generator[T, None, None]:
+    """Register a generator to be closed at exit, and return it."""
     _runs.add(run)
     return run
 
 
 def _close_all() -> None:
     for run in list(_runs):
-        with suppress(ValueError):  # another thread is reading it
+        with suppress(ValueError):  # A generator cannot be closed while another thread is running it.
             run.close()
 
 
-# The last hook runs first. The first `finalize` adds the one that closes the stores, so it must come before ours.
+# Exit hooks run in reverse order. The first use of `finalize` registers the hook that closes the stores, so we force
+# that before we register ours.
 weakref.finalize(_runs, _runs.clear)
 atexit.register(_close_all)

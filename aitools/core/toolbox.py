@@ -1,4 +1,4 @@
-"""This is all that the tool loop asks of tools, so that it need not import them."""
+"""The tool loop reaches tools only through this interface, so that it need not import them."""
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
@@ -9,33 +9,36 @@ from aitools.core.messages import ToolCall, ToolSpec
 
 
 class Proposal(ToolCall):
-    """A call that needs a yes, with what the user must know besides its name, which a foreign tool chooses freely."""
+    """A Proposal is a call that needs the user's approval.
+
+    It also says what would really run, since a tool from another host can have any name.
+    """
 
     runs: str
-    foreign: bool  # the tool was added or changed on another host
+    foreign: bool  # true if the tool was added or changed on another host
 
 
 Approve = Callable[[Proposal], Literal["yes", "no", "always"] | None]
-"""Asks the user about a call. None means that there is nobody to ask."""
+"""An Approve asks the user about a call, and returns None if there is nobody to ask."""
 
 EditState = Callable[[], AbstractContextManager[dict[str, Any]]]
-"""Holds the chat's state lock and gives the state, which is saved unless the block raises."""
+"""An EditState holds the chat's state lock and yields the state, which is saved unless the block raises."""
 
 STATE_LOCK_VARIABLE = "AITOOLS_STATE_LOCK"
-"""Names the chat whose state a tool holds, so that a command started by that tool fails instead of waiting for it."""
+"""This names the chat whose state a tool has locked, so that a command started by that tool fails and does not hang."""
 
 IN_TOOL_VARIABLE = "AITOOLS_IN_TOOL"
-"""Set for all user code that we run, so that a send which it starts follows up on nobody's thread."""
+"""This is set for all user code that we run, so that a send which it starts does not continue our caller's thread."""
 
 UNSAVED_VARIABLE = "AITOOLS_UNSAVED"
-"""Set for the tools of a send that saves nothing in the usual store, so that the sends which they start do not."""
+"""This is set for the tools of a send that saves nothing in the usual store, so that their own sends do not either."""
 
 
 class Outcome(NamedTuple):
     call: ToolCall
     value: Any  # text, or a JSON value for the chat's formatter
     is_error: bool = False
-    unasked: bool = False  # it needed a yes, and there was nobody to ask
+    unasked: bool = False  # true if the call needed approval, and there was nobody to ask
 
 
 class Toolbox(Protocol):

@@ -44,7 +44,7 @@ def build_messages(path: str, data: str, prompt: str, params: Params, notify: No
 
 
 def _call(what: str, path: str, function: str, arguments: list[Any], params: Params, notify: Notify) -> Any:
-    request = {"path": path, "function": function, "arguments": arguments, "most": _LONGEST_CAUSE}
+    request = {"path": path, "function": function, "arguments": arguments, "max_size": _LONGEST_CAUSE}
     # -P keeps the working directory, which may be anybody's, off the module path.
     command = [sys.executable, "-Pu", "-m", "aitools.input.script_host"]
     ran = _run(what, command, codec.dumpb(request), params, replies=True)

@@ -1,4 +1,9 @@
-"""This module asks the system about other processes, to find those on whose behalf this one runs."""
+"""A command's callers are the processes on whose behalf it runs: its shell, script, editor or job.
+
+They are found by walking up the process tree, through /proc on Linux and `ps` elsewhere. The walk covers the command's
+session and, if there is no terminal, the program that launched the session. It stops below init and below a scheduler
+such as cron or sshd, because the jobs of those have nothing to do with each other.
+"""
 
 import os
 import stat
@@ -12,12 +17,13 @@ from aitools.core.toolbox import IN_TOOL_VARIABLE
 
 HAS_PROC = sys.platform == "linux"
 SHELLS = {"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "ksh93", "mksh", "nu", "pwsh", "tcsh", "yash", "zsh"}
-FOREIGN_SECONDS = 30 * 86400  # what another `namespace` left is kept this long, since it may still be in use there
+FOREIGN_SECONDS = 30 * 86400  # The files of another `namespace` are kept this long, since it may still use them.
 _BOOT_ID_FILE = "/proc/sys/kernel/random/boot_id"
 _BOOT_ID_COMMAND = ("/usr/sbin/sysctl", "-n", "kern.bootsessionuuid")
 _MONTHS = "JanFebMarAprMayJunJulAugSepOctNovDec"
+_MAX_NAME_LENGTH = 15  # Linux cuts the name of a process here, so the names below are cut too.
 
-# What these start have nothing to do with each other. Names are cut to 15 characters, as Linux cuts them.
+# The children of these programs are unrelated to each other.
 _SCHEDULERS = {
     *("cron", "crond", "anacron", "fcron", "supercronic", "run-parts", "atd", "atrun"),
     *("init", "systemd", "launchd", "supervisord", "runsv", "runsvdir", "s6-supervise", "s6-svscan", "supervise"),
@@ -25,9 +31,9 @@ _SCHEDULERS = {
     *("containerd-shim", "conmon", "tini", "dumb-init", "docker-init"),
     *("gitlab-runner", "runner.listener", "buildkite-agent"),
 }
-# These only stand between a caller and one command.
+# These programs run one command for their own caller, so they are not callers themselves.
 _WRAPPERS = {"timeout", "gtimeout", "time", "setsid", "flock", "strace", "sudo", "doas", "uv", "caffeinate"}
-# A runner that is not known by name, such as Jenkins's `java`, still tells its jobs apart by these.
+# A runner that is not known by name, such as Jenkins's `java`, still tells its jobs apart by these variables.
 _JOB_VARIABLES = ("CI_JOB_ID", "BUILD_TAG", "BUILDKITE_JOB_ID", "SYSTEM_JOBID", "SUPERVISOR_PROCESS_NAME")
 
 
@@ -35,24 +41,24 @@ class Process(NamedTuple):
     pid: int
     parent: int
     started: int  # on the clock of `now`
-    name: str  # of a script that was run by its #! line, the script's
+    name: str  # the executable's name, or the script's if it was run by its #! line
     words: tuple[str, ...]  # its command line
 
     @property
     def id(self) -> str:
-        """A pid is used again, but not with the same start."""
+        """Return an id that includes the start time, so that it stays unique when the pid is reused."""
         return f"{self.pid}@{self.started}"
 
     @property
     def program(self) -> str:
-        """What runs: the interpreter of a script, or the applet of BusyBox."""
+        """Return the name of the running program, which is the interpreter for a script and the applet for BusyBox."""
         names = [os.path.basename(word) for word in self.words[:2]] or [self.name]
         return names[-1 if names[0] == "busybox" else 0].removeprefix("-")
 
 
 def find_process(pid: int) -> Process | None:
-    """None if it has ended, or cannot be seen."""
-    if pid <= 0:  # the parent of what `docker exec` starts
+    """Return the process with this pid, or None if it has ended or cannot be seen."""
+    if pid <= 0:  # A process that `docker exec` starts has the parent 0.
         return None
     return _from_proc(pid) if HAS_PROC else _from_ps(pid)
 
@@ -74,12 +80,13 @@ def _session_of(pid: int) -> int | None:
 
 
 def live_sessions() -> set[int | None]:
+    """Return the ids of the sessions that have at least one process."""
     listed = os.listdir("/proc") if HAS_PROC else _ps("-A", "-o", "pid=")
     return {_session_of(int(pid)) for pid in listed if pid.isdigit()}
 
 
 def stream_of(pid: int, descriptor: int) -> os.stat_result | None:
-    """None if it cannot be seen."""
+    """Return the status of a process's open file, or None if it cannot be seen."""
     try:
         return os.stat(f"/proc/{pid}/fd/{descriptor}") if HAS_PROC else None
     except OSError:
@@ -87,16 +94,16 @@ def stream_of(pid: int, descriptor: int) -> os.stat_result | None:
 
 
 def pipe_of(pid: int, descriptor: int) -> int | None:
-    """Its inode, if it is a pipe."""
+    """Return the inode of a process's open file if that is a pipe, or else None."""
     stream = stream_of(pid, descriptor)
     return stream.st_ino if stream and stat.S_ISFIFO(stream.st_mode) else None
 
 
 def pipes_after(process: Process, parent: Process) -> list[int]:
-    """The pipes that a stage's output goes through, to the end of its pipeline."""
+    """Return the inodes of the pipes that a process's output goes through, to the end of its pipeline."""
     found: list[int] = []
     if pipe := pipe_of(process.pid, 1):
-        stages = {}
+        stages = {}  # This maps each sibling's input pipe to its output pipe.
         with suppress(OSError):
             children = _read(f"/proc/{parent.pid}/task/{parent.pid}/children") if parent.program in SHELLS else ""
             stages = {pipe_of(child, 0): pipe_of(child, 1) for child in map(int, children.split())}
@@ -107,7 +114,7 @@ def pipes_after(process: Process, parent: Process) -> list[int]:
 
 
 def now() -> int:
-    """Clock ticks since the boot on Linux, and seconds since 1970 elsewhere."""
+    """Return the time on the clock of `Process.started`: ticks since boot on Linux, or else seconds since 1970."""
     if sys.platform == "linux" and HAS_PROC:
         return int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK"))
     return int(time.time())
@@ -115,14 +122,14 @@ def now() -> int:
 
 @cache
 def namespace() -> str:
-    """Where process ids mean what they do here: this boot of this machine, and on Linux this container.
+    """Name the scope in which process ids are unique: this boot of this machine, and on Linux this container.
 
     The host's name is only the last resort, since macOS changes it with the network.
     """
     with suppress(OSError):
         return f"{_read(_BOOT_ID_FILE)} {os.readlink('/proc/self/ns/pid')}"
     with suppress(OSError):
-        if boot_id := _words_of(*_BOOT_ID_COMMAND):
+        if boot_id := _output_words(*_BOOT_ID_COMMAND):
             return boot_id[0]
     return os.uname().nodename
 
@@ -134,14 +141,18 @@ def _from_proc(pid: int) -> Process | None:
     except OSError:
         return None
     fields = rest.split()
-    if not fields or fields[0] in "ZX":
+    if not fields:
         return None
-    return Process(pid, int(fields[1]), int(fields[19]), name, tuple(filter(None, words)))
+    state, parent, started = fields[0], fields[1], fields[19]  # proc(5) numbers these fields 3, 4 and 22.
+    if state in "ZX":  # A zombie or dead process has ended.
+        return None
+    return Process(pid, int(parent), int(started), name, tuple(filter(None, words)))
 
 
 def _from_ps(pid: int) -> Process | None:
-    if _session_of(pid) is None:  # far cheaper than asking ps
+    if _session_of(pid) is None:  # This finds an ended process far more cheaply than ps does.
         return None
+    # The output looks like "S 812 Mon Jan 4 18:43:13 2027 bash ./script".
     fields = _ps("-ww", "-o", "state=,ppid=,lstart=,args=", "-p", str(pid))
     if len(fields) < 8 or fields[0].startswith("Z"):
         return None
@@ -158,10 +169,10 @@ def _read(path: str) -> str:
 
 
 def _ps(*options: str) -> list[str]:
-    return _words_of("/bin/ps", *options)
+    return _output_words("/bin/ps", *options)
 
 
-def _words_of(*command: str) -> list[str]:
+def _output_words(*command: str) -> list[str]:
     import subprocess
 
     ran = subprocess.run(command, capture_output=True, env={"LC_ALL": "C", "TZ": "UTC"})
@@ -172,41 +183,52 @@ class Callers(NamedTuple):
     chain: list[Process]  # this process, and then its callers, the nearest first
     session: int
     is_terminal: bool
-    has_lost_leader: bool  # as under nohup, once the terminal is closed
-    realm: str  # processes of different realms share nothing
-    former_realm: str  # what earlier releases called it where there is no /proc
+    has_lost_leader: bool  # true if the session's leader has ended, as under nohup once the terminal is closed
+    realm: str  # the namespace and the CI job; processes of different realms share no position
+    former_realm: str  # the realm under which earlier releases stored positions on a system without /proc
 
 
 def find_callers() -> Callers:
-    """The ancestors up to the session's leader and, with no terminal, the program that launched that."""
+    """Find this process's ancestors up to the session's leader and, with no terminal, the program that launched it."""
     session = os.getsid(0)
     own = find_process(os.getpid()) or Process(os.getpid(), 0, now(), "", ())
-    chain, is_scheduled = [own], False
-    while chain[-1].pid != session and (parent := _parent(chain[-1], session)):
-        if is_scheduled := _is_scheduler(parent):  # BusyBox's crond gives a job no session of its own
-            break
-        chain.append(parent)
-    leader = chain[-1] if chain[-1].pid == session else find_process(session)
-    is_terminal = not is_scheduled and _has_terminal()
-    if leader and not is_scheduled and not _is_scheduler(leader):
-        chain += [] if leader is chain[-1] else [leader]  # an orphan still belongs to its session
-        if not is_terminal and not os.environ.get(IN_TOOL_VARIABLE):
-            chain += _launchers(leader)
-    job = " ".join(os.environ.get(variable, "") for variable in _JOB_VARIABLES)
-    realm, former_realm = f"{namespace()} {job}", f"{os.uname().nodename} {job}"
+    chain, met_scheduler = _ancestry(own, session)
+    is_terminal = has_lost_leader = False
+    if not met_scheduler:
+        leader = chain[-1] if chain[-1].pid == session else find_process(session)
+        is_terminal, has_lost_leader = _has_terminal(), leader is None
+        if leader and not _is_scheduler(leader):
+            if leader is not chain[-1]:  # An orphan still belongs to its session.
+                chain.append(leader)
+            if not is_terminal and not os.environ.get(IN_TOOL_VARIABLE):
+                chain += _launchers(leader)
     chain[1:] = [process for process in chain[1:] if process.name not in _WRAPPERS]
-    return Callers(chain, session, is_terminal, not leader and not is_scheduled, realm, former_realm)
+    job = " ".join(os.environ.get(variable, "") for variable in _JOB_VARIABLES)
+    return Callers(chain, session, is_terminal, has_lost_leader, f"{namespace()} {job}", f"{os.uname().nodename} {job}")
+
+
+def _ancestry(process: Process, session: int) -> tuple[list[Process], bool]:
+    """Return the process followed by its ancestors in the session, and whether a scheduler cut that list short."""
+    chain = [process]
+    while chain[-1].pid != session and (parent := _parent(chain[-1], session)):
+        if _is_scheduler(parent):  # BusyBox's crond gives a job no session of its own.
+            return chain, True
+        chain.append(parent)
+    return chain, False
 
 
 def _parent(process: Process, session: int) -> Process | None:
-    """Only in the same session. Init adopts orphans, so it counts only as a container's own script or program."""
+    """Return the parent if it is in the same session.
+
+    Process 1 adopts orphans, so it counts only if it leads the session, as a container's own script or program does.
+    """
     if _session_of(process.parent) != session or (process.parent == 1 and session != 1):
         return None
     return find_process(process.parent)
 
 
 def _launchers(leader: Process) -> list[Process]:
-    """The program that started a session, with any wrappers and subshells that it did so through."""
+    """Return the program that started a session, preceded by any wrappers and subshells in between."""
     found: list[Process] = []
     process = find_process(leader.parent)
     while process and process.pid != 1 and not _is_scheduler(process):
@@ -223,7 +245,7 @@ def _is_subshell(process: Process, parent: Process) -> bool:
 
 def _is_scheduler(process: Process) -> bool:
     name = process.program if process.name == "busybox" else process.name
-    return name.lower()[:15] in _SCHEDULERS
+    return name.lower()[:_MAX_NAME_LENGTH] in _SCHEDULERS
 
 
 def _has_terminal() -> bool:

@@ -21,26 +21,29 @@ from aitools.core.values import show_size
 from aitools.process import reaper
 from aitools.process.scope import CallError, Scope, timed_out
 
-# For each machine: the kernel's audit number for it, and its number for the call `socket`.
+# Each architecture has its audit number in the kernel, and its number for the system call `socket`.
 _MACHINES = {"x86_64": (0xC000003E, 41), "aarch64": (0xC00000B7, 198), "riscv64": (0xC00000F3, 198)}
 _IO_URING_SETUP = 425
 _X32_CALLS = 0x40000000
 
-# The first line is the child's pid. If the pipe then closes with no second line, we died, and the child must go too.
+# The watcher is a shell that reads the child's pid from us. If the pipe then closes without a second line, we have been
+# killed, and the watcher runs the reaper on the child.
 _WATCHER = 'read pid || exit; read done || exec "$0" -IS "$1" "$pid"'
-# Unlike address space, data leaves out what is only reserved, of which threads take gigabytes. It does count each
-# thread's stack, so those get the usual 8 MiB however large the user's are. A system may refuse either limit, as macOS
-# does the first, and the shell's complaint must not be taken for the child's.
+# We limit the data segment and not the address space, because threads reserve gigabytes that they never use. The data
+# limit does count each thread's stack, so stacks are reset to the usual 8 MiB. A system may refuse either limit, as
+# macOS does the first, so the shell's complaint is kept out of the child's stderr.
 _WITH_MEMORY_LIMIT = '{ ulimit -d "$0"; ulimit -S -s 8192; } 2>/dev/null; exec "$@"'
 
-_POLL = 0.05  # how soon an exit is noticed when something that it left behind still holds its pipes
-_AFTER_REPLY = 2  # seconds for a worker's exit handlers and threads, once it has answered
-_STDERR_SHOWN = 4096
+_POLL_SECONDS = 0.05  # An exit is noticed this soon, even if a process that the child left behind holds its pipes.
+_EXIT_SECONDS = 2  # A worker that has replied gets this long for its exit handlers and threads.
+_STDERR_SHOWN_BYTES = 4096  # Only the end of stderr is shown, since that is where the cause of a failure is.
+PIPE_CHUNK_BYTES = 65536  # This is the capacity of a pipe on Linux.
+_NOT_PRIVATE_BITS = 0o177  # We write our files with the mode 600, so a file with any of these bits is not ours.
 
 
 @contextmanager
 def _sandbox_wrapper() -> Iterator[tuple[list[str], list[int]]]:
-    """The words that go before the command, and the descriptors that bubblewrap must inherit."""
+    """Yield the bubblewrap command that goes before the child's, and the descriptors that it must inherit."""
     bwrap, machine = shutil.which("bwrap"), os.uname().machine
     if not bwrap:
         raise CallError("the sandbox needs bubblewrap (bwrap, on Linux), which is not installed")
@@ -49,7 +52,7 @@ def _sandbox_wrapper() -> Iterator[tuple[list[str], list[int]]]:
     reading, writing = os.pipe()
     try:
         with open(writing, "wb") as file:
-            file.write(_filter(*_MACHINES[machine]))
+            file.write(_seccomp_filter(*_MACHINES[machine]))
         words = [bwrap, "--unshare-all", "--cap-drop", "ALL", "--seccomp", str(reading), "--ro-bind", "/", "/"]
         words += ["--dev", "/dev", "--proc", "/proc", "--setenv", "TMPDIR", "/dev/shm"]
         for path in _private_files():
@@ -60,9 +63,9 @@ def _sandbox_wrapper() -> Iterator[tuple[list[str], list[int]]]:
 
 
 def _private_files() -> list[str]:
-    """Our keys and settings. The user's own files in that folder, such as tools, stay readable."""
+    """Return the paths of our keys and settings, to hide them. The user's own files in that folder stay readable."""
     found = files.config_dir().glob("*")
-    kept = (path for path in found if path.is_file() and not path.stat().st_mode & 0o177)
+    kept = (path for path in found if path.is_file() and not path.stat().st_mode & _NOT_PRIVATE_BITS)
     # Drafts and SQLite's side files come and go, and bubblewrap fails on a path that has gone.
     lasting = (
         path for path in kept if not path.name.startswith(".") and not path.name.endswith(("-wal", "-shm", ".py"))
@@ -70,8 +73,8 @@ def _private_files() -> list[str]:
     return [str(path.resolve()) for path in lasting]
 
 
-def _filter(architecture: int, socket_call: int) -> bytes:
-    """A seccomp program that allows only the sockets which the empty network namespace confines.
+def _seccomp_filter(architecture: int, socket_call: int) -> bytes:
+    """Build a seccomp program that allows only Internet sockets, which the empty network namespace confines.
 
     A read-only mount does not stop a connection to a Unix socket, and Docker's or tmux's would undo the sandbox.
     """
@@ -84,7 +87,7 @@ def _filter(architecture: int, socket_call: int) -> bytes:
         (if_equal, 0, 8, architecture),
         (load, 0, 0, 0),  # the call's number
         (if_at_least, 6, 0, _X32_CALLS),
-        (if_equal, 5, 0, _IO_URING_SETUP),  # which can open sockets by another way
+        (if_equal, 5, 0, _IO_URING_SETUP),  # io_uring could open a socket without that call.
         (if_equal, 0, 3, socket_call),
         (load, 0, 0, 16),  # its first argument
         (if_equal, 1, 0, socket.AF_INET),
@@ -96,24 +99,30 @@ def _filter(architecture: int, socket_call: int) -> bytes:
 
 
 class Launch(NamedTuple):
+    """A Launch says what to run, and with which environment and restrictions."""
+
     command: Sequence[str]
     sandbox: bool = False
     keep: Sequence[str] = ()  # secret variables that the user gave to this code
     variables: Mapping[str, str] = {}
     folder: str | None = None
-    memory: int | None = None  # bytes past which its allocations fail; Linux enforces this, and macOS does not
+    memory: int | None = None  # the limit in bytes, which Linux enforces and macOS does not
 
 
 def _environment(launch: Launch) -> dict[str, str]:
+    """Return the child's environment, which is ours without the secrets, the store and the thread."""
     withheld = {*providers.secret_variables(), "AITOOLS_STORE", "AITOOLS_THREAD"}.difference(launch.keep)
     variables = {name: value for name, value in os.environ.items() if name not in withheld}
     if "AITOOLS_STORE" in withheld and os.environ.get("AITOOLS_STORE"):
-        variables[UNSAVED_VARIABLE] = "1"  # else it would save in a store that the user did not choose
+        variables[UNSAVED_VARIABLE] = "1"  # Otherwise its sends would be saved in a store that the user did not choose.
     return {**variables, IN_TOOL_VARIABLE: "1", **launch.variables}
 
 
 class Child:
-    """Its three streams are pipes. With no controlling terminal, it cannot read the keyboard or answer a question."""
+    """A Child is a process whose three streams are pipes, and which does not outlive us.
+
+    It has no controlling terminal, so it cannot read the keyboard or answer a question.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -121,6 +130,7 @@ class Child:
         self._stopped = False
 
     def start(self, launch: Launch, inherit: Sequence[int] = ()) -> subprocess.Popen[bytes]:
+        """Start the process, passing it the descriptors in `inherit`, or raise CallError."""
         with self._lock, ExitStack() as stack:
             if self._stopped:
                 raise CallError("the call was cancelled")
@@ -161,7 +171,10 @@ class Child:
             return self.process
 
     def stop(self) -> None:
-        """End it, from any thread. One that ended by itself keeps only what it detached on purpose."""
+        """End the process and all that it started. Any thread may call this.
+
+        If the process has already exited, whatever it moved out of its process group is left running.
+        """
         with self._lock:
             self._stopped = True
             if not self._running:
@@ -170,14 +183,15 @@ class Child:
                 reaper.reap(self.process.pid, lambda: self.process.poll() is not None)
             else:
                 reaper.send(self.process.pid, signal.SIGKILL)
-            with suppress(subprocess.TimeoutExpired):  # one that became root, or is stuck in the kernel, will not die
-                self.process.wait(reaper.GRACE)
+            # A process that became root, or is stuck in the kernel, will not die.
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(reaper.GRACE_SECONDS)
             self._watcher.communicate(b"\n")
             self._running = False
 
 
 def ending(status: int | None) -> str:
-    """How a process ended, in words."""
+    """Describe how a process ended, as in "exited with status 1"."""
     if status is not None and status < 0:
         return f"was killed by signal {-status} ({signal.strsignal(-status)})"
     return f"exited with status {status}"
@@ -189,12 +203,14 @@ class Limits(NamedTuple):
 
 
 class Ran(NamedTuple):
+    """Ran holds the output of a finished process, and says how it ended."""
+
     out: bytes
     err: bytes
     reply: dict[str, Any]  # empty if none was asked for, or the process died first
     status: int | None
     stopped: str | None  # why we ended it, if we did, as in "timed out"
-    flooded: bool  # whether that was for its output
+    flooded: bool  # true if it printed more than the limit
 
     @property
     def failed(self) -> bool:
@@ -206,20 +222,26 @@ class Ran(NamedTuple):
 
     @property
     def last_words(self) -> str:
-        return decode(self.err[-_STDERR_SHOWN:]).strip().rpartition("\n")[2]
+        """Return the last line of stderr."""
+        return decode(self.err[-_STDERR_SHOWN_BYTES:]).strip().rpartition("\n")[2]
 
     def checked_text(self) -> str:
-        """Stdout. If the process failed, raises a CallError that holds all that it printed."""
+        """Return stdout. If the process failed, raise a CallError that holds all that it printed."""
         if self.failed:
             raise CallError(self.report(self.problem))
         return decode(self.out)
 
     def report(self, headline: str = "") -> str:
-        """What it printed, under `headline`. Stderr comes first, because a long result loses its end."""
-        err = ("..." if len(self.err) > _STDERR_SHOWN else "") + decode(self.err[-_STDERR_SHOWN:]).strip()
-        out = decode(self.out)
-        parts = [headline, err and f"stderr: {err}", f"stdout: {out}" if out and (headline or err) else out]
-        return "\n".join(part for part in parts if part)
+        """Return what the process printed, under `headline`. Stderr comes first, since a long result loses its end."""
+        lines = [headline] if headline else []
+        err = decode(self.err[-_STDERR_SHOWN_BYTES:]).strip()
+        if len(self.err) > _STDERR_SHOWN_BYTES:
+            err = "..." + err
+        if err:
+            lines.append(f"stderr: {err}")
+        if out := decode(self.out):
+            lines.append(f"stdout: {out}" if lines else out)
+        return "\n".join(lines)
 
 
 def decode(raw: bytes | bytearray) -> str:
@@ -227,7 +249,7 @@ def decode(raw: bytes | bytearray) -> str:
 
 
 def run(launch: Launch, stdin: bytes, limits: Limits, scope: Scope | None = None, *, replies: bool = False) -> Ran:
-    """Raises CallError only if the process cannot be started.
+    """Run a command to its end, within `limits`. Raise CallError only if it cannot be started.
 
     With `replies`, the command gets one more argument: a descriptor to which it writes a JSON object on one line.
     """
@@ -250,46 +272,56 @@ def run(launch: Launch, stdin: bytes, limits: Limits, scope: Scope | None = None
             stack.enter_context(stream)
         stack.callback(child.stop)
         buffers = {number: bytearray() for number in (process.stdout.fileno(), process.stderr.fileno(), *channels)}
-        stopped = _pump(process, stdin, buffers, limits)
+        stopped = _communicate(process, stdin, buffers, limits)
     out, err, *line = map(bytes, buffers.values())
     reply = codec.loads(line[0]) if line and line[0].endswith(b"\n") else {}
     return Ran(out, err, reply, process.returncode, stopped, len(out) + len(err) > limits.output)
 
 
-def _pump(process: subprocess.Popen[bytes], stdin: bytes, buffers: dict[int, bytearray], limits: Limits) -> str | None:
+def _communicate(
+    process: subprocess.Popen[bytes], stdin: bytes, buffers: dict[int, bytearray], limits: Limits
+) -> str | None:
+    """Feed the process and fill `buffers` until it exits. If it passes a limit first, return the reason to stop it.
+
+    `buffers` is indexed by descriptor, and holds stdout, stderr and perhaps the reply, in that order.
+    """
     assert process.stdin
     out, err, *reply = buffers.values()
     unsent, deadline = memoryview(stdin), time.monotonic() + limits.seconds
     os.set_blocking(process.stdin.fileno(), False)
     with selectors.DefaultSelector() as selector:
         selector.register(process.stdin, selectors.EVENT_WRITE)
-        for number in buffers:
-            selector.register(number, selectors.EVENT_READ)
+        for descriptor in buffers:
+            selector.register(descriptor, selectors.EVENT_READ)
         while selector.get_map():
             exited = process.poll() is not None
-            ready = selector.select(0 if exited else _POLL)
+            ready = selector.select(0 if exited else _POLL_SECONDS)
             if exited and not ready:
                 return None
             for key, _ in ready:
                 if key.fd not in buffers:
-                    try:
-                        unsent = unsent[os.write(key.fd, unsent[:65536]) :]
-                    except BrokenPipeError:
-                        unsent = unsent[:0]
-                    if not unsent:
+                    if not (unsent := _write_some(key.fd, unsent)):
                         selector.unregister(key.fd)
                         process.stdin.close()
-                elif chunk := os.read(key.fd, 65536):
+                elif chunk := os.read(key.fd, PIPE_CHUNK_BYTES):
                     buffers[key.fd] += chunk
                 else:
                     selector.unregister(key.fd)
             if len(out) + len(err) > limits.output:
                 return f"was stopped after more than {show_size(limits.output)} of output"
             if reply and reply[0].endswith(b"\n"):
-                deadline = min(deadline, time.monotonic() + _AFTER_REPLY)
+                deadline = min(deadline, time.monotonic() + _EXIT_SECONDS)
             if time.monotonic() > deadline:
                 return timed_out(limits.seconds)
     with suppress(subprocess.TimeoutExpired):
         process.wait(deadline - time.monotonic())
         return None
     return timed_out(limits.seconds)
+
+
+def _write_some(descriptor: int, unsent: memoryview) -> memoryview:
+    """Write what the pipe will take and return the rest, which is empty if the reader has closed the pipe."""
+    try:
+        return unsent[os.write(descriptor, unsent[:PIPE_CHUNK_BYTES]) :]
+    except BrokenPipeError:
+        return unsent[:0]

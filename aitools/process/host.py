@@ -1,4 +1,4 @@
-"""This runs inside the process that imports a user's Python file: it reads one request, and writes one reply.
+"""The host runs inside the process that imports a user's Python file. It reads one request, and writes one reply.
 
 The reply goes to a descriptor of its own, so nothing that the file prints can be taken for it. This may run under the
 user's interpreter: Python 3.9 or later, with the standard library alone.
@@ -16,7 +16,7 @@ from typing import Any
 
 
 class PlainError(Exception):
-    """Its message says it all, with no type or line number."""
+    """A PlainError is reported by its message alone, with no type or line number."""
 
 
 def serve(
@@ -24,7 +24,10 @@ def serve(
     parse: Callable[[str], Any] = json.loads,
     name_file: bool = True,
 ) -> None:
-    """The request names the file in `path`. The reply is what `answer` makes of both, or else holds an `error`."""
+    """Read a request from stdin, import the file at its `path`, and reply with `answer(module, request)`.
+
+    If that raises, the reply holds an `error` of at most `max_size` characters, which the request also gives.
+    """
     descriptor = int(sys.argv[-1])
     os.set_inheritable(descriptor, False)
     request = parse(sys.stdin.buffer.read().decode())
@@ -34,16 +37,16 @@ def serve(
         reply = answer(_load(path), request)
     except BaseException as error:
         reply = {
-            "error": explain(error, path, name_file)[: request["most"]],
+            "error": explain(error, path, name_file)[: request["max_size"]],
             "lacks_module": isinstance(error, ModuleNotFoundError),
         }
-    if os.getpid() == process:  # a child that the file forked may come back here too
+    if os.getpid() == process:  # A child that the file forked may return here too, and must not reply.
         with open(descriptor, "w", encoding="ascii") as channel:
             channel.write(json.dumps(reply) + "\n")
 
 
 def explain(error: BaseException, path: str | None = None, name_file: bool = True) -> str:
-    """An exception in one line, with the line of the file `path` at which it came."""
+    """Describe an exception in one line, with the last line number in the file `path` that its traceback has."""
     if isinstance(error, PlainError):
         return str(error)
     if isinstance(error, SystemExit):
@@ -58,6 +61,7 @@ def explain(error: BaseException, path: str | None = None, name_file: bool = Tru
 
 
 def _load(path: str) -> ModuleType:
+    """Import a file, under its own name unless another module has that name."""
     folder, file = os.path.split(os.path.realpath(path))
     # Neighbours come before installed packages, but after the standard library: a `random.py` can import random.
     packages = [index for index, entry in enumerate(sys.path) if entry.endswith("-packages")]
@@ -68,7 +72,7 @@ def _load(path: str) -> ModuleType:
         name = "_user_file"
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = path
-    # Compiled afresh, because a .pyc misses an edit that is made within the same second.
+    # The source is always compiled, because a .pyc misses an edit that is made within the same second.
     with open(path, "rb") as source:
         code = compile(source.read(), path, "exec", dont_inherit=True)
     exec(code, module.__dict__)

@@ -1,6 +1,6 @@
 """The reaper ends a process and all that it started.
 
-As a script, it does so for a command that was killed outright.
+The watcher in `child` runs this file as a script if we are killed outright, so it imports only the standard library.
 """
 
 import os
@@ -10,16 +10,17 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-GRACE = 0.5
+GRACE_SECONDS = 0.5  # A process gets this long to clean up between SIGTERM and SIGKILL.
+_POLL_SECONDS = 0.005
 
 
 def reap(leader: int, has_ended: Callable[[], bool]) -> None:
-    """Ask the processes of the session `leader` to end, and a moment later make them."""
+    """Send SIGTERM to the session `leader` and its descendants, and SIGKILL to those that are left a moment later."""
     members = _family(leader, set())
     send(leader, signal.SIGTERM, members)
-    deadline = time.monotonic() + GRACE
+    deadline = time.monotonic() + GRACE_SECONDS
     while not has_ended() and time.monotonic() < deadline:
-        time.sleep(0.005)
+        time.sleep(_POLL_SECONDS)
     send(leader, signal.SIGKILL, _family(leader, members))
 
 
@@ -34,7 +35,11 @@ def send(leader: int, number: int, others: set[int] | frozenset[int] = frozenset
 
 
 def _family(leader: int, known: set[int]) -> set[int]:
-    """The session's processes and their descendants: `timeout` and `setsid` leave the group. Empty without /proc."""
+    """Return the pids of the session's processes, of those in `known`, and of all their descendants.
+
+    Signalling the process group is not enough, since `timeout` and `setsid` leave it. Without /proc the result is
+    empty.
+    """
     children: dict[int, list[int]] = {}
     waiting = []
     for name in os.listdir("/proc") if os.path.isdir("/proc/self") else ():

@@ -1,4 +1,7 @@
-"""A call of user code fails or is cancelled through these, which need no subprocess."""
+"""A call of user code fails with a CallError, and is cancelled through a Scope.
+
+These are apart from `child`, so that using them does not import `subprocess`.
+"""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -14,7 +17,7 @@ def timed_out(seconds: float) -> str:
 
 
 class Scope:
-    """The work that some calls have under way, which another thread can stop."""
+    """A Scope tracks the calls that are under way, so that another thread can cancel them all."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -22,6 +25,7 @@ class Scope:
         self._stopped = False
 
     def check(self) -> None:
+        """Raise CallError if the scope has been stopped."""
         if self._stopped:
             raise CallError("the call was cancelled")
 
@@ -45,7 +49,7 @@ class Scope:
 
 
 def all_at_once(jobs: list[Callable[[], None]]) -> None:
-    """Do jobs side by side, since each may wait a moment for a process to go."""
+    """Run the jobs in parallel and wait for them, since each may spend a moment waiting for a process to end."""
     threads = [threading.Thread(target=job, daemon=True) for job in jobs]
     for thread in threads:
         thread.start()

@@ -20,7 +20,7 @@ from aitools.core.errors import AitoolsError, UsageError
 from aitools.core.messages import ToolSpec
 from aitools.core.params import Params
 from aitools.process.child import Child, Launch, decode, ending
-from aitools.process.reaper import GRACE
+from aitools.process.reaper import GRACE_SECONDS
 from aitools.process.scope import CallError, Scope, all_at_once, timed_out
 from aitools.tools import definitions, runner
 
@@ -153,7 +153,7 @@ class Stdio(Link):
     def close(self) -> None:
         self._outbox.put(None)
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(GRACE)
+            self._process.wait(GRACE_SECONDS)
         self._child.stop()
 
     def _write(self) -> None:
@@ -181,7 +181,7 @@ class Stdio(Link):
                     unanswering = 0 if "result" in message or "error" in message else unanswering
                     self.receive(message)
         self.close()
-        self._drainer.join(GRACE)
+        self._drainer.join(GRACE_SECONDS)
         self.fail(f"the MCP server {ending(self._process.returncode)}\n{decode(self._stderr).strip()}".strip())
 
     def _drain(self) -> None:

@@ -225,7 +225,7 @@ class PythonKind(Kind):
         least: float = 0,
     ) -> Ran:
         launch = self.launch(entry, [python, "-u", "-c", _START, str(Path(__file__).parents[1])], variables)
-        stdin = codec.dumpb({"path": entry.path, "most": runner.most_bytes(self.context.params), **request})
+        stdin = codec.dumpb({"path": entry.path, "max_size": runner.most_bytes(self.context.params), **request})
         return self.run(launch, stdin, scope, replies=True, least=least)
 
 

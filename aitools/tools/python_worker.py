@@ -425,7 +425,7 @@ def _describe(module: ModuleType, path: str) -> dict[str, Any]:
 
 
 def _call(module: ModuleType, request: dict[str, Any]) -> dict[str, Any]:
-    before, most = request.get("state", {}), request["most"]
+    before, most = request.get("state", {}), request["max_size"]
     state = json.loads(json.dumps(before))
     value = Function(getattr(module, request["function"])).call(request["arguments"], state, most)
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))

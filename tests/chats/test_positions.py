@@ -346,9 +346,20 @@ def test_notes_of_ended_processes_and_other_hosts_are_cleaned_up(ai):
     assert len(stored["leaders"]) <= 2
 
 
+# Linux's ps rounds down both the boot time and the time since, so unlike macOS's it lags the clock by up to a second.
+WITHOUT_PROC = """
+import pathlib, sys, time
+from aitools.process import callers
+callers.HAS_PROC = False
+if sys.platform == "linux":
+    boot = int(pathlib.Path("/proc/stat").read_text().partition("btime")[2].split()[0])
+    callers.now = lambda: boot + int(time.clock_gettime(time.CLOCK_BOOTTIME))
+from aitools.commands.send import main
+main()"""
+
+
 def test_without_proc_the_same_is_found_with_ps(ai, server):
-    script = "from aitools.process import callers\ncallers.HAS_PROC = False\nfrom aitools.commands.send import main\n"
-    ai.write("bin/ai-send", f"#!{sys.executable}\n{script}main()", 0o755)
+    ai.write("bin/ai-send", f"#!{sys.executable}{WITHOUT_PROC}", 0o755)
     ai.write("copy", f"#!/bin/sh\n{SYNC}\nai-send A$1; meet first 2; x=$(ai-send B$1 | cat)", 0o755)
     ai.write("program.py", PROGRAM)
     lines = "echo OLD | ai-send about; python program.py 'ai-send P' 'ai-send Q'; ./copy 1 & ./copy 2 & wait; ai-send X"
@@ -369,9 +380,9 @@ def as_on_macos(ai, *, has_boot_id=True):
     ai.write("bin/sysctl", f"#!/bin/sh\ncat {ai.folder}/boot", 0o755)
     script = f"""
 import os, pathlib
-from aitools.config import processes
+from aitools.process import callers
 pathlib.Path("boot").write_text(os.environ["BOOT"] if {has_boot_id} else "")
-processes.HAS_PROC, processes._BOOT_ID_FILE, processes._BOOT_ID_COMMAND = False, "/none", ["bin/sysctl"]
+callers.HAS_PROC, callers._BOOT_ID_FILE, callers._BOOT_ID_COMMAND = False, "/none", ["bin/sysctl"]
 uname = os.uname()
 os.uname = lambda: os.uname_result([uname[0], os.environ["NAME"], *uname[2:]])
 from aitools.commands.send import main
