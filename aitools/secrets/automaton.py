@@ -10,23 +10,23 @@ import threading
 from collections.abc import Callable, Sequence
 
 Hit = tuple[int, int, int]
-"""A pattern's index, and where it starts and ends."""
+"""A Hit is the index of a pattern, and the offsets at which it starts and ends in the text."""
 
-# A daemon thread that is inside the library when Python ends aborts the process, so from then on none gets in.
+# A daemon thread that is inside the library when Python ends aborts the process, so exiting takes this lock for good.
 _searching = threading.RLock()
 atexit.register(_searching.acquire)
 os.register_at_fork(before=_searching.acquire, after_in_parent=_searching.release, after_in_child=_searching.release)
 
 
 class Automaton:
-    """One that `is_for_much` text may take longer to build, in order to search faster."""
+    """An Automaton searches for fixed patterns. With `is_for_long_text`, it builds slower and searches faster."""
 
-    def __init__(self, patterns: Sequence[bytes], *, is_for_much: bool = False) -> None:
+    def __init__(self, patterns: Sequence[bytes], *, is_for_long_text: bool = False) -> None:
         with _searching:
-            self._find = _finder(list(patterns), is_for_much)
+            self._find = _finder(list(patterns), is_for_long_text)
 
     def find(self, text: bytes) -> list[Hit]:
-        """Every hit, overlapping ones too, in the order of their ends."""
+        """Return every hit, overlapping ones too, in the order of their ends."""
         with _searching:
             return self._find(text)
 
@@ -34,13 +34,13 @@ class Automaton:
 if sys.version_info >= (3, 15):
     from daachorse import DoubleArrayAhoCorasick
 
-    def _finder(patterns: list[bytes], is_for_much: bool) -> Callable[[bytes], list[Hit]]:
+    def _finder(patterns: list[bytes], is_for_long_text: bool) -> Callable[[bytes], list[Hit]]:
         automaton = DoubleArrayAhoCorasick(patterns)
         return lambda text: [(index, start, end) for start, end, index in automaton.find_overlapping(text)]
 
 else:
     from ahocorasick_rs import BytesAhoCorasick, Implementation
 
-    def _finder(patterns: list[bytes], is_for_much: bool) -> Callable[[bytes], list[Hit]]:
-        automaton = BytesAhoCorasick(patterns, implementation=Implementation.DFA if is_for_much else None)
+    def _finder(patterns: list[bytes], is_for_long_text: bool) -> Callable[[bytes], list[Hit]]:
+        automaton = BytesAhoCorasick(patterns, implementation=Implementation.DFA if is_for_long_text else None)
         return lambda text: automaton.find_matches_as_indexes(text, overlapping=True)

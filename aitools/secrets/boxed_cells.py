@@ -1,6 +1,6 @@
-"""This module masks the rows of a table whose cells are parted by bars.
+"""The rows of a table whose cells are parted by bars are masked with the help of the columns' widths.
 
-Nothing quotes a bar or a line end inside a cell.
+Such a table does not quote a bar or a line end inside a cell, so only the widths can tell those from the real ones.
 """
 
 import re
@@ -10,27 +10,27 @@ from aitools.secrets.names import LIKELY, NONE, Hint, is_secret
 from aitools.secrets.search import Hide, Span, regex, replace
 from aitools.tables import boxed
 
-_ODD_BAR = rb"(?<=[^ \n]\|)|(?<=\|)[^ \r\n]"
-_UNFINISHED = rb"(?<=[^|\r]\n)|(?<=[^|]\r\n)"
-_MARKED = rb"(?<=[+.\xb5\xa6]\n)|(?<=[+.\xb5\xa6]\r\n)"
+_UNPADDED_BAR = rb"(?<=[^ \n]\|)|(?<=\|)[^ \r\n]"
+_UNFRAMED_LINE_END = rb"(?<=[^|\r]\n)|(?<=[^|]\r\n)"
+_CONTINUED_LINE_END = rb"(?<=[+.\xb5\xa6]\n)|(?<=[+.\xb5\xa6]\r\n)"
 
 
 class Barred(Delimited):
-    """The output of psql, mysql and sqlite3, boxed or not, and Markdown."""
+    """Barred masks the tables of psql, mysql and sqlite3, with or without a box, and those of Markdown."""
 
     def __init__(self, columns: Columns, separator: bytes, hide: Hide, header: bytes, margin: bytes = b"") -> None:
         super().__init__(columns, separator, hide, margin)
         self._is_padded = b" " + separator in header
         self._is_framed = header.lstrip().startswith(separator) and header.rstrip().endswith(separator)
-        self._open_end = () if header.endswith(b" ") else (" ",)  # a space after a line's last bar is then a cell's
-        self._widths: list[int] = []  # known from the rule on
+        self._open_end = () if header.endswith(b" ") else (" ",)  # A space after the last bar is then in a cell.
+        self._widths: list[int] = []  # These are known once the rule has been read.
         self._is_drawn = False
-        self._unfinished: tuple[int, int] | None = None  # the column that a short line ended in, and its width so far
+        self._unfinished: tuple[int, int] | None = None  # A short line ended in this column, at this width.
 
     def _regular_rows(self, batch: bytes, pieces: list[bytes]) -> int:
         if self._columns.label is not None or self._unfinished or (self._is_padded and not self._widths):
             return 0
-        odd = rb"[|\n](?:%s|%s)" % (_ODD_BAR, _UNFINISHED if self._is_framed else _MARKED)
+        odd = rb"[|\n](?:%s|%s)" % (_UNPADDED_BAR, _UNFRAMED_LINE_END if self._is_framed else _CONTINUED_LINE_END)
         if self._is_drawn and (found := regex(odd).search(batch)):
             batch = batch[: batch.rfind(b"\n", 0, found.start()) + 1]
         return super()._regular_rows(batch, pieces) if batch else 0
@@ -42,7 +42,7 @@ class Barred(Delimited):
         return not self._is_in_cell() and super()._may_be_header(line)
 
     def _is_in_cell(self) -> bool:
-        """Whether a cell must go on, whatever the next line looks like: it is yet to fill its column."""
+        """Tell whether the next line must continue a cell, because that cell has not filled its column yet."""
         if not (self._unfinished and self._is_drawn and self._is_framed):
             return False
         column, used = self._unfinished
@@ -65,7 +65,7 @@ class Barred(Delimited):
             spans.append((start + len(before), start + len(before) + len(cell)))
             start += len(piece.encode(errors="surrogateescape")) + len(self._separator)
         label = self._columns.label
-        if label is not None and 0 <= label - first < len(spans):  # a row's further lines do not repeat its name
+        if label is not None and 0 <= label - first < len(spans):  # A row's further lines do not repeat its name.
             self._label = line[slice(*spans[label - first])] or self._label
         secrets = [
             part.span()
@@ -76,6 +76,7 @@ class Barred(Delimited):
         return replace(line, secrets, self._hide)
 
     def _read_rule(self, rule: str) -> None:
+        """Take the columns' widths from the first drawn rule that fits the header."""
         self._unfinished = None
         widths = boxed.widths_of(rule)
         widths = [len(rule) - len(rule.lstrip()), *widths, 0] if self._is_framed else widths
@@ -83,19 +84,20 @@ class Barred(Delimited):
             self._widths, self._is_drawn = widths, self._is_padded and bool(re.fullmatch(boxed.RULE, rule.strip()))
 
     def _is_whole(self, pieces: list[str]) -> bool:
+        """Tell whether the pieces of a line make exactly one row."""
         return len(pieces) == self._columns.size and not (self._is_framed and (pieces[0] + pieces[-1]).strip())
 
     def _is_lined_up(self, pieces: list[str]) -> bool:
-        """Whether the cells before the last piece fill their columns."""
+        """Tell whether the cells before the last piece fill their columns."""
         return len(pieces) > 2 and list(map(boxed.screen_width, pieces[:-1])) == self._widths[: len(pieces) - 1]
 
     def _pieces(self, text: str) -> tuple[int, list[str]]:
-        """The column that a line starts in, and what stands between its bars."""
+        """Return the column that a line starts in, and the pieces of text between its bars."""
         bar, size = self._separator.decode(), self._columns.size
         is_in_cell = self._is_in_cell()
         column, used = self._unfinished or (0, 0)
         self._unfinished = None
-        if bar == "│":  # then `|` is a letter like any other
+        if bar == "│":  # Then `|` is a character like any other.
             text = text.replace("|", "!")
         elif not text.isascii():
             text = text.replace("│", "…")
@@ -114,7 +116,7 @@ class Barred(Delimited):
             pieces = boxed.cut_at_bars(text, [max(0, self._widths[column] - used), *self._widths[column + 1 :]])
             if not column and not self._is_lined_up(pieces) and self._is_whole(every):
                 return 0, every
-            if not column and pieces[0].strip() and not pieces[-1].strip():  # the row's start passed for a whole one
+            if not column and pieces[0].strip() and not pieces[-1].strip():  # The row's start passed for a whole row.
                 column = max(0, size - len(pieces))
         else:
             pieces = every
@@ -125,7 +127,7 @@ class Barred(Delimited):
         return column, pieces
 
     def _inside(self, piece: str, column: int) -> tuple[bytes, bytes]:
-        """What stands before a cell's value, and the value, without padding, backticks or psql's marks."""
+        """Return what precedes a cell's value, and the value without padding, backticks or psql's marks."""
         start, end = 0, len(piece)
         if self._is_drawn:
             is_full = column < len(self._widths) and boxed.screen_width(piece) == self._widths[column]
@@ -136,12 +138,12 @@ class Barred(Delimited):
         return before.encode(errors="surrogateescape"), value.encode(errors="surrogateescape")
 
     def _hint(self, at: int, first: int, count: int) -> Hint:
-        """The strongest of the columns that the piece `at` of a line may belong to."""
+        """Return the strongest hint among the columns that the piece with the index `at` may belong to."""
         extra = max(0, first + count - self._columns.size)
         columns = list(range(max(0, first + at - extra), first + at + 1))
         is_sure = self._is_drawn and self._is_framed
-        if first and count > 1 and not is_sure:  # it may be a short row of its own
+        if first and count > 1 and not is_sure:  # It may be a short row of its own.
             columns.append(at)
         hint = max((self._columns.hint(column, self._label) for column in columns), default=NONE)
-        is_stray = not self._is_in_cell() and (self._strays and first + count != self._columns.size)
+        is_stray = not self._is_in_cell() and (self._stray_lines and first + count != self._columns.size)
         return min(hint, LIKELY) if is_stray else hint

@@ -1,4 +1,15 @@
-"""The masker takes input through every finder, replaces secrets by placeholders, and remembers them."""
+"""The masker replaces the secrets in a text by placeholders, and remembers them so that they can be put back.
+
+Each block of lines goes through these finders, in this order:
+
+- `patterns.PrivateKeys` masks the lines of private keys.
+- `columns.Tables` masks the secret columns of tables.
+- The rules of `patterns` find secrets by their form, such as a vendor's token or the password in a URL. Those of
+  `pairs` find values beside a name that suggests a secret, and `blocks.Blocks` finds them in the lines below one.
+- `Repeats` finds the secrets that are known by now, wherever else they appear.
+
+`names` judges names and values for all of them.
+"""
 
 import os
 import threading
@@ -13,97 +24,115 @@ from aitools.core.errors import StoreError
 from aitools.core.text import has_mac_line_ends
 from aitools.secrets import pairs, patterns, restore
 from aitools.secrets.automaton import Automaton
+from aitools.secrets.blocks import Blocks
 from aitools.secrets.columns import Tables
-from aitools.secrets.pairs import Blocks
 from aitools.secrets.patterns import PrivateKeys
-from aitools.secrets.restore import PREFIX, Place, Restorer, Secret
+from aitools.secrets.restore import PREFIX, Quoting, Restorer, Secret
 from aitools.secrets.search import Hide, SearchText, Span, hits, regex, replace
 
 _ANCHORS, _RULES = zip(*patterns.RULES, *pairs.RULES, strict=True)
-_KEPT = 2000  # bytes of a block that are read again before the next, for a name whose value is yet to come
-_DEEPEST = 4  # strings within strings
-_NAME = rb'(?:"[^"\n]*+"|[\w\x80-\xff][\w\x80-\xff .%#/()?-]*+|)'
-_HEADER = rb"%s([,;\t])%s(?:\1%s)*+\r?\n" % (_NAME, _NAME, _NAME)  # of CSV
-_COLOUR = rb"[\xf8-\xfc]u001[bB]\[[0-9;]{0,32}+[mK]"  # as `_unescaped` leaves it
-_MOST_COLOURED = 20  # secrets in one string, each of which costs a pass over it
+_OVERLAP = 2000  # This many bytes of a block are read again before the next, for a name whose value is yet to come.
+_MAX_DEPTH = 4  # Strings within strings are unescaped to this depth.
+_LONG_SECRET = 200  # Anchors inside a longer secret are skipped, or each would have it read again.
+_MAX_HEADER_LENGTH = 20_000  # A longer first line is not taken for the header of a CSV file.
+_COLUMN_NAME = rb'(?:"[^"\n]*+"|[\w\x80-\xff][\w\x80-\xff .%#/()?-]*+|)'
+_CSV_HEADER = rb"%s([,;\t])%s(?:\1%s)*+\r?\n" % (_COLUMN_NAME, _COLUMN_NAME, _COLUMN_NAME)
+_ESCAPED_COLOUR = rb"[\xf8-\xfc]u001[bB]\[[0-9;]{0,32}+[mK]"  # This is JSON's \u001b[31m, as `_unescaped` leaves it.
+_MAX_COLOURED_SECRETS = 20  # Keeping a string's colours costs a pass over it for each secret.
 _ESCAPES = ((b'\\"', b'"'), (b"\\n", b"\n"), (b"\\r", b"\r"), (b"\\t", b"\t"))
 
-_WORDS = bytes(byte if chr(byte).isalnum() or byte > 127 else 32 for byte in range(256))
-# Too short, a word or two, a number, or what could as well be a stretch of JSON or of a table's row.
-_ORDINARY = rb'(?!(?s:.){8})|[A-Za-z]*+(?:[-_. ][A-Za-z]*+)?$|[\W0-9]*+$|.*"[:,]|(?=\D*+$).*[,;|\t]'
-_DISTINCTIVE = rb"(?=.{8})(?:[A-Za-z]++[0-9]|[0-9]++[A-Za-z]|(?:[a-z]*+[A-Z]){3}[a-z]++[A-Z])"  # of single words
-_SHORTEST = 8
-_MOST_SHAPES = 16
-_FEW = 8  # up to this many, a search for each is quicker than cutting the text into words
+_PUNCTUATION_TO_SPACES = bytes(byte if chr(byte).isalnum() or byte > 127 else 32 for byte in range(256))
+# A secret with punctuation is not sought elsewhere if it matches this, since harmless text could equal it.
+_ORDINARY_PHRASE = (
+    rb"(?!(?s:.){8})"  # It is short,
+    rb"|[A-Za-z]*+(?:[-_. ][A-Za-z]*+)?$"  # or a word or two,
+    rb"|[\W0-9]*+$"  # or has no letter,
+    rb'|.*"[:,]|(?=\D*+$).*[,;|\t]'  # or could be a stretch of JSON or of a table's row.
+)
+# A secret of one word is sought elsewhere only if it mixes letters with digits, or changes case often.
+_DISTINCTIVE_WORD = rb"(?=.{8})(?:[A-Za-z]++[0-9]|[0-9]++[A-Za-z]|(?:[a-z]*+[A-Z]){3}[a-z]++[A-Z])"
+_MIN_REPEAT_LENGTH = 8  # Both patterns above ask for this length.
+_MAX_EXTENTS = 16  # This bounds the work for a word that many secrets share.
+_FEW_SECRETS = 8  # Up to this many, a search for each is quicker than cutting the text into words.
+_LONG_WORD = 6  # Most words are shorter, so a pattern that passes over them is quicker than looking each one up.
 
 PLACEHOLDER_NOTE = (
     "Each MASKED_ word stands for a secret, and is turned back into that secret wherever you write it. "
     "Copy it exactly to keep the secret; write REDACTED instead to leave the secret out."
 )
 
-# Secrets are forgotten a generation at a time, so at least the latest generation's are known.
-_GENERATION = 50_000
+# To bound memory, secrets are forgotten a generation at a time, so at least the latest generation's are known.
+_GENERATION_SECRETS = 50_000
 _GENERATION_BYTES = 16 << 20
-_SOUGHT = 5_000  # of the older generation, so many are still looked for where they stand alone
-_PINNED = 200  # the first ones are never forgotten: those of a prompt go with every record of a long run
+_OLDER_REPEATS = 5_000  # Repeats are still sought of this many secrets of the older generation.
+_PINNED_SECRETS = 200  # The first ones are never forgotten, since those of a prompt go with every record of a long run.
+_KEY_BYTES = 32  # This is the longest key that BLAKE2s takes.
+_QUOTING_REACH_BYTES = 4 * restore.QUOTING_REACH  # A character takes up to four bytes.
 _PREFIX = PREFIX.encode()
 _SWAPPED_ENDS = bytes.maketrans(b"\r\n", b"\n\r")
 
 
 class SecretScanner:
+    """A SecretScanner masks the blocks of one document, and starts another scanner for a document inside a string."""
+
     def __init__(self, hide: Hide, depth: int = 0) -> None:
         self._hide, self._depth = hide, depth
         self._tables, self._blocks = Tables(hide), Blocks()
-        self._kept = b""
+        self._overlap = b""
         self._separator: bytes | None = None
 
     def mask(self, block: bytes) -> bytes:
+        """Return the next block of whole lines, masked."""
         if self._separator is None:
-            header = regex(_HEADER).match(block, 0, 20_000)
+            header = regex(_CSV_HEADER).match(block, 0, _MAX_HEADER_LENGTH)
             self._separator = header[1] if header else b""
-        text = SearchText(self._kept + self._tables.mask(block, self._separator), len(self._kept), self._separator)
-        data = text.data
-        self._kept = data if len(data) <= _KEPT else data[-_KEPT:].partition(b"\n")[2]
+        data = self._overlap + self._tables.mask(block, self._separator)
+        text = SearchText(data, len(self._overlap), self._separator)
+        self._overlap = data if len(data) <= _OVERLAP else data[-_OVERLAP:].partition(b"\n")[2]
         spans, strings = self._find(text)
-        for start, end in self._blocks.find(text):
-            if not self._separator:
-                spans.append((start, end))
-            elif not text.cell(start):
-                spans.append(text.confined(start, (start, end)))
-        spans = [span for span in spans if span[0] >= text.start]
-        if strings:  # one that is a secret as a whole, or in which every value is, needs no look inside
-            taken = {self._string(text, start) for start, _ in sorted(spans)}
+        spans = [span for span in (*spans, *self._find_in_blocks(text)) if span[0] >= text.start]
+        if strings:  # A string in which a secret has been found from outside needs no look inside.
+            taken = {self._string_to_unescape(text, start) for start, _ in sorted(spans)}
             strings = {string for string in strings - taken if string[0] >= text.start}
-        masked = {string: new for string in sorted(strings) if (new := self._inside(data[string[0] : string[1]]))}
+        masked = {string: new for string in sorted(strings) if (new := self._masked_string(data[slice(*string)]))}
         return replace(data, spans, self._hide, masked)[text.start :]
 
+    def _find_in_blocks(self, text: SearchText) -> Iterator[Span]:
+        """Yield the secrets in blocks of YAML or JSON. In CSV, each is confined to its cell."""
+        for start, end in self._blocks.find(text):
+            if not self._separator:
+                yield start, end
+            elif not text.cell(start):  # A quoted cell is searched by itself.
+                yield text.confined(start, (start, end))
+
     def _find(self, text: SearchText) -> tuple[list[Span], set[Span]]:
-        """The secrets, and the strings that must be unescaped before they can be searched."""
+        """Run each rule at its anchors. Return the secrets, and the strings that must be unescaped to be searched."""
         data = text.data
         spans: list[Span] = []
         strings: set[Span] = set()
-        has_escapes = self._depth < _DEEPEST and (b"\\" in data or (b'"' if self._separator else b'""') in data)
+        has_escapes = self._depth < _MAX_DEPTH and (b"\\" in data or (b'"' if self._separator else b'""') in data)
         skipped = (0, 0)
         for index, start, end in hits(_ANCHORS, text.lower):
             if skipped[0] <= start < skipped[1]:
                 continue
-            if has_escapes and (string := self._string(text, start)):
+            if has_escapes and (string := self._string_to_unescape(text, start)):
                 strings.add(skipped := string)
                 continue
             for span in _RULES[index](text, start, end):
                 spans.append(span)
-                if span[1] - span[0] > 200:  # or a run of anchors in it would have it read again and again
+                if span[1] - span[0] > _LONG_SECRET:
                     skipped = span
         return spans, strings
 
-    def _string(self, text: SearchText, position: int) -> Span | None:
-        return text.cell(position) if self._separator else text.escaped_string(position)
+    def _string_to_unescape(self, text: SearchText, offset: int) -> Span | None:
+        """Return the quoted CSV cell, or the string with escapes, that holds `offset`."""
+        return text.cell(offset) if self._separator else text.escaped_string(offset)
 
-    def _inside(self, string: bytes) -> bytes | None:
-        """A string may hold a whole document. It is masked as that document, and then spelt as it was."""
+    def _masked_string(self, string: bytes) -> bytes | None:
+        """Mask the inside of a string as a document of its own, and escape it again. Return None if nothing changes."""
         is_cell = self._separator or b'""' in string.replace(b'\\"', b"_")
         inner, spell = _undoubled(string) if is_cell else _unescaped(string, self._depth)
-        plain = regex(_COLOUR).sub(b"", inner)  # as in Docker's log of a program that prints in colour
+        plain = regex(_ESCAPED_COLOUR).sub(b"", inner)  # Docker's log of a program may keep its colours.
         found: dict[bytes, bytes] = {}
 
         def hide(secrets: list[bytes]) -> list[bytes]:
@@ -118,21 +147,23 @@ class SecretScanner:
 
 
 def _with_colours(coloured: bytes, masked: bytes, found: dict[bytes, bytes]) -> bytes:
-    """`masked` with the colour codes that it had. They are left out if one stood inside a secret."""
-    if len(found) > _MOST_COLOURED:
+    """Return `masked` with its colour codes put back, or without them if one stood inside a secret."""
+    if len(found) > _MAX_COLOURED_SECRETS:
         return masked
     for secret, placeholder in found.items():
         coloured = coloured.replace(secret, placeholder)
-    return coloured if regex(_COLOUR).sub(b"", coloured) == masked else masked
+    return coloured if regex(_ESCAPED_COLOUR).sub(b"", coloured) == masked else masked
 
 
 def _undoubled(cell: bytes) -> tuple[bytes, Callable[[bytes], bytes]]:
+    """Return the text in a CSV cell, and a function that doubles quotes again."""
     return cell.replace(b'""', b'"'), lambda text: text.replace(b'"', b'""')
 
 
 def _unescaped(string: bytes, depth: int) -> tuple[bytes, Callable[[bytes], bytes]]:
-    """The text in a string, and the way back to exactly the spelling that it had."""
-    # Bytes that UTF-8 never has stand for the backslashes meanwhile, and for good in the escapes that stay.
+    """Return the text in a string, and a function that escapes text exactly as the string did."""
+    # Two bytes that UTF-8 never uses serve as markers. One stands for an escaped backslash while the other escapes are
+    # undone. The other stands for the backslash of each escape that stays, such as \u00e9, until `spell` puts it back.
     backslash, other = b"\xff", bytes([0xF8 + depth])
     escapes = [
         (escape, plain) for escape, plain in _ESCAPES if escape in string and (plain == b'"' or plain not in string)
@@ -151,85 +182,102 @@ def _unescaped(string: bytes, depth: int) -> tuple[bytes, Callable[[bytes], byte
 
 
 class Repeats:
-    """Only distinctive secrets are found: if `postgres` is a password, it is still not hidden everywhere."""
+    """Repeats finds known secrets where they appear again with no name beside them.
+
+    Only distinctive secrets are sought: if `postgres` is a password, that word is still not hidden everywhere.
+
+    There may be tens of thousands of secrets, so the text is cut into words, and those are looked up. A secret with
+    punctuation in it, called a phrase here, is filed under its longest word. Its extent says how far it reaches to
+    either side of that word, and so which bytes to compare once the word is found.
+    """
 
     def __init__(self) -> None:
-        self._words: set[bytes] = set()  # the secrets that are one word
-        self._phrases: set[bytes] = set()  # the others
-        self._first: dict[bytes, bytes] = {}  # each of those under its longest word, unless another was there first
-        self._shapes: dict[bytes, tuple[Span, ...]] = {}  # of the rest, under that word
-        self._least = 2 * _SHORTEST  # no word that is sought is shorter
+        self._words: set[bytes] = set()
+        self._phrases: set[bytes] = set()
+        self._first_phrase: dict[bytes, bytes] = {}  # Most words have only one, whose extent is worked out on demand.
+        self._later_extents: dict[bytes, tuple[Span, ...]] = {}
+        self._shortest = 2 * _MIN_REPEAT_LENGTH  # No word that is sought is shorter than this.
 
     def add(self, secrets: Collection[bytes]) -> None:
+        """Seek these secrets from now on."""
         words = list(filter(bytes.isalnum, secrets))
         self._words.update(words)
-        self._least = min(self._least, max(_SHORTEST, min(map(len, words), default=self._least)))
+        shortest = min(map(len, words), default=self._shortest)
+        self._shortest = min(self._shortest, max(_MIN_REPEAT_LENGTH, shortest))
         if len(words) < len(secrets):
-            self._add_phrases(list(filterfalse(regex(_ORDINARY).match, filterfalse(bytes.isalnum, secrets))))
+            self._add_phrases(list(filterfalse(regex(_ORDINARY_PHRASE).match, filterfalse(bytes.isalnum, secrets))))
 
     def _add_phrases(self, phrases: list[bytes]) -> None:
         self._phrases.update(phrases)
-        words = [sorted(phrase.translate(_WORDS).split(), key=len)[-1] for phrase in phrases]
-        self._least = min(self._least, min(map(len, words), default=self._least))
+        words = [sorted(phrase.translate(_PUNCTUATION_TO_SPACES).split(), key=len)[-1] for phrase in phrases]
+        self._shortest = min(self._shortest, min(map(len, words), default=self._shortest))
         for word, phrase in zip(words, phrases, strict=True):
-            if self._first.setdefault(word, phrase) != phrase:
-                shape, shapes = _shape(phrase, word), self._shapes.get(word, ())
-                if shape not in shapes:
-                    self._shapes[word] = (*shapes[-_MOST_SHAPES:], shape)
+            if self._first_phrase.setdefault(word, phrase) != phrase:
+                extent, extents = _extent(phrase, word), self._later_extents.get(word, ())
+                if extent not in extents:
+                    self._later_extents[word] = (*extents[-_MAX_EXTENTS:], extent)
 
     def find(self, data: bytes) -> Iterator[Span]:
-        is_few = len(self._words) + len(self._first) <= _FEW
-        if is_few and not any(word in data for word in (*self._words, *self._first)):
+        """Yield each repeat of a known secret in `data`."""
+        is_few = len(self._words) + len(self._first_phrase) <= _FEW_SECRETS
+        if is_few and not any(word in data for word in (*self._words, *self._first_phrase)):
             return
         text = data.replace(b"\\n", b"  ").replace(b"\\t", b"  ") if b"\\" in data else data
-        text = b" %s " % text.translate(_WORDS)
-        # Most words are short, and it is quicker to pass over them than to look them up.
-        words = text.split() if self._least < 6 else regex(rb" ([^ ][^ ]{%d,}+)" % (self._least - 1)).findall(text)
-        alone = set(filter(regex(_DISTINCTIVE).match, self._words.intersection(words))) if self._words else set()
-        shapes = {
-            word: (_shape(self._first[word], word), *self._shapes.get(word, ()))
-            for word in (self._first.keys() & words if self._first else ())
-        }
-        if not (present := list(alone.union(shapes))):
+        text = b" %s " % text.translate(_PUNCTUATION_TO_SPACES)
+        whole_secrets, extents = self._known_words(text)
+        if not (present := list(whole_secrets.union(extents))):
             return
         for index, start, end in Automaton([b" %s " % word for word in present]).find(text):
-            end -= 2
-            if present[index] in alone:
+            end -= 2  # The hit has a space at each end, and `text` has one more than `data` at its start.
+            if present[index] in whole_secrets:
                 yield start, end
-            for before, after in shapes.get(present[index], ()):
+            for before, after in extents.get(present[index], ()):
                 if start >= before and data[start - before : end + after] in self._phrases:
                     yield start - before, end + after
 
+    def _known_words(self, text: bytes) -> tuple[set[bytes], dict[bytes, tuple[Span, ...]]]:
+        """Return the words of `text` that are secrets, and those that may be part of a phrase, with its extents."""
+        if self._shortest < _LONG_WORD:
+            words = text.split()
+        else:
+            words = regex(rb" ([^ ][^ ]{%d,}+)" % (self._shortest - 1)).findall(text)
+        known = self._words.intersection(words) if self._words else ()
+        extents = {
+            word: (_extent(self._first_phrase[word], word), *self._later_extents.get(word, ()))
+            for word in (self._first_phrase.keys() & words if self._first_phrase else ())
+        }
+        return {word for word in known if regex(_DISTINCTIVE_WORD).match(word)}, extents
 
-def _shape(phrase: bytes, word: bytes) -> Span:
-    """How far the phrase reaches to either side of the word."""
+
+def _extent(phrase: bytes, word: bytes) -> Span:
+    """Return how many bytes of the phrase stand before the word, and how many after it."""
     before = phrase.find(word)
     return before, len(phrase) - before - len(word)
 
 
 class Masker:
-    """Remembers, in memory alone, the secrets of one call. Threads may share it."""
+    """A Masker masks the texts of one call, and remembers their secrets in memory only. Threads may share it."""
 
     def __init__(self, enabled: bool = True) -> None:
         self.enabled = enabled
         self.count = 0
         self._lock = threading.Lock()
-        self._current: dict[bytes, bytes] = {}  # from placeholder to secret
+        self._current: dict[bytes, bytes] = {}  # Each generation maps placeholders to secrets.
         self._older: dict[bytes, bytes] = {}
         self._size = 0
-        self._places: dict[bytes, tuple[Place, ...]] = {}
+        self._quotings: dict[bytes, tuple[Quoting, ...]] = {}
         self._repeats = Repeats()
 
     def mask(self, text: str) -> str:
-        """`text` with a placeholder for each secret. Masking it again changes nothing."""
+        """Return `text` with a placeholder for each secret. Masking it again changes nothing."""
         return "".join(self.stream([text])) if text else text
 
     def stream(self, blocks: Iterable[str]) -> Iterator[str]:
-        """Each block of whole lines of one input, masked, with the lines and line ends that it had."""
+        """Mask the blocks of one input, which hold whole lines. Each keeps the lines and line ends that it had."""
         if not self.enabled:
             yield from blocks
             return
-        found: dict[bytes, bytes] = {}  # in this block, under their placeholders
+        found: dict[bytes, bytes] = {}  # This maps placeholders to the secrets of the current block.
 
         def hide(secrets: list[bytes]) -> list[bytes]:
             placeholders = _placeholders(secrets, self._key) if secrets else []
@@ -255,13 +303,17 @@ class Masker:
             yield (data.translate(_SWAPPED_ENDS) if is_mac else data).decode(errors="surrogatepass")
 
     def restorer(self, sent: Iterable[str], typed: str = "") -> Restorer:
-        """For the answer to a request with these texts. Placeholders that were `typed` by its author are left out."""
+        """Return a restorer for the answer to a request that held the `sent` texts.
+
+        It leaves out the placeholders in `typed`, so that nobody can obtain a secret by typing its placeholder.
+        """
         if not self.count:
             return Restorer({})
         digests = {digest for text in sent for digest in restore.digests(text)} - restore.digests(typed)
         return Restorer({digest: secret for digest in digests if (secret := self._look_up(digest))})
 
     def holds_placeholder(self, text: str) -> bool:
+        """Tell whether masking is on and `text` holds a placeholder."""
         return self.enabled and restore.holds_placeholder(text)
 
     @cached_property
@@ -272,18 +324,14 @@ class Masker:
         placeholder = _PREFIX + digest.encode()
         with self._lock:
             spelt = self._current.get(placeholder) or self._older.get(placeholder)
-            return Secret(spelt.decode(errors="surrogatepass"), self._places.get(placeholder, ())) if spelt else None
+            return Secret(spelt.decode(errors="surrogatepass"), self._quotings.get(placeholder, ())) if spelt else None
 
     def _remember(self, found: dict[bytes, bytes], masked: bytes, uncounted: set[bytes]) -> None:
+        """Keep and count the secrets of one block. The `uncounted` ones are further lines of a private key."""
         if not found:
             return
-        if len(self._current) > _GENERATION or self._size > _GENERATION_BYTES:
-            self._older, self._current, self._size = self._current, dict(islice(self._current.items(), _PINNED)), 0
-            self._places = {key: places for key, places in self._places.items() if key in self._older}
-            self._repeats = Repeats()
-            self._repeats.add(
-                [*self._current.values(), *islice(reversed(self._older.values()), _SOUGHT), *found.values()]
-            )
+        if len(self._current) > _GENERATION_SECRETS or self._size > _GENERATION_BYTES:
+            self._start_generation(found.values())
         before = len(self._current)
         if uncounted:
             before += sum(secret in uncounted and key not in self._current for key, secret in found.items())
@@ -291,26 +339,35 @@ class Masker:
         self.count += len(self._current) - before
         joined = b"".join(found.values())
         self._size += len(joined)
-        if joined.isalnum():  # spelt alike everywhere
+        if joined.isalnum():  # Letters and digits are spelt alike in every quoting.
             return
         if b"://" in masked or b"</" in masked or any(sign in joined for sign in b"\"'\\\t"):
-            self._note_places(found, masked)
+            self._note_quotings(found, masked)
 
-    def _note_places(self, found: dict[bytes, bytes], masked: bytes) -> None:
-        awkward = {key for key, secret in found.items() if regex(rb"[^\w.~!*$=-]").search(secret)}
-        for match in regex(_PREFIX + rb"[0-9a-f]{12}").finditer(masked) if awkward else ():
-            if match[0] in awkward:
-                before = masked[max(0, match.start() - 4 * restore.REACH) : match.start()].rpartition(b"\n")[2]
+    def _start_generation(self, latest: Iterable[bytes]) -> None:
+        """Forget the older generation of secrets, and let the current one take its place."""
+        self._older, self._size = self._current, 0
+        self._current = dict(islice(self._older.items(), _PINNED_SECRETS))
+        self._quotings = {key: quotings for key, quotings in self._quotings.items() if key in self._older}
+        self._repeats = Repeats()
+        self._repeats.add([*self._current.values(), *islice(reversed(self._older.values()), _OLDER_REPEATS), *latest])
+
+    def _note_quotings(self, found: dict[bytes, bytes], masked: bytes) -> None:
+        """Note the quoting around each secret that may be escaped, and seek repeats of its unescaped value too."""
+        escapable = {key for key, secret in found.items() if regex(rb"[^\w.~!*$=-]").search(secret)}
+        for match in regex(_PREFIX + rb"[0-9a-f]{12}").finditer(masked) if escapable else ():
+            if match[0] in escapable:
+                before = masked[max(0, match.start() - _QUOTING_REACH_BYTES) : match.start()].rpartition(b"\n")[2]
                 line = before.decode(errors="replace")
-                place, known = restore.place_of(line, len(line)), self._places.get(match[0], ())
-                if place not in known:
-                    self._places[match[0]] = (*known, place)
-                    value = restore.value_of(found[match[0]].decode(errors="surrogatepass"), place)
+                quoting, known = restore.quoting_at(line, len(line)), self._quotings.get(match[0], ())
+                if quoting not in known:
+                    self._quotings[match[0]] = (*known, quoting)
+                    value = restore.value_of(found[match[0]].decode(errors="surrogatepass"), quoting)
                     self._repeats.add([value.encode(errors="surrogatepass")] if "\n" not in value else [])
 
 
 def _placeholders(secrets: list[bytes], key: bytes) -> list[bytes]:
-    """Keyed hashes, so that even a weak password cannot be guessed back."""
+    """Return a placeholder for each secret. It is a keyed hash, so that even a weak password cannot be guessed."""
     from hashlib import blake2s
 
     keyed, digests = blake2s(key=key, digest_size=restore.DIGITS // 2), []
@@ -323,12 +380,12 @@ def _placeholders(secrets: list[bytes], key: bytes) -> list[bytes]:
 
 @cache
 def _host_key(folder: Path) -> bytes:
-    """This host's hashing key. With nowhere to keep one, placeholders are stable for this process only."""
-    path, fresh = folder / "mask.key", os.urandom(32)
+    """Return this host's hashing key. If it cannot be stored, placeholders are stable only within this process."""
+    path, fresh = folder / "mask.key", os.urandom(_KEY_BYTES)
     with suppress(StoreError):
         if not path.exists():
             with files.lock(folder / ".mask.lock"):
                 if not path.exists():
                     files.write_whole(path, fresh, locked=True)
-        return path.read_bytes()[:32]
+        return path.read_bytes()[:_KEY_BYTES]
     return fresh

@@ -1,450 +1,405 @@
-"""This module finds the values that a telling name gives away, beside it or in the lines below it."""
+"""A name that suggests a secret gives away the value beside it, as in `DB_PASSWORD=...`.
 
-import binascii
+`_at_name` runs wherever a secret word occurs. It reads the whole name, asks `names` for its hint, and works out from
+the syntax where the value is: after a sign (`_assigned`), or in some other form (`_unassigned`). `names` then judges
+that value. A value without quotes must pass one more test, `_is_literal`, because in source code it is more often a
+variable or a call than a password.
+
+Throughout, `lead` is what precedes the name on its line. Where the syntax leaves doubt that the value belongs to the
+name, the hint is lowered to LIKELY, so that the value must look random.
+"""
+
 import re
-from collections.abc import Generator, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 from aitools.secrets import names
-from aitools.secrets.names import ANCHORS, FAINT, KEY, LIKELY, PASSWORD, Hint, hint_of
+from aitools.secrets.names import ANCHORS, FAINT, KEY, LIKELY, NONE, PASSWORD, Hint, hint_of
 from aitools.secrets.patterns import Rule
-from aitools.secrets.search import QUOTED, SearchText, Span, hits, line_end, regex
+from aitools.secrets.search import QUOTED, SearchText, Span, regex
+
+# Each search around an anchor is bounded, so that the time stays linear on a very long line. These are in bytes.
+_REACH_BEFORE = 64  # The start of the name, and its lead, are sought this far before the anchor.
+_REACH_AFTER = 48  # The end of the name is sought this far after the anchor.
+_BARE_REACH = 200  # This much of a bare value, and of the line after it, decides whether it is code.
+_RECORD_REACH = 400  # A record's `value` is sought this far before the field that names it.
+_MEMBERS_REACH = 2000  # This much is read of a list or object under a secret name.
+
+_MAX_NESTING = 2  # Deeper brackets under a secret name are more likely a schema or code.
+_MAX_SENSITIVE_NESTING = 7  # A value that is known to be secret as a whole is read deeper.
+_CODE_INDENT = b" " * 8  # An assignment that is indented so far is in a program, and not in a settings file.
 
 _NAME_BYTES = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.-"
-_VARIABLES = {b"PASS": KEY, b"SECRET": KEY, b"TOKEN": KEY, b"KEY": FAINT}  # which say less as a column or a verdict
+# These say more as a shell's variables than they do as a column's name or a test's verdict.
+_VARIABLES = {b"PASS": KEY, b"SECRET": KEY, b"TOKEN": KEY, b"KEY": FAINT}
+_WEAK_NAMES = frozenset(name.lower() for name in _VARIABLES)
+_PUBLIC_FIELDS = (b"id", b"name", b"version", b"type", b"arn")  # These describe a secret without giving it away.
+
+# These patterns match what follows a name. Their last group is the value.
+
 _STRING = rb"""(?:"(?P<double>%s)"|'(?P<single>(?:[^'\n]|''){0,4096}+)')""" % QUOTED
 _VALUE = rb"""(?:[bru@]?%s|`(?P<ticked>[^`\s]{1,256})`|(?P<bare>(?:[^\s"'`]|'(?=\w)){1,4096}+))""" % _STRING
-_SIGN = rb"[ \t]{0,40}+(?:[:?]=|=>|=(?![=~])|:(?!:))(?:\*\*(?= ))?[ \t]{0,40}+"
-_ANNOTATION = rb"(?:: ?(?:str|string|String|&str)(?= ?=))?"
-_ASSIGNED = rb"""(?:string (?='))?(?:%s|(?P<opened>"{3}|'{3}))""" % _VALUE  # Xdebug prints the type first
-_ASSIGNMENT = rb"""(?P<quote>["'\]*`]{0,2}+)%s(?P<sign>%s)%s""" % (_ANNOTATION, _SIGN, _ASSIGNED)
-# Closed on its line, or else lines of one word each, which may run on into the next block.
+_ASSIGNMENT = (
+    rb"""(?P<quote>["'\]*`]{0,2}+)"""  # what closes the name, as in env["KEY"] or **Password**
+    rb"(?:: ?(?:str|string|String|&str)(?= ?=))?"  # a type annotation
+    rb"(?P<sign>[ \t]{0,40}+(?:[:?]=|=>|=(?![=~])|:(?!:))(?:\*\*(?= ))?[ \t]{0,40}+)"  # = : := ?= => but not == =~ ::
+    rb"(?:string (?='))?"  # the type, as Xdebug prints it
+    rb"""(?:%s|(?P<opened>"{3}|'{3}))""" % _VALUE
+)
 _TRIPLE_QUOTED = (
-    rb"""[bru]?("{3}|'{3})(?:(.{1,4096}?)\1"""
-    rb"""|\\?((?:\r?\n *+[^\s"'\[][^\s"']{0,512}+){1,100}+)(?=\s{0,80}+(?:\1|\Z)))"""
+    rb"""[bru]?("{3}|'{3})(?:(.{1,4096}?)\1"""  # It closes on the same line,
+    rb"""|\\?((?:\r?\n *+[^\s"'\[][^\s"']{0,512}+){1,100}+)"""  # or else it has lines of one word each,
+    rb"(?=\s{0,80}+(?:\1|\Z)))"  # which may run on into the next block.
 )
-# PHP's var_dump, whose value may not have arrived yet, and print_r.
-_DUMPED = (
-    rb'"(?::"?[\w\\]++"?){0,2}\]=>(?:\s{1,80}string\([0-9]++\) "(.{1,4096})")?'
-    rb"|(?::[\w\\]++){0,2}\] => (?!Array\b|\S++ Object\b)(\S{1,4096}+)(?=\r?\n|\Z)"
+_PHP_DUMP = (
+    rb'"(?::"?[\w\\]++"?){0,2}\]=>(?:\s{1,80}string\([0-9]++\) "(.{1,4096})")?'  # ["password"]=> string(3) "..."
+    rb"|(?::[\w\\]++){0,2}\] => (?!Array\b|\S++ Object\b)(\S{1,4096}+)(?=\r?\n|\Z)"  # [password] => ...
 )
-# As `password=...` or `"password": "..."` is spelt in a URL, or in a URL in a URL.
 _URL_ENCODED = (
-    rb"(?i)(?:%22(?::|%3A)|%3D)(?:\+|%20)?%22((?:%5C%(?:22|5C)|(?!%22)[\w.~%+*!$@-]){1,1024}+)%22"
-    rb"|%3D((?:(?!%2[026]|%3B|%0[AD])[\w.~%*!$@-]){1,1024}+)|%253D((?:(?!%2[06]|%252[06])[\w.~%*!$@-]){1,1024}+)"
+    rb"(?i)(?:%22(?::|%3A)|%3D)(?:\+|%20)?%22((?:%5C%(?:22|5C)|(?!%22)[\w.~%+*!$@-]){1,1024}+)%22"  # "password": "..."
+    rb"|%3D((?:(?!%2[026]|%3B|%0[AD])[\w.~%*!$@-]){1,1024}+)"  # password=...
+    rb"|%253D((?:(?!%2[06]|%252[06])[\w.~%*!$@-]){1,1024}+)"  # the same, for a URL inside a URL
 )
-_MEMBER = rb'": ?"(%s)"' % QUOTED  # of a JSON object
-_ELEMENT = rb"""(?:["']| [\w ="':./#-]{1,200})?>(?:<!\[CDATA\[)?([^<>\n]{1,512}?)(?:\]\]>)?</"""
+_JSON_MEMBER = rb'": ?"(%s)"' % QUOTED
+_XML_ELEMENT = rb"""(?:["']| [\w ="':./#-]{1,200})?>(?:<!\[CDATA\[)?([^<>\n]{1,512}?)(?:\]\]>)?</"""
+_NEXT_XML_ELEMENT = rb"</\w++>\s{0,80}<(?:value|string)>([^<>\n]{1,512})</"  # <key>password</key> <string>...
+_ON_NEXT_LINE = rb'"?:\r?\n ++(?P<field>value: *+)?%s(?<!:),?\r?(?:\n|\Z)' % _VALUE
+_CALL_ARGUMENT = rb"""(?:["'], ?|\()%s ?\)""" % _STRING  # set("password", "...")  setPassword("...")
+# An option's value follows after a space, or is the next item in a list of JSON or YAML.
+_OPTION_VALUE = rb"""(?:(?P<listed>["'],\s{0,80}+(?=["'])|["']?\r?\n *+- )| )(?!["']?-)""" + _VALUE
+# This matches "password ...", "password is ...", "PASSWORD || ...", Cisco's "password 7 ..." and "password,...".
 _SPACED = rb"(?P<sign>[ \t]{1,40}+(?:is:? |\|\|? ++|\?\? |[0-9] )?|[,;|])(?!-)" + _VALUE
+_REST_OF_VALUE = rb"""["'`]\S*|(?: \w[\w!?.]*)+"""  # `env` and YAML leave quotes and spaces in a value as they are.
 
-_LABEL = rb"""(?i)(?:name|key|variable|type|id)["']? ?[:=> ][ \t]*+["']?[\w/:. -]{0,100}\Z"""
+# These patterns read a record such as {"name": "DB_PASSWORD", "value": "..."}.
+
+_NAME_FIELD = rb"""(?i)(?:name|key|variable|type|id)["']? ?[:=> ][ \t]*+["']?[\w/:. -]{0,100}\Z"""
 _VALUE_FIELD = rb"""(?i:(?<![\w-])(?:parameter|option|secret)?value["']? *+[:=]|\bdefault *+=) *+"""
 _SAME_RECORD = rb"""(?:(?!\n[ +]*+-[ -]|\n\r?\n|\bname["']?:)[^{}<>]){0,300}?"""
-_NEXT_ELEMENT = rb"</\w++>\s{0,80}<(?:value|string)>([^<>\n]{1,512})</"
+_LATER_VALUE_FIELD = rb"""["']?(?: \{)?""" + _SAME_RECORD + _VALUE_FIELD
+_EARLIER_VALUE_FIELD = rb"""(?:[{<]|- (?=value))[^{}<>]{0,200}?%s(?=(?:(?!\n *+- )[^{}<>])*+\Z)""" % _VALUE_FIELD
+_YAML_VALUE = _STRING + rb"|(?P<bare>[^\s,}](?:(?! #|, |\})[^\r\n]){0,512})"
 
-_REST_OF_VALUE = rb"""["'`]\S*|(?: \w[\w!?.]*)+"""  # `env` and YAML leave quotes and spaces in a value as they are
-_TYPE_OR_WORD = (
-    rb"(?i)(?-i:(?:[\w.]*(?:Private|Signing|Api)Key(?:Types)?|Secret(?:Str|Bytes)),?$)"
-    rb"|(?:none|null|nil|true|false|undefined|str|string|bytes|int|bool|any|await|new|value|key|text|data"
-    rb"|requires|options?|flag|for|to|is|and|or|files|compat)\W*$"
-)
-_EXPRESSION = (
-    rb"(?i)[(\[{][\w.,:()\[\]{}$-]*$|[!&*][a-z_-]*$|[|>][-+0-9]*$"
-    rb"|[a-z_][\w.:>-]*[(\[<](?:.*[)\]>][,;:]?$|[a-z_.=(\[]*,?$)"  # a call or a subscript
-    rb"|[a-z_]+[0-9]{0,3}(?:\[\w+\])?[._][\w.]*\(|[a-z_]+[(\[](?:[\w.]+[(\[])*(?:'|$)|_[a-z]+\("
-    rb"|[a-z_]+(?:(?:\.|->|::)[a-z_]+)+[,;)}\]]*$|[a-z_]+[,;:)}\]]+$"  # an attribute, or an item in a list
-    rb"|[a-z_]*(?:_pass|_key|_token|_secret|pw|pwd|passphrase)[a-z_]*$"  # a variable
-)
+# These patterns match a bare value that is code, and no literal.
 
-_LISTS = (b"passwords:", b"keys:", b"tokens:", b"secrets:")
-_ANCHORS = (b"data:", b'data":', b": |", b": >", *_LISTS)
-_MARGIN = rb"(?!---)[-+]?[ -]*+"  # with a diff's sign and a list's dash
-_OPENER = _MARGIN + rb"""(["']?([\w./-]{1,100}+)["']?):(?: ++([|>][-+0-9]{0,2}|\{))? *+(?:#.*+)?\r?\n"""
-_ENTRY = rb"""(?:["']?[\w./-]++["']?: ++|(?<=- ))(?:([|>][-+0-9]{0,2})\s*$|"(%s)"|'(.*)'|([^\s#].*?)(?: #.*)?\s*$)"""
-_KIND = rb"""["']?kind["']?: ?["']?(\w++)"""
-_BLOCK_MEMBER = rb""" *+["']?[\w./-]++["']?: *+(?:"(%s)"|'([^'\n]*+)'|null\b|([^\s"',{}\[\]]++)) *+,?""" % QUOTED
-_REACH = 1500  # how far above its data a document's kind is sought; less than is kept of the block before
+_TYPE_OR_KEYWORD = rb"""(?ix)
+      (?-i: (?: [\w.]*(?:Private|Signing|Api)Key(?:Types)? | Secret(?:Str|Bytes) ) ,?$ )    # rsa.RSAPrivateKey
+    | (?: none|null|nil|true|false|undefined|str|string|bytes|int|bool|any|await|new|value|key|text|data
+        | requires|options?|flag|for|to|is|and|or|files|compat ) \W*$
+"""
+_EXPRESSION = rb"""(?ix)
+      [(\[{] [\w.,:()\[\]{}$-]*$                                    # (user,key)
+    | [!&*] [a-z_-]*$ | [|>] [-+0-9]*$                              # YAML's !vault  &anchor  *alias  |-
+    | [a-z_][\w.:>-]* [(\[<] (?: .*[)\]>][,;:]?$ | [a-z_.=(\[]*,?$ )    # getpass()  row[2]  Option<String>
+    | [a-z_]+[0-9]{0,3} (?:\[\w+\])? [._][\w.]*\(                   # base64.b64decode(
+    | [a-z_]+ [(\[] (?:[\w.]+[(\[])* (?:'|$) | _[a-z]+\(            # str(env['  _read(
+    | [a-z_]+ (?:(?:\.|->|::)[a-z_]+)+ [,;)}\]]*$                   # config.secret
+    | [a-z_]+ [,;:)}\]]+$                                           # secret,  as an item in a list
+    | [a-z_]* (?:_pass|_key|_token|_secret|pw|pwd|passphrase) [a-z_]*$  # db_password, a variable
+"""
+_CODE_AFTER_VARIABLE = rb"(?i)(?:true|false|none|null)\b|os\.|[a-z_.]+[(\[]$"
+_JSON_SCALAR = rb"(?:-?[0-9][0-9.eE+-]*+|true|false|null)(?:[,}\]]|$)"
 
 
 def _at_name(text: SearchText, start: int, end: int) -> Iterable[Span]:
+    """Find the secrets that belong to the name around an anchor."""
     data = text.data
-    head = data[start - 64 if start > 64 else 0 : start]
+    head = data[start - _REACH_BEFORE if start > _REACH_BEFORE else 0 : start]
     lead = head.rstrip(_NAME_BYTES)
-    rest = data[end : end + 48]
+    rest = data[end : end + _REACH_AFTER]
     start, end = start - len(head) + len(lead), end + len(rest) - len(rest.lstrip(_NAME_BYTES))
     name = data[start:end]
     if data[end : end + 1] == b"%" and (encoded := regex(_URL_ENCODED).match(data, end)):
-        return _url_encoded(regex(rb"^(?:25)?..").sub(b"", name) if lead.endswith(b"%") else name, encoded)
+        return _url_encoded(name, lead, encoded)
     hint = hint_of(name)
-    if name in _VARIABLES and data.startswith(b"=", end):
-        hint = _VARIABLES[name]
-    if hint < KEY and lead.endswith(b" ") and name.lower() in (b"key", b"token", b"secret"):  # API Key: ...
-        hint = max(hint, hint_of(lead[len(lead[:-1].rstrip(_NAME_BYTES)) :] + name.lower()))
+    if hint < KEY and name.lower() in _WEAK_NAMES:
+        hint = _hint_of_weak_name(name, lead, data[end : end + 1])
     if not hint:
         return ()
-    if lead.endswith((b' ["', b" [")) and (dumped := regex(_DUMPED).match(data, end)):
-        return _judged(text, start, dumped, hint) if dumped.lastindex else ()
-    if lead[-1:] == b'"' and (member := regex(_MEMBER).match(data, end)):  # by far the commonest form
-        return [member.span(1)] if _is_literal_secret(name, member[1], hint) else ()
+    if lead.endswith((b' ["', b" [")) and (dumped := regex(_PHP_DUMP).match(data, end)):
+        return _if_secret(text, start, dumped, hint) if dumped.lastindex else ()  # It may be in the next block.
+    if lead[-1:] == b'"' and (member := regex(_JSON_MEMBER).match(data, end)):  # This is by far the commonest form.
+        return [member.span(1)] if _is_secret_under(name, member[1], hint) else ()
     lead = lead.rpartition(b"\n")[2]
     if match := regex(_ASSIGNMENT).match(data, end):
         return _assigned(text, (start, end), lead, match, hint)
     return _unassigned(text, (start, end), lead, hint)
 
 
-def _url_encoded(name: bytes, match: re.Match[bytes]) -> list[Span]:
-    from urllib.parse import unquote_to_bytes
-
-    value = unquote_to_bytes(match[match.lastindex or 0].replace(b"+", b" "))
-    return [match.span(match.lastindex or 0)] if _is_literal_secret(name, value, hint_of(name)) else []
-
-
-def _assigned(text: SearchText, place: Span, lead: bytes, match: re.Match[bytes], hint: Hint) -> Iterable[Span]:
-    """`NAME=value` and `"name": "value"`. `lead` is what precedes the name on its line."""
-    name = text.data[place[0] : place[1]]
-    if lead.endswith(b", ") and match["sign"] == b" = " and (spans := _unpacked(text, place, lead, hint)) is not None:
-        return spans
-    if triple := regex(_TRIPLE_QUOTED).match(text.data, match.end("sign")):
-        lines = regex(rb"\S.*+" if triple[2] else rb"\S++").finditer(text.data, *triple.span(triple.lastindex or 0))
-        return [span for line in lines for span in _judged(text, place[0], line, hint)]
-    if match.lastgroup != "bare":
-        span = text.confined(place[0], match.span(str(match.lastgroup)))
-        if not _is_literal_secret(name, text.data[span[0] : span[1]], hint):
-            return ()
-        changed = regex(rb" -> " + _STRING).match(text.data, match.end())  # in a plan of Terraform's
-        return [span, *_judged(text, place[0], changed, hint)]
-    if regex(rb"[\[{]++$").match(match["bare"]) and not match["bare"].startswith(b"{{"):
-        return _members(text, match.start("bare"), hint)
-    if lead.endswith(b"/") and b":" in match["sign"] and match["sign"] != b": ":
-        return ()  # a file's name, as grep prints it
-    if match["quote"] == b'"' and regex(rb"(?:-?[0-9][0-9.eE+-]*+|true|false|null)(?:[,}\]]|$)").match(match["bare"]):
-        return ()  # JSON's own values, which a placeholder would turn into text
-    return _bare(text, place, lead, match, hint)
+def _hint_of_weak_name(name: bytes, lead: bytes, follower: bytes) -> Hint:
+    """Return the hint of a name such as "key", which says more as a variable (`KEY=`) or after a word (`API Key`)."""
+    hint = _VARIABLES[name] if name in _VARIABLES and follower == b"=" else hint_of(name)
+    if hint < KEY and lead.endswith(b" ") and name.lower() != b"pass":  # After a word, "pass" is more often the verb.
+        previous_word = lead[len(lead[:-1].rstrip(_NAME_BYTES)) :]
+        return max(hint, hint_of(previous_word + name.lower()))
+    return hint
 
 
-def _is_literal_secret(name: bytes, value: bytes, hint: Hint) -> bool:
-    if not names.is_secret(value, hint):
-        return False
-    # As in {"password": "Password"} and HEADER_API_KEY = "api-key"; but POSTGRES_PASSWORD=postgres is one.
-    said, named = value.lower().translate(None, b"_-.: "), name.lower().translate(None, b"_-")
-    return said != named and not (hint == KEY and named.endswith(said))
-
-
-def _bare(text: SearchText, place: Span, lead: bytes, match: re.Match[bytes], hint: Hint) -> Iterable[Span]:
-    """Without quotes, a value is literal in a shell or a settings file, and an expression in a program."""
-    data, name, sign, value = text.data, text.data[place[0] : place[1]], match["sign"], match["bare"]
-    start = match.start("bare")
-    starts_line = not lead.strip(b" \t-+#<>").removeprefix(b"export")
-    rest = data[match.end() : match.end() + 200].partition(b"\n")[0].partition(b" #")[0].rstrip()
-    if not starts_line:
-        # Among other things on a line, as in a query string or a connection string, a separator ends the value.
-        value = regex(rb"[&;,](?=[\w .-]{1,40}=|$)|\\n|</").split(value, maxsplit=1)[0]
-        if sign != b"=" or name.isupper() or names.looks_random(value.rstrip(b")]}")):
-            value = _without_closers(value)
-    elif hint >= KEY and regex(_REST_OF_VALUE).fullmatch(rest):
-        is_yaml = sign == b": " and not names.is_sentence(value + rest)
-        if is_yaml or (not lead and sign == b"="):
-            value, rest = value + rest, b""
-    end = start + len(value)
-    if not starts_line or text.separator:
-        start, end = text.confined(place[0], (start, end))
-    value = data[start:end]
-    if not _is_literal_secret(name, value, hint) or regex(rb"[\[{(][\w.]*+[,\]})]?$").match(value):
-        return ()
-    is_setting = starts_line and not rest and not (b"=" in sign and lead.startswith(b" " * 8))  # so deep, it is code
-    is_literal = _is_literal(name, sign, value[:200], not lead, is_setting, rest)
-    return [(start, end)] if is_literal else ()
-
-
-def _without_closers(value: bytes) -> bytes:
-    """Without the brackets at its end that were opened before it."""
-    for opener, closer in (b"()", b"[]", b"{}"):
-        if opener not in value:
-            value = value.rstrip(bytes([closer]))
-    return value
-
-
-def _is_literal(name: bytes, sign: bytes, value: bytes, at_margin: bool, is_alone: bool, rest: bytes) -> bool:
-    if sign == b"=" and (name.startswith(b"-") or name.isupper() or at_margin):
-        return not regex(rb"(?i)(?:true|false|none|null)\b|os\.|[a-z_.]+[(\[]$").match(value)
-    if regex(_TYPE_OR_WORD).match(value) or value.lower().rpartition(b".")[2] == name.lower().rpartition(b".")[2]:
-        return False
-    is_attribute = name.startswith((b"self.", b"this."))
-    if is_alone and sign == b": " and regex(rb"[\w. -]+").fullmatch(value):  # as YAML has it
-        return not is_attribute
-    if regex(_EXPRESSION).match(value):
-        return False
-    if sign == b"=" and not rest.startswith((b",", b")")):
-        return True
-    return names.looks_random(value) or (is_alone and not is_attribute)
-
-
-def _unassigned(text: SearchText, place: Span, lead: bytes, hint: Hint) -> Iterable[Span]:
-    data, (start, end) = text.data, place
-    name, follower = data[start:end], data[end : end + 1]
-    if name.startswith(b"-") and (name.startswith(b"--") or lead[-1:] in b"\"'" or name.endswith(b"pass")):
-        return _argument(text, place, hint)
-    if lead.endswith((b"<", b":", b'="')) and (element := regex(_ELEMENT).match(data, end)):
-        return [element.span(1)] if _is_literal_secret(name, element[1], hint) else ()
-    if follower in b"\"'<\r\n," and regex(_LABEL).search(lead):
-        return _value_field(text, start, end, hint)
-    if data.startswith((b":", b'":'), end):  # and nothing more on the line
-        below = regex(rb'"?:\r?\n ++(?P<field>value: *+)?%s(?<!:),?\r?(?:\n|\Z)' % _VALUE).match(data, end)
-        is_sure = below and (below["field"] or not below["bare"]) and not lead.strip(b' "')
-        return _judged(text, start, below, hint if is_sure else min(hint, LIKELY))
-    if follower in b"\"'(" and (hint >= KEY or follower != b"("):
-        is_setter = regex(rb"""(?i)(?:define|\.set\w*|\.put|env|environ\.get)\( ?["']\Z""").search(lead)
-        call = regex(rb"""(?:["'], ?|\()%s ?\)""" % _STRING).match(data, end)
-        return _judged(
-            text,
-            start,
-            call,
-            hint if is_setter or name.rpartition(b".")[2].startswith(b"set") else min(hint, LIKELY),
-        )
-    if data.startswith(b", ", end):
-        return _unpacked(text, place, lead, hint) or ()
-    return _spaced(text, place, lead, hint)
-
-
-def _judged(text: SearchText, anchor: int, match: re.Match[bytes] | None, hint: Hint) -> list[Span]:
-    """The value with which `match` ends, if it is a secret."""
+def _if_secret(text: SearchText, anchor: int, match: re.Match[bytes] | None, hint: Hint) -> list[Span]:
+    """Return the span of the value in the last group of `match` if it is a secret, and otherwise nothing."""
     if not match:
         return []
     start, end = text.confined(anchor, match.span(match.lastindex or 0))
     return [(start, end)] if names.is_secret(text.data[start:end], hint) else []
 
 
-def _argument(text: SearchText, place: Span, hint: Hint) -> list[Span]:
-    """`--password value`, on a command line or in a list of arguments."""
-    match = regex(rb"""(?:(?P<listed>["'],\s{0,80}+(?=["'])|["']?\r?\n *+- )| )(?!["']?-)""" + _VALUE).match(
-        text.data, place[1]
-    )
-    if match and match["bare"] and not match["listed"]:
-        value = match["bare"]
-        is_help = regex(rb"[A-Z_]+\W*$").match(value)  # which is how help text names a value
-        if is_help or regex(_TYPE_OR_WORD).match(value) or regex(_EXPRESSION).match(value):
-            return []
-    return _judged(text, place[0], match, hint)
+def _is_secret_under(name: bytes, value: bytes, hint: Hint) -> bool:
+    """Tell whether a value is a secret, and does not just repeat its name.
+
+    {"password": "Password"} is a label, and HEADER_API_KEY = "api-key" is a constant. But only a key's name may be
+    repeated in part, since POSTGRES_PASSWORD=password is a real password.
+    """
+    if not names.is_secret(value, hint):
+        return False
+    plain_value, plain_name = value.lower().translate(None, b"_-.: "), name.lower().translate(None, b"_-")
+    return plain_value != plain_name and not (hint == KEY and plain_name.endswith(plain_value))
 
 
-def _spaced(text: SearchText, place: Span, lead: bytes, hint: Hint) -> list[Span]:
-    """`name value`, as settings, listings and people write it. Prose looks the same, so the value must tell too."""
-    match = regex(_SPACED).match(text.data, place[1])
-    if not match or (match["sign"].strip() in (b",", b";", b"|") and lead.strip(b"| ")):
+def _url_encoded(name: bytes, lead: bytes, match: re.Match[bytes]) -> list[Span]:
+    """Find the secret in `password%3D...`, or in JSON that is encoded in a URL."""
+    from urllib.parse import unquote_to_bytes
+
+    if lead.endswith(b"%"):  # The name starts with the digits of an escape, such as %26 or %2526.
+        name = regex(rb"^(?:25)?..").sub(b"", name)
+    value = unquote_to_bytes(match[match.lastindex or 0].replace(b"+", b" "))
+    return [match.span(match.lastindex or 0)] if _is_secret_under(name, value, hint_of(name)) else []
+
+
+def _assigned(text: SearchText, name_span: Span, lead: bytes, match: re.Match[bytes], hint: Hint) -> Iterable[Span]:
+    """Find the secrets after a sign, as in `NAME=value` and `name: "value"`. `match` is that of `_ASSIGNMENT`."""
+    sign, bare = match["sign"], match["bare"]
+    if lead.endswith(b", ") and sign == b" = " and (spans := _unpacked(text, name_span, lead, hint)) is not None:
+        return spans
+    if triple := regex(_TRIPLE_QUOTED).match(text.data, match.end("sign")):
+        return _triple_quoted(text, name_span[0], triple, hint)
+    if match.lastgroup != "bare":
+        return _quoted(text, name_span, match, hint)
+    if regex(rb"[\[{]++$").match(bare) and not bare.startswith(b"{{"):
+        return _members(text, match.start("bare"), hint)
+    if lead.endswith(b"/") and b":" in sign and sign != b": ":
+        return ()  # The name is that of a file, as grep prints it.
+    if match["quote"] == b'"' and regex(_JSON_SCALAR).match(bare):
+        return ()  # A placeholder for a number or a constant would not be valid JSON.
+    return _bare(text, name_span, lead, match, hint)
+
+
+def _triple_quoted(text: SearchText, anchor: int, triple: re.Match[bytes], hint: Hint) -> list[Span]:
+    """Find the secrets between triple quotes, judging each line by itself."""
+    lines = regex(rb"\S.*+" if triple[2] else rb"\S++").finditer(text.data, *triple.span(triple.lastindex or 0))
+    return [span for line in lines for span in _if_secret(text, anchor, line, hint)]
+
+
+def _quoted(text: SearchText, name_span: Span, match: re.Match[bytes], hint: Hint) -> list[Span]:
+    """Find the secret in an assigned string, and in the new one if a Terraform plan shows `"old" -> "new"`."""
+    name_start, name_end = name_span
+    start, end = text.confined(name_start, match.span(str(match.lastgroup)))
+    if not _is_secret_under(text.data[name_start:name_end], text.data[start:end], hint):
         return []
-    if lead == b"ENV ":  # a Dockerfile
-        return _judged(text, place[0], match, hint)
+    changed = regex(rb" -> " + _STRING).match(text.data, match.end())
+    return [(start, end), *_if_secret(text, name_start, changed, hint)]
+
+
+def _bare(text: SearchText, name_span: Span, lead: bytes, match: re.Match[bytes], hint: Hint) -> Iterable[Span]:
+    """Find the secret in an assigned value that has no quotes, which takes working out where it ends."""
+    data, name, sign, value = text.data, text.data[name_span[0] : name_span[1]], match["sign"], match["bare"]
+    starts_line = not lead.strip(b" \t-+#<>").removeprefix(b"export")
+    rest = data[match.end() : match.end() + _BARE_REACH].partition(b"\n")[0].partition(b" #")[0].rstrip()
+    if not starts_line:
+        value = _cut_at_separator(name, sign, value)
+    elif hint >= KEY and rest and _runs_to_line_end(lead, sign, value, rest):
+        value, rest = value + rest, b""
+    start, end = match.start("bare"), match.start("bare") + len(value)
+    if not starts_line or text.separator:
+        start, end = text.confined(name_span[0], (start, end))
+    value = data[start:end]
+    if not _is_secret_under(name, value, hint) or regex(rb"[\[{(][\w.]*+[,\]})]?$").match(value):
+        return ()
+    is_setting = starts_line and not rest and not (b"=" in sign and lead.startswith(_CODE_INDENT))
+    is_literal = _is_literal(name, sign, value[:_BARE_REACH], rest, is_at_margin=not lead, is_setting=is_setting)
+    return [(start, end)] if is_literal else ()
+
+
+def _runs_to_line_end(lead: bytes, sign: bytes, value: bytes, rest: bytes) -> bool:
+    """Tell whether the `rest` of the line belongs to the value, as it does in YAML and in the output of `env`."""
+    if not regex(_REST_OF_VALUE).fullmatch(rest):
+        return False
+    return not names.is_sentence(value + rest) if sign == b": " else sign == b"=" and not lead
+
+
+def _cut_at_separator(name: bytes, sign: bytes, value: bytes) -> bytes:
+    """Shorten a value that stands among other things on its line, as in a query string or a connection string."""
+    value = regex(rb"[&;,](?=[\w .-]{1,40}=|$)|\\n|</").split(value, maxsplit=1)[0]
+    if sign == b"=" and not name.isupper() and not names.looks_random(value.rstrip(b")]}")):
+        return value  # The bracket in `connect(password=secret)` stays, so that `_is_literal` sees it as code.
+    for opener, closer in (b"()", b"[]", b"{}"):
+        if opener not in value:  # Then a closing bracket belongs to the text around the value.
+            value = value.rstrip(bytes([closer]))
+    return value
+
+
+def _is_literal(name: bytes, sign: bytes, value: bytes, rest: bytes, *, is_at_margin: bool, is_setting: bool) -> bool:
+    """Tell whether a bare value is a literal, as in a shell or a settings file, and not an expression in a program.
+
+    `rest` follows the value on its line. With `is_setting`, the name and the value have the line to themselves.
+    """
+    if sign == b"=" and (name.startswith(b"-") or name.isupper() or is_at_margin):  # It is an option or a variable.
+        return not regex(_CODE_AFTER_VARIABLE).match(value)
+    is_passed_on = value.lower().rpartition(b".")[2] == name.lower().rpartition(b".")[2]  # self.key = args.key
+    if is_passed_on or regex(_TYPE_OR_KEYWORD).match(value):
+        return False
+    is_attribute = name.startswith((b"self.", b"this."))
+    if is_setting and sign == b": " and regex(rb"[\w. -]+").fullmatch(value):  # In YAML, even a.b_c is a literal.
+        return not is_attribute
+    if regex(_EXPRESSION).match(value):
+        return False
+    if sign == b"=" and not rest.startswith((b",", b")")):  # It is not a keyword argument of a call.
+        return True
+    return names.looks_random(value) or (is_setting and not is_attribute)
+
+
+def _unassigned(text: SearchText, name_span: Span, lead: bytes, hint: Hint) -> Iterable[Span]:
+    """Find the secrets that belong to a name with no sign and value after it."""
+    data, (start, end) = text.data, name_span
+    name, follower = data[start:end], data[end : end + 1]
+    if _is_option(name, lead):
+        return _option_value(text, name_span, hint)
+    if lead.endswith((b"<", b":", b'="')) and (element := regex(_XML_ELEMENT).match(data, end)):
+        return [element.span(1)] if _is_secret_under(name, element[1], hint) else ()
+    if follower in b"\"'<\r\n," and regex(_NAME_FIELD).search(lead):
+        return _value_field(text, start, end, hint)
+    if data.startswith((b":", b'":'), end):  # Nothing follows on this line, or it would have been an assignment.
+        return _on_next_line(text, name_span, lead, hint)
+    if follower in b"\"'" or (follower == b"(" and hint >= KEY):
+        return _call_argument(text, name_span, lead, hint)
+    if data.startswith(b", ", end):
+        return _unpacked(text, name_span, lead, hint) or ()
+    return _spaced(text, name_span, lead, hint)
+
+
+def _is_option(name: bytes, lead: bytes) -> bool:
+    """Tell whether a name is a command's option. One dash may also be a diff's sign, so it is not enough by itself."""
+    return name.startswith(b"--") or (name.startswith(b"-") and (lead[-1:] in b"\"'" or name.endswith(b"pass")))
+
+
+def _option_value(text: SearchText, name_span: Span, hint: Hint) -> list[Span]:
+    """Find the secret in `--password value`, on a command line or in a list of arguments."""
+    match = regex(_OPTION_VALUE).match(text.data, name_span[1])
+    if match and (value := match["bare"]) and not match["listed"]:
+        is_help = regex(rb"[A-Z_]+\W*$").match(value)  # Help text names a value in capitals.
+        if is_help or regex(_TYPE_OR_KEYWORD).match(value) or regex(_EXPRESSION).match(value):
+            return []
+    return _if_secret(text, name_span[0], match, hint)
+
+
+def _on_next_line(text: SearchText, name_span: Span, lead: bytes, hint: Hint) -> list[Span]:
+    """Find the secret on the line below `password:`. A bare word there may well be prose, so it must look random."""
+    match = regex(_ON_NEXT_LINE).match(text.data, name_span[1])
+    is_sure = match and (match["field"] or not match["bare"]) and not lead.strip(b' "')
+    return _if_secret(text, name_span[0], match, hint if is_sure else min(hint, LIKELY))
+
+
+def _call_argument(text: SearchText, name_span: Span, lead: bytes, hint: Hint) -> list[Span]:
+    """Find the secret in `define("PASSWORD", "...")` or `setPassword("...")`. In other calls, it must look random."""
+    start, end = name_span
+    follows_setter = regex(rb"""(?i)(?:define|\.set\w*|\.put|env|environ\.get)\( ?["']\Z""").search(lead)
+    is_sure = follows_setter or text.data[start:end].rpartition(b".")[2].startswith(b"set")
+    return _if_secret(text, start, regex(_CALL_ARGUMENT).match(text.data, end), hint if is_sure else min(hint, LIKELY))
+
+
+def _spaced(text: SearchText, name_span: Span, lead: bytes, hint: Hint) -> list[Span]:
+    """Find the secret in `name value`. Prose has the same form, so the value must have a digit and look random."""
+    match = regex(_SPACED).match(text.data, name_span[1])
+    if not match or (match["sign"].strip() in (b",", b";", b"|") and lead.strip(b"| ")):
+        return []  # In a row of cells, only the first can be a name.
+    if lead == b"ENV ":  # A Dockerfile leaves no doubt.
+        return _if_secret(text, name_span[0], match, hint)
     value = match[match.lastindex or 0]
-    if value.isalpha() or not regex(rb"[0-9]").search(value) or regex(rb"[=(\[<]\D|^0x").search(value):
+    if not regex(rb"[0-9]").search(value) or regex(rb"[=(\[<]\D|^0x").search(value):
         return []
     is_whole_line = not lead.strip(b" \t|") and regex(rb"[ ;|]*+(?:\r?\n|\Z)").match(text.data, match.end())
     if hint < KEY and not is_whole_line:
         return []
-    spans = _judged(text, place[0], match, min(hint, LIKELY))
+    spans = _if_secret(text, name_span[0], match, min(hint, LIKELY))
     return [(start, start + len(text.data[start:end].rstrip(b".,;"))) for start, end in spans]
 
 
-def _unpacked(text: SearchText, place: Span, lead: bytes, hint: Hint) -> list[Span] | None:
-    """`user, password = "wile", "..."`; None if this is no such assignment."""
+def _unpacked(text: SearchText, name_span: Span, lead: bytes, hint: Hint) -> list[Span] | None:
+    """Find the secret in `user, password = "wile", "..."`. Return None if the line is no such assignment."""
     before = regex(rb"(?:.*\"|\s*+)(?:(?:let|var|const) )?((?:[\w.]++, )*+)").fullmatch(lead)
-    after = regex(rb"(?:, [\w.]++){0,8} :?= \(?").match(text.data, place[1])
+    after = regex(rb"(?:, [\w.]++){0,8} :?= \(?").match(text.data, name_span[1])
     if not before or not after:
         return None
-    earlier = rb"""(?:(?:"[^"\n]*+"|'[^'\n]*+'|[\w.]++), ){%d}""" % before[1].count(b",")
-    return _judged(text, place[0], regex(earlier + _STRING).match(text.data, after.end()), hint)
+    earlier_values = rb"""(?:(?:"[^"\n]*+"|'[^'\n]*+'|[\w.]++), ){%d}""" % before[1].count(b",")
+    return _if_secret(text, name_span[0], regex(earlier_values + _STRING).match(text.data, after.end()), hint)
 
 
 def _value_field(text: SearchText, start: int, end: int, hint: Hint) -> Iterable[Span]:
-    """The `value` of the record in which another field, between `start` and `end`, says what it is."""
+    """Find the secrets in the `value` of a record, whose field from `start` to `end` says that it holds one."""
     data = text.data
-    if element := regex(_NEXT_ELEMENT).match(data, end):
-        return _judged(text, start, element, hint)
-    field = regex(rb"""["']?(?: \{)?""" + _SAME_RECORD + _VALUE_FIELD).match(data, end)
-    if not field:  # it may come first
-        earlier = rb"""(?:[{<]|- (?=value))[^{}<>]{0,200}?%s(?=(?:(?!\n *+- )[^{}<>])*+\Z)""" % _VALUE_FIELD
-        field = regex(earlier).search(data, max(0, start - 400), start)
+    if element := regex(_NEXT_XML_ELEMENT).match(data, end):
+        return _if_secret(text, start, element, hint)
+    field = regex(_LATER_VALUE_FIELD).match(data, end)
+    field = field or regex(_EARLIER_VALUE_FIELD).search(data, max(0, start - _RECORD_REACH), start)
     if not field:
         return ()
     if data.startswith((b"[", b"{"), field.end()):
-        return _members(text, field.end(), hint, every=True)
-    is_json = b'":' in field[0][-6:]
-    match = regex(_STRING if is_json else _STRING + rb"|(?P<bare>[^\s,}](?:(?! #|, |\})[^\r\n]){0,512})").match(
-        data, field.end()
-    )
-    return _judged(text, field.end(), match, hint)
+        return _members(text, field.end(), hint, is_all_secret=True)
+    is_json = b'":' in field[0][-6:]  # The field ends in a quote, a colon and a few spaces.
+    return _if_secret(text, field.end(), regex(_STRING if is_json else _YAML_VALUE).match(data, field.end()), hint)
 
 
-def _members(text: SearchText, start: int, hint: Hint, *, every: bool = False) -> Iterator[Span]:
-    """The secrets in a list or object that has a telling name: its items, its `value`, and fields that look random."""
-    data, depth, field = text.data, 0, b""
-    is_list = data.startswith(b"[", start)
-    for match in regex(rb"[\[\]{}(]|%s(?P<colon> ?:)?" % _STRING).finditer(data, start, start + 2000):
+def _members(text: SearchText, start: int, hint: Hint, *, is_all_secret: bool = False) -> Iterator[Span]:
+    """Find the secrets in the list or object that opens at `start`, under a name with this hint.
+
+    The hint holds for a list's items and an object's `value`, and other fields must look random. With `is_all_secret`,
+    it holds for every string inside.
+    """
+    depth, field = 0, b""
+    is_list = text.data.startswith(b"[", start)
+    max_depth = _MAX_SENSITIVE_NESTING if is_all_secret else _MAX_NESTING
+    for match in regex(rb"[\[\]{}(]|%s(?P<colon> ?:)?" % _STRING).finditer(text.data, start, start + _MEMBERS_REACH):
         if match["colon"]:
             field = (match["double"] or match["single"] or b"").lower()
         elif not match.lastindex:
             depth += 1 if match[0] in b"[{" else -1
-            if match[0] == b"(" or not 0 < depth < (8 if every else 3):
+            if match[0] == b"(" or not 0 < depth <= max_depth:  # A call shows that this is code.
                 return
-        elif every or (depth == 1 and (is_list or field == b"value")):
-            yield from _judged(text, match.start() + 1, match, hint)
-        elif depth == 1 and hint >= LIKELY and not field.endswith((b"id", b"name", b"version", b"type", b"arn")):
-            yield from _judged(text, match.start() + 1, match, FAINT)
+        elif is_all_secret:
+            yield from _if_secret(text, match.start() + 1, match, hint)
+        elif depth == 1:
+            yield from _if_secret(text, match.start() + 1, match, hint if is_list else _hint_of_field(field, hint))
 
 
-def _marked(text: SearchText, start: int, end: int) -> Iterable[Span]:
-    """A record that calls its value secret, as Terraform's outputs and AWS's parameters do."""
+def _hint_of_field(field: bytes, hint: Hint) -> Hint:
+    """Return the hint for one field of an object whose own name gives `hint`."""
+    if field == b"value":
+        return hint
+    return FAINT if hint >= LIKELY and not field.endswith(_PUBLIC_FIELDS) else NONE
+
+
+def _marked_secret(text: SearchText, start: int, end: int) -> Iterable[Span]:
+    """Find the value of a record that calls it secret, as Terraform's outputs and AWS's parameters do."""
     is_terraform = text.data.startswith(b"sensitive", start)
     if not regex(rb'": ?true' if is_terraform else rb'",|\r?\n').match(text.data, end):
         return ()
     if is_terraform and (field := regex(rb'(?s)(?:(?!"sensitive").){0,400}?"value": ?(?=[\[{])').match(text.data, end)):
-        return [*_members(text, field.end(), KEY, every=True), *_value_field(text, start, end, PASSWORD)]
+        return [*_members(text, field.end(), KEY, is_all_secret=True), *_value_field(text, start, end, PASSWORD)]
     return _value_field(text, start, end, PASSWORD)
 
 
-def _whole_secret(text: SearchText, start: int, end: int) -> Iterator[Span]:
-    """AWS's SecretString. If it holds JSON, every value in it is secret, and the names are worth keeping."""
+def _secret_string(text: SearchText, start: int, end: int) -> Iterator[Span]:
+    """Find AWS's SecretString. If it holds JSON, each value in it is a secret, and the names are worth keeping."""
     if not (match := regex(rb"""["']?: ?""" + _VALUE).match(text.data, end)):
         return
     first, last = match.span(match.lastindex or 0)
     if not text.data.startswith(b"{", first):
-        yield from _judged(text, start, match, PASSWORD)
+        yield from _if_secret(text, start, match, PASSWORD)
         return
     for member in regex(rb'": ?\\?"((?:[^"\\]|\\\\\\.|\\\\[^\\"]|\\[^\\"])++)\\?"').finditer(text.data, first, last):
-        yield from _judged(text, start, member, KEY)
+        yield from _if_secret(text, start, member, KEY)
 
 
 RULES: list[tuple[bytes, Rule]] = [
     *((anchor, _at_name) for anchor in ANCHORS),
-    *((anchor, _marked) for anchor in (b"sensitive", b"securestring")),
-    *((anchor, _whole_secret) for anchor in (b"secretstring", b"secretbinary")),
+    *((anchor, _marked_secret) for anchor in (b"sensitive", b"securestring")),
+    *((anchor, _secret_string) for anchor in (b"secretstring", b"secretbinary")),
 ]
-
-
-class _Block(NamedTuple):
-    indent: int  # of the name above it
-    hint: Hint | None  # None for data of a kind not yet known, as in a live input: `kind` may follow `data`
-    text_below: int | None = None  # lines that are indented more than this are all value, and have no names
-
-
-class Blocks:
-    def __init__(self) -> None:
-        self._open: _Block | None = None
-
-    def find(self, text: SearchText) -> Iterator[Span]:
-        data, start = text.data, text.start
-        done = yield from self._read(data, start)
-        for _, first, last in hits(_ANCHORS, text.lower):
-            if first < start:
-                continue
-            if data.startswith((b"{", b" {"), last):
-                yield from _flow_data(text, first, last)
-            if first >= done:
-                line_start, done = text.line(first)
-                if block := _opened(data, line_start, done):
-                    self._open = block
-                    done = yield from self._read(data, done)
-
-    def _read(self, data: bytes, start: int) -> Generator[Span, None, int]:
-        """The secrets of the open block, and then where it ends."""
-        while (block := self._open) and start < len(data):
-            end = line_end(data, start)
-            line = data[start:end].rstrip()
-            margin = regex(_MARGIN).match(line)
-            indent = margin.end() if margin else 0
-            if line.strip(b"+- ") or not margin:
-                if indent <= block.indent:
-                    self._open = None
-                    break
-                if block.text_below is not None and indent > block.text_below:
-                    indent = len(line) - len(line[1:].lstrip())
-                    if not names.is_stand_in(line[indent:]) and not line.endswith(b"-----"):
-                        yield start + indent, start + len(line)
-                else:
-                    yield from self._entry(block, line, start, indent)
-            start = end
-        return start
-
-    def _entry(self, block: _Block, line: bytes, start: int, indent: int) -> Iterator[Span]:
-        entry = regex(_ENTRY % QUOTED).match(line, indent)
-        name = line[indent:].partition(b":")[0]
-        is_text = entry and entry[1] and (block.hint == PASSWORD or hint_of(name) >= LIKELY)
-        self._open = block._replace(text_below=indent if is_text else None)
-        if entry and not entry[1]:
-            first, last = entry.span(entry.lastindex or 0)
-            value = line[first:last]
-            if block.hint is None or block.hint == PASSWORD:
-                is_secret = _is_secret_data(value, block) and not (entry[4] and value in (b"null", b"null,"))
-            else:
-                is_secret = names.is_secret(value, block.hint if first <= indent + 1 else FAINT)
-                is_secret = is_secret and not name.lower().endswith((b"name", b"id"))
-            if is_secret:
-                yield start + first, start + last
-
-
-def _opened(data: bytes, start: int, end: int) -> _Block | None:
-    if not (opener := regex(_OPENER).match(data, start, end)):
-        return None
-    indent, name, style = opener.start(1) - start, opener[2], opener[3]
-    is_text = style not in (None, b"{")
-    if name in (b"data", b"stringData") and not is_text:
-        return _data_block(name, _kind(data, start, end, indent), data, start, indent)
-    if name == b"value":
-        label = regex(rb"""name: ["']?([\w.-]++)["']?\s++\Z""").search(data, max(0, start - 200), start)
-        name = label[1] if label else b""
-    hint = hint_of(name)
-    if is_text and hint:
-        return _Block(indent, hint, indent)
-    is_list = not style and hint and (name.lower() + b":").endswith(_LISTS)
-    return _Block(indent, min(hint, LIKELY)) if is_list else None
-
-
-def _data_block(name: bytes, kind: bytes | None, data: bytes, start: int, indent: int) -> _Block | None:
-    if kind == b"Secret" or name == b"stringData":
-        return _Block(indent, PASSWORD)
-    return _Block(indent, None) if not kind and b"apiVersion" in data[max(0, start - _REACH) : start] else None
-
-
-def _kind(data: bytes, start: int, end: int, indent: int) -> bytes | None:
-    """The `kind` that stands beside the `data` on the line from `start` to `end`."""
-    sibling = rb"[-+ ]{%d}" % indent
-    between = rb"(?:[-+]?(?: {%d}.*+| *+)\r?\n|[-+ ]?+ {%d}(?![\"']?(?:data|kind)\b)[^\s-].*+\n){0,2000}+" % (
-        indent + 1,
-        max(0, indent - 1),
-    )
-    if below := regex(between + sibling + _KIND).match(data, end):
-        return below[1]
-    above = data[max(0, start - _REACH) : start].rpartition(b"\n---")[2]
-    kinds = regex(rb"(?m)^" + sibling + _KIND).findall(above)
-    # In a list from kubectl, the kind above is that of the item before.
-    return kinds[-1] if kinds and not regex(rb"""apiVersion["']?: \S++\s++\Z""").search(above) else None
-
-
-def _flow_data(text: SearchText, start: int, end: int) -> Iterator[Span]:
-    """The values of a Secret's data that is written on one line, in JSON or YAML."""
-    data = text.data
-    name = regex(rb'(?<![\w-])"?(data|stringData)"?:\Z').search(data, max(0, end - 14), end)
-    if not name or not (members := regex(rb" ?\{((?:%s)++) *+\}" % _BLOCK_MEMBER).match(data, end)):
-        return
-    line_start, line_stop = text.line(start)
-    before = data[max(line_start, start - _REACH) : name.start()]
-    if regex(_MARGIN).fullmatch(before):
-        kind = _kind(data, line_start, line_stop, len(before))
-    elif below := regex(rb', ?(?:"?immutable"?: ?\w++, ?)?' + _KIND).match(data, members.end()):
-        kind = below[1]
-    else:
-        kind = [b"other", *regex(_KIND).findall(before)][-1]
-    if block := _data_block(name[1], kind, data, start, 0):
-        for member in regex(_BLOCK_MEMBER).finditer(data, *members.span(1)):
-            if member.lastindex and _is_secret_data(member[member.lastindex], block):
-                yield member.span(member.lastindex)
-
-
-def _is_secret_data(value: bytes, block: _Block) -> bool:
-    """While the kind is unknown, only text or a key in base64 is: a ConfigMap's values seldom are that."""
-    if block.hint:
-        return not names.is_stand_in(value)
-    try:
-        decoded = binascii.a2b_base64(value, strict_mode=True)
-    except binascii.Error:
-        return False
-    return len(decoded) >= 16 or bool(regex(rb"[ -~\n]{3,}").fullmatch(decoded))

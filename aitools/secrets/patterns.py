@@ -1,4 +1,9 @@
-"""These patterns find private keys, and other secrets that are known by their form or their place."""
+"""Some secrets need no name, because their form or their surroundings give them away.
+
+`_TOKENS` lists the vendors' formats, and `_CONTEXTS` lists the spots in addresses, headers, commands and files where
+only a secret can stand. Each row of either becomes one of the `RULES`. Private keys cover many lines, so they have a
+finder of their own.
+"""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -8,57 +13,58 @@ from aitools.secrets import names
 from aitools.secrets.search import Hide, SearchText, Span, line_end, regex, replace
 
 Rule = Callable[[SearchText, int, int], Iterable[Span]]
-"""From a text, and the start and end of an anchor in it, to the secrets there."""
+"""A Rule takes a text and the start and end of an anchor in it, and gives the secrets that it finds there."""
 
-# A vendor's prefix, and what follows it.
+# This maps each vendor's prefix to a pattern for the rest of its token.
 _TOKENS = {
     b"sk-": rb"(?=[\w-]{0,200}?(?:[A-Za-z0-9]{16}|[A-Z][0-9]|[0-9][A-Z]))[\w-]{20,}",  # OpenAI, Anthropic and others
     **dict.fromkeys([b"gsk_", b"github_pat_", b"lin_api_", b"ntn_", b"r8_", b"glsa_", b"lsv2_"], rb"\w{30,}"),
     **dict.fromkeys([b"xai-", b"hf_", b"pplx-", b"npm_", b"sbp_", b"rubygems_"], rb"[A-Za-z0-9]{30,}"),
-    **{b"gh%c_" % kind: rb"[A-Za-z0-9]{30,}" for kind in b"pousr"},
+    **{b"gh%c_" % letter: rb"[A-Za-z0-9]{30,}" for letter in b"pousr"},
     **dict.fromkeys([b"glpat-", b"glrt-", b"gldt-", b"glptt-", b"ya29.", b"dp.pt.", b"dp.st."], rb"[\w.-]{19,}\w"),
     **dict.fromkeys([b"GOCSPX-", b"dckr_pat_", b"sq0atp-", b"sq0csp-", b"tskey-", b"hvs.", b"hvb."], rb"[\w-]{22,}"),
     **dict.fromkeys([b"AIza", b"pypi-AgE", b"xkeysib-", b"nvapi-", b"PMAK-", b"figd_", b"1//0"], rb"[\w-]{35,}"),
     **dict.fromkeys([b"whsec_", b"ATATT3", b"sntrys_", b"sntryu_", b"glc_"], rb"[\w+/=-]{24,}"),
     **dict.fromkeys([b"shpat_", b"shpss_", b"shpca_", b"dapi", b"dop_v1_", b"doo_v1_", b"pul-"], rb"[0-9a-fA-F]{32,}"),
     **dict.fromkeys([b"AKIA", b"ASIA"], rb"[A-Z0-9]{16}\b"),
-    **{kind + mode: rb"[A-Za-z0-9]{16,}" for kind in (b"sk_", b"rk_") for mode in (b"live_", b"test_")},
+    **{role + mode: rb"[A-Za-z0-9]{16,}" for role in (b"sk_", b"rk_") for mode in (b"live_", b"test_")},
     b"xox": rb"[abceprs]-[0-9][\w-]{10,}",
     b"xapp-": rb"[0-9]-[\w-]{20,}",
     b"SG.": rb"[\w-]{22}\.[\w-]{43}",
     b"AGE-SECRET-KEY-1": rb"[A-Z0-9]{50,}",
     b"eyJ": rb"[\w-]{8,}+\.eyJ[\w-]{8,}+\.[\w-]{8,}",  # JSON Web Tokens
-    # A private key in base64 once more: "-----BEGIN ", and soon "PRIVATE KEY" in one of its three alignments.
+    # A whole PEM key in base64 starts with "-----BEGIN ", and soon has "PRIVATE KEY" in one of three alignments.
     b"LS0tLS1CRUdJTi": rb"[A-Za-z0-9]{0,16}(?:UFJJVkFURSBL|BSSVZBVEUgS|QUklWQVRFIE)[A-Za-z0-9+/=]{40,}",
-    # Hashes of passwords, which can be cracked.
+    # Hashes of passwords count as secrets, since they can be cracked.
     **dict.fromkeys([b"$2a$", b"$2b$", b"$2y$"], rb"[0-9]{2}\$[A-Za-z0-9./]{53}"),
     **dict.fromkeys([b"$1$", b"$5$", b"$6$", b"$y$", b"$apr1$"], rb"(?:[\w./=]{1,40}\$){1,2}[A-Za-z0-9./]{22,}"),
     b"$argon2": rb"\w{1,2}\$[\w=,$]{10,40}\$[\w+/]{8,}\$[\w+/]{16,}",
     b"pbkdf2_sha": rb"[0-9]{1,3}\$[0-9]{1,9}\$\w{1,40}\$[\w+/=]{20,}",
 }
 
-_ARGUMENT = rb"""(?:'([^'"\n]{1,256})'|"([^"\n]{1,256})"|(?!-)([^\s"'`]{1,512}))"""
-_NEXT = rb"""(?: ++|=|["'], ?(?=["']))"""  # to the next word of a command line, or of a list of arguments
-_SQL = rb"""(?:'((?:[^'"\n]|''){1,256})'|"([^'"\n]{1,256})"(?=;))"""
-_DATABASES = b"postgres:// postgresql:// psycopg2:// mysql:// mariadb:// mssql:// mongodb:// +srv://".split()
+_TOKEN_TAIL = 16  # A manual's ghp_xxxx is told from a real token by this many of its last characters.
+_MIN_TAIL_VARIETY = 4  # A real token has at least this many different ones among them.
+_MIN_RANDOM_LENGTH = 16  # Signatures and bearer tokens are at least this long.
+_GO_LOGIN_REACH = 200  # The longest user and password that `_GO_LOGIN` allows fit in this many bytes.
+_MAX_PGPASS_LENGTH = 400  # A longer line is not from .pgpass, and would be read again for each port in it.
 
-_BEGIN = rb"BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)? ?-{4,5}|Private-Lines: [0-9]"
-_END = rb"-{4,5} ?END |Private-MAC: "
-_BASE64 = rb"(?:[A-Za-z0-9+/=]++|\\/|\\u00(?:2[bB]|3[dD]))"
-_BREAK = rb"(?:(?:\\++[nr]|[ \t]|&#1[03];|#012)++)"  # between the lines of a key that is written on one line
-_BODY = rb"(?<!\\)(?<!\\u)(?<!\\u.)(?<!\\u..)(?<!\\u...)(?=[A-Za-z0-9+/\\]{32})%s++" % _BASE64
-_REST = rb"(?:%s(?:(?=[A-Za-z0-9+/\\]{32})%s++|%s++(?=%s?(?:=|-{4}))))*+" % (_BREAK, _BASE64, _BASE64, _BREAK)
-_WORD = rb"[A-Z]?[a-z]+$|=+$"
-_PATIENCE = 10  # lines between those of a key: its headers, or other lines of a log
-
-
-_DATABASES += b"psycopg:// asyncpg:// redis:// rediss:// amqp:// amqps://".split()
-_USER = rb"""["']?[^\s:"']{1,128}+:([^\s"']{1,256})"""
+_ARGUMENT = rb"""(?:'([^'"\n]{1,256})'|"([^"\n]{1,256})"|(?!-)([^\s"'`]{1,512}))"""  # 'value'  "value"  value
+_NEXT_ARGUMENT = rb"""(?: ++|=|["'], ?(?=["']))"""  # This leads from an option to its value, also in a list.
+_USER_AND_PASSWORD = rb"""["']?[^\s:"']{1,128}+:([^\s"']{1,256})"""
+_SQL_STRING = rb"""(?:'((?:[^'"\n]|''){1,256})'|"([^'"\n]{1,256})"(?=;))"""
+_DATABASES = (
+    b"postgres:// postgresql:// psycopg2:// mysql:// mariadb:// mssql:// mongodb:// +srv://"
+    b" psycopg:// asyncpg:// redis:// rediss:// amqp:// amqps://"
+).split()
 
 
-def _option(commands: bytes, flag: bytes, value: bytes = _NEXT + _ARGUMENT) -> dict[bytes, bytes]:
-    """Rows for commands with an option that takes a secret. No search runs on past the next use of the command."""
-    between = rb"""(?<![\w.-]%s.)(?:(?!%s)(?:[^\n|;&]|(?<=\\)\n)){0,400}?(?<=[\s"'])(?-i:%s)%s"""
+def _option_rows(commands: bytes, flag: bytes, value: bytes = _NEXT_ARGUMENT + _ARGUMENT) -> dict[bytes, bytes]:
+    """Return the rows of `_CONTEXTS` for commands whose option `flag` takes a secret."""
+    between = (
+        rb"(?<![\w.-]%s.)"  # The command is a whole word.
+        rb"(?:(?!%s)(?:[^\n|;&]|(?<=\\)\n)){0,400}?"  # Other arguments may follow, up to its end or its next use.
+        rb"""(?<=[\s"'])(?-i:%s)%s"""  # Then come the flag and its value.
+    )
     return {
         command + end: between % (re.escape(command), re.escape(command + end), flag, value)
         for command in commands.split()
@@ -66,16 +72,21 @@ def _option(commands: bytes, flag: bytes, value: bytes = _NEXT + _ARGUMENT) -> d
     }
 
 
-# An anchor in lower case, and what follows it in any case. The group that matches is the secret.
-_PLACES: list[dict[bytes, bytes]] = [
+# These rows find a secret by what surrounds it. Each maps an anchor, in lower case, to a pattern for what follows it,
+# in any case. The group that matches is the secret. A group named `random` counts only if its value looks random.
+_CONTEXTS: list[dict[bytes, bytes]] = [
     {  # addresses
         # A password may hold a slash, but then what stands before it must not be a host's port.
-        b"://": rb"""[^\s:/,"'<>\[]{0,128}+:(?![0-9]{1,5}+[?#,;/|]|[$%{][^\s/@]{0,40}+/)([^\s"'<>]{1,256}?)@"""
-        rb"""(?=[\w.${}\[\]%-]*+(?:[/?,:\s"'`<>)\\;|]|$))(?![^\s"'/?,]{0,64}@)"""
-        rb"|(?P<random>[\w-]{16,256}+)@",  # a token in place of the user
+        b"://": (
+            rb"""[^\s:/,"'<>\[]{0,128}+:"""  # the user
+            rb"(?![0-9]{1,5}+[?#,;/|]|[$%{][^\s/@]{0,40}+/)"  # not :8080/ or :${PORT}/
+            rb"""([^\s"'<>]{1,256}?)@"""  # the password
+            rb"""(?=[\w.${}\[\]%-]*+(?:[/?,:\s"'`<>)\\;|]|$))(?![^\s"'/?,]{0,64}@)"""  # the host, after the last @
+            rb"|(?P<random>[\w-]{16,256}+)@"  # or else a token in place of the user
+        ),
         # A database's address has no @ in its path, so there even that is a password.
         **dict.fromkeys(_DATABASES, rb"""[\w.-]{0,64}+:([0-9]{1,5}+[/?#][^\s"'<>@,=]{0,256}+=*+)@(?=[a-z0-9])"""),
-        # ODBC's way to quote. One word in braces is more often a template's variable.
+        # ODBC quotes with braces. But one word in braces is more often a template's variable.
         **dict.fromkeys([b";pwd={", b";password={"], rb"(?![a-z_.]++[0-9]?[}\[(]|\{)((?:[^}\s\"]|\}\}){4,256}+)\}"),
         b"jdbc:oracle:": rb"\w{3,4}:\w{1,64}/([^\s\"'@]{1,128})@",
         b"hooks.slack.com/": rb"(?:services|workflows|triggers)/([\w/]{20,})",
@@ -92,14 +103,14 @@ _PLACES: list[dict[bytes, bytes]] = [
         b"bearer ": rb"(?P<random>[\w.~+/=-]{16,})",
         b'"auth"': rb': ?"(?![a-z]++(?-i:(?<=[a-z]{8}))")((?:[a-z0-9+/]{4}){3,}+(?:[a-z0-9+/=]{4})?)"',  # Docker
     },
-    _option(b"curl", rb"-u|--user|-U|--proxy-user", rb"""(?:[ =]|["'], ?)?""" + _USER),
-    _option(b"mysql mysqldump mysqladmin mariadb mariadb-dump", b"-p", _ARGUMENT),
-    _option(b"sshpass", b"-p", _NEXT + b"?" + _ARGUMENT),
-    _option(b"login mongo mongosh mongodump mongorestore", b"-p"),  # docker, podman, az, oc, helm
-    _option(b"redis-cli", b"-a"),
-    _option(b"sqlcmd ipmitool mosquitto_pub mosquitto_sub zip", b"-P"),
-    _option(b"ldapsearch ldapadd ldapmodify", b"-w"),
-    _option(b"smbclient", b"-U", rb""" ?["']?[^\s%]{1,64}%([^\s"']{1,256})"""),
+    _option_rows(b"curl", rb"-u|--user|-U|--proxy-user", rb"""(?:[ =]|["'], ?)?""" + _USER_AND_PASSWORD),
+    _option_rows(b"mysql mysqldump mysqladmin mariadb mariadb-dump", b"-p", _ARGUMENT),
+    _option_rows(b"sshpass", b"-p", _NEXT_ARGUMENT + b"?" + _ARGUMENT),
+    _option_rows(b"login mongo mongosh mongodump mongorestore", b"-p"),  # docker, podman, az, oc, helm
+    _option_rows(b"redis-cli", b"-a"),
+    _option_rows(b"sqlcmd ipmitool mosquitto_pub mosquitto_sub zip", b"-P"),
+    _option_rows(b"ldapsearch ldapadd ldapmodify", b"-w"),
+    _option_rows(b"smbclient", b"-U", rb""" ?["']?[^\s%]{1,64}%([^\s"']{1,256})"""),
     {  # other commands
         b" pass:": rb"""(?<=[nts] pass:)([^\s"']{1,256})""",  # openssl -passin, -passout and -pass
         b"htpasswd -": rb"[a-z]{0,3}b[a-z]{0,3} \S{1,200} \S{1,64} " + _ARGUMENT,
@@ -109,8 +120,8 @@ _PLACES: list[dict[bytes, bytes]] = [
         b"convertto-securestring ": rb"""(?:-string )?(?=["'])""" + _ARGUMENT,
     },
     {  # SQL and code
-        b"identified ": rb"(?:with \w{1,40} )?by (?:password )?" + _SQL + rb"(?!\.|, [a-z]| (?-i:[a-z]))",
-        b"set password ": rb"(?:for \S{1,100} )?= ?(?:password\()?" + _SQL,
+        b"identified ": rb"(?:with \w{1,40} )?by (?:password )?" + _SQL_STRING + rb"(?!\.|, [a-z]| (?-i:[a-z]))",
+        b"set password ": rb"(?:for \S{1,100} )?= ?(?:password\()?" + _SQL_STRING,
         b"password '": rb"""((?:[^'"\s]|''){1,256})'(?=[;"]| (?-i:[A-Z]{2})| (?:login|valid|create|super)|\r?$)""",
         **dict.fromkeys([b"auth=(", b"basicauth(", b".login("], rb"""["'][^"'\n]{1,128}["'], ?(?=["'])""" + _ARGUMENT),
     },
@@ -126,107 +137,146 @@ _PLACES: list[dict[bytes, bytes]] = [
     },
 ]
 
-_GO_LOGIN = rb"""(?:^|[\s"'=(])[\w.-]{1,64}:([^\s"']{1,128})\Z"""  # before @tcp( in an address for Go's MySQL driver
+# This matches the user:password before @tcp( in an address for Go's MySQL driver.
+_GO_LOGIN = rb"""(?:^|[\s"'=(])[\w.-]{1,64}:([^\s"']{1,128})\Z"""
+# This matches host:port:database:user:password, perhaps in a diff.
 _PGPASS = rb"(?m)^[-+]?(?![0-9]+:)[\w.*/-]+:(?:[0-9]{4,5}|\*):(?![0-9]+:)[\w*-]+:[\w.@*-]+:((?:[^\s:\\]|\\.)+)\r?$"
-_COOKIE = rb"(?i)[ \"';][\w.-]{0,40}?(?:sess|sid|auth|token|jwt|remember)[\w.-]{0,40}+=([\w%.+/=:-]{16,})"
+_COOKIE_HEADER = rb"""(?i)["']?: ?["']?(?:(?!cookie["']?:)[^\n"']){0,4000}+"""
+_SESSION_COOKIE = rb"(?i)[ \"';][\w.-]{0,40}?(?:sess|sid|auth|token|jwt|remember)[\w.-]{0,40}+=([\w%.+/=:-]{16,})"
 
 
 def _token(prefix: bytes, rest: bytes, text: SearchText, start: int, end: int) -> Iterable[Span]:
+    """Find a vendor's token at its prefix, unless it is an example such as ghp_xxxx."""
     before = text.data[max(0, start - 3) : start]
     if not text.data.startswith(prefix, start) or regex(rb"(?<!\\)(?<!%[0-9A-F])[\w-]\Z").search(before):
-        return ()  # a token starts a word, or follows an escape
-    match = regex(rest).match(text.data, end)
-    is_real = match and len(set(match[0][-16:])) > 3 and b"MASKED_" not in match[0]  # unlike ghp_xxxx in a manual
-    return [(start, match.end())] if match and is_real else ()
+        return ()  # A token starts a word, or follows an escape such as \n or %20.
+    if not (match := regex(rest).match(text.data, end)):
+        return ()
+    is_real = len(set(match[0][-_TOKEN_TAIL:])) >= _MIN_TAIL_VARIETY and b"MASKED_" not in match[0]
+    return [(start, match.end())] if is_real else ()
 
 
-def _place(pattern: bytes, text: SearchText, start: int, end: int) -> Iterable[Span]:
+def _in_context(pattern: bytes, text: SearchText, start: int, end: int) -> Iterable[Span]:
+    """Find the secret that a row of `_CONTEXTS` describes, unless it is a stand-in."""
     if not (match := regex(pattern).match(text.data, end)):
         return ()
     first, last = text.confined(start, match.span(match.lastindex or 0))
     value = text.data[first:last]
-    if match.lastgroup == "random" and not (len(value) >= 16 and names.looks_random(value)):
+    if match.lastgroup == "random" and not (len(value) >= _MIN_RANDOM_LENGTH and names.looks_random(value)):
         return ()
     # After `docker run --name mongo`, -p publishes a port.
     return () if names.is_stand_in(value) or regex(rb"[0-9.]+(?::[0-9]+)+$").match(value) else [(first, last)]
 
 
 def _go_login(text: SearchText, start: int, end: int) -> Iterator[Span]:
-    match = regex(_GO_LOGIN).search(text.data, max(0, start - 200), start)
+    """Find the password in `user:password@tcp(host)`."""
+    match = regex(_GO_LOGIN).search(text.data, max(0, start - _GO_LOGIN_REACH), start)
     if match and not names.is_stand_in(match[1]):
         yield text.confined(start, match.span(1))
 
 
 def _pgpass(text: SearchText, start: int, end: int) -> Iterator[Span]:
+    """Find the password on a line of PostgreSQL's .pgpass file, whose port is the anchor."""
     first, last = text.line(start)
-    if last - first < 400 and (match := regex(_PGPASS).match(text.data, first)) and not names.is_stand_in(match[1]):
+    match = regex(_PGPASS).match(text.data, first) if last - first < _MAX_PGPASS_LENGTH else None
+    if match and not names.is_stand_in(match[1]):
         yield match.span(1)
 
 
 def _cookies(text: SearchText, start: int, end: int) -> Iterator[Span]:
-    if header := regex(rb"""(?i)["']?: ?["']?(?:(?!cookie["']?:)[^\n"']){0,4000}+""").match(text.data, end):
-        cookies = regex(_COOKIE).finditer(text.data, *header.span())
+    """Find the values of session cookies in a Cookie or Set-Cookie header."""
+    if header := regex(_COOKIE_HEADER).match(text.data, end):
+        cookies = regex(_SESSION_COOKIE).finditer(text.data, *header.span())
         yield from (cookie.span(1) for cookie in cookies if not names.is_stand_in(cookie[1]))
 
 
 RULES: list[tuple[bytes, Rule]] = [
     *((prefix.lower(), partial(_token, prefix, rest)) for prefix, rest in _TOKENS.items()),
-    *((anchor, partial(_place, b"(?im)" + pattern)) for kind in _PLACES for anchor, pattern in kind.items()),
+    *((anchor, partial(_in_context, b"(?im)" + pattern)) for rows in _CONTEXTS for anchor, pattern in rows.items()),
     *((anchor, _go_login) for anchor in (b"@tcp(", b"@unix(")),
     *((port, _pgpass) for port in (b":543", b":6432:", b":6543:", b":25060:", b":*:")),
     (b"cookie", _cookies),
 ]
 
 
-# The one finder of private keys. Each line of a key gets a placeholder, whatever a log has put around it.
+_KEY_BEGIN = rb"BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)? ?-{4,5}|Private-Lines: [0-9]"  # PEM or PuTTY
+_KEY_END = rb"-{4,5} ?END |Private-MAC: "
+_BASE64 = rb"(?:[A-Za-z0-9+/=]++|\\/|\\u00(?:2[bB]|3[dD]))"  # JSON may escape its three signs.
+_LINE_BREAK = rb"(?:(?:\\++[nr]|[ \t]|&#1[03];|#012)++)"  # This parts the lines of a key that is written on one line.
+# This matches a long run of base64 that does not start inside an escape.
+_FIRST_RUN = rb"(?<!\\)(?<!\\u)(?<!\\u.)(?<!\\u..)(?<!\\u...)(?=[A-Za-z0-9+/\\]{32})%s++" % _BASE64
+# Each further run on the same line is long too, or else is followed by the padding or the END line.
+_FURTHER_RUNS = rb"(?:%s(?:(?=[A-Za-z0-9+/\\]{32})%s++|%s++(?=%s?(?:=|-{4}))))*+" % (
+    _LINE_BREAK,
+    _BASE64,
+    _BASE64,
+    _LINE_BREAK,
+)
+_WORD_OR_PADDING = rb"[A-Z]?[a-z]+$|=+$"
+_MAX_KEY_GAP = 10  # A key is given up after this many other lines, such as its headers or other lines of a log.
+_MARGIN_BYTES = 3  # So little of a log's prefix is compared, because its time changes from line to line.
+_KEY_LINE_LENGTH = 64  # A line of a PEM key is this long.
+_MIN_CAPITALS = 6  # Such a line has about 26 capitals, whereas a path or a container's id has few or none.
 
 
 class PrivateKeys:
+    """PrivateKeys gives each line of a private key a placeholder, whatever a log has put around that line."""
+
     def __init__(self, hide: Hide) -> None:
         self._hide = hide
-        self.further_lines: set[bytes] = set()  # in the last block: those after a key's first, which do not count
-        self._patience = 0
-        self._sign = b""  # of a diff, which is no part of the key although `+` is base64
-        self._margins: tuple[bytes, bytes] | None = None  # what stood before and after the last line of the key
+        self.further_lines: set[bytes] = set()  # These lines of the last block do not count as further secrets.
+        self._lines_left = 0  # This counts down to giving up the open key. It is 0 outside a key.
+        self._diff_sign = b""  # A diff's `+` is no part of the key, although it is valid base64.
+        self._margins: tuple[bytes, bytes] | None = None  # These stood before and after the key's latest line.
 
     def mask(self, data: bytes) -> bytes:
+        """Return the next block with its keys masked. A key may run on from the previous block."""
         self.further_lines = set()
-        if not self._patience and b"PRIVATE KEY" not in data and b"Private-Lines" not in data:
+        if not self._lines_left and b"PRIVATE KEY" not in data and b"Private-Lines" not in data:
             return data
         return replace(data, self._find(data), self._hide)
 
     def _find(self, data: bytes) -> Iterator[Span]:
+        """Yield the runs of base64 between the BEGIN and the END of each key."""
         start = end = 0
         while start < len(data):
-            if not self._patience:
-                if not (begin := regex(_BEGIN).search(data, start)):
+            if not self._lines_left:
+                if not (begin := regex(_KEY_BEGIN).search(data, start)):
                     return
-                start, self._patience, self._margins = begin.end(), _PATIENCE, None
-                self._sign = b"+" if data.endswith(b"+-----", 0, begin.start()) else b""
+                start, self._lines_left, self._margins = begin.end(), _MAX_KEY_GAP, None
+                self._diff_sign = b"+" if data.endswith(b"+-----", 0, begin.start()) else b""
             if start >= end:
                 end = line_end(data, start)
-            closing = regex(_END).search(data, start, end)
+            closing = regex(_KEY_END).search(data, start, end)
             is_first = not self._margins
-            spans = list(self._body(data, start, closing.start() if closing else end))
+            spans = list(self._key_runs(data, start, closing.start() if closing else end))
             self.further_lines.update(data[first:last] for first, last in spans[is_first:])
             yield from spans
-            self._patience = 0 if closing else _PATIENCE if spans else self._patience - 1
-            start = closing.end() if closing else end
+            if closing:
+                start, self._lines_left = closing.end(), 0
+            else:
+                start, self._lines_left = end, _MAX_KEY_GAP if spans else self._lines_left - 1
 
-    def _body(self, data: bytes, start: int, stop: int) -> Iterator[Span]:
-        """The parts of the key on one line."""
-        start += len(self._sign) if data.startswith(self._sign, start) else 0
+    def _key_runs(self, data: bytes, start: int, stop: int) -> Iterator[Span]:
+        """Return the runs of base64 that belong to the key, on the line from `start` to `stop`."""
+        start += len(self._diff_sign) if data.startswith(self._diff_sign, start) else 0
 
         def margins(match: re.Match[bytes]) -> tuple[bytes, bytes]:
-            return data[max(start, match.start() - 3) : match.start()], data[match.end() : match.end() + 1]
+            return data[max(start, match.start() - _MARGIN_BYTES) : match.start()], data[match.end() : match.end() + 1]
 
-        # A container's id is long too, but in one case, and a path has few capitals.
-        runs = regex(_BODY + _REST).finditer(data, start, stop + 4 if data.startswith(b"-", stop) else stop)
-        parts = [run for run in runs if len(regex(rb"[A-Z]").findall(run[0][:64])) >= 6 and not run[0].isupper()]
-        if parts:
-            self._margins = margins(parts[0])
-        elif self._margins:  # the last line is short, so it is known only by standing where the others stood
+        # The dashes of the END line are included, because a short last run is known by them.
+        end = stop + len(b"----") if data.startswith(b"-", stop) else stop
+        runs = regex(_FIRST_RUN + _FURTHER_RUNS).finditer(data, start, end)
+        found = [run for run in runs if _has_mixed_case(run[0])]
+        if found:
+            self._margins = margins(found[0])
+        elif self._margins:  # The last line is short, so it is known only by standing where the others stood.
             runs = regex(rb"[A-Za-z0-9+/=]{4,}+(?!_)").finditer(data, start, stop)
-            places = (self._margins, (self._margins[0], b""))
-            parts = [run for run in runs if margins(run) in places and not regex(_WORD).match(run[0])]
-        return (part.span() for part in parts)
+            expected = (self._margins, (self._margins[0], b""))
+            found = [run for run in runs if margins(run) in expected and not regex(_WORD_OR_PADDING).match(run[0])]
+        return (run.span() for run in found)
+
+
+def _has_mixed_case(run: bytes) -> bool:
+    """Tell whether a long run of base64 mixes its cases as random bytes do."""
+    return len(regex(rb"[A-Z]").findall(run[:_KEY_LINE_LENGTH])) >= _MIN_CAPITALS and not run.isupper()

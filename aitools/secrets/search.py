@@ -1,7 +1,8 @@
-"""The finders share one pass that finds all their anchors, and the lines and strings around a hit.
+"""The finders of secrets share one search for their anchors, and the lines and strings around each hit.
 
-A pattern is compiled only once its anchor has been seen, and is tried only there. Each repeat in it is bounded, or
-cannot be read again from a later anchor, so the time is linear on any input.
+An anchor is a short fixed string that must be there for a secret to be there, such as `ghp_` or `pass`. A pattern is
+compiled only once its anchor has been seen, and is tried only there. Each repeat in it is bounded, or cannot be read
+again from a later anchor, so the time is linear on any input.
 """
 
 import re
@@ -12,40 +13,46 @@ from functools import cache
 from aitools.secrets.automaton import Automaton, Hit
 
 Span = tuple[int, int]
-Hide = Callable[[list[bytes]], list[bytes]]
-"""From secrets, as the text spells them, to their placeholders. Many at a time, since a column may hold millions."""
+"""A Span is the offsets at which some bytes start and end."""
 
-QUOTED = rb'(?:[^"\\\n]++|\\.|"")*+'  # the inside of a string in JSON, CSV and most languages
-_MUCH_TEXT = 30_000  # a shorter text takes less time to search than the faster automaton takes to build
+Hide = Callable[[list[bytes]], list[bytes]]
+"""A Hide turns secrets into placeholders. It takes many at a time, since a column may hold millions."""
+
+QUOTED = rb'(?:[^"\\\n]++|\\.|"")*+'  # This matches the inside of a string in JSON, CSV and most languages.
+_LONG_TEXT = 30_000  # A shorter text takes less time to search than the faster automaton takes to build.
 
 
 @cache
 def regex(pattern: bytes) -> re.Pattern[bytes]:
+    """Compile a pattern on its first use. This is faster than the cache of `re`, and never forgets."""
     return re.compile(pattern)
 
 
 @cache
-def _automaton(anchors: tuple[bytes, ...], is_for_much: bool) -> Automaton:
-    return Automaton(anchors, is_for_much=is_for_much)
+def _automaton(anchors: tuple[bytes, ...], is_for_long_text: bool) -> Automaton:
+    return Automaton(anchors, is_for_long_text=is_for_long_text)
 
 
 def hits(anchors: tuple[bytes, ...], lower: bytes) -> list[Hit]:
-    """The index, start and end of every anchor in lower-cased text, in the order of their ends."""
-    return _automaton(anchors, len(lower) > _MUCH_TEXT).find(lower)
+    """Return the index, start and end of every anchor in lower-cased text, in the order of their ends."""
+    return _automaton(anchors, len(lower) > _LONG_TEXT).find(lower)
 
 
-def line_end(data: bytes, position: int) -> int:
-    """Where the next line starts."""
-    return data.find(b"\n", position) + 1 or len(data)
+def line_end(data: bytes, offset: int) -> int:
+    """Return the offset at which the line that holds `offset` ends and the next one starts."""
+    return data.find(b"\n", offset) + 1 or len(data)
 
 
 def line_before(data: bytes, start: int) -> bytes:
-    """The line above the one that begins at `start`."""
+    """Return the line above the one that begins at `start`."""
     return data[data.rfind(b"\n", 0, start - 1) + 1 : start] if start else b""
 
 
 def replace(data: bytes, spans: Iterable[Span], hide: Hide, ready: Mapping[Span, bytes] | None = None) -> bytes:
-    """`data` with a placeholder for each span, and the text that is `ready` for others. Overlaps are one secret."""
+    """Replace each of `spans` by a placeholder, and each span in `ready` by the text that is given for it.
+
+    Spans that overlap count as one secret.
+    """
     ready = ready or {}
     merged: list[Span] = []
     for start, end in sorted([*spans, *ready]):
@@ -64,59 +71,61 @@ def replace(data: bytes, spans: Iterable[Span], hide: Hide, ready: Mapping[Span,
     return b"".join([*pieces, data[done:]])
 
 
-def _around(spans: list[Span], position: int) -> Span | None:
-    index = bisect_left(spans, (position + 1, 0)) - 1
-    return spans[index] if index >= 0 and position < spans[index][1] else None
+def _span_holding(spans: list[Span], offset: int) -> Span | None:
+    """Return the one of the sorted `spans` that holds `offset`, if any does."""
+    index = bisect_left(spans, (offset + 1, 0)) - 1
+    return spans[index] if index >= 0 and offset < spans[index][1] else None
 
 
 class SearchText:
-    """A block that is being searched. What is learnt about a line is kept for the next hit on it."""
+    """A SearchText is a block that is being searched. It keeps what it learns about a line for the next hit there."""
 
     def __init__(self, data: bytes, start: int, separator: bytes) -> None:
-        """What precedes `start` is the end of the block before. There is a `separator` if the input is CSV."""
+        """The bytes before `start` repeat the end of the previous block. `separator` is empty unless this is CSV."""
         self.data, self.lower, self.start, self.separator = data, data.lower(), start, separator
         self._cells: list[Span] | None = None
-        self._plain: set[Span] = set()
+        self._without_escapes: set[Span] = set()
         self._line = (0, 0)
         self._has_escapes: bool | None = None
         self._strings: list[Span] | None = None
         self._separators: bytes | None = None
 
-    def line(self, position: int) -> Span:
-        if not self._line[0] <= position < self._line[1]:
-            self._line = self.data.rfind(b"\n", 0, position) + 1, line_end(self.data, position)
+    def line(self, offset: int) -> Span:
+        """Return the line that holds `offset`, with its line end."""
+        if not self._line[0] <= offset < self._line[1]:
+            self._line = self.data.rfind(b"\n", 0, offset) + 1, line_end(self.data, offset)
             self._strings = self._separators = self._has_escapes = None
         return self._line
 
-    def string(self, position: int) -> Span | None:
-        """The inside of the double-quoted string that holds `position`."""
-        line = self.line(position)
+    def string(self, offset: int) -> Span | None:
+        """Return the inside of the double-quoted string that holds `offset`, if there is one."""
+        line = self.line(offset)
         if self._strings is None:
             found = regex(b'"(%s)(")?' % QUOTED).finditer(self.data, *line)
             self._strings = [match.span(1) for match in found if match[2]]
-        return _around(self._strings, position)
+        return _span_holding(self._strings, offset)
 
-    def escaped_string(self, position: int) -> Span | None:
-        """`string`, if it has an escape in it."""
-        line = self.line(position)
+    def escaped_string(self, offset: int) -> Span | None:
+        """Return the same as `string`, but only if the string has an escape in it."""
+        line = self.line(offset)
         if self._has_escapes is None:
             self._has_escapes = self.data.find(b"\\", *line) >= 0 or self.data.find(b'""', *line) >= 0
-        if self._has_escapes and (string := self.string(position)) and string not in self._plain:
+        if self._has_escapes and (string := self.string(offset)) and string not in self._without_escapes:
             if self.data.find(b"\\", *string) >= 0 or self.data.find(b'"', *string) >= 0:
                 return string
-            self._plain.add(string)
+            self._without_escapes.add(string)
         return None
 
-    def cell(self, position: int) -> Span | None:
-        """The inside of the quoted cell of CSV that holds `position`, over however many lines."""
+    def cell(self, offset: int) -> Span | None:
+        """Return the inside of the quoted CSV cell that holds `offset`, which may cover several lines."""
         if self._cells is None:
             cell = rb'(?<![^\n%s])"((?:[^"]++|"")*+)("(?![^\r\n%s]))?' % (self.separator, self.separator)
             self._cells = [match.span(1) for match in regex(cell).finditer(self.data, self.start) if match[2]]
-        return _around(self._cells, position)
+        return _span_holding(self._cells, offset)
 
-    def _separators_at(self, position: int) -> bytes:
-        """The characters that part cells, if this line has as many of them as its neighbour, like a table's row."""
-        start, end = self.line(position)
+    def _separators_at(self, offset: int) -> bytes:
+        """Return the separators that this line has as many of as its neighbour, as the rows of a table do."""
+        start, end = self.line(offset)
         if self._separators is None:
             lines = self.data[start:end], line_before(self.data, start) or self.data[end : line_end(self.data, end)]
             own, other = (regex(rb'"[^"]*+"').sub(b"", line) for line in lines)
@@ -124,15 +133,15 @@ class SearchText:
         return self._separators
 
     def confined(self, anchor: int, span: Span) -> Span:
-        """`span`, cut so that it runs neither out of a string nor into the next cell."""
+        """Shorten the `span` of a value that was found from `anchor`, so that it stays inside its string or cell."""
         start, end = span
         if not regex(rb'^[ :\]}]|[",;|\t]').search(self.data[start:end]):
-            return span
-        if self.separator:  # quoted cells are searched by themselves, so this one is not quoted
+            return span  # It holds nothing that could end a string or a cell.
+        if self.separator:  # Quoted cells are searched by themselves, so this one is not quoted.
             cut = regex(b'["%s]' % self.separator).search(self.data, start, end)
             return start, cut.start() if cut else end
         if (around := self.string(anchor)) and start == around[1] + 1:
-            return start, start  # what looked like the value's opening quote closes the anchor's string
+            return start, start  # What looked like the value's opening quote closes the anchor's string.
         if around := self.string(start):
             return start, min(end, around[1])
         if self.data[start - 1 : start] == b"'" == self.data[end : end + 1]:

@@ -8,8 +8,8 @@ from aitools.secrets import automaton
 
 
 @pytest.mark.parametrize(("version", "library"), [((3, 14), "ahocorasick_rs"), ((3, 15), "daachorse")])
-@pytest.mark.parametrize("is_for_much", [False, True])
-def test_each_library_finds_every_hit_in_the_order_of_their_ends(monkeypatch, version, library, is_for_much):
+@pytest.mark.parametrize("is_for_long_text", [False, True])
+def test_each_library_finds_every_hit_in_the_order_of_their_ends(monkeypatch, version, library, is_for_long_text):
     pytest.importorskip(library)
     with monkeypatch.context() as patched:
         patched.setattr(sys, "version_info", version)
@@ -23,5 +23,5 @@ def test_each_library_finds_every_hit_in_the_order_of_their_ends(monkeypatch, ve
         for start in range(len(text))
         if text.startswith(pattern, start)
     ]
-    found = module["Automaton"](patterns, is_for_much=is_for_much).find(text)
+    found = module["Automaton"](patterns, is_for_long_text=is_for_long_text).find(text)
     assert found == sorted(expected, key=lambda hit: hit[::-1])

@@ -172,7 +172,7 @@ def test_a_block_is_answered_before_the_next_is_asked_for():
 
 
 def test_memory_is_bounded_and_keeps_the_first_and_latest_secrets(monkeypatch):
-    monkeypatch.setattr(masking, "_GENERATION", 300)
+    monkeypatch.setattr(masking, "_GENERATION_SECRETS", 300)
     masker = Masker()
     lines = [f"DB_PASSWORD=Zq7x{number}made\n" for number in range(2000)]
     masked = list(masker.stream(lines))
@@ -182,7 +182,7 @@ def test_memory_is_bounded_and_keeps_the_first_and_latest_secrets(monkeypatch):
 
 
 def test_one_thread_streams_while_others_restore(monkeypatch):
-    monkeypatch.setattr(masking, "_GENERATION", 300)
+    monkeypatch.setattr(masking, "_GENERATION_SECRETS", 300)
     masker, answers = Masker(), set()
     prompt = masker.mask(f"DB_PASSWORD={S}")
     reader = threading.Thread(target=lambda: list(masker.stream(f"DB_PASS=x{n}made\n" for n in range(1000))))
