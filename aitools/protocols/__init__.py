@@ -1,7 +1,4 @@
-"""Each wire protocol is an adapter and a row here, and is imported only when it is used.
-
-Each is a module and a row here, and is imported only when it is used.
-"""
+"""Each wire protocol is an adapter and a row here, and is imported only when it is used."""
 
 PROTOCOLS = {
     "chat": "openai:ChatCompletionsAdapter",

@@ -1,4 +1,8 @@
-"""Every protocol's adapter builds requests, fits schemas and reads replies with what this module provides."""
+"""An adapter builds one wire protocol's requests and reads its replies. It does no I/O of its own.
+
+Here are the base class, the draft that a reply is read into, and what the adapters share for building requests. That
+includes fitting the user's JSON Schema to what a provider enforces. The answer is checked against the original anyway.
+"""
 
 import os
 import re
@@ -29,13 +33,18 @@ from aitools.core.params import Params
 from aitools.protocols import PROTOCOLS, billing, faults
 from aitools.protocols.faults import Fault
 
-MAX_ANSWER = 8 * 1024**2  # characters; the longest answers that models allow are about a tenth of that
-_MAX_COUNT = 10**13
+MAX_ANSWER = 8 * 1024**2  # The longest answers that models allow have about a tenth as many characters.
+_MAX_COUNT = 10**13  # A larger count of tokens is nonsense.
+_CALL_SIZE = 1024  # Each call counts as this many characters more, which bounds their number too.
+_CALL_ID_LENGTH = 9  # Every provider accepts an id of nine letters or digits.
 
 # Gateways pass on each other's finish reasons, so one list serves all protocols.
 _STOPPED = ("stop", "end_turn", "stop_sequence", "tool_calls", "tool_use", "function_call", "tool_call")
 _STOPPED_ELSEWHERE = ("eos", "eos_token", "end", "complete", "completed")
-_CAPPED = ("length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "continuation")
+_CUT_OFF = (
+    *("length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"),
+    "continuation",
+)
 _BLOCKED = (
     *("content_filter", "refusal", "safety", "recitation", "blocklist", "prohibited_content", "spii", "language"),
     *("escalation", "model_armor", "pup_limited_disabled", "sensitive", "guardrail_intervened"),
@@ -45,7 +54,7 @@ _MALFORMED = ("malformed_function_call", "unexpected_tool_call", "schema_enforce
 
 Schema = Mapping[str, Any]
 
-ANY_JSON = {"anyOf": [{"type": kind} for kind in ("object", "array", "string", "number", "boolean", "null")]}
+ANY_JSON = {"anyOf": [{"type": name} for name in ("object", "array", "string", "number", "boolean", "null")]}
 """Servers take an empty schema, and their JSON modes, to mean an object."""
 
 _STRICT_KEYWORDS = {
@@ -59,7 +68,7 @@ _REFUSED_AT_ROOT = (*_COMBINATORS, "enum", "const", "not")
 Delta = TextDelta | ReasoningDelta
 Json = dict[str, Any]
 Fetch = Callable[[str, Json | None], Any]
-"""Gets the JSON at a path below the provider's URL; with a body, by POST."""
+"""A Fetch gets the JSON at a path below the provider's URL. Given a body, it does so by POST."""
 
 # Not every model has the outer levels of effort. `between_tools` is how some of Anthropic's spell `none`.
 _NEXT_EFFORT = {"none": "between_tools", "between_tools": "minimal", "minimal": "low", "max": "xhigh", "xhigh": "high"}
@@ -67,9 +76,11 @@ _USUAL_MAX_OUTPUT = 128_000  # Few models write more tokens. One that writes few
 
 
 class Draft:
+    """A Draft holds all that has been read of a reply, apart from its text."""
+
     def __init__(self) -> None:
         self.calls: list[ToolCall] = []
-        self.finish: Finish | None = None  # set once all of the answer is in
+        self.finish: Finish | None = None  # It is set once all of the answer has come.
         self.usage: Usage | None = None
         self.payload: dict[str, Any] | None = None
         self.size = 0
@@ -82,9 +93,9 @@ class Draft:
 
     def add_call(self, id: str | None, name: str, arguments: Any) -> None:
         if not id or any(call.id == id for call in self.calls):
-            id = os.urandom(5).hex()[:9]  # nine letters or digits suit every provider
+            id = os.urandom(_CALL_ID_LENGTH).hex()[:_CALL_ID_LENGTH]
         text = arguments if isinstance(arguments, str) else codec.dumps(arguments or {})
-        self.grow(len(str(id)) + len(name) + len(text) + 1024)  # the 1024 bounds the number of calls too
+        self.grow(len(str(id)) + len(name) + len(text) + _CALL_SIZE)
         self.calls.append(ToolCall(str(id), codec.scrub(name), codec.scrub(text) if text.strip() else "{}"))
 
     def set_usage(self, usage: Usage, reported: dict[str, Any]) -> None:
@@ -94,7 +105,7 @@ class Draft:
             self.usage = usage if is_sound else None
 
     def usage_so_far(self) -> Usage | None:
-        """A stream that broke may have written much since its last report: Anthropic's comes before the first word."""
+        """Return the usage. For a broken stream it is estimated, since the last report may precede the first word."""
         if self.finish or not self.usage:
             return self.usage
         return self.usage._replace(output=max(self.usage.output, self.size // BYTES_PER_TOKEN))
@@ -109,43 +120,40 @@ class Draft:
             raise Fault("temporary", f"gave up on the answer ({cause})")
         if word in _MALFORMED:
             raise Fault("malformed", f"rejected what the model wrote ({cause})")
-        if word not in (*_STOPPED, *_STOPPED_ELSEWHERE, *_CAPPED):
+        if word not in (*_STOPPED, *_STOPPED_ELSEWHERE, *_CUT_OFF):
             raise Fault("broken", f"left the answer unfinished ({cause})")
-        # A gateway may close the stream with a `stop` of its own, which does not undo the cap.
-        self.finish = "length" if word in _CAPPED or self.finish == "length" else "stop"
+        # A gateway may close the stream with a `stop` of its own, which does not undo a `length`.
+        self.finish = "length" if word in _CUT_OFF or self.finish == "length" else "stop"
 
 
 def count(source: Any, *path: str) -> int:
-    """A count in nested objects, any of which may be missing or null."""
+    """Return a count from nested objects, or 0 if any of them is missing or null."""
     for key in path:
         source = source.get(key) if isinstance(source, dict) else None
     return int(source) if isinstance(source, int | float) and 0 < source < _MAX_COUNT else 0
 
 
-# Fits the user's JSON Schema to what providers enforce. The answer is checked against the original either way.
-
-
 def is_strict_schema(schema: Any) -> bool:
-    """Whether every object is closed and requires all its keys, with no keyword that a strict mode may refuse."""
+    """Tell whether every object is closed and requires all its keys, with no keyword that a strict mode may refuse."""
     if not isinstance(schema, Mapping) or not schema.keys() <= _STRICT_KEYWORDS:
         return False
-    kinds, properties = schema.get("type", ()), schema.get("properties", {})
+    types, properties = schema.get("type", ()), schema.get("properties", {})
     closed = schema.get("additionalProperties") is False and set(schema.get("required", ())) == set(properties)
-    if (("object" in kinds or properties) and not closed) or not (kinds or "anyOf" in schema or "$ref" in schema):
+    if (("object" in types or properties) and not closed) or not (types or "anyOf" in schema or "$ref" in schema):
         return False
     inner = [*properties.values(), *schema.get("$defs", {}).values(), *schema.get("anyOf", ())]
-    return all(map(is_strict_schema, [*inner, schema.get("items")] if "array" in kinds else inner))
+    return all(map(is_strict_schema, [*inner, schema.get("items")] if "array" in types else inner))
 
 
 def named_schema(schema: Schema) -> dict[str, Any]:
-    """A schema as both of OpenAI's protocols take it."""
+    """Return a schema as both of OpenAI's protocols take it."""
     return {"name": "answer", "schema": schema or ANY_JSON, "strict": is_strict_schema(schema)}
 
 
 def closed_schema(schema: Any) -> dict[str, Any]:
-    """A schema within Anthropic's subset: objects closed, and other constraints moved into descriptions.
+    """Return a schema in Anthropic's subset, with its objects closed and other constraints moved into descriptions.
 
-    Raises ValueError where that would change what the answer can say, as for an object with free keys.
+    Raise ValueError where that would change what the answer can say, as for an object with free keys.
     """
     if not isinstance(schema, Mapping) or not schema.keys() & {"type", "anyOf", "$ref", "enum", "const"}:
         raise ValueError
@@ -153,24 +161,36 @@ def closed_schema(schema: Any) -> dict[str, Any]:
     kept = _STRICT_KEYWORDS | ({"format"} if schema.get("format") in _FORMATS else set())
     fitted = {key: value for key, value in schema.items() if key in kept and key != "$schema"}
     if "object" in schema.get("type", ()):
-        properties = schema.get("properties", {})
-        free = schema.get("additionalProperties") or "patternProperties" in schema
-        if not properties or free or not set(schema.get("required", ())) <= set(properties):
+        if _has_free_keys(schema):
             raise ValueError
         fitted["additionalProperties"] = False
-    for key in {"properties", "$defs"} & fitted.keys():
-        fitted[key] = {name: closed_schema(inner) for name, inner in fitted[key].items()}
-    if "anyOf" in fitted:
-        fitted["anyOf"] = [closed_schema(inner) for inner in fitted["anyOf"]]
-    if "items" in fitted:
-        fitted["items"] = closed_schema(fitted["items"])
     if rest := {key: value for key, value in schema.items() if key not in kept}:
         fitted["description"] = f"{schema.get('description', '')} {codec.dumps(rest)}".lstrip()
-    return fitted
+    return fitted | _closed_subschemas(fitted)
+
+
+def _has_free_keys(schema: Schema) -> bool:
+    """Tell whether an object's schema expects keys that it does not name among its properties."""
+    properties = schema.get("properties", {})
+    if not properties or schema.get("additionalProperties") or "patternProperties" in schema:
+        return True
+    return not set(schema.get("required", ())) <= set(properties)
+
+
+def _closed_subschemas(schema: Schema) -> dict[str, Any]:
+    """Return those of a schema's keywords that hold further schemas, with each of these closed."""
+    closed: dict[str, Any] = {}
+    for key in {"properties", "$defs"} & schema.keys():
+        closed[key] = {name: closed_schema(inner) for name, inner in schema[key].items()}
+    if "anyOf" in schema:
+        closed["anyOf"] = [closed_schema(inner) for inner in schema["anyOf"]]
+    if "items" in schema:
+        closed["items"] = closed_schema(schema["items"])
+    return closed
 
 
 def _with_defs(schema: Schema) -> Schema:
-    """`definitions`, and a reference to it, in the newer spelling."""
+    """Return the schema with `definitions`, and any reference to that, in the newer spelling `$defs`."""
     if "definitions" in schema and "$defs" in schema:
         raise ValueError
     renamed = {"$defs" if key == "definitions" else key: value for key, value in schema.items()}
@@ -180,7 +200,7 @@ def _with_defs(schema: Schema) -> Schema:
 
 
 def flat_schema(schema: Schema) -> Schema:
-    """A tool's schema as one object that allows all that the original does, whose rules move into the description."""
+    """Return a tool's schema as one object that allows all that the original does, with its rules put into words."""
     rules = {key: schema[key] for key in _REFUSED_AT_ROOT if key in schema}
     if not rules:
         return schema
@@ -193,7 +213,7 @@ def flat_schema(schema: Schema) -> Schema:
 
 
 def _merge(schema: Any, root: Schema, choices: dict[str, list[Any]], followed: set[str]) -> set[str]:
-    """Add the properties of `schema` and of its branches to `choices`. Returns those that are always required."""
+    """Add the properties of `schema` and of its branches to `choices`. Return those that are always required."""
     if not isinstance(schema, Mapping):
         return set()
     for name, inner in schema.get("properties", {}).items():
@@ -211,7 +231,7 @@ def _merge(schema: Any, root: Schema, choices: dict[str, list[Any]], followed: s
 
 
 def schema_in_words(request: Request) -> Request:
-    """The request with its schema as an instruction, for a server that cannot enforce it."""
+    """Return the request with its schema as an instruction, for a server that cannot enforce it."""
     text = codec.dumps(request.schema)
     told = [request.system or "", *(message.text for message in request.messages if message.role == "user")]
     if not request.schema or any(text in words for words in told):
@@ -220,25 +240,25 @@ def schema_in_words(request: Request) -> Request:
     return request._replace(schema=None, system="\n\n".join(filter(None, [request.system, instruction])))
 
 
-# What every wire protocol provides. An adapter builds requests and reads replies; it does no I/O of its own.
-
-
 class ModelInfo(NamedTuple):
     name: str
     window: int | None = None
-    chats: bool = True  # false for an embedding model
-    is_remote: bool = False  # the server passes its requests on to another host
+    chats: bool = True  # An embedding model does not.
+    is_remote: bool = False  # The server passes its requests on to another host.
 
 
 class Adapter(ABC):
-    """What `adjust` learns is kept in attributes that it replaces, never mutates: each try works on a shallow copy."""
+    """An Adapter speaks one wire protocol to one model.
 
-    key_header: ClassVar[str | None] = None  # None: a bearer token
-    fields: ClassVar[Mapping[str, str]]  # the protocol's name for each parameter that it has
+    Each try works on a shallow copy, so `adjust` keeps what it learns by replacing attributes, never by mutating them.
+    """
+
+    key_header: ClassVar[str | None] = None  # Without one, the key goes as a bearer token.
+    fields: ClassVar[Mapping[str, str]]  # These are the protocol's names for the parameters that it has.
     lacking_efforts: ClassVar[tuple[str, ...]] = ("between_tools",)
-    effort_refusal: ClassVar[str] = "think|effort|reasoning"  # how its servers refuse a level of effort
+    effort_refusal: ClassVar[str] = "think|effort|reasoning"  # This matches the refusal of a level of effort.
     overflow_advice: ClassVar[str | None] = None
-    ask_for_brevity: ClassVar[str] = ""  # what follows a question about a part of a --split
+    ask_for_brevity: ClassVar[str] = ""  # These words follow a question about a part of a --split.
 
     def __init__(self, provider: Provider, model: str, params: Params) -> None:
         self.provider = provider
@@ -252,23 +272,27 @@ class Adapter(ABC):
         self._replays = True
 
     @abstractmethod
-    def path(self) -> str: ...
+    def path(self) -> str:
+        """Return the path below the provider's URL to which a request goes."""
 
     @abstractmethod
-    def body(self, request: Request) -> Json: ...
+    def body(self, request: Request) -> Json:
+        """Return the request in the protocol's terms."""
 
     @abstractmethod
     def read(self, events: Iterator[Json], draft: Draft, request: Request) -> Iterator[Delta]:
         """Yield the text and fill in `draft`, from a stream's events or from one whole reply."""
 
     @abstractmethod
-    def models(self, fetch: Fetch) -> Iterator[ModelInfo]: ...
+    def models(self, fetch: Fetch) -> Iterator[ModelInfo]:
+        """Yield the models that the provider offers."""
 
     def check_setup(self) -> None:
         """Raise a `UsageError` if the model surely cannot be reached."""
         providers.url_of(self.provider)
 
     def window(self, fetch: Fetch) -> int | None:
+        """Return the model's window in tokens, if the provider states it."""
         return next((model.window for model in self.models(fetch) if model.name == self.model), None)
 
     def headers(self) -> dict[str, str]:
@@ -284,47 +308,48 @@ class Adapter(ABC):
         return {name: tier}
 
     def enforces(self, request: Request) -> bool:
-        """Whether the protocol can hold this request's answer to its schema.
+        """Tell whether the protocol can hold this request's answer to its schema.
 
         Most servers do that with a grammar, which leaves the model no way to call a tool.
         """
         return not request.tools
 
     def adjust(self, fault: Fault, sent: Json) -> bool:
-        """Learn from the refusal of something that the user did not ask for. True means: build it again and resend."""
+        """Learn from the refusal of something that the user did not ask for, and tell whether to send again."""
         return False
 
     def step_effort(self, fault: Fault) -> bool:
-        """After a refusal of the least or the most effort, move to the next level. False if there is none."""
+        """After a refusal of the least or the most effort, move to the next level. Tell whether there is one."""
         if self.effort not in _NEXT_EFFORT or not re.search(self.effort_refusal, fault.detail):
             return False
         self.effort = self._offered(_NEXT_EFFORT[self.effort])
         return True
 
     def _offered(self, effort: str | None) -> str | None:
+        """Return the nearest level of effort that the protocol and the model have."""
         while effort in (*self.lacking_efforts, *self.traits.refused_efforts):
             effort = _NEXT_EFFORT[effort]
         return effort
 
     def settings(self) -> Json:
-        """The parameters that the user set, under the protocol's names."""
+        """Return the parameters that the user set, under the protocol's names."""
         given = {name: self.params.get(name) for name in self.fields} | {"reasoning_effort": self.effort}
         if self.provider.tier_header:
             given["service_tier"] = None
         return {self.fields[name]: value for name, value in given.items() if value is not None}
 
-    def own(self, message: Message) -> Json:
-        """A message's payload, if it came from this very server and model."""
+    def own_payload(self, message: Message) -> Json:
+        """Return a message's payload, if it came from this very server and model."""
         payload = message.payload if self._replays else None
         return payload.data if payload and payload.origin == self.origin and isinstance(payload.data, dict) else {}
 
     def stop_replaying(self) -> bool:
-        """Send no more payloads, since one was refused. False if that was tried already."""
+        """Send no more payloads, since one was refused. Tell whether any were being sent until now."""
         replayed, self._replays = self._replays, False
         return replayed
 
     def history(self, request: Request) -> Iterator[Message]:
-        """The messages as any provider accepts them: no empty answer, and no call id that it would refuse."""
+        """Yield the messages as any provider accepts them, with no empty answer and no call id that it would refuse."""
         seen: set[str] = set()
         ids: dict[str, str] = {}
         for message in request.messages:
@@ -335,7 +360,7 @@ class Adapter(ABC):
             for part in message.parts:
                 if isinstance(part, ToolCall):
                     fits = re.fullmatch(self.provider.call_ids, part.id) and part.id not in seen
-                    keep = fits or self.own(message)
+                    keep = fits or self.own_payload(message)
                     ids[part.id] = part.id if keep else _short_id(f"{len(seen)} {part.id}")
                     part = part._replace(id=ids[part.id])
                     seen.add(part.id)
@@ -357,7 +382,7 @@ def adapter_for(provider: Provider, model: str, params: Params) -> Adapter:
 
 
 def pages(fetch: Fetch, path: str, parameter: str, cursor_of: Callable[[Json], Any]) -> Iterator[Json]:
-    """Each page of a list. A cursor that comes a second time ends it."""
+    """Yield each page of a list. A cursor that comes a second time ends it."""
     seen, query = set(), ""
     while True:
         page = fetch(path + query, None)
@@ -370,18 +395,19 @@ def pages(fetch: Fetch, path: str, parameter: str, cursor_of: Callable[[Json], A
 
 
 def present(**fields: Any) -> Json:
-    """The fields that hold something. Providers refuse null, and several refuse an empty list."""
+    """Return the fields that hold something. Providers refuse null, and several refuse an empty list."""
     return {name: value for name, value in fields.items() if value}
 
 
 def joined_text(message: Message) -> str:
-    """For a protocol that takes one string."""
+    """Return a message's texts as one, for a protocol that takes only one string."""
     return "\n\n".join(part.text for part in message.parts if isinstance(part, Text))
 
 
 def content_parts(
     message: Message, text: Callable[[str], Json], attachment: Callable[[Attachment], Json]
 ) -> list[Json]:
+    """Return a message's texts and attachments, each written by the protocol's function for it."""
     return [
         attachment(part) if isinstance(part, Attachment) else text(part.text)
         for part in message.parts
@@ -398,7 +424,7 @@ def capability_for(attachment: Attachment) -> str:
 
 
 def arguments_object(call: ToolCall) -> Json:
-    """A past call's arguments. If they were malformed, its result says so, and servers refuse to see them again."""
+    """Return a past call's arguments, or none if they were malformed, since servers refuse to see those again."""
     value = codec.loads_or_text(call.arguments)
     return value if isinstance(value, dict) else {}
 
@@ -408,7 +434,7 @@ def arguments_text(call: ToolCall) -> str:
 
 
 def declaration(tool: ToolSpec, schema_field: str = "parameters", *, flat: bool = False) -> Json:
-    """`flat` is for a protocol that refuses anyOf and its kin at the root of a tool's schema."""
+    """Describe a tool to the model. `flat` is for a protocol that refuses anyOf and its kin at a schema's root."""
     schema = {"type": "object", "properties": {}, **(flat_schema(tool.parameters) if flat else tool.parameters)}
     return {"name": tool.name, **present(description=tool.description), schema_field: schema}
 
@@ -418,11 +444,11 @@ def function_tools(tools: Sequence[ToolSpec]) -> list[Json]:
 
 
 def is_lone(request: Request) -> bool:
-    """Whether it may get no follow-up. Writing it to the provider's cache would then cost more for nothing."""
+    """Tell whether a request may well get no follow-up, so that paying to cache it would be a waste."""
     return not request.tools and len(request.messages) == 1
 
 
 def _short_id(text: str) -> str:
     import hashlib
 
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:9]
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:_CALL_ID_LENGTH]

@@ -30,9 +30,10 @@ from aitools.protocols.adapter import (
 from aitools.protocols.faults import Fault
 
 _VERSION = "2026-10-21"
-_OLD_VERSION = "2023-06-01"  # the newer one refuses temperature, top_p and top_k
+_OLD_VERSION = "2023-06-01"  # The newer one refuses temperature, top_p and top_k.
 _OLD_VERTEX_VERSION = "vertex-2023-10-16"
-_USUAL_CAP = 16384  # the protocol demands a cap, and a reply that is not streamed must not take too long
+_USUAL_LIMIT = 16384  # The protocol demands a limit, and a reply that is not streamed must not take too long.
+_LEAST_LIMIT = 1024  # With less room for the answer, it is better to leave out some history.
 _NO_THINKING = {"none": "disabled", "between_tools": "between_tools"}
 _CACHE = {"type": "ephemeral"}
 _THINKING = ("thinking", "redacted_thinking")
@@ -53,7 +54,7 @@ class AnthropicAdapter(Adapter):
 
     def __init__(self, provider: Provider, model: str, params: Params) -> None:
         super().__init__(provider, model, params)
-        self.max_output = (params["stream"] and self.traits.max_output) or _USUAL_CAP
+        self.max_output = (params["stream"] and self.traits.max_output) or _USUAL_LIMIT
         self._caches = True
         sampling = ("temperature", "top_p", "api.temperature", "api.top_p", "api.top_k")
         self._version = _OLD_VERSION if any(params.get(name) is not None for name in sampling) else _VERSION
@@ -86,27 +87,30 @@ class AnthropicAdapter(Adapter):
     def adjust(self, fault: Fault, sent: Json) -> bool:
         if re.search("bound to a different conversation|signature", fault.detail):
             return self.stop_replaying()
-        if "cache_control" in fault.detail and "cache_control" in sent:  # a gateway that is behind the times
+        if "cache_control" in fault.detail and "cache_control" in sent:  # A gateway may be behind the times.
             self._caches = False
             return True
         if self._version == _VERSION and re.search("(api|anthropic).version", fault.detail):
-            self._version = _OLD_VERSION  # Bedrock lacks the newer one for some models
+            self._version = _OLD_VERSION  # Bedrock lacks the newer one for some models.
             return True
-        if most := re.search(r"max_tokens: \d+ > (\d+)", fault.detail):
-            cap = int(most[1])
-        elif sizes := re.search(r"exceed context limit: (\d+) \+ \d+ > (\d+)", fault.detail):
-            cap = int(sizes[2]) - int(sizes[1])
-        elif re.search("max.(output.)?tokens", fault.detail) and self.max_output > _USUAL_CAP:
-            cap = _USUAL_CAP  # A gateway has refused it in its own words.
-        else:
+        limit = self._lower_limit(fault)
+        if self.params["max_tokens"] or limit < _LEAST_LIMIT:
             return False
-        if self.params["max_tokens"] or cap < 1024:
-            return False
-        self.max_output = cap
+        self.max_output = limit
         return True
 
+    def _lower_limit(self, fault: Fault) -> int:
+        """Return the limit on the answer that a refusal asks for, or 0 if it is about something else."""
+        if most := re.search(r"max_tokens: \d+ > (\d+)", fault.detail):
+            return int(most[1])
+        if sizes := re.search(r"exceed context limit: (?P<input>\d+) \+ \d+ > (?P<window>\d+)", fault.detail):
+            return int(sizes["window"]) - int(sizes["input"])
+        if re.search("max.(output.)?tokens", fault.detail) and self.max_output > _USUAL_LIMIT:
+            return _USUAL_LIMIT  # A gateway has refused it in its own words.
+        return 0
+
     def _content(self, request: Request) -> tuple[Json, str]:
-        """The system message, tools and messages, and a digest of them all.
+        """Return the system message, tools and messages, and a digest of them all.
 
         Thinking is valid only after the very prefix that it was made from, so it goes back only while that is so.
         """
@@ -116,40 +120,38 @@ class AnthropicAdapter(Adapter):
         prefix = hashlib.sha256(codec.dumpb(content))
         content["messages"] = []
         for message in self.history(request):
-            own = self.own(message)
+            own = self.own_payload(message)
             blocks = own["blocks"] if own.get("after") == prefix.hexdigest() else _blocks(message)
             content["messages"].append({"role": "user" if message.role == "tool" else message.role, "content": blocks})
             prefix.update(codec.dumpb(blocks))
         return content, prefix.hexdigest()
 
     def read(self, events: Iterator[Json], draft: Draft, request: Request) -> Iterator[Delta]:
-        blocks: dict[int, Json] = {}
-        pieces: dict[tuple[int, str], list[str]] = {}
+        blocks = _BlockBuffer()
         usage: Json = {}
         stop: Json = {}
         for event in events:
-            kind = event.get("type")
             if reported := event.get("message", event).get("usage"):
                 usage |= {name: value for name, value in reported.items() if value is not None}
                 draft.set_usage(_usage(usage), usage)
-            if kind == "content_block_start":
-                blocks[event["index"]] = event["content_block"]
-                yield from _deltas(event["content_block"])
-            elif kind == "content_block_delta":
-                for field in event["delta"].keys() & _DELTA_FIELDS:
-                    pieces.setdefault((event["index"], field), []).append(event["delta"][field])
-                draft.grow(len(event["delta"].get("partial_json", "")) + len(event["delta"].get("signature", "")))
-                yield from _deltas(event["delta"])
-            elif kind == "message_delta" and event["delta"].get("stop_reason"):
-                stop = event["delta"]
-            elif kind == "message":
-                blocks, stop = dict(enumerate(event["content"])), event
-                yield from (delta for block in event["content"] for delta in _deltas(block))
-            if kind in ("message", "message_stop") and stop.get("stop_reason"):
-                for (index, field), texts in pieces.items():
-                    blocks[index][field] = (blocks[index].get(field) or "") + "".join(texts)
-                self._conclude(list(blocks.values()), stop, draft, request)
-                return
+            match event.get("type"):
+                case "content_block_delta":
+                    draft.grow(blocks.add(event["index"], event["delta"]))
+                    yield from _deltas(event["delta"])
+                case "content_block_start":
+                    blocks.start(event["index"], event["content_block"])
+                    yield from _deltas(event["content_block"])
+                case "message_delta" if event["delta"].get("stop_reason"):
+                    stop = event["delta"]
+                case "message_stop" if stop:
+                    self._conclude(blocks.joined(), stop, draft, request)
+                    return
+                case "message":  # This is a whole reply, which was not streamed.
+                    for block in event["content"]:
+                        yield from _deltas(block)
+                    if event.get("stop_reason"):
+                        self._conclude(event["content"], event, draft, request)
+                        return
 
     def _conclude(self, blocks: list[Json], stop: Json, draft: Draft, request: Request) -> None:
         draft.end(stop["stop_reason"], (stop.get("stop_details") or {}).get("explanation"))
@@ -162,9 +164,10 @@ class AnthropicAdapter(Adapter):
             draft.payload = {"after": self._content(request)[1], "blocks": kept}
 
     def models(self, fetch: Fetch) -> Iterator[ModelInfo]:
-        for page in pages(
-            fetch, "models?limit=1000", "after_id", lambda page: page.get("has_more") and page["last_id"]
-        ):
+        def cursor(page: Json) -> object:
+            return page.get("has_more") and page["last_id"]
+
+        for page in pages(fetch, "models?limit=1000", "after_id", cursor):
             yield from (ModelInfo(model["id"], count(model, "max_input_tokens") or None) for model in page["data"])
 
     def window(self, fetch: Fetch) -> int | None:
@@ -172,7 +175,7 @@ class AnthropicAdapter(Adapter):
 
 
 class VertexAnthropicAdapter(AnthropicAdapter):
-    """Claude on Google Vertex: the model is named in the path, and the version in the body."""
+    """This speaks to Claude on Google Vertex, where the path names the model and the body names the version."""
 
     def path(self) -> str:
         return f"models/{quote(self.model, safe='@')}:{'streamRawPredict' if self.params['stream'] else 'rawPredict'}"
@@ -183,6 +186,28 @@ class VertexAnthropicAdapter(AnthropicAdapter):
     def body(self, request: Request) -> Json:
         body = {name: value for name, value in super().body(request).items() if name != "model"}
         return body | {"anthropic_version": _VERSION if self._version == _VERSION else _OLD_VERTEX_VERSION}
+
+
+class _BlockBuffer:
+    """This puts a reply's content blocks together from their streamed pieces."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[int, Json] = {}
+        self._pieces: dict[tuple[int, str], list[str]] = {}
+
+    def start(self, index: int, block: Json) -> None:
+        self._blocks[index] = block
+
+    def add(self, index: int, delta: Json) -> int:
+        """Take in one piece of a block, and return the size of what is neither text nor thinking."""
+        for field in delta.keys() & _DELTA_FIELDS:
+            self._pieces.setdefault((index, field), []).append(delta[field])
+        return len(delta.get("partial_json", "")) + len(delta.get("signature", ""))
+
+    def joined(self) -> list[Json]:
+        for (index, field), texts in self._pieces.items():
+            self._blocks[index][field] = (self._blocks[index].get(field) or "") + "".join(texts)
+        return list(self._blocks.values())
 
 
 def _usage(usage: Json) -> Usage:

@@ -1,4 +1,4 @@
-"""This module reads what a request's settings and a reply's usage say about the bill, for all providers."""
+"""A request's settings and a reply's usage bear on the bill, and are read here in the same way for all providers."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -22,7 +22,7 @@ _TICKS_PER_DOLLAR = 10**10  # This is xAI's unit.
 
 
 class Terms(NamedTuple):
-    """What the parameters ask for, as far as it changes the cost. The `api.*` ones override the others."""
+    """Terms are what the parameters ask for, as far as it changes the cost. The `api.*` ones override the others."""
 
     tier: str | None
     max_tokens: int | None

@@ -24,7 +24,8 @@ from aitools.protocols.adapter import (
 )
 from aitools.protocols.faults import Fault
 
-_UNSIGNED = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="  # "skip_thought_signature_validator", for others' calls
+# This is "skip_thought_signature_validator" in base64. It stands in for the signature of another model's call.
+_UNSIGNED = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
 
 
 class GeminiAdapter(Adapter):
@@ -70,21 +71,19 @@ class GeminiAdapter(Adapter):
 
     def _contents(self, request: Request) -> list[Json]:
         contents = []
-        its_ids: set[str] = set()  # a result names its call's id only if Gemini gave that id
+        gemini_ids: set[str] = set()  # A result names its call's id only if Gemini gave that id.
         for message in self.history(request):
-            parts = self.own(message).get("parts") or _parts(message, its_ids)
-            its_ids = {part["functionCall"].get("id") for part in parts if "functionCall" in part}
+            parts = self.own_payload(message).get("parts") or _parts(message, gemini_ids)
+            gemini_ids = {part["functionCall"].get("id") for part in parts if "functionCall" in part}
             contents.append({"role": "model" if message.role == "assistant" else "user", "parts": parts})
         return contents
 
     def read(self, events: Iterator[Json], draft: Draft, request: Request) -> Iterator[Delta]:
         parts: list[Json] = []
         for event in events:
-            if reason := (event.get("promptFeedback") or {}).get("blockReason"):
-                raise faults.filtered(f"its content filter blocked the request ({reason})")
+            candidate = _candidate(event)
             if usage := event.get("usageMetadata"):
                 draft.set_usage(_usage(usage), usage)
-            candidate = (event.get("candidates") or [{}])[0]
             for part in (candidate.get("content") or {}).get("parts") or ():
                 parts.append(part)
                 if call := part.get("functionCall"):
@@ -93,7 +92,7 @@ class GeminiAdapter(Adapter):
                     yield ReasoningDelta(part["text"]) if part.get("thought") else TextDelta(part["text"])
             if reason := candidate.get("finishReason"):
                 draft.end(reason, candidate.get("finishMessage"))
-            if draft.finish and any("thoughtSignature" in part or "functionCall" in part for part in parts):
+            if draft.finish and any(map(_must_go_back, parts)):
                 draft.payload = {"parts": _compact(parts)}
 
     def models(self, fetch: Fetch) -> Iterator[ModelInfo]:
@@ -104,6 +103,19 @@ class GeminiAdapter(Adapter):
 
     def window(self, fetch: Fetch) -> int | None:
         return count(fetch(self._resource(), None), "inputTokenLimit") or None
+
+
+def _candidate(event: Json) -> Json:
+    """Return an event's first candidate for the answer, unless the request itself was blocked."""
+    if reason := (event.get("promptFeedback") or {}).get("blockReason"):
+        raise faults.filtered(f"its content filter blocked the request ({reason})")
+    candidates: list[Json] = event.get("candidates") or [{}]
+    return candidates[0]
+
+
+def _must_go_back(part: Json) -> bool:
+    """Tell whether later requests need this part as it came."""
+    return "thoughtSignature" in part or "functionCall" in part
 
 
 def _usage(usage: Json) -> Usage:
@@ -128,14 +140,14 @@ def _compact(parts: list[Json]) -> list[Json]:
     return joined
 
 
-def _parts(message: Message, its_ids: set[str]) -> list[Json]:
+def _parts(message: Message, gemini_ids: set[str]) -> list[Json]:
     parts = content_parts(message, lambda text: {"text": text}, _attachment)
-    for number, call in enumerate(message.calls):
-        signature = {} if number else {"thoughtSignature": _UNSIGNED}
+    for index, call in enumerate(message.calls):
+        signature = {} if index else {"thoughtSignature": _UNSIGNED}
         parts.append({"functionCall": {"name": call.name, "args": arguments_object(call)}, **signature})
     for result in message.results:
         response = {"name": result.name, "response": {"error" if result.is_error else "output": result.text}}
-        parts.append({"functionResponse": response | present(id=result.call_id in its_ids and result.call_id)})
+        parts.append({"functionResponse": response | present(id=result.call_id in gemini_ids and result.call_id)})
     return parts
 
 

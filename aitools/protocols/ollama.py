@@ -40,7 +40,8 @@ class OllamaAdapter(Adapter):
 
     def body(self, request: Request) -> Json:
         messages = [{"role": "system", "content": request.system}] if request.system else []
-        messages += [each for message in self.history(request) for each in _messages(message, self.own(message))]
+        for message in self.history(request):
+            messages += _messages(message, self.own_payload(message))
         body = {"model": self.model, "messages": messages, "stream": self.params["stream"]}
         body |= {"truncate": False, "shift": False}
         options = self.settings() | present(num_ctx=self.params["context_window"])
@@ -70,13 +71,13 @@ class OllamaAdapter(Adapter):
     def models(self, fetch: Fetch) -> Iterator[ModelInfo]:
         for model in fetch("api/tags", None)["models"] or ():
             name, family = model["name"], (model.get("details") or {}).get("family", "")
-            stated = model.get("capabilities")  # older servers list none
+            stated = model.get("capabilities")  # Older servers list none.
             chats = "completion" in stated if stated else not re.search("embed|bert", f"{name} {family}")
             is_remote = model.get("remote_host") or model.get("remote_model") or is_in_cloud(name)
             yield ModelInfo(name, chats=chats, is_remote=bool(is_remote))
 
     def window(self, fetch: Fetch) -> int | None:
-        """The window in use, which is settled only when the model is loaded. The trained one is usually far larger."""
+        """Return the window in use, which is settled when the model is loaded. The trained one is often far larger."""
         if asked := self.params.get("api.options.num_ctx"):
             return int(asked) if isinstance(asked, int) else None
         for model in fetch("api/ps", None)["models"] or ():

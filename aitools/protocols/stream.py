@@ -1,4 +1,8 @@
-"""This module turns a response into events, in the same way for every protocol."""
+"""A response becomes events here, in the same way for every protocol.
+
+Reasoning that a model wrote in tags is told apart from its answer. llama.cpp's properties are read too, since its
+replies do not show that it dropped the tools or ran out of window.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -13,7 +17,8 @@ from aitools.protocols.faults import Fault
 
 _TAGS = ("<think>", "<thinking>", "<thought>")
 _CLOSING = "</think>"
-_MAX_HELD = 4096  # characters of white space before an answer
+_MAX_HELD_SPACES = 4096  # No more white space than this is held back before an answer.
+_AROUND = " \t`'\"()"  # One of these stands beside a tag that is only mentioned.
 
 
 @contextmanager
@@ -27,7 +32,7 @@ def expecting(protocol: str) -> Iterator[None]:
 
 
 class ReplyReader:
-    """One try at one reply."""
+    """A ReplyReader reads the response to one try."""
 
     def __init__(self, adapter: Adapter, request: Request) -> None:
         self.draft = Draft()
@@ -39,10 +44,11 @@ class ReplyReader:
 
     @property
     def has_text(self) -> bool:
-        """Whether any of the answer may have been printed. Reasoning never is, so it does not rule out a retry."""
+        """Tell whether any of the answer may have been printed. Reasoning never is, so it allows a retry."""
         return bool(self._text)
 
     def deltas(self, documents: Iterable[Any]) -> Iterator[Delta]:
+        """Yield the text and the reasoning as they come, and fill in the draft."""
         with expecting(self._adapter.provider.protocol):
             for delta in self._adapter.read(_events(documents), self.draft, self._request):
                 self.draft.grow(len(delta.text))
@@ -57,34 +63,37 @@ class ReplyReader:
             raise Fault("broken", "ended its answer with no finish reason")
 
     def end(self, model: str = "") -> Iterator[Delta | Reply]:
+        """Yield any text that was held back, and then the whole reply."""
         draft = self.draft
-        capped = draft.finish == "length"
-        yield from self._record(self._parser.end(finished=not capped and not draft.calls))
+        is_cut_off = draft.finish == "length"
+        yield from self._record(self._parser.end(finished=not is_cut_off and not draft.calls))
         text = self._answer_in("".join(self._text))
-        calls = [] if capped else draft.calls
+        calls = [] if is_cut_off else draft.calls
         parts: list[Part] = [Text(text)] if text else []
-        payload = Payload(self._adapter.origin, draft.payload) if draft.payload and not capped else None
+        payload = Payload(self._adapter.origin, draft.payload) if draft.payload and not is_cut_off else None
         message = Message("assistant", (*parts, *calls), payload, draft.usage)
-        yield Reply(message, "length" if capped else "tool_calls" if calls else "stop", model)
+        yield Reply(message, "length" if is_cut_off else "tool_calls" if calls else "stop", model)
 
     def _record(self, deltas: list[Delta]) -> list[Delta]:
         self._text += [delta.text for delta in deltas if isinstance(delta, TextDelta)]
         return deltas
 
     def _answer_in(self, text: str) -> str:
-        """The text without reasoning that only a closing tag marks, as when the model's template opens the tag.
+        """Return the text without reasoning that only a closing tag marks, as when the template opens the tag.
 
         The tag is left alone where the answer may be quoting it: inside a sentence, code or JSON, or from the request.
         """
         before, tag, after = text.partition(_CLOSING)
         if not tag or self._parser.saw_tag or _TAGS[0] in before or not (after.strip() or self.draft.calls):
             return text
-        quotes = " \t`'\"()"
-        in_sentence = not after.startswith(("\n", "\r")) and (before[-1:] in quotes or after[:1] in quotes)
-        in_code = before.count("```") % 2 or codec.loads_or_text(text) is not text
-        if (before and in_sentence) or in_code or any(_CLOSING in sent for sent in _texts(self._request)):
+        if _is_in_sentence(before, after) or before.count("```") % 2 or codec.loads_or_text(text) is not text:
             return text
-        return _without_gap(after)
+        return text if any(_CLOSING in sent for sent in _texts(self._request)) else _without_gap(after)
+
+
+def _is_in_sentence(before: str, after: str) -> bool:
+    """Tell whether a tag between these texts stands within a line, with a space, quote or bracket beside it."""
+    return bool(before) and not after.startswith(("\n", "\r")) and (before[-1] in _AROUND or after[:1] in _AROUND)
 
 
 def _texts(request: Request) -> Iterator[str]:
@@ -102,7 +111,7 @@ def _without_gap(text: str) -> str:
 
 
 def _events(documents: Iterable[Any]) -> Iterator[Json]:
-    """A status of 200 proves nothing: any event may be an error."""
+    """Yield the events in the documents. A status of 200 proves nothing, so any of them may raise a fault."""
     for document in documents:
         for event in document if isinstance(document, list) else [document]:
             if event.get("error") or "error" in (event.get("type"), event.get("object")):
@@ -111,7 +120,7 @@ def _events(documents: Iterable[Any]) -> Iterator[Json]:
 
 
 class _SurrogateBuffer:
-    """Holds back the first half of a surrogate pair until the next piece shows whether the second follows."""
+    """This holds back the first half of a surrogate pair until the next piece shows whether the second follows."""
 
     def __init__(self) -> None:
         self._half = ""
@@ -127,14 +136,17 @@ class _SurrogateBuffer:
 
 
 class ThinkTagParser:
-    """Separates an answer from the reasoning that some models put in tags before it."""
+    """This separates an answer from the reasoning that some models put in tags before it.
+
+    Its state is the method that takes the next text: `_start`, `_inside` the tags, just `_after` them, or `_answer`.
+    """
 
     def __init__(self) -> None:
         self._buffer = _SurrogateBuffer()
         self._step = self._start
         self._held = ""
         self._closing = ""
-        self._opening = ""  # the tag, with the space before it
+        self._opening = ""  # This is the tag, with the space before it.
         self._thoughts: list[str] = []
 
     @property
@@ -145,14 +157,14 @@ class ThinkTagParser:
         return self._run(self._buffer.feed(piece))
 
     def end(self, *, finished: bool) -> list[Delta]:
-        """What was held back. `finished` says that the model itself ended the answer."""
+        """Return what was held back. `finished` says that the model itself ended the answer."""
         deltas = self._run(self._buffer.end())
         if self._step == self._start and self._held:
             deltas.append(TextDelta(self._held))
         elif self._step == self._inside:
             inside = "".join(self._thoughts) + self._held
             if finished and not inside[:1].isalnum() and inside[:1] not in "\r\n":
-                deltas.append(TextDelta(self._opening + inside))  # never closed: "<think> is a tag that ..."
+                deltas.append(TextDelta(self._opening + inside))  # The tag was only mentioned: "<think> is a tag ..."
             elif self._held:
                 deltas.append(ReasoningDelta(self._held))
         return deltas
@@ -168,7 +180,7 @@ class ThinkTagParser:
                 rest = bare[len(tag) :]
                 self._opening, self._closing, self._step = text[: len(text) - len(rest)], "</" + tag[1:], self._inside
                 return self._inside(rest)
-        if len(text) < _MAX_HELD and any(tag.startswith(bare) for tag in _TAGS):
+        if len(text) < _MAX_HELD_SPACES and any(tag.startswith(bare) for tag in _TAGS):
             self._held = text
             return []
         self._step = self._answer
@@ -187,7 +199,7 @@ class ThinkTagParser:
 
     def _after(self, text: str) -> list[Delta]:
         if not text.strip():
-            self._held = text[-_MAX_HELD:]
+            self._held = text[-_MAX_HELD_SPACES:]
             return []
         self._step = self._answer
         return self._answer(_without_gap(text))
@@ -197,17 +209,19 @@ class ThinkTagParser:
 
 
 class LlamaProperties(NamedTuple):
+    """These are what a llama.cpp server states about itself."""
+
     window: int | None = None
     takes_tools: bool = True
 
     def check_tools(self, request: Request) -> None:
-        """It drops the tools without a word when the model's template has no place for them."""
+        """Refuse tools that the server would drop without a word, since the model's template cannot show them."""
         if request.tools and not self.takes_tools:
             lacking = Fault("no_tools", "does not support tools with this model, whose template has no place for them")
             raise lacking.advising("Use --no-tools, or another model or template.")
 
     def check_finish(self, draft: Draft) -> None:
-        """Over Responses, it calls an answer complete even when the window cut it short."""
+        """Mark an answer that filled the window as cut off. Over Responses, the server calls it complete."""
         if self.window and draft.usage and draft.usage.input + draft.usage.output >= self.window:
             draft.finish = "length"
 

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 _CONNECT_SECONDS = 10
 _DRAIN_SECONDS = 0.25
+_DRAIN_CHUNKS = 4  # After its last event, a body holds little more than its end mark.
+_LONGEST_PLAIN_HEADER = 12  # A longer value of one of the user's headers may be a secret.
 _BLOCK = 65536
 # A stream spends some 300 bytes and 6 items on each token, and no model writes over 400,000 tokens.
 _LIMITS = net.SizeLimits(total=128 * 1024**2, document=16 * 1024**2, items=3_000_000)
@@ -37,7 +39,9 @@ _HEADERS = {"user-agent": f"aitools/{__version__}", "content-type": "application
 
 
 class Timeouts(NamedTuple):
-    silence: float  # seconds
+    """These are the seconds that a server may be silent, and that the whole exchange may take."""
+
+    silence: float
     total: float
 
 
@@ -47,7 +51,7 @@ class HttpResponse(NamedTuple):
 
 
 class Session:
-    """One provider's server, with the key that opens it."""
+    """A Session sends requests to one provider, with its key and headers."""
 
     def __init__(self, provider: Provider, transport: "Transport", key: Key | None) -> None:
         self.key = key
@@ -67,7 +71,7 @@ class Session:
             return next(response.documents, None)
 
     def renew(self, refused: Key | None) -> bool:
-        """Run the key command again, since tokens expire in a long job. True if the key is now another."""
+        """Run the key command again, since tokens expire in a long job. Tell whether the key has changed."""
         with self._lock:
             if refused is self.key and self._provider.key_command and (key := providers.fetch_key(self._provider)):
                 self._secrets.append(key.value)
@@ -75,6 +79,7 @@ class Session:
             return self.key != refused
 
     def error(self, fault: Fault) -> AitoolsError:
+        """Return the error that the user sees for a fault, with no secret in it."""
         if fault.category == "key" and self.key:
             name = self._provider.name
             fault.advising(
@@ -82,21 +87,25 @@ class Session:
             )
         elif fault.is_unreachable and self._provider.down_advice:
             fault.advising(self._provider.down_advice)
-        headers = [value for value in self._provider.headers.values() if len(value) > 12]  # may be secrets too
+        headers = [value for value in self._provider.headers.values() if len(value) > _LONGEST_PLAIN_HEADER]
         return fault.error(self._provider.name, self._secrets + headers)
 
     def _headers(self, adapter: Adapter) -> Mapping[str, str]:
         headers, key = adapter.headers() | adapter.tier_headers(), self.key
         if key:
-            name = (
-                None if key.is_token or self._provider.takes_tokens else adapter.key_header or self._provider.key_header
-            )
-            headers |= {name: key.value} if name else {"authorization": f"Bearer {key.value}"}
+            name = adapter.key_header or self._provider.key_header
+            if name and not (key.is_token or self._provider.takes_tokens):
+                headers[name] = key.value
+            else:
+                headers["authorization"] = f"Bearer {key.value}"
         return headers | self._from_variables | {name.lower(): value for name, value in self._provider.headers.items()}
 
 
 class Transport:
-    """Safe for many threads. Each request has a connection to itself, since the cost of httpx's pool grows with it."""
+    """A Transport sends HTTP requests to one server. Many threads may share it.
+
+    Each request has a connection to itself, since httpx's own pool gets slower as it grows.
+    """
 
     def __init__(self, url: str, socket: str | None = None) -> None:
         self.url = url
@@ -154,11 +163,11 @@ class Transport:
         connect = max(min(*timeouts, _CONNECT_SECONDS), 0.001)
         timeout = {"connect": connect, "read": timeouts.silence, "write": timeouts.silence}
 
-        def send(place: httpx.URL) -> httpx.Response:
+        def send(target: httpx.URL) -> httpx.Response:
             # Given a stream, httpx adds no header, which spares it building them all three times.
-            fields = {"host": place.netloc.decode(), **_HEADERS, **length, **headers}
+            fields = {"host": target.netloc.decode(), **_HEADERS, **length, **headers}
             return connection.send(
-                httpx.Request(method, place, headers=fields, stream=stream, extensions={"timeout": timeout})
+                httpx.Request(method, target, headers=fields, stream=stream, extensions={"timeout": timeout})
             )
 
         try:
@@ -173,15 +182,15 @@ class Transport:
     def _fault(self, error: "httpx.RequestError", timeouts: Timeouts, connection: "_Connection") -> Fault:
         import httpx
 
-        place = self.url + (" through the proxy" if net.proxy_for(self.url) else "")
+        location = self.url + (" through the proxy" if net.proxy_for(self.url) else "")
         cause = str(error) or type(error).__name__
         if _lacks_files(error):
             return Fault("files", "was not asked, since this process has run out of file descriptors")
         if "CERTIFICATE_VERIFY_FAILED" in cause:
-            fault = Fault("usage", f"at {place} has a certificate that cannot be trusted: {cause}")
+            fault = Fault("usage", f"at {location} has a certificate that cannot be trusted: {cause}")
             fault.advising("If your company has its own CA, name its file in SSL_CERT_FILE.")
         elif isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
-            fault = Fault("temporary", f"cannot be reached at {place}: {cause}")
+            fault = Fault("temporary", f"cannot be reached at {location}: {cause}")
             fault.advising("Check that the server is running, and that the network is up.")
         elif isinstance(error, httpx.TimeoutException) and time.monotonic() >= connection.until:
             fault = Fault("deadline", "had not finished its answer by the deadline")
@@ -195,7 +204,7 @@ class Transport:
 
 
 class _Connection:
-    """One connection, on which no read or write lasts beyond `until`.
+    """This is one connection, on which no read or write lasts beyond `until`.
 
     httpx limits only silence, which a server can break for ever with comments, or with one byte of a header at a time.
     """
@@ -204,7 +213,7 @@ class _Connection:
         self.until = 0.0
         self.is_open = True
         self._transport = transport
-        self._is_kept = False  # whether it is probably still connected
+        self._is_kept = False  # It is probably still connected.
 
     def send(self, request: "httpx.Request") -> "httpx.Response":
         import httpx
@@ -223,7 +232,7 @@ class _Connection:
 
         self.until = time.monotonic() + _DRAIN_SECONDS
         with suppress(httpx.RequestError, net.Garbled):
-            for _ in range(4):
+            for _ in range(_DRAIN_CHUNKS):
                 next(chunks, None)
         self._is_kept = True
 
@@ -232,7 +241,7 @@ class _Connection:
         self._transport.close()
 
     def _trace(self, event: str, details: Mapping[str, Any]) -> None:
-        """httpcore shows each new stream here. It reads its time-outs only once, so we wrap the stream."""
+        """Make each new stream keep to `until`. httpcore shows it here, and would read its time-outs only once."""
         if not event.endswith(_NEW_STREAM):
             return
         import httpcore
@@ -255,6 +264,7 @@ class _Connection:
 
 @lru_cache
 def _below(root: str, path: str) -> str:
+    """Return the URL of a path below `root`, with the queries of both."""
     base, (path, _, query) = urlsplit(root), path.partition("?")
     path = posixpath.normpath(posixpath.join(base.path or "/", path))
     return base._replace(path=path, query="&".join(filter(None, [base.query, query]))).geturl()
@@ -268,13 +278,14 @@ def _parsed(url: str) -> "httpx.URL":
 
 
 def _lacks_files(error: BaseException | None) -> bool:
+    """Tell whether an error, or any of its causes, is that no more files can be opened."""
     while error and getattr(error, "errno", None) not in (errno.EMFILE, errno.ENFILE):
         error = error.__cause__ or error.__context__
     return error is not None
 
 
 def _start_of(chunks: Iterator[bytes]) -> bytes:
-    """An error's text. Its status stands even if the text breaks off, but not if it is beyond all measure."""
+    """Return the start of an error's body. Its status stands even if the body breaks off, but not if it is huge."""
     import httpx
 
     body, size = b"", 0
