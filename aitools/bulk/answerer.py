@@ -1,22 +1,19 @@
-"""The answerer gets each record its answer in the cheapest way, keeps the totals, and says when to stop."""
+"""The answerer gets each record, or each part of a --split, its answer in the cheapest way, and says when to stop."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from copy import copy
 from functools import partial
 from itertools import count, takewhile
+from typing import NamedTuple
 
 from aitools.ask.agent import Agent, AgentRun, collect
 from aitools.ask.checks import Unmet
-from aitools.ask.context import Window
-from aitools.bulk.batch_options import BatchOptions
-from aitools.bulk.job import digest
-from aitools.bulk.packing import Answer, Origin, Packer, RequestLimits, Task, ask_in_packs
+from aitools.bulk.answer_store import AnswerStore, digest
+from aitools.bulk.packing import Answer, Origin, Packer, RequestLimits, Task, ask_in_packs, size_of
 from aitools.bulk.prompt import Prompt, Subject
-from aitools.bulk.saved_answers import AnswerCache, ResumeFile
 from aitools.bulk.sources import Item, Unusable
 from aitools.core.errors import (
     AitoolsError,
@@ -29,33 +26,36 @@ from aitools.core.errors import (
     TemporaryError,
 )
 from aitools.core.events import Event, Preview, Reply, Result, ToolStarted
-from aitools.core.messages import Usage
+from aitools.core.messages import ToolCall, Usage
+from aitools.core.pool import AHEAD, in_order
 from aitools.core.values import counted, describe_cost
 from aitools.costs.meter import CostMeter
 from aitools.input.pipeline import Pipeline
 from aitools.protocols.adapter import capability_for
 
-_OUTAGE = 8  # temporary failures in a row, each of which has had its retries
-_STREAK = 20  # other failures in a row
-_REMEMBERED = 4096
+_MAX_TEMPORARY_STREAK = 8  # So many temporary failures in a row, each after its retries, are taken for an outage.
+_MAX_STREAK = 20  # So many other failures in a row are unlikely to be the fault of the records.
+_REMEMBERED_FAILURES = 4096  # This is far more than the requests that can be open, so no streak is missed.
+_DRAIN_SECONDS = 10  # A run that has stopped waits this long for the requests that are still open.
+_RECORD_ERRORS = (Unusable, FilteredError, RejectedError, LimitError, IncompleteError, TemporaryError)
 
-_OF_ONE_RECORD = (Unusable, FilteredError, RejectedError, LimitError, IncompleteError, TemporaryError)
-"""Any other error stops the run, and so does a `CapError`."""
-_TRIES_OF_A_KIND = 3  # lines, before the rest share their failure
-_DRAIN_SECONDS = 10
+
+def _is_about_record(error: AitoolsError) -> bool:
+    """Tell whether other records may succeed after this error. Any other error stops the run."""
+    return isinstance(error, _RECORD_ERRORS) and not isinstance(error, CapError)
 
 
 class RunTotals:
-    """The figures of a run so far. `status` is the highest among the records that failed."""
+    """RunTotals holds the figures of a run so far. `status` is the highest among the records that failed."""
 
     def __init__(self, meter: CostMeter) -> None:
         self.records = self.failed = self.repeats = self.resumed = self.masked = 0
-        self.requests = self.asked_again = 0  # the latter are records that their pack left with no answer
-        self.compared = self.agreed = 0  # of a sample, with the answers that its records get alone
+        self.requests = self.asked_again = 0  # A record is asked again if its pack leaves it with no answer.
+        self.compared = self.agreed = 0  # A sample is compared with the answers that its records get alone.
         self.status = Status.OK
         self._meter = meter
         self._started = time.monotonic()
-        self._lock = threading.Lock()  # the workers count requests
+        self._lock = threading.Lock()  # The workers count requests.
 
     @property
     def usage(self) -> Usage:
@@ -77,9 +77,9 @@ class RunTotals:
         with self._lock:
             self.requests += count
 
-    def count_asked_again(self, count: int) -> None:
+    def count_asked_again(self) -> None:
         with self._lock:
-            self.asked_again += count
+            self.asked_again += 1
 
     def progress(self) -> str:
         failed = f" ({self.failed:,} failed)" if self.failed else ""
@@ -110,20 +110,21 @@ class RunTotals:
 
 
 class Breaker:
-    """Counts failures in a row, in the order in which their requests began: a failure is often quicker than an answer.
+    """A Breaker stops a run after too many failures in a row. Threads share it.
 
-    `probe` asks about a harmless record, and tells whether that worked. Threads share a breaker.
+    It counts in the order in which the requests began, since a failure is often quicker than an answer.
+    `probe` asks about a harmless record, and tells whether that worked.
     """
 
     def __init__(self, jobs: int, probe: Callable[[], bool]) -> None:
-        self.error: AitoolsError | None = None  # why the run must stop
+        self.error: AitoolsError | None = None  # This says why the run must stop.
         self._jobs, self._probe = jobs, probe
         self._lock = threading.Lock()
         self._numbers = count()
-        self._failures: dict[int, bool] = {}  # by the request's number: whether it counts
+        self._failures: dict[int, bool] = {}  # This says, by a request's number, whether its failure counts.
 
     def begin(self) -> int:
-        """A number for a request, unless the run has been stopped. It waits while a probe is out."""
+        """Return a number for a request, or raise what has stopped the run. This waits while a probe is out."""
         with self._lock:
             if self.error:
                 raise self.error
@@ -133,17 +134,17 @@ class Breaker:
         self.error = self.error or error
 
     def failed(self, number: int, error: AitoolsError | None) -> None:
-        """With no `error`, this failure says nothing of the run: it neither adds to a streak nor ends one."""
+        """Note that a request failed. With no `error`, it neither adds to a streak nor ends one."""
         with self._lock:
             failures = self._failures
             failures[number] = error is not None
-            if len(failures) > _REMEMBERED:
+            if len(failures) > _REMEMBERED_FAILURES:
                 del failures[next(iter(failures))]
             if self.error or not error:
                 return
             sides = (takewhile(failures.__contains__, side) for side in (count(number, -1), count(number + 1)))
             streak = sum(failures[each] for side in sides for each in side)
-            if streak < max(self._jobs, _OUTAGE if isinstance(error, TemporaryError) else _STREAK):
+            if streak < max(self._jobs, _MAX_TEMPORARY_STREAK if isinstance(error, TemporaryError) else _MAX_STREAK):
                 return
             # A refusal is free, so it is worth finding out whose fault it is. A useless answer is paid for.
             if not isinstance(error, TemporaryError | IncompleteError) and self._probe():
@@ -156,111 +157,134 @@ class Breaker:
             )
 
 
-class Answerer(ExitStack):
-    """`plan` sees the records in order, `work` runs in many threads, and `settle` is for the one that prints."""
+class AnswerPolicy(NamedTuple):
+    """An AnswerPolicy says how a client of the answerer wants its items answered."""
+
+    jobs: int
+    shares: bool = False  # Equal records get the same answer.
+    by_kind: bool = False  # Log lines of one kind count as equal.
+    needs_all: bool = False  # Any error becomes its task's answer, and no further request is made.
+    stays_masked: bool = False  # The answers are for the model to read, so no secret is put back in them.
+    on_call: Callable[[Item, ToolCall], None] = lambda item, call: None
+
+
+class Answerer:
+    """An Answerer takes items to their answers: from `store` if it can, and else from the model, alone or in packs.
+
+    Each item is planned as a task in the order of the input, worked on in one of many threads, and then settled by the
+    thread that reads the results.
+    """
 
     def __init__(
-        self, agent: Agent, prompt: Prompt, pipeline: Pipeline, options: BatchOptions, totals: RunTotals, jobs: int
+        self,
+        agent: Agent,
+        prompt: Prompt,
+        pipeline: Pipeline,
+        store: AnswerStore,
+        totals: RunTotals,
+        policy: AnswerPolicy,
+        packer: Packer | None = None,
     ) -> None:
-        super().__init__()
         self._prompt, self._pipeline, self._masker = prompt, pipeline, pipeline.masker
-        self._options, self._totals, self._jobs = options, totals, jobs
+        self._store, self._totals, self._policy, self._packer = store, totals, policy, packer
         self._check, self._instruction = agent.check, agent.check.instruction if agent.check else ""
         self._shared = [self._masker.mask(text) for text in (agent.system, "" if prompt.named else prompt.template)]
         self._supports = agent.client.provider.supports
-        self._shares = options.by_kind or (options.dedup and not agent.toolbox)
-        self._cache = self.enter_context(closing(AnswerCache(_TRIES_OF_A_KIND if options.by_kind else 1)))
+        self._limits = packer.limits if packer else RequestLimits(1, 1)
         self._under_way: set[bytes] = set()
-        self._positions = count()
-        self._breaker, self._slots = Breaker(jobs, self._probe), threading.Semaphore(jobs)
-        self._resume = self._open_resume(agent)
-        self.limits = RequestLimits(1, 1)
-        self._packer = self._make_packer(agent) if (options.pack or 1) > 1 else None
-        self._agent = copy(agent)  # which adds no instruction at the end, since the prompt puts that first
+        self._indexes = count()
+        self._breaker, self._slots = Breaker(policy.jobs, self._probe), threading.Semaphore(policy.jobs)
+        self._agent = copy(agent)  # The prompt puts the instruction first, so this agent must not add it at the end.
         self._agent.check = agent.check and agent.check._replace(instruction="")
-        if not agent.toolbox:  # with nothing to trim, each worker would ask the provider for its window in vain
-            self._agent.window = Window(agent.client, agent.params["context_window"], offline=True)
 
-    def plan(self, item: Item) -> Task:
-        """The record's task, with its answer if that takes no request."""
-        task = Task(next(self._positions), item)
-        if not self._prepare(task):
-            return task
-        if self._shares:
-            task.key = digest(self._identity(task.subject))
-        if self._resume:
-            task.fingerprint = digest(self._prompt.fingerprint(task.subject, self._instruction, self._pipeline))
-            if (kept := self._resume.find(task.position, task.fingerprint)) and self._adopt(task, kept, "resumed"):
-                if self._options.by_kind and self._cache.get(task.key) is None:
-                    self._cache.put(task.key, kept)
-                return task
-        if task.key in self._under_way:
-            task.is_repeat = True
-        elif task.key and not self._from_cache(task):
-            self._under_way.add(task.key)
-        return task
+    def tasks(
+        self, items: Iterator[Item], tick: Callable[[], None], *, is_live: bool = False, ahead: int | None = None
+    ) -> Generator[Task, None, None]:
+        """Yield each item's task in order. It has no answer yet if it is a repeat, or if the run has been stopped.
 
-    def work(self, chunk: list[Task]) -> list[Task]:
-        """If the run is stopped, some tasks are left with no answer."""
-        if tasks := [task for task in chunk if task.needs_request]:
-            with self._slots, self._stopping():
-                self._ask(tasks)
-            self._under_way.difference_update(task.key for task in tasks)
-        return chunk
+        Each job works at most `ahead` requests in advance, or by default as far as memory allows.
+        """
+        planned = self._limits.deal(items, self._plan, is_live=is_live)
+        size = None if ahead else size_of
+        with closing(in_order(planned, self._work, self._policy.jobs, tick, ahead or AHEAD, size)) as worked:
+            for tasks in worked:
+                yield from tasks
 
     def settle(self, task: Task) -> Answer:
-        """The answer, once all before it are settled. A repeat that cannot share the first one's is asked now."""
-        if not (task.answer or (task.key and self._from_cache(task))):
+        """Return a task's answer, or raise what stopped the run. A repeat with no answer to share is asked now."""
+        if not (task.answer or (task.key and self._take_repeat(task))):
             with self._slots, self._stopping():
                 self._ask([task])
         if not task.answer:
-            self._drain()
+            self.drain()
             raise self._breaker.error or AssertionError
         return task.answer
 
+    def drain(self) -> None:
+        """Give the open requests of a stopped run a moment to end, and to be kept and counted, as they are paid for."""
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        taken = sum(self._slots.acquire(timeout=max(0, deadline - time.monotonic())) for _ in range(self._policy.jobs))
+        for _ in range(taken):  # Otherwise a worker that is waiting for a slot would never end.
+            self._slots.release()
+
     def alone(self, item: Item) -> Answer:
-        """A fresh answer, which is neither shared nor kept."""
+        """Return a fresh answer, which is neither shared nor kept."""
         task = Task(0, item)
         if self._prepare(task):
             self._ask_alone(task)
         assert task.answer
         return task.answer
 
-    def pretend(self, chunk: list[Task]) -> list[Subject]:
-        """For a dry run: what `work` would put in a request."""
-        tasks = [task for task in chunk if task.needs_request]
-        for key in filter(None, (task.key for task in tasks)):
-            self._cache.put(key, "")
-            self._under_way.discard(key)
-        return [task.subject for task in tasks]
-
     def subject(self, item: Item) -> Subject | None:
-        """What `alone` would ask about."""
+        """Return what `alone` would ask about."""
         task = Task(0, item)
         return task.subject if self._prepare(task) else None
 
+    def pretend(self, items: Iterator[Item]) -> Iterator[list[Task]]:
+        """Yield the tasks of a dry run, one request's worth at a time. Repeats of those then count as answered."""
+        for tasks in self._limits.deal(items, self._plan, is_live=False):
+            for key in [task.key for task in tasks if task.key and task.needs_request]:
+                self._store.keep_for_repeats(key, "")
+                self._under_way.discard(key)
+            yield tasks
+
     def preview(self, subjects: list[Subject]) -> Preview:
+        """Return the request about these subjects, without sending it."""
         return (self._packer.start(subjects) if self._packer and subjects[1:] else self._start(subjects[0])).preview()
 
-    def _open_resume(self, agent: Agent) -> ResumeFile | None:
-        path, is_dry = self._options.resume, self._options.dry_run
-        if not path or (is_dry and not (os.path.isfile(path) and os.path.getsize(path))):
-            return None
-        return self.enter_context(closing(ResumeFile(path, agent, self._prompt.text, shares=self._shares, dry=is_dry)))
+    def _plan(self, item: Item) -> Task:
+        """Return an item's task, with its answer if that takes no request."""
+        task = Task(next(self._indexes), item)
+        if not self._prepare(task):
+            return task
+        if self._policy.shares:
+            task.key = digest(self._identity(task.subject))
+        if self._store.has_file:
+            task.fingerprint = digest(self._prompt.fingerprint(task.subject, self._instruction, self._pipeline))
+            if (said := self._store.find_earlier(task)) and self._adopt(task, said, "resumed"):
+                if self._policy.by_kind and self._store.find_repeat(task.key) is None:
+                    self._store.keep_for_repeats(task.key, said)
+                return task
+        if task.key in self._under_way:
+            task.is_repeat = True
+        elif task.key and not self._take_repeat(task):
+            self._under_way.add(task.key)
+        return task
 
-    def _make_packer(self, agent: Agent) -> Packer:
-        from aitools.bulk.split import part_size
-
-        self.limits = RequestLimits(self._options.pack or 1, max(1, part_size(agent, self._prompt.text)))
-        return Packer(agent, self._prompt, agent.check, self._pipeline)
+    def _work(self, tasks: list[Task]) -> list[Task]:
+        if unanswered := [task for task in tasks if task.needs_request]:
+            with self._slots, self._stopping():
+                self._ask(unanswered)
+            self._under_way.difference_update(task.key for task in unanswered)
+        return tasks
 
     def _prepare(self, task: Task) -> bool:
-        """Whether there is something to ask. If not, the task is finished."""
+        """Give a task its subject, and tell whether there is something to ask. If not, the task is finished."""
         try:
             subject = self._prompt.subject(task.item, self._pipeline)
             if subject and subject.attachment and (need := capability_for(subject.attachment)) not in self._supports:
                 raise Unusable(f"{self._agent.client.model} does not support {need}; choose another model")
-        except _OF_ONE_RECORD as error:
+        except _RECORD_ERRORS as error:
             task.finish(Answer(task.item, error=error.with_traceback(None), origin="none"))
             return False
         if subject:
@@ -270,30 +294,34 @@ class Answerer(ExitStack):
         return bool(subject)
 
     def _identity(self, subject: Subject) -> object:
+        """Return a value that is equal for the subjects that may share an answer."""
         if subject.attachment:
             return [subject.text, subject.attachment.data]
-        if not self._options.by_kind:
+        if not self._policy.by_kind:
             return subject.text
         from aitools.logs.templates import kind_of
 
         return repr(kind_of(subject.text))
 
-    def _from_cache(self, task: Task) -> bool:
-        found = self._cache.get(task.key)
+    def _take_repeat(self, task: Task) -> bool:
+        """Finish a task with the answer or the error of an equal one, and tell whether that was possible."""
+        found = self._store.find_repeat(task.key)
         if isinstance(found, AitoolsError):
             task.finish(Answer(task.item, error=found, origin="repeat"))
-        elif found == "":  # as a dry run has left it
+        elif found == "":  # A dry run keeps this in place of an answer.
             task.finish(Answer(task.item, origin="repeat"))
         return bool(task.answer) or (isinstance(found, str) and self._adopt(task, found, "repeat"))
 
     def _adopt(self, task: Task, said: str, origin: Origin) -> bool:
-        """Take what the model said elsewhere, if it suits this record."""
+        """Finish a task with what the model said elsewhere, and tell whether that suits its record."""
         if answer := self._as_answer(task, said, origin):
             task.finish(answer)
         return bool(answer)
 
     def _as_answer(self, task: Task, said: str, origin: Origin) -> Answer | None:
         """Return the answer, unless what was said is wrong in form or holds another record's secret."""
+        if self._policy.stays_masked:
+            return Answer(task.item, self._masker.mask(said), origin=origin)
         restorer = self._masker.restorer([*self._shared, task.subject.text], task.subject.typed)
         try:
             text, value = self._check.read(said, restorer.restore) if self._check else (restorer.restore(said), None)
@@ -304,11 +332,13 @@ class Answerer(ExitStack):
         return Answer(task.item, text, value, origin=origin, had_secrets=bool(restorer))
 
     def _ask(self, tasks: list[Task]) -> None:
-        if self._packer and tasks[1:]:
+        is_pack = len(tasks) > 1
+        if self._packer and is_pack:
             ask_in_packs(tasks, partial(self._ask_pack, self._packer))
         for task in tasks:
             if not task.answer:
-                self._totals.count_asked_again(len(tasks) > 1)
+                if is_pack:
+                    self._totals.count_asked_again()
                 self._ask_alone(task)
 
     def _ask_alone(self, task: Task) -> None:
@@ -316,37 +346,45 @@ class Answerer(ExitStack):
         try:
             run = self._start(task.subject)
             result = self._run(run, task.item)
-        except CapError:
-            raise
-        except _OF_ONE_RECORD as error:
+        except AitoolsError as error:
+            if self._policy.needs_all:
+                task.finish(Answer(task.item, error=error))
+            if self._policy.needs_all or not _is_about_record(error):
+                raise
             self._fail([task], number, error)
             return
-        task.finish(Answer(task.item, result.text, result.value, had_secrets=bool(run.restorer)))
-        self._keep(task, result.messages[-1].text)
+        said = result.messages[-1].text
+        text = self._masker.mask(said) if self._policy.stays_masked else result.text
+        task.finish(Answer(task.item, text, result.value, had_secrets=bool(run.restorer)))
+        self._store.keep(task, said, self._masker)
 
     def _ask_pack(self, packer: Packer, tasks: list[Task]) -> list[Task]:
         """Finish all of the tasks or none, and return those that have no usable answer."""
         number = self._breaker.begin()
         try:
             reply = self._run(packer.start([task.subject for task in tasks]), tasks[0].item).messages[-1].text
-        except CapError:
-            raise
         except TemporaryError as error:
             self._fail(tasks, number, error)
             return []
-        except _OF_ONE_RECORD as error:
+        except AitoolsError as error:
+            if not _is_about_record(error):
+                raise
             self._breaker.failed(number, None)
             if isinstance(error, LimitError) or (error.result and error.result.finish == "length"):
-                self.limits.count = min(self.limits.count, (len(tasks) + 1) // 2)
+                packer.limits.count = min(packer.limits.count, (len(tasks) + 1) // 2)
             return tasks
-        said = {task: text for task, text in zip(tasks, packer.answers(reply, len(tasks)), strict=True) if text}
+        return self._share_out(tasks, packer.answers(reply, len(tasks)), number)
+
+    def _share_out(self, tasks: list[Task], texts: list[str], number: int) -> list[Task]:
+        """Finish each task of request `number` with its text. If any text is unusable, return those tasks instead."""
+        said = {task: text for task, text in zip(tasks, texts, strict=True) if text}
         answers = {task: answer for task in said if (answer := self._as_answer(task, said[task], "asked"))}
         if lacking := [task for task in tasks if task not in answers]:
             self._breaker.failed(number, None)
             return lacking
         for task in tasks:
             task.finish(answers[task])
-            self._keep(task, said[task])
+            self._store.keep(task, said[task], self._masker)
         return []
 
     def _start(self, subject: Subject) -> AgentRun:
@@ -355,11 +393,12 @@ class Answerer(ExitStack):
 
     def _run(self, run: AgentRun, item: Item) -> Result:
         with self._counting(run):
-            return collect(self._reported(run, item) if self._agent.toolbox else run.events())
+            return collect(self._reporting_calls(run, item) if self._agent.toolbox else run.events())
 
     @contextmanager
     def _counting(self, run: AgentRun) -> Iterator[None]:
-        least = 1  # a request that failed has no usage
+        """Add a run's requests to the totals. One that failed has no usage, and counts unless a cap held it back."""
+        least = 1
         try:
             yield
         except CapError:
@@ -368,51 +407,36 @@ class Answerer(ExitStack):
         finally:
             self._totals.count_requests(max(least, len(run.usages)))
 
-    def _reported(self, run: AgentRun, item: Item) -> Generator[Event, None, None]:
+    def _reporting_calls(self, run: AgentRun, item: Item) -> Generator[Event, None, None]:
         for event in run.events():
             if isinstance(event, ToolStarted):
-                self._options.on_call(item, event.call)
+                self._policy.on_call(item, event.call)
             yield event
 
-    def _keep(self, task: Task, said: str) -> None:
-        if task.key:
-            self._cache.put(task.key, said)
-        if self._resume and task.fingerprint:
-            self._resume.keep(task.position, task.fingerprint, self._masker.mask(said))
-
     def _fail(self, tasks: list[Task], number: int, error: AitoolsError) -> None:
-        """A record that failed in an earlier run too is no sign of an outage, so each run gets further."""
-        is_news = False
-        error.__traceback__ = error.__context__ = error.__cause__ = error.result = None  # they hold the request
+        """Finish tasks with an error. If all failed in an earlier run too, it is no sign of an outage."""
+        is_new = False
+        error.__traceback__ = error.__context__ = error.__cause__ = error.result = None  # They hold the request.
         for task in tasks:
             task.finish(Answer(task.item, error=error))
-            if task.key and not isinstance(error, TemporaryError):
-                self._cache.put_failure(task.key, error)
-            resume = self._resume if task.fingerprint else None
-            is_news |= not (resume and resume.note_failure(task.position, task.fingerprint))
-        self._breaker.failed(number, error if is_news else None)
+            is_new |= not self._store.keep_failure(task, error, fails_repeats=not isinstance(error, TemporaryError))
+        self._breaker.failed(number, error if is_new else None)
 
     def _probe(self) -> bool:
-        """One call, in which no tool is run."""
+        """Ask about a harmless record without running any tool, and tell whether the model replied."""
         run = self._start(self._prompt.example())
         try:
             with self._counting(run), closing(run.events()) as events:
                 return any(isinstance(event, Reply) for event in events)
-        except CapError:
-            raise
-        except _OF_ONE_RECORD:
+        except AitoolsError as error:
+            if not _is_about_record(error):
+                raise
             return False
 
     @contextmanager
     def _stopping(self) -> Iterator[None]:
-        """An error of the whole run is raised only when its turn comes, so the answers before it are printed."""
+        """Hand an error of the whole run to the breaker, so that the answers before it are printed first."""
         try:
             yield
         except AitoolsError as error:
             self._breaker.stop(error)
-
-    def _drain(self) -> None:
-        """Requests that are still open are paid for, so they get a moment to end, and to be kept and counted."""
-        deadline = time.monotonic() + _DRAIN_SECONDS
-        for _ in range(self._jobs):
-            self._slots.acquire(timeout=max(0, deadline - time.monotonic()))

@@ -1,42 +1,44 @@
-"""This is the one way to run many records, from the options to the answers, in the order of the input."""
+"""A Batch runs many records for ai-map, ai-grep or the library, from the options to the answers in order."""
 
 import os
 import resource
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from copy import copy
 from functools import cached_property
 from itertools import islice
 from os.path import isfile
 
 from aitools.ask.agent import Agent, StoredThread, open_toolbox, resolve_params
-from aitools.bulk.answerer import Answerer, RunTotals
+from aitools.ask.context import Window
+from aitools.bulk.answer_store import AnswerFile, AnswerStore, job_digests, refuse_other_uses
+from aitools.bulk.answerer import Answerer, AnswerPolicy, RunTotals
 from aitools.bulk.batch_options import BatchOptions
-from aitools.bulk.packing import Answer, size_of
-from aitools.bulk.prompt import Prompt
+from aitools.bulk.packing import Answer, Packer
+from aitools.bulk.prompt import Prompt, Subject, part_size
 from aitools.bulk.sources import FilesAdvice, Item, ReadAhead, Reader, Source, given, grouped, listed, sampled
 from aitools.config import settings
 from aitools.core.errors import UsageError, WindowError
 from aitools.core.events import Notice, Preview, ignore
 from aitools.core.messages import estimate_tokens
-from aitools.core.pool import AHEAD, in_order
+from aitools.core.pool import in_order
 from aitools.input import stdin
 from aitools.input.pipeline import Pipeline
 
-_AHEAD_OF_A_STOP = 2  # what is asked beyond the last wanted answer is wasted
-_SPARE_FILES = 32  # descriptors that are not for connections
-_COUNTED = 1_000_000  # records that a dry run reads of an input that may have no end
-_BUILT = 1000  # requests that a dry run builds; of the later ones it weighs only the data
+_AHEAD_OF_A_STOP = 2  # What is asked beyond the last wanted answer is wasted, so each job asks no further ahead.
+_SPARE_DESCRIPTORS = 32  # These are left for files other than connections.
+_MAX_PREVIEWED_RECORDS = 1_000_000  # A dry run reads no more than this of an input that may have no end.
+_MAX_BUILT_REQUESTS = 1000  # A dry run builds this many requests, and of the later ones it weighs only the data.
+_TRIES_OF_A_KIND = 3  # This many lines of a kind must fail before the rest share their failure.
 
 
 class Batch(ExitStack):
-    """One run, with a thread's parameters or else the global ones."""
+    """A Batch is one run over many records, with a thread's parameters or else the global ones."""
 
     def __init__(self, thread: StoredThread | None, options: BatchOptions) -> None:
         super().__init__()
         options.validate()
         if options.resume:
-            from aitools.bulk.saved_answers import refuse_other_uses
-
             refuse_other_uses(options.resume, options.files)
         self._options, self._chat = options, thread.chat if thread else None
         self._prompt = Prompt(options.prompt, options.reading.fields)
@@ -60,43 +62,41 @@ class Batch(ExitStack):
             confirm=options.confirm,
         )
         self.totals = RunTotals(self._agent.meter)
-        # One masker for the run, since a secret may span records, or recur without what gave it away.
+        # The run has one masker, since a secret may span records, or recur without what gave it away.
         self._pipeline = Pipeline(params, self._agent.masker(), self._notify, options.reading)
         self.callback(self._finish)
         self.callback(self._agent.close)
 
     def answers(self) -> Iterator[Answer]:
-        """In the order of the records. An error that is not one record's own is raised in its turn."""
+        """Yield the answers in the order of the records. An error that stops the run is raised in its turn."""
         options, items = self._options, self._items()
         if self._agent.meter.would_ask() and not options.may_end_early:
             items = self._confirmed(items)
         answerer = self._answerer
         self._agent.client.warm()
-        ahead, size = (_AHEAD_OF_A_STOP, None) if options.may_end_early else (AHEAD, size_of)
-        planned = answerer.limits.deal(items, answerer.plan, is_live=self._is_live)
-        chunks = in_order(planned, answerer.work, self._jobs, self._tick, ahead, size)
+        ahead = _AHEAD_OF_A_STOP if options.may_end_early else None
+        tasks = self.enter_context(closing(answerer.tasks(items, self._tick, is_live=self._is_live, ahead=ahead)))
         sample: list[Answer] = []
-        for chunk in self.enter_context(closing(chunks)):
-            for answer in (answerer.settle(task) for task in chunk if not task.item.source.is_dropped):
-                self.totals.count_answer(answer)
-                self._characters += len(answer.item.record.text)
-                if self._compares and answer.text:
-                    sample.append(answer)
-                yield answer
+        for answer in (answerer.settle(task) for task in tasks if not task.item.source.is_dropped):
+            self.totals.count_answer(answer)
+            self._characters += len(answer.item.record.text)
+            if self._compares and answer.text:
+                sample.append(answer)
+            yield answer
         self._compare(sample)
 
     def preview(self) -> tuple[Preview, bool]:
-        """A dry run, and whether the input goes on beyond what it counted."""
+        """Return the estimate of a dry run, and whether the input goes on beyond what it counted."""
         items = self._items()
-        found = self._weigh(islice(items, _COUNTED) if self._is_live else items, self._answerer)
+        found = self._weigh(islice(items, _MAX_PREVIEWED_RECORDS) if self._is_live else items, self._answerer)
         return self._agent.meter.estimate(found), next(items, None) is not None
 
     def _confirmed(self, items: Iterator[Item]) -> Iterator[Item]:
-        """The same items, once the user has agreed to what they will cost. Long files are judged by their start."""
-        options, agent = self._options._replace(dry_run=True), self._agent
+        """Return the same items once the user has agreed to their cost. A long input is judged by its start."""
+        options, agent = self._options, self._agent
         ahead = ReadAhead(items, options.on_tick)
         pipeline = Pipeline(agent.params, agent.masker(), ignore, options.reading)
-        with Answerer(agent, self._prompt, pipeline, options, self.totals, 1) as answerer:
+        with self._open_answerer(pipeline, 1, dry=True) as answerer:
             # A named pipe can be read only once.
             found = self._weigh((each for each in ahead.start if not each.is_file or isfile(each.place)), answerer)
         read = sum(len(item.record.text) for item in ahead.start)
@@ -107,21 +107,28 @@ class Batch(ExitStack):
         return iter(ahead)
 
     def _weigh(self, items: Iterator[Item], answerer: Answerer) -> Preview:
+        """Return the first request that these items would cause, with an estimate for all of them."""
         found, frame, answers = Preview({}, 0, 0), 0, 0
-        for chunk in answerer.limits.deal(items, answerer.plan, is_live=False):
-            asked = [answerer.pretend(chunk)]
+        for subjects in self._pretended_requests(items, answerer):
+            data, body = sum(estimate_tokens(subject.text) for subject in subjects), found.body
+            if found.requests < _MAX_BUILT_REQUESTS or subjects[0].attachment:
+                with suppress(WindowError):
+                    built = answerer.preview(subjects)
+                    body, frame = body or built.body, built.tokens - data
+            found = Preview(body, found.tokens + frame + data, found.requests + 1)
+            answers += len(subjects)
+        return self._with_answer_size(found, answers) if answers else found
+
+    def _pretended_requests(self, items: Iterator[Item], answerer: Answerer) -> Iterator[list[Subject]]:
+        """Yield the subjects of each request that these items would cause."""
+        for tasks in answerer.pretend(items):
+            if subjects := [task.subject for task in tasks if task.needs_request]:
+                yield subjects
             if self._compares:
-                asked += [[subject] for task in chunk if (subject := answerer.subject(task.item))]
-            for subjects in filter(None, asked):
-                data, body = sum(estimate_tokens(subject.text) for subject in subjects), found.body
-                if found.requests < _BUILT or subjects[0].attachment:
-                    with suppress(WindowError):
-                        built = answerer.preview(subjects)
-                        body, frame = body or built.body, built.tokens - data
-                found = Preview(body, found.tokens + frame + data, found.requests + 1)
-                answers += len(subjects)
-        if not answers:
-            return found
+                yield from ([subject] for task in tasks if (subject := answerer.subject(task.item)))
+
+    def _with_answer_size(self, found: Preview, answers: int) -> Preview:
+        """Add how many answers a request brings, and how long each is if it must be one of a few choices."""
         found = found._replace(answers_each=answers / found.requests)
         choices = self._options.check.choices if self._options.check else ()
         if not choices:
@@ -133,26 +140,45 @@ class Batch(ExitStack):
 
     @cached_property
     def _answerer(self) -> Answerer:
-        answerer = Answerer(self._agent, self._prompt, self._pipeline, self._options, self.totals, self._jobs)
-        return self.enter_context(answerer)
+        return self.enter_context(self._open_answerer(self._pipeline, self._jobs, dry=self._options.dry_run))
+
+    @contextmanager
+    def _open_answerer(self, pipeline: Pipeline, jobs: int, *, dry: bool) -> Iterator[Answerer]:
+        options, prompt, agent = self._options, self._prompt, copy(self._agent)
+        if not agent.toolbox:  # With nothing to trim, each worker would ask the provider for its window in vain.
+            agent.window = Window(agent.client, agent.params["context_window"], offline=True)
+        shares = options.by_kind or (options.dedup and not agent.toolbox)
+        policy = AnswerPolicy(jobs, shares, options.by_kind, on_call=options.on_call)
+        file = self._open_resume_file(shares=shares, dry=dry)
+        with closing(AnswerStore(file, tries=_TRIES_OF_A_KIND if options.by_kind else 1)) as store:
+            pack = options.pack or 1
+            packer = Packer(self._agent, prompt, pipeline, pack) if pack > 1 else None
+            yield Answerer(agent, prompt, pipeline, store, self.totals, policy, packer)
+
+    def _open_resume_file(self, *, shares: bool, dry: bool) -> AnswerFile | None:
+        path = self._options.resume
+        if not path or (dry and not (isfile(path) and os.path.getsize(path))):
+            return None
+        return AnswerFile(path, job_digests(self._agent, self._prompt.text), shares=shares, dry=dry)
 
     @cached_property
     def _jobs(self) -> int:
-        """As many as are wanted, if the provider takes them and this process may open that many connections."""
+        """Return as many jobs as are wanted, if the provider takes them and that many connections may be open."""
         wanted, limit = self._agent.usable_jobs(self._options.jobs), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        room = wanted if limit == resource.RLIM_INFINITY else max(limit - _SPARE_FILES, limit // 4)
+        room = wanted if limit == resource.RLIM_INFINITY else max(limit - _SPARE_DESCRIPTORS, limit // 4)
         if room < wanted:
             self._notify(Notice("note", f"sending {room} at once, since 'ulimit -n' is {limit}"))
         return min(wanted, room)
 
     @property
     def _compares(self) -> bool:
+        """Tell whether the answers are to be compared with those that the records get alone."""
         options = self._options
         return bool(options.sample and (options.pack or options.by_kind))
 
     @property
     def _is_live(self) -> bool:
-        """Whether the next record may be long in coming."""
+        """Tell whether the next record may be long in coming."""
         options = self._options
         if options.sample or isinstance(options.records, list | tuple):
             return False
@@ -161,18 +187,17 @@ class Batch(ExitStack):
         return any(source.size is None for source in self.sources)
 
     def _items(self) -> Iterator[Item]:
+        """Return what is to be asked about: the records, limited, grouped and sampled as the options say."""
         options = self._options
         items: Iterator[Item] = islice(self._records(), options.limit)
         if not (options.is_grouped or options.sample):
             return items
         if options.is_grouped:
-            from aitools.bulk.split import part_size
-
             # With no number given, a burst must still fit the model.
             most = None if options.window else max(1, part_size(self._agent, self._prompt.text))
             items = grouped(items, options.window, options.every, most)
         seed: int | bytes | None = self._agent.params["seed"]
-        if seed is None and options.resume:  # a run that is resumed must draw the same records
+        if seed is None and options.resume:  # A run that is resumed must draw the same records.
             seed = os.fsencode(os.path.basename(options.resume))
         return sampled(items, options.sample, seed) if options.sample else items
 
@@ -206,7 +231,7 @@ class Batch(ExitStack):
         self._notify(Notice("progress", self.totals.progress(), self._share(self.totals.records, self._characters)))
 
     def _share(self, records: int, characters: int) -> float | None:
-        """Of the whole input, where its end is known."""
+        """Return the share of the whole input that this much is, or None if its size is unknown."""
         options, sizes = self._options, [source.size for source in self.sources]
         count = options.sample or options.limit or (options.whole_files and not self._is_live and len(options.files))
         if count:
@@ -214,7 +239,7 @@ class Batch(ExitStack):
         return characters / sum(filter(None, sizes)) if any(sizes) and None not in sizes else None
 
     def _notify(self, notice: Notice) -> None:
-        if self._is_open:  # a worker may outlive the run, and must not hold stderr while Python shuts down
+        if self._is_open:  # A worker may outlive the run, and must not hold stderr while Python shuts down.
             self._options.notify(notice)
 
     def _finish(self) -> None:

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 
 import aitools
-from aitools.bulk import saved_answers
+from aitools.bulk import answer_store
 from tests.bulk.replies import by_record, each, record_of, shout
 from tests.server import Say, error
 
@@ -40,7 +40,7 @@ def test_with_tools_each_repeat_is_asked(ai, server):
 
 
 def test_repeats_are_found_on_disk_too(ai, server, monkeypatch):
-    monkeypatch.setattr(saved_answers, "_MOST_BYTES", 1000)
+    monkeypatch.setattr(answer_store, "_MAX_BYTES_IN_MEMORY", 1000)
     server.default, chance = shout, random.Random(1)
     records = [f"n{chance.randrange(40)}" for _ in range(2000)]
     assert [result.text for result in aitools.map("q", iter(records))] == list(map(str.upper, records))

@@ -1,14 +1,24 @@
 import json
+import os
 import re
+import shutil
+import signal
 import threading
+import time
+from hashlib import blake2s
 
 import pytest
 
 from tests.bulk.replies import calls
 from tests.server import Say, error
+from tests.shell import finish
 
 LINES = "".join(f"line {number} of the input\n" for number in range(600))
 SMALL = ("-p", "context_window=2000")
+RELEASED_JOB = (  # These are the last release's hashes for the prompt "q" and the model fake:m, with nothing else set.
+    "c7d79fa7bfbc3852523ac94558ca9c1471654d9ffcb1636b7912d354d749e4f873ea9ac5a0954515f4cc162311fed1fa"
+    "ac654459e3593cd2cab03a8e20ac5d97ac654459e3593cd2cab03a8e20ac5d97da9a903df7e1da93f80334333a9ecd95"
+)
 
 
 def data_of(request):
@@ -166,6 +176,10 @@ def test_input_that_only_seemed_to_fit_is_split_after_all(ai, server):
         assert sorted("".join(parts_of(answered)).splitlines()) == sorted(LINES.splitlines())
 
 
+def kept(ai):
+    return list(ai.home.glob("cache/data/*"))
+
+
 def failing_at(words, answer="fine"):
     return lambda seen: error(400, "bad text") if words in seen.texts[-1] else answer
 
@@ -175,12 +189,12 @@ def test_a_failed_split_pays_only_for_the_rest_and_then_keeps_nothing(ai, server
     server.default = failing_at(words, "partial note, DB_PASSWORD=hunter2hunter2")
     ai("send", "--split", *SMALL, "q", stdin=LINES, status=3)
     parts, before = len(parts_of(server.requests)), len(server.requests)
-    assert parts > 2 and ai.files_holding("partial note") and not ai.files_holding("hunter2")
+    assert parts > 2 and kept(ai) and ai.files_holding("partial note") and not ai.files_holding("hunter2")
     server.default = "fine"
     assert ai("send", "--split", *SMALL, "q", stdin=LINES).out == "fine\n"
     assert len(server.requests) - before == 1 + words.startswith("line")
     assert server.last.texts[-1].count("partial note") == parts - words.startswith("line")
-    assert not list(ai.home.rglob("kept/*"))
+    assert not kept(ai)
 
 
 def test_kept_parts_serve_no_other_question_and_go_with_their_turn(ai, server):
@@ -192,3 +206,91 @@ def test_kept_parts_serve_no_other_question_and_go_with_their_turn(ai, server):
     each = len(server.requests)
     ai.sh(f"{script}; ask q; ask other; ai-chat undo")
     assert len(server.requests) == 3 * each and not ai.files_holding("partial note")
+
+
+def test_a_secret_of_the_data_is_masked_where_the_prompt_names_it(ai, server):
+    ai("send", "--split", *SMALL, "who has hunter2hunter2?", stdin=LINES + "DB_PASSWORD=hunter2hunter2\n")
+    assert len(server.requests) > 2 and not any(b"hunter2" in each.raw for each in server.requests)
+
+
+def test_equal_parts_are_each_asked_about(ai, server):
+    ai("send", "--split", *SMALL, "q", stdin="the same line again\n" * 900)
+    assert "".join(parts_of(server.requests)) == "the same line again\n" * 900
+
+
+def test_parts_that_are_open_when_another_fails_are_kept(ai, server):
+    both = threading.Barrier(2, timeout=30)
+
+    def reply(seen):
+        if re.search("is part [12] ", seen.texts[-1]):
+            both.wait()
+        return error(401, "bad key") if "is part 1 " in seen.texts[-1] else Say([0.5, "late note"])
+
+    server.default = reply
+    assert "part 1 of" in ai("send", "--split", *SMALL, "q", stdin=LINES, status=3).err
+    server.default, before = "fine", len(server.requests)
+    ai("send", "--split", *SMALL, "q", stdin=LINES)
+    assert not any("is part 2 " in each.texts[-1] for each in server.requests[before:])
+
+
+def test_a_split_runs_beside_an_equal_one_and_outlives_a_kill(ai, server):
+    server.default = lambda seen: Say([threading.Event()]) if "line 599 " in seen.texts[-1] else "partial note"
+    with ai.write("in.txt", LINES).open() as data:
+        first = ai.start("send", "--split", *SMALL, "q", stdin=data)
+    deadline = time.monotonic() + 60
+    while not (ai.files_holding("partial note") and any("line 599 " in each.texts[-1] for each in server.requests)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    server.default = failing_at("line 599 ")
+    assert "bad text" in ai("send", "--split", *SMALL, "q", stdin=LINES, status=3).err
+    first.kill()
+    finish(first, status=-signal.SIGKILL)
+    server.default = "fine"
+    ai("send", "--split", *SMALL, "q", stdin=LINES)
+    assert "partial note" in server.last.texts[-1]
+
+
+def test_kept_parts_that_are_damaged_are_asked_again(ai, server):
+    server.default = failing_at("line 599 ", "partial note")
+    ai("send", "--split", *SMALL, "q", stdin=LINES, status=3)
+    (file,) = ai.files_holding("partial note")
+    file.write_bytes(file.read_bytes()[:200])
+    server.default = "fine"
+    assert ai("send", "--split", *SMALL, "q", stdin=LINES).out == "fine\n"
+    assert not kept(ai)
+
+
+def test_kept_parts_expire_after_a_week(ai, server):
+    server.default = failing_at("line 599 ", "partial note")
+    ai("send", "--split", *SMALL, "q", stdin=LINES, status=3)
+    (file,) = ai.files_holding("partial note")
+    for path in file.parent.iterdir():
+        os.utime(path, (0, time.time() - 8 * 24 * 3600))
+    ai("send", "--temp", "hi")
+    assert not ai.files_holding("partial note")
+
+
+def released_hash(value):
+    return blake2s(json.dumps(value, separators=(",", ":")).encode(), digest_size=16).digest()
+
+
+def test_a_split_that_the_last_release_left_unfinished_is_continued(ai, server):
+    server.default = failing_at("an answer about each part")
+    ai("send", "--split", *SMALL, "q", stdin=LINES, status=3)
+    asked, (folder,) = server.requests[:-1], kept(ai)
+    owner = (folder / "owner").read_bytes()
+    shutil.rmtree(folder)
+    # That release named the folder by the job, the parts and the store, and each answer's file by its request.
+    job = bytes.fromhex(RELEASED_JOB) + b"".join(map(released_hash, parts_of(asked)))
+    folder = folder.with_name(blake2s(job + owner, digest_size=16).hexdigest())
+    ai.write(folder / "owner", owner)
+    ai.write(folder / "saved", "")
+    for each in asked[1:]:
+        ai.write(folder / f"{released_hash(each.texts).hex()}.json", '{"answer":"old note"}')
+    before = len(server.requests)
+    ai("send", "--split", *SMALL, "q", stdin=LINES, status=3)
+    assert [each.body for each in server.requests[before:-1]] == [asked[0].body]
+    server.default = "fine"
+    assert ai("send", "--split", *SMALL, "q", stdin=LINES).out == "fine\n"
+    assert len(server.requests) == before + 3 and server.last.texts[-1].count("old note") == len(asked) - 1
+    assert not kept(ai)
