@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 
 import pytest
 
@@ -9,6 +10,18 @@ from tests.shell import Shell
 
 MACHINE_ENVIRONMENT = dict(os.environ)
 """For the few tests that download a model or look for an installed server. The product never gets it whole."""
+
+
+def pytest_configure():
+    """Let the commands under test receive signals, however the suite was started.
+
+    A background job ignores SIGINT, nohup ignores SIGHUP, and every child inherits that. A handler is not inherited.
+    """
+    numbers = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
+    for number in numbers:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.hookimpl(optionalhook=True)

@@ -8,6 +8,7 @@ import pytest
 
 from tests.bulk.replies import by_record, numbers, record_of, shout
 from tests.server import Say, error
+from tests.shell import finish
 
 RESUME = ("map", "--resume", "job")
 RELEASED_JOBS = {  # the arguments, the input and the output of the runs that wrote the files in format1/
@@ -27,7 +28,7 @@ def test_an_interrupted_run_goes_on_without_paying_twice(ai, server, number):
     server.wait_for(10)
     assert "another ai-map has it" in ai(*RESUME, "q", path, status=2).err
     process.send_signal(number)
-    process.wait(60)
+    finish(process, status=-number)
     assert {file.stat().st_mode & 0o777 for file in ai.folder.glob("job*")} == {0o600}
     server.default = shout
     assert ai(*RESUME, "q", path).out == numbers(12).upper()

@@ -161,7 +161,7 @@ def test_off_a_terminal_only_the_final_reply_is_printed(ai, server):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_ends_the_send_quietly_and_by_that_signal(ai, server, number):
     server.script(Say(["so far\n", threading.Event()]))
-    process = ai.start("send", "q", preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
+    process = ai.start("send", "q")
     assert process.stdout.readline() == b"so far\n"
     process.send_signal(number)
     assert finish(process, status=-number).err == ""
