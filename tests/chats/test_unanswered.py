@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import subprocess
 import threading
 import time
@@ -104,6 +105,7 @@ def test_a_follow_up_to_a_killed_send_points_to_retry(ai, server):
     process.stdin.close()
     server.wait_for(1)
     process.kill()
+    assert process.wait(60) == -signal.SIGKILL
     assert "ai-send --retry" in ai("send", "-c", "work", "--no-save", "why").err
     ai("send", "-c", "work", "--retry")
     assert "DATA" in server.last.texts[0]
@@ -118,6 +120,7 @@ def test_a_send_that_is_killed_while_it_reads_is_on_record(ai, server):
     while "q2" not in ai("chat", "show", "work").out:
         assert time.monotonic() < deadline
     process.kill()
+    assert process.wait(60) == -signal.SIGKILL
     assert "pipe the data in again" in ai("send", "-c", "work", "--retry", status=2).err
 
 

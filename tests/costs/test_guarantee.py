@@ -187,8 +187,9 @@ def test_a_run_that_ends_early_counts_every_request_that_it_sent(ai, server, ven
     set_global(budget="0.3/day")
     server.default = lambda seen: Say([0.05, "yes"], usage={"prompt_tokens": 10, "completion_tokens": 2000})
     records = ai.write("records", "".join(f"{number}\n" for number in range(50)))
-    while ai("grep", "-q", "q", records, status=None).status == 0:
+    while (ran := ai("grep", "-q", "q", records, status=None)).status == 0:
         assert total(ai)[0] >= len(server.requests)
+    assert ran.status == 6 and server.requests, ran.err
     assert len(server.requests) * 0.02 <= 0.3
 
 

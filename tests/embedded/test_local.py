@@ -74,8 +74,8 @@ def test_a_killed_download_leaves_no_model_and_is_made_good(bare, server, hub):
     path = next(path for path in server.pages if "/resolve/" in path)
     whole = server.pages[path]
     server.pages[path] = lambda seen: bare.write("started", "") and Raw((whole.body[:9], 5))
-    bare.sh(f"{hub} & until [ -e started ]; do sleep 0.02; done; kill -9 $!")
-    assert install.find("o/r") is None
+    bare.sh(f"{hub} & until [ -e started ]; do sleep 0.02; done; kill -9 $!; wait $!", status=137)
+    assert install.find("o/r") is None and list(bare.home.rglob("*.work"))
     server.pages[path] = whole
     bare.sh(hub)
     assert install.find("o/r").read_bytes() == whole.body

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import signal
 import sqlite3
 import threading
 import time
@@ -96,7 +97,8 @@ def test_a_kill_at_each_step_of_each_write_leaves_a_usable_chat(ai, server, use_
     ai("chat", "use", "default", "-t", "main")
     ai("send", "first")
     script, step = ai.write("killed.py", KILLED), 1
-    while ai.sh(f"exec python {script} {step} doomed", status=None).status:
+    while (ran := ai.sh(f"exec python {script} {step} doomed", status=None)).status:
+        assert ran.status == -signal.SIGKILL, ran.err
         step += 1
         server.script("fine")
         Chat.open().send("next", save=False)
@@ -112,11 +114,17 @@ def test_kills_at_random_moments_leave_only_whole_turns(ai, server, use_store, k
     chance, began = random.Random(1), time.monotonic()
     ai("send", "first", stdin="x " * 200_000)
     usual = time.monotonic() - began
-    for _ in range(8):
+    kills = 0
+    while kills < 8:
         process = ai.start("send", "doomed " * 2000)
         time.sleep(chance.uniform(0.4, 1) * usual)
         process.kill()
-        finish(process, status=None)
+        ran = finish(process, status=None)
+        assert ran.status in (0, -signal.SIGKILL), ran.err
+        if ran.status:
+            kills += 1
+        else:  # It was quicker than the first send, so the next kill comes sooner.
+            usual *= 0.9
     ai("send", "last")
     assert server.last.texts[0].endswith("first")
     assert set(server.last.texts[1::2]) == {"ok"}

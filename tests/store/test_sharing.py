@@ -57,6 +57,7 @@ def test_forked_workers_take_turns_at_the_state_even_if_they_outnumber_the_pool(
     count(chat)
     for worker in workers:
         worker.join()
+        assert worker.exitcode == 0
     with closing(chat.store):
         assert chat.state == {"n": 33}
 

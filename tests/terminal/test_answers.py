@@ -92,7 +92,8 @@ def test_a_wait_shows_a_sign_of_life_that_leaves_no_trace(ai, server):
 @pytest.mark.parametrize("command", ["ai-send -q hi", "ai-send hi | cat", "set -m; ai-send hi & wait"])
 def test_no_sign_of_life_when_quiet_piped_or_in_the_background(ai, server, command):
     server.script(Say([0.8, "done"]))
-    assert "\b" not in ai.terminal(command).finish()
+    shown = ai.terminal(command).finish()
+    assert "done" in shown and "\b" not in shown
 
 
 def test_the_sign_of_life_stays_away_from_a_tools_question(ai, server):
