@@ -163,6 +163,11 @@ class _WorkerPool(Generic[T, R]):
 
     def _run_worker(self) -> None:
         _jobs.set(self._jobs)
+        self._work_until_closed()
+        # An error that the work has kept refers to this pool, and must not keep the input and its reader alive.
+        self._items = iter(())
+
+    def _work_until_closed(self) -> None:
         while True:
             place: SimpleQueue[Any] = SimpleQueue()
             try:

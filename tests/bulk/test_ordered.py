@@ -47,3 +47,24 @@ def test_an_error_comes_after_the_results_before_it():
     assert list(itertools.islice(results, 5)) == [0, 1, 2, 3, 4]
     with pytest.raises(ValueError, match="unreadable"):
         next(results)
+
+
+def test_the_input_is_let_go_even_if_the_work_has_kept_an_error():
+    errors, closed = [], threading.Event()
+
+    def items():
+        try:
+            yield from itertools.count()
+        finally:
+            closed.set()
+
+    def work(item):
+        try:
+            raise ValueError(item)
+        except ValueError as error:
+            errors.append(error)
+
+    results = in_order(items(), work, 2, lambda: None)
+    next(results)
+    results.close()
+    assert closed.wait(30)
