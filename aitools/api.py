@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from aitools.ask.agent import collect
-from aitools.ask.keywords import Keywords, send_options
+from aitools.ask.keywords import WITHOUT_CHAT, Keywords, options_from_keywords
 from aitools.ask.send_options import Function, Resolve
 from aitools.chats.sending import send
 from aitools.core.events import Result
@@ -29,7 +29,7 @@ def run_tools(
 
     A tool is a function, or a schema in OpenAI's format whose function `resolve` finds by name at each call.
     """
-    options = send_options(prompt, keywords, Keywords)
+    options = options_from_keywords(prompt, keywords, WITHOUT_CHAT)
     return collect(send(None, options._replace(tools=options.tools._replace(functions=tools, resolve=resolve))))
 
 

@@ -208,13 +208,6 @@ def schema_check(schema: Any) -> AnswerCheck:
     return check._replace(read=read)
 
 
-def from_options(as_json: bool, schema: str | None, choices: str | None = None) -> AnswerCheck | None:
-    """What `--json`, `--schema` or `--choices` asks for, if one is given."""
-    if choices is not None:
-        return choice_check([each.strip() for each in choices.split(",")])
-    return schema_check(schema) if schema else json_check({}) if as_json else None
-
-
 def _validator(schema: Mapping[str, Any]) -> Callable[[Any], str | None]:
     import jsonschema
     from referencing.exceptions import Unresolvable

@@ -1,20 +1,69 @@
-"""These are the library's keywords, and the options of a send that they stand for."""
+"""The library's keywords are checked against the table of options here, and become the options of a send."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
-from aitools.ask.checks import CODE, VERDICT, AnswerCheck, choice_check, schema_check
-from aitools.ask.send_options import Function, Resolve, SendOptions, ToolOptions
-from aitools.core import params, values
-from aitools.core.errors import UsageError
+from aitools.ask import option_table
+from aitools.ask.option_table import Option, Sections
+from aitools.ask.send_options import Function, Resolve, ResolveParams, SendOptions, merge_options, send_options
+from aitools.core import params
 from aitools.core.events import Notice, Notify
 from aitools.core.toolbox import Approve
 from aitools.core.values import When
-from aitools.input.decode import Reading
 
-ResolveParams = Callable[[params.Layer], params.Params]
-Quote = Callable[[str], str]
+_PARAMETER_KEYWORDS = ("temperature", "max_tokens")  # The commands have no option for these.
+_NOT_KEYWORDS = {"prompt": "a prompt", "messages": "a list of messages"}
+
+
+class KeywordSet(NamedTuple):
+    """A KeywordSet says which keywords a function takes: those of a command's options, and some of its `own`."""
+
+    sections: Sections
+    own: tuple[str, ...]
+    lacks: tuple[str, ...] = ()
+
+    @property
+    def keywords(self) -> set[str]:
+        return {*self._by_keyword(), *_PARAMETER_KEYWORDS, "notify", *self.own}.difference(self.lacks)
+
+    def merge(
+        self, given: Mapping[str, Any], keywords: Mapping[str, Any], quote: Callable[[str], str] = str
+    ) -> dict[str, Any]:
+        """Return the merged values for `keywords`. `given` holds those that the function worked out itself."""
+        if unexpected := keywords.keys() - self.keywords:
+            name = min(unexpected)
+            raise TypeError(f"unexpected keyword {name!r}; a parameter can be given as params={{{name!r}: ...}}")
+        found = {
+            option.name: _value_of(option, keywords[keyword])
+            for keyword, option in self._by_keyword().items()
+            if keywords.get(keyword) is not None
+        }
+        found["param"] = option_table.assigned(found.get("param", ()), "params") | {
+            name: keywords[name] for name in _PARAMETER_KEYWORDS if name in keywords
+        }
+        options = option_table.by_name(self.sections)
+        taken = {name: each for name, each in options.items() if not each.needs_command and name not in self.lacks}
+        return merge_options(taken, {**found, **given}, spell=self._spell, quote=quote)
+
+    def _by_keyword(self) -> dict[str, Option]:
+        return {option.keyword: option for option in option_table.by_name(self.sections).values() if option.keyword}
+
+    def _spell(self, name: str) -> str:
+        keywords = {option.name: keyword for keyword, option in self._by_keyword().items()}
+        return (_NOT_KEYWORDS | keywords).get(name, name)
+
+
+def _value_of(option: Option, value: Any) -> Any:
+    """Return the option's value for its keyword's value, which is the opposite where `save` stands for `no_save`."""
+    return not value if option.name == f"no_{option.keyword}" else value
+
+
+WITHOUT_CHAT = KeywordSet(option_table.SEND, own=("data",), lacks=("history", "save", "retry"))
+ON_THREAD = KeywordSet(option_table.SEND, own=("data", "tools", "resolve", "approve"))
+
+
+# These types are for callers' type checkers. A test holds them to the sets above.
 
 
 class Keywords(TypedDict, total=False):
@@ -48,114 +97,24 @@ class ThreadKeywords(Keywords, total=False):
     approve: Approve  # for the chat's tools that ask first; by default they do not run
 
 
-def send_options(
-    prompt: Any, keywords: Mapping[str, Any], allowed: type[Keywords], resolve: ResolveParams | None = None
+def options_from_keywords(
+    prompt: Any, keywords: Mapping[str, Any], keyword_set: KeywordSet, resolve: ResolveParams | None = None
 ) -> SendOptions:
-    """`resolve` is that of the thread, if there is one."""
-    prompt, keywords = settled(prompt, keywords, allowed, resolve)
-    is_text, has_data = isinstance(prompt, str), keywords.get("data") is not None or keywords.get("attachments")
-    if has_data and not is_text:
-        raise UsageError("data and attachments go with a prompt that is text, not with a list of messages")
-    if keywords.get("retry") and (prompt or has_data):
-        raise UsageError("retry asks the last question again, so it takes no prompt and no data")
-    alike = {name: value for name, value in keywords.items() if name in SendOptions._fields}
-    tools = ToolOptions(**{name: keywords[name] for name in ("resolve", "approve") if name in keywords})
-    return SendOptions(**alike)._replace(
-        prompt=prompt if is_text else "",
+    """Return the send that a call asks for. `resolve` is that of the thread, if there is one."""
+    is_text = isinstance(prompt, str)
+    own = {"prompt": prompt if is_text else "", "messages": not is_text, "data": keywords.get("data")}
+    options = send_options(keyword_set.merge(own, keywords), resolve)
+    callbacks = {name: keywords[name] for name in ("resolve", "approve") if name in keywords}
+    return options._replace(
         messages=None if is_text else prompt,
-        attachments=[path if isinstance(path, str) else os.fspath(path) for path in keywords.get("attachments") or ()],
-        reading=Reading.of(keywords),
-        tools=tools._replace(functions=keywords.get("tools"), files=keywords.get("tool", ())),
-        check=check_of(keywords),
+        tools=options.tools._replace(functions=keywords.get("tools"), **callbacks),
+        notify=notify_of(keywords),
     )
 
 
-def settled(
-    prompt: Any, keywords: Mapping[str, Any], allowed: type, resolve: ResolveParams | None, quote: Quote = str
-) -> tuple[Any, dict[str, Any]]:
-    """The prompt and the keywords, with every parameter checked in `params`, a `notify`, and any prompt file read."""
-    if unexpected := keywords.keys() - allowed.__annotations__.keys():
-        name = min(unexpected)
-        raise TypeError(f"unexpected keyword {name!r}; a parameter can be given as params={{{name!r}: ...}}")
-    named = {name: value for name, value in keywords.items() if name in params.PARAMS}
-    found = {
-        **keywords,
-        "params": params.check_all({**keywords.get("params", {}), **named}),
-        "notify": without_progress(keywords.get("notify", _warn)),
-    }
-    if found.keys() & {"prompt_file", "vars"}:
-        return _with_prompt_file(prompt, found, allowed, resolve, quote)
-    return prompt, found
-
-
-def check_of(keywords: Mapping[str, Any]) -> AnswerCheck | None:
-    if "choices" not in keywords:
-        return schema_check(keywords["schema"]) if "schema" in keywords else keywords.get("check")
-    if "schema" in keywords:
-        raise UsageError("choices cannot be used with schema")
-    return choice_check(keywords["choices"])
-
-
-def _with_prompt_file(
-    prompt: Any, keywords: Mapping[str, Any], allowed: type, resolve: ResolveParams | None, quote: Quote
-) -> tuple[str, dict[str, Any]]:
-    """The prompt and the keywords, with what the file adds. Options about a command's streams mean nothing here."""
-    from aitools.ask.prompt_file import PromptFile
-
-    if "prompt_file" not in keywords or not isinstance(prompt, str):
-        raise UsageError("vars goes with prompt_file, and that with a prompt that is text or absent")
-    file, parsers, found = PromptFile(keywords["prompt_file"]), _file_options(allowed), dict[str, Any]()
-    file.bind(keywords.get("vars", {}))
-    for key, (value, line) in file.options([*parsers, *_FILE_SWITCHES, *_FOR_COMMANDS]).items():
-        try:
-            if key in parsers and value is not None:
-                found[key] = parsers[key](value)
-            elif key in _FILE_SWITCHES and values.boolean(value):
-                found |= _FILE_SWITCHES[key]
-        except ValueError as wanted:
-            raise file.error(line, f"{key} must be {wanted}") from None
-    if keywords.keys() & {"schema", "choices"}:
-        found = {key: value for key, value in found.items() if key not in ("schema", "choices", "check")}
-    found["attachments"] = [*found.pop("attach", ()), *(keywords.get("attachments") or ())]
-    found["params"] = file.params(keywords["params"], resolve)
-    found |= {name: value for name, value in keywords.items() if name not in ("attachments", "params")}
-    return "" if found.get("retry") else file.prompt(prompt, quote), found
-
-
-def _listed(value: Any) -> list[str]:
-    if isinstance(value, list):
-        return list(map(values.text, value))
-    return [item.strip() for item in values.text(value).split(",") if item.strip()]
-
-
-def _file_options(allowed: type) -> dict[str, values.Parser]:
-    """A command's option is a keyword of the same name, so the keywords' types say how to read a file's values."""
-    hints = {name: hint for name, hint in allowed.__annotations__.items() if name not in params.PARAMS}
-    found = {name: _PARSERS[hint] for name, hint in hints.items() if hint in _PARSERS}
-    read_already = ["schema"] * ("schema" in hints) + ["attach", "tool"] * ("attachments" in hints)
-    return found | dict.fromkeys(read_already, lambda value: value)
-
-
-_PARSERS: dict[object, values.Parser] = {
-    bool: values.boolean,
-    int: values.integer(1),
-    Sequence[str]: _listed,
-    **dict.fromkeys((str, When, str | os.PathLike[str]), values.text),
-}
-_FILE_SWITCHES: dict[str, dict[str, Any]] = {
-    "json": {"schema": {}},
-    "test": {"check": VERDICT},
-    "code": {"check": CODE},
-    "no_header": {"header": False},
-    "no_dedup": {"dedup": False},
-    "no_history": {"history": False},
-    "no_save": {"save": False},
-    "temp": {"history": False, "save": False},
-}
-_FOR_COMMANDS = ("output", "quiet", "verbose", "no_stdin", "no_run_if_empty")
-
-
-def without_progress(notify: Notify) -> Notify:
+def notify_of(keywords: Mapping[str, Any]) -> Notify:
+    """Return the function that gets a call's notes and warnings. Progress is only for terminals."""
+    notify: Notify = keywords.get("notify") or _warn
     return lambda notice: None if notice.level == "progress" else notify(notice)
 
 

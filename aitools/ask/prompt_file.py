@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aitools.ask import checks
+from aitools.ask.option_table import AS_PARAMETERS, Option
 from aitools.config import files, providers, settings
 from aitools.core import codec, params
 from aitools.core.chat_state import hide_braces
@@ -19,7 +20,6 @@ _LARGEST = 1 << 20
 _SUFFIX = ".md"
 _VARIABLE = r"\{var\.([^{}\s]+)\}"
 _LATE_FRONT_MATTER = r"(?:[ \t]*+(?:#[^\n]*+)?\n)++(---)[ \t]*\n(?:[ \t]*+(?:#[^\n]*+)?\n)*+[a-z_-]+:\s"
-_AS_PARAMETERS = ("model", "system", "format", "input")
 _TEMPLATES = ("system", "context_format")  # these have placeholders of their own, which are filled in later
 _CAPS = ("max_cost", "max_tokens", "max_interactions", "max_parts", "max_input", "max_kept", "deadline", "tool_timeout")
 _THE_USERS_OWN = ("yes", "budget", "price", "prompt_file", "var", "param")
@@ -148,7 +148,8 @@ class PromptFile:
         self._values: Mapping[str, str | None] = self.variables
         own = self._section("params")
         self._settings = {key.replace("-", "_"): setting for key, setting in self._settings.items()}
-        self._params = own | {key: self._settings.pop(key) for key in _AS_PARAMETERS if key in self._settings}
+        self.parameter_options = {key for key in AS_PARAMETERS if key in self._settings and self._settings[key].value}
+        self._params = own | {key: self._settings.pop(key) for key in AS_PARAMETERS if key in self._settings}
         for key, setting in (self._settings | self._params).items():
             if key in _THE_USERS_OWN:
                 raise self.error(setting.line, f"{key} is for the user to give, not a prompt file")
@@ -167,21 +168,41 @@ class PromptFile:
         """The file's text and then `further`. Each variable's value goes through `quote`."""
         return "\n\n".join(filter(None, [self._fill(*self._body, quote).strip(), further]))
 
-    def options(self, known: Iterable[str]) -> dict[str, Setting]:
-        """By the name of their long option, with underscores. Paths are made relative to the file."""
-        allowed, found = {*known, *_AS_PARAMETERS, "description", "vars", "params"}, {}
+    def help(self) -> str:
+        """Return what -h shows: the usage, the description and the variables."""
+        lines = [f"Usage: {self.path} [--var VAR=VALUE]... [OPTIONS] [ARGS]...", ""]
+        if self.description:
+            lines += [*(f"  {line}" for line in self.description.strip().splitlines()), ""]
+        if self.variables:
+            width = max(map(len, self.variables))
+            lines.append("Variables:")
+            for name, default in self.variables.items():
+                lines.append(f"  {name:{width}}  {'required' if default is None else f'default: {default}'}")
+            lines.append("")
+        return "\n".join(lines)
+
+    def options(self, known: Mapping[str, Option]) -> dict[str, Any]:
+        """Return the parsed value of each option that the file sets, but for those that stand for parameters."""
+        by_key = {**known, **{option.opposite: option for option in known.values() if option.opposite}}
+        found = {}
         for key, setting in self._settings.items():
-            if key not in allowed:
-                hint = "parameters go under params" if key in params.PARAMS else "the keys are the long options"
-                raise self.error(setting.line, unknown("key", key, () if key in params.PARAMS else allowed, hint))
-            value = self._value(setting, is_typed=key == "schema")
-            if key in ("tool", "attach"):
-                named = value if isinstance(value, list) else [value]
-                value = [each if each == stdin.PATH else self._located(str(each)) for each in named if each is not None]
-            elif isinstance(value, str) and (key == "resume" or (key == "schema" and checks.is_schema_path(value))):
-                value = self._located(value)
-            found[key] = Setting(value, setting.line)
+            if key not in by_key:
+                raise self.error(setting.line, _unknown_key(key, by_key))
+            option = by_key[key]
+            if (value := self._value(setting, is_typed=key == "schema")) is None:
+                continue
+            try:
+                value = self._with_paths_located(option, option.takes.parse(value))
+            except ValueError as wanted:
+                raise self.error(setting.line, f"{key} must be {wanted}") from None
+            found[option.name] = not value if key == option.opposite else value
         return found
+
+    def _with_paths_located(self, option: Option, value: Any) -> Any:
+        if option.takes.form == "path" and option.takes.repeats:
+            return tuple(path if path == stdin.PATH else self._located(path) for path in value)
+        is_schema_path = option.name == "schema" and isinstance(value, str) and checks.is_schema_path(value)
+        return self._located(value) if option.takes.form == "path" or is_schema_path else value
 
     def params(self, flags: Layer, resolve: Callable[[Layer], Params] | None) -> dict[str, Any]:
         """The file's parameters under the caller's `flags`. `resolve` is that of a thread, if one is named."""
@@ -254,6 +275,13 @@ class PromptFile:
         located = RelativePath(os.path.join(self._base, os.path.expanduser(path)))
         located.label = path
         return located
+
+
+def _unknown_key(key: str, known: Iterable[str]) -> UsageError:
+    if key in params.PARAMS:
+        return unknown("key", key, (), "parameters go under params")
+    keys = {*known, *AS_PARAMETERS, "description", "vars", "params"}.difference(_THE_USERS_OWN)
+    return unknown("key", key, keys, "the keys are the long options")
 
 
 def _find(name: str | os.PathLike[str]) -> str:

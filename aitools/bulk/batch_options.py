@@ -5,22 +5,13 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from aitools.ask.checks import AnswerCheck
-from aitools.ask.send_options import ToolOptions
+from aitools.ask.option_table import Given
+from aitools.ask.send_options import ResolveParams, ToolOptions, check_of, params_of
 from aitools.bulk.sources import Item, Source
-from aitools.core.errors import UsageError
 from aitools.core.events import Confirm, Notify, ignore
 from aitools.core.messages import ToolCall
 from aitools.core.params import Layer
 from aitools.input.decode import AS_IT_IS, Reading
-
-_COUNTS = ("jobs", "pack", "limit", "sample")
-_CLASHES = (
-    ("resume", "every", "--resume cannot be used with --every, whose groups differ from run to run; use --window"),
-    ("pack", "tools", "--pack cannot be used with --tools, since a tool call must belong to one record"),
-    ("by_kind", "whole_files", "--by-kind is for the lines of a log, so it cannot be used with --files"),
-    ("by_kind", "is_grouped", "--by-kind is for single lines, so it cannot be used with --window or --every"),
-    ("whole_files", "is_grouped", "--files cannot be used with --window or --every; --pack N sends N files at once"),
-)
 
 
 class BatchOptions(NamedTuple):
@@ -55,10 +46,26 @@ class BatchOptions(NamedTuple):
     def is_grouped(self) -> bool:
         return bool(self.window or self.every)
 
-    def validate(self) -> None:
-        for name in _COUNTS:
-            if (count := getattr(self, name)) is not None and not (isinstance(count, int) and count > 0):
-                raise UsageError(f"{name} must be a whole number of 1 or more, not {count!r}")
-        for first, second, complaint in _CLASHES:
-            if getattr(self, first) and getattr(self, second):
-                raise UsageError(complaint)
+
+def batch_options(given: Given, resolve: ResolveParams | None = None) -> BatchOptions:
+    """Return the run that merged values ask for. The caller adds what concerns its own streams and callbacks."""
+    return BatchOptions(
+        prompt=given["prompt"],
+        files=given["paths"],
+        whole_files=given["files"] or given["null"],
+        null=given["null"],
+        reading=Reading.of(given),
+        check=check_of(given),
+        params=params_of(given, resolve),
+        tools=ToolOptions() if given["tools"] else None,
+        jobs=given["jobs"],
+        dedup=not given["no_dedup"],
+        pack=given["pack"],
+        by_kind=given["by_kind"],
+        limit=given["limit"],
+        sample=given["sample"],
+        window=given["window"],
+        every=given["every"],
+        resume=given["resume"] or None,
+        dry_run=given["dry_run"],
+    )

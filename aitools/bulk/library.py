@@ -4,10 +4,11 @@ import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Generic, Self, TypedDict, TypeVar
 
+from aitools.ask import option_table
 from aitools.ask.checks import VERDICT
-from aitools.ask.keywords import check_of, settled
+from aitools.ask.keywords import KeywordSet, notify_of
 from aitools.ask.send_options import Function, ToolOptions
-from aitools.bulk.batch_options import BatchOptions
+from aitools.bulk.batch_options import BatchOptions, batch_options
 from aitools.bulk.packing import Answer
 from aitools.bulk.prompt import as_plain_text
 from aitools.bulk.run import Batch
@@ -15,11 +16,14 @@ from aitools.core.errors import AitoolsError, UsageError
 from aitools.core.events import Notify, Preview
 from aitools.core.params import Layer
 from aitools.core.shutdown import closed_at_exit
-from aitools.input.decode import Reading
 
 T = TypeVar("T")
 
-_AS_THEY_ARE = ("jobs", "dedup", "pack", "by_kind", "limit", "sample", "dry_run")
+MAP = KeywordSet(option_table.MAP, own=("tools",))
+GREP = KeywordSet(option_table.GREP, own=("tools",))
+
+
+# These types are for callers' type checkers. A test holds them to the sets above.
 
 
 class GrepKeywords(TypedDict, total=False):
@@ -108,7 +112,7 @@ def _run(batch: Batch, select: Callable[[Iterator[Answer]], Iterator[T]]) -> Gen
 
 
 def map_records(prompt: str, records: Iterable[Any], keywords: Mapping[str, Any]) -> Results[RecordResult]:
-    return Results(_options(prompt, records, keywords, MapKeywords), lambda answers: map(RecordResult, answers))
+    return Results(_options(prompt, records, keywords, MAP), lambda answers: map(RecordResult, answers))
 
 
 def grep_records(prompt: str, records: Iterable[T], keywords: Mapping[str, Any], *, invert: bool) -> Results[T]:
@@ -125,22 +129,13 @@ def grep_records(prompt: str, records: Iterable[T], keywords: Mapping[str, Any],
         if worst:
             raise type(worst[1])(f"{failed:,} of the records could not be judged, as {worst[0]}: {worst[1]}")
 
-    return Results(_options(prompt, records, keywords, GrepKeywords)._replace(check=VERDICT, for_person=True), select)
+    return Results(_options(prompt, records, keywords, GREP)._replace(check=VERDICT, for_person=True), select)
 
 
-def _options(prompt: str, records: Iterable[Any], keywords: Mapping[str, Any], allowed: type) -> BatchOptions:
+def _options(prompt: str, records: Iterable[Any], keywords: Mapping[str, Any], keyword_set: KeywordSet) -> BatchOptions:
     if isinstance(records, str | bytes | os.PathLike | Mapping) or not isinstance(records, Iterable):
         raise UsageError(f"the records must be a list or another iterable of them, not one {type(records).__name__}")
-    prompt, keywords = settled(prompt, keywords, allowed, None, as_plain_text)
-    return BatchOptions(
-        prompt,
-        records=records,
-        whole_files=keywords.get("files", False),
-        reading=Reading.of(keywords),
-        params=keywords["params"],
-        tools=ToolOptions(functions=keywords["tools"]) if keywords.get("tools") else None,
-        check=check_of(keywords),
-        resume=os.fspath(keywords["resume"]) if keywords.get("resume") else None,
-        notify=keywords["notify"],
-        **{name: keywords[name] for name in _AS_THEY_ARE if name in keywords},
-    )
+    functions = keywords.get("tools")
+    given = keyword_set.merge({"prompt": prompt, "tools": bool(functions)}, keywords, as_plain_text)
+    tools = ToolOptions(functions=functions) if functions else None
+    return batch_options(given)._replace(records=records, tools=tools, notify=notify_of(keywords))

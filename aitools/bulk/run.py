@@ -37,7 +37,6 @@ class Batch(ExitStack):
 
     def __init__(self, thread: StoredThread | None, options: BatchOptions) -> None:
         super().__init__()
-        options.validate()
         if options.resume:
             refuse_other_uses(options.resume, options.files)
         self._options, self._chat = options, thread.chat if thread else None

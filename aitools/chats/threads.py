@@ -270,11 +270,11 @@ class Thread:
 
     def stream(self, prompt: str = "", **keywords: "Unpack[ThreadKeywords]") -> "Generator[Event, None, None]":
         """As `send`, as a stream of events that ends with the `Result`."""
-        from aitools.ask.keywords import ThreadKeywords, send_options
+        from aitools.ask.keywords import ON_THREAD, options_from_keywords
         from aitools.chats.sending import send
         from aitools.core.shutdown import closed_at_exit
 
-        return closed_at_exit(send(self, send_options(prompt, keywords, ThreadKeywords, self.resolve)))
+        return closed_at_exit(send(self, options_from_keywords(prompt, keywords, ON_THREAD, self.resolve)))
 
     def _own_params(self) -> dict[str, Any]:
         return self.chat.store.thread_params(self.chat.name, self.name) or {}

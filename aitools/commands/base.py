@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from aitools import __version__
+from aitools.ask.option_table import QUIET, VERBOSE
 from aitools.core.params import Layer
 from aitools.terminal.console import Console, write_line
 
@@ -46,11 +47,11 @@ class Command(click.Command):
         self.context_settings.setdefault("help_option_names", ["-h", "--help"])
         self.context_settings.setdefault("max_content_width", 120)
         flag: dict[str, Any] = {"is_flag": True, "expose_value": False}
-        if not isinstance(self, click.Group) and not any("-v" in each.opts for each in self.params):  # not so ai-grep
+        if not isinstance(self, click.Group) and not any(each.name == "verbose" for each in self.params):
             noise = {**flag, "callback": _set_on_console}
             self.params += [
-                click.Option(["-q", "--quiet"], help="Show neither notes nor tool calls.", **noise),
-                click.Option(["-v", "--verbose"], help="Show notes even when stderr is not a terminal.", **noise),
+                click.Option(["-q", "--quiet"], help=QUIET.help, **noise),
+                click.Option(["-v", "--verbose"], help=VERBOSE.help, **noise),
             ]
         self.params += [
             click.Option([TRACEBACK_OPTION], help="Show where an error came from.", **flag),

@@ -1,106 +1,82 @@
 """ai-map and ai-grep share these options, and what they say on stderr."""
 
 import os
+import re
 import select
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
+from aitools.ask.option_table import Given, Sections
 from aitools.commands import options
-from aitools.commands.prompt_files import select_with_params
 from aitools.core.errors import Status
 from aitools.core.values import counted
 from aitools.terminal.console import Console, write_json
 
 if TYPE_CHECKING:
+    from aitools.bulk.batch_options import BatchOptions
     from aitools.bulk.packing import Answer
     from aitools.bulk.run import Batch
+    from aitools.chats.threads import Thread
 
 
-_MOST_JOBS = 512  # each takes a thread and a file descriptor
-_MOST_ADVICE = 100  # kinds of it that are remembered, so as not to be repeated
+_MAX_REMEMBERED_ADVICE = 100  # Advice is given once, and this bounds the memory that takes.
+_SPELT_LIKE_A_PATH = r"-|\S*(/\S*|\.\w{1,8})"  # Such as -, logs/app or app.log.
 
-SECTIONS = {"--jobs": "Requests"}
-
-files_argument = click.argument(
-    "files", nargs=-1, metavar="[FILE]...", type=click.Path(readable=False, allow_dash=True)
+paths_argument = click.argument(
+    "paths", nargs=-1, metavar="[FILE]...", type=click.Path(readable=False, allow_dash=True)
 )
-work_options: Callable[[Any], Any] = options.together(
-    click.option(
-        "--files",
-        "whole_files",
-        is_flag=True,
-        help="Each FILE, or each path on stdin, is one record: text, image or PDF.",
-    ),
-    click.option("-0", "--null", is_flag=True, help="As --files, with NULs between the paths on stdin."),
-    options.fields_option,
-    options.encoding_option,
-    options.header_option,
-    click.option("--limit", metavar="N", type=click.IntRange(1), help="Take only the first N records."),
-    click.option(
-        "--sample",
-        metavar="N",
-        type=click.IntRange(1),
-        help="Take N records at random. With --pack or --by-kind, also ask each alone, and say how many agree.",
-    ),
-    click.option(
-        "-j",
-        "--jobs",
-        metavar="N",
-        type=click.IntRange(1, _MOST_JOBS),
-        default=8,
-        show_default=True,
-        help="Requests at once.",
-    ),
-    click.option("--pack", metavar="N", type=click.IntRange(1), help="Put up to N records in one request."),
-    click.option(
-        "--by-kind",
-        is_flag=True,
-        help="Log lines of one kind share the first one's answer. Not for questions about their numbers, times or ids.",
-    ),
-    click.option("--no-dedup", is_flag=True, help="Ask about each of equal records."),
-    click.option(
-        "--resume",
-        metavar="FILE",
-        type=click.Path(readable=False),
-        help="Keep the answers in FILE, and do not ask again for those that it has.",
-    ),
-    click.option("--tools", is_flag=True, help="Offer the chat's tools."),
-    options.yes_option,
-    click.option("--dry-run", is_flag=True, help="Print the first request and an estimate for all; send nothing."),
-)
+
+
+class BulkCommand(options.RequestCommand):
+    """A BulkCommand takes a prompt and then files. With a prompt file, the prompt may be left out."""
+
+    def read_arguments(self, ctx: click.Context, args: list[str]) -> None:
+        typed, first = ctx.params, ctx.params.get("prompt")
+        if "prompt_file" in typed:
+            if first and (os.path.exists(first) or re.fullmatch(_SPELT_LIKE_A_PATH, first)):
+                typed["paths"] = (typed.pop("prompt"), *typed.get("paths", ()))
+        elif first is None and "var" not in typed:
+            raise click.MissingParameter(ctx=ctx, param=self.params[0])
+
+
+def merge_typed(table: Sections, typed: Given, console: Console) -> Given:
+    """Return the merged values for what was typed. A variable's value cannot name a field in the prompt."""
+    from aitools.bulk.prompt import as_plain_text
+
+    return options.merge_typed(table, typed, console, as_plain_text)
+
+
+def request(given: Given, console: Console) -> tuple["Thread | None", "BatchOptions"]:
+    """Return the thread, if one is used, and the run that the merged values ask for, with this command's streams."""
+    from aitools.bulk.batch_options import batch_options
+    from aitools.terminal.answer import calling
+
+    reads_keyboard = not given["paths"] and os.isatty(0)
+    console.shows_progress = not (reads_keyboard or (given["tools"] and not given["yes"]))
+    selection = options.select(given, settle=False)
+    asked = batch_options(options.with_system_read(given), selection.thread.resolve if selection else None)
+    options.note_system_message(selection, asked.params, console)
+    if selection:
+        selection.require()
+    return selection.thread if selection else None, asked._replace(
+        tools=asked.tools._replace(approve=options.approver(given["yes"])) if asked.tools else None,
+        confirm=None if reads_keyboard else options.confirmer(given["yes"]),
+        notify=console.notify,
+        on_call=lambda item, call: console.activity(f"{item.place}: {calling(call)}"),
+        on_tick=_check_reader,
+    )
 
 
 @contextmanager
-def open_batch(given: Mapping[str, Any], console: Console, *, prints: bool = True, **more: Any) -> Iterator["Batch"]:
-    """The run that the options ask for. `more` are its options that the command works out itself."""
-    from aitools.ask.send_options import ToolOptions
-    from aitools.bulk.batch_options import BatchOptions
+def open_batch(thread: "Thread | None", asked: "BatchOptions", console: Console) -> Iterator["Batch"]:
+    """Open the run, and at its end report the failures and how well a sample agreed."""
     from aitools.bulk.run import Batch
-    from aitools.input.decode import Reading
-    from aitools.terminal.answer import calling
 
-    is_typed = not given["files"] and os.isatty(0)
-    console.shows_progress = not (is_typed or (given["tools"] and not given["yes"]))
-    selection, flags = select_with_params(given, console, settle=False)
-    if selection:
-        selection.require()
-    asked = BatchOptions(**{name: given[name] for name in BatchOptions._fields if name in given})._replace(
-        whole_files=given["whole_files"] or given["null"],
-        dedup=not given["no_dedup"],
-        reading=Reading.of(given),
-        params=flags,
-        tools=ToolOptions(approve=options.approver(given["yes"])) if given["tools"] else None,
-        confirm=None if is_typed else options.confirmer(given["yes"]),
-        notify=console.notify,
-        on_call=lambda item, call: console.activity(f"{item.place}: {calling(call)}"),
-        on_tick=_check_reader if prints else lambda: None,
-        **more,
-    )
-    batch = Batch(selection.thread if selection else None, asked)
+    batch = Batch(thread, asked)
     try:
         with batch:
             yield batch
@@ -119,7 +95,7 @@ def answers(batch: "Batch", console: Console) -> Iterator["Answer"]:
         if answer.error:
             cause, _, advice = str(answer.error).partition("\n")
             console.say(f"{answer.item.place}: {cause if advice in advised else answer.error}")
-            if len(advised) < _MOST_ADVICE:
+            if len(advised) < _MAX_REMEMBERED_ADVICE:
                 advised.add(advice)
         yield answer
 

@@ -11,11 +11,12 @@ from typing import Any, BinaryIO
 import click
 
 import aitools
+from aitools.ask import option_table
 from aitools.chats import manage
 from aitools.chats.manage import context_finder, list_chats, list_threads, readable_chats, search_chats
 from aitools.chats.position import Position, Selection, active_chat, fresh_name, select
 from aitools.chats.threads import Chat
-from aitools.commands import boundary, options, send
+from aitools.commands import boundary, options
 from aitools.commands.base import Command, Group, pass_console
 from aitools.core import chat_state, values
 from aitools.core.errors import Status, UsageError
@@ -39,8 +40,16 @@ _FISH = """source {script}
 set -q MANPATH; or set -gx MANPATH ''
 contains -- {pages} $MANPATH; or set -gx MANPATH {pages} $MANPATH"""
 
-_FOR_DATA = ("continues", "formatter", "input_kind", "fields", "encoding", "header", "since", "until", "attachments")
-_FOR_EVERY_SEND = ("tool_files", "no_tools", "yes")
+_FOR_DATA = ("continue", "format", "input", "fields", "encoding", "header", "since", "until", "attach")
+_TALK_OPTIONS = (
+    *(each for name, each in option_table.by_name(option_table.SEND).items() if name in ("new", *_FOR_DATA)),
+    *option_table.SEND["Tools"],
+    option_table.CHAT,
+    option_table.THREAD,
+    option_table.MODEL,
+    option_table.SYSTEM,
+    option_table.PARAM,
+)
 
 _no_use = click.option("--no-use", is_flag=True, help="Leave the active chat as it is.")
 
@@ -243,13 +252,12 @@ def _installed() -> tuple[Path, Path]:
 
 @click.command(
     cls=Command,
-    params=[each for each in send.cli.params if each.name in ("prompt", "new", *_FOR_DATA, *_FOR_EVERY_SEND)],
     examples=["ai-chat talk", "ai-chat talk -c work -t legal", 'git diff | ai-chat talk "what could break?"'],
 )
-@options.chat_options
-@options.param_options
+@click.argument("prompt", nargs=-1)
+@options.from_table(*_TALK_OPTIONS)
 @pass_console
-def talk(console: Console, /, **given: Any) -> None:
+def talk(console: Console, /, prompt: tuple[str, ...], **_options: Any) -> None:
     """Hold a conversation at a prompt.
 
     PROMPT is the first question, and piped data goes with the first question. Enter sends, and Alt-Enter starts a new
@@ -257,8 +265,9 @@ def talk(console: Console, /, **given: Any) -> None:
     """
     from aitools.commands.repl import Repl
 
-    for_data = {name: given.pop(name) for name in _FOR_DATA}
-    Repl(given, for_data, console).run(" ".join(given["prompt"]))
+    typed = options.only_typed(click.get_current_context())
+    for_data = {name: typed.pop(name) for name in _FOR_DATA if name in typed}
+    Repl(typed, for_data, console).run(" ".join(prompt))
 
 
 @click.group(

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from aitools.commands import boundary, bulk, options
+from aitools.ask.option_table import GREP, Given
+from aitools.commands import boundary, bulk
 from aitools.commands.base import pass_console
-from aitools.commands.prompt_files import PromptCommand, prompt_file_options
 from aitools.core.errors import Status
 from aitools.terminal.console import Console, write, write_bytes
 
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 @click.command(
     "ai-grep",
-    cls=PromptCommand,
+    cls=bulk.BulkCommand,
+    table=GREP,
     examples=[
         'tail -f app.log | ai-grep "a customer could not pay"',
         'ai-grep -n -m 5 "is this a security problem?" auth.log',
@@ -26,37 +27,11 @@ if TYPE_CHECKING:
         'ai-grep --files "is this an invoice?" *.pdf',
         'ai-grep -v "is {comment} spam?" comments.csv > kept.csv',
     ],
-    sections={
-        "--invert-match": "Output",
-        "--prompt-file": "Prompt and model",
-        "--input": "Records",
-        **bulk.SECTIONS,
-        "--verbose": "Other",
-    },
 )
 @click.argument("prompt", metavar="QUESTION", required=False)
-@bulk.files_argument
-@click.option("-v", "--invert-match", "inverts", is_flag=True, help="Select the records for which the answer is no.")
-@click.option("-c", "--count", "counts", is_flag=True, help="Print only how many records were selected.")
-@click.option("-n", "--line-number", "numbers", is_flag=True, help="Put the line number before each record.")
-@click.option("-q", "--quiet", is_flag=True, help="Print nothing, and stop at the first selected record.")
-@click.option("-m", "--max-count", metavar="N", type=click.IntRange(0), help="Stop after N selected records of a file.")
-@click.option(
-    "-H",
-    "--with-filename/--no-filename",
-    "names",
-    default=None,
-    help="Put the file's name before each record. The default is to do so for several files.",
-)
-@click.option("-Z", "--print0", is_flag=True, help="With --files, end each name with a NUL, as xargs -0 wants.")
-@prompt_file_options
-@options.make_chat_options(short=False)
-@options.make_param_options(short=False)
-@options.make_input_option(short=False)
-@bulk.work_options
-@click.option("--verbose", is_flag=True, help="Show notes even when stderr is not a terminal.")
+@bulk.paths_argument
 @pass_console
-def cli(console: Console, /, quiet: bool, verbose: bool, **given: Any) -> int:
+def cli(console: Console, /, **typed: Any) -> int:
     """Print the records of the FILEs or of stdin for which the answer to QUESTION is yes.
 
     Records are read as by ai-map, and QUESTION may name a {FIELD}. A table's header is printed above its first match.
@@ -67,23 +42,26 @@ def cli(console: Console, /, quiet: bool, verbose: bool, **given: Any) -> int:
     """
     from aitools.ask.checks import VERDICT
 
-    console.quiet, console.verbose = quiet, verbose
-    # For a person, since the model's own words are never printed.
-    more = {"for_person": True, "may_end_early": bool(given["max_count"] or quiet)}
-    with bulk.open_batch(given, console, prints=not quiet, check=VERDICT, **more) as batch:
-        return bulk.show_preview(batch, console) if given["dry_run"] else _print_matches(batch, given, console)
+    given = bulk.merge_typed(GREP, typed, console)
+    thread, asked = bulk.request(given, console)
+    # The model's own words are never printed, so a placeholder in them does no harm, as with an answer for a person.
+    asked = asked._replace(check=VERDICT, for_person=True, may_end_early=bool(given["max_count"] or given["quiet"]))
+    if given["quiet"]:  # Nothing is printed, so it does not matter whether stdout has a reader.
+        asked = asked._replace(on_tick=lambda: None)
+    with bulk.open_batch(thread, asked, console) as batch:
+        return bulk.show_preview(batch, console) if asked.dry_run else _print_matches(batch, given, console)
 
 
-def _print_matches(batch: "Batch", given: dict[str, Any], console: Console) -> int:
-    counts, numbers, max_count = given["counts"], given["numbers"], given["max_count"]
+def _print_matches(batch: "Batch", given: Given, console: Console) -> int:
+    counts, numbers, max_count = given["count"], given["line_number"], given["max_count"]
     names = all(source.name for source in batch.sources) and (
-        len(batch.sources) > 1 if given["names"] is None else given["names"]
+        len(batch.sources) > 1 if given["with_filename"] is None else given["with_filename"]
     )
     found = dict.fromkeys(batch.sources, 0)
     shown_header: tuple[str, ...] = ()
     for answer in bulk.answers(batch, console) if max_count != 0 else ():
         source, record = answer.item.source, answer.item.record
-        if not answer.error and bool(answer.value) != given["inverts"]:
+        if not answer.error and bool(answer.value) != given["invert_match"]:
             if console.quiet:
                 return Status.OK
             found[source] += 1

@@ -1,28 +1,32 @@
-"""Several commands share these options."""
+"""The table of options becomes click options here, and what was typed becomes the values of a request."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
-from aitools.core import params
+from aitools.ask import option_table
+from aitools.ask.option_table import Given, Option, Sections, ValueType, as_flag
+from aitools.commands.base import Command
 from aitools.core.errors import UsageError
 from aitools.core.events import Confirm
+from aitools.core.params import Layer
+from aitools.core.stored import DEFAULT_CHAT
 from aitools.core.toolbox import Approve, Proposal
+from aitools.terminal.console import Console, write_line
 
 if TYPE_CHECKING:
+    from aitools.chats.position import Selection
     from aitools.terminal.console import Answer
 
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-ANSWER_FORMS = ("as_json", "schema", "choices", "test", "code")
-_PARAMETER_OPTIONS = {"model": "model", "system": "system", "formatter": "format", "input_kind": "input"}
-
 
 def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
-    """One decorator that adds `options` in the order given."""
+    """Return one decorator that adds `options` in the order given."""
 
     def add(function: F) -> F:
         for option in reversed(options):
@@ -32,99 +36,140 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return add
 
 
-def _names(short: str, long: str, with_short: bool) -> list[str]:
-    return [short, long] if with_short else [long]
+def from_table(*options: Option) -> Callable[[F], F]:
+    """Return one decorator that adds these rows of the table as click options."""
+    return together(*(click.option(*flags, **settings) for flags, settings in map(_declaration, options)))
 
 
-def make_chat_options(*, short: bool = True) -> Callable[[F], F]:
-    return together(
-        click.option(*_names("-c", "--chat", short), metavar="CHAT", help="Use this chat instead of the active one."),
-        click.option(*_names("-t", "--thread", short), metavar="THREAD", help="Use this thread of the chat."),
-    )
+def _declaration(option: Option) -> tuple[list[str], dict[str, Any]]:
+    """Return the flags and the settings that declare an option to click."""
+    flag = as_flag(option.name)
+    settings: dict[str, Any] = {"help": option.help}
+    if option.opposite:
+        flag += "/" + as_flag(option.opposite)
+        settings["default"] = None
+    elif option.takes.form == "switch":
+        settings["is_flag"] = True
+    else:
+        settings |= {"type": _click_type(option.takes), "metavar": option.metavar, "multiple": option.takes.repeats}
+    if option.default:
+        settings |= {"default": option.default, "show_default": option.takes.form == "count"}
+    return [option.short, flag] if option.short else [flag], settings
 
 
-def make_param_options(*, short: bool = True) -> Callable[[F], F]:
-    """This call's parameters. `param_flags` gathers them."""
-    return together(
-        click.option(*_names("-m", "--model", short), metavar="MODEL", help="The model, as PROVIDER:MODEL."),
-        click.option(
-            *_names("-s", "--system", short), metavar="TEXT", help="The system message for this call, or @FILE."
-        ),
-        click.option(
-            *_names("-p", "--param", short),
-            "assignments",
-            metavar="NAME=VALUE",
-            multiple=True,
-            help="Set a parameter for this call; repeatable.",
-        ),
-    )
+def _click_type(takes: ValueType) -> "click.ParamType[Any]":
+    """Return the type from which click shows a range or choices in the help, and completes a value."""
+    match takes.form:
+        case "path":
+            return click.Path(readable=False, allow_dash=True)
+        case "count":
+            return click.IntRange(takes.least, takes.most)
+        case "choice":
+            return click.Choice(takes.choices, case_sensitive=not takes.any_case)
+        case _:
+            return click.STRING
 
 
-def make_input_option(*, short: bool = True) -> Callable[[F], F]:
-    kinds = click.Choice(params.INPUTS, case_sensitive=False)
-    return click.option(*_names("-i", "--input", short), "input_kind", type=kinds, help="How to read the data.")
+chat_options: Callable[[Any], Any] = from_table(option_table.CHAT, option_table.THREAD)
+thread_option: Callable[[Any], Any] = from_table(option_table.THREAD)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def at_most_one(command: click.Command, given: Mapping[str, Any], names: Iterable[str]) -> None:
-    """Refuse two of these options together."""
-    used = [each.opts[-1] for name in names if given.get(name) for each in command.params if each.name == name]
-    if len(used) > 1:
-        raise UsageError(f"{used[0]} cannot be used with {used[1] if used[1].startswith('-') else 'a prompt'}")
+class RequestCommand(Command):
+    """A RequestCommand takes its options from the table. Its callback gets only those that were typed."""
+
+    def __init__(self, *args: Any, table: Sections, params: list[click.Parameter], **kwargs: Any) -> None:
+        declared = map(_declaration, option_table.by_name(table).values())
+        params = [*params, *(click.Option(flags, **settings) for flags, settings in declared)]
+        titles = {as_flag(options[0].name): title for title, options in table.items()}
+        super().__init__(*args, params=params, sections=titles, **kwargs)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:
+            return super().parse_args(ctx, args)
+        if not {"-h", "--help"}.isdisjoint(args):
+            self._show_help_of_prompt_file(ctx, args)
+        rest = super().parse_args(ctx, list(args))
+        ctx.params = only_typed(ctx)
+        self.read_arguments(ctx, args)
+        return rest
+
+    def read_arguments(self, ctx: click.Context, args: list[str]) -> None:
+        """Check the positional arguments in `ctx.params`, and leave the prompt there as text."""
+        raise NotImplementedError
+
+    def _show_help_of_prompt_file(self, ctx: click.Context, args: list[str]) -> None:
+        help_option, found = self.get_help_option(ctx), self.make_parser(ctx).parse_args(list(args))[0]
+        if help_option and found.get(str(help_option.name)) is True and isinstance(found.get("prompt_file"), str):
+            from aitools.ask.prompt_file import PromptFile
+
+            write_line(f"{PromptFile(found['prompt_file']).help()}\n'{self.name} --help' lists the options.")
+            ctx.exit()
+
+
+def only_typed(ctx: click.Context) -> dict[str, Any]:
+    """Return the values that stood on the command line, without the defaults that click adds."""
+    return {
+        name: value
+        for name, value in ctx.params.items()
+        if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE
+    }
+
+
+def merge_typed(table: Sections, typed: Given, console: Console, quote: Callable[[str], str] = str) -> Given:
+    """Return the merged values for what was typed, and apply --quiet and --verbose to the console."""
+    from aitools.ask.send_options import merge_options
+
+    given = merge_options(option_table.by_name(table), typed, quote=quote)
+    console.quiet |= given["quiet"]
+    console.verbose |= given["verbose"]
+    return given
+
+
+def with_system_read(given: Given) -> Given:
+    """Return the values with `--system @FILE` replaced by the file's text. The library takes no such spelling."""
+    if given.get("system") is None:
+        return given
+    from aitools.ask.prompt_file import system_message
+
+    return {**given, "system": system_message(given["system"])}
+
+
+def param_flags(given: Given) -> dict[str, Any]:
+    """Return the checked parameters that a command line sets."""
+    return option_table.flags_of(with_system_read(given))
+
+
+def uses_chat(given: Given) -> bool:
+    """Tell whether the request uses a chat. One from a prompt file does so only if an option asks for it."""
+    if given["messages"]:
+        return False
+    return not given["prompt_file"] or any(given[name] for name in option_table.CHOOSE_A_CHAT)
+
+
+def select(given: Given, *, settle: bool) -> "Selection | None":
+    """Return the chat and thread of the request, or None if it uses none."""
+    if not uses_chat(given):
+        return None
+    from aitools.chats.position import Selection
+
+    return Selection(given["chat"], given["thread"], settle=settle)
+
+
+def note_system_message(selection: "Selection | None", flags: Layer, console: Console) -> None:
+    """Remind a user who is watching that the chat has a system message of its own."""
+    if selection and selection.chat.name != DEFAULT_CHAT and (console.verbose or os.isatty(2)):
+        from aitools.config.settings import ResolvedParams
+
+        if ResolvedParams(selection.thread.layers(flags)).sources.get("system") in ("chat", "thread"):
+            console.note(f"using the system message of chat {selection.chat.name!r}")
 
 
 def is_for_all(chat: str | None, thread: str | None, is_global: bool) -> bool:
+    """Tell whether --global was given, and refuse it beside a chat or a thread."""
     if is_global and (chat or thread):
         raise UsageError("--global cannot be used with --chat or --thread")
     return is_global
-
-
-def listed(text: str | None) -> list[str]:
-    return [item.strip() for item in (text or "").split(",") if item.strip()]
-
-
-def assigned(assignments: Iterable[str], option: str) -> dict[str, str]:
-    found = {}
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not equals:
-            raise UsageError(f"{option} takes NAME=VALUE, not {assignment!r}")
-        found[name] = value
-    return found
-
-
-def param_flags(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The checked parameters from `-p NAME=VALUE` and from the options that stand for one parameter each."""
-    flags = assigned(given.get("assignments", ()), "--param")
-    named = {name: given[option] for option, name in _PARAMETER_OPTIONS.items() if given.get(option) is not None}
-    if "system" in named:
-        from aitools.ask.prompt_file import system_message
-
-        named["system"] = system_message(named["system"])
-    return params.check_all(flags | named)
-
-
-chat_options: Callable[[Any], Any] = make_chat_options()
-thread_option = click.option("-t", "--thread", metavar="THREAD", help="Use this thread of the chat.")
-param_options: Callable[[Any], Any] = make_param_options()
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-format_option = click.option(
-    "-f", "--format", "formatter", metavar="FORMAT", help=f"{', '.join(params.FORMATS)}, or the path of a script."
-)
-input_option: Callable[[Any], Any] = make_input_option()
-fields_option = click.option(
-    "--fields", metavar="A,B.C", callback=lambda context, option, value: listed(value), help="Send only these fields."
-)
-encoding_option = click.option("--encoding", metavar="NAME", help="The data's encoding, if it is not UTF-8.")
-header_option = click.option(
-    "--header/--no-header", default=None, help="Whether a table's first row holds the names of its columns."
-)
-schema_option = click.option(
-    "--schema", metavar="SCHEMA", help="The answer is JSON of this shape: 'name, age int', a JSON Schema, or its file."
-)
-choices_option = click.option("--choices", metavar="A,B,C", help="The answer is exactly one of these.")
-yes_option = click.option(
-    "-y", "--yes", is_flag=True, help="Do not ask before a run of over $1, or a tool that was added on this host."
-)
 
 
 def confirmer(yes: bool) -> Confirm | None:

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 
 import click
 
+from aitools.ask import option_table
+from aitools.ask.option_table import SEND
 from aitools.ask.question import holds_secret
 from aitools.chats import position
 from aitools.chats.position import Selection, fresh_name
@@ -127,23 +129,21 @@ def _paths(typed: str) -> Iterator[str]:
 class Repl:
     """`for_data` are the options that wait, with the piped data, for a question that gets an answer."""
 
-    def __init__(self, given: dict[str, Any], for_data: dict[str, Any], console: Console) -> None:
+    def __init__(self, typed: dict[str, Any], for_data: dict[str, Any], console: Console) -> None:
         self._terminal = 1 if os.isatty(1) else 2
         if not os.isatty(self._terminal):
             raise UsageError("talk needs a terminal; in a script, use ai-send")
-        options.at_most_one(send.cli, given, ("thread", "new"))
+        option_table.refuse_conflicts(typed)
         self._console, self._for_data = console, for_data
-        self._flags = options.param_flags(given)
-        self._given = send.cli.make_context("ai-send", []).params | {
-            name: given[name] for name in ("tool_files", "no_tools", "yes")
-        }
+        self._flags = options.param_flags(typed)
+        self._for_every_send = {each.name: typed[each.name] for each in SEND["Tools"] if each.name in typed}
         self._head: list[bytes] = []  # of the piped data, kept so that it can be sent again
         self._rest: Iterator[bytes] | None = None  # what is beyond max_input, and can be sent only once
         self._unstored: list[tuple[float, str]] = []  # what can be recalled besides the thread's questions
-        named = {_CHAT: given["chat"], _THREAD: given["thread"]}
+        named = {_CHAT: typed.get("chat"), _THREAD: typed.get("thread")}
         self._held = {variable: name or os.environ.get(variable) for variable, name in named.items()}
         position.held.set(self._held)  # so -c and -t hold for all slash commands, and the active chat stays as it is
-        self._enter(given["new"])
+        self._enter("new" in typed)
 
     def run(self, first: str) -> None:
         self._console.note("/help lists the commands, and Ctrl-D leaves")
@@ -219,9 +219,9 @@ class Repl:
         if name == "help":
             write_line(_slash_help())
         elif name == "retry":
-            self._invoke(
-                click.Command("ai-send", params=send.cli.params, callback=self._retry), ["--retry", *arguments]
-            )
+            retry = copy.copy(send.cli)
+            retry.callback = self._retry
+            self._invoke(retry, ["--retry", *arguments])
         elif name == "attach":
             self._attach(arguments)
         elif name == "thread":
@@ -243,7 +243,7 @@ class Repl:
         data = chain(self._head, self._rest or ()) if self._head else None
         is_once_only, self._rest = bool(self._rest), None
         try:
-            self._send(self._given | self._for_data | {"prompt": (question,)}, data, self._console)
+            self._send(self._for_data | {"prompt": question}, data, self._console)
         except BaseException as error:
             if isinstance(error, LimitError) or is_once_only:
                 self._console.note("the data will not go with your next question")
@@ -251,16 +251,16 @@ class Repl:
             raise
         self._drop_data()
 
-    def _retry(self, /, **given: Any) -> int:
-        send.refuse_clashes(given)
-        given |= {name: value for name, value in self._given.items() if value and not given[name]}
-        return self._send(given, None, click.get_current_context().obj)
+    def _retry(self, /, **typed: Any) -> int:
+        return self._send(typed, None, click.get_current_context().obj)
 
-    def _send(self, given: dict[str, Any], data: Iterator[bytes] | None, console: Console) -> int:
-        asked, began = send.send_options(given, self._flags | options.param_flags(given), console), time.time()
+    def _send(self, typed: dict[str, Any], data: Iterator[bytes] | None, console: Console) -> int:
+        given, began = options.merge_typed(SEND, self._for_every_send | typed, console), time.time()
         try:
             with _selection(given["chat"], given["thread"]) as selection:
-                return send.ask(selection, asked._replace(data=data), given, console)
+                asked = send.request(given, selection, console)
+                asked = asked._replace(data=data, params={**self._flags, **asked.params})
+                return send.ask(selection, asked, given, typed, console)
         finally:
             with _selection() as selection:
                 turn = next(selection.thread.turns(), None)
@@ -269,7 +269,7 @@ class Repl:
 
     def _drop_data(self) -> None:
         # What is attached from here on belongs to the conversation, and starts no new thread.
-        self._head, self._for_data = [], {"continues": True, "attachments": ()}
+        self._head, self._for_data = [], {"continue": True}
 
     def _attach(self, paths: list[str]) -> None:
         if not paths:
@@ -277,7 +277,7 @@ class Repl:
         for path in paths:
             if not (os.path.isfile(path) and os.access(path, os.R_OK)):
                 raise UsageError(f"there is no readable file at {path}; nothing was attached")
-        self._for_data["attachments"] += tuple(map(os.path.abspath, paths))
+        self._for_data["attach"] = (*self._for_data.get("attach", ()), *map(os.path.abspath, paths))
         self._console.note(f"{', '.join(paths)} will go with your next question")
 
     def _move(self, name: str, arguments: list[str]) -> None:

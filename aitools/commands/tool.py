@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from aitools.ask.option_table import listed
 from aitools.commands import boundary
 from aitools.commands.base import Group, pass_console
-from aitools.commands.options import chat_options, is_for_all, json_option, listed, together
+from aitools.commands.options import chat_options, is_for_all, json_option, together
 from aitools.core import codec
 from aitools.terminal import listing
 from aitools.terminal.console import Console, ask_approval, one_line, write_json, write_line
