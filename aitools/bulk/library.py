@@ -123,7 +123,7 @@ def grep_records(prompt: str, records: Iterable[T], keywords: Mapping[str, Any],
             if answer.error:
                 failed += 1
                 if not worst or answer.error.status > worst[1].status:
-                    worst = answer.item.place, answer.error
+                    worst = answer.item.label, answer.error
             elif bool(answer.value) != invert:
                 yield answer.item.record.original.value
         if worst:

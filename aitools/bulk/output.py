@@ -1,4 +1,4 @@
-"""This module writes what ai-map and ai-grep print for each record, as text, JSON or CSV."""
+"""The output of ai-map and ai-grep has a line or a row for each record, as text, JSON or CSV."""
 
 import codecs
 import re
@@ -15,28 +15,35 @@ from aitools.core.text import to_bytes
 from aitools.input.decode import encode_exactly
 from aitools.tables.records import Dialect, Original
 
-_USUAL = Dialect(",", "\n", False)
-_FORMULA = r"[\t\r]|\s*+[-+=@\uff0d\uff0b\uff1d\uff20]"  # some spreadsheets take the full-width forms too
+_USUAL_DIALECT = Dialect(",", "\n", False)
+# A spreadsheet runs a cell that starts like =1+1 as a formula, and some take the full-width signs too.
+_FORMULA = r"[\t\r]|\s*+[-+=@\uff0d\uff0b\uff1d\uff20]"
+# A signed number such as -1.5e3 or +20% starts like a formula, but is harmless.
 _NUMBER = r"[-+][0-9]++(?:[.,][0-9]++)?(?:[eE][-+]?[0-9]++)?%?"
 
 _ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})
 
 
 class Sheet:
-    """With a schema for an object, the answer has a column for each property. `first` sets the dialect."""
+    """A Sheet writes CSV or TSV: each record's own cells and then its answer, in the dialect of the `first` input.
+
+    With a schema for an object, the answer has a column for each property.
+    """
 
     def __init__(self, first: Source, schema: Mapping[str, Any] | None, notify: Notify) -> None:
         table = first.records
         self._first, self._table, self._is_json, self._notify = first, table, schema is not None, notify
         self._properties = list(dict.fromkeys(_properties(schema, schema or {}, set())))
-        self._dialect = table.dialect or _USUAL
+        self._dialect = table.dialect or _USUAL_DIALECT
         self._width = table.width or len(table.header) or 1
-        if self._width == 1 and first.kind != "tsv" and "," not in table.head:  # then the file shows no delimiter
+        # A file of one column shows no delimiter, so the reader's guess is not followed.
+        if self._width == 1 and first.format_by_suffix != "tsv" and "," not in table.head:
             self._dialect = self._dialect._replace(delimiter=",")
-        self._separator = self._dialect.delimiter + " " * self._dialect.skipinitialspace
+        self._separator = self._dialect.delimiter + (" " if self._dialect.skipinitialspace else "")
         self._has_warned = False
 
     def accept(self, source: Source) -> None:
+        """Refuse a further input whose rows could not stand under the same header."""
         ways_out = "use --output jsonl, or a run for each file"
         if source.records.header != self._table.header:
             raise UsageError(f"its columns are not those of the first file; {ways_out}")
@@ -44,11 +51,12 @@ class Sheet:
             raise UsageError(f"its encoding is not that of the first file; {ways_out}")
 
     def head(self) -> str:
+        """Return the input's header, with the answer's columns added."""
         table = self._table
         own = table.header or ("input",)
         names = codec.distinct([*own, *(self._properties or ["answer"])])[len(own) :]
         # Without its byte-order mark, Excel would take the file for another encoding.
-        mark = "\ufeff" * self._first.has_mark
+        mark = "\ufeff" if self._first.has_mark else ""
         if not table.dialect:
             return mark + self._line([*map(self._cell, [*own, *names])])
         if not table.width:
@@ -62,13 +70,13 @@ class Sheet:
             values = [found.get(name) for name in self._properties]
             if not self._has_warned and (others := found.keys() - self._properties):
                 self._has_warned = True
-                lost = f"{answer.item.place}: {min(others)!r} is not in the schema, so it has no column"
+                lost = f"{answer.item.label}: {min(others)!r} is not in the schema, so it has no column"
                 self._notify(Notice("warning", f"{lost}; --output jsonl keeps it"))
         before, after = self._input(answer.item.record.original, answer.item.source.records.dialect)
         return self._line([*before, *map(self._cell, values), *after])
 
     def _input(self, record: Original, dialect: Dialect | None) -> tuple[list[str], list[str]]:
-        """The text that goes before the answer, and any cells beyond the header, which go after it."""
+        """Return the record's cells that go before the answer, and any beyond the header, which go after it."""
         from aitools.tables.delimited import cells_of
 
         if not dialect:
@@ -84,11 +92,12 @@ class Sheet:
         return [*quoted[: self._width], *padding], quoted[self._width :] if any(found[self._width :]) else []
 
     def _cell(self, value: Any) -> str:
+        """Write a value as one cell, which no spreadsheet will run as a formula."""
         text = "" if value is None else as_text(value)
         if re.match(_FORMULA, text) and not re.fullmatch(_NUMBER, text):
             text = f"'{text}"
         if self._dialect.delimiter == "\t" and not re.search(r'^"|[\t\r\n]|[,;]\s*+[-+=@]', text):
-            return text  # most readers of TSV know no quotes
+            return text  # Most readers of TSV know no quotes.
         return _quoted(text, self._dialect.delimiter)
 
     def _line(self, pieces: Sequence[str]) -> str:
@@ -96,12 +105,12 @@ class Sheet:
 
 
 def _quoted(text: str, delimiter: str = "|") -> str:
-    """Unlike csv.writer, this quotes every usual delimiter: a spreadsheet may split on another, and find a formula."""
+    """Quote a cell that holds any usual delimiter, since a spreadsheet may split on another and find a formula."""
     return '"' + text.replace('"', '""') + '"' if delimiter in text or re.search(r'[",;\t\r\n]|^ ', text) else text
 
 
 def _properties(schema: Any, root: Mapping[str, Any], followed: set[str]) -> Iterator[str]:
-    """The names that an object may have, also through references and the schemas that it is combined from."""
+    """Yield the names that an object may have, also through references and the schemas that it combines."""
     if not isinstance(schema, Mapping):
         return
     for key, part in schema.items():
@@ -119,33 +128,37 @@ def _properties(schema: Any, root: Mapping[str, Any], followed: set[str]) -> Ite
 
 
 class Output:
-    """`kind` is text, jsonl or csv, or None to go by the first input. A `schema` means that answers are JSON."""
+    """An Output writes ai-map's answers as text, jsonl or csv. With no `output_format`, the first input decides.
 
-    def __init__(self, kind: str | None, schema: Mapping[str, Any] | None, notify: Notify) -> None:
-        self._kind, self._schema, self._notify = kind, schema, notify
+    A `schema` means that the answers are JSON.
+    """
+
+    def __init__(self, output_format: str | None, schema: Mapping[str, Any] | None, notify: Notify) -> None:
+        self._format, self._schema, self._notify = output_format, schema, notify
         self._sheet: Sheet | None = None
         self._encoder: codecs.IncrementalEncoder | None = None
         self._head = ""
 
     def accept(self, source: Source) -> None:
-        self._kind = self._kind or ("csv" if source.records.dialect else "text")
-        source.is_copied = self._kind != "text"
+        """Take note of an input whose format is now known, or refuse one that does not go with the first."""
+        self._format = self._format or ("csv" if source.records.dialect else "text")
+        source.is_copied = self._format != "text"
         if self._sheet:
             self._sheet.accept(source)
-        elif self._kind == "csv":
+        elif self._format == "csv":
             self._sheet = Sheet(source, self._schema, self._notify)
             self._encoder = codecs.getincrementalencoder(source.encoding)()
             self._head = self._sheet.head()
 
     def head(self) -> str:
-        """What stands above the first record, the first time that it is asked for."""
+        """Return what stands above the first record. Later calls return nothing."""
         head, self._head = self._head, ""
         return head
 
     def line(self, answer: Answer) -> str:
         if self._sheet:
             return self.head() + self._sheet.row(answer)
-        if self._kind == "jsonl":
+        if self._format == "jsonl":
             output = None if answer.error else answer.text.strip() if self._schema is None else answer.value
             error = answer.error and cause(answer.error)
             return codec.dumps({"input": answer.item.record.original.value, "output": output, "error": error}) + "\n"
@@ -154,7 +167,7 @@ class Output:
         return answer.text.strip().replace("\r\n", "\n").translate(_ESCAPES) + "\n"
 
     def encode(self, text: str) -> bytes:
-        """A table keeps the encoding that it came in. All else is UTF-8."""
+        """Encode a table as its input was encoded, and any other output as UTF-8."""
         if not self._encoder:
             return to_bytes(text)
         try:
@@ -167,11 +180,11 @@ class Output:
 
 
 def as_it_came(text: str, source: Source) -> bytes:
-    """Original text, byte for byte. UTF-16 and UTF-32, which no line-based tool could read on, become UTF-8."""
+    """Return original text byte for byte. UTF-16 and UTF-32, which line-based tools cannot read, become UTF-8."""
     encoding = source.encoding if "\n".encode(source.encoding) == b"\n" else "utf-8"
     return encode_exactly(text, encoding)
 
 
 def cause(error: Exception) -> str:
-    """An error without its line of advice."""
+    """Return an error's message without its line of advice."""
     return str(error).partition("\n")[0]

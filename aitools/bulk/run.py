@@ -97,7 +97,7 @@ class Batch(ExitStack):
         pipeline = Pipeline(agent.params, agent.masker(), ignore, options.reading)
         with self._open_answerer(pipeline, 1, dry=True) as answerer:
             # A named pipe can be read only once.
-            found = self._weigh((each for each in ahead.start if not each.is_file or isfile(each.place)), answerer)
+            found = self._weigh((each for each in ahead.start if not each.is_file or isfile(each.label)), answerer)
         read = sum(len(item.record.text) for item in ahead.start)
         share = 1 if ahead.is_whole else self._share(len(ahead.start), read)
         scale = 1 / min(share or 1, 1)
@@ -217,7 +217,7 @@ class Batch(ExitStack):
         alone = in_order([answer.item for answer in sample], self._answerer.alone, self._jobs, self._tick)
         for first, second in zip(sample, self.enter_context(closing(alone)), strict=False):
             if second.error:
-                self._notify(Notice("warning", f"{second.item.place} could not be compared: {second.error}"))
+                self._notify(Notice("warning", f"{second.item.label} could not be compared: {second.error}"))
                 continue
             self.totals.compared += 1
             if self._options.check:

@@ -26,15 +26,17 @@ from aitools.secrets.masker import Masker
 from aitools.tables import records
 from aitools.tables.records import JSON_KINDS, TABLE_KINDS, Hints, Original, Record, Records, content
 
-_KINDS_BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
-_LOOK_AHEAD = 1000  # JSON records in which to look for a field that the first ones lack
-_CHECKED_ROWS = 10_000  # of a file, before anything is paid for
-_PIECE = 8192  # any worker may be the one that reads, and malloc keeps the largest buffer of each thread
+_FORMATS_BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_MAX_SEARCHED_RECORDS = 1000  # A field that the first JSON records lack is looked for in this many.
+_CHECKED_ROWS = 10_000  # This many rows of the files are read for faults before anything is paid for.
+_PIECE_BYTES = 8192  # Any worker may be the one that reads, and malloc keeps the largest buffer of each thread.
 
-_LONGEST_PATH = 1 << 16
-_LINES_SEEN = 20
-_SUBSTITUTION = r"/(?:dev|proc/self)/fd/(?![012]$)\d+"  # what a shell puts in place of <(command)
+_LONGEST_PATH = 1 << 16  # Anything longer is no path, and would fill memory if it were held until its end.
+_SUBSTITUTION = r"/(?:dev|proc/self)/fd/(?![012]$)\d+"  # A shell passes <(command) as a path such as /dev/fd/63.
 _SPECIAL_FILES = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a pipe", stat.S_IFSOCK: "a socket"}
+
+_INSPECTED_LINES = 20  # This many lines are enough to show whether an input lists paths.
+# This matches the name of a document or of source code, such as README.md or main.py.
 _DOCUMENT = (
     r"(?i).*\.(?:md|rst|adoc|tex|html?|xml|eml|rtf|py|[cm]?[jt]sx?|[ch](?:pp)?|cc|cs|go|rs|java|kt|swift|rb|php|lua"
     r"|sh|sql|css|tf|ya?ml|toml)"
@@ -44,25 +46,26 @@ _ASKS_FOR_OVERVIEW = r"(?i)\A\W*(?:\w+ )?(?:summar|review)"
 _ASKS_ABOUT_LINES = r"(?i)\b(?:line|row|record)s?\b"
 _ASKS_ABOUT_NAMES = r"(?i)\b(?:file ?names?|names? (?:of|for)|paths?|renam\w+|extensions?)\b"
 
-_MOST_ITEMS = 50_000
-_MOST_CHARACTERS = 16 << 20
-_MOST_SECONDS = 2
-_SILENCE_SECONDS = 0.25
+# An estimate of the cost reads no further ahead than this, so that it neither fills memory nor holds up the run.
+_MAX_AHEAD_ITEMS = 50_000
+_MAX_AHEAD_CHARACTERS = 16 << 20
+_MAX_AHEAD_SECONDS = 2
+_SILENCE_SECONDS = 0.25  # An input that brings nothing for this long is live, and is not waited for.
 
 
 class Source:
-    """Where records come from: a file, stdin, or with no path a list. What is known of it grows as it is read."""
+    """A Source is a file, stdin, or with no path a list of records. What is known of it grows as it is read."""
 
     def __init__(self, path: str = "") -> None:
         self.path = path
         self.name = "(standard input)" if path == stdin.PATH else path
-        self.kind = _KINDS_BY_SUFFIX.get(os.path.splitext(path)[1].lower())
+        self.format_by_suffix = _FORMATS_BY_SUFFIX.get(os.path.splitext(path)[1].lower())
         self.records = Records("lines", iter(()))
         self.encoding = "utf-8"
-        self.has_mark = False  # a byte-order mark
-        self.is_copied = False  # into output that is text, where a byte that was not decoded has no place
-        self.is_dropped = False  # the rest of it is not wanted
-        self.size = self._size() if path else None  # only a regular file has one
+        self.has_mark = False  # It starts with a byte-order mark.
+        self.is_copied = False  # Its records are copied into the output, so every byte must be decoded.
+        self.is_dropped = False  # The rest of it is not wanted.
+        self.size = self._size() if path else None  # Only a regular file has a size.
 
     def _size(self) -> int | None:
         try:
@@ -80,26 +83,28 @@ class Source:
 
 
 def _refuse_output(status: os.stat_result, name: str) -> None:
+    """Refuse an input that is also the file on stdout."""
     with suppress(OSError):
         if stat.S_ISREG(status.st_mode) and os.path.samestat(status, os.fstat(1)):
-            fate = "" if status.st_size else ", and '>' has emptied it"  # with '>>' it would be read without end
+            fate = "" if status.st_size else ", and '>' has emptied it"  # With '>>' it would be read without end.
             raise UsageError(f"{name} is also the output{fate}; write to another file")
 
 
 class Item(NamedTuple):
-    """What one answer is about."""
+    """An Item is what one answer is about: a record, a group of records, or a whole file."""
 
     source: Source
-    record: Record  # of a group: the list of its values, and all of its text
+    record: Record  # A group's record has the list of its values, and all of its text.
     is_group: bool = False
-    is_file: bool = False  # the record is the path of what is to be sent
+    is_file: bool = False  # The record is the path of what is to be sent.
 
     @property
     def is_blank(self) -> bool:
         return not self.record.text.strip() or (self.record.value == "" and not self.is_group)
 
     @property
-    def place(self) -> str:
+    def label(self) -> str:
+        """Return what a message calls this item, such as "app.log, line 3"."""
         if self.is_file:
             return str(self.record.value)
         if not self.source.path:
@@ -112,16 +117,18 @@ class Unusable(UsageError):
 
 
 class Reader(NamedTuple):
+    """A Reader reads the records of files and of stdin. `accept` and `inspect` may refuse a source."""
+
     pipeline: Pipeline
-    names: Sequence[str]  # the fields that the records must have
-    accept: Callable[[Source], None]  # sees each source as soon as its kind is known, and may refuse it
-    inspect: Callable[[Source, bytes], None] = lambda source, start: None  # sees its first bytes, and may refuse it
+    names: Sequence[str]  # The records must have these fields.
+    accept: Callable[[Source], None]  # This sees each source as soon as its format is known.
+    inspect: Callable[[Source, bytes], None] = lambda source, start: None  # This sees its first bytes.
 
     def items(self, sources: Sequence[Source]) -> Iterator[Item]:
-        """Files are all looked into first, so that a fault in the last is found before the first is paid for."""
+        """Yield the records. All files are checked first, so that a fault in the last costs no requests."""
         trial = self._replace(pipeline=self.pipeline._replace(masker=Masker(enabled=False), notify=ignore))
         for source in sources:
-            if source.size and source.path != stdin.PATH and (sources[1:] or source.kind in TABLE_KINDS):
+            if source.size and source.path != stdin.PATH and (sources[1:] or source.format_by_suffix in TABLE_KINDS):
                 deque(islice(trial._items(Source(source.path)), max(1, _CHECKED_ROWS // len(sources))), 0)
         for source in sources:
             yield from self._items(source)
@@ -149,8 +156,9 @@ class Reader(NamedTuple):
                 os.close(descriptor)
 
     def _open(self, source: Source, descriptor: int) -> Records:
+        """Begin to read a source, and refuse it if its records lack one of `names`."""
         notify, named = self.pipeline.notify, self.pipeline.reading.encoding
-        seen: list[Any] = []  # the records so far, while a field is being looked for
+        seen: list[Any] = []  # This holds the records so far, while a field is being looked for.
 
         def chunks() -> Iterator[bytes]:
             if not stdin.is_ready(stdin.HINT_SECONDS, descriptor):
@@ -160,7 +168,7 @@ class Reader(NamedTuple):
                     self.inspect(source, chunk)
                     marked = marked_encoding(chunk, named)
                     source.encoding, source.has_mark = marked or named or source.encoding, bool(marked)
-                yield from (chunk[start : start + _PIECE] for start in range(0, len(chunk), _PIECE))
+                yield from (chunk[start : start + _PIECE_BYTES] for start in range(0, len(chunk), _PIECE_BYTES))
                 # A live input may take for ever to show a name to be wrong.
                 if seen and not stdin.is_ready(stdin.HINT_SECONDS, descriptor):
                     records.require_fields(self.names, seen)
@@ -171,7 +179,7 @@ class Reader(NamedTuple):
             return found
         held: list[Record] = []
         unseen = list(self.names)
-        while unseen and len(held) < _LOOK_AHEAD and (record := next(found.rows, None)):
+        while unseen and len(held) < _MAX_SEARCHED_RECORDS and (record := next(found.rows, None)):
             held.append(record)
             seen.append(record.value)
             unseen = [name for name in unseen if records.field_value(record.value, name) is records.MISSING]
@@ -181,18 +189,20 @@ class Reader(NamedTuple):
         return found._replace(rows=chain(held, found.rows))
 
     def _hints(self, source: Source) -> Hints:
-        """Looking for a table delays live input, so that takes a reason."""
+        """Say which formats a source may have. Looking for a table delays live input, so that takes a reason."""
         params, _, notify, reading = self.pipeline
-        kind = params["input"]
-        if kind == "auto" and source.kind in TABLE_KINDS:
-            kind = source.kind
+        input_format = params["input"]
+        if input_format == "auto" and source.format_by_suffix in TABLE_KINDS:
+            input_format = source.format_by_suffix
         candidates = JSON_KINDS + (TABLE_KINDS if self.names or reading.header is not None else ())
-        if source.kind == "jsonl":  # not `kind`, under which one broken line would end the run
+        # If JSON Lines were named as the format, one broken line would end the run.
+        if source.format_by_suffix == "jsonl":
             candidates = ("jsonl",)
-        return Hints(kind, candidates, self.names, reading.header, notify, sends_records_only=True)
+        return Hints(input_format, candidates, self.names, reading.header, notify, sends_records_only=True)
 
 
 def _require_decoded(source: Source, text: str, line: int) -> None:
+    """Refuse text with a byte that was not decoded, if it is to be copied into the output."""
     if source.is_copied and not text.isascii() and re.search(STRAY, text):
         raise UsageError(
             f"line {line} is not {source.encoding.upper()}, so it could not be given back as it is;"
@@ -205,7 +215,7 @@ def _file_item(source: Source, path: str, number: int) -> Item:
 
 
 def listed(source: Source, paths: Sequence[str], *, null: bool) -> Iterator[Item]:
-    """An item for each of `paths`, where `-` stands for those on stdin."""
+    """Return an item for each of `paths`, where `-` stands for those on stdin."""
     each = (found for path in paths for found in (_piped_paths(null) if path == stdin.PATH else [path]) if found)
     return (_file_item(source, path, number) for number, path in enumerate(each, 1))
 
@@ -223,13 +233,13 @@ def _piped_paths(null: bool) -> Iterator[str]:
 
 
 def read_file(path: str, pipeline: Pipeline) -> tuple[str | Attachment, str]:
-    """An image, a PDF, or text as it is to be sent. The second is that text as it came, if a secret has been seen."""
+    """Return a file as it is to be sent, and its text as it came if the run has seen a secret."""
     try:
         _require_file(path)
         with open(path, "rb") as file:
             content = stdin.read_whole(stdin.chunks(file.fileno(), "it"), pipeline.params["max_input"], "it")
-        if kind := media_type(content[:16]):
-            return Attachment(kind, b64encode(content).decode(), ""), ""
+        if media := media_type(content[:16]):
+            return Attachment(media, b64encode(content).decode(), ""), ""
         text = pipeline.text(content)
     except OSError as error:
         raise Unusable(f"cannot read it: {error.strerror}") from None
@@ -239,7 +249,7 @@ def read_file(path: str, pipeline: Pipeline) -> tuple[str | Attachment, str]:
 
 
 def _require_file(path: str) -> None:
-    """Look before opening, since opening a named pipe or a device may wait for ever."""
+    """Refuse what is no regular file before it is opened, since opening a pipe or a device may wait for ever."""
     status = os.stat(path)
     is_substitution = stat.S_ISFIFO(status.st_mode) and re.fullmatch(_SUBSTITUTION, path)
     if not (stat.S_ISREG(status.st_mode) or is_substitution):
@@ -248,7 +258,7 @@ def _require_file(path: str) -> None:
 
 
 class FilesAdvice:
-    """Warns of an input that looks meant for --files, and refuses it where the prompt points that way too."""
+    """FilesAdvice warns of an input that looks meant for --files, and refuses it if the prompt suggests so too."""
 
     def __init__(self, prompt: str, notify: Notify) -> None:
         self._prompt, self._notify = prompt, notify
@@ -256,14 +266,14 @@ class FilesAdvice:
 
     def inspect(self, source: Source, start: bytes) -> None:
         is_named = source.path != stdin.PATH
-        if is_named and (kind := media_type(start[:16])):
-            by_line = ", or pipe in its lines from pdftotext" * kind.endswith("pdf")
-            raise UsageError(f"it is {kind}, not text; add --files to send it whole{by_line}")
+        if is_named and (media := media_type(start[:16])):
+            by_line = ", or pipe in its lines from pdftotext" if media.endswith("pdf") else ""
+            raise UsageError(f"it is {media}, not text; add --files to send it whole{by_line}")
         if _are_paths(start):
             how = f"--files < {source.name}" if is_named else "--files -0" if b"\0" in start else "--files"
             sign = "the records are paths, and only their names would be sent"
             self._advise(sign, f"Use {how} to send each file", is_sure=not self._asks(_ASKS_ABOUT_NAMES))
-        elif is_named and not source.kind and not self._asks(_ASKS_ABOUT_LINES):
+        elif is_named and not source.format_by_suffix and not self._asks(_ASKS_ABOUT_LINES):
             is_document, is_about_whole = re.fullmatch(_DOCUMENT, source.path), self._asks(_ASKS_ABOUT_WHOLE)
             if is_document or is_about_whole:
                 is_sure = is_about_whole or self._asks(_ASKS_FOR_OVERVIEW)
@@ -283,15 +293,15 @@ class FilesAdvice:
 
 
 def _are_paths(start: bytes) -> bool:
-    """Whether most of the first lines name something that exists. A plain word may do so by chance."""
-    lines = re.split(rb"[\0\r\n]+", start[:_LONGEST_PATH], maxsplit=_LINES_SEEN)[:_LINES_SEEN]
+    """Tell whether most of the first lines name something that exists. Plain words may do so by chance."""
+    lines = re.split(rb"[\0\r\n]+", start[:_LONGEST_PATH], maxsplit=_INSPECTED_LINES)[:_INSPECTED_LINES]
     exists = {line: os.path.exists(line) for line in lines if line}
     has_file = any(os.path.isfile(line) and re.search(b"[./]", line) for line in exists)
     return has_file and 2 * sum(exists.values()) > len(exists)
 
 
 def given(source: Source, values: Iterable[Any], pipeline: Pipeline, *, are_paths: bool) -> Iterator[Item]:
-    """Each item has the program's value as its original. They are masked as one text, since a key may span lines."""
+    """Yield an item for each of a program's values. They are masked as one text, since a key may span lines."""
 
     def is_path(value: Any) -> bool:
         return isinstance(value, os.PathLike) or (are_paths and isinstance(value, str | bytes))
@@ -308,7 +318,7 @@ def given(source: Source, values: Iterable[Any], pipeline: Pipeline, *, are_path
             continue
         try:
             sent = content(line) if isinstance(value, str) else read_json(line, 0)[0]
-        except ValueError:  # a secret stood where JSON takes no text, so this one goes as text
+        except ValueError:  # A secret stood where JSON takes no text, so this record goes as text.
             sent = content(line)
         yield Item(source, Record(sent, line, number, original))
 
@@ -335,7 +345,7 @@ class _WindowLimits(GroupLimits[Item]):
 
 
 def sampled(items: Iterator[Item], count: int, seed: int | bytes | None) -> Iterator[Item]:
-    """`count` of those that are not blank, each as likely as another, in their order. It reads them all first."""
+    """Read all the items, and yield `count` of those that are not blank, drawn evenly and in their order."""
     import heapq
     import random
 
@@ -358,20 +368,23 @@ def _lines(texts: Iterable[str]) -> str:
 
 
 class ReadAhead:
-    """`start` holds the items that came at once. Iterating gives all of them, and raises any error in its turn."""
+    """A ReadAhead reads the items that come at once into `start`, so that the cost of a run can be estimated.
+
+    `is_whole` tells whether those are all. Iterating gives every item, and raises any error in its turn.
+    """
 
     def __init__(self, items: Iterator[Item], tick: Callable[[], None]) -> None:
         self._items, self._read = items, list[Item]()
         self._error: BaseException | None = None
         self._is_wanted, self.is_whole = True, False
-        self._reader = threading.Thread(target=self._fill, daemon=True)  # a read from a pipe cannot be called off
+        self._reader = threading.Thread(target=self._fill, daemon=True)  # A read from a pipe cannot be called off.
         self._reader.start()
-        seen, until = 0, time.monotonic() + _MOST_SECONDS
+        seen, until = 0, time.monotonic() + _MAX_AHEAD_SECONDS
         while self._reader.is_alive() and time.monotonic() < until:
             self._reader.join(_SILENCE_SECONDS)
             tick()
             if not self._read:
-                until = time.monotonic() + _MOST_SECONDS
+                until = time.monotonic() + _MAX_AHEAD_SECONDS
             elif seen == len(self._read):
                 break
             seen = len(self._read)
@@ -393,7 +406,7 @@ class ReadAhead:
             for item in self._items:
                 self._read.append(item)
                 characters += len(item.record.text)
-                if not self._is_wanted or len(self._read) >= _MOST_ITEMS or characters > _MOST_CHARACTERS:
+                if not self._is_wanted or len(self._read) >= _MAX_AHEAD_ITEMS or characters > _MAX_AHEAD_CHARACTERS:
                     return
             self.is_whole = True
         except BaseException as error:

@@ -1,4 +1,4 @@
-"""This is the one way to send: it turns options into a stream of events, and keeps the turn on record."""
+"""Every send comes through `send`, which turns options into a stream of events and keeps the turn on record."""
 
 import threading
 import time
@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Self
 
 from aitools.ask.agent import Agent, AgentRun, StoredThread, open_toolbox, resolve_params
 from aitools.ask.context import History, answer_room, cut_text
-from aitools.ask.question import Inputs, Question, needs_tools, read_messages, read_question
+from aitools.ask.question import Inputs, Question, Written, needs_tools, read_messages, read_question
 from aitools.ask.send_options import SendOptions
 from aitools.config import files, settings
 from aitools.core import messages
 from aitools.core.errors import AitoolsError, DataTooLargeError, NoToolsError, StoreError, UsageError, WindowError
 from aitools.core.events import Event, Notice, Notify, Preview, Result, TextDelta, ToolFinished, ToolStarted
 from aitools.core.messages import Message, Request, Text, Usage, user_message
+from aitools.core.params import Params
 from aitools.core.stored import ANSWERED, Turn, TurnStatus, new_id
 from aitools.core.values import counted
 from aitools.input.pipeline import Pipeline
@@ -24,19 +25,18 @@ from aitools.secrets.masker import Masker
 if TYPE_CHECKING:
     from aitools.query.cache import Kept
 
-_PATIENCE_SECONDS = 0.25  # data that is read sooner costs no write of its own
-_FEW_CALLS = 32  # a save writes the whole turn, so with more calls than this in a reply, not each gets its own
-_MAX_UNFINISHED = 256 * 1024  # bytes that are kept of a reply that never ended
+_SLOW_READ_SECONDS = 0.25  # If the data takes longer to read, the turn is put on record without waiting for it.
+_MAX_SAVES_PER_REPLY = 32  # A save writes the whole turn, so with more tool calls than this, not each gets its own.
+_MAX_UNFINISHED_BYTES = 256 * 1024  # No more than this is kept of a reply that never ended.
+_MAX_EARLIER_DATA = 8  # A follow-up can look things up in the data of this many earlier turns.
+_LARGE_QUESTION_TOKENS = 30_000  # A smaller question is not worth loading the table of prices for.
 
-_MOST_EARLIER = 8  # turns with data
-
-_LARGE_QUESTION = 30_000  # tokens; a smaller one is not worth loading the table of prices for
 _NOT_QUERIED = "the model ran no query, so it answered from the outline and its few rows alone"
 _UNSEEN = "(The data of my last message never reached you. If this is about that data, say that you do not have it.)"
 
 
 def _last_question(thread: StoredThread | None) -> tuple[Turn, Question]:
-    """The last turn, and the question that sends it again."""
+    """Return the last turn, and the question that sends it again."""
     if not thread:
         raise UsageError("there is nothing to retry outside a chat")
     if not (turn := next(thread.turns(), None)):
@@ -48,54 +48,60 @@ def _last_question(thread: StoredThread | None) -> tuple[Turn, Question]:
 
 
 def _read_history(thread: StoredThread, without: str = "") -> History:
+    """Return a thread's history, leaving out the turn whose id is `without`."""
     with_data = thread.chat.store.turns(thread.chat.name, thread.name, with_data=True)
     return History(thread.turns(), with_data, without=without)
 
 
 class TurnRecorder:
-    """With no thread, it records nothing. `question` is what is known so far, and `replaces` the turn being retried."""
+    """A TurnRecorder keeps one turn in the store up to date, so that a failure or a kill leaves it on record.
+
+    `question` is what is known of the question so far, and `replaces` is the turn that is being retried.
+    With no thread, nothing is recorded.
+    """
 
     def __init__(
         self, thread: StoredThread | None, question: Question, replaces: Turn | None, on_begin: Callable[[], None]
     ) -> None:
         self.question = question
         self.model = ""
-        self.place = (thread.chat.name, thread.name) if thread else None
+        self.location = (thread.chat.name, thread.name) if thread else None
         self._thread, self._replaces, self._on_begin = thread, replaces, on_begin
         self._run: AgentRun | None = None
         self._history: History | None = None
         self._turn: Turn | None = None
-        self._started: list[str] = []  # the ids of tool calls
-        self._marked: set[str] = set()  # those that are on record as started ahead of time
+        self._started: list[str] = []  # These are the ids of the tool calls that have started.
+        self._marked: set[str] = set()  # These calls are on record as started, ahead of time.
         self._is_over = False
         self._lock = threading.Lock()
         self._timer: threading.Timer | None = None
 
     @property
     def has_paid(self) -> bool:
+        """Tell whether the model has replied to any request of this turn."""
         return bool(self._run and self._run.usages)
 
     def __enter__(self) -> Self:
-        if self._thread and self.question.is_unread:  # a kill leaves no time to say that the data never came
-            self._timer = threading.Timer(_PATIENCE_SECONDS, self._begin_early)
+        if self._thread and self.question.is_unread:  # A kill leaves no time to say that the data never came.
+            self._timer = threading.Timer(_SLOW_READ_SECONDS, self._begin_early)
             self._timer.daemon = True
             self._timer.start()
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+    def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
         self._stop_timer()
         if not self._thread or self._is_over:
             return
-        with suppress(AitoolsError):  # the first failure is the one to report
+        with suppress(AitoolsError):  # The first failure is the one to report.
             if error:
                 self._fail(self._thread, error)
-            elif self._turn:  # there turned out to be nothing to send
+            elif self._turn:  # There turned out to be nothing to send.
                 self._thread.chat.store.erase_turn(self._thread.chat.name, self._turn.id)
 
     def record(
         self, question: Question, run: AgentRun, history: History | None, fresh: "Kept | None"
     ) -> Generator[Event, None, None]:
-        """The run's events. If the answer cannot be saved, it is still yielded before the error.
+        """Yield a run's events, and save its turn. An answer that cannot be saved is yielded before the error.
 
         `fresh` is data that was kept for this question, which from now on lasts as long as its turn.
         """
@@ -120,20 +126,22 @@ class TurnRecorder:
                     yield event
 
     def _tool_started(self, thread: StoredThread, run: AgentRun, call_id: str) -> None:
-        """A call is on record before it runs. Among very many, a kill may leave some marked that had yet to start."""
+        """Put a call on record before it runs. Very many are marked at once, so a kill may leave some unstarted."""
         self._started.append(call_id)
         if call_id not in self._marked:
             calls = next(message.calls for message in reversed(run.messages) if message.role == "assistant")
-            self._marked = {call.id for call in calls} if len(calls) > _FEW_CALLS else set()
+            self._marked = {call.id for call in calls} if len(calls) > _MAX_SAVES_PER_REPLY else set()
             self._save(thread, "running")
 
     def _tool_finished(self, thread: StoredThread, run: AgentRun) -> None:
+        """Save a call's result. Of very many, save only at intervals until the last few."""
         asked, answered = (len(message.parts) for message in run.messages[-2:])
-        if asked - answered < _FEW_CALLS or answered % (asked // _FEW_CALLS) == 0:
+        if asked - answered < _MAX_SAVES_PER_REPLY or answered % (asked // _MAX_SAVES_PER_REPLY) == 0:
             self._save(thread, "running")
 
     def _begin_early(self) -> None:
-        with self._lock, suppress(AitoolsError):  # met again, and reported, when the question has been read
+        """Put the question on record while its data is still being read."""
+        with self._lock, suppress(AitoolsError):  # It recurs, and is reported, once the question has been read.
             if self._timer and self._thread:
                 self._begin(self._thread)
 
@@ -148,7 +156,8 @@ class TurnRecorder:
         chat, question, is_first = thread.chat, self.question, not self._turn
         messages = tuple(self._run.messages) if self._run else question.messages
         turn = Turn(new_id(), time.time(), question.prompt, question.has_data, messages, self.model, kept=question.kept)
-        if self._run and not self._history:  # it says nothing of where the thread's context starts, so it hands that on
+        # A send without history hands on where the thread's context starts, since the next one reads it here.
+        if self._run and not self._history:
             turn = turn._replace(cut=_read_history(thread).cut)
         old = self._turn or self._replaces
         if old and old.status not in ANSWERED:
@@ -161,12 +170,13 @@ class TurnRecorder:
             self._on_begin()
 
     def _save(self, thread: StoredThread, status: TurnStatus, error: str = "") -> bool:
+        """Write the turn as it now stands, and tell whether it was still in the store."""
         assert self._turn
         turn, run = self._turn._replace(status=status, error=error), self._run
         ahead = self._marked if status == "running" else ()
         turn = turn._replace(started=tuple(dict.fromkeys((*turn.started, *self._started, *ahead))))
         if run:
-            text = cut_text("".join(run.unfinished), _MAX_UNFINISHED)
+            text = cut_text("".join(run.unfinished), _MAX_UNFINISHED_BYTES)
             unfinished = [Message("assistant", (Text(text),))] if text else []
             turn = turn._replace(messages=(*run.messages, *unfinished))
         if self._history:
@@ -176,6 +186,7 @@ class TurnRecorder:
         return thread.chat.store.save(thread.chat.name, turn)
 
     def _finish(self, thread: StoredThread, result: Result) -> Iterator[Event]:
+        """Save the answered turn, mark the answer that it replaces as failed, and yield the result."""
         old, self._is_over = self._replaces, True
         self._turn = self._turn and self._turn._replace(model=result.model)
         try:
@@ -189,8 +200,9 @@ class TurnRecorder:
         yield result
 
     def _fail(self, thread: StoredThread, error: BaseException) -> None:
+        """Save the turn as failed. Data that did not fit is kept with it, for --retry --split."""
         if not self._turn:
-            if self._run:  # it is the store that failed
+            if self._run:  # It is the store that failed.
                 return
             self._begin(thread)
         if isinstance(error, WindowError) and self._turn:
@@ -218,7 +230,7 @@ def _looking_up(agent: Agent, name: str, thread: StoredThread | None, *, is_new:
             "Pipe it in again, or start afresh with --new."
         )
     turns = thread.chat.store.turns(thread.chat.name, thread.name, with_data=True) if thread else ()
-    earlier = dict.fromkeys(turn.kept for turn in islice(turns, _MOST_EARLIER) if turn.status in ANSWERED)
+    earlier = dict.fromkeys(turn.kept for turn in islice(turns, _MAX_EARLIER_DATA) if turn.status in ANSWERED)
     found = [latest, *filter(None, (cache.find(other) for other in earlier if other != name))]
     own = agent.toolbox
     with ExitStack() as stack:
@@ -241,20 +253,15 @@ def send(
     """
     if options.messages is None and options.data is None and options.skip_empty:
         return
-    if options.messages is None and not (options.prompt.strip() or options.has_data or options.retry):
-        raise UsageError("there is nothing to ask; give a prompt, or pipe one in")
-    if options.split and options.params.get("format") == "query":
-        raise UsageError("--split has the model read all of the data, and '-f query' none of it; choose one")
+    _require_question(options)
     params = resolve_params((thread or settings).resolve, options.params, options.notify, dry=options.dry_run)
     _clear_stale_data(options.notify)
     masker = Masker(params["mask_secrets"])
     replaces, question = _last_question(thread) if options.retry else (None, None)
     if options.messages is not None:
-        system, question = read_messages(options, params, masker)
-        params["system"] = options.params.get("system") or system or params["system"]
-    elif thread and options.history and not (options.retry or options.has_data):
+        question = _given_messages(options, params, masker)
+    elif thread:
         options = _after_failure(thread, options)
-    chat = thread.chat if thread else None
     so_far = question or Question.unread(options, masker)
     with TurnRecorder(thread if options.saves else None, so_far, replaces, on_begin) as recorder:
         if options.stdin_was_empty:
@@ -262,25 +269,44 @@ def send(
                 "stdin was empty, so there is nothing to judge or ask about; did the command before it fail?\n"
                 "Add -r to send nothing and exit 0 when that happens, or -n to ask without data."
             )
-        agent = Agent(
-            params,
-            chat=chat,
-            state=chat.record.state if chat else None,
-            toolbox=open_toolbox(chat, params, options.tools, options.notify, save=options.saves),
-            check=options.check,
-            notify=options.notify,
-            dry=options.dry_run,
-            for_person=options.for_person,
-            shows_cost=options.shows_cost,
-            confirm=options.confirm,
-        )
-        with closing(agent):
+        with closing(_open_agent(thread, options, params)) as agent:
             recorder.model = agent.client.model
             yield from _Send(thread, options, agent, masker, recorder, replaces).events(question)
 
 
+def _require_question(options: SendOptions) -> None:
+    """Refuse options that ask nothing, or that cannot be obeyed together."""
+    if options.messages is None and not (options.prompt.strip() or options.has_data or options.retry):
+        raise UsageError("there is nothing to ask; give a prompt, or pipe one in")
+    if options.split and options.params.get("format") == "query":
+        raise UsageError("--split has the model read all of the data, and '-f query' none of it; choose one")
+
+
+def _given_messages(options: SendOptions, params: Params, masker: Masker) -> Question:
+    """Return the question of --messages. A system message among them goes into `params`, unless -s gave one."""
+    system, question = read_messages(options, params, masker)
+    params["system"] = options.params.get("system") or system or params["system"]
+    return question
+
+
+def _open_agent(thread: StoredThread | None, options: SendOptions, params: Params) -> Agent:
+    chat = thread.chat if thread else None
+    return Agent(
+        params,
+        chat=chat,
+        state=chat.record.state if chat else None,
+        toolbox=open_toolbox(chat, params, options.tools, options.notify, save=options.saves),
+        check=options.check,
+        notify=options.notify,
+        dry=options.dry_run,
+        for_person=options.for_person,
+        shows_cost=options.shows_cost,
+        confirm=options.confirm,
+    )
+
+
 def _clear_stale_data(notify: Notify) -> None:
-    """Every send sees to this, since the next one with large data may never come."""
+    """Remove kept data that has expired. Every send does so, since the next one with large data may never come."""
     with suppress(OSError):
         if any(files.kept_dir().iterdir()):
             from aitools.query import cache
@@ -292,7 +318,12 @@ def _clear_stale_data(notify: Notify) -> None:
 
 
 def _after_failure(thread: StoredThread, options: SendOptions) -> SendOptions:
-    """Tell the user that the last question got no answer, and the model if it could take older data for that one's."""
+    """Warn the user of a follow-up to a question that got no answer, and return the options to send it with.
+
+    They have a remark for the model, if it could take older data for the data of that question.
+    """
+    if not options.history or options.retry or options.has_data:
+        return options
     last = next(thread.turns(), None)
     if not last or last.status in ANSWERED or (last.status == "running" and not last.has_data):
         return options
@@ -305,7 +336,7 @@ def _after_failure(thread: StoredThread, options: SendOptions) -> SendOptions:
 
 
 class _Send:
-    """A send whose model is known: it reads the data, cuts it up if that is wanted, and asks."""
+    """A _Send is a send whose model is known. It reads the data, cuts it up if that is wanted, and asks."""
 
     def __init__(
         self,
@@ -321,6 +352,7 @@ class _Send:
         self._has_looked_up = False
 
     def events(self, question: Question | None) -> Iterator[Event]:
+        """Yield the events of the answer to `question`, or with None to the question that the options describe."""
         options = self._options
         try:
             if options.split and (options.data is not None or self._replaces):
@@ -333,13 +365,13 @@ class _Send:
             asked = self._recorder.question
             if options.split or options.attachments or not (asked.data and asked.prompt):
                 raise WindowError(f"{error}\nSend less, or choose a model with a larger window (-m).") from error
-            raise DataTooLargeError(str(error), self._recorder.place) from error
+            raise DataTooLargeError(str(error), self._recorder.location) from error
         finally:
             if count := self._masker.count:
                 options.notify(Notice("note", f"masked {counted(count, 'secret')}"))
 
     def _read_and_ask(self) -> Iterator[Event]:
-        """Where only a refusal shows the window, or that the model has no tools, the data is written again."""
+        """Read the data and ask. If a refusal shows the window, or that the model has no tools, write it again."""
         options, agent = self._options, self._agent
         pipeline = Pipeline(agent.params, self._masker, options.notify, options.reading)
         has_tools = "tools" in agent.client.provider.supports
@@ -356,19 +388,28 @@ class _Send:
                     refused.discard()
                 try:
                     yield from self._ask(question, written.kept)
-                    if written.remark and self._recorder.has_paid and not self._has_looked_up:
-                        options.notify(Notice("note", _NOT_QUERIED))
-                    return
+                    break
                 except (WindowError, NoToolsError) as error:
-                    if self._recorder.has_paid or options.dry_run or type(error) is type(refusal):
-                        raise
-                    if isinstance(error, NoToolsError) and (agent.toolbox or not written.kept):
+                    if not self._may_try_again(error, refusal, written.kept):
                         raise
                     has_tools, refusal, refused = has_tools and isinstance(error, WindowError), error, written.kept
                     if not inputs.can_write_again:
                         raise error if has_tools or not written.kept else needs_tools(agent.params) from None
+            self._note_if_unqueried(written)
+
+    def _may_try_again(self, error: AitoolsError, earlier: AitoolsError | None, kept: "Kept | None") -> bool:
+        """Tell whether a refusal is new, cost nothing, and could be avoided by writing the data in another form."""
+        if self._recorder.has_paid or self._options.dry_run or type(error) is type(earlier):
+            return False
+        # Only the look-up tools can be done without.
+        return isinstance(error, WindowError) or bool(kept and not self._agent.toolbox)
+
+    def _note_if_unqueried(self, written: Written) -> None:
+        if written.remark and self._recorder.has_paid and not self._has_looked_up:
+            self._options.notify(Notice("note", _NOT_QUERIED))
 
     def _room(self, wanted: int) -> int:
+        """Return how many of the `wanted` tokens of data the model's window has room for."""
         agent = self._agent
         tools = agent.toolbox.specs if agent.toolbox else ()
         fixed = messages.estimate_request(Request([user_message(self._options.prompt)], agent.system, tools))
@@ -377,6 +418,7 @@ class _Send:
         return min(wanted, int(window - answer_room(window, agent.params["max_tokens"]) - fixed))
 
     def _in_parts(self, stored: Question | None) -> Iterator[Event]:
+        """Ask about the data in parts, or whole if it fits. It is the `stored` question's, or else the input."""
         from aitools.bulk.split import Splitter
 
         options = self._options
@@ -388,7 +430,7 @@ class _Send:
             try:
                 yield from self._ask(whole)
                 return
-            except WindowError:  # it only seemed to fit
+            except WindowError:  # It only seemed to fit.
                 if not (whole.data and whole.prompt) or self._recorder.has_paid:
                     raise
             parts = splitter.cut_stored(whole, True)
@@ -402,7 +444,7 @@ class _Send:
             splitter.finish()
 
     def _ask(self, question: Question, fresh: "Kept | None" = None) -> Iterator[Event]:
-        """`fresh` is data that this send has kept."""
+        """Ask with the thread's history, and with look-ups if there is kept data. This send has kept `fresh`."""
         thread, options, history = self._thread, self._options, None
         if thread and options.history:
             history = _read_history(thread, self._replaces.id if self._replaces else "")
@@ -414,19 +456,21 @@ class _Send:
             yield from self._run(question, history, fresh)
 
     def _run(self, question: Question, history: History | None, fresh: "Kept | None" = None) -> Iterator[Event]:
+        """Yield the events of one question as the caller is to see them, or the preview of a dry run."""
         thread, options = self._thread, self._options
         run = self._agent.start(question.messages, self._masker, history or History())
         if options.dry_run:
             yield self._previewed(run.preview())
             return
         meter = self._agent.meter
-        if options.confirm and messages.estimate_messages(question.messages) > _LARGE_QUESTION:
+        if options.confirm and messages.estimate_messages(question.messages) > _LARGE_QUESTION_TOKENS:
             meter.confirm(run.preview())
         holds_text = options.hold_remarks and self._agent.toolbox
         with closing(self._recorder.record(question, run, history, fresh)) as events:
             for event in events:
                 if isinstance(event, Result):
-                    result = event._replace(usage=meter.usage)  # with the parts of a split, and tries that failed
+                    # The meter has also counted the parts of a split, and the tries that failed.
+                    result = event._replace(usage=meter.usage)
                     yield result._replace(chat=thread.chat.name, thread=thread.name) if thread else result
                 elif isinstance(event, ToolStarted | ToolFinished):
                     is_lookup = event[0].name in self._agent.lookups

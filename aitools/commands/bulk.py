@@ -66,7 +66,7 @@ def request(given: Given, console: Console) -> tuple["Thread | None", "BatchOpti
         tools=asked.tools._replace(approve=options.approver(given["yes"])) if asked.tools else None,
         confirm=None if reads_keyboard else options.confirmer(given["yes"]),
         notify=console.notify,
-        on_call=lambda item, call: console.activity(f"{item.place}: {calling(call)}"),
+        on_call=lambda item, call: console.activity(f"{item.label}: {calling(call)}"),
         on_tick=_check_reader,
     )
 
@@ -94,7 +94,7 @@ def answers(batch: "Batch", console: Console) -> Iterator["Answer"]:
     for answer in batch.answers():
         if answer.error:
             cause, _, advice = str(answer.error).partition("\n")
-            console.say(f"{answer.item.place}: {cause if advice in advised else answer.error}")
+            console.say(f"{answer.item.label}: {cause if advice in advised else answer.error}")
             if len(advised) < _MAX_REMEMBERED_ADVICE:
                 advised.add(advice)
         yield answer

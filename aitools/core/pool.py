@@ -12,12 +12,12 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
-AHEAD = 8  # results held for each job while they wait for a slow reader
-_AHEAD_OF_SLOW = 128  # and while they wait for a slow item
-_MOST_BYTES = 16 << 20
-_TICK_SECONDS = 0.2
+AHEAD = 8  # Each job may hold this many results while they wait for a slow reader.
+_AHEAD_OF_SLOW_ITEM = 128  # It may hold this many while they wait for a slow item, so that the other jobs go on.
+_MAX_HELD_BYTES = 16 << 20  # The results that wait for a slow item may take no more memory than this.
+_TICK_SECONDS = 0.2  # Ticks are frequent enough for progress to look live.
 _END: Any = object()
-_turn: ContextVar[int] = ContextVar("turn", default=0)  # the number of the item that this thread works on
+_index: ContextVar[int] = ContextVar("index", default=0)  # This is the index of the item that a worker is working on.
 _jobs: ContextVar[int] = ContextVar("jobs", default=0)
 
 
@@ -37,11 +37,11 @@ def in_order(
     """Yield `work(item)` for each item, `jobs` at a time, and read no more than `ahead * jobs` items in advance.
 
     Given the `size` of an item in bytes, the workers go much further while it is a slow item that holds up the results.
-    An exception in `work` or in `items` stops new work at once, and is raised in its place in the order.
+    An exception in `work` or in `items` stops new work at once, and is raised after the results before it.
     `tick` is called in the caller's thread a few times a second, also while nothing happens.
     """
-    window = _Window(ahead * jobs, _AHEAD_OF_SLOW * jobs if size else 0)
-    pool = _WorkerPool(items, work, jobs, window, size or (lambda item: 0))
+    backlog = _Backlog(ahead * jobs, _AHEAD_OF_SLOW_ITEM * jobs if size else 0)
+    pool = _WorkerPool(items, work, jobs, backlog, size or (lambda item: 0))
     next_tick = time.monotonic() + _TICK_SECONDS
 
     def wait(queue: SimpleQueue[Any]) -> Any:
@@ -58,22 +58,22 @@ def in_order(
     try:
         pool.add_worker()
         while True:
-            place = wait(pool.places)
-            window.stretch(place.empty())
-            done, freed = wait(place)
-            window.stretch(False)
+            slot = wait(pool.slots)
+            backlog.stretch(slot.empty())
+            done, freed = wait(slot)
+            backlog.stretch(False)
             if done is _END:
                 return
             if isinstance(done, BaseException):
                 raise done
             yield done
-            window.free(freed)
+            backlog.free(freed)
     finally:
-        window.close()
+        backlog.close()
 
 
 class OrderedLock:
-    """Of the workers of `in_order` that wait for it, the one with the earliest item gets it next."""
+    """An OrderedLock goes next to the waiting worker of `in_order` that has the earliest item."""
 
     def __init__(self) -> None:
         self._changing = threading.Lock()
@@ -85,7 +85,7 @@ class OrderedLock:
             if not self._is_held:
                 self._is_held = True
                 return
-            self._waiting[given := threading.Event()] = _turn.get()
+            self._waiting[given := threading.Event()] = _index.get()
         try:
             given.wait()
         except BaseException:
@@ -104,8 +104,11 @@ class OrderedLock:
                 first.set()
 
 
-class _Window:
-    """The items that have been read, and not yet handed on. One thread at a time adds, and one other frees."""
+class _Backlog:
+    """A _Backlog counts the items that have been read and not yet handed on, and holds up reading at a limit.
+
+    The limit is `usual`, or `stretched` while the oldest item is the cause. One thread at a time adds, and one frees.
+    """
 
     def __init__(self, usual: int, stretched: int) -> None:
         self._usual, self._stretched = usual, stretched
@@ -114,7 +117,7 @@ class _Window:
         self._changed = threading.Event()
 
     def wait_for_room(self) -> bool:
-        """False once it is closed."""
+        """Wait until another item may be read. Return False if the backlog has been closed."""
         while self._is_full():
             self._changed.wait()
             self._changed.clear()
@@ -142,7 +145,7 @@ class _Window:
         held = self._added - self._freed
         if self.is_closed or held < self._usual:
             return False
-        is_light = self._added_bytes - self._freed_bytes < _MOST_BYTES
+        is_light = self._added_bytes - self._freed_bytes < _MAX_HELD_BYTES
         return not (self._is_stretched and is_light and held < self._stretched)
 
 
@@ -150,15 +153,15 @@ class _WorkerPool(Generic[T, R]):
     """The workers take turns at reading, so that an input which is silent holds up no answer."""
 
     def __init__(
-        self, items: Iterable[T], work: Callable[[T], R], jobs: int, window: _Window, size: Callable[[T], int]
+        self, items: Iterable[T], work: Callable[[T], R], jobs: int, backlog: _Backlog, size: Callable[[T], int]
     ) -> None:
-        self.places: SimpleQueue[SimpleQueue[Any]] = SimpleQueue()  # one for each item's result and size, in order
+        self.slots: SimpleQueue[SimpleQueue[Any]] = SimpleQueue()  # Each item has a slot for its result and size.
         self._items, self._work, self._unstarted = iter(items), work, jobs - 1
-        self._window, self._size, self._jobs = window, size, jobs
-        self._reading, self._turns = threading.Lock(), count()
+        self._backlog, self._size, self._jobs = backlog, size, jobs
+        self._reading, self._indexes = threading.Lock(), count()
 
     def add_worker(self) -> None:
-        # A daemon, since neither a read from a pipe nor a request can be called off.
+        # It is a daemon, since neither a read from a pipe nor a request can be called off.
         threading.Thread(target=self._run_worker, daemon=True).start()
 
     def _run_worker(self) -> None:
@@ -169,30 +172,31 @@ class _WorkerPool(Generic[T, R]):
 
     def _work_until_closed(self) -> None:
         while True:
-            place: SimpleQueue[Any] = SimpleQueue()
+            slot: SimpleQueue[Any] = SimpleQueue()
             try:
                 with self._reading:
-                    if (item := self._take(place)) is _END:
+                    if (item := self._take(slot)) is _END:
                         return
-                    self._window.add(size := self._size(item))
-                    _turn.set(next(self._turns))
+                    self._backlog.add(size := self._size(item))
+                    _index.set(next(self._indexes))
                     self._unstarted -= 1
                     may_add = self._unstarted >= 0
                 if may_add:
-                    with suppress(RuntimeError):  # a container may allow fewer threads; those there are carry on
+                    with suppress(RuntimeError):  # A container may allow fewer threads, and then those carry on.
                         self.add_worker()
-                place.put((self._work(item), size))
+                slot.put((self._work(item), size))
             except BaseException as error:
-                self._window.close()
-                place.put((error, 0))
+                self._backlog.close()
+                slot.put((error, 0))
                 return
 
-    def _take(self, place: SimpleQueue[Any]) -> Any:
-        if not self._window.wait_for_room():
+    def _take(self, slot: SimpleQueue[Any]) -> Any:
+        """Queue `slot` for the next item's result, and return that item, or `_END` if there is no more work."""
+        if not self._backlog.wait_for_room():
             return _END
-        self.places.put(place)
+        self.slots.put(slot)
         item = next(self._items, _END)
         if item is _END:
-            self._window.close()
-            place.put((_END, 0))
-        return _END if self._window.is_closed else item
+            self._backlog.close()
+            slot.put((_END, 0))
+        return _END if self._backlog.is_closed else item

@@ -1,4 +1,4 @@
-"""These formatters write records: as JSON, as a table, or through the user's own script."""
+"""The formatters of records write them as JSON, as a table, or through the user's own script."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,17 +16,15 @@ from aitools.tables.records import JSON_KINDS, Hints, Records
 
 Write = Callable[[Sequence[Any]], Iterable[str]]
 
-_RECORD_OVERHEAD = 32
-
-_LONGEST_FLATTENED_LIST = 4
-_MANY_COLUMNS = 24
-_RARE = 1 / 12  # below this share of the rows, a column's empty cells cost more than its name would in each row
-
-
-# What the formatters of records share. Each of them has only to write a run of values.
+_RECORD_OVERHEAD_BYTES = 32  # A picked record counts this much besides its text, so empty ones reach the limit too.
+_LONGEST_FLATTENED_LIST = 4  # A longer list of objects would add too many columns, so it stays JSON in one cell.
+_MANY_COLUMNS = 24  # Only a table with more columns than this gathers its rare ones in the column `other`.
+_RARE_SHARE = 1 / 12  # In fewer of the rows, a column's empty cells cost more than its name would beside each value.
 
 
 class ByRecord(NamedTuple):
+    """A ByRecord is a formatter of records. Its `writer` returns a function that writes a list of their values."""
+
     writer: Callable[[Records, Params, Notify], Write]
 
     def render(self, blocks: Iterator[str], params: Params, reading: Reading, notify: Notify) -> str:
@@ -35,7 +33,7 @@ class ByRecord(NamedTuple):
         for row in found.rows:
             values.append(row.value)
             # With fields picked, the input may be any size, so what is kept of it is measured here.
-            if reading.fields and (size := size + len(codec.dumpb(row.value)) + _RECORD_OVERHEAD) > limit:
+            if reading.fields and (size := size + len(codec.dumpb(row.value)) + _RECORD_OVERHEAD_BYTES) > limit:
                 raise too_big("what is picked from the input", limit, "use --split to ask in parts")
         return "" if found.kind == "lines" and not values else _text(self.writer(found, params, notify)(values), limit)
 
@@ -56,6 +54,7 @@ def _read(blocks: Iterator[str], params: Params, reading: Reading, notify: Notif
 
 
 def _text(pieces: Iterable[str], limit: int) -> str:
+    """Join what a writer gave, within `limit`. No text at all is written as an empty list."""
     ways_out = "use '-f table' or --fields to send less, --split to ask in parts"
     return gather(pieces, limit, "the formatted input", ways_out) or "[]\n"
 
@@ -90,30 +89,48 @@ TABLE = ByRecord(_table_writer)
 
 
 def _table(values: Sequence[Any], header: Sequence[str], is_typed: bool) -> Iterator[str]:
-    """A header, then tab-separated rows. `is_typed` means that empty text, null and no value are three things."""
+    """Yield a header and tab-separated rows. `is_typed` means that empty text, null and no value are three things."""
     rows = [_flat(value) if isinstance(value, dict) else value for value in values]
-    records = [row for row in rows if isinstance(row, dict)]
-    counts = Counter(key for record in records for key in record)
-    # A picked field that holds an object gives way to its own columns.
-    columns = [name for name in header if name in counts or not any(key.startswith(f"{name}.") for key in counts)]
-    columns = list(dict.fromkeys([*columns, *counts]))
-    rare = {name for name in counts if counts[name] < _RARE * len(records)} if len(columns) > _MANY_COLUMNS else set()
-    columns = [name for name in columns if name not in rare]
-    if columns or rare:
-        yield "\t".join(_cell(name, True) for name in codec.distinct([*columns, *["other"] * bool(rare)])) + "\n"
+    objects = [row for row in rows if isinstance(row, dict)]
+    columns, rare = _columns(objects, header)
+    if names := [*columns, "other"] if rare else columns:
+        yield "\t".join(_cell(name, True) for name in codec.distinct(names)) + "\n"
     for row in rows:
         if isinstance(row, dict):
-            cells = [_cell(row[name], is_typed) if name in row else "" for name in columns]
-            if rare and (others := {key: value for key, value in row.items() if key in rare}):
-                cells.append(codec.dumps(others))
-            yield ("\t".join(cells).rstrip("\t") or ("{}" if is_typed else "")) + "\n"
-        elif isinstance(row, list) and row and not records:
-            yield "\t".join(_cell(item, is_typed) for item in row) + "\n"
+            yield _object_row(row, columns, rare, is_typed) + "\n"
         else:
-            yield (_cell(row, is_typed) if is_typed else row) + "\n"
+            yield _other_row(row, is_typed, may_have_cells=not objects) + "\n"
+
+
+def _columns(objects: Sequence[dict[str, Any]], header: Sequence[str]) -> tuple[list[str], set[str]]:
+    """Return the names that get a column, in order, and the names that are too rare for one."""
+    counts = Counter(key for each in objects for key in each)
+    # A picked field that holds an object gives way to its own columns.
+    picked = [name for name in header if name in counts or not any(key.startswith(f"{name}.") for key in counts)]
+    columns = list(dict.fromkeys([*picked, *counts]))
+    if len(columns) <= _MANY_COLUMNS:
+        return columns, set()
+    rare = {name for name in counts if counts[name] < _RARE_SHARE * len(objects)}
+    return [name for name in columns if name not in rare], rare
+
+
+def _object_row(row: dict[str, Any], columns: Sequence[str], rare: set[str], is_typed: bool) -> str:
+    """Write an object as a cell for each column, and then one that holds its `rare` members as JSON."""
+    cells = [_cell(row[name], is_typed) if name in row else "" for name in columns]
+    if rare and (others := {key: value for key, value in row.items() if key in rare}):
+        cells.append(codec.dumps(others))
+    return "\t".join(cells).rstrip("\t") or ("{}" if is_typed else "")
+
+
+def _other_row(value: Any, is_typed: bool, *, may_have_cells: bool) -> str:
+    """Write a value that is no object. A list is spread over cells only where no columns have names."""
+    if isinstance(value, list) and value and may_have_cells:
+        return "\t".join(_cell(item, is_typed) for item in value)
+    return _cell(value, is_typed) if is_typed else str(value)
 
 
 def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    """Return a record with its nested values under dotted names, such as `status.phase` and `items.0.id`."""
     if not any(isinstance(value, dict | list) for value in record.values()):
         return record
     pairs: list[tuple[str, Any]] = []
@@ -134,7 +151,7 @@ def _flatten(name: str, value: Any, pairs: list[tuple[str, Any]]) -> None:
 
 
 def _cell(value: Any, is_typed: bool) -> str:
-    """Text as it is, unless it would break the row or pass for something else. All the rest is JSON."""
+    """Return text as it is, unless it would break the row or pass for something else. Write the rest as JSON."""
     if not isinstance(value, str) or "\t" in value or "\n" in value or "\r" in value or value.startswith('"'):
         return codec.dumps(value)
     return f'"{value}"' if is_typed and value in ("", "null", "true", "false", "[]", "{}") else value

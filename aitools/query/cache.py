@@ -21,28 +21,28 @@ from aitools.core.stored import new_id
 from aitools.core.values import counted, show_size
 from aitools.store.protocol import Store
 
-LIFETIME = 7 * 24 * 3600
+_LIFETIME_SECONDS = 7 * 24 * 3600
 _TABLES, _OWNER, _SAVED = "tables.json", "owner", "saved"
 _NAME = "[0-9a-f]+"
 
 
 class Kept:
-    """One folder, which nothing but erasure removes while this is open."""
+    """A Kept is one folder of the cache. While it is open, nothing but an erasure removes the folder."""
 
     def __init__(self, folder: Path, lock: files.Lock) -> None:
         self.folder, self.id = folder, folder.name
-        # Also runs when the object is dropped or the program ends, so that unsaved data is never left behind.
+        # This also runs when the object is dropped or the program ends, so that unsaved data is never left behind.
         self.close = weakref.finalize(self, _release, folder, lock)
 
     @property
     def tables(self) -> dict[str, Path]:
-        """Each table's database file."""
+        """Return each table's database file, by the table's name."""
         names = self._listing().get("tables", ())
         return {name: self.folder / f"{number}.duckdb" for number, name in enumerate(names)}
 
     @property
     def is_whole(self) -> bool:
-        """Whether no file is missing or cut short. DuckDB checks a database, but nothing else checks plain lines."""
+        """Tell whether no file is missing or cut short. DuckDB checks a database, but not plain lines."""
         sizes, databases = self._listing().get("sizes", {}), self.tables.values()
         changed = {Path(name).stem for name, size in sizes.items() if _file_size(self.folder / name) != size}
         # A table of lines gives up its first files when it becomes a database.
@@ -60,7 +60,7 @@ class Kept:
             file.write(listing)
 
     def save(self, store: Store) -> None:
-        """Let it last as long as `store` does, now that a turn there refers to it."""
+        """Make the folder last as long as `store` does, now that a turn there refers to it."""
         files.write_whole(self.folder / _OWNER, _identity(store).encode(), durable=False)
         if store.is_in_memory:
             weakref.finalize(store, _release, self.folder, _share(self.folder))
@@ -68,7 +68,7 @@ class Kept:
             files.write_whole(self.folder / _SAVED, b"", durable=False)
 
     def discard(self) -> None:
-        with suppress(OSError):  # the next send or erasure tries again, and reports it
+        with suppress(OSError):  # The next send or erasure tries again, and reports it.
             _remove(self.folder)
 
     def _listing(self) -> dict[str, Any]:
@@ -76,7 +76,7 @@ class Kept:
 
 
 def create(name: str = "") -> Kept:
-    """A new folder, or with a `name` the one that has it."""
+    """Open a new folder, or the one that is called `name`."""
     folder = files.kept_dir() / (name or new_id())
     files.make_folder(folder.parent)
     with files.lock(folder.parent, is_folder=True):  # Until it is locked, another run could take it for abandoned.
@@ -85,7 +85,7 @@ def create(name: str = "") -> Kept:
 
 
 def for_job(job: bytes, store: Store) -> Kept:
-    """The folder that each try at this job shares. It lasts until it is discarded, or anything in `store` is erased."""
+    """Open the folder that all tries at a job share. It lasts until it is discarded, or `store` has an erasure."""
     from hashlib import blake2s
 
     found = create(blake2s(job + _identity(store).encode(), digest_size=16).hexdigest())
@@ -94,7 +94,7 @@ def for_job(job: bytes, store: Store) -> Kept:
 
 
 def find(name: str) -> Kept | None:
-    """The data that a turn refers to, unless it is gone. The name may come from an imported chat."""
+    """Open the data that a turn refers to, unless it is gone. The name may come from an imported chat."""
     if not re.fullmatch(_NAME, name):
         return None
     folder = files.kept_dir() / name
@@ -106,12 +106,12 @@ def find(name: str) -> Kept | None:
 
 
 def clear_stale() -> None:
-    """Remove what has expired, and what killed runs left. Raises a StoreError if some of it stays."""
+    """Remove what has expired, and what killed runs left. Raise a StoreError if some of it stays."""
     _clear(())
 
 
 def referred_to(store: Store) -> set[str]:
-    """The data that turns in `store` refer to, but which is not known to be its own, as after it was moved or copied.
+    """Return the folders that turns in `store` refer to but that it does not own, as after it was moved or copied.
 
     Call this before an erasure, since only those turns show whose the data is.
     """
@@ -123,16 +123,16 @@ def referred_to(store: Store) -> set[str]:
 
 
 def clear_erased(store: Store, referred: Collection[str]) -> None:
-    """As `clear_stale`, and the data of the turns that were erased from `store`. `referred` is from `referred_to`."""
-    # Listed first: a folder gets its owner only after its turn is stored, so a send in flight loses nothing.
+    """Remove stale data, and that of the turns erased from `store`. `referred` comes from `referred_to`."""
+    # The folders are listed first. A folder gets its owner only after its turn is stored, so none in use is lost.
     owned: set[str] = set()
-    with suppress(OSError):  # `_clear` reports it
+    with suppress(OSError):  # `_clear` reports it.
         owned = {folder.name for folder in _folders() if folder.name in referred or _is_owned(folder, store)}
     _clear(owned - store.kept_ids() if owned else ())
 
 
 def _clear(erased: Collection[str]) -> None:
-    """One folder that cannot be removed does not save the others."""
+    """Remove the `erased` folders and the stale ones. If one cannot be removed, go on with the others."""
     failures: dict[Path, OSError] = {}
     try:
         with files.lock(files.kept_dir(), is_folder=True):
@@ -144,7 +144,7 @@ def _clear(erased: Collection[str]) -> None:
                         _remove_if_idle(folder)
                 except OSError as error:
                     failures[folder] = error
-    except (FileNotFoundError, NotADirectoryError):  # nothing was ever kept
+    except (FileNotFoundError, NotADirectoryError):  # Nothing was ever kept.
         return
     except OSError as error:
         failures[files.kept_dir()] = error
@@ -161,30 +161,31 @@ def make_room(own: Kept, limit: int) -> None:
         raise too_much(limit)
     total = sum(sizes.values())
     with files.lock(files.kept_dir(), is_folder=True):
-        for folder in sorted(sizes, key=_loaded):
-            with suppress(OSError):  # newer data goes in its place
+        for folder in sorted(sizes, key=_time_kept):
+            with suppress(OSError):  # If this one stays, newer data is removed instead.
                 if total > limit and _remove_if_idle(folder):
                     total -= sizes[folder]
 
 
 def too_much(limit: int) -> LimitError:
+    """Return the error for an input that is larger than the cache may be."""
     return LimitError(
         f"the input is over max_kept ({show_size(limit)}); send less, or raise it with '-p max_kept=SIZE'"
     )
 
 
 def _identity(store: Store) -> str:
-    """Several stores may share one cache. A store that a user wrote is known by its class."""
+    """Return the name by which a folder knows its store, since several stores may share one cache."""
     return str(store.location)
 
 
 def _folders() -> list[Path]:
-    """Only ours: the system may put something beside them, such as .DS_Store or lost+found."""
+    """List the cache's own folders. The system may put something beside them, such as .DS_Store or lost+found."""
     return [folder for folder in files.kept_dir().iterdir() if re.fullmatch(_NAME, folder.name)]
 
 
 def _is_owned(folder: Path, store: Store) -> bool:
-    """A store that is no longer at its path is taken to have moved, if `store` has the same file name."""
+    """Tell whether a folder belongs to `store`. An owner that is gone has moved, if `store` has its file name."""
     try:
         owner = (folder / _OWNER).read_text(errors="replace")
     except OSError:
@@ -198,7 +199,8 @@ def _is_saved(folder: Path) -> bool:
     return os.path.exists(folder / _SAVED)
 
 
-def _loaded(folder: Path) -> float:
+def _time_kept(folder: Path) -> float:
+    """Return when a folder's data was loaded, or the present time if it is still being loaded."""
     for name in (_TABLES, _SAVED):
         with suppress(OSError):
             return (folder / name).stat().st_mtime
@@ -206,13 +208,13 @@ def _loaded(folder: Path) -> float:
 
 
 def _is_expired(folder: Path) -> bool:
-    return _loaded(folder) < time.time() - LIFETIME
+    return _time_kept(folder) < time.time() - _LIFETIME_SECONDS
 
 
 def _size(folder: Path) -> int:
     try:
         return sum(path.stat().st_size for path in folder.iterdir())
-    except OSError:  # another run is changing it, and will make its own room
+    except OSError:  # Another run is changing it, and will make its own room.
         return 0
 
 
@@ -229,9 +231,10 @@ def _share(folder: Path) -> files.Lock:
 
 
 def _release(folder: Path, lock: files.Lock) -> None:
+    """Unlock a folder, and remove it if no turn refers to it and no other run has it open."""
     lock.close()
     if not _is_saved(folder):
-        with suppress(OSError):  # the next send or erasure tries again, and reports it
+        with suppress(OSError):  # The next send or erasure tries again, and reports it.
             _remove_if_idle(folder)
 
 
@@ -245,10 +248,10 @@ def _remove_if_idle(folder: Path) -> bool:
 
 
 def _remove(folder: Path) -> None:
-    """Raises an OSError if any of it stays."""
+    """Remove a folder, and raise an OSError if any of it stays."""
     with suppress(OSError):
-        (folder / _SAVED).unlink()  # first, so that the next run finishes the job if this one is killed
-    shutil.rmtree(folder, ignore_errors=True)  # all that can go does, whatever another run is removing meanwhile
+        (folder / _SAVED).unlink()  # This goes first, so that the next run finishes the job after a kill.
+    shutil.rmtree(folder, ignore_errors=True)  # This goes on past files that another run is removing meanwhile.
     if os.path.lexists(folder):
         with suppress(FileNotFoundError):
             shutil.rmtree(folder)
