@@ -1,4 +1,7 @@
-"""The agent takes a question through the tool loop to a checked answer, and needs no store."""
+"""The agent takes a question through the tool loop to a checked answer, and needs no store.
+
+The loop adds to a list of messages, and yields an event after each addition.
+"""
 
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, closing
@@ -49,12 +52,9 @@ from aitools.store.protocol import Store
 
 Call = Callable[[list[Message]], Iterator[Event]]
 Present = Callable[[Outcome, int], ToolResult]
-"""Turns an outcome into what the model reads, given how many results must still share the room that is left."""
+"""A Present turns an outcome into what the model reads, given how many results must still share the room."""
 
-_LEAST_RESULT = 100  # bytes that the model gets of a result, however little room there is
-
-
-# The tool loop. It needs no store: it adds to a list of messages, and yields an event after each addition.
+_LEAST_RESULT_BYTES = 100  # The model gets this much of a result, however little room there is.
 
 
 def _run_loop(
@@ -82,9 +82,10 @@ def _run_loop(
 def _answer_calls(
     messages: list[Message], toolbox: Toolbox | None, present: Present, lookups: Collection[str]
 ) -> Iterator[Event]:
+    """Run those of the last reply's calls that have no result yet, and add each result to `messages` as it comes."""
     asking = len(messages) - (2 if messages[-1].role == "tool" else 1)
     calls = messages[asking].calls
-    results: dict[str, ToolResult | None] = dict.fromkeys(call.id for call in calls)  # in the order of the calls
+    results: dict[str, ToolResult | None] = dict.fromkeys(call.id for call in calls)  # This fixes their order.
     results |= {result.call_id: result for result in messages[-1].results}
     waiting = [call for call in calls if not results[call.id]]
     if not waiting:
@@ -112,13 +113,14 @@ def _answer_calls(
 def _run(
     calls: list[ToolCall], toolbox: Toolbox | None, lookups: Collection[str]
 ) -> Generator[ToolStarted | Outcome, None, None]:
+    """Run the calls, but refuse any that would give a tool a placeholder for a secret."""
     allowed = []
     for call in calls:
         if toolbox is None:
             yield Outcome(call, "There are no tools. Answer without one.", is_error=True)
         elif call.name in lookups:
             allowed.append(call)
-        elif holds_placeholder(repr(codec.loads_or_text(call.arguments))):  # parsed, since JSON can escape any letter
+        elif holds_placeholder(repr(codec.loads_or_text(call.arguments))):  # JSON can escape any letter.
             yield Outcome(call, "Refused: MASKED_... stands for a hidden secret, and cannot be used.", is_error=True)
         else:
             allowed.append(call)
@@ -126,11 +128,8 @@ def _run(
         yield from toolbox.run(allowed)
 
 
-# From a question to a checked answer, with no store. One `Agent` may serve many questions, from many threads.
-
-
 class StoredChat(Protocol):
-    """What a send needs of a `Chat`, which stands above it."""
+    """This is what a send needs of a `Chat`, which it may not import."""
 
     name: str
     store: Store
@@ -144,7 +143,7 @@ class StoredChat(Protocol):
 
 
 class StoredThread(Protocol):
-    """What a send needs of a `Thread`, which stands above it."""
+    """This is what a send needs of a `Thread`, which it may not import."""
 
     name: str
 
@@ -157,7 +156,7 @@ class StoredThread(Protocol):
 
 
 def resolve_params(resolve: Callable[[Layer], Params], flags: Layer, notify: Notify, *, dry: bool) -> Params:
-    """The parameters in force, with a model picked if none is set. Some defaults depend on the model."""
+    """Return the parameters in force, with a model picked if none is set. Some defaults depend on the model."""
     if (params := resolve(flags))["model"]:
         return params
     from aitools.providers.discovery import first_pick
@@ -168,12 +167,13 @@ def resolve_params(resolve: Callable[[Layer], Params], flags: Layer, notify: Not
 def open_toolbox(
     chat: StoredChat | None, params: Params, tools: ToolOptions, notify: Notify, *, save: bool = True
 ) -> Toolbox | None:
-    """None if there are no tools. Unless `save`, they get a copy of the state that lasts as long as the toolbox."""
-    is_stored = chat and tools.stored and tools.functions is None
-    entries = chat.record.tools if chat and is_stored else []
-    if not (tools.functions or tools.files or entries or (is_stored and settings.read()["tools"])):
+    """Open a send's tools, or return None if it has none. Unless `save`, they work on a copy of the chat's state."""
+    entries = _stored_tools(chat, tools)
+    if not (tools.functions or tools.files or entries is not None):
         return None
-    edit_state = (chat.edit_state if save else scratch_editor(chat.record.state)) if chat else None
+    edit_state = None
+    if chat:
+        edit_state = chat.edit_state if save else scratch_editor(chat.record.state)
     if tools.functions:
         from aitools.tools.toolboxes import function_toolbox
 
@@ -183,15 +183,23 @@ def open_toolbox(
 
     variables = {UNSAVED_VARIABLE: "1"} if tools.private or not (save and chat) else {}
     context = ToolContext(params, notify, chat.name if chat else "", edit_state or scratch_editor({}), variables)
-    toolbox = build_toolbox(entries if is_stored else None, tools.files, context, tools.approve)
+    toolbox = build_toolbox(entries, tools.files, context, tools.approve)
     return toolbox if toolbox.specs else None
 
 
-class Agent:
-    """A model, with the parameters, tools and kind of answer to use it with. It owns `toolbox`.
+def _stored_tools(chat: StoredChat | None, tools: ToolOptions) -> list[dict[str, Any]] | None:
+    """Return the chat's own tools, which the global ones join. Return None if no stored tool is to be used."""
+    if not chat or not tools.stored or tools.functions is not None:
+        return None
+    entries = chat.record.tools
+    return entries if entries or settings.read()["tools"] else None
 
-    A `dry` one makes no request and saves nothing. With `for_person`, an answer may show a placeholder.
-    Its calls are counted under `chat`; `shows_cost` and `confirm` are the meter's.
+
+class Agent:
+    """An Agent is a model with its parameters, its tools and the check of its answers. It owns `toolbox`.
+
+    One may serve many questions, from many threads. A `dry` one makes no request and saves nothing. With `for_person`,
+    an answer may show a placeholder. Its calls are counted under `chat`. `shows_cost` and `confirm` go to the meter.
     """
 
     def __init__(
@@ -210,7 +218,7 @@ class Agent:
     ) -> None:
         self.params, self.toolbox, self.check, self.notify = params, toolbox, check, notify
         self.for_person = for_person
-        self.querying: Querying | None = None  # while there is kept data
+        self.querying: Querying | None = None  # It is set while there is kept data.
         self.system = fill(params["system"] or "", state or {})
         store, name = (chat.store, chat.name) if chat else (None, NO_CHAT)
         self.meter = CostMeter(params, notify, store, name, shows_cost=shows_cost, confirm=confirm)
@@ -219,10 +227,11 @@ class Agent:
 
     @property
     def lookups(self) -> Collection[str]:
-        """The names of those tools that only read kept data, which is masked already."""
+        """Return the names of those tools that only read kept data, which is masked already."""
         return self.querying.lookups if self.querying else ()
 
     def usable_jobs(self, wanted: int) -> int:
+        """Return how many of the `wanted` requests at once are worth sending to this provider."""
         return min(wanted, self.client.provider.max_jobs or wanted)
 
     def masker(self) -> Masker:
@@ -231,7 +240,7 @@ class Agent:
     def start(
         self, messages: Iterable[Message], masker: Masker, history: History | None = None, *, typed: str = ""
     ) -> "AgentRun":
-        """One question's run. Nothing is sent until its `events` are read.
+        """Return the run of one question. Nothing is sent until its `events` are read.
 
         `typed` is a record as it came. Placeholders in it are its author's, and get no secret of another record.
         """
@@ -245,14 +254,14 @@ class Agent:
 
 
 class AgentRun:
-    """One question. `messages` and `usages` grow as it goes, and are there to read after a failure too."""
+    """An AgentRun answers one question. Its `messages` and `usages` grow as it goes, and outlast a failure."""
 
     def __init__(self, agent: Agent, messages: Iterable[Message], masker: Masker, history: History, typed: str) -> None:
         self._agent, self._masker, self._typed = agent, masker, typed
         check, toolbox = agent.check, agent.toolbox
         self.messages = with_instruction(messages, check.instruction) if check else list(messages)
-        self.unfinished: list[str] = []  # the pieces of a reply that has not ended
-        self._size = 0  # of `messages` in tokens, added up as results come, since there may be thousands
+        self.unfinished: list[str] = []  # These are the pieces of a reply that has not ended.
+        self._size = 0  # The tokens in `messages` are added up as results come, since there may be thousands.
         self._system, self._earlier = masker.mask(agent.system), history.pinned_messages
         self.restorer = self._restorer()
         tools, schema = toolbox.specs if toolbox else (), check.schema if check else None
@@ -264,11 +273,15 @@ class AgentRun:
         return self._calls.usages
 
     def preview(self) -> Preview:
+        """Return the first request as it would be sent."""
         request = self._calls.request(self.messages)
         return Preview(self._agent.client.body(request), messages.estimate_request(request))
 
     def events(self) -> Generator[Event, None, None]:
-        """Everything that happens, ending in a `Result`. If that is only part of an answer, an error follows it."""
+        """Yield all that happens, and then a `Result`. If that is only part of an answer, an error follows it.
+
+        An answer that fails its check is asked for once more.
+        """
         agent = self._agent
         check, limit = agent.check, agent.params["max_interactions"]
         for is_last_chance in (not (check and limit > 1), True):
@@ -295,7 +308,7 @@ class AgentRun:
             )
 
     def _texts(self, messages: Iterable[Message]) -> Iterator[str]:
-        """What the model is told, which may hold placeholders."""
+        """Yield all that the model is told, which may hold placeholders."""
         yield self._system
         for message in messages:
             if message.role != "assistant":
@@ -305,13 +318,17 @@ class AgentRun:
         return self._masker.restorer(self._texts(self.messages), self._typed)
 
     def _instructions(self) -> str | None:
-        """The note stays for a follow-up, whose data would otherwise be read again under another system message."""
+        """Return the system message, with a note on placeholders if the model sees any.
+
+        The note stays for a follow-up, whose data would otherwise be read again under another system message.
+        """
         if not any(map(self._masker.holds_placeholder, self._texts([*self._earlier, *self.messages]))):
             return self._system or None
         return f"{self._system}\n\n{PLACEHOLDER_NOTE}".lstrip()
 
     def _call(self, messages: list[Message]) -> Iterator[Event]:
-        if messages[-1].results:  # which may have brought secrets
+        """Make one model call, and put the secrets back into its text as that comes."""
+        if messages[-1].results:  # Results may have brought secrets.
             self.restorer = self._restorer()
             self._calls.frame = self._calls.frame._replace(system=self._instructions())
         self._size = 0
@@ -328,19 +345,21 @@ class AgentRun:
             yield event
 
     def _conclude(self, reply: Reply) -> Result:
+        """Return the final reply as a checked result, with its secrets put back."""
         check, text, value = self._agent.check, reply.message.text, None
         if not text.strip():
-            capped = "; it used up max_tokens before it began" if reply.finish == "length" else "; try again"
-            raise IncompleteError(f"the model gave an empty answer{capped}")
+            cause = "; it used up max_tokens before it began" if reply.finish == "length" else "; try again"
+            raise IncompleteError(f"the model gave an empty answer{cause}")
         if not check:
             text = self.restorer.restore(text)
         elif reply.finish == "length":
-            text = ""  # what has not been checked is not handed on
+            text = ""  # What has not been checked is not handed on.
         else:
             text, value = check.read(text, self.restorer.restore)
         return Result(text, reply.finish, reply.model, total_usage(self.usages), tuple(self.messages), value)
 
     def _present(self, outcome: Outcome, sharing: int) -> ToolResult:
+        """Format and mask a tool's result, and cut it to its share of the room that `sharing` results have left."""
         params, notify = self._agent.params, self._agent.notify
         try:
             is_masked = outcome.call.name in self._agent.lookups
@@ -353,7 +372,7 @@ class AgentRun:
         wanted = messages.estimate_tokens(text[:size])
         self._size = self._size or messages.estimate_messages(self.messages)
         share = self._calls.room(self._size, wanted * sharing) / sharing / wanted
-        size = min(size, max(_LEAST_RESULT, int(size * share)))
+        size = min(size, max(_LEAST_RESULT_BYTES, int(size * share)))
         result = ToolResult(outcome.call.id, outcome.call.name, cut_text(text, size), outcome.is_error)
         self._size += messages.estimate_messages([Message("tool", (result,))]) - messages.MESSAGE_TOKENS
         return result

@@ -1,4 +1,8 @@
-"""This module makes a model call with as much of a thread's history as fits the model's window."""
+"""A model call carries as much of a thread's history as fits the model's window.
+
+Sizes are estimated tokens, and a `scale` learned from the provider's counts turns them into real ones. The latest
+turn with piped data is pinned, so that follow-ups can be about it. After an overflow, the call is made again with less.
+"""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,21 +29,25 @@ from aitools.core.params import Params
 from aitools.core.stored import ANSWERED, Cut, Turn
 from aitools.providers.client import Client
 
+# Providers cache by prefix, and every trim loses the cache. So a trim frees room for many turns at once.
 TRIM_TO = 0.6
-"""Providers cache by prefix, and every trim loses the cache. So a trim frees room for many turns at once."""
+_REFILL_TO = 0.85  # When the budget grows, old turns come back up to this share of it.
+_MAX_ANSWER_ROOM = 4096  # Without max_tokens, a quarter of the window is kept for the answer, up to this.
 
-_REFILL_TO = 0.85
-
-_ALWAYS_FITS = 256  # tokens; a request this small is not worth asking about
+_ALWAYS_FITS_TOKENS = 256  # For a request this small, the window is not worth asking about.
 _TRUSTED_SECONDS = 86400
-_TRUSTED_WHEN_TIGHT_SECONDS = 120  # a local server is often restarted with a larger window just then
-_GUESSED_SHARE = 0.8
+_TRUSTED_WHEN_TIGHT_SECONDS = 120  # A user's own server is often restarted with a larger window just then.
+_GUESSED_SHARE = 0.8  # A window that nobody names is taken to be this share of a request that did not fit.
+_OVERFLOW_MARGIN = 1.1  # A request that did not fit is taken to be at least this many times the window.
 
-_CREDIBLE_SCALES = (0.3, 4.0)
-_TELLING_TOKENS = 200  # in a smaller request, the provider's own framing outweighs the text
+_CREDIBLE_SCALES = (0.3, 4.0)  # Reported tokens over estimated ones lie between these, unless the report is wrong.
+_TELLING_TOKENS = 200  # In a smaller request, the provider's own framing outweighs the text.
 
 _MOST_WORDS = 400
-_TOKENS_PER_WORD_OF_SUMMARY = 12  # keeps a summary to about an eighth of the context
+_LEAST_WORDS = 20
+_BYTES_PER_WORD = 10  # A summary that is longer than this for each word that was allowed is cut.
+_LEAST_SUMMARY_BUDGET = 500  # With fewer tokens of turns in a request, a summary would take very many requests.
+_TOKENS_PER_WORD_OF_SUMMARY = 12  # This keeps a summary to about an eighth of the context.
 _PROMPT = """<conversation>
 {conversation}
 </conversation>
@@ -47,21 +55,20 @@ Summarize the conversation above in at most {words} words, for whoever carries i
 and open questions. Reply with the summary alone."""
 
 _OVERFLOW_TRIES = 12
-_SMALLEST_RESULT = 200  # bytes
-
-
-# Which turns a request carries. Pure: sizes are estimated tokens, and turns come newest first.
+_SMALLEST_RESULT_BYTES = 200  # Cutting a result to fewer bytes gains nothing.
 
 
 class Fit(NamedTuple):
-    turns: list[Turn]  # oldest first
-    floor: int  # turns up to this `seq` are left out, but for the pinned one
+    """A Fit is the turns to carry, oldest first. Those with a `seq` up to `floor` are left out, unless pinned."""
+
+    turns: list[Turn]
+    floor: int
 
 
 def fit_turns(
     newest_first: Iterable[Turn], floor: int, budget: float, pinned: Turn | None, share: float = TRIM_TO
 ) -> Fit:
-    """All the turns above `floor` if they fit `budget`, and else the newest that fit its `share`.
+    """Choose all the turns above `floor` if they fit `budget`, and else the newest that fit its `share`.
 
     `pinned` is carried wherever it lies, and costs nothing.
     """
@@ -82,12 +89,12 @@ def fit_turns(
 
 
 def answer_room(window: int, max_tokens: int | None) -> int:
-    """The part of a window that is kept free for the answer."""
-    return min(max_tokens, window // 2) if max_tokens else min(window // 4, 4096)
+    """Return the tokens of a window that are kept free for the answer."""
+    return min(max_tokens, window // 2) if max_tokens else min(window // 4, _MAX_ANSWER_ROOM)
 
 
 def cut_text(text: str, size: int) -> str:
-    """At most `size` bytes of `text`, and a mark where that is not all of it."""
+    """Return at most `size` bytes of `text`, with a mark if that is not all of it."""
     raw = text.encode()
     if len(raw) <= size:
         return text
@@ -95,30 +102,32 @@ def cut_text(text: str, size: int) -> str:
 
 
 class Window:
+    """A Window knows a model's size: from the user's setting, or from a provider's word or error, which it caches."""
+
     def __init__(self, client: Client, setting: int | None, *, offline: bool = False) -> None:
         self._client, self._setting, self._offline = client, setting, offline
         self._path = files.cache_dir() / "windows" / f"{crc32(client.origin.encode()):08x}.json"
-        self._fact: dict[str, Any] | None = None
+        self._cached: dict[str, Any] | None = None
         self._from_error: int | None = None
         self._is_unconfirmed = False
 
     @property
     def is_learned(self) -> bool:
-        """Whether the size comes from an error, which may have been misread."""
-        is_kept = not self._setting and self._fact and self._fact.get("window") and not self._fact.get("stated")
+        """Tell whether the size comes from an error, which may have been misread."""
+        is_kept = not self._setting and self._cached and self._cached.get("window") and not self._cached.get("stated")
         return bool(self._from_error or is_kept)
 
     def size(self, needed: float) -> int | None:
-        """The window in tokens, if it is known or worth asking for with a request of `needed` tokens."""
+        """Return the window in tokens, if it is known or worth asking about for a request of `needed` tokens."""
         if self._from_error or self._setting:
             return self._from_error or self._setting
-        if self._fact is None:
-            self._fact = files.read_cached(self._path) or {}
-        window: int | None = self._fact.get("window")
-        is_tight = window and self._fact.get("stated") and needed > window / 2
-        age = time.time() - self._fact.get("time", 0)
+        if self._cached is None:
+            self._cached = files.read_cached(self._path) or {}
+        window: int | None = self._cached.get("window")
+        is_tight = window and self._cached.get("stated") and needed > window / 2
+        age = time.time() - self._cached.get("time", 0)
         is_stale = age > (_TRUSTED_WHEN_TIGHT_SECONDS if is_tight else _TRUSTED_SECONDS)
-        if is_stale and needed > _ALWAYS_FITS and not self._offline:
+        if is_stale and needed > _ALWAYS_FITS_TOKENS and not self._offline:
             window = self._client.window()
             self._keep(window, stated=True)
         return window
@@ -138,20 +147,22 @@ class Window:
 
     def confirm(self) -> None:
         """Take in that a request did fit."""
-        if self._is_unconfirmed and self._from_error and self._from_error > _ALWAYS_FITS:
+        if self._is_unconfirmed and self._from_error and self._from_error > _ALWAYS_FITS_TOKENS:
             self._is_unconfirmed = False
             self._keep(self._from_error, stated=False)
 
     def _keep(self, window: int | None, *, stated: bool) -> None:
-        self._fact = {"window": window, "stated": stated, "time": time.time()}
-        files.write_cached(self._path, self._fact)
+        self._cached = {"window": window, "stated": stated, "time": time.time()}
+        files.write_cached(self._path, self._cached)
 
 
 class Plan(NamedTuple):
-    turns: list[Turn]  # oldest first
+    """A Plan is the history that one request carries, with its turns oldest first."""
+
+    turns: list[Turn]
     cut: Cut
-    lost_data: bool  # the latest piped data had to be left out
-    is_cut_by_window: bool  # turns are left out that `context_size` would allow
+    lost_data: bool  # The latest piped data had to be left out.
+    is_cut_by_window: bool  # Turns are left out that `context_size` would allow.
 
     @property
     def messages(self) -> list[Message]:
@@ -159,7 +170,7 @@ class Plan(NamedTuple):
 
 
 class History:
-    """Reads turns, newest first, only as far as they are needed, and each only once.
+    """A History reads turns, newest first, only as far as they are needed, and each only once.
 
     `cut` starts as the last answered request's, and follows this send's requests.
     """
@@ -184,27 +195,29 @@ class History:
 
     @property
     def kept(self) -> str:
-        """The kept data that a follow-up is about."""
+        """Return the id of the kept data that a follow-up is about."""
         return self._pinned.kept if self._pinned else ""
 
     def plan(self, fixed: int, params: Params, window: Window | None) -> Plan:
-        """The context for a request whose other parts come to `fixed` estimated tokens."""
+        """Choose the history for a request whose other parts come to `fixed` estimated tokens."""
         plan = self._plan_within(fixed, params, None)
         needed = (fixed + sum(turn.size for turn in plan.turns)) * self.cut.scale
         size = window.size(max(needed, self.cut.limits[1])) if window else params["context_window"]
         return self._plan_within(fixed, params, size) if size else plan
 
     def newly_left_out(self, plan: Plan) -> list[Turn]:
-        """The turns, oldest first, that `plan` leaves out and the last request did not."""
+        """Return the turns, oldest first, that `plan` leaves out and the last request did not."""
         above = takewhile(lambda turn: turn.seq > self.cut.floor, self._read())
         return [turn for turn in above if turn.seq <= plan.cut.floor][::-1]
 
     def calibrate(self, reported: float, estimated: int) -> None:
+        """Learn the scale from the tokens that a provider `reported` for a request."""
         least, most = _CREDIBLE_SCALES
         if estimated >= _TELLING_TOKENS and least <= reported / estimated <= most:
             self.cut = self.cut._replace(scale=round(reported / estimated, 3))
 
     def _plan_within(self, fixed: int, params: Params, window: int | None) -> Plan:
+        """Choose the history within `context_size`, and within `window` if that is known."""
         cut, pinned = self.cut, self._pinned
         summary = cut.summary if params["on_full"] == "summarize" else ""
         summary_size = estimate_messages(_summary_messages(summary))
@@ -227,12 +240,13 @@ class History:
         return Plan(fit.turns, cut, pinned is not self._pinned, is_cut_by_window)
 
     def _read(self) -> Iterator[Turn]:
+        """Return the turns from the newest, without reading any from the store again."""
         self._turns, from_the_start = tee(self._turns)
         return from_the_start
 
 
 def _summary_messages(summary: str) -> list[Message]:
-    # Not in the system message: it retells piped data, which must not gain that authority.
+    # A summary retells piped data, which must not gain the authority of the system message.
     if not summary:
         return []
     return [user_message(f"A summary of our conversation so far:\n{summary}"), Message("assistant", (Text("Noted."),))]
@@ -240,14 +254,15 @@ def _summary_messages(summary: str) -> list[Message]:
 
 def summarize(summary: str, turns: Sequence[Turn], budget: int, ask: Callable[[str], str]) -> str:
     """Extend `summary` by `turns`, in as many requests of about `budget` tokens as they need."""
-    words = max(20, min(_MOST_WORDS, budget // _TOKENS_PER_WORD_OF_SUMMARY))
+    words = max(_LEAST_WORDS, min(_MOST_WORDS, budget // _TOKENS_PER_WORD_OF_SUMMARY))
     for transcript in _batches(turns, budget):
         conversation = f"Earlier: {summary}\n\n{transcript}" if summary else transcript
-        summary = cut_text(ask(_PROMPT.format(conversation=conversation, words=words)).strip(), words * 10)
+        summary = cut_text(ask(_PROMPT.format(conversation=conversation, words=words)).strip(), words * _BYTES_PER_WORD)
     return summary
 
 
 def _batches(turns: Sequence[Turn], budget: int) -> Iterator[str]:
+    """Yield the turns as transcripts of about `budget` tokens each."""
     batch: list[str] = []
     size = 0
     for turn in turns:
@@ -275,7 +290,7 @@ def _lines(turn: Turn) -> Iterator[str]:
 
 
 class ModelCalls:
-    """The model calls of one send. `frame` is the request without its messages."""
+    """This makes the model calls of one send. `frame` is their request without its messages."""
 
     def __init__(
         self, client: Client, window: Window, params: Params, frame: Request, history: History, notify: Notify
@@ -287,7 +302,7 @@ class ModelCalls:
         self.usages: list[Usage] = []
 
     def request(self, messages: list[Message]) -> Request:
-        """What `call` would send first, but for a summary that has yet to be written."""
+        """Return what `call` would send first, but for a summary that has yet to be written."""
         return self._request(self._plan(self._size(messages)).messages, messages)
 
     def call(self, messages: list[Message]) -> Iterator[Event]:
@@ -310,18 +325,18 @@ class ModelCalls:
                 if not tries_left or not (carried or _halve_results(messages)):
                     raise
                 # The request was larger than the window, whatever the estimate said, so the next plan is smaller.
-                scale = max(error.tokens or 0, window * 1.1) / estimate
+                scale = max(error.tokens or 0, window * _OVERFLOW_MARGIN) / estimate
                 self._history.cut = plan.cut._replace(scale=scale if error.tokens else max(scale, plan.cut.scale))
 
     def room(self, used: int, wanted: int) -> float:
-        """The estimated tokens that tool results may add to messages of the size `used`."""
+        """Return the estimated tokens that tool results may add to messages of the size `used`."""
         size, scale = self._frame_size + used, self._history.cut.scale
         window = self._window.size((size + wanted) * scale)
         if not window:
             return wanted
         free = (window - answer_room(window, self._params["max_tokens"])) / scale - size
         pinned = self._history.pinned_size
-        return free - pinned if pinned < free - _SMALLEST_RESULT else free
+        return free - pinned if pinned < free - _SMALLEST_RESULT_BYTES else free
 
     def _request(self, carried: list[Message], messages: list[Message]) -> Request:
         return self.frame._replace(messages=[*carried, *messages], turn_start=len(carried))
@@ -365,7 +380,7 @@ class ModelCalls:
             return reply.message.text
 
         size, window = plan.cut.limits
-        budget = int(min(max(size, 500), window / 2 or float("inf")) / plan.cut.scale)
+        budget = int(min(max(size, _LEAST_SUMMARY_BUDGET), window / 2 or float("inf")) / plan.cut.scale)
         try:
             return summarize(self._history.cut.summary, self._history.newly_left_out(plan), budget, ask)
         except CapError:
@@ -376,9 +391,9 @@ class ModelCalls:
 
 
 def _halve_results(messages: list[Message]) -> bool:
-    """Cut this turn's tool results to half the longest. False if they are too short for that to help."""
+    """Cut this turn's tool results to half the longest, and tell whether they were long enough for that to help."""
     longest = max((len(result.text.encode()) for message in messages for result in message.results), default=0)
-    if longest <= _SMALLEST_RESULT:
+    if longest <= _SMALLEST_RESULT_BYTES:
         return False
     for index, message in enumerate(messages):
         if message.results:

@@ -1,4 +1,4 @@
-"""This module builds the user's side of a turn from a prompt, its data and its attachments."""
+"""A question is the user's side of a turn, and is built here from a prompt, its data and its attachments."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -23,23 +23,27 @@ if TYPE_CHECKING:
     from aitools.query.keeper import Keeper
 
 Room = Callable[[int], int]
-"""Of the tokens that are wanted, how many the model's window has room for."""
+"""A Room says how many of the tokens that are wanted the model's window has room for."""
 
 _FITTED_FORMATS = ("auto", "query", "logs")
-_FORMAT_OF_KIND = {"table": "query", "json": "query", "log": "logs", "text": "auto"}
+_FORMAT_OF_SHAPE = {"table": "query", "json": "query", "log": "logs", "text": "auto"}
 _NOTES = {
     "query": "the model gets an outline of it, and queries it",
     "logs": "the model gets a digest of it",
     "auto": "'-f query' would save tokens; being neither a table nor a log, it goes whole",
 }
-_START = 1 << 16  # characters that show what an input is
-_OUTLINE_TOKENS, _SMALLEST_OUTLINE, _SMALLEST_DIGEST = 1200, 400, 200
+_START_CHARACTERS = 1 << 16  # This much of an input shows its shape.
+_OUTLINE_TOKENS = 1200
+_FULL_OUTLINES = 3  # More tables than this share the tokens of this many outlines.
+# With fewer tokens than these, an outline or a digest says too little to be of use.
+_SMALLEST_OUTLINE = 400
+_SMALLEST_DIGEST = 200
 
-_LONGEST_PIPED_PROMPT = 1000  # tokens; anything longer is data that follow-ups will be about
+_PIPED_PROMPT_TOKENS = 1000  # Anything longer is data that follow-ups will be about.
 
 
 def compose(prompt: str, data: str, params: Params, notify: Notify = ignore) -> list[str]:
-    """The text of each user message. Without data that is the prompt alone, and by default the other way round too."""
+    """Return the text of each user message. A prompt without data goes alone, and by default so does lone data."""
     template: str = params["context_format"]
     if not data or (not prompt and template == DEFAULT_CONTEXT_FORMAT):
         return [prompt or data]
@@ -74,14 +78,16 @@ def _unclosable(template: str, data: str) -> str:
 
 
 class Written(NamedTuple):
+    """This is a send's data and attachments, masked and written as the model will read them."""
+
     data: str
     attached: list[Text | Attachment]
     kept: "Kept | None" = None
-    remark: str = ""  # for the model, on what it has not seen
+    remark: str = ""  # This tells the model what it has not seen.
 
 
 class Inputs:
-    """`data` and `paths` are as in `SendOptions`. Nothing is read before `write`."""
+    """This reads a send's piped `data` and the files at `paths`, and fits them to the model. It starts on `write`."""
 
     def __init__(self, pipeline: Pipeline, data: Any, paths: Sequence[str]) -> None:
         self._pipeline, self._params, self._data = pipeline, pipeline.params, data
@@ -91,18 +97,19 @@ class Inputs:
 
     @property
     def can_write_again(self) -> bool:
-        """Whether `write` could do better for a model that has turned out smaller, or to have no tools."""
+        """Tell whether `write` could do better for a model that has turned out smaller, or to have no tools."""
         texts = [item.can_be_read_again for item in self._items if isinstance(item, Input)]
         return self._params["format"] in _FITTED_FORMATS and bool(texts) and all(texts)
 
     def write(self, room: Room, *, has_tools: bool) -> Written:
+        """Write each input whole if there is room for it, and else as an outline or a digest."""
         self.close()
         chosen = self._choose(room, has_tools) if self._params["format"] == "auto" else {}
         data, attached, left = "", list[Text | Attachment](), self._params["max_input"]
         for item in self._opened():
             if isinstance(item, Attachment):
                 attached.append(item)
-                left -= len(item.data) * 3 // 4
+                left -= len(item.data) * 3 // 4  # The data is in base64.
             else:
                 with naming(item.path):
                     text = self._write(item, chosen.get(item) or self._params["format"], room, has_tools)
@@ -124,15 +131,15 @@ class Inputs:
             self._keeper = None
 
     def _opened(self) -> Iterator[Input | Attachment]:
-        """Each is opened only when it is reached, since there may be more of them than can be open at once."""
-        for number, path in enumerate(self._paths):
-            if number == len(self._items):
+        """Yield each input, opened only when it is reached, since not all of them may be able to be open at once."""
+        for index, path in enumerate(self._paths):
+            if index == len(self._items):
                 with naming(path):
                     self._items.append(open_input(path, self._data, self._pipeline))
-            yield self._items[number]
+            yield self._items[index]
 
     def _choose(self, room: Room, has_tools: bool) -> dict[Input, str]:
-        """Under `auto`, the format of each input that there is no room for. The smallest get the room first."""
+        """Choose, for `auto`, the format of each input that there is no room for. The smallest get the room first."""
         most, sizes = self._params["max_data"] if has_tools else LARGEST_WINDOW, {}
         for item in self._opened():
             if isinstance(item, Input):
@@ -141,39 +148,36 @@ class Inputs:
         wanted = sum(sizes.values())
         if wanted <= (budget := room(min(wanted, most))):
             return {}
-        from aitools.query.keeper import kind_of_input
-
-        kinds = {
-            each: "table" if each.is_parquet else kind_of_input(each.start(_START), each.pipeline) for each in sizes
-        }
+        shapes = {each: _shape_of(each) for each in sizes}
         chosen, left = {}, budget
         for each in sorted(sizes, key=sizes.__getitem__):
             if sizes[each] <= left:
                 left -= sizes[each]
                 continue
-            chosen[each] = _FORMAT_OF_KIND[kinds[each]]
+            chosen[each] = _FORMAT_OF_SHAPE[shapes[each]]
             if has_tools or chosen[each] == "logs":
                 note = f"{each.file or 'stdin'}: the input is over {budget:,} tokens, so {_NOTES[chosen[each]]}"
                 self._pipeline.notify(Notice("note", note))
-        if has_tools and "query" in chosen.values():  # small tables too, so that they can be joined with the large
-            chosen |= {each: "query" for each in sizes if kinds[each] == "table"}
+        if has_tools and "query" in chosen.values():  # Small tables are kept too, to be joined with the large.
+            chosen |= {each: "query" for each in sizes if shapes[each] == "table"}
         return chosen
 
-    def _write(self, item: Input, form: str, room: Room, has_tools: bool) -> str:
+    def _write(self, item: Input, format_name: str, room: Room, has_tools: bool) -> str:
         count = len(self._paths)
-        if form not in _FITTED_FORMATS:
+        if format_name not in _FITTED_FORMATS:
             return self._pipeline.value(item.data)
-        if form == "logs":
+        if format_name == "logs":
             return self._digest(item, max(room(self._params["digest_size"]) // count, _SMALLEST_DIGEST), has_tools)
-        if form == "query" and not has_tools:
+        if format_name == "query" and not has_tools:
             if (wanted := item.tokens(LARGEST_WINDOW)) > LARGEST_WINDOW or wanted > room(wanted):
                 raise needs_tools(self._params)
-        elif form == "query" and (item.is_parquet or item.start(_START).strip()):
-            budget = max(room(_OUTLINE_TOKENS * min(count, 3)) // count, _SMALLEST_OUTLINE)
+        elif format_name == "query" and (item.is_parquet or item.start(_START_CHARACTERS).strip()):
+            budget = max(room(_OUTLINE_TOKENS * min(count, _FULL_OUTLINES)) // count, _SMALLEST_OUTLINE)
             return self._keeping().add_table(item, budget)
         return item.whole
 
     def _digest(self, log: Input, budget: int, has_tools: bool) -> str:
+        """Return a log's digest. A log that does not fit is kept for look-ups too, if the model has tools."""
         if has_tools and not self._pipeline.reading.fields and log.tokens(budget) > budget:
             return self._keeping().add_log(log, budget)
         alone = self._pipeline._replace(params={**self._params, "format": "logs", "digest_size": budget})
@@ -187,7 +191,15 @@ class Inputs:
         return self._keeper
 
 
+def _shape_of(item: Input) -> str:
+    """Tell whether an input is a table, JSON, a log or other text."""
+    from aitools.query.keeper import kind_of_input
+
+    return "table" if item.is_parquet else kind_of_input(item.start(_START_CHARACTERS), item.pipeline)
+
+
 def needs_tools(params: Params) -> LimitError:
+    """Return the error for input that is too large for a model without tools."""
     return LimitError(
         f"{params['model']} cannot read this input whole, and has no tools to query it with.\n"
         "Choose a model with tools (-m), send less (--fields), or ask in parts with --split."
@@ -195,21 +207,23 @@ def needs_tools(params: Params) -> LimitError:
 
 
 class Question(NamedTuple):
+    """A Question is the messages to send, with the prompt and the data that they were made from."""
+
     prompt: str
     messages: tuple[Message, ...]
     has_data: bool = False
     data: str = ""
-    kept: str = ""  # as in `Turn`
+    kept: str = ""  # This is the id of the kept data, if any.
 
     @classmethod
     def of(cls, turn: Turn) -> Self:
-        """The question that sends a turn again. Tool calls that finished are part of it."""
+        """Return the question that sends a turn again. Tool calls that finished are part of it."""
         is_answer = turn.messages[-1].role == "assistant" and not turn.messages[-1].calls
         return cls(turn.prompt, turn.messages[: -1 if is_answer else None], turn.has_data, turn.data, turn.kept)
 
     @classmethod
     def unread(cls, options: SendOptions, masker: Masker) -> Self:
-        """What there is to record of a send before its data has been read."""
+        """Return what can be stored of a send before its data has been read."""
         prompt = masker.mask(codec.scrub(options.prompt))
         return cls(prompt, (user_message(prompt),), options.has_data)
 
@@ -219,14 +233,14 @@ class Question(NamedTuple):
 
 
 def read_question(options: SendOptions, written: Written, params: Params, masker: Masker) -> Question | None:
-    """None if the data turns out to be empty, and that is a reason to send nothing."""
+    """Return a send's question, or None if its data is empty and the user wants nothing sent then."""
     if options.data is not None and stdin.PATH not in options.attachments and not written.data.strip():
         if options.skip_empty:
             return None
         if isinstance(options.data, Iterator):
             raise UsageError("stdin holds no text, so there is nothing to ask about; -n asks without data")
     question = make_question(options.prompt, written.data, params, masker, options.notify, written.attached)
-    if written.kept:  # an outline is neither a prompt nor data that could be asked about in parts
+    if written.kept:  # An outline is neither a prompt nor data that could be asked about in parts.
         prompt = question.prompt if question.has_data else ""
         question = Question(prompt, question.messages, has_data=True, kept=written.kept.id)
     if remark := options.remark or written.remark:
@@ -237,20 +251,20 @@ def read_question(options: SendOptions, written: Written, params: Params, masker
 def make_question(
     prompt: str, data: str, params: Params, masker: Masker, notify: Notify, attached: Sequence[Text | Attachment] = ()
 ) -> Question:
-    """`data` and `attached` are already formatted and masked. With no prompt, the data is the prompt."""
+    """Join a prompt to `data` and `attached`, which are formatted and masked. Without one, the data is the prompt."""
     prompt = masker.mask(codec.scrub(prompt))
     if not (prompt.strip() or data.strip() or attached):
         raise UsageError("there is nothing to ask; give a prompt, or pipe one in")
     *first, last = map(codec.scrub, compose(prompt, data, params, notify))
     parts = (*attached, Text(last)) if last else tuple(attached)
     messages = (*map(user_message, first), Message("user", parts))
-    if not prompt and not attached and estimate_tokens(data) <= _LONGEST_PIPED_PROMPT:
+    if not prompt and not attached and estimate_tokens(data) <= _PIPED_PROMPT_TOKENS:
         return Question(data, messages)
     return Question(prompt, messages, bool(data or attached), data)
 
 
 def with_instruction(messages: Iterable[Message], instruction: str) -> list[Message]:
-    """The messages with `instruction` at the end of the last one, if that is the user's and does not have it."""
+    """Return the messages with `instruction` at the end of the last, if that is the user's and lacks it."""
     *earlier, last = messages
     if last.role != "user" or last.text.endswith(instruction):
         return [*earlier, last]
@@ -260,7 +274,7 @@ def with_instruction(messages: Iterable[Message], instruction: str) -> list[Mess
 
 
 def read_messages(options: SendOptions, params: Params, masker: Masker) -> tuple[str | None, Question]:
-    """The system message and the question, from a list of `{role, content}`."""
+    """Return the system message and the question in a list of `{role, content}`."""
     items: Any = options.messages
     if isinstance(items, Iterator):
         document = stdin.read_whole(items, params["max_input"], "stdin")

@@ -11,7 +11,7 @@ from aitools.core.errors import UsageError
 AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com", ".openai.azure.us")
 OLLAMA_PORT = 11434
 DEPLOYMENTS = "/openai/deployments"
-_AZURE_VERSION = "api-version=2024-10-21"  # the last stable version of the dated API
+_AZURE_VERSION = "api-version=2024-10-21"  # This is the last stable version of the dated API.
 _REGION = "[a-z][a-z0-9-]*"
 _ENDPOINTS = {
     "/chat/completions": "chat",
@@ -25,13 +25,15 @@ LOCAL = "local"
 
 
 class Address(NamedTuple):
+    """An Address is the base URL in what a user pasted, with whatever else that showed."""
+
     url: str
-    protocol: str | None = None  # where the address shows it
+    protocol: str | None = None  # It is None unless the address shows it.
     model: str | None = None
 
 
 def split_address(url: str) -> SplitResult:
-    """The parts of a URL that is fit to be stored and shown. The errors do not repeat it, as it may hold a secret."""
+    """Split a URL that is fit to be stored and shown. The errors do not repeat it, as it may hold a secret."""
     try:
         parts = urlsplit(url.strip())
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -54,53 +56,57 @@ def is_loopback(url: str) -> bool:
 
 
 def read_address(pasted: str, protocol: str, *, azure: bool = False) -> Address:
-    """The base URL within `pasted`, which may be a bare host or a whole endpoint. `protocol` is the one expected."""
+    """Find the base URL in `pasted`, which may be a bare host or a whole endpoint. `protocol` is the one expected."""
     parts = split_address(pasted)
     path, query, shown, model = parts.path.rstrip("/"), parts.query, None, None
     for endpoint, name in _ENDPOINTS.items():
         if path.endswith(endpoint):
             path, shown = path.removesuffix(endpoint), name
             break
-    protocol = shown or protocol
     if dated := re.fullmatch(f"(.*{DEPLOYMENTS})(?:/([^/]+))?", path):
         path, model, shown, query = dated[1], dated[2] and unquote(dated[2]), "chat", query or _AZURE_VERSION
-    elif protocol == "ollama":
-        path = path.removesuffix("/v1").removesuffix("/api")
-    elif protocol == "gemini":
-        path = path or "/v1beta"
-    elif protocol == "anthropic":
-        path = path.removesuffix("/v1") + "/v1"
-    elif azure and not query and not path.endswith("/v1"):
-        path = re.sub(r"(/openai|/api/projects/[^/]+)?$", "", path, count=1) + "/openai/v1"
     else:
-        path = path or ("/openai" if azure else "/v1")
+        path = _base_path(path, shown or protocol, azure=azure, has_query=bool(query))
     return Address(parts._replace(path=path, query=query, fragment="").geturl(), shown, model)
 
 
+def _base_path(path: str, protocol: str, *, azure: bool, has_query: bool) -> str:
+    """Return the path below which a protocol's endpoints lie, from one that may lack its version or be empty."""
+    if protocol == "ollama":
+        return path.removesuffix("/v1").removesuffix("/api")
+    if protocol == "gemini":
+        return path or "/v1beta"
+    if protocol == "anthropic":
+        return path.removesuffix("/v1") + "/v1"
+    if azure and not has_query and not path.endswith("/v1"):
+        return re.sub(r"(/openai|/api/projects/[^/]+)?$", "", path, count=1) + "/openai/v1"
+    return path or ("/openai" if azure else "/v1")
+
+
 def ollama_host(value: str) -> str:
-    """OLLAMA_HOST as a URL, by Ollama's rules: the port is 11434 only when there is no scheme."""
+    """Read OLLAMA_HOST as a URL, by Ollama's rules. The port is 11434 only when there is no scheme."""
     if not value:
         return ""
     scheme, _, rest = value.strip().strip("\"'").rpartition("://")
     if (scheme, rest) == ("", "ollama.com"):
         scheme = "https"
-    place, slash, path = rest.partition("/")
-    if place.count(":") > 1 and not place.startswith("[") and "@" not in place:
-        place = f"[{place}]"
-    if not scheme and not re.search(r":\d+$", place):
-        place += f":{OLLAMA_PORT}"
-    place = re.sub(r"^(0\.0\.0\.0|\[::\]|)(?=:\d+$|$)", "127.0.0.1", place, count=1)
-    return f"{scheme or 'http'}://{place}{slash}{path}"
+    host, slash, path = rest.partition("/")
+    if host.count(":") > 1 and not host.startswith("[") and "@" not in host:
+        host = f"[{host}]"
+    if not scheme and not re.search(r":\d+$", host):
+        host += f":{OLLAMA_PORT}"
+    host = re.sub(r"^(0\.0\.0\.0|\[::\]|)(?=:\d+$|$)", "127.0.0.1", host, count=1)
+    return f"{scheme or 'http'}://{host}{slash}{path}"
 
 
 def _bedrock_url(region: str) -> str:
-    """From AWS_REGION. Other programs use it too, so a value that is no region only leaves Bedrock without a URL."""
+    """Make Bedrock's URL from AWS_REGION. Other programs use that too, so a strange value is no error."""
     region = region or os.environ.get("AWS_DEFAULT_REGION", "")
     return f"https://bedrock-mantle.{region}.api.aws" if re.fullmatch(_REGION, region) else ""
 
 
 def _vertex_url(project: str) -> str:
-    """From GOOGLE_CLOUD_PROJECT and GOOGLE_CLOUD_LOCATION. The latter decides where data goes, so it has no default."""
+    """Make Vertex's URL from a project and GOOGLE_CLOUD_LOCATION, which decides where data goes and has no default."""
     location = os.environ.get("GOOGLE_CLOUD_LOCATION", "")
     if not (re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.:-]*", project) and re.fullmatch(_REGION, location)):
         return ""
@@ -110,51 +116,50 @@ def _vertex_url(project: str) -> str:
 
 
 def is_cloud_root(url: str) -> bool:
-    """Whether it stops short of the path at which a cloud serves one family of models."""
+    """Tell whether a URL stops short of the path at which a cloud serves one family of models."""
     return bool(re.fullmatch(r"(.*/locations/[^/]+)?/?", split_address(url).path))
 
 
-# The vendors that are known by name. A compatible vendor is one more row.
-
-
 class Route(NamedTuple):
-    """Where a cloud serves one family of models."""
+    """A Route says where a cloud serves one family of models."""
 
-    models: str  # a regular expression, found in the model's name
+    models: str  # This regular expression is searched for in the model's name.
     protocol: str
-    path: str  # below the cloud's URL
+    path: str  # It lies below the cloud's URL.
 
 
 class Provider(NamedTuple):
+    """A Provider says where a vendor or server is, how to speak to it, and how it differs from the others."""
+
     name: str
     url: str | None
-    key_variables: tuple[str, ...] = ()  # the first that is set wins
-    model: str | None = None  # used when only the provider is named
+    key_variables: tuple[str, ...] = ()  # The first that is set wins.
+    model: str | None = None  # It is used when only the provider is named.
     protocol: str = "chat"
-    lacks: tuple[str, ...] = ()  # only what no model there can do: an unknown model is assumed capable
+    lacks: tuple[str, ...] = ()  # No model there can do these. An unknown model is assumed capable.
     needs_key: bool = True
     url_variable: str | None = None
     key_command: str | None = None
-    key_header: str | None = None  # where it is not the protocol's own
+    key_header: str | None = None  # The key goes in this header, unless the protocol has one of its own.
     headers: Mapping[str, str] = {}
-    schemas: Literal["any", "objects", "none"] = "objects"  # those that the server enforces; others go in words
-    has_grammars: bool = False  # it enforces a schema unseen by the model, so its size costs no tokens
-    renames: Mapping[str, str | None] = {}  # Chat Completions fields that it calls otherwise, or refuses
-    call_ids: str = "[A-Za-z0-9_-]{1,40}"  # the ids that it accepts for tool calls
-    max_jobs: int | None = None  # the most requests that are worth sending at once
-    url_from: Callable[[str], str] = str  # from the value of `url_variable`, which may be empty
-    routes: tuple[Route, ...] = ()  # the first that matches wins
-    takes_tokens: bool = False  # any key goes in `Authorization`, whatever the protocol
+    schemas: Literal["any", "objects", "none"] = "objects"  # It enforces these, and others go in words.
+    has_grammars: bool = False  # It enforces a schema unseen by the model, so its size costs no tokens.
+    renames: Mapping[str, str | None] = {}  # It renames these fields of Chat Completions, or refuses them.
+    call_ids: str = "[A-Za-z0-9_-]{1,40}"  # It accepts these ids for tool calls.
+    max_jobs: int | None = None  # No more requests are worth sending at once.
+    url_from: Callable[[str], str] = str  # It makes the URL from `url_variable`, which may be empty.
+    routes: tuple[Route, ...] = ()  # The first that matches wins.
+    takes_tokens: bool = False  # Any key goes in `Authorization`, whatever the protocol.
     header_variables: Mapping[str, str] = {}
-    older_protocol: str | None = None  # for a server at another URL that lacks the usual one
-    pdf_part: Literal["file", "document_url"] | None = "file"  # how it takes a PDF over Chat Completions
-    cache_breakpoints: bool = False
-    tier_header: str | None = None  # where the service tier goes, if not in the body
-    lists_windows: bool = True
-    url_advice: str | None = None
-    down_advice: str | None = None
-    defaults: Mapping[str, Any] = {}  # the parameters that have another default for this provider
-    max_part_tokens: int | None = None  # the most data in one part of a --split, whatever the window
+    older_protocol: str | None = None  # It is tried if a server at another URL lacks the usual one.
+    pdf_part: Literal["file", "document_url"] | None = "file"  # Over Chat Completions, a PDF goes as this.
+    cache_breakpoints: bool = False  # It can be told where to write to its cache.
+    tier_header: str | None = None  # The service tier goes in this header, and not in the body.
+    lists_windows: bool = True  # Its list of models states their windows.
+    url_advice: str | None = None  # The user is told this when it has no URL.
+    down_advice: str | None = None  # The user is told this when it cannot be reached.
+    defaults: Mapping[str, Any] = {}  # These parameters have another default here.
+    max_part_tokens: int | None = None  # No part of a --split is larger, whatever the window.
     is_free: bool = False
     # These name classes, as MODULE:CLASS, that take the place of the protocol's adapter and of HTTP to `url`.
     adapter: str | None = None
@@ -179,20 +184,21 @@ class Provider(NamedTuple):
 
     @property
     def supports(self) -> list[str]:
+        """Return those of `CAPABILITIES` that the provider has."""
         no_pdf = self.protocol == "ollama" or (self.protocol == "chat" and not self.pdf_part)
         lacks = (*self.lacks, "pdf") if no_pdf else self.lacks
         return [capability for capability in CAPABILITIES if capability not in lacks]
 
 
 def own_server(name: str, url: str | None) -> Provider:
-    """A server that the user runs, or one of which nothing is known."""
+    """Describe a server that the user runs, or one of which nothing is known."""
     return Provider(name, url, needs_key=False, schemas="any")
 
 
 _NO_PDF = ("pdf",)
-_NEW_CAP = {"max_tokens": "max_completion_tokens"}
+_NEW_LIMIT_NAME = {"max_tokens": "max_completion_tokens"}
 
-# The first pick tries the keys in this order.
+# A vendor with a known protocol is one more row. The first pick tries the keys in this order.
 PRESETS = {
     provider.name: provider
     for provider in (
@@ -207,7 +213,7 @@ PRESETS = {
             older_protocol="chat",
             cache_breakpoints=True,
             lists_windows=False,
-            renames=_NEW_CAP,
+            renames=_NEW_LIMIT_NAME,
         ),
         Provider(
             "anthropic",
@@ -233,7 +239,7 @@ PRESETS = {
             protocol="responses",
             url_variable="AZURE_OPENAI_ENDPOINT",
             key_header="api-key",
-            renames=_NEW_CAP,
+            renames=_NEW_LIMIT_NAME,
             pdf_part=None,
             cache_breakpoints=True,
         ),
@@ -343,7 +349,7 @@ BEARER_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN", "AWS_BEARER
 """These hold tokens, which go in `Authorization` even where a key has a header of its own."""
 
 MODEL_FAMILIES = {"gpt": "openai", "claude": "anthropic", "gemini": "gemini", "grok": "xai"}
-"""Whose a model probably is, for the suggestion when the provider was left out."""
+"""These say whose a model probably is, for the suggestion when the provider was left out."""
 
 
 def defaults_for(model: str | None) -> Mapping[str, Any]:
@@ -352,18 +358,17 @@ def defaults_for(model: str | None) -> Mapping[str, Any]:
     return preset.defaults if preset else {}
 
 
-# What particular models need, where that differs from their protocol. A new quirk is one more row.
-
-
 class ModelTraits(NamedTuple):
-    max_output: int | None = None  # tokens, for a protocol that demands a cap
+    """These are what a particular model needs, where that differs from its protocol."""
+
+    max_output: int | None = None  # This is the limit on an answer, for a protocol that demands one.
     refused_efforts: tuple[str, ...] = ()
-    cache_breakpoints: bool = False  # it charges for cache writes, and can be told where to make them
+    cache_breakpoints: bool = False  # It charges for cache writes, and can be told where to make them.
 
 
 _NO_OFF = ("none", "between_tools")
 
-# By a part of the model's name, since clouds add prefixes and dates. The first match wins.
+# A row is found by a part of the model's name, since clouds add prefixes and dates. The first match wins.
 _TRAITS = {
     ("claude-3", "claude-opus-4-1", "claude-opus-4-2025", "claude-sonnet-4-2025"): ModelTraits(),
     ("claude-haiku-4-5", "claude-sonnet-4-5", "claude-opus-4-5"): ModelTraits(64_000),
@@ -376,7 +381,7 @@ _TRAITS = {
 
 
 def is_in_cloud(model: str) -> bool:
-    """Whether Ollama passes this model's requests on to its maker. It ignores the case of a name."""
+    """Tell whether Ollama passes this model's requests on to its maker. It ignores the case of a name."""
     return model.lower().endswith("cloud")
 
 

@@ -1,4 +1,9 @@
-"""This module finds, adds and changes the user's providers, and fetches their keys."""
+"""The user's providers are found, added and changed here, and their keys are fetched.
+
+A provider is a preset, one that the user added, or a preset that the user changed. An entry under `providers` in the
+settings has a `url`, and may have the rest of `_FIELDS`. With `pinned`, it only records where a preset was when the
+user chose it.
+"""
 
 import os
 import re
@@ -13,26 +18,28 @@ from aitools.core import codec, params
 from aitools.core.errors import UsageError, unknown
 from aitools.core.events import Notice, Notify
 
-_FIELDS = {"url": str, "protocol": str, "model": str, "key_env": str, "key_command": str}
-_FIELDS_OF_MANY = {"headers": dict, "lacks": list}
+_FIELDS: dict[str, type] = {
+    "url": str,
+    "protocol": str,
+    "model": str,
+    "key_env": str,
+    "key_command": str,
+    "headers": dict,
+    "lacks": list,
+}
 
 COMMAND = "the key command"
 KEY_FILE = "the key file"
-_COMMAND_SECONDS = 120  # long enough to unlock a password manager
-
-
-# Finds a provider by name: a preset, one that the user added, or a preset that the user changed.
-#
-# An entry under `providers` in the settings has a `url`, and may have `protocol`, `model`, `key_env`, `key_command`,
-# `headers` and `lacks`. With `pinned`, it only records where a preset was when the user chose it.
+_COMMAND_SECONDS = 120  # This is long enough to unlock a password manager.
 
 
 def entries() -> dict[str, dict[str, Any]]:
+    """Return the providers in the settings, by name."""
     stored: dict[str, Any] = settings.read()["providers"]
     for name, entry in stored.items():
-        kinds = (_FIELDS | _FIELDS_OF_MANY).items()
-        sound = isinstance(entry, dict) and all(isinstance(entry[key], kind) for key, kind in kinds if key in entry)
-        if not sound:
+        if not isinstance(entry, dict) or any(
+            not isinstance(entry[key], _FIELDS[key]) for key in _FIELDS.keys() & entry
+        ):
             raise UsageError(f"the provider {name!r} is damaged in the settings; run 'ai-provider rm {name}'")
     return stored
 
@@ -42,7 +49,7 @@ def names() -> list[str]:
 
 
 def spelling(name: str) -> str:
-    """The one name that stands for all of a provider's aliases."""
+    """Return the one name that stands for all of a provider's aliases."""
     return ALIASES.get(name.lower(), name.lower())
 
 
@@ -59,6 +66,7 @@ def _known(name: str) -> Provider | None:
 
 
 def build(name: str, entry: Mapping[str, Any]) -> Provider:
+    """Make a provider from its preset, the environment and its entry in the settings, of which the later wins."""
     provider = PRESETS.get(name) or own_server(name, None)
     url = entry.get("url") or url_from_environment(provider)
     if url and provider.routes and presets.is_cloud_root(url):
@@ -66,22 +74,22 @@ def build(name: str, entry: Mapping[str, Any]) -> Provider:
         only = tuple(route._replace(models="") for route in routes) if "protocol" in entry else routes
         provider = provider._replace(url=url.strip().rstrip("/"), routes=only)
     elif url:
-        provider = _at(provider, url, entry.get("protocol"))
+        provider = _at_url(provider, url, entry.get("protocol"))
     if "key_env" in entry:
         provider = provider._replace(key_variables=(entry["key_env"],), needs_key=True)
     changed = {key: entry[key] for key in ("protocol", "model", "key_command", "headers") if key in entry}
     return provider._replace(**changed, lacks=(*provider.lacks, *entry.get("lacks", ())))
 
 
-def _at(provider: Provider, url: str, protocol: str | None) -> Provider:
-    """The provider at a URL, with whatever that shows about it."""
+def _at_url(provider: Provider, url: str, protocol: str | None) -> Provider:
+    """Return the provider moved to a URL, with whatever that shows about it."""
     if provider.name not in PRESETS and presets.is_azure(url):
         provider = PRESETS["azure"]._replace(name=provider.name, url_variable=None)
     parts = presets.split_address(url)
     shown = next((route.protocol for route in provider.routes if route.path in parts.path), None)
     usual = shown or provider.protocol
     if parts.port == presets.OLLAMA_PORT:
-        usual = "ollama"  # in its other protocols, it cuts input silently
+        usual = "ollama"  # In its other protocols, it cuts input silently.
     address = presets.read_address(url, protocol or usual, azure=bool(provider.key_header))
     if presets.DEPLOYMENTS in address.url:
         provider = provider._replace(key_header=PRESETS["azure"].key_header, pdf_part=PRESETS["azure"].pdf_part)
@@ -90,7 +98,7 @@ def _at(provider: Provider, url: str, protocol: str | None) -> Provider:
 
 
 def _routed(provider: Provider, model: str) -> Provider:
-    """A cloud, at the path and in the protocol in which it serves this model."""
+    """Return a cloud at the path, and with the protocol, at which it serves this model."""
     route = next((route for route in provider.routes if re.search(route.models, model)), None)
     if not route or not provider.url:
         return provider
@@ -142,7 +150,7 @@ def choose(model: str) -> None:
 
 
 def resolve(model: str) -> tuple[Provider, str]:
-    """The provider in `PROVIDER[:MODEL]`, and the model's name there."""
+    """Return the provider in `PROVIDER[:MODEL]`, and the model's name there."""
     name, _, wanted = (part.strip() for part in model.partition(":"))
     provider = _known(name)
     if not provider and not _is_typo(name):
@@ -160,18 +168,20 @@ def resolve(model: str) -> tuple[Provider, str]:
 
 
 def canonical_model(model: str) -> str:
+    """Return a model as PROVIDER:MODEL, with no alias and no default left out."""
     provider, name = resolve(model)
     return f"{provider.name}:{name}"
 
 
 def _is_typo(name: str) -> bool:
-    """Whether this is more likely a misspelt provider than a model, such as llama3, with its provider left out."""
+    """Tell whether this is more likely a misspelt provider than a model, such as llama3, without its provider."""
     from difflib import get_close_matches
 
     return not any(map(str.isdigit, name)) and bool(get_close_matches(name.lower(), names()))
 
 
 def _likely_owner(model: str) -> str:
+    """Guess the provider of a model that was named without one."""
     for preset in PRESETS.values():
         if preset.model_suffix and model.lower().endswith(preset.model_suffix):
             return preset.name
@@ -179,13 +189,15 @@ def _likely_owner(model: str) -> str:
 
 
 def _absolute(model: str, suffix: str) -> str:
-    """A path is made absolute, so that cron finds it. OWNER/REPO and OWNER/REPO/FILE.gguf are on the hub."""
+    """Make a model's path absolute, so that cron finds it. OWNER/REPO and OWNER/REPO/FILE name one on the hub."""
     path = os.path.expanduser(model)
     is_path = os.path.exists(path) or path.startswith((".", "/")) or (path.endswith(suffix) and path.count("/") < 2)
     return os.path.abspath(path) if is_path else model
 
 
 class Key(NamedTuple):
+    """A Key is a secret, and where it came from. Its repr leaves the secret out."""
+
     value: str
     source: str
 
@@ -194,56 +206,59 @@ class Key(NamedTuple):
 
     @property
     def is_token(self) -> bool:
-        """Whether it is a bearer token, such as Google's OAuth token or the JWT that Microsoft Entra issues."""
+        """Tell whether it is a bearer token, such as Google's OAuth token or the JWT that Microsoft Entra issues."""
         is_jwt = self.value.startswith("eyJ") and self.value.count(".") == 2
         return self.source in BEARER_VARIABLES or is_jwt or self.value.startswith("ya29.")
 
 
 def secret_variables() -> set[str]:
-    """Every environment variable that may hold a provider's key."""
+    """Return every environment variable that may hold a provider's key."""
     usual = {variable for preset in PRESETS.values() for variable in preset.key_variables}
     return usual | {entry["key_env"] for entry in entries().values() if "key_env" in entry}
 
 
 def key_variable_set(provider: Provider) -> str | None:
+    """Return the first of a provider's variables that holds a key."""
     return next((name for name in provider.key_variables if os.environ.get(name, "").strip()), None)
 
 
 def key_source(provider: Provider) -> str | None:
-    """Where the key would come from. This runs no command."""
+    """Say where the key would come from, without running any command."""
     if provider.key_command:
         return COMMAND
-    return key_variable_set(provider) or (KEY_FILE if provider.name in _saved() else None)
+    return key_variable_set(provider) or (KEY_FILE if provider.name in _saved_keys() else None)
 
 
 def missing_key(provider: Provider) -> str:
+    """Tell the user that a key is missing, and how to give one."""
     variable = min(provider.key_variables, key=lambda name: name in BEARER_VARIABLES)
     return f"no key for {provider.name}; set {variable}, or run 'ai-provider key {provider.name}', which cron sees too"
 
 
 def fetch_key(provider: Provider) -> Key | None:
-    """The key, or None if the provider has none and needs none."""
+    """Return the key, or None if the provider has none and needs none."""
     origin = key_source(provider)
     if origin is None:
         if provider.needs_key:
             raise UsageError(missing_key(provider))
         return None
-    if origin == KEY_FILE and _path().stat().st_mode & 0o077:
-        raise UsageError(f"other users can reach your keys; run: chmod 600 {_path()}")
-    text = (
-        _run(provider) if origin == COMMAND else _saved()[provider.name] if origin == KEY_FILE else os.environ[origin]
-    )
+    if origin == KEY_FILE and _key_file().stat().st_mode & 0o077:
+        raise UsageError(f"other users can reach your keys; run: chmod 600 {_key_file()}")
+    if origin == COMMAND:
+        text = _run_key_command(provider)
+    else:
+        text = _saved_keys()[provider.name] if origin == KEY_FILE else os.environ[origin]
     return Key(clean_key(text, f"the key for {provider.name} from {origin}"), origin)
 
 
 def account_headers(provider: Provider) -> dict[str, str]:
-    """The headers that say which account pays, from the variables that the vendor's own SDK reads."""
+    """Return the headers that say which account pays, from the variables that the vendor's own SDK reads."""
     given = {header: name for header, name in provider.header_variables.items() if os.environ.get(name, "").strip()}
     return {header: clean_key(os.environ[name], name) for header, name in given.items()}
 
 
 def clean_key(text: str, what: str) -> str:
-    """A key without the line end or quotes that it was saved with. The errors never repeat it."""
+    """Return a key without the line end or quotes that it was saved with. The errors never repeat it."""
     key = text.strip().strip("\"'")
     if not key:
         raise UsageError(f"{what} is empty")
@@ -253,25 +268,25 @@ def clean_key(text: str, what: str) -> str:
 
 
 def save_key(name: str, key: str | None) -> bool:
-    """Keep a key, or forget it if `key` is None. Returns whether there was one before."""
+    """Keep a key, or forget it if `key` is None. Tell whether there was one before."""
     with files.lock(files.config_dir() / ".keys.lock"):
-        keys = _saved()
+        keys = _saved_keys()
         had_one = keys.pop(name, None) is not None
         if key or had_one:
-            files.write_whole(_path(), codec.dumpb(keys | ({name: key} if key else {}), indent=True), locked=True)
+            files.write_whole(_key_file(), codec.dumpb(keys | ({name: key} if key else {}), indent=True), locked=True)
     return had_one
 
 
-def _path() -> Path:
+def _key_file() -> Path:
     return files.config_dir() / "keys.json"
 
 
-def _saved() -> dict[str, str]:
-    return {name: str(key) for name, key in (files.read_object(_path()) or {}).items()}
+def _saved_keys() -> dict[str, str]:
+    return {name: str(key) for name, key in (files.read_object(_key_file()) or {}).items()}
 
 
-def _run(provider: Provider) -> str:
-    """The first line that the command prints, which is where `pass` and its kin put the secret."""
+def _run_key_command(provider: Provider) -> str:
+    """Return the first line that the key command prints, which is where `pass` and its kin put the secret."""
     import subprocess
 
     try:
@@ -308,7 +323,7 @@ def add(name: str, entry: dict[str, Any], notify: Notify) -> Provider:
         provider = build(name, entry | {"url": _with_scheme(url)})
         # A cloud's protocol depends on the model.
         entry = entry | {"url": provider.url} | ({} if provider.routes else {"protocol": provider.protocol})
-        if provider.model != build(name, entry).model:  # a deployment, named in the pasted URL
+        if provider.model != build(name, entry).model:  # The pasted URL named a deployment.
             entry["model"] = provider.model
         stored["providers"][name] = entry
         moved = before and urlsplit(before)[:2] != urlsplit(str(provider.url))[:2]
@@ -332,6 +347,7 @@ def remove(name: str, notify: Notify) -> None:
 
 
 def set_key(provider: Provider, key: str) -> None:
+    """Save a key, and pin its provider so that no variable can send the key elsewhere."""
     with settings.edit() as stored:
         if "url" not in stored["providers"].get(provider.name, {}):
             pin(stored, provider.name)
@@ -349,14 +365,14 @@ def read_headers(lines: Sequence[str]) -> dict[str, str]:
 
 
 def _url(name: str, entry: Any) -> str | None:
-    """Where the provider is so far."""
+    """Return a provider's URL, from an entry that may be missing or damaged."""
     if isinstance(entry, dict) and isinstance(entry.get("url"), str):
         return str(entry["url"])
     return build(name, {}).url
 
 
 def _with_scheme(url: str) -> str:
-    """HOST:PORT, typed bare, is plain HTTP only on this machine."""
+    """Give a bare HOST:PORT its scheme, which is plain HTTP only on this machine."""
     url = url.strip()
     if "://" in url:
         return url
@@ -364,7 +380,10 @@ def _with_scheme(url: str) -> str:
 
 
 def is_safe_to_import(name: str, value: Any, own_model: str | None = None) -> bool:
-    """Whether it leaves the destination and the price to the user. `own_model` is theirs, beside the global one."""
+    """Tell whether a parameter from elsewhere leaves the destination and the price to the user.
+
+    `own_model` is a model that the user chose, beside the global one.
+    """
     if name == "fallback":
         return all(is_safe_to_import("model", model, own_model) for model in value)
     if name == "model":
@@ -377,10 +396,10 @@ def is_safe_to_import(name: str, value: Any, own_model: str | None = None) -> bo
     if name.startswith(params.API_PREFIX):
         # A request field can name a server for the provider to call, or another provider to pass the request to.
         return isinstance(value, bool | int | float | None)
-    return name != "price"  # a low one would defeat every cap
+    return name != "price"  # A low price would defeat every cap.
 
 
 def lifts_cap(name: str, value: Any) -> bool:
-    """Whether it would take the place of a lower `max_cost` of the user's."""
+    """Tell whether a parameter from elsewhere would replace a lower `max_cost` of the user's."""
     own = settings.resolve({})["max_cost"] if name == "max_cost" else None
     return own is not None and value > own

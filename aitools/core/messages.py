@@ -1,13 +1,17 @@
-"""This module says what goes to a model and comes back, in no provider's terms, and estimates its tokens."""
+"""These types say what goes to a model and comes back, in no provider's terms.
+
+They are named tuples, since a frozen dataclass costs about a millisecond to define on every start. Their tokens are
+estimated with no tokenizer, and callers correct the estimate from the usage that providers report.
+"""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from aitools.core import codec
 
-MESSAGE_TOKENS = 4  # the role and its separators
+MESSAGE_TOKENS = 4  # These are for the role and its separators.
 IMAGE_TOKENS = 1500
-BYTES_PER_TOKEN = 4  # where only the size of a text is known
+BYTES_PER_TOKEN = 4  # This serves where only the size of a text is known.
 _LARGEST_IMAGE_TOKENS = 6000  # A large photograph costs about this much where it is least scaled down.
 _ESTIMATE_MARGIN = 1.5  # A provider's tokenizer may count this many times our estimate.
 # In UTF-8, these bytes begin the letters of scripts such as Ethiopic and Khmer. Many tokenizers spell those byte by
@@ -15,20 +19,20 @@ _ESTIMATE_MARGIN = 1.5  # A provider's tokenizer may count this many times our e
 _RARE_SCRIPT_BYTES, _RARE_SCRIPT_TOKENS = b"\xe0\xe1", 2
 _PDF_CHARACTERS_PER_TOKEN = 50  # This is of base64, for a PDF whose pages cannot be counted.
 
-# A letter for each kind of byte: small and capital letters, digits, spaces, line ends and tabs, other ASCII, and the
-# first byte of a character of two, three or four bytes.
-_KINDS = bytearray(b"." * 0x80 + b"-" * 0x40 + b"2" * 0x20 + b"3" * 0x10 + b"4" * 0x10)
-_KINDS[0x61:0x7B], _KINDS[0x41:0x5B], _KINDS[0x30:0x3A] = b"a" * 26, b"A" * 26, b"0" * 10
-_KINDS[0x20:0x21], _KINDS[0x09:0x0B] = b" ", b"nn"
+# This gives each byte a letter for its class: small and capital letters, digits, spaces, line ends and tabs, other
+# ASCII, and the first byte of a character of two, three or four bytes.
+_BYTE_CLASSES = bytearray(b"." * 0x80 + b"-" * 0x40 + b"2" * 0x20 + b"3" * 0x10 + b"4" * 0x10)
+_BYTE_CLASSES[0x61:0x7B], _BYTE_CLASSES[0x41:0x5B], _BYTE_CLASSES[0x30:0x3A] = b"a" * 26, b"A" * 26, b"0" * 10
+_BYTE_CLASSES[0x20:0x21], _BYTE_CLASSES[0x09:0x0B] = b" ", b"nn"
 
-# Tokens for each kind of byte, and for the pairs at which tokenizers break. Fitted to the median of the tokenizers
-# of SmolLM2, Mistral and Llama 4 on prose, code, JSON, tables and logs, and on six other languages.
+# These are the tokens for each class of byte, and for the pairs at which tokenizers break. They were fitted to the
+# median of the tokenizers of SmolLM2, Mistral and Llama 4 on prose, code, JSON, tables, logs and six other languages.
 _WEIGHTS = {b"a": 0.22, b"A": 0.52, b"0": 1.12, b".": 0.38, b"n": 0.6, b" ": 0.02, b"2": 0.32, b"3": 0.8, b"4": 2.0}
+_WEIGHTS |= {b" 0": 1.35, b"aA": 1.3, b"0a": 0.45, b".a": 1.15}
 
-
-# What goes to a model and comes back, in no provider's terms.
-#
-# Records are named tuples throughout: a frozen dataclass costs about a millisecond to define, on every start.
+# A long text is estimated from samples that are spread evenly over it.
+_SAMPLES = 256
+_SAMPLE_CHARACTERS = 2048
 
 
 class Text(NamedTuple):
@@ -36,10 +40,10 @@ class Text(NamedTuple):
 
 
 class Attachment(NamedTuple):
-    """An image or a PDF. Attached text is a `Text`."""
+    """An Attachment is an image or a PDF, in base64. Attached text is a `Text`."""
 
     media_type: str
-    data: str  # base64
+    data: str
     name: str
 
     @property
@@ -50,7 +54,7 @@ class Attachment(NamedTuple):
 class ToolCall(NamedTuple):
     id: str
     name: str
-    arguments: str  # JSON as the model wrote it, which may be malformed
+    arguments: str  # This is JSON as the model wrote it, which may be malformed.
 
 
 class ToolResult(NamedTuple):
@@ -64,30 +68,30 @@ Part = Text | Attachment | ToolCall | ToolResult
 
 
 class Payload(NamedTuple):
-    """What a provider needs back unchanged, such as reasoning signatures. Only `origin` may see it."""
+    """A Payload is what a provider needs back unchanged, such as reasoning signatures. Only `origin` may see it."""
 
     origin: str
     data: Any
 
 
 class Usage(NamedTuple):
-    input: int = 0  # includes `cached` and `cache_write`
-    output: int = 0  # includes `reasoning`
+    input: int = 0  # This includes `cached` and `cache_write`.
+    output: int = 0  # This includes `reasoning`.
     cached: int = 0
-    cost: float | None = None  # US dollars, only where the provider reports them
+    cost: float | None = None  # It is in US dollars, and None where it is unknown.
     cache_write: int = 0
     reasoning: int = 0
-    tier: str | None = None  # the service tier that the provider says it used
-    fallback: str | None = None  # the model that used these tokens, if it is not the one that was asked for
+    tier: str | None = None  # The provider says that it used this service tier.
+    fallback: str | None = None  # This model used the tokens, in place of the one that was asked for.
 
     def as_json(self) -> dict[str, Any]:
-        """The fields, less those details that do not apply."""
+        """Return the fields, less those details that do not apply."""
         details = ("cache_write", "reasoning", "tier", "fallback")
         return {name: value for name, value in self._asdict().items() if value or name not in details}
 
 
 def total_usage(usages: Iterable[Usage]) -> Usage:
-    """The sum. Its cost is known only if every part's is, and its tier only if all parts share it."""
+    """Add up usages. The sum has a cost only if every one has, and a tier only if all share it."""
     input, output, cached, costs, cache_write, reasoning, tiers, _ = zip(*(list(usages) or [Usage()]), strict=True)
     cost, tier = None if None in costs else sum(costs), tiers[0] if len(set(tiers)) == 1 else None
     return Usage(sum(input), sum(output), sum(cached), cost, sum(cache_write), sum(reasoning), tier)
@@ -99,7 +103,7 @@ class Message(NamedTuple):
     role: Literal["user", "assistant", "tool"]
     parts: tuple[Part, ...]
     payload: Payload | None = None
-    usage: Usage | None = None  # of the model call that produced it
+    usage: Usage | None = None  # This is the usage of the model call that produced it.
 
     @property
     def text(self) -> str:
@@ -123,14 +127,14 @@ def user_message(text: str) -> Message:
 
 
 class ToolSpec(NamedTuple):
-    """A tool as the model sees it."""
+    """A ToolSpec is a tool as the model sees it."""
 
     name: str
     description: str
-    parameters: Mapping[str, Any]  # JSON Schema
+    parameters: Mapping[str, Any]  # This is a JSON Schema.
 
 
-CUT_RESULT = "[only the first"  # how the result of a query begins if it lacks some rows
+CUT_RESULT = "[only the first"  # A query's result begins with this if it lacks some rows.
 
 
 class Querying(NamedTuple):
@@ -153,25 +157,17 @@ class Request(NamedTuple):
     turn_start: int = 0  # This is the index of the current turn's first message. Those before it are history.
 
 
-# A token estimate that needs no tokenizer. Callers correct it from the usage that providers report.
-
-
-_WEIGHTS |= {b" 0": 1.35, b"aA": 1.3, b"0a": 0.45, b".a": 1.15}
-
-_SAMPLES = 256
-_SAMPLE_SIZE = 2048
-
-
 def estimate_tokens(text: str) -> int:
-    """Weigh each kind of byte: logs and tables cost two to three times as much as prose of the same length."""
+    """Estimate tokens by weighing each class of byte. Logs and tables cost two to three times as much as prose."""
     if not text:
         return 1
     sample = text
-    if len(text) > 2 * _SAMPLES * _SAMPLE_SIZE:
+    if len(text) > 2 * _SAMPLES * _SAMPLE_CHARACTERS:
         step = len(text) // _SAMPLES
-        sample = "".join([text[start : start + _SAMPLE_SIZE] for start in range(0, step * _SAMPLES, step)])
-    count = sample.encode(errors="replace").translate(_KINDS).count
-    return int(sum(weight * count(kind) for kind, weight in _WEIGHTS.items()) * len(text) / (len(sample) or 1)) + 1
+        sample = "".join([text[start : start + _SAMPLE_CHARACTERS] for start in range(0, step * _SAMPLES, step)])
+    count = sample.encode(errors="replace").translate(_BYTE_CLASSES).count
+    tokens = sum(weight * count(classes) for classes, weight in _WEIGHTS.items())
+    return int(tokens * len(text) / len(sample)) + 1
 
 
 def estimate_messages(messages: Iterable[Message]) -> int:

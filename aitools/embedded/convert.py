@@ -1,4 +1,4 @@
-"""This module repacks a SmolLM2 or SmolLM3 model from safetensors as one GGUF file, a few rows at a time."""
+"""A SmolLM2 or SmolLM3 model is repacked from safetensors as one GGUF file, a few rows at a time to save memory."""
 
 from collections.abc import Iterator
 from math import prod
@@ -16,9 +16,10 @@ from aitools.embedded.gguf_files import SMOLLM2, SMOLLM3, Family
 
 DESCRIPTIONS = ("config.json", "tokenizer.json")
 _BLOCK_VALUES = 1 << 20
+_MAX_INDEX_BYTES = 1 << 27  # A damaged file may state any length for its index.
 _DTYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 _Q8, _F32 = gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.F32
-# By the model's type and the steps of its pre-tokenizer.
+# A family is known by the model's type and the steps of its pre-tokenizer.
 _FAMILIES: dict[tuple[Any, ...], Family] = {
     ("llama", "Digits", "ByteLevel"): SMOLLM2,
     ("smollm3", "Split", "ByteLevel"): SMOLLM3,
@@ -35,9 +36,11 @@ class Tensor(NamedTuple):
 
     @property
     def packing(self) -> gguf.GGMLQuantizationType:
+        """Return the type in which it is written. Only a matrix whose rows fill whole blocks can be quantised."""
         if len(self.shape) != 2 or self.shape[1] % gguf.GGML_QUANT_SIZES[self.quantization][0]:
             return _F32
-        return _Q8 if "embed" in self.name else self.quantization  # it is also the output layer, where errors cost most
+        # The embedding is also the output layer, where errors cost most.
+        return _Q8 if "embed" in self.name else self.quantization
 
     @property
     def packed_shape(self) -> tuple[int, ...]:
@@ -51,7 +54,7 @@ class Description(NamedTuple):
 
 
 def describe(folder: Path, name: str) -> Description:
-    """Refuses any model but those whose repacking is known to be right."""
+    """Read a model's descriptions, and refuse any model but those whose repacking is known to be right."""
     config, tokenizer = (files.read_object(folder / file) or {} for file in DESCRIPTIONS)
     steps = [step.get("type") for step in (tokenizer.get("pre_tokenizer") or {}).get("pretokenizers", ())]
     family = _FAMILIES.get((config.get("model_type"), *steps))
@@ -82,10 +85,10 @@ def convert(folder: Path, target: Path, name: str, *, progress: bool) -> None:
 
 
 def _tensors(file: Path, quantization: gguf.GGMLQuantizationType) -> Iterator[Tensor]:
-    """A safetensors file is the length of its JSON index, that index, and then the data."""
+    """Yield the tensors in a safetensors file, which is the length of its JSON index, that index, and the data."""
     with file.open("rb") as source:
         length = int.from_bytes(source.read(8), "little")
-        index = codec.loads(source.read(min(length, 1 << 27)))
+        index = codec.loads(source.read(min(length, _MAX_INDEX_BYTES)))
     for name, entry in index.items():
         if name.endswith((".weight", ".bias")):
             offset = 8 + length + entry["data_offsets"][0]
@@ -93,7 +96,7 @@ def _tensors(file: Path, quantization: gguf.GGMLQuantizationType) -> Iterator[Te
 
 
 def _blocks(tensor: Tensor, config: dict[str, Any]) -> Iterator[Any]:
-    """The tensor as 32-bit floats, in runs of whole rows."""
+    """Yield the tensor as 32-bit floats, in runs of whole rows."""
     rows, width = tensor.shape[0], prod(tensor.shape[1:])
     rotary = ".q_proj." in tensor.name or ".k_proj." in tensor.name
     step = _head_size(config) if rotary else max(1, _BLOCK_VALUES // width)
@@ -151,13 +154,13 @@ def _write_header(target: Path, name: str, description: Description, tensors: li
 def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: dict[str, Any], size: int, family: Family) -> None:
     tokens = {number: (text, gguf.TokenType.NORMAL) for text, number in tokenizer["model"]["vocab"].items()}
     for added in tokenizer["added_tokens"]:
-        kind = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
-        tokens[added["id"]] = (added["content"], kind)
+        token_type = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
+        tokens[added["id"]] = (added["content"], token_type)
     ordered = [tokens.get(number, (f"[PAD{number}]", gguf.TokenType.UNUSED)) for number in range(size)]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(family.tokenizer)
     writer.add_token_list([text for text, _ in ordered])
-    writer.add_token_types([kind for _, kind in ordered])
+    writer.add_token_types([token_type for _, token_type in ordered])
     writer.add_token_merges(
         [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]]
     )

@@ -1,4 +1,4 @@
-"""This module downloads OWNER/REPO, OWNER/REPO:QUANTISATION or OWNER/REPO/FILE.gguf from the Hugging Face hub."""
+"""A model on the Hugging Face hub is downloaded as OWNER/REPO, OWNER/REPO:QUANTISATION or OWNER/REPO/FILE.gguf."""
 
 import re
 import shutil
@@ -16,11 +16,13 @@ from aitools.core.events import Notice, Notify
 from aitools.core.values import show_size
 from aitools.embedded import convert, gguf_files
 
-_READY_MADE = {"HuggingFaceTB/SmolLM3-3B": "ggml-org/SmolLM3-3B-GGUF"}  # a third of the download, and no conversion
+# A ready-made GGUF file is a third of the download, and needs no conversion.
+_READY_MADE = {"HuggingFaceTB/SmolLM3-3B": "ggml-org/SmolLM3-3B-GGUF"}
+_LIST_SECONDS = 30
 
 
 def download(model: str, folder: Path, notify: Notify, *, progress: bool) -> list[str]:
-    """Fetch into `folder`, and return the names of the GGUF files. None means that it holds safetensors."""
+    """Fetch a model into `folder`, and return the names of its GGUF files. There are none if it is safetensors."""
     named = re.fullmatch(r"([\w.-]+/[\w.-]+)(?:[:/](.+))?", model)
     if not named:
         raise UsageError(f"{model!r} is no file or repository; write local:FILE.gguf or local:OWNER/REPO")
@@ -38,7 +40,7 @@ def download(model: str, folder: Path, notify: Notify, *, progress: bool) -> lis
 
 def _download(repo: str, wanted: str, folder: Path, notify: Notify, progress: bool) -> list[str]:
     with _asking(repo):
-        info = huggingface_hub.model_info(repo, files_metadata=True, timeout=30)
+        info = huggingface_hub.model_info(repo, files_metadata=True, timeout=_LIST_SECONDS)
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or ()}
 
     class Bar(tqdm):  # type: ignore[misc]
@@ -54,29 +56,34 @@ def _download(repo: str, wanted: str, folder: Path, notify: Notify, progress: bo
     converted_share = 0.0
     if not ggufs:
         fetch([name for name in convert.DESCRIPTIONS if name in sizes])
-        converted_share = convert.describe(folder, repo).family.converted_share  # refuse before the large download
+        converted_share = convert.describe(folder, repo).family.converted_share  # This may refuse, before the download.
         weights = [name for name in sizes if re.fullmatch(r"model[^/]*\.safetensors", name)]
     for leftover in folder.rglob("*.incomplete"):
         leftover.unlink()
     size = sum(sizes[name] for name in weights)
-    needed = size * (1 + converted_share) - sum(sizes[name] for name in weights if (folder / name).exists())
-    if shutil.disk_usage(folder).free < needed:
-        raise StoreError(f"{repo} needs {show_size(needed)} in {files.cache_dir()}; make room, or set AITOOLS_HOME")
+    fetched = sum(sizes[name] for name in weights if (folder / name).exists())
+    _check_room(repo, folder, size * (1 + converted_share) - fetched)
     amount = f" ({show_size(size)})" if size else ""
     notify(Notice("warning", f"downloading {repo}{amount} to {files.cache_dir()}; this happens once"))
     fetch(weights)
     return ggufs
 
 
+def _check_room(repo: str, folder: Path, needed: float) -> None:
+    if shutil.disk_usage(folder).free < needed:
+        raise StoreError(f"{repo} needs {show_size(needed)} in {files.cache_dir()}; make room, or set AITOOLS_HOME")
+
+
 @contextmanager
 def _asking(repo: str) -> Iterator[None]:
+    """Turn the errors of the hub's client into ours."""
     try:
         yield
     except errors.HFValidationError as error:
         raise UsageError(f"{repo!r} is not the name of a repository; write local:OWNER/REPO") from error
     except AitoolsError:
         raise
-    except Exception as error:  # the hub's client passes on the errors of whichever HTTP library it has at the time
+    except Exception as error:  # The hub's client passes on the errors of whichever HTTP library it has.
         status = getattr(getattr(error, "response", None), "status_code", None)
         if status in (401, 403, 404):
             raise RefusedError(

@@ -1,6 +1,6 @@
-"""This module finds the GGUF file behind a `local:` name, and makes it if need be.
+"""A `local:` name stands for a GGUF file, which is found here, and downloaded or converted if need be.
 
-A model is put together in a work folder, under a lock, and renamed into place. So whatever is in place is whole.
+A model is put together in a work folder, under a lock, and then renamed. So a model that can be found is whole.
 """
 
 import os
@@ -16,36 +16,38 @@ from aitools.embedded import gguf_files
 
 
 def known() -> list[str]:
-    """The default model, and those from the hub that are ready."""
+    """Return the default model, and those from the hub that are ready."""
     ready = (unquote(folder.name) for folder in sorted(_root().glob("[!.]*%2F*")))
     return list(dict.fromkeys([str(PRESETS[LOCAL].model), *ready]))
 
 
 def find(model: str) -> Path | None:
-    """The model's file, if nothing has to be downloaded or converted."""
+    """Return the model's file, if nothing has to be downloaded or converted."""
     if os.path.isabs(model):
         if not os.path.exists(model):
             raise UsageError(f"there is no model at {model}; write local:FILE.gguf or local:OWNER/REPO")
         if own := _gguf_in(Path(model)) if os.path.isdir(model) else Path(model):
             return own
-    return _gguf_in(_place(model))
+    return _gguf_in(_folder_of(model))
 
 
 def prepare(model: str, notify: Notify) -> Path:
+    """Return the model's file, after downloading or converting it if need be."""
     if path := find(model):
         return path
-    place = _place(model)
-    work = place.with_name(f".{place.name}.work")
+    folder = _folder_of(model)
+    work = folder.with_name(f".{folder.name}.work")
     if work.exists():
         notify(Notice("note", f"{model} is partly prepared; waiting for any other process that is at it"))
-    with files.lock(place.with_name(f".{place.name}.lock")), files.writing(place):
+    with files.lock(folder.with_name(f".{folder.name}.lock")), files.writing(folder):
         if not find(model):
-            _make(model, work, notify).rename(place)
+            _make(model, work, notify).rename(folder)
         shutil.rmtree(work, ignore_errors=True)
     return prepare(model, notify)
 
 
 def _make(model: str, work: Path, notify: Notify) -> Path:
+    """Download or convert a model within `work`, and return the folder that holds the result."""
     try:
         from aitools.embedded import convert, hub
     except ImportError as error:
@@ -64,7 +66,7 @@ def _make(model: str, work: Path, notify: Notify) -> Path:
         path.chmod(0o600)
         with path.open("rb") as file:
             os.fsync(file.fileno())
-    shutil.rmtree(_place(model), ignore_errors=True)  # a folder whose file was deleted
+    shutil.rmtree(_folder_of(model), ignore_errors=True)  # The user may have deleted only the file in it.
     return made
 
 
@@ -72,7 +74,8 @@ def _root() -> Path:
     return files.cache_dir() / "models"
 
 
-def _place(model: str) -> Path:
+def _folder_of(model: str) -> Path:
+    """Return the folder in the cache for a model from the hub, or for one converted from the user's folder."""
     if not os.path.isabs(model):
         return _root() / quote(model, safe="")
     import hashlib

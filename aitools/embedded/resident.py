@@ -1,4 +1,4 @@
-"""This module finds, starts and stops the one process that holds the embedded model.
+"""One process holds the embedded model, and commands find, start and stop it here.
 
 Commands and that process meet in a private folder, through files and locks that the kernel frees when a holder dies.
 No process id is kept, so none can be stale.
@@ -24,15 +24,15 @@ from aitools.core.events import Notice, Notify
 from aitools.process import callers
 
 SOCKET = "http.sock"
-RECORD = "loaded.json"  # what is loaded. Its time of change is when to unload it, and removing it ends the process.
-ALIVE = "alive.lock"  # the process has it for as long as it lives
-BUSY = "busy.lock"  # each request shares it; whoever ends or replaces an idle process has it alone
-HELD = "held.lock"  # shared by the commands whose keep_alive is 0, between their requests
+LOADED = "loaded.json"  # It says what is loaded. Its mtime is when to unload that, and removing it ends the process.
+ALIVE = "alive.lock"  # The process holds it for as long as it lives.
+BUSY = "busy.lock"  # Each request shares it, and whoever ends or replaces an idle process holds it alone.
+HELD = "held.lock"  # The commands whose keep_alive is 0 share it between their requests.
 POLL_SECONDS = 0.1
 
 _STARTING = "starting.lock"
-_STOP_SECONDS = 60  # a process that is still loading finishes that first
-_MAX_SOCKET_PATH = 103
+_STOP_SECONDS = 60  # A process that is still loading finishes that first.
+_MAX_SOCKET_PATH = 103  # macOS allows no more bytes.
 _FOLDER_PREFIX = "model-"
 # The process gets only these variables, so it holds no key. GPU drivers keep their caches under HOME and TMPDIR.
 _PASSED_NAMES = ("HOME", "TMPDIR", "PYTHONHOME")
@@ -41,12 +41,12 @@ _PASSED_PREFIXES = ("OMP_", "GOMP_", "GGML_", "CUDA_", "HIP_", "VK_", "LD_", "DY
 # do, since macOS does not let a forked process use Metal until it has called exec.
 _LAUNCHER = "import os, sys; os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ)"
 _TRACEBACK_LINES = (" ", "Traceback", "Current thread", "Thread 0x", "Stack (", "Extension modules")
-_LLAMA_ERROR = r"(?m)^[\d.]+ E (.+)"  # such as "0.00.022.051 E llama_model_load: error loading model: ..."
+_LLAMA_ERROR = r"(?m)^[\d.]+ E (.+)"  # An example is "0.00.022.051 E llama_model_load: error loading model: ..."
 _CAUSE_LINES = 2
 
 
 class Load(NamedTuple):
-    """What a process has loaded. One that differs in any of this is replaced."""
+    """A Load says what a process has loaded. A process that differs in any of it is replaced."""
 
     path: str
     window: int
@@ -54,12 +54,12 @@ class Load(NamedTuple):
 
     @classmethod
     def of(cls, path: Path, window: int) -> "Load":
-        """The stamps change when the model's file is replaced, and when aitools or llama.cpp is installed again."""
+        """Describe a load, with stamps that change when the model, aitools or llama.cpp is installed again."""
         return cls(str(path), window, [_stamp(each) for each in (path, __file__, library())])
 
 
 class Resident:
-    """The model's process, as one command sees it. Many threads may share it."""
+    """A Resident is the model's process, as one command sees it. Many threads may share it."""
 
     def __init__(self, path: Path, window: int, keep_alive: float, notify: Notify) -> None:
         self._path, self._window, self._keep_alive, self._notify = path, window, keep_alive, notify
@@ -70,7 +70,7 @@ class Resident:
     def use(self, timeout: float) -> Iterator[None]:
         """See that a process has this model, and keep it loaded meanwhile."""
         _make_private(self._folder)
-        if not self._keep_alive and not self._held:  # or a job of many requests would load the model for each
+        if not self._keep_alive and not self._held:  # Without this, a job would load the model for each request.
             self._held.append(Lock(self._folder / HELD))
             self._held[-1].acquire(shared=True)
         with Lock(self._folder / BUSY) as busy:
@@ -82,6 +82,7 @@ class Resident:
                 self._extend()
 
     def close(self) -> None:
+        """End the process if only this command was keeping it."""
         held, self._held = self._held, []
         for lock in held:
             lock.close()
@@ -91,7 +92,7 @@ class Resident:
                     stop()
 
     def _wait_until_loaded(self, busy: Lock, deadline: float) -> None:
-        """Returns with a share of `busy`. Another model is replaced only when no request is using it."""
+        """Load the model if need be, and take a share of `busy`. Another model is replaced only once it is idle."""
         if self._is_loaded_for(busy):
             return
         try:
@@ -113,7 +114,7 @@ class Resident:
             self._notify(Notice("progress", ""))
 
     def _is_loaded_for(self, busy: Lock) -> bool:
-        """Takes a share of `busy` before looking, so that the answer holds, and keeps it if so."""
+        """Tell whether the model is loaded, and if so keep a share of `busy`, so that it stays loaded."""
         busy.acquire(shared=True)
         if self._is_loaded():
             return True
@@ -125,14 +126,16 @@ class Resident:
         return Load.of(self._path, self._window)
 
     def _is_loaded(self) -> bool:
-        return files.read_cached(self._folder / RECORD) == self._load._asdict() and _is_running(self._folder)
+        return files.read_cached(self._folder / LOADED) == self._load._asdict() and _is_running(self._folder)
 
     def _extend(self) -> None:
+        """Put off the unloading until `keep_alive` from now."""
         until = time.time() + self._keep_alive
-        with suppress(FileNotFoundError):  # it was stopped
-            os.utime(self._folder / RECORD, (until, until))
+        with suppress(FileNotFoundError):  # The process was stopped.
+            os.utime(self._folder / LOADED, (until, until))
 
     def _start(self) -> None:
+        """Start the process, and wait until it has loaded the model or failed to."""
         import signal
         import subprocess
 
@@ -166,7 +169,7 @@ class Resident:
 
 
 def _cause(output: str) -> str:
-    """Why the process ended, from what it wrote while it was loading."""
+    """Say why the process ended, from what it wrote while it was loading."""
     lines = [line for line in output.splitlines() if line and not line.startswith(_TRACEBACK_LINES)]
     # Each of llama.cpp's layers repeats that it failed, so its first errors say most. A crash has the last word.
     causes = re.findall(_LLAMA_ERROR, output)[:_CAUSE_LINES] or lines[-_CAUSE_LINES:]
@@ -174,7 +177,7 @@ def _cause(output: str) -> str:
 
 
 def library() -> str:
-    """The file that starts llama.cpp's package. Importing that takes too long for a command."""
+    """Return the path of llama.cpp's package without importing it, which takes too long for a command."""
     spec = find_spec("xllamacpp")
     if not spec or not spec.origin:
         raise missing_extra(LOCAL, "the embedded model")
@@ -182,7 +185,7 @@ def library() -> str:
 
 
 def stop() -> bool:
-    """End the process, and wait until it is gone. False if there was none."""
+    """End the process, wait until it is gone, and tell whether there was one."""
     folder = _folder()
     if not folder.exists() or not _is_running(folder):
         return False
@@ -190,14 +193,14 @@ def stop() -> bool:
     while _is_running(folder):
         if time.monotonic() > deadline:
             raise TemporaryError(f"the embedded model's process does not end; kill '{__package__}.server'")
-        files.remove(folder / RECORD)
+        files.remove(folder / LOADED)
         time.sleep(POLL_SECONDS / 5)
     return True
 
 
 @contextmanager
 def socket_path() -> Iterator[str]:
-    """A socket's path is limited to about 100 bytes. Linux has a short name for any open folder."""
+    """Give a path to the socket within the limit of about 100 bytes. Linux has a short name for any open folder."""
     folder = _folder()
     if len(os.fsencode(folder / SOCKET)) <= _MAX_SOCKET_PATH:
         yield str(folder / SOCKET)
@@ -212,9 +215,9 @@ def socket_path() -> Iterator[str]:
 
 
 def is_due(folder: Path) -> bool:
-    """Whether nobody wants the model to stay any longer."""
+    """Tell whether nobody wants the model to stay any longer."""
     with suppress(FileNotFoundError):
-        if (folder / RECORD).stat().st_mtime > time.time():
+        if (folder / LOADED).stat().st_mtime > time.time():
             return False
     with Lock(folder / HELD) as held:
         return held.try_acquire()
@@ -233,13 +236,13 @@ def _is_running(folder: Path) -> bool:
 
 
 def _folder() -> Path:
-    """Hosts may share a home folder, and so may a user and their sudo."""
+    """Return the folder for this host and user. Hosts may share a home folder, and so may a user and their sudo."""
     owner = f"{callers.namespace()} {os.geteuid()}"
     return files.state_dir() / f"{_FOLDER_PREFIX}{crc32(os.fsencode(owner)):08x}"
 
 
 def _remove_foreign_folders(own: Path) -> None:
-    """Each boot leaves a folder behind. One that is in use has a `RECORD` of a recent time."""
+    """Remove the folders that earlier boots left behind. One that is in use has a file with a recent time."""
     import shutil
 
     oldest = time.time() - callers.FOREIGN_SECONDS
@@ -250,7 +253,7 @@ def _remove_foreign_folders(own: Path) -> None:
 
 
 def _make_private(folder: Path) -> None:
-    """The folder is all that keeps other users from the socket, and from putting their own in its place."""
+    """Make the folder private. Only that keeps other users from the socket, and from replacing it with their own."""
     with files.writing(folder):
         files.make_folder(folder)
         status = folder.lstat()

@@ -1,4 +1,4 @@
-"""This module asks a provider for its models, checks that it works, and picks a user's first model."""
+"""Discovery asks a provider for its models, checks that it works, and picks a user's first model."""
 
 import time
 from contextlib import closing, suppress
@@ -16,9 +16,10 @@ from aitools.providers.client import Client
 from aitools.providers.model import Meter
 
 LIST_SECONDS = 30
-CHECK_PARAMS: Layer = {"max_tokens": 16, "fallback": None}  # the fewest tokens that every provider accepts
+CHECK_PARAMS: Layer = {"max_tokens": 16, "fallback": None}  # Some providers refuse a lower limit.
 
-_PROBE_SECONDS = 2
+_PROBE_SECONDS = 2  # An Ollama that is running answers at once.
+_MODELS_SHOWN = 5
 
 
 def models(name: str, params: Layer, notify: Notify) -> list[ModelInfo]:
@@ -27,13 +28,13 @@ def models(name: str, params: Layer, notify: Notify) -> list[ModelInfo]:
 
 
 def with_model(choice: str, notify: Notify) -> str:
-    """PROVIDER[:MODEL] in its canonical form. A server with no default is asked, in case it has just one model."""
+    """Return PROVIDER[:MODEL] in its canonical form. A server with no default is asked, in case it has one model."""
     name, _, model = choice.partition(":")
     if model or providers.spelling(name) not in providers.names() or (provider := providers.find(name)).model:
         return providers.canonical_model(choice)
     offered = [each.name for each in models(name, {"retries": 0, "timeout": LIST_SECONDS}, notify) if each.chats]
     if len(offered) != 1:
-        listed = ", ".join(offered[:5]) + (", ..." if len(offered) > 5 else "")
+        listed = ", ".join(offered[:_MODELS_SHOWN]) + (", ..." if len(offered) > _MODELS_SHOWN else "")
         raise UsageError(f"name a model, as {provider.name}:MODEL; it has {listed or 'none'}")
     return f"{provider.name}:{offered[0]}"
 
@@ -57,20 +58,20 @@ def check(params: Params, notify: Notify, meter: Meter) -> dict[str, Any]:
         return {"model": client.model, "status": "ok", **found, "seconds": seconds}
 
 
-# Chooses a model for a user who has not chosen one. The choice is saved, and then changes only on request.
-
-
 def first_pick(notify: Notify, *, save: bool = True) -> str:
-    """A running Ollama, else the embedded model, else a provider whose key is at hand."""
-    found = _ollama() or _embedded() or _keyed()
+    """Choose a model for a user who has none: a running Ollama's, the embedded one, or one whose key is at hand.
+
+    The choice is saved, and then changes only on request.
+    """
+    found = _pick_ollama() or _pick_embedded() or _pick_by_key()
     if found is None:
-        raise _nothing()
+        raise _no_model_error()
     model, reason = found
     fate = ""
     if save:
         try:
             with settings.edit() as stored:
-                if stored["params"].get("model"):  # another first send was quicker
+                if stored["params"].get("model"):  # Another first send was quicker.
                     return str(stored["params"]["model"])
                 stored["params"]["model"] = model
                 providers.pin(stored, model.partition(":")[0])
@@ -82,7 +83,7 @@ def first_pick(notify: Notify, *, save: bool = True) -> str:
     return model
 
 
-def _ollama() -> tuple[str, str] | None:
+def _pick_ollama() -> tuple[str, str] | None:
     url = providers.find("ollama").url
     with suppress(AitoolsError):
         # Ollama passes its "cloud" models on to another host, which nobody has agreed to yet.
@@ -92,18 +93,18 @@ def _ollama() -> tuple[str, str] | None:
     return None
 
 
-def _embedded() -> tuple[str, str] | None:
+def _pick_embedded() -> tuple[str, str] | None:
     return (providers.canonical_model(LOCAL), "it runs on this machine") if find_spec("xllamacpp") else None
 
 
-def _keyed() -> tuple[str, str] | None:
+def _pick_by_key() -> tuple[str, str] | None:
     for provider in map(providers.find, PRESETS):
         if provider.needs_key and provider.model and provider.url and (source := providers.key_source(provider)):
             return f"{provider.name}:{provider.model}", f"its key comes from {source}, and it is at {provider.url}"
     return None
 
 
-def _nothing() -> UsageError:
+def _no_model_error() -> UsageError:
     install = str(missing_extra(LOCAL, "")).splitlines()[-1].strip()
     keyed = next((name for name, preset in PRESETS.items() if providers.key_variable_set(preset)), None)
     hosted = (

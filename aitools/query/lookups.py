@@ -31,21 +31,24 @@ from aitools.query.keeper import LineTable
 from aitools.query.wording import EARLIER, QUERY, SEARCH
 from aitools.tools.runner import Runner, Tool
 
-_MEMORY = 900 * 1024**2
-_SMALLEST_RESULT = 2000
-_MOST_AT_ONCE = 2  # a reply may hold dozens of calls, and each may take all of that memory
+_MEMORY_BYTES = 900 * 1024**2
+_SMALLEST_RESULT_BYTES = 2000
+# The worker's output is its result in JSON, where a byte may become an escape, or else an error.
+_JSON_GROWTH = 8
+_SPARE_OUTPUT_BYTES = 1024**2
+_MOST_AT_ONCE = 2  # A reply may hold dozens of calls, and each may take all of that memory.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Lookups:
-    """A toolbox of the look-ups over `data`, which is newest first, beside the user's `own` tools."""
+    """This is a toolbox of the look-ups over `data`, which is newest first, beside the user's `own` tools."""
 
     names = frozenset({QUERY.name, SEARCH.name})
 
     def __init__(self, data: Sequence[Kept], params: Params, own: Toolbox | None) -> None:
         self._data, self._params, self._own = data, params, own
-        self._turns = BoundedSemaphore(_MOST_AT_ONCE)
-        query = QUERY._replace(description=QUERY.description + EARLIER * (len(data) > 1))
+        self._slots = BoundedSemaphore(_MOST_AT_ONCE)
+        query = QUERY._replace(description=QUERY.description + EARLIER) if len(data) > 1 else QUERY
         self._runner = Runner(Tool(spec, partial(self._call, spec.name)) for spec in (query, SEARCH))
         # A digest says what is in a log, but an outline does not say what is in a table.
         self._outlined = [name for name, database in data[0].tables.items() if not LineTable(database).is_digested]
@@ -58,7 +61,7 @@ class Lookups:
 
     def run(self, calls: Sequence[ToolCall]) -> Generator[ToolStarted | Outcome, None, None]:
         others = [call for call in calls if self._own and call.name not in self.names]
-        if self._own and others:  # first, since they may have questions for the user
+        if self._own and others:  # These go first, since they may have questions for the user.
             yield from self._own.run(others)
         lookups = [call for call in calls if not self._own or call.name in self.names]
         with closing(self._runner.run(lookups)) as happenings:
@@ -68,14 +71,14 @@ class Lookups:
                 yield happening
 
     def close(self) -> None:
-        """Leaves the user's own toolbox open."""
+        """Stop the look-ups, but leave the user's own toolbox open."""
         self._runner.close()
 
     def _call(self, tool: str, arguments: dict[str, Any], scope: Scope) -> str | Exception:
-        """A failure of ours is returned for `run` to raise, since the model is told whatever is raised here."""
+        """Run one look-up. A failure of ours is returned for `run` to raise, since the model sees what this raises."""
         job = {"tool": tool, "arguments": arguments, "outlined": self._outlined}
         try:
-            with self._turns:
+            with self._slots:
                 ran = _look_up(job, _tables(self._data), self._params, scope)
             reply = _reply(ran)
         except (OSError, StoreError, CallError) as error:
@@ -88,7 +91,7 @@ class Lookups:
 
 
 def _tables(data: Sequence[Kept]) -> dict[str, Path]:
-    """A name means the newest table that had it. The one before that is NAME_2, and so on."""
+    """Return each table's database. A name means the newest table that had it, NAME_2 the one before, and so on."""
     tables = [table for kept in data for table in kept.tables.items()]
     return dict(zip(codec.distinct(name for name, _ in tables), (path for _, path in tables), strict=True))
 
@@ -98,17 +101,20 @@ def _look_up(job: dict[str, Any], tables: dict[str, Path], params: Params, scope
         raise IncompleteError("the data was erased meanwhile; pipe it in again")
     for database in tables.values():
         LineTable(database).build(scope.check)
-    # In bytes, since a token of digits is little more than one.
-    size = min(params["tool_output_limit"], max(params["max_data"], _SMALLEST_RESULT))
+    # max_data is taken as bytes here, since a token of digits is little more than one byte.
+    size = min(params["tool_output_limit"], max(params["max_data"], _SMALLEST_RESULT_BYTES))
     with TemporaryDirectory(dir=next(iter(tables.values())).parent) as spill:
         job |= {"tables": {name: str(path) for name, path in tables.items()}, "size": size}
         job |= {"spill": spill, "most_spilled": params["max_kept"]}
         # With -P, a file in the working directory cannot stand in for a module.
-        launch = Launch([sys.executable, "-P", "-m", "aitools.query.lookup_worker"], memory=_MEMORY)
-        return run(launch, codec.dumpb(job), Limits(params["tool_timeout"], 8 * size + (1 << 20)), scope)
+        launch = Launch([sys.executable, "-P", "-m", "aitools.query.lookup_worker"], memory=_MEMORY_BYTES)
+        return run(
+            launch, codec.dumpb(job), Limits(params["tool_timeout"], _JSON_GROWTH * size + _SPARE_OUTPUT_BYTES), scope
+        )
 
 
 def _reply(ran: Ran) -> dict[str, Any]:
+    """Return what the worker answered. Running out of time is an error for the model, and a crash is one of ours."""
     if ran.stopped:
         return {"text": f"the look-up {ran.stopped}", "is_error": True}
     if ran.status:

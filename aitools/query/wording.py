@@ -5,7 +5,7 @@ A small model's share of right answers moves with each of these words.
 
 from aitools.core.messages import ToolSpec
 
-OUTLIERS = "unusual_rows"  # a view
+OUTLIERS = "unusual_rows"  # This is the name of a view.
 
 # These follow the question, since a small model heeds only what it read last.
 NOT_SEEN = "(You have seen only an outline and a sample. Query the data, or say that you answer from a sample.{})"

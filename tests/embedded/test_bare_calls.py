@@ -1,11 +1,15 @@
 import json
+import re
+from pathlib import Path
 
 import pytest
 
+import aitools
 from aitools.config.presets import LOCAL, PRESETS
 from aitools.core import params
 from aitools.core.messages import Message, Querying, Request, Text, ToolCall, ToolResult, ToolSpec, user_message
 from aitools.embedded.engine import EmbeddedAdapter, with_json_calls, with_queries
+from aitools.embedded.prompts import is_query_due
 from aitools.query.wording import QUERY, SEARCH
 
 BLOCK = '```sql\nSELECT "a b" FROM data\n```'
@@ -95,3 +99,18 @@ def test_the_model_gets_a_guide_for_the_look_ups_and_its_queries_back_as_it_wrot
     reasoning = EmbeddedAdapter(PRESETS[LOCAL], "m", params.resolve([{"reasoning_effort": "low"}]))
     first = queries_only._replace(messages=request.messages[:1], querying=QUERYING._replace(is_due=True))
     assert adapter.enforces(first) and not reasoning.enforces(first)
+
+
+def test_only_the_failures_of_this_turn_use_up_the_forced_repairs():
+    failure = [Message("assistant", (ToolCall("1", QUERY.name, ARGUMENTS),)), result(is_error=True)]
+    earlier = [user_message("q"), *failure * 3, Message("assistant", (Text("I cannot."),))]
+    request = Request([*earlier, user_message("again"), *failure], querying=QUERYING)
+    assert is_query_due(request._replace(turn_start=len(earlier)))
+    assert not is_query_due(request)
+
+
+def test_only_its_row_and_the_first_pick_know_the_name_of_the_embedded_model():
+    source = Path(aitools.__file__).parent
+    knowing = [path for path in source.rglob("*.py") if re.search(r'\bLOCAL\b(?! idle)|"local"', path.read_text())]
+    outside = {str(path.relative_to(source)) for path in knowing if path.parent.name != "embedded"}
+    assert outside == {"config/presets.py", "providers/discovery.py"}
