@@ -1,4 +1,4 @@
-"""This module shows a send's events: a spinner, the answer on stdout, and tool calls on stderr."""
+"""A send's events are shown as a spinner, as the answer on stdout, and as tool calls on stderr."""
 
 import os
 import threading
@@ -14,21 +14,21 @@ from aitools.core.events import Event, Preview, Reply, Result, TextDelta, ToolFi
 from aitools.core.messages import ToolCall
 from aitools.core.values import describe_cost
 from aitools.terminal import console
-from aitools.terminal.console import Console, one_line, write, write_bytes, write_json, write_line
+from aitools.terminal.console import Console, is_capable, one_line, write, write_bytes, write_json, write_line
 
 if TYPE_CHECKING:
     from aitools.terminal.markdown import Renderer
 
 _FRAMES = "\u280b\u2819\u2839\u2838\u283c\u2834\u2826\u2827\u2807\u280f"
-_PATIENCE_SECONDS = 0.4
+_SPINNER_DELAY_SECONDS = 0.4  # A shorter wait needs no spinner.
 _FRAME_SECONDS = 0.1
-_LOCAL_MODES = 3  # in what tcgetattr gives
+_LOCAL_MODES = 3  # This is the index of `lflag` in the result of tcgetattr.
 
-_SHOWN_CHARACTERS = 200
+_SHOWN_CHARACTERS = 200  # A tool's arguments or result are cut to this length, so that they do not bury the answer.
 
 
 class Spinner:
-    """One character under the cursor, which stays where it is. Any other output stops it until the next `start`."""
+    """A Spinner animates the character under the cursor. Any other output stops it until the next `start`."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -39,7 +39,7 @@ class Spinner:
         threading.Thread(target=self._spin, daemon=True).start()
 
     def start(self) -> None:
-        self._due = self._due or time.monotonic() + _PATIENCE_SECONDS
+        self._due = self._due or time.monotonic() + _SPINNER_DELAY_SECONDS
 
     def stop(self) -> None:
         with self._lock:
@@ -64,19 +64,19 @@ class Spinner:
 
         self._is_drawn = False
         with suppress(OSError, termios.error):
-            # Not from a background job, and not while another program reads a password or single keys.
+            # We draw nothing from a background job, or while another program reads a password or single keys.
             if os.tcgetpgrp(2) == os.getpgrp() and termios.tcgetattr(2)[_LOCAL_MODES] & termios.ECHO:
                 os.write(2, f"{character}\b".encode())
                 self._is_drawn = character != " "
 
 
-class _Text:
-    """The text of replies on stdout, as it arrives."""
+class _TextWriter:
+    """A text writer prints replies on stdout as they arrive, and renders their Markdown on a terminal."""
 
     def __init__(self) -> None:
         self.mid_line = self.has_begun = False
         self._renderer: Renderer | None = None
-        self._is_rendered = _is_for_person()
+        self._is_rendered = is_capable()
 
     def add(self, text: str) -> None:
         self.has_begun = True
@@ -93,18 +93,21 @@ class _Text:
             write_bytes(shown.encode())
 
     def end(self) -> None:
-        rest = self._renderer.end() if self._renderer else "\n" * self.mid_line
+        """Print whatever is held back, and end the line."""
+        rest = "\n" if self.mid_line else ""
+        if self._renderer:
+            rest = self._renderer.end()
         self._renderer, self.mid_line = None, False
         write_bytes(rest.encode())
 
 
 def show(events: Generator[Event, None, None], console: Console, output: str, *, live: bool) -> Result | None:
     """Show a send to its end. Unless `live`, text is shown only as the final result, and never as Markdown."""
-    text, result = _Text(), None
+    text, result = _TextWriter(), None
     with ExitStack() as stack:
         stack.callback(_end_quietly, text)
         spinner = None
-        if _is_for_person() and os.isatty(2) and not console.quiet:
+        if is_capable() and os.isatty(2) and not console.quiet:
             spinner = stack.enter_context(closing(Spinner()))
             spinner.start()
         for event in stack.enter_context(closing(events)):
@@ -124,6 +127,7 @@ def show(events: Generator[Event, None, None], console: Console, output: str, *,
 
 
 def show_preview(preview: Preview, console: Console) -> None:
+    """Print a dry run's first request on stdout, and its size and cost on stderr."""
     write_json(preview.body)
     if preview.requests == 1:
         console.activity(f"about {preview.tokens:,} tokens")
@@ -142,27 +146,23 @@ def show_estimate(preview: Preview, console: Console) -> None:
 
 
 def calling(call: ToolCall) -> str:
+    """Describe a tool call in one short line."""
     return f"calling {one_line(f'{call.name} {call.arguments}', _SHOWN_CHARACTERS)}"
 
 
-def _is_for_person() -> bool:
-    if not os.isatty(1):
-        return False
-    return console.is_capable()
-
-
 def _may_ask(event: Event) -> bool:
-    """Whether a tool's question may follow: all of a reply's are asked before any of its calls starts or ends."""
+    """Tell whether a request for approval may follow. All of a reply's are made before any of its calls starts."""
     return isinstance(event, Reply) and bool(event.message.calls)
 
 
-def _print(event: Event, output: str, text: _Text) -> None:
+def _print(event: Event, output: str, text: _TextWriter) -> None:
+    """Print an event on stdout, as the format `output` requires."""
     if output == "events":
-        if record := _record(event):
-            write_line(codec.dumps(record))
+        if fields := _event_json(event):
+            write_line(codec.dumps(fields))
     elif isinstance(event, Result):
         if output == "json":
-            write_json(_summary(event))
+            write_json(_result_json(event))
         elif event.text and not text.has_begun:
             write_line(event.text)
     elif output == "text" and isinstance(event, TextDelta):
@@ -171,19 +171,22 @@ def _print(event: Event, output: str, text: _Text) -> None:
         text.end()
 
 
-def _end_quietly(text: _Text) -> None:
-    """After a failure, what has arrived is still shown, and it is that failure which gets reported."""
+def _end_quietly(text: _TextWriter) -> None:
+    """Show the text that has arrived, without letting a write error hide the failure that ended the send."""
     with suppress(OSError, AitoolsError):
         text.end()
 
 
 def _report(event: Event, console: Console) -> None:
+    """Report tool calls and usage on stderr. Lookups are mere notes, since the user did not ask for them."""
     if isinstance(event, ToolStarted):
-        (console.note if event.is_lookup else console.activity)(calling(event.call))
+        say = console.note if event.is_lookup else console.activity
+        say(calling(event.call))
     elif isinstance(event, ToolFinished):
         name, text = one_line(event.result.name), one_line(event.result.text.strip(), _SHOWN_CHARACTERS)
         if event.result.is_error:
-            (console.note if event.is_lookup else console.activity)(f"{name} failed: {text}")
+            say = console.note if event.is_lookup else console.activity
+            say(f"{name} failed: {text}")
         else:
             console.note(f"{name} gave: {text}")
     elif isinstance(event, Result) and console.verbose:
@@ -192,12 +195,12 @@ def _report(event: Event, console: Console) -> None:
         console.note(f"{event.model}: {usage.input} tokens in ({usage.cached} cached), {usage.output} out, {cost}")
 
 
-def _record(event: Event) -> dict[str, Any] | None:
+def _event_json(event: Event) -> dict[str, Any] | None:
     match event:
         case TextDelta(text):
             return {"type": "text", "text": text}
         case ToolStarted(call):
-            return {"type": "tool_call", **_call(call)}
+            return {"type": "tool_call", **_call_json(call)}
         case ToolFinished(result):
             return {
                 "type": "tool_result",
@@ -209,21 +212,21 @@ def _record(event: Event) -> dict[str, Any] | None:
         case Reply(message, finish):
             return {"type": "reply", "finish": finish, "usage": message.usage and message.usage.as_json()}
         case Result():
-            return {"type": "result", **_summary(event)}
+            return {"type": "result", **_result_json(event)}
     return None
 
 
-def _summary(result: Result) -> dict[str, Any]:
+def _result_json(result: Result) -> dict[str, Any]:
     return {
         "text": result.text,
         "finish": result.finish,
         "model": result.model,
         "usage": result.usage.as_json(),
-        "tool_calls": list(map(_call, result.tool_calls)),
+        "tool_calls": list(map(_call_json, result.tool_calls)),
         "chat": result.chat,
         "thread": result.thread,
     }
 
 
-def _call(call: ToolCall) -> dict[str, Any]:
+def _call_json(call: ToolCall) -> dict[str, Any]:
     return {"id": call.id, "name": call.name, "arguments": codec.loads_or_text(call.arguments)}

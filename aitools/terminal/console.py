@@ -1,4 +1,7 @@
-"""The console writes results to stdout and all else to stderr, safely, and asks the user to approve."""
+"""Results go to stdout and everything else to stderr, with control characters made harmless on a terminal.
+
+Questions are asked on the controlling terminal, because stdin holds data, which must never answer for the user.
+"""
 
 import os
 import re
@@ -20,37 +23,46 @@ from aitools.core.toolbox import Proposal
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 Style = tuple[int, ...]
-"""Select Graphic Rendition codes. The colours are the terminal's own eight, which suit light and dark themes alike."""
+"""A Style is a tuple of SGR codes. The colours are the terminal's own, which suit light and dark themes alike."""
 
 PLAIN: Style = ()
 BOLD, DIM, ITALIC, UNDERLINE, STRUCK = (1,), (2,), (3,), (4,), (9,)
 RED, GREEN, YELLOW, BLUE, MAGENTA, CYAN = (31,), (32,), (33,), (34,), (35,), (36,)
 
-_DELAY_SECONDS = 0.3  # work that is over sooner needs no bar
+_BAR_DELAY_SECONDS = 0.3  # Work that is over sooner needs no progress bar.
 _BAR_WIDTH = 20
+_DEFAULT_COLUMNS, _DEFAULT_LINES = 80, 24  # A terminal that was never given a size reports zeros.
 _ERASE = "\r\x1b[K"
 
 indicators: list[Callable[[], None]] = []
-"""For each spinner or progress bar that may be on the terminal, what clears it."""
+"""Each spinner or progress bar that may be on the terminal puts the function that clears it here."""
 
 Answer = Literal["yes", "no", "always"]
 
-_ANSWERS: dict[str, Answer] = {"y": "yes", "yes": "yes", "a": "always", "always": "always"}
+_ANSWERS: dict[str, Answer] = {
+    "y": "yes",
+    "yes": "yes",
+    "a": "always",
+    "always": "always",
+    "n": "no",
+    "no": "no",
+    "": "no",
+}
 
 
 def visible(text: str) -> str:
-    """`text` with every control character but newline and tab written as an escape, such as `\\x1b`."""
+    """Write every control character but newline and tab as an escape, such as `\\x1b`."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, width: int | None = None) -> str:
-    """`visible`, on a single line, and shortened to `width` if that is given."""
+    """Make text visible and put it on a single line, shortened to `width` if that is given."""
     line = visible(text).replace("\n", "\\n").replace("\t", "\\t")
     return line if width is None or len(line) <= width else line[: width - 3] + "..."
 
 
 def is_capable() -> bool:
-    """Whether stdout is a terminal that understands styles."""
+    """Tell whether stdout is a terminal that understands styles."""
     return os.isatty(1) and os.environ.get("TERM") != "dumb"
 
 
@@ -59,36 +71,38 @@ def has_colour() -> bool:
 
 
 def screen_size() -> os.terminal_size:
-    """A terminal that was never given a size reports zeros."""
     columns, lines = os.get_terminal_size(1)
-    return os.terminal_size((columns or 80, lines or 24))
+    return os.terminal_size((columns or _DEFAULT_COLUMNS, lines or _DEFAULT_LINES))
 
 
 def paint(text: str, style: Style) -> str:
-    """`text` in a style that ends with it, so that an interrupted answer leaves none behind."""
+    """Wrap text in a style and a reset, so that an interrupted answer leaves no style behind."""
     codes = style if not style or has_colour() else [code for code in style if code < RED[0]]
     return f"\x1b[{';'.join(map(str, codes))}m{text}\x1b[0m" if codes and text else text
 
 
 def cells(text: str) -> int:
-    """The columns that printable text takes."""
-    return len(text) if text.isascii() else sum(map(_cells, text))
+    """Return the number of columns that printable text takes on a terminal."""
+    return len(text) if text.isascii() else sum(map(_character_cells, text))
 
 
-def _cells(character: str) -> int:
+def _character_cells(character: str) -> int:
     if unicodedata.category(character) in ("Mn", "Me", "Cf"):
         return 0
     return 2 if unicodedata.east_asian_width(character) in "WF" else 1
 
 
 class ProgressBar:
-    """Until it is closed, it is among the `indicators`, and stands in for `sys.stderr`, where a library may write."""
+    """A ProgressBar draws on the last line of stderr.
 
-    def __init__(self, indicators: list[Callable[[], None]]) -> None:
+    Until it is closed it stands in for `sys.stderr`, so that it can clear itself before a library writes there.
+    """
+
+    def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._due = time.monotonic() + _DELAY_SECONDS
+        self._due = time.monotonic() + _BAR_DELAY_SECONDS
         self._is_drawn = self._line_is_taken = False
-        self._indicators, self._stderr, sys.stderr = indicators, sys.stderr, self
+        self._stderr, sys.stderr = sys.stderr, self
         indicators.append(self.clear)
 
     def show(self, text: str, share: float | None = None) -> None:
@@ -100,7 +114,7 @@ class ProgressBar:
             text = f"[{'#' * int(share * _BAR_WIDTH):-<{_BAR_WIDTH}}] {share:4.0%} {text}"
         with self._lock, suppress(OSError):
             self._is_drawn = True
-            self._put(_ERASE + text[: (os.get_terminal_size(2).columns or 80) - 1])
+            self._put(_ERASE + text[: (os.get_terminal_size(2).columns or _DEFAULT_COLUMNS) - 1])
 
     def clear(self) -> None:
         if self._is_drawn:
@@ -111,7 +125,7 @@ class ProgressBar:
     def write(self, text: str) -> int:
         with self._lock:
             self.clear()
-            if text:  # a model's download draws a bar of its own
+            if text:  # An unfinished line, such as the bar of a model's download, must not be drawn over.
                 self._line_is_taken = not text.endswith(("\n", "\r"))
             return self._stderr.write(text)
 
@@ -120,7 +134,7 @@ class ProgressBar:
 
     def close(self) -> None:
         sys.stderr = self._stderr
-        self._indicators.remove(self.clear)
+        indicators.remove(self.clear)
         self.clear()
 
     def _put(self, text: str) -> None:
@@ -129,7 +143,6 @@ class ProgressBar:
 
 
 def _clear_indicators() -> None:
-    """Call this before writing to the terminal other than through this module."""
     for clear in indicators:
         clear()
 
@@ -143,7 +156,7 @@ def write_bytes(content: bytes) -> None:
     while view:
         try:
             view = view[os.write(1, view) :]
-        except BlockingIOError:  # a parent may have left the pipe non-blocking
+        except BlockingIOError:  # A parent may have left the pipe non-blocking.
             import select
 
             select.select([], [1], [])
@@ -167,7 +180,10 @@ def write_json(value: object) -> None:
 
 
 class Console:
-    """Stderr. Warnings always show, activity unless `quiet`, and notes on a terminal or if `verbose`."""
+    """A Console writes a command's messages to stderr.
+
+    Warnings always show. Activity shows unless `quiet`, and a note also needs a terminal or `verbose`.
+    """
 
     def __init__(self, program: str) -> None:
         self.program = program
@@ -178,7 +194,7 @@ class Console:
 
     def say(self, text: str) -> None:
         _clear_indicators()
-        with suppress(OSError):  # a stderr that is closed or full must change neither the work nor the status
+        with suppress(OSError):  # A closed or full stderr must change neither the work nor the exit status.
             os.write(2, f"{self.program}: {visible(text)}\n".encode())
 
     def activity(self, text: str) -> None:
@@ -193,13 +209,15 @@ class Console:
         self.say(f"warning: {text}")
 
     def notify(self, notice: Notice) -> None:
-        if notice.level != "progress":
-            (self.warn if notice.level == "warning" else self.note)(notice.text)
+        if notice.level == "warning":
+            self.warn(notice.text)
+        elif notice.level == "note":
+            self.note(notice.text)
         elif not notice.text:
             self.end_progress()
         elif self.shows_progress and not self.quiet and os.isatty(2) and os.environ.get("TERM") != "dumb":
             if not self._bar:
-                self._bar = ProgressBar(indicators)
+                self._bar = ProgressBar()
             self._bar.show(notice.text, notice.share)
 
     def end_progress(self) -> None:
@@ -208,19 +226,13 @@ class Console:
             bar.close()
 
 
-# Asks about a tool call or a large bill on the terminal. Stdin holds data, which must never answer for the user.
-
-
-_ANSWERS |= {"n": "no", "no": "no", "": "no"}
-
-
 def ask_approval(call: Proposal) -> Answer | None:
-    """The user's answer, or None if there is no terminal."""
+    """Ask whether a tool call may run. Return None if there is no terminal."""
     return _ask(_question(call), "Run it? [y]es, [N]o, [a]lways: ")
 
 
 def confirm(statement: str) -> bool:
-    """Whether to go on. With no terminal, nobody objects."""
+    """Show a statement and ask whether to go on. With no terminal, the answer is yes."""
     return _ask(f"{statement}\n", "Go on? [y]es, [N]o: ") != "no"
 
 
@@ -253,7 +265,10 @@ def _ask(introduction: str, question: str) -> Answer | None:
 
 
 def _read_line(terminal: int) -> str | None:
-    """None at the end of input. A pager on the same terminal may have put it in raw mode, where Enter is a return."""
+    """Read a line, or return None at the end of input.
+
+    A pager on the same terminal may have put it in raw mode, where Enter sends a carriage return.
+    """
     line = b""
     while not line.endswith((b"\n", b"\r")):
         if not (chunk := os.read(terminal, 1024)):
@@ -263,12 +278,17 @@ def _read_line(terminal: int) -> str | None:
 
 
 def _question(call: Proposal) -> str:
-    try:  # as the tool will get them: with no padding, and no second key of the same name to hide behind
+    # The arguments are shown as the tool will get them, so that padding or a repeated key cannot hide one.
+    try:
         arguments = codec.dumps(codec.loads(call.arguments))
     except ValueError:
         arguments = call.arguments
     lines = [f"The model wants to call: {call.name} {arguments}", f"  This runs {call.runs}"]
     if call.foreign:
         lines.append("  The tool was added or changed on another host.")
-    # Stricter than `visible`: characters that take no room could hide a part of the call.
-    return "".join("".join(x if x.isprintable() else ascii(x)[1:-1] for x in line) + "\n" for line in lines)
+    return "".join(_escape_unprintable(line) + "\n" for line in lines)
+
+
+def _escape_unprintable(text: str) -> str:
+    """Escape more than `visible` does, since characters that take no room could hide some of a call."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

@@ -1,4 +1,4 @@
-"""This module reads one message at an editable prompt."""
+"""The line editor reads one message for `talk`, with history and completion."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -14,7 +14,7 @@ from aitools.terminal import console
 from aitools.terminal.console import one_line, visible
 
 Suggest = Callable[[str], Iterable[tuple[str, int]]]
-"""From the text before the cursor to words, each with the number of characters that it replaces."""
+"""A Suggest maps the text before the cursor to completions, each with the number of characters that it replaces."""
 
 
 class _Completer(Completer):
@@ -27,7 +27,7 @@ class _Completer(Completer):
 
 
 def read(label: str, recall: Sequence[str], suggest: Suggest) -> str | None:
-    """The message, or None after Ctrl-D. Ctrl-C gives an empty one. Nothing that is typed is kept."""
+    """Read a message. Return None after Ctrl-D, and an empty message after Ctrl-C. No history file is written."""
     keys = KeyBindings()
 
     @keys.add("escape", "enter")

@@ -1,5 +1,6 @@
-"""This module shows listings and long documents, fitted to the terminal or as JSON."""
+"""Listings and long documents are fitted to the terminal, or printed plainly or as JSON for a pipe."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
@@ -12,34 +13,35 @@ from aitools.core.values import show_dollars
 from aitools.terminal import console
 from aitools.terminal.console import BOLD, DIM, PLAIN, cells, one_line, paint
 
-_BUFFER = 8192  # characters
+_BUFFER_CHARACTERS = 8192
 
 _GAP = "  "
 _BELOW = " " * 4
-_NARROWEST = 36  # a last column is wrapped in place if it gets this much room
+_MIN_WRAP_WIDTH = 36  # A last column that has this much room is wrapped within it, and not moved below its row.
 
-_BATCH = 200  # rows that are aligned together; a column only ever grows wider
+_BATCH_ROWS = 200  # Rows are aligned in batches so that a long listing streams. A column only ever grows wider.
 
 _COUNTS = ("calls", "input", "cached", "output")
+_BAR_COLUMN = ""  # The column of bars has no heading.
 _BAR_WIDTH = 8
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
 def show_document(blocks: Iterable[str]) -> None:
-    """Print blocks of Markdown: plain off a terminal, and on one rendered, through PAGER if they overfill it."""
+    """Print blocks of Markdown. On a terminal they are rendered, and go through PAGER if they overfill it."""
     if not console.is_capable():
         write_blocks(blocks)
         return
     from aitools.terminal.markdown import render
 
     width, height = console.screen_size()
-    # One by one, so that an answer that was cut off inside a code block does not turn the rest into code.
+    # Blocks are rendered apart, so that an answer cut off inside a code block does not turn the rest into code.
     rendered = (("\n" if number else "") + render(block, width) for number, block in enumerate(blocks))
     start = ""
     for text in rendered:
         start += text
         lines = click.unstyle(start).split("\n", height)
-        if sum(max(1, -(-console.cells(line) // width)) for line in lines) > height:
+        if sum(max(1, math.ceil(cells(line) / width)) for line in lines) > height:
             click.echo_via_pager(chain([start], rendered))
             return
     console.write_bytes(start.encode())
@@ -50,7 +52,7 @@ def write_blocks(blocks: Iterable[str]) -> None:
 
 
 def write_json(value: object, *, indent: bool) -> None:
-    """`value` may hold iterators and `jsonstream.Members`."""
+    """Print JSON piece by piece, so that `value` may hold iterators and `json_documents.Members`."""
     _write(json_documents.json_pieces(value, indent=indent))
 
 
@@ -58,36 +60,39 @@ def _write(pieces: Iterable[str]) -> None:
     text = ""
     for piece in pieces:
         text += piece
-        if len(text) > _BUFFER:
+        if len(text) > _BUFFER_CHARACTERS:
             console.write(text)
             text = ""
     console.write(text + "\n")
 
 
-# Fits a listing to the terminal's width. Nothing is cut: what has no room in its row goes below it.
-
-
 def _fit(lines: Sequence[Sequence[str]], widths: Sequence[int], *, has_header: bool) -> str:
-    """`lines` holds printable text, and `widths` the room that each column of it needs."""
+    """Lay out lines of cells for the terminal. Nothing is cut: the columns that have no room go below their row."""
     width = console.screen_size().columns
-    starts = [sum(widths[:index]) + len(_GAP) * index for index in range(len(widths))]
-    kept = max(1, sum(start + own <= width for start, own in zip(starts, widths, strict=True)))
-    if kept == len(widths) - 1 and width - starts[-1] >= _NARROWEST:
-        kept += 1
+    kept = _columns_that_fit(widths, width)
     header_style, below_style = (BOLD, DIM) if console.is_capable() else (PLAIN, PLAIN)
     shown = []
-    for number, line in enumerate(lines, 0 if has_header else 1):
-        lead = "".join(
-            cell + " " * (own - cells(cell)) + _GAP for cell, own in zip(line[: kept - 1], widths, strict=False)
-        )
-        rows = _wrapped(lead, line[kept - 1], width)
-        below = _wrapped(_BELOW, _GAP.join(line[kept:]), width) if set(line[kept:]) - {"-", ""} else []
-        shown += [paint(row, PLAIN if number else header_style) for row in rows]
-        shown += [paint(row, below_style if number else header_style) for row in below]
+    for index, line in enumerate(lines):
+        is_header = has_header and index == 0
+        *padded, last = line[:kept]
+        lead = "".join(cell + " " * (room - cells(cell)) + _GAP for cell, room in zip(padded, widths, strict=False))
+        shown += [paint(row, header_style if is_header else PLAIN) for row in _wrapped(lead, last, width)]
+        if set(line[kept:]) - {"-", ""}:
+            below = _wrapped(_BELOW, _GAP.join(line[kept:]), width)
+            shown += [paint(row, header_style if is_header else below_style) for row in below]
     return "\n".join(shown) + "\n"
 
 
+def _columns_that_fit(widths: Sequence[int], screen_width: int) -> int:
+    starts = [sum(widths[:index]) + len(_GAP) * index for index in range(len(widths))]
+    count = max(1, sum(start + width <= screen_width for start, width in zip(starts, widths, strict=True)))
+    if count == len(widths) - 1 and screen_width - starts[-1] >= _MIN_WRAP_WIDTH:
+        return len(widths)
+    return count
+
+
 def _wrapped(lead: str, text: str, width: int) -> list[str]:
+    """Wrap text to follow `lead`, with the further rows indented to match."""
     indent = cells(lead)
     if indent + cells(text) <= width:
         return [(lead + text).rstrip()]
@@ -103,18 +108,27 @@ def show(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], as_json: boo
         write_json(rows, indent=on_terminal)
         return
     widths: list[int] = []
-    while batch := list(islice(rows, _BATCH)):
-        lines = [[column.upper() for column in columns], *([_cell(row[column]) for column in columns] for row in batch)]
-        if "active" in batch[0] and "active" not in columns:
-            marks = ["", *("*" if row["active"] else "" for row in batch)]
-            lines = [[mark, *line] for mark, line in zip(marks, lines, strict=True)]
-        is_first = not widths
-        needed = [max(map(console.cells if on_terminal else len, cells)) for cells in zip(*lines, strict=True)]
-        widths, lines = list(map(max, needed, widths or needed)), lines if is_first else lines[1:]
+    while batch := list(islice(rows, _BATCH_ROWS)):
+        lines, is_first = _lines(batch, columns), not widths
+        needed = [max(map(cells if on_terminal else len, column)) for column in zip(*lines, strict=True)]
+        widths = list(map(max, needed, widths or needed))
+        if not is_first:
+            del lines[0]
         if on_terminal:
             console.write_bytes(_fit(lines, widths, has_header=is_first).encode())
         else:
-            console.write_line("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+            console.write_line("\n".join(_GAP.join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def _lines(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> list[list[str]]:
+    """Return the cells of the header and of each row, led by a column of stars if the rows say which is `active`."""
+    header = [column.upper() for column in columns]
+    lines = [[_cell(row[column]) for column in columns] for row in rows]
+    if "active" in rows[0] and "active" not in columns:
+        header.insert(0, "")
+        for row, line in zip(rows, lines, strict=True):
+            line.insert(0, "*" if row["active"] else "")
+    return [header, *lines]
 
 
 def _cell(value: Any) -> str:
@@ -122,24 +136,25 @@ def _cell(value: Any) -> str:
 
 
 def show_spending(rows: Sequence[Mapping[str, Any]], total: Mapping[str, Any], *, keys: Sequence[str]) -> None:
-    """On a terminal, each row has a bar for its dollars, or where nothing is known to cost any, for its tokens."""
+    """Print usage and its total. On a terminal each row has a bar for its cost, or its tokens if no cost is known."""
     last = {**dict.fromkeys(keys, ""), keys[0]: "total", **total}
-    lines = [{**row, "cost": _cost(row), "": ""} for row in (*rows, last)]
-    has_bars = os.isatty(1) and len(rows) > 1
-    if has_bars:
-        sizes = [_known(row) if _known(total) else row["input"] + row["output"] for row in rows]
+    lines = [{**row, "cost": _cost_cell(row), _BAR_COLUMN: ""} for row in (*rows, last)]
+    columns = [*keys, *_COUNTS, "cost"]
+    if os.isatty(1) and len(rows) > 1:
+        columns.append(_BAR_COLUMN)
+        sizes = [_known_cost(row) if _known_cost(total) else row["input"] + row["output"] for row in rows]
         largest = max(sizes) or 1
         for line, size in zip(lines, sizes, strict=False):
-            full, part = divmod(round(max(0, size / largest) * _BAR_WIDTH * 8), 8)
-            line[""] = ("█" * full + _EIGHTHS[part]).rstrip()
-    show(lines, [*keys, *_COUNTS, "cost", *[""] * has_bars], as_json=False)
+            full, eighths = divmod(round(max(0, size / largest) * _BAR_WIDTH * len(_EIGHTHS)), len(_EIGHTHS))
+            line[_BAR_COLUMN] = ("█" * full + _EIGHTHS[eighths]).rstrip()
+    show(lines, columns, as_json=False)
 
 
-def _known(row: Mapping[str, Any]) -> float:
+def _known_cost(row: Mapping[str, Any]) -> float:
     return float(row["cost"] or row.get("known_cost", 0))
 
 
-def _cost(row: Mapping[str, Any]) -> str:
+def _cost_cell(row: Mapping[str, Any]) -> str:
     if row["cost"] is not None:
         return show_dollars(row["cost"])
-    return f"{show_dollars(_known(row))}+unknown" if _known(row) else "unknown"
+    return f"{show_dollars(_known_cost(row))}+unknown" if _known_cost(row) else "unknown"

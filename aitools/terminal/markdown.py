@@ -1,4 +1,9 @@
-"""This module renders Markdown while it arrives, by appending alone: nothing is ever drawn again."""
+"""Markdown is rendered while it arrives, only by appending: what has been shown is never drawn again.
+
+A Markdown library needs a whole block before it can draw any of it, so the Renderer classifies each line itself, and
+holds text back only until its meaning is certain. Inline styles the prose and Flow wraps it. rich draws tables and
+colours code, and is imported only when one of those appears.
+"""
 
 import io
 import re
@@ -30,25 +35,47 @@ if TYPE_CHECKING:
     from rich.table import Table as Grid
     from rich.text import Text
 
-_LONGEST_WORD = 32  # with this much room left, a word is shown before its end is known
-# Spaces, a character of a script that is written without spaces, or a word.
+_AMPLE_ROOM = 32  # With this much room left in a row, a word is shown before its end is known.
+# A piece is a run of spaces, one character of a script that is written without spaces, or a word.
 _PIECE = r"([ \t]+)|([^\x00-\u2e7f])|[\x00-\x08\n-\x1f!-\u2e7f]+"
 
 Span = tuple[str, Style]
 
-_LONGEST = 300  # characters to wait for a closing mark
+_MAX_SPAN_LENGTH = 300  # We wait this long for a closing mark, and then show the opening one as text.
 
-_OPENING = re.compile(r"`+|(?<![^\s(\[\"'\u2013\u2014\u201c\u3000-\u9fff\uff00-\uffef])(?:\*+|~+|\[)")
+_OPENING = re.compile(
+    r"""
+    `+                                                             # Code may open anywhere.
+    | (?<![^\s(\["'\u2013\u2014\u201c\u3000-\u9fff\uff00-\uffef])  # After a space, bracket, quote, dash or CJK text,
+      (?:\*+|~+|\[)                                                # so may emphasis or a link.
+    """,
+    re.VERBOSE,
+)
 _CODE = re.compile(r"(`+)(?!`)(.+?)(?<!`)\1(?!`)")
-_LINK = re.compile(r"\[([^\[\]]+)\]\((?=[^\s()]*[:/.#])((?:[^\s()]|\([^\s()]*\))+)\)")
+_LINK = re.compile(
+    r"""
+    \[ ([^\[\]]+) \]                  # [the docs]
+    \( (?=[^\s()]*[:/.\#])            # The target must look like an address, unlike that of handlers[0](event).
+    ((?:[^\s()]|\([^\s()]*\))+) \)    # (https://example.com/Python_(language))
+    """,
+    re.VERBOSE,
+)
 _LINK_START = re.compile(r"\[[^\[\]]*(?:\](?:\(\S*)?)?")
-_EMPHASIS = re.compile(r"(\*{1,3}|~~)(?![\s*~/.,)])(.+?)(?<![\s*~/\\(])\1(?![*~/A-Za-z0-9_])")
+_EMPHASIS = re.compile(
+    r"""
+    (\*{1,3}|~~) (?![\s*~/.,)])    # The mark opens, as in **bold**, but not in *.py or **/src.
+    (.+?)
+    (?<![\s*~/\\(]) \1             # The same mark closes, but not in src/* or count(*),
+    (?![*~/A-Za-z0-9_])            # and not inside a word or path.
+    """,
+    re.VERBOSE,
+)
 _EMPHASIS_START = re.compile(r"~|(?:\*{1,3}|~~)(?:[^\s*~/.,)].*)?")
 _INLINE_STYLES = {"*": ITALIC, "**": BOLD, "***": BOLD + ITALIC, "~~": STRUCK}
 
-_LONGEST_LINE = 500  # a longer one is data rather than code, and some lexers take quadratic time
+_MAX_CODE_LINE = 500  # A longer line is data rather than code, and some lexers take quadratic time on it.
 
-_CODE_STYLES = {  # by the start of a token's type; the first that fits wins
+_CODE_STYLES = {  # A token takes the style of the first key with which its Pygments type starts.
     "Comment.Preproc": MAGENTA,
     "Comment": DIM,
     "Keyword": MAGENTA,
@@ -69,13 +96,16 @@ _CODE_STYLES = {  # by the start of a token's type; the first that fits wins
     "Generic.Prompt": DIM,
 }
 
-_SAMPLE_ROWS = 10  # are held back to size the columns by; later rows appear as they come
-_NARROWEST = 8
-_BETWEEN = 3
-_CELL_PIECE = r"\\\||`[^`]*`|."
+_SAMPLE_ROWS = 10  # This many rows are held back to size a table's columns. Later rows appear as they come.
+_MIN_COLUMN_WIDTH = 8  # Text that is wrapped any narrower is unreadable.
+_COLUMN_GAP = len(" | ")
+_CELL_PIECE = r"\\\||`[^`]*`|."  # An escaped bar and a span of code are single pieces, so their bars end no cell.
 
-_LONGEST_MARKS = 200
-_LONGEST_ROW = 10_000
+# These limits keep an endless line from being held back for ever.
+_MAX_MARKS_LENGTH = 200  # for a fence, a rule, or the marks before a line's text
+_MAX_ROW_LENGTH = 10_000  # for a table's row
+_CODE_INDENT = 4  # Outside a list or quote, a line that is indented this far is code.
+_MAX_RULE_WIDTH = 80
 _BAR, _BULLET, _DASH = "\u2502", "\u2022", "\u2500"
 
 _ONLY_MARKS = re.compile(r"[\s>#*+_`~\d.)-]*")
@@ -84,28 +114,36 @@ _NEEDS_WHOLE_LINE = re.compile(_BEFORE_FENCE + r"(?:```|~~~)|[ \t]*\|")
 _FENCE = re.compile(_BEFORE_FENCE + r"(`{3,}(?!.*`)|~{3,}(?!.*~))(.*)")
 _RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *")
 _TABLE_RULE = re.compile(r"[ \t]*(?:\| *:?-+:? *)+\|?[ \t]*")
-_MARKS = re.compile(r"(?P<quote>(?: {0,3}>(?: |$))*)(?P<indent>[ \t]*)(?P<mark>(?:[-*+]|\d{1,9}[.)]|#{1,6}) +(?=\S))?")
+_MARKS = re.compile(  # These come before a line's text, as in ">   1. text".
+    r"""
+    (?P<quote> (?:[ ]{0,3} > (?:[ ]|$))* )
+    (?P<indent> [ \t]* )
+    (?P<mark> (?:[-*+] | \d{1,9}[.)] | \#{1,6}) [ ]+ (?=\S) )?    # a bullet, a number or a heading
+    """,
+    re.VERBOSE,
+)
 
 
 class Flow:
-    """`first` starts the line and `hanging` each further row; both take `indent` columns.
+    """A Flow wraps one line of text as it arrives.
 
-    A word that is too long for a row is left to the terminal, so that a path or URL can be copied whole.
-    Unless `eager`, every word waits until it is known to fit.
+    `first` starts the first row and `hanging` each further one, and both take `indent` columns. A word that is too long
+    for a row is left to the terminal, so that a path or URL can be copied whole. Unless `eager`, every word waits until
+    it is known to fit.
     """
 
     def __init__(self, width: int, first: str = "", hanging: str = "", indent: int = 0, *, eager: bool = True) -> None:
         self._width = width
-        self._ample = _LONGEST_WORD if eager else width + 1
+        self._ample = _AMPLE_ROOM if eager else width + 1
         self._hanging, self._indent = (hanging, indent) if indent <= width // 2 else ("", 0)
         self._column = indent
-        self._ready: list[tuple[str, Style]] = [(first, PLAIN)]
-        self._held: list[tuple[str, Style]] = []  # spaces, then the start of a word that may not fit after them
-        self._gap = self._word = 0
-        self._is_placed = False  # whether the current word already has its row
+        self._ready: list[Span] = [(first, PLAIN)]
+        self._held: list[Span] = []  # spaces, then the start of a word that may not fit after them
+        self._gap = self._word = 0  # the widths of the held spaces and of the held word
+        self._has_row = False  # whether the current word already has its row
 
     def add(self, text: str, style: Style = PLAIN) -> str:
-        """Take more text, and give what can be shown now."""
+        """Take more text, and return what can be shown now."""
         for match in re.finditer(_PIECE, text):
             spaces, alone = match.groups()
             is_wide = alone and cells(alone) > 1
@@ -117,7 +155,7 @@ class Flow:
                 continue
             self._held.append((match[0], style))
             self._word += cells(match[0])
-            self._place()
+            self._fit_word()
             if is_wide:
                 self._end_word()
         return self._take()
@@ -126,9 +164,10 @@ class Flow:
         self._end_word()
         return self._take() + "\n"
 
-    def _place(self) -> None:
+    def _fit_word(self) -> None:
+        """Release the held word on this row or on a new one, or keep holding it if it may yet fit."""
         room = self._width - self._column - self._gap
-        if self._is_placed or room >= self._ample or self._column == self._indent:
+        if self._has_row or room >= self._ample or self._column == self._indent:
             self._release()
         elif self._word > room:
             self._ready.append(("\n" + self._hanging, PLAIN))
@@ -139,14 +178,15 @@ class Flow:
     def _end_word(self) -> None:
         if self._word:
             self._release()
-        self._is_placed = False
+        self._has_row = False
 
     def _release(self) -> None:
+        """Make the held text ready to show, and advance the column."""
         self._ready += self._held
         self._column += self._gap + self._word
-        if self._column > self._width:
+        if self._column > self._width:  # The terminal has wrapped a long word.
             self._column = (self._column - 1) % self._width + 1
-        self._held, self._gap, self._word, self._is_placed = [], 0, 0, True
+        self._held, self._gap, self._word, self._has_row = [], 0, 0, True
 
     def _take(self) -> str:
         ready, self._ready = self._ready, []
@@ -155,35 +195,34 @@ class Flow:
 
 
 def wrap(text: str, width: int) -> list[str]:
-    """The rows of a text that is all there."""
+    """Wrap a complete text into rows."""
     flow = Flow(width, eager=False)
     return (flow.add(text) + flow.end()).split("\n")[:-1]
 
 
-# Markdown within a line: code, emphasis and links.
-#
-# This is stricter than CommonMark, because answers are full of globs, paths and markup: a mark is taken away only where
-# it can be nothing else. Underscores, backslashes, HTML and entities are always text, and a link shows its target.
-
-
 class Inline:
-    """One line's text, which may come in pieces."""
+    """Inline styles the code, emphasis and links in one line, which may arrive in pieces.
+
+    It is stricter than CommonMark, because answers are full of globs, paths and markup: a mark is removed only where it
+    can be nothing else. Underscores, backslashes, HTML and entities are always text, and a link shows its target.
+    """
 
     def __init__(self, style: Style = PLAIN) -> None:
         self._style = style
         self._text = " "  # the last character that was dealt with, then what is held back
 
     def feed(self, text: str, *, last: bool = False) -> list[Span]:
-        """The spans that are now certain."""
+        """Take more text, and return the spans whose style is now certain. `last` marks the end of the line."""
         text, done = self._text + text, 1
         spans: list[Span] = []
         while opening := _OPENING.search(text, done):
             start = opening.start()
             spans.append((text[done:start], self._style))
-            ahead = text[start : start + _LONGEST]
-            may_grow = not last and len(ahead) < _LONGEST
+            ahead = text[start : start + _MAX_SPAN_LENGTH]
+            may_grow = not last and len(ahead) < _MAX_SPAN_LENGTH
             whole = {"`": _CODE, "[": _LINK}.get(ahead[0], _EMPHASIS).match(ahead)
-            if whole and (whole.end() < len(ahead) or (last and len(ahead) < _LONGEST)):
+            # A match is certain only once the next character is known, since that may extend the closing mark.
+            if whole and (whole.end() < len(ahead) or (last and len(ahead) < _MAX_SPAN_LENGTH)):
                 spans += self._styled(whole)
                 done = start + whole.end()
             elif may_grow and (ahead[0] == "`" or _LINK_START.fullmatch(ahead) or _EMPHASIS_START.fullmatch(ahead)):
@@ -201,11 +240,11 @@ class Inline:
             return [(whole[2] if has_colour() else whole[0], style + CYAN)]
         if whole.re is _LINK:
             label, target = whole[1], (whole[2], style + UNDERLINE)
-            return (
-                [target] if label == whole[2] else [*_parse_inline(label, style), (" (", style), target, (")", style)]
-            )
+            if label == whole[2]:
+                return [target]
+            return [*_parse_inline(label, style), (" (", style), target, (")", style)]
         mark, inner = whole.groups()
-        if mark == "*" and " " not in inner:  # as likely a glob, such as *test*
+        if mark == "*" and " " not in inner:  # This may be a glob, such as *test*, so its marks stay.
             return [(whole[0], style + ITALIC)]
         spans = _parse_inline(inner, style + _INLINE_STYLES[mark])
         # Many terminals cannot strike text out, and without its marks it would say the opposite.
@@ -217,6 +256,8 @@ def _parse_inline(text: str, style: Style = PLAIN) -> list[Span]:
 
 
 class Highlighter:
+    """A Highlighter colours a code block one line at a time."""
+
     def __init__(self, language: str) -> None:
         self._lexer = None
         self._opening = ""  # the line on which a string or comment began that has not ended
@@ -226,27 +267,30 @@ class Highlighter:
             self._lexer = Syntax("", language.lower()).lexer
 
     def line(self, line: str) -> str:
-        """`line`, which ends in a newline, with colours and otherwise exactly as it is."""
-        if not self._lexer or len(line) > _LONGEST_LINE:
+        """Add colours to a line that ends in a newline, and change nothing else."""
+        if not self._lexer or len(line) > _MAX_CODE_LINE:
             return line
-        skip, pieces, kind = len(self._opening), [], ""
+        # The line that opened a string or comment is lexed again first, which puts the lexer into the right state.
+        skip, pieces, token_type = len(self._opening), [], ""
         for _, token, text in self._lexer.get_tokens_unprocessed(self._opening + line):
             if text[skip:]:
-                kind = ".".join(token)
-                pieces.append((text[skip:], _style(kind)))
+                token_type = ".".join(token)
+                pieces.append((text[skip:], _token_style(token_type)))
             skip = max(0, skip - len(text))
-        is_open = kind.startswith(("Literal.String", "Comment.Multiline"))
+        is_open = token_type.startswith(("Literal.String", "Comment.Multiline"))
         self._opening = (self._opening or line) if is_open else ""
-        if "".join(text for text, _ in pieces) != line:  # some lexers drop or add text
+        if "".join(text for text, _ in pieces) != line:  # Some lexers drop or add text.
             return line
         return "".join(paint(text.removesuffix("\n"), style) for text, style in pieces) + "\n"
 
 
-def _style(kind: str) -> Style:
-    return next((style for start, style in _CODE_STYLES.items() if kind.startswith(start)), PLAIN)
+def _token_style(token_type: str) -> Style:
+    return next((style for start, style in _CODE_STYLES.items() if token_type.startswith(start)), PLAIN)
 
 
 class Table:
+    """A Table draws a Markdown table as its rows arrive, with the columns sized by the rows seen so far."""
+
     def __init__(self, header: str, rule: str, width: int) -> None:
         from rich.console import Console
 
@@ -254,7 +298,7 @@ class Table:
         self._header = _row(header, BOLD)
         self._justify = dict(enumerate(_justify(cell.plain) for cell in _row(rule, PLAIN)))
         self._rows: list[list[Text]] = []
-        self._wanted: list[int] = []
+        self._wanted: list[int] = []  # the width of each column's widest cell
         self._has_begun = False
 
     def add(self, line: str) -> str:
@@ -272,9 +316,9 @@ class Table:
             self._wanted += [2] * (len(row) - len(self._wanted))
             self._wanted[: len(row)] = map(max, self._wanted, (cell.cell_len for cell in row))
         self._header += [Text()] * (len(self._wanted) - len(self._header))
-        widths = _share(self._wanted, self._console.width - _BETWEEN * (len(self._wanted) - 1))
+        widths = _fit_widths(self._wanted, self._console.width - _COLUMN_GAP * (len(self._wanted) - 1))
         with self._console.capture() as drawn:
-            self._console.print(self._grid(rows, widths) if widths else self._records(rows), crop=False)
+            self._console.print(self._grid(rows, widths) if widths else self._vertical(rows), crop=False)
         self._has_begun = True
         return "".join(line.rstrip(" ") + "\n" for line in drawn.get().removesuffix("\n").split("\n"))
 
@@ -289,8 +333,8 @@ class Table:
             grid.add_row(*row)
         return grid
 
-    def _records(self, rows: "list[list[Text]]") -> "Text":
-        """With too many columns for the terminal, each cell gets a line."""
+    def _vertical(self, rows: "list[list[Text]]") -> "Text":
+        """Put each cell on a line of its own, for a table that has too many columns for the terminal."""
         from rich.text import Text
 
         lines = []
@@ -301,6 +345,7 @@ class Table:
 
 
 def _row(line: str, style: Style) -> "list[Text]":
+    """Split a table's line into styled cells."""
     from rich.text import Text
 
     cells: list[list[str]] = [[]]
@@ -314,56 +359,51 @@ def _row(line: str, style: Style) -> "list[Text]":
 
 
 def _justify(rule: str) -> "JustifyMethod":
-    return "left" if not rule.endswith(":") else "center" if rule.startswith(":") else "right"
+    if not rule.endswith(":"):
+        return "left"
+    return "center" if rule.startswith(":") else "right"
 
 
-def _share(wanted: list[int], room: int) -> list[int] | None:
-    """Narrow the widest columns until all fit. None if that would leave them unreadable."""
-    for most in range(max(room, 0), _NARROWEST - 1, -1):
-        if sum(min(width, most) for width in wanted) <= room:
-            return [min(width, most) for width in wanted]
+def _fit_widths(wanted: list[int], room: int) -> list[int] | None:
+    """Narrow the widest columns until all fit. Return None if that would leave them unreadable."""
+    for limit in range(max(room, 0), _MIN_COLUMN_WIDTH - 1, -1):
+        if sum(min(width, limit) for width in wanted) <= room:
+            return [min(width, limit) for width in wanted]
     return None
 
 
-# Renders Markdown while it arrives, by appending alone: what has been shown is never drawn again.
-#
-# A Markdown library needs a whole block before it can draw any of it, so lines are told apart here. rich is loaded at
-# the first table or code block, which is long after the request has gone.
-
-
 class Renderer:
-    """`feed` and `end` return text for the terminal, in which the only control sequences are our own styles."""
+    """A Renderer turns pieces of Markdown into terminal text, whose only control sequences are our own styles."""
 
     def __init__(self, width: int) -> None:
         self._width = width
-        self._return = ""  # a carriage return whose line feed may be in the next piece
-        self._line = ""  # the start of a line whose kind is not known yet
-        self._prose: tuple[Inline, Flow] | None = None
-        self._is_verbatim = False  # the rest of this line is shown as it comes
+        self._carriage_return = ""  # a carriage return whose line feed may be in the next piece
+        self._line = ""  # the start of a line that may yet be prose, code or a table's row
+        self._prose: tuple[Inline, Flow] | None = None  # set while a line of prose is open
+        self._is_verbatim = False  # true if the rest of this line is shown as it comes
         self._code: tuple[re.Pattern[str], Highlighter] | None = None  # the closing fence, and the colours
         self._header: str | None = None  # a line that starts a table if a rule follows
         self._table: Table | None = None
         self._in_list = False
 
     def feed(self, text: str) -> str:
-        text = self._return + text
-        self._return = "\r" if text.endswith("\r") else ""
+        """Take more Markdown, and return what can be shown now."""
+        text = self._carriage_return + text
+        self._carriage_return = "\r" if text.endswith("\r") else ""
         *lines, rest = visible(text.removesuffix("\r")).split("\n")
         return "".join([*(self._add(line, ends=True) for line in lines), self._add(rest, ends=False)])
 
     def end(self) -> str:
-        """All that was held back, up to the end of a line."""
-        is_open = self._line or self._prose or self._is_verbatim or self._return
-        return (self._add(visible(self._return), ends=True) if is_open else "") + self._end_table()
+        """Return all that was held back, and end the line."""
+        is_open = self._line or self._prose or self._is_verbatim or self._carriage_return
+        return (self._add(visible(self._carriage_return), ends=True) if is_open else "") + self._end_table()
 
     def _add(self, text: str, *, ends: bool) -> str:
+        """Take text within one line, and return what can be shown. `ends` says that a newline follows it."""
         if self._is_verbatim:
-            self._is_verbatim = not ends
-            return text + "\n" * ends
+            return self._verbatim(text, ends)
         if self._prose:
-            inline, flow = self._prose
-            self._prose = None if ends else self._prose
-            return "".join(flow.add(*span) for span in inline.feed(text, last=ends)) + (flow.end() if ends else "")
+            return self._add_prose(text, *self._prose, ends=ends)
         self._line += text
         if not ends and self._must_wait():
             return ""
@@ -372,23 +412,35 @@ class Renderer:
             return self._code_line(line, *self._code) if ends else self._verbatim(line, ends)
         if ends and line.lstrip().startswith("|"):
             return self._table_line(line)
-        return self._end_table() + ((ends and self._divider(line)) or self._begin(line, ends))
+        table = self._end_table()
+        divider = self._divider(line) if ends else ""
+        return table + (divider or self._begin_line(line, ends))
+
+    def _add_prose(self, text: str, inline: Inline, flow: Flow, *, ends: bool) -> str:
+        shown = "".join(flow.add(*span) for span in inline.feed(text, last=ends))
+        if not ends:
+            return shown
+        self._prose = None
+        return shown + flow.end()
 
     def _must_wait(self) -> bool:
+        """Tell whether more of the line is needed before any of it can be shown."""
         line = self._line
         if self._code:
-            return len(line) < _LONGEST_LINE
+            return len(line) < _MAX_CODE_LINE
         if _NEEDS_WHOLE_LINE.match(line):
-            return len(line) < _LONGEST_ROW
-        return len(line) <= _LONGEST_MARKS and bool(_ONLY_MARKS.fullmatch(line))
+            return len(line) < _MAX_ROW_LENGTH
+        return len(line) <= _MAX_MARKS_LENGTH and bool(_ONLY_MARKS.fullmatch(line))
 
-    def _begin(self, line: str, ends: bool) -> str:
+    def _begin_line(self, line: str, ends: bool) -> str:
+        """Start a line of prose with its quote bars, bullet or heading style, or a line of indented code."""
         marks = _MARKS.match(line)
         assert marks
         quote, indent, mark = f"{_BAR} " * marks["quote"].count(">"), marks["indent"].expandtabs(4), marks["mark"] or ""
-        if line.strip():
-            self._in_list = bool(mark and mark[0] != "#" and len(indent) < 4) or (self._in_list and bool(indent))
-        if len(indent) >= 4 and not (self._in_list or quote):
+        if line.strip():  # A blank line does not end a list.
+            starts_item = bool(mark) and not mark.startswith("#") and len(indent) < _CODE_INDENT
+            self._in_list = starts_item or (self._in_list and bool(indent))
+        if len(indent) >= _CODE_INDENT and not (self._in_list or quote):
             return self._verbatim(line, ends)
         style = PLAIN
         if mark.startswith("#"):
@@ -400,25 +452,28 @@ class Renderer:
         self._prose = Inline(style), flow
         return flow.add("") + self._add(line[marks.end() :], ends=ends)
 
-    def _verbatim(self, line: str, ends: bool) -> str:
-        self._is_verbatim = True
-        return self._add(line, ends=ends)
+    def _verbatim(self, text: str, ends: bool) -> str:
+        """Show this text and the rest of its line unchanged."""
+        self._is_verbatim = not ends
+        return text + "\n" if ends else text
 
     def _divider(self, line: str) -> str:
-        """A rule or the start of a code block, if the line is one."""
-        if len(line) <= _LONGEST_MARKS and (fence := _FENCE.fullmatch(line)):
+        """Draw a horizontal rule or open a code block, if the line is either. Otherwise return no text."""
+        if len(line) <= _MAX_MARKS_LENGTH and (fence := _FENCE.fullmatch(line)):
             before, marks, label = fence[1], fence[2], fence[3].strip()
+            # The closing fence may be indented three columns further than the opening one, and may be longer.
             margin = rf"([ \t{'>' if '>' in before else ''}]{{0,{len(before) + 3}}})"
             self._code = re.compile(rf"{margin}{marks}+\s*"), Highlighter(label.partition(" ")[0])
             return self._rule(before, label)
-        return self._rule("", "") if len(line) <= _LONGEST_MARKS and _RULE.fullmatch(line) else ""
+        return self._rule("", "") if len(line) <= _MAX_MARKS_LENGTH and _RULE.fullmatch(line) else ""
 
     def _rule(self, before: str, label: str) -> str:
         start = f"{_DASH * 2} {label} " if label else _DASH * 3
-        return before + paint(start + _DASH * (min(self._width, 80) - cells(before.expandtabs() + start)), DIM) + "\n"
+        room = min(self._width, _MAX_RULE_WIDTH) - cells(before.expandtabs() + start)
+        return before + paint(start + _DASH * room, DIM) + "\n"
 
     def _code_line(self, line: str, closing: re.Pattern[str], highlighter: Highlighter) -> str:
-        """Code is neither indented nor wrapped, so that it can be copied."""
+        """Show a line of code, or close its block. Code is neither indented nor wrapped, so it can be copied."""
         if fence := closing.fullmatch(line):
             self._code = None
             return self._rule(fence[1], "")
@@ -434,8 +489,11 @@ class Renderer:
         return shown
 
     def _end_table(self) -> str:
+        """Return a table's held rows, or as plain text the held line that turned out to be no header."""
         table, header, self._table, self._header = self._table, self._header, None, None
-        return table.flush() if table else "" if header is None else header + "\n"
+        if table:
+            return table.flush()
+        return "" if header is None else header + "\n"
 
 
 def render(text: str, width: int) -> str:
