@@ -83,7 +83,7 @@ def add(console: Console, toolset: "Toolset", only: Sequence[str], trust: bool |
 
     added = toolset.add(AddOptions(**given), listed(",".join(only)), trust, console.notify)
     asks = toolset.rows([(added[0], False)])[0]["approval"] == "ask"
-    console.note(f"added {_names(added)} to {toolset.place}" + ("; each call needs your yes" if asks else ""))
+    console.note(f"added {_names(added)} to {toolset.label}" + ("; each call needs your yes" if asks else ""))
 
 
 @cli.command("list", examples=["ai-tool list", "ai-tool list --global --json"])
@@ -136,7 +136,7 @@ def run(console: Console, toolset: "Toolset", name: str, assignments: Sequence[s
 @with_toolset
 def remove(console: Console, toolset: "Toolset", names: Sequence[str]) -> None:
     """Remove tools. A file or an MCP server's name stands for all of its tools."""
-    console.note(f"removed {_names(toolset.remove(names))} from {toolset.place}")
+    console.note(f"removed {_names(toolset.remove(names))} from {toolset.label}")
 
 
 @cli.command(examples=["ai-tool enable df"])
@@ -144,7 +144,7 @@ def remove(console: Console, toolset: "Toolset", names: Sequence[str]) -> None:
 @with_toolset
 def enable(console: Console, toolset: "Toolset", names: Sequence[str]) -> None:
     """Offer tools to the model again."""
-    console.note(f"enabled {_names(toolset.enable(names, True))} in {toolset.place}")
+    console.note(f"enabled {_names(toolset.enable(names, True))} in {toolset.label}")
 
 
 @cli.command(examples=["ai-tool disable df", "ai-tool disable myfuncs.py"])
@@ -152,7 +152,7 @@ def enable(console: Console, toolset: "Toolset", names: Sequence[str]) -> None:
 @with_toolset
 def disable(console: Console, toolset: "Toolset", names: Sequence[str]) -> None:
     """Keep tools, but stop offering them. A global tool can be disabled for one chat."""
-    console.note(f"disabled {_names(toolset.enable(names, False))} in {toolset.place}")
+    console.note(f"disabled {_names(toolset.enable(names, False))} in {toolset.label}")
 
 
 @cli.command(examples=["ai-tool trust df", "ai-tool trust --ask myfuncs.py"])
@@ -162,7 +162,7 @@ def disable(console: Console, toolset: "Toolset", names: Sequence[str]) -> None:
 def trust(console: Console, toolset: "Toolset", names: Sequence[str], ask: bool) -> None:
     """Let tools run on this host without a question."""
     changed = _names(toolset.trust(names, "ask" if ask else "trusted", console.notify))
-    console.note(f"{changed} will {'ask first' if ask else 'run without asking'} in {toolset.place}")
+    console.note(f"{changed} will {'ask first' if ask else 'run without asking'} in {toolset.label}")
 
 
 def _names(entries: Sequence["Entry"]) -> str:

@@ -1,10 +1,10 @@
-"""This module defines a tool as it is stored and trusted, and as the model is told about it."""
+"""A tool is stored as an Entry, trusted by a hash of that entry, and described to the model by a ToolSpec."""
 
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from hashlib import sha256
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from zlib import crc32
 
 from aitools.config import settings
@@ -12,18 +12,24 @@ from aitools.core import codec
 from aitools.core.errors import UsageError
 from aitools.core.messages import ToolSpec
 
-Trust = Literal["trusted", "ask", "foreign"]
-"""A foreign entry was not made on this host, or was altered since: nothing that it names is touched without a yes."""
+if TYPE_CHECKING:
+    from docstring_parser import DocstringParam
 
-_LONGEST_NAME = 64
-_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "dict": "object"}
+Trust = Literal["trusted", "ask", "foreign"]
+"""A foreign entry was made or altered on another host. Nothing that it names is read or run without approval."""
+
+_MAX_NAME_LENGTH = 64  # Providers refuse a tool with a longer name.
+_DOCSTRING_TYPES = {"str": "string", "int": "integer", "float": "number", "bool": "boolean", "dict": "object"}
 
 
 class Entry(NamedTuple):
-    """One tool, read from a JSON object that has these keys, or those of them that its kind uses."""
+    """An Entry is one stored tool. It is read from a JSON object that has those of these keys that its kind uses.
 
-    stored: dict[str, Any]  # that object, which is what gets saved: trust is a hash of it, unknown keys and all
-    name: str = ""  # these three are what the model sees, as it was when the tool was added
+    The name, description and parameters are what the model saw when the tool was added.
+    """
+
+    stored: dict[str, Any]  # the JSON object itself, which is saved and hashed for trust, unknown keys and all
+    name: str = ""
     description: str = ""
     parameters: Mapping[str, Any] = {}
     kind: str = ""
@@ -34,7 +40,7 @@ class Entry(NamedTuple):
     folder: str = ""  # where a server starts
     server: str = ""
     url: str = ""
-    headers: Mapping[str, str] = {}  # the variable that fills each
+    headers: Mapping[str, str] = {}  # each header's name, and the environment variable that fills it
     sandbox: bool = False
     keep: Sequence[str] = ()  # the secret variables that it may see
     added_to: str = ""  # the chat, so that trusting a program in one chat does not trust it in all
@@ -42,63 +48,68 @@ class Entry(NamedTuple):
 
     @classmethod
     def read(cls, stored: dict[str, Any]) -> "Entry":
-        """A value of the wrong type counts as missing, so that a damaged entry can still be listed and removed."""
-        return cls(stored, **{key: stored[key] for key in cls._fields[1:] if _fits(stored.get(key), key)})
+        """Read a stored tool. A value of the wrong type counts as missing, so that a damaged one can be removed."""
+        return cls(stored, **{key: stored[key] for key in cls._fields[1:] if _has_field_type(stored.get(key), key)})
 
     def changed(self, **values: Any) -> "Entry":
         return self.read(self.stored | values)
 
     @property
     def source(self) -> str:
-        """The file, command or address behind it."""
+        """Return the URL, file or command behind the tool."""
         return self.url or self.path or shlex.join(self.command)
 
     @property
     def origin(self) -> tuple[str, ...]:
-        """What tells one source from another. A program is a source of one tool, so it may have two names."""
+        """Return a key that is equal for the tools of one source.
+
+        A program's key includes the tool's name, so that one program can be added under two names.
+        """
         shared = self.server or self.path
         return (self.kind, shared) if shared else (self.kind, self.name, self.source)
 
     def trust(self, records: Mapping[str, Any]) -> Trust:
-        level = records.get(_key(self))
-        return "trusted" if level == "trusted" else "ask" if level == "ask" else "foreign"
+        """Look up the entry in this host's trust records. Without a record, it is foreign."""
+        level: Trust = records.get(_trust_key(self), "foreign")
+        return level if level in ("trusted", "ask") else "foreign"
 
 
 def set_trust(entries: Iterable[Entry], level: Trust) -> None:
     with settings.edit() as stored:
-        stored["trust"].update({_key(entry): level for entry in entries})
+        stored["trust"].update({_trust_key(entry): level for entry in entries})
 
 
 def effective(chat_tools: Iterable[dict[str, Any]], global_tools: Iterable[dict[str, Any]]) -> list[tuple[Entry, bool]]:
-    """Each name's entry, and whether it is global. The chat's wins, even if it is disabled."""
+    """Return the entry for each name, and whether it is global. The chat's entry wins, even if it is disabled."""
     winners = {entry.name: (entry, True) for entry in map(Entry.read, global_tools)}
     winners |= {entry.name: (entry, False) for entry in map(Entry.read, chat_tools)}
     return [winners[name] for name in sorted(winners)]
 
 
-def _fits(value: Any, key: str) -> bool:
+def _has_field_type(value: Any, key: str) -> bool:
     hint: Any = Entry.__annotations__[key]
     if hint == Sequence[str]:
         return isinstance(value, list) and all(isinstance(item, str) for item in value)
     return isinstance(value, getattr(hint, "__origin__", hint))
 
 
-def _key(entry: Entry) -> str:
+def _trust_key(entry: Entry) -> str:
+    """Hash all of a stored entry but `enabled`. Users' settings hold these keys, so the formula must not change."""
     definition = {name: value for name, value in entry.stored.items() if name != "enabled"}
-    return "tool:" + sha256(codec.dumpb(_in_order(definition))).hexdigest()[:32]
+    return "tool:" + sha256(codec.dumpb(_canonical(definition))).hexdigest()[:32]
 
 
-def _in_order(value: Any) -> Any:
-    """A store may give keys back in another order, and numbers in another spelling."""
+def _canonical(value: Any) -> Any:
+    """Sort the keys and normalise the numbers of a JSON value, since a store may give either back differently."""
     if isinstance(value, dict):
-        return {name: _in_order(value[name]) for name in sorted(value)}
+        return {name: _canonical(value[name]) for name in sorted(value)}
     if isinstance(value, float):
         return int(value) if value.is_integer() else float(value)
-    return [_in_order(item) for item in value] if isinstance(value, list) else value
+    return [_canonical(item) for item in value] if isinstance(value, list) else value
 
 
 def read_specs(path: str) -> dict[str, ToolSpec]:
-    """The tools in a JSON file: one definition, an array of them, or an object that has such an array in `tools`."""
+    """Read the tools in a JSON file: one definition, an array of them, or an object with that array in `tools`."""
     import webencodings  # type: ignore[import-untyped]
 
     try:
@@ -120,7 +131,7 @@ def read_specs(path: str) -> dict[str, ToolSpec]:
 
 
 def parse_spec(item: Any, where: str) -> ToolSpec:
-    """A definition as Chat Completions nests it, or as Responses, Anthropic and MCP lay it flat."""
+    """Parse a tool's definition, either nested as in Chat Completions or flat as in Responses, Anthropic and MCP."""
     inner = item.get("function", item) if isinstance(item, Mapping) else None
     if not isinstance(inner, Mapping) or not isinstance(inner.get("name"), str) or not inner["name"]:
         raise UsageError(f'a definition in {where} has no name; each is like {{"name": ..., "parameters": ...}}')
@@ -131,19 +142,20 @@ def parse_spec(item: Any, where: str) -> ToolSpec:
 
 
 def portable_names(names: Iterable[str]) -> dict[str, str]:
-    """A distinct, acceptable name for each of `names`. One that is acceptable already stays as it is."""
+    """Map each name to a distinct one that every provider accepts. An acceptable name stays as it is."""
     mapped = {name: re.sub(r"^(?=[0-9-]|$)|[^A-Za-z0-9_-]", "_", name) for name in names}
     taken = {name for name, simple in mapped.items() if name == simple}
     for name, simple in mapped.items():
         # Names in other scripts would all become underscores, so those are told apart by a checksum too.
-        if len(simple) > _LONGEST_NAME or (simple != name and (simple in taken or not name.isascii())):
-            mapped[name] = f"{simple[: _LONGEST_NAME - 9]}_{crc32(name.encode(errors='replace')):08x}"
+        if len(simple) > _MAX_NAME_LENGTH or (simple != name and (simple in taken or not name.isascii())):
+            suffix = f"_{crc32(name.encode(errors='replace')):08x}"
+            mapped[name] = simple[: _MAX_NAME_LENGTH - len(suffix)] + suffix
         taken.add(mapped[name])
     return mapped
 
 
 def spec_of_function(function: str, doc: str, schema: dict[str, Any]) -> ToolSpec:
-    """A docstring in the Google, NumPy or reST style describes the function and each parameter."""
+    """Describe a function and its parameters from its docstring, which may be in the Google, NumPy or reST style."""
     if "\n" not in doc:
         return ToolSpec(function, doc, schema)
     import docstring_parser
@@ -154,15 +166,22 @@ def spec_of_function(function: str, doc: str, schema: dict[str, Any]) -> ToolSpe
         return ToolSpec(function, doc, schema)
     properties = dict(schema["properties"])
     for parameter in parsed.params:
-        for name in (name.strip() for name in parameter.arg_name.split(",")):
-            if name not in properties:
-                continue
-            extra = {"description": " ".join(parameter.description.split())} if parameter.description else {}
-            # A type in the docstring stands in for a missing hint, unless None may be meant too.
-            known = name in schema.get("required", ()) or "default" in properties[name]
-            if known and properties[name].keys() <= {"default"} and parameter.type_name in _TYPES:
-                extra = {"type": _TYPES[parameter.type_name], **extra}
-            properties[name] = extra | properties[name]
-    returns = parsed.returns and parsed.returns.description and f"Returns: {parsed.returns.description}"
-    description = "\n".join(part for part in ((parsed.description or "").strip(), returns) if part)
+        for name in map(str.strip, parameter.arg_name.split(",")):  # NumPy's style allows "x, y : int".
+            if name in properties:
+                properties[name] = _documented(properties[name], parameter, name in schema.get("required", ()))
+    description = (parsed.description or "").strip()
+    if parsed.returns and parsed.returns.description:
+        description = f"{description}\nReturns: {parsed.returns.description}".lstrip()
     return ToolSpec(function, description, schema | {"properties": properties})
+
+
+def _documented(schema: dict[str, Any], parameter: "DocstringParam", is_required: bool) -> dict[str, Any]:
+    """Return a parameter's schema with the type and description from the docstring, where its hint gave none."""
+    documented = {}
+    has_hint = bool(schema.keys() - {"default"})
+    may_be_none = not is_required and "default" not in schema
+    if parameter.type_name in _DOCSTRING_TYPES and not has_hint and not may_be_none:
+        documented["type"] = _DOCSTRING_TYPES[parameter.type_name]
+    if parameter.description:
+        documented["description"] = " ".join(parameter.description.split())
+    return documented | schema

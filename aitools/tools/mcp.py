@@ -1,7 +1,4 @@
-"""These tools are those of an MCP server.
-
-The client is loaded only when one is called.
-"""
+"""An MCP server's tools are listed when the server is added. The client is imported only to list or call them."""
 
 import os
 import re
@@ -16,7 +13,8 @@ from aitools.tools.kinds import AddOptions, Kind, ToolContext, entries, variable
 from aitools.tools.programs import locate
 
 if TYPE_CHECKING:
-    from aitools.tools.mcp_client import Link, Server
+    from aitools.tools.mcp_client import Server
+    from aitools.tools.mcp_transports import Link
 
 
 class McpKind(Kind):
@@ -36,7 +34,7 @@ class McpKind(Kind):
         return {"kind": "mcp", "server": given.mcp}
 
     def discover(self, given: AddOptions, source: Entry, earlier: Sequence[Entry]) -> list[Entry]:
-        """Starts or contacts the server once, to list its tools."""
+        """Start or contact the server once, to list its tools."""
         words, headers = given.words, _headers(given)
         if len(words) == 1 and "://" in words[0].partition(" ")[0]:
             if source.sandbox or source.keep:
@@ -67,24 +65,23 @@ class McpKind(Kind):
         all_at_once([server.close for server in self._servers.copy().values()])
 
     def _server(self, entry: Entry) -> "Server":
-        """One for all the tools that can share a connection."""
+        """Return the entry's Server, which all the tools that can use one connection share."""
         from aitools.tools.mcp_client import Server
 
         key = repr((entry.server, entry.url, entry.headers, entry.command, entry.folder, entry.sandbox, entry.keep))
         return self._servers.setdefault(key, Server(lambda: self._connect(entry), self.context.params))
 
     def _connect(self, entry: Entry) -> "Link":
+        from aitools.tools.mcp_transports import Http, Stdio
+
         if entry.url:
-            from aitools.tools.mcp_client import Http
-
             return Http(entry.url, entry.headers)
-        from aitools.tools.mcp_client import Stdio
-
         folder = entry.folder if os.path.isdir(entry.folder) else "/"
         return Stdio(self.launch(entry, entry.command)._replace(folder=folder))
 
 
 def _headers(given: AddOptions) -> dict[str, str]:
+    """Map each header that --token-env or --header-env asks for to the variable that fills it."""
     headers = {"Authorization": variable_name(given.token_env)} if given.token_env else {}
     for assignment in given.header_env:
         header, _, variable = assignment.partition("=")

@@ -1,4 +1,4 @@
-"""These tools are programs: either one tool each, or the handler of all that a spec file defines."""
+"""A program can be one tool, or the handler of all the tools that a spec file defines."""
 
 import os
 import re
@@ -22,13 +22,14 @@ _PARAMETERS = {
     },
     "additionalProperties": False,
 }
-_LONGEST_COMMENT = 1000
-
-
-# A program as a tool. No shell is involved, so every argument reaches it as text.
+_MAX_COMMENT_LENGTH = 1000  # A script's comment becomes its description, which is sent with every request.
+_HEAD_BYTES = 8192  # This much of a script is read to find that comment.
+_WHATIS_SECONDS, _WHATIS_BYTES = 5, 1024**2  # The manual's summary is optional, so adding a tool must not hang on it.
 
 
 class ProgramKind(Kind):
+    """A program takes the model's arguments on its command line. No shell is involved, so each arrives as text."""
+
     label = "a program"
     options = ("program", "name", "description")
     needs = ("command",)
@@ -51,7 +52,10 @@ class ProgramKind(Kind):
 
 
 def locate(words: Sequence[str]) -> list[str]:
-    """A command that works from any folder and under cron's PATH. One word may be a whole quoted command."""
+    """Make a command's paths absolute, so that it works from any folder and under cron's PATH.
+
+    A single word may be a whole quoted command.
+    """
     if len(words) == 1 and not os.path.exists(words[0]):
         try:
             words = shlex.split(words[0])
@@ -69,7 +73,7 @@ def locate(words: Sequence[str]) -> list[str]:
 
 
 def _default_name(command: Sequence[str]) -> str:
-    """`git log` is git_log, and `bash /x/backup.sh` is backup."""
+    """Name a tool after its command, so that `git log` is git_log and `bash /x/backup.sh` is backup."""
     if script := _script(command):
         return os.path.splitext(os.path.basename(script))[0]
     words = [word for word in command[1:2] if re.fullmatch(r"[a-z][a-z-]*", word)]
@@ -77,13 +81,15 @@ def _default_name(command: Sequence[str]) -> str:
 
 
 def _summary(command: Sequence[str]) -> str:
-    """The script's leading comment, else the manual's summary, else just what is run."""
-    program = os.path.basename(command[0])
-    runs = f"Runs: {' '.join([program, *map(os.path.basename, command[1:])])} ARGS"
-    script = _script(command)
-    # The first comment of an installed script is mostly its licence.
-    summary = _leading_comment(script) if script else _whatis(command[0]) or _leading_comment(command[0])
-    return f"{summary}\n{runs}" if summary and len(command) > 1 and not script else summary or runs
+    """Describe a command by its script's leading comment or the manual's summary, or else by what it runs."""
+    runs = f"Runs: {' '.join(map(os.path.basename, command))} ARGS"
+    if script := _script(command):
+        return _leading_comment(script) or runs
+    # The manual comes first, since the first comment of an installed script is usually its licence.
+    summary = _whatis(command[0]) or _leading_comment(command[0])
+    if summary and len(command) > 1:
+        return f"{summary}\n{runs}"
+    return summary or runs
 
 
 def _names_file(word: str) -> bool:
@@ -91,41 +97,45 @@ def _names_file(word: str) -> bool:
 
 
 def _script(command: Sequence[str]) -> str | None:
-    """The script that an interpreter is given, if that is what this command is."""
+    """Return the script that the command gives to an interpreter, or None if it is not such a command."""
     interpreter = re.fullmatch(r"(ba|da|z|k)?sh|python[\d.]*|perl|ruby|node|php|lua", os.path.basename(command[0]))
     return next((word for word in command[1:] if _names_file(word)), None) if interpreter else None
 
 
 def _leading_comment(path: str) -> str:
+    """Return the docstring or comment at the top of a script, without the #! line and lines for other tools."""
     try:
         with open(path, "rb") as file:
-            head = file.read(8192)
+            head = file.read(_HEAD_BYTES)
     except OSError:
         return ""
     text = re.sub(r"\A#!.*\n", "", head.decode("utf-8-sig", "backslashreplace").replace("\r\n", "\n"))
     text = re.sub(r"(?m)^# *(shellcheck |-\*-|vim:|SPDX-).*\n", "", text).lstrip()
     if docstring := re.match(r'(?s)"""(.*?)"""', text):
-        return docstring[1].strip()[:_LONGEST_COMMENT]
+        return docstring[1].strip()[:_MAX_COMMENT_LENGTH]
     comment = re.match(r"(?:(?:#|//).*\n?)*", text)
-    return re.sub(r"(?m)^(#+|//+) ?", "", comment[0]).strip()[:_LONGEST_COMMENT] if comment else ""
+    return re.sub(r"(?m)^(#+|//+) ?", "", comment[0]).strip()[:_MAX_COMMENT_LENGTH] if comment else ""
 
 
 def _whatis(path: str) -> str:
-    """Only for a program in a system folder: the user's own `backup` is not the one in the manual."""
+    """Return the manual's summary of a program in a system folder. A user's own `backup` is not the manual's."""
     if not path.startswith(("/usr/", "/bin/", "/sbin/", "/opt/homebrew/", "/nix/")):
         return ""
     from aitools.process.child import Launch, Limits, run
 
     name = os.path.basename(path)
     try:
-        listed = run(Launch(["whatis", name]), b"", Limits(5, 1024**2)).checked_text()
+        listed = run(Launch(["whatis", name]), b"", Limits(_WHATIS_SECONDS, _WHATIS_BYTES)).checked_text()
     except CallError:
         return ""
+    # A line looks like "ls (1) - list directory contents". Sections 1, 6 and 8 hold commands.
     found = re.search(rf"(?m)(?:^|, ){re.escape(name)} ?\([168]\w*\).*? - (.+)", listed)
     return found[1].strip() if found else ""
 
 
 class HandlerKind(Kind):
+    """A handler takes the tool's name as its last argument, and the model's arguments as JSON on stdin."""
+
     label = "--spec"
     options = ("spec", "handler")
     needs = ("command", "path", "function")
@@ -144,11 +154,9 @@ class HandlerKind(Kind):
         if not os.path.isfile(source.path):
             raise UsageError(f"{given.spec} is read again at each send, so it must be a file that stays")
         for name, _, schema in found:
-            if (
-                problem := json_documents.schema_fault(schema)
-                if schema["type"] == "object"
-                else 'their "type" must be "object"'
-            ):
+            is_object = schema["type"] == "object"
+            problem = json_documents.schema_fault(schema) if is_object else 'their "type" must be "object"'
+            if problem:
                 raise UsageError(f"the parameters of {name!r} in {source.path} are not valid: {problem}")
         return entries(found, source)
 
@@ -163,7 +171,7 @@ class HandlerKind(Kind):
 
     @staticmethod
     def peek(entry: Entry) -> Signature:
-        Kind.peek(entry)
+        Kind.peek(entry)  # This raises if the handler is gone.
         if not (spec := definitions.read_specs(entry.path).get(entry.function)):
             raise GoneError(f"{entry.path} no longer defines the tool {entry.function}")
         return Signature(spec.description, spec.parameters)

@@ -1,4 +1,4 @@
-"""This module makes a toolbox of stored tools and `--tool` files, or of a program's own callables."""
+"""A toolbox is built from stored tools and `--tool` files, or from a program's own callables."""
 
 import copy
 import shlex
@@ -25,22 +25,25 @@ Resolve = Callable[[str], Callable[..., Any] | None]
 def build_toolbox(
     chat_tools: Sequence[dict[str, Any]] | None, files: Sequence[str], context: ToolContext, approve: Approve
 ) -> Toolbox:
-    """`files` win over the chat's tools, and those over the global ones. With None there are only `files`."""
+    """Build a send's toolbox. For each name, `files` win over the chat's tools, and those over the global ones.
+
+    If `chat_tools` is None, the global tools are left out too.
+    """
     builder = Builder(context, approve)
     tools: dict[str, Tool] = {}
     for file in files:
         from aitools.tools.python_files import PythonKind
 
         tools |= {entry.name: builder.tool(entry, "trusted") for entry in PythonKind(context).unstored(file)}
-    host = settings.read()
-    for entry, is_global in effective(chat_tools, host["tools"]) if chat_tools is not None else ():
+    stored = settings.read()
+    for entry, is_global in effective(chat_tools, stored["tools"]) if chat_tools is not None else ():
         if entry.enabled and entry.name not in tools:
-            tools[entry.name] = builder.stored_tool(entry, entry.trust(host["trust"]), is_global)
+            tools[entry.name] = builder.stored_tool(entry, entry.trust(stored["trust"]), is_global)
     return builder.toolbox(list(tools.values()))
 
 
 class Builder:
-    """Makes tools from entries, and holds what they share: their kinds and the user's answers."""
+    """A Builder makes tools from entries, and holds what they share: their kinds and the user's approvals."""
 
     def __init__(self, context: ToolContext, approve: Approve) -> None:
         self._context = context
@@ -53,7 +56,7 @@ class Builder:
         return Runner(tools, [kind.close for kind in self._kinds.values()])
 
     def stored_tool(self, entry: Entry, trust: Trust, is_global: bool) -> Tool:
-        """As `tool`, and its error says how to remove the entry."""
+        """Make the tool for a stored entry. If that fails, the error says how to remove the entry."""
         try:
             return self.tool(entry, trust)
         except UsageError as error:
@@ -63,14 +66,18 @@ class Builder:
             raise UsageError(f"{error}\nMend it, or remove it with: {command}") from None
 
     def tool(self, entry: Entry, trust: Trust) -> Tool:
+        """Make the tool for an entry. A foreign one keeps its stored signature, since nothing of it may run yet."""
         kind = self._kinds.setdefault(entry.kind, kinds.kind_of(entry)(self._context))
-        now = Signature(entry.description, entry.parameters) if trust == "foreign" else kind.describe(entry)
-        spec = ToolSpec(entry.name, now.description, now.parameters)
+        signature = Signature(entry.description, entry.parameters) if trust == "foreign" else kind.describe(entry)
+        spec = ToolSpec(entry.name, signature.description, signature.parameters)
         # Nobody is asked about a call whose arguments are wrong, so those are checked first.
-        strict = now.strict and trust == "trusted"
-        return Tool(spec, partial(self._call, kind, entry), partial(self._allow, entry, trust), now.stateful, strict)
+        strict = signature.strict and trust == "trusted"
+        return Tool(
+            spec, partial(self._call, kind, entry), partial(self._allow, entry, trust), signature.stateful, strict
+        )
 
     def _allow(self, entry: Entry, trust: Trust, call: ToolCall) -> bool | None:
+        """Tell whether a call may run, asking the user if need be. Return None if there is nobody to ask."""
         if trust == "trusted":
             return True
         proposal = Proposal(*call)
@@ -97,10 +104,11 @@ class Builder:
 def function_toolbox(
     tools: Sequence[Callable[..., Any] | Mapping[str, Any]], resolve: Resolve | None, edit_state: EditState | None
 ) -> Toolbox:
-    """`tools` holds callables, or schemas in OpenAI's format whose callables `resolve` finds at each call."""
+    """Build a toolbox of callables, and of schemas in OpenAI's format whose callables `resolve` finds at each call."""
     edit_state = edit_state or scratch_editor({})
     made = [
-        _from_schema(x, resolve, edit_state) if isinstance(x, Mapping) else _from_callable(x, edit_state) for x in tools
+        _from_schema(tool, resolve, edit_state) if isinstance(tool, Mapping) else _from_callable(tool, edit_state)
+        for tool in tools
     ]
     given = [tool.spec.name for tool in made]
     if twice := next((name for name in given if given.count(name) > 1), None):
@@ -142,16 +150,15 @@ def _from_schema(schema: Mapping[str, Any], resolve: Resolve | None, edit_state:
             stateful = STATE in inspect.signature(target).parameters and STATE not in spec.parameters["properties"]
         except ValueError:
             stateful = False
-        return _call(
-            lambda state: finish(target(**arguments | ({STATE: state} if stateful else {}))),
-            edit_state if stateful else None,
-            scope,
-        )
+        if stateful:
+            return _call(lambda state: finish(target(**arguments | {STATE: state})), edit_state, scope)
+        return _call(lambda state: finish(target(**arguments)), None, scope)
 
     return Tool(spec, run)
 
 
 def _call(work: Callable[[dict[str, Any] | None], Any], edit_state: EditState | None, scope: Scope) -> Any:
+    """Run `work`. With `edit_state` it gets a copy of the state, whose changes are saved unless it is cancelled."""
     from aitools.tools.python_worker import apply_changes, state_changes
 
     if edit_state is None:

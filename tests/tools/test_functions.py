@@ -184,6 +184,14 @@ def test_tools_that_cannot_work_are_refused_at_once(tools, cause):
         function_toolbox(tools, None, None)
 
 
+def test_a_model_that_wraps_a_scalar_gives_that_scalar():
+    def counts():
+        return [pydantic.RootModel[int](3), pydantic.RootModel[bool](True), pydantic.RootModel[None](None)]
+
+    [outcome] = outcomes(function_toolbox([counts], None, None), ("counts", "{}"))
+    assert json.dumps(outcome.value) == "[3, true, null]"
+
+
 def test_a_failed_call_leaves_the_state_as_it_was():
     def note(item: int, state):
         state.setdefault("items", []).append(item)

@@ -10,7 +10,7 @@ from aitools.core.params import resolve
 from aitools.process.child import Launch
 from aitools.process.scope import Scope
 from aitools.tools import mcp_client as client
-from aitools.tools.mcp_client import Http, Stdio
+from aitools.tools.mcp_transports import Http, Stdio
 from tests.server import Raw, Say, Server
 from tests.shell import finish
 from tests.tools.helpers import all_gone, call, offered, pids_in
@@ -72,7 +72,7 @@ def test_a_server_on_the_official_sdk_works(ai, server, sdk):
 
 
 def test_the_official_sdk_accepts_our_stateless_requests(sdk, monkeypatch):
-    monkeypatch.setattr(client, "_introduce", lambda link, *_: setattr(link, "version", "2026-07-28"))
+    monkeypatch.setattr(client, "_negotiate", lambda link, *_: setattr(link, "version", "2026-07-28"))
     connection = client.Server(lambda: Http(sdk[0], {}) if len(sdk) == 1 else Stdio(Launch(sdk)), resolve([]))
     try:
         spec = connection.list_tools()[0]
