@@ -196,6 +196,7 @@ def _report(event: Event, console: Console) -> None:
 
 
 def _event_json(event: Event) -> dict[str, Any] | None:
+    """Return an event as the output format `events` prints it, or None if that format leaves it out."""
     match event:
         case TextDelta(text):
             return {"type": "text", "text": text}

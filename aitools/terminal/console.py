@@ -51,7 +51,7 @@ _ANSWERS: dict[str, Answer] = {
 
 
 def visible(text: str) -> str:
-    """Write every control character but newline and tab as an escape, such as `\\x1b`."""
+    """Replace every control character but newline and tab with an escape, such as `\\x1b`."""
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -237,6 +237,7 @@ def confirm(statement: str) -> bool:
 
 
 def _ask(introduction: str, question: str) -> Answer | None:
+    """Ask on the controlling terminal until the answer is a known one. Return None if there is no terminal."""
     import termios
 
     _clear_indicators()

@@ -59,6 +59,7 @@ class Server:
         raise CallError(f"it lists more than {_MAX_TOOLS} tools or pages")
 
     def call(self, name: str, schema: Mapping[str, Any], arguments: dict[str, Any], scope: Scope) -> Any:
+        """Call a tool and return text or JSON data. If the session has expired, try once more on a new link."""
         params = {"name": name, "arguments": arguments}
         mirrored = {"name": name, **dict(_mirrored(schema, arguments))}
 

@@ -322,6 +322,7 @@ class Http(Link):
     def _open(
         self, method: str, message: Message | None, extra: dict[str, str], deadline: float
     ) -> "Iterator[httpx.Response]":
+        """Send one HTTP request and yield its response, turning httpx's errors into CallError or TimeoutError."""
         import httpx
 
         headers = self._headers | extra | ({"mcp-protocol-version": self.version} if self.version else {})

@@ -217,6 +217,7 @@ class Shapes:
         return self._of_class(hint, origin, inner)
 
     def _of_class(self, hint: Any, origin: Any, inner: tuple[Any, ...]) -> Shape:
+        """Return the shape of a hint such as `list[int]`, whose class is `origin` and whose arguments are `inner`."""
         if origin in _SCALARS:
             return Shape({"type": _SCALARS[origin]}, lambda value: _scalar(value, origin))
         if origin is bytes:
@@ -358,6 +359,8 @@ def _fixed_tuple(items: list[Shape]) -> Shape:
 
 
 def _union(options: list[Shape]) -> Shape:
+    """Return the shape of a union, whose value is converted by the first option that accepts it."""
+
     def convert(value: Any) -> Any:
         # `float | int` must leave 3 an int, so an option of the value's very type goes first.
         exact = {"type": _SCALARS.get(type(value))}

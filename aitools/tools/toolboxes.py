@@ -133,6 +133,7 @@ def _from_callable(target: Callable[..., Any], edit_state: EditState) -> Tool:
 
 
 def _from_schema(schema: Mapping[str, Any], resolve: Resolve | None, edit_state: EditState) -> Tool:
+    """Make a tool of a schema, whose callable `resolve` finds anew at each call."""
     from aitools.tools.python_worker import STATE, finish
 
     spec = definitions.parse_spec(schema, "the tools")
