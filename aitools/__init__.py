@@ -1,4 +1,4 @@
-"""A language model for pipelines, scripts and cron jobs.
+"""aitools brings a language model to pipelines, scripts and cron jobs.
 
 Every command imports this package, so each public name is loaded only when it is first used.
 """

@@ -1,4 +1,4 @@
-"""These are the library's functions, which use no chat."""
+"""The library's functions ask a model without a chat."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
@@ -18,14 +18,14 @@ Prompt = str | Sequence[Mapping[str, str]]
 
 
 def complete(prompt: Prompt = "", **keywords: Unpack[Keywords]) -> Result:
-    """One question. `prompt` is text, or a list of `{role, content}`."""
+    """Ask one question and return the result. `prompt` is text, or a list of `{role, content}`."""
     return run_tools(prompt, (), **keywords)
 
 
 def run_tools(
     prompt: Prompt = "", tools: Sequence[Function] = (), *, resolve: Resolve | None = None, **keywords: Unpack[Keywords]
 ) -> Result:
-    """As `complete`, calling `tools` in this process until the model answers.
+    """Ask as `complete` does, and call `tools` in this process until the model answers.
 
     A tool is a function, or a schema in OpenAI's format whose function `resolve` finds by name at each call.
     """
@@ -46,7 +46,10 @@ def map(prompt: str, records: Iterable[Any], **keywords: "Unpack[MapKeywords]") 
 def grep(
     question: str, records: Iterable[T], *, invert: bool = False, **keywords: "Unpack[GrepKeywords]"
 ) -> "Results[T]":
-    """The records for which the answer is yes, or with `invert` no. If some could not be judged, an error ends them."""
+    """Yield the records for which the answer is yes, or with `invert` no.
+
+    If some records could not be judged, an error follows the last one.
+    """
     from aitools.bulk.library import grep_records
 
     return grep_records(question, records, keywords, invert=invert)

@@ -1,4 +1,4 @@
-"""Writes man/ and completions/. Run it in the checkout: python -m scripts.generate"""
+"""Write man/ and completions/. Run it in the checkout: python -m scripts.generate"""
 
 import pkgutil
 from importlib import import_module
@@ -69,14 +69,14 @@ end
 
 
 def commands() -> list[Command]:
-    """A command is a module of this package that has a `cli`."""
+    """Return the `cli` of each module in aitools.commands that has one."""
     names = (module.name for module in pkgutil.iter_modules(aitools.commands.__path__))
     modules = [import_module(f"aitools.commands.{name}") for name in sorted(names)]
     return list(dict.fromkeys(module.cli for module in modules if hasattr(module, "cli")))
 
 
 def files() -> dict[str, str]:
-    """The content of each generated file, by its path in the checkout."""
+    """Return the content of each generated file, by its path in the checkout."""
     found = commands()
     pages = {f"man/man1/{each.name}.1": manual.command_page(each, found) for each in found}
     pages["man/man7/aitools.7"] = manual.overview_page(found)

@@ -1,4 +1,4 @@
-"""The manual pages, in roff, from the commands' own definitions."""
+"""The manual pages are written in roff from the commands' own definitions."""
 
 import inspect
 import re
@@ -15,10 +15,11 @@ from scripts import manual_text as text
 
 _COMMON = ("help", "version", "traceback")
 _ESCAPES = {"\\": r"\e", "-": r"\-", "'": r"\(aq", "`": r"\(ga", '"': r"\(dq", "~": r"\(ti", "^": r"\(ha"}
-_EXAMPLE_WIDTH = 64  # what is left of 80 columns at the deepest indent
+_EXAMPLE_WIDTH = 64  # This is what is left of 80 columns at the deepest indent.
 
 
 def command_page(command: Command, commands: Sequence[Command]) -> str:
+    """Return the page of one command. `commands` are all that it may refer to."""
     name = str(command.name)
     subcommands = command.commands if isinstance(command, Group) else {}
     lines = [*_head(name, 1, summary(command)), ".SH SYNOPSIS"]
@@ -41,6 +42,7 @@ def command_page(command: Command, commands: Sequence[Command]) -> str:
 
 
 def overview_page(commands: Sequence[Command]) -> str:
+    """Return the page aitools(7)."""
     lines = [*_head("aitools", 7, text.SUMMARY), ".SH DESCRIPTION", *_paragraphs(text.DESCRIPTION)]
     lines += [".SH COMMANDS", *_terms((f"{each.name}(1)", summary(each)) for each in commands)]
     for title, body in text.SECTIONS.items():
@@ -59,6 +61,7 @@ def _head(name: str, section: int, what: str) -> list[str]:
 
 
 def _finish(lines: list[str], others: Sequence[Command], with_overview: bool) -> str:
+    """Return the whole page, with SEE ALSO at its end."""
     pages = [*([("aitools", 7)] if with_overview else []), *((str(each.name), 1) for each in others)]
     see_also = ", ".join(f"{_bold(name)}({section})" for name, section in pages)
     return "\n".join([*lines, '.SH "SEE ALSO"', see_also]) + "\n"
@@ -75,17 +78,19 @@ def _synopsis(words: str, command: click.Command) -> str:
 def _argument(argument: click.Argument) -> str:
     if argument.metavar is not None:
         return argument.metavar
-    return (_value(argument) if argument.required else f"[{_value(argument)}]") + "..." * (argument.nargs != 1)
+    shown = _value(argument) if argument.required else f"[{_value(argument)}]"
+    return shown if argument.nargs == 1 else f"{shown}..."
 
 
 def _value(parameter: click.Parameter) -> str:
-    """Not click's own wording, which differs between its versions."""
+    """Return how a parameter's value is shown. click's own wording differs between its versions."""
     if parameter.metavar or not isinstance(parameter.type, click.Choice):
         return parameter.metavar or str(parameter.name).upper()
     return "|".join(map(str, parameter.type.choices))
 
 
 def _options(command: click.Command, *, common: bool) -> Iterator[str]:
+    """Yield the entries of the options that every command has, or without `common` those of the others."""
     for option in command.get_params(click.Context(command, **command.context_settings)):
         is_common = any(f"--{name}" in option.opts for name in _COMMON)
         if not isinstance(option, click.Option) or option.hidden or is_common != common:
@@ -123,7 +128,7 @@ def _examples(examples: Iterable[str]) -> list[str]:
 
 
 def _continued(example: str) -> list[str]:
-    """A long command line, continued as a shell would read it: never inside quotes."""
+    """Break a long command line as a shell would continue it, and never inside quotes."""
     words = re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", example)
     whole = " ".join(word.replace(" ", "\0") for word in words)
     lines = textwrap.wrap(whole, _EXAMPLE_WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
@@ -131,12 +136,13 @@ def _continued(example: str) -> list[str]:
 
 
 def _terms(terms: Iterable[tuple[str, str]]) -> list[str]:
+    """Return a list of terms in bold, each with its meaning."""
     return [line for term, meaning in terms for line in (".TP", _bold(term.strip()), _line(meaning))]
 
 
 def _paragraphs(body: str | None) -> Iterator[str]:
     for paragraph in inspect.cleandoc(body or "").split("\n\n"):
-        if paragraph.startswith("\b"):  # click's mark for lines that stay as they are
+        if paragraph.startswith("\b"):  # This is click's mark for lines that stay as they are.
             yield from _examples(paragraph.lstrip("\b\n").split("\n"))
         else:
             yield from (".PP", _line(" ".join(paragraph.split())))
@@ -147,7 +153,7 @@ def _bold(words: str) -> str:
 
 
 def _line(words: str) -> str:
-    """A line that starts with a dot would be a request."""
+    """Return an escaped line of text. roff would take one that starts with a dot for a request."""
     return (r"\&" if words.startswith(".") else "") + _escape(words)
 
 

@@ -1,4 +1,4 @@
-"""What the manual pages say that no command's definition does."""
+"""These texts are the parts of the manual pages that no command's definition holds."""
 
 from aitools.commands.chat import EXAMPLES
 from aitools.core.errors import Status

@@ -71,30 +71,30 @@ class Keywords(TypedDict, total=False):
     system: str
     temperature: float
     max_tokens: int
-    params: params.Layer  # any parameter, by name
-    data: Any  # text, bytes, a Path or a JSON value: what a command would get on stdin
+    params: params.Layer  # It holds any parameters by name.
+    data: Any  # It is what a command would get on stdin: text, bytes, a Path or a JSON value.
     attachments: Iterable[str | os.PathLike[str]]
     fields: Sequence[str]
     encoding: str
-    header: bool  # whether a table's first row holds its names
+    header: bool  # It tells whether a table's first row holds its names.
     since: When
     until: When
     split: bool
-    dry_run: bool  # nothing is sent or stored, and the request is in `Result.preview`
-    schema: Mapping[str, Any] | str | type  # the answer is JSON of this shape, in `Result.value`; {} is any JSON
-    choices: Sequence[str]  # the answer is exactly one of these
+    dry_run: bool  # Nothing is sent or stored, and the request is in `Result.preview`.
+    schema: Mapping[str, Any] | str | type  # The answer is JSON of this shape, in `Result.value`. {} is any JSON.
+    choices: Sequence[str]  # The answer is exactly one of these.
     prompt_file: str | os.PathLike[str]
-    vars: Mapping[str, Any]  # for the prompt file
-    notify: Notify  # gets notes and warnings; by default, warnings go to the `warnings` module
+    vars: Mapping[str, Any]  # These fill in the prompt file.
+    notify: Notify  # It gets notes and warnings. By default, warnings go to the `warnings` module.
 
 
 class ThreadKeywords(Keywords, total=False):
-    history: bool  # false sends none
-    save: bool  # false stores nothing
+    history: bool  # With False, no earlier turns are sent.
+    save: bool  # With False, nothing is stored.
     retry: bool
-    tools: Sequence[Function]  # run in this process, in place of the chat's own
+    tools: Sequence[Function]  # These run in this process, instead of the chat's own.
     resolve: Resolve
-    approve: Approve  # for the chat's tools that ask first; by default they do not run
+    approve: Approve  # Without it, the chat's tools that ask first do not run.
 
 
 def options_from_keywords(

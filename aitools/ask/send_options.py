@@ -20,7 +20,7 @@ from aitools.input.decode import AS_IT_IS, Reading
 
 ResolveParams = Callable[[Layer], Params]
 Function = Callable[..., Any] | Mapping[str, Any]
-"""A tool that runs in this process: a function, or a schema in OpenAI's format whose function `Resolve` finds."""
+"""A Function is a tool that runs in this process: a callable, or a schema in OpenAI's format that `Resolve` finds."""
 Resolve = Callable[[str], Callable[..., Any]]
 
 # An option that the caller cannot take is unset too, so that one function makes the request for every caller.
@@ -32,23 +32,27 @@ _UNSET = {"prompt": "", "data": None, "paths": ()} | {
 
 
 class ToolOptions(NamedTuple):
-    stored: bool = True  # the chat's and the global tools
+    """ToolOptions says which tools the model is offered, and who approves their calls."""
+
+    stored: bool = True  # The chat's and the global tools are offered.
     files: Sequence[str] = ()
-    functions: Sequence[Function] | None = None  # in place of all the others
+    functions: Sequence[Function] | None = None  # These replace the stored tools.
     resolve: Resolve | None = None
     approve: Approve = lambda call: None
-    private: bool = False  # a send that one of them starts saves nothing, even if they may change the state
+    private: bool = False  # A send that a tool starts saves nothing, even if the tool may change the state.
 
 
 class SendOptions(NamedTuple):
+    """SendOptions says what one send is to do."""
+
     prompt: str = ""
-    remark: str = ""  # for the model, after the prompt, of which it is no part
-    messages: Any = None  # in place of the prompt: a list of {role, content}, or the chunks of one in JSON
-    data: Any = None  # text, bytes, a path, a JSON value, or an iterator over chunks of bytes
-    attachments: Sequence[str] = ()  # paths; "-" is `data`
+    remark: str = ""  # The model reads this after the prompt, but it is not stored as part of it.
+    messages: Any = None  # A list of {role, content}, or the chunks of one in JSON, replaces the prompt.
+    data: Any = None  # It is text, bytes, a path, a JSON value, or an iterator over chunks of bytes.
+    attachments: Sequence[str] = ()  # These are paths, and "-" stands for `data`.
     reading: Reading = AS_IT_IS
-    stdin_was_empty: bool = False  # data was meant to come, and did not
-    params: Layer = MappingProxyType({})  # checked already; they win over every stored one
+    stdin_was_empty: bool = False  # Data was meant to come, and did not.
+    params: Layer = MappingProxyType({})  # They are checked already, and win over every stored one.
     tools: ToolOptions = ToolOptions()
     check: AnswerCheck | None = None
     history: bool = True
@@ -56,15 +60,16 @@ class SendOptions(NamedTuple):
     retry: bool = False
     split: bool = False
     dry_run: bool = False
-    skip_empty: bool = False  # with no data, nothing is sent and no event is yielded
-    hold_remarks: bool = False  # where tools are offered, text may be a remark before a call, and is not streamed
-    for_person: bool = False  # the answer may show a placeholder
-    shows_cost: bool = True  # worth loading the table of prices for
-    confirm: Confirm | None = None  # asks before a large run
+    skip_empty: bool = False  # With no data, nothing is sent and no event is yielded.
+    hold_remarks: bool = False  # Where tools are offered, text is not streamed, since it may only precede a call.
+    for_person: bool = False  # The answer may then show a placeholder.
+    shows_cost: bool = True  # The cost is shown, so the table of prices is worth loading.
+    confirm: Confirm | None = None  # This asks before a large run.
     notify: Notify = ignore
 
     @property
     def saves(self) -> bool:
+        """Tell whether the turn is to be stored."""
         return self.save and not self.dry_run and not os.environ.get(UNSAVED_VARIABLE)
 
     @property
@@ -104,6 +109,7 @@ def merge_options(
 def _with_prompt_file(
     options: Mapping[str, Option], given: Given, spell: Callable[[str], str], quote: Callable[[str], str]
 ) -> dict[str, Any]:
+    """Add what the prompt file sets to the caller's parsed values, and refuse any conflict among them all."""
     from aitools.ask.prompt_file import PromptFile
 
     file = PromptFile(given["prompt_file"])

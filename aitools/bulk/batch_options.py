@@ -1,4 +1,4 @@
-"""These options say what a run over many records is to do, whoever asks: ai-map, ai-grep or the library."""
+"""The values from ai-map, ai-grep or the library become one typed request for a run over many records here."""
 
 from collections.abc import Callable, Iterable, Sequence
 from types import MappingProxyType
@@ -15,11 +15,13 @@ from aitools.input.decode import AS_IT_IS, Reading
 
 
 class BatchOptions(NamedTuple):
+    """BatchOptions says what a run over many records is to do."""
+
     prompt: str
-    files: Sequence[str] = ()  # with none, stdin
-    records: Iterable[Any] | None = None  # a program's own, in place of `files`
-    whole_files: bool = False  # each file is one record, and stdin lists their paths
-    null: bool = False  # NULs part those paths
+    files: Sequence[str] = ()  # With none, stdin is read.
+    records: Iterable[Any] | None = None  # A program gives these instead of `files`.
+    whole_files: bool = False  # Each file is one record, and stdin may list their paths.
+    null: bool = False  # NULs separate those paths.
     reading: Reading = AS_IT_IS
     params: Layer = MappingProxyType({})
     tools: ToolOptions | None = None
@@ -34,13 +36,13 @@ class BatchOptions(NamedTuple):
     every: float | None = None
     resume: str | None = None
     dry_run: bool = False
-    may_end_early: bool = False  # so little is asked in advance
-    for_person: bool = False  # an answer may show a placeholder
-    confirm: Confirm | None = None  # asks before a large run
+    may_end_early: bool = False  # The caller may stop early, so little is asked in advance.
+    for_person: bool = False  # An answer may then show a placeholder.
+    confirm: Confirm | None = None  # This asks before a large run.
     notify: Notify = ignore
-    on_source: Callable[[Source], None] = lambda source: None  # as soon as its kind is known; it may refuse it
+    on_source: Callable[[Source], None] = lambda source: None  # It is called once the format is known, and may raise.
     on_call: Callable[[Item, ToolCall], None] = lambda item, call: None
-    on_tick: Callable[[], None] = lambda: None  # a few times a second; it may raise to stop the run
+    on_tick: Callable[[], None] = lambda: None  # It is called a few times a second, and may raise to stop the run.
 
     @property
     def is_grouped(self) -> bool:

@@ -1,4 +1,4 @@
-"""These are the keywords and the results of `aitools.map` and `aitools.grep`."""
+"""`aitools.map` and `aitools.grep` take their keywords and give their results here."""
 
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -33,9 +33,9 @@ class GrepKeywords(TypedDict, total=False):
     max_tokens: int
     params: Layer
     fields: Sequence[str]
-    encoding: str  # of files
-    header: bool  # of files
-    files: bool  # text is a path too, as a `Path` always is
+    encoding: str  # This and `header` are for records that are files.
+    header: bool
+    files: bool  # Text is then a path too, as a `Path` always is.
     jobs: int
     dedup: bool
     pack: int
@@ -44,7 +44,7 @@ class GrepKeywords(TypedDict, total=False):
     sample: int
     resume: str | os.PathLike[str]
     tools: Sequence[Function]
-    dry_run: bool  # nothing is sent or yielded, and the estimate is in `preview`
+    dry_run: bool  # Nothing is sent or yielded, and the estimate is in `preview`.
     prompt_file: str | os.PathLike[str]
     vars: Mapping[str, Any]
     notify: Notify
@@ -56,7 +56,7 @@ class MapKeywords(GrepKeywords, total=False):
 
 
 class RecordResult:
-    """The answer about `input`. If there is none, `text` and `value` raise `error`, so that it cannot pass for one."""
+    """A RecordResult is the answer about `input`. If there is none, `text` and `value` raise `error`."""
 
     def __init__(self, answer: Answer) -> None:
         self.input: Any = answer.item.record.original.value
@@ -70,7 +70,7 @@ class RecordResult:
 
     @property
     def value(self) -> Any:
-        """What `schema` or `choices` asked for."""
+        """Return the value that `schema` or `choices` asked for."""
         self._require()
         return self._value
 
@@ -84,7 +84,7 @@ class RecordResult:
 
 
 class Results(Generic[T]):
-    """An iterator that asks as it is read. Closing it, or dropping it, ends the run."""
+    """Results is an iterator that asks as it is read. Closing it, or dropping it, ends the run."""
 
     def __init__(self, options: BatchOptions, select: Callable[[Iterator[Answer]], Iterator[T]]) -> None:
         batch = Batch(None, options)
@@ -112,10 +112,13 @@ def _run(batch: Batch, select: Callable[[Iterator[Answer]], Iterator[T]]) -> Gen
 
 
 def map_records(prompt: str, records: Iterable[Any], keywords: Mapping[str, Any]) -> Results[RecordResult]:
+    """Start the run behind `aitools.map`."""
     return Results(_options(prompt, records, keywords, MAP), lambda answers: map(RecordResult, answers))
 
 
 def grep_records(prompt: str, records: Iterable[T], keywords: Mapping[str, Any], *, invert: bool) -> Results[T]:
+    """Start the run behind `aitools.grep`."""
+
     def select(answers: Iterator[Answer]) -> Iterator[T]:
         worst: tuple[str, AitoolsError] | None = None
         failed = 0
@@ -133,6 +136,7 @@ def grep_records(prompt: str, records: Iterable[T], keywords: Mapping[str, Any],
 
 
 def _options(prompt: str, records: Iterable[Any], keywords: Mapping[str, Any], keyword_set: KeywordSet) -> BatchOptions:
+    """Return the run that a call asks for."""
     if isinstance(records, str | bytes | os.PathLike | Mapping) or not isinstance(records, Iterable):
         raise UsageError(f"the records must be a list or another iterable of them, not one {type(records).__name__}")
     functions = keywords.get("tools")

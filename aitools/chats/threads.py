@@ -26,6 +26,8 @@ _held_state_locks: set[tuple[int, int, str]] = set()
 
 
 class View(MutableMapping[str, Any]):
+    """A View is a dictionary in a store. Each access reads it afresh, and each change is saved at once."""
+
     def __init__(self, read: Callable[[], dict[str, Any]], edit: Callable[[Change], None]) -> None:
         self._read, self._apply = read, edit
 
@@ -58,7 +60,7 @@ class View(MutableMapping[str, Any]):
 
 
 class ParamsView(View):
-    """The parameters that are set at one level. They are checked as they are set."""
+    """A ParamsView holds the parameters that are set at one level, and checks each as it is set."""
 
     def __setitem__(self, key: str, value: Any) -> None:
         name, value = _accept_param(key, value)
@@ -71,7 +73,7 @@ class ParamsView(View):
 
 
 def _accept_param(name: str, value: Any) -> tuple[str, Any]:
-    """A parameter as it is to be stored."""
+    """Check a parameter, trust any script that it names, and return the name and the value to store."""
     name, value = params.check(name, value)
     if name in ("model", "fallback"):
         from aitools.config.providers import canonical_model
@@ -82,12 +84,15 @@ def _accept_param(name: str, value: Any) -> tuple[str, Any]:
 
 
 def _models(own: dict[str, Any]) -> set[str]:
+    """Return the model and the fallbacks that these parameters name."""
     fallback = own.get("fallback")
     named = [own.get("model"), *(fallback if isinstance(fallback, list) else [])]
     return {model for model in named if isinstance(model, str)}
 
 
 def global_params() -> ParamsView:
+    """Return the global parameters. Naming a model there pins its provider."""
+
     def edit(change: Change) -> None:
         with settings.edit() as kept:
             before = _models(kept["params"])
@@ -101,7 +106,7 @@ def global_params() -> ParamsView:
 
 
 class Chat:
-    """A chat in a store. Nothing is cached, so what other processes change is seen at once."""
+    """A Chat is a named chat in a store. Nothing is cached, so what other processes change is seen at once."""
 
     def __init__(self, store: Store, name: str) -> None:
         self.store = store
@@ -109,14 +114,14 @@ class Chat:
 
     @classmethod
     def open(cls, name: str = DEFAULT_CHAT, *, store: "Store | Backend | None" = None) -> Self:
-        """The chat of this name, which is created if need be. The default store is the one that the commands use."""
+        """Return the chat of this name, and create it if need be. The default store is that of the commands."""
         chat = cls(open_store() if store is None else as_store(store), name)
         chat.ensure()
         return chat
 
     @classmethod
     def load(cls, name: str, *, store: "Store | Backend | None" = None) -> Self:
-        """As `open`, but a chat that does not exist is a UsageError."""
+        """Return the chat of this name, or raise a UsageError if it does not exist."""
         chat = cls(open_store() if store is None else as_store(store), name)
         if name != DEFAULT_CHAT and not chat.exists:
             raise unknown("chat", name, {DEFAULT_CHAT, *chat.store.names()}, "'ai-chat list' shows them")
@@ -128,26 +133,29 @@ class Chat:
 
     @property
     def record(self) -> ChatRecord:
+        """Return the stored settings and state, which are empty if the chat does not exist yet."""
         return self.store.chat(self.name) or ChatRecord(self.name, time.time(), {}, [], {})
 
     def create(self, params: Layer | None = None, state: Mapping[str, Any] | None = None) -> bool:
-        """Create the chat with its first settings. False if it exists."""
+        """Create the chat with its first settings. Return False if it exists already."""
         accepted = dict(_accept_param(name, value) for name, value in (params or {}).items())
         first_state = check_storable(dict(state or {}), "the state")
         return self.store.create(Archive(ChatRecord(self.name, time.time(), accepted, [], first_state)))
 
     def ensure(self) -> None:
+        """Create the chat unless it exists."""
         if not self.exists:
             self.create()
 
     def update(self, change: Callable[[ChatRecord], ChatRecord]) -> None:
+        """Change the chat's record atomically. The default chat is created on its first change."""
         if self.name == DEFAULT_CHAT:
             self.ensure()
         self.store.update(self.name, change)
 
     @property
     def params(self) -> ParamsView:
-        """The parameters set on this chat. `Thread.resolve` gives those in force."""
+        """Return the parameters that are set on this chat. `Thread.resolve` gives those in force."""
 
         def edit(change: Change) -> None:
             self.update(lambda record: record._replace(params=change(record.params)))
@@ -156,7 +164,7 @@ class Chat:
 
     @property
     def state(self) -> View:
-        """The state. Setting a key saves it; for anything more, use `edit_state`."""
+        """Return the state. Setting a key saves it; to change something inside a value, use `edit_state`."""
 
         def edit(change: Change) -> None:
             with self.edit_state() as state:
@@ -179,7 +187,7 @@ class Chat:
 
     @contextmanager
     def edit_tools(self) -> Iterator[list[dict[str, Any]]]:
-        """As `edit_state`, for the tools. Only what the block changed is written, so others' changes are kept."""
+        """Give the list of tools, and save only what the block changed, so that others' changes are kept."""
         before = self.tools
         after = codec.loads(codec.dumpb(before))
         yield after
@@ -191,22 +199,23 @@ class Chat:
         self.update(merged)
 
     def thread(self, name: str = MAIN_THREAD) -> "Thread":
-        """The thread of this name. It comes into being with its first turn or parameter."""
+        """Return the thread of this name. It is created with its first turn or parameter."""
         return Thread(self, name)
 
     def threads(self) -> list[ThreadRecord]:
         return self.store.threads(self.name)
 
     def send(self, prompt: str = "", **keywords: "Unpack[ThreadKeywords]") -> "Result":
-        """`Thread.send` on the main thread."""
+        """Call `Thread.send` on the main thread."""
         return self.thread().send(prompt, **keywords)
 
     def stream(self, prompt: str = "", **keywords: "Unpack[ThreadKeywords]") -> "Generator[Event, None, None]":
-        """`Thread.stream` on the main thread."""
+        """Call `Thread.stream` on the main thread."""
         return self.thread().stream(prompt, **keywords)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
+        """Hold the state's lock. Raise a UsageError if the caller holds it already, since waiting would never end."""
         holder = threading.get_ident(), id(self.store), self.name
         if holder in _held_state_locks or os.environ.get(STATE_LOCK_VARIABLE) == self.name:
             raise UsageError(f"the state of chat {self.name!r} is held by the caller; change its `state` argument")
@@ -219,7 +228,7 @@ class Chat:
 
 
 class Thread:
-    """One history within a chat."""
+    """A Thread is one history within a chat."""
 
     def __init__(self, chat: Chat, name: str) -> None:
         self.chat = chat
@@ -231,7 +240,7 @@ class Thread:
 
     @property
     def params(self) -> ParamsView:
-        """The parameters that this thread overrides."""
+        """Return the parameters that this thread overrides."""
 
         def edit(change: Change) -> None:
             self.chat.ensure()
@@ -240,13 +249,13 @@ class Thread:
         return ParamsView(self._own_params, edit)
 
     def layers(self, flags: Layer | None = None) -> dict[str, Layer]:
-        """Each source of parameters by name, weakest first."""
+        """Return each source of parameters by name, weakest first."""
         built_in = {"pipe_starts_thread": self.chat.name == DEFAULT_CHAT}
         stored: dict[str, Layer] = {"chat": self.chat.record.params, "thread": self._own_params()}
         return {"built-in": built_in, **settings.layers(stored, flags or {})}
 
     def resolve(self, flags: Layer | None = None) -> Params:
-        """The parameters in force, with `flags` on top."""
+        """Return the parameters in force, with `flags` on top."""
         layers = self.layers(flags)
         overridden = layers["environment"].keys() | layers["flag"].keys()
         for name, value in {**layers["chat"], **layers["thread"]}.items():
@@ -259,7 +268,7 @@ class Thread:
         return settings.in_force(layers, self.chat.name, self.name)
 
     def turns(self) -> Iterator[Turn]:
-        """The history, newest first."""
+        """Yield the history, newest first."""
         return self.chat.store.turns(self.chat.name, self.name)
 
     def send(self, prompt: str = "", **keywords: "Unpack[ThreadKeywords]") -> "Result":
@@ -269,7 +278,7 @@ class Thread:
         return collect(self.stream(prompt, **keywords))
 
     def stream(self, prompt: str = "", **keywords: "Unpack[ThreadKeywords]") -> "Generator[Event, None, None]":
-        """As `send`, as a stream of events that ends with the `Result`."""
+        """Ask as `send` does, and yield events as they happen. The last is the `Result`."""
         from aitools.ask.keywords import ON_THREAD, options_from_keywords
         from aitools.chats.sending import send
         from aitools.core.shutdown import closed_at_exit

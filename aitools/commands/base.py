@@ -1,4 +1,4 @@
-"""Every command and subcommand has these: -h with examples, -q and -v, --version and --traceback."""
+"""The command classes add what every command has: -h with examples, -q and -v, --version and --traceback."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,12 +29,12 @@ def _set_on_console(context: click.Context, option: click.Parameter, wanted: boo
 
 
 def summary(command: click.Command) -> str:
-    """The first sentence of a command's help."""
+    """Return the first sentence of a command's help."""
     return " ".join((command.help or "").split()).partition(". ")[0].removesuffix(".") + "."
 
 
 class Command(click.Command):
-    """Use as `@click.command("ai-x", cls=Command, examples=["ai-x ..."])`.
+    """A Command has examples and the common options. Use it as `@click.command(cls=Command, examples=[...])`.
 
     `sections` groups a long list of options: it has a title for the first option of each group.
     """
@@ -59,6 +59,7 @@ class Command(click.Command):
         ]
 
     def sections(self, ctx: click.Context) -> dict[str, list[click.Option]]:
+        """Return the visible options under their titles."""
         found: dict[str, list[click.Option]] = {}
         title = "Options"
         for option in self.get_params(ctx):
@@ -81,16 +82,16 @@ class Command(click.Command):
 
 
 class Setter(Command):
-    """A command whose value may be a negative number."""
+    """A Setter is a command whose value may be a negative number."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        # Only then, because click would still pick its own letters out of a value such as "- be terse".
+        # Unknown options pass only for a number, since click would pick its own letters out of "- be terse".
         ctx.ignore_unknown_options = any(re.fullmatch(r"-[0-9.]+(e-?[0-9]+)?", word) for word in args)
         return super().parse_args(ctx, args)
 
 
 class Group(Command, click.Group):
-    """A command with subcommands. With none named, it runs `default`, so `ai-chat --json` is `ai-chat list --json`."""
+    """A Group has subcommands. With none named, it runs `default`, so `ai-chat --json` is `ai-chat list --json`."""
 
     command_class = Command
 
@@ -109,7 +110,7 @@ class Group(Command, click.Group):
         return list(self.commands)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):  # click would cut each at the margin
+        with formatter.section("Commands"):  # click would cut each summary at the margin.
             formatter.write_dl([(name, summary(command)) for name, command in self.commands.items()])
 
 

@@ -16,19 +16,19 @@ from aitools.core.errors import AitoolsError, Status
 from aitools.terminal.console import Console
 
 COMPLETE_VARIABLE = "_AITOOLS_COMPLETE"
-_OBJECTS_PER_COLLECTION = 50_000  # more than the remaining imports make, which leave no garbage
+_OBJECTS_PER_COLLECTION = 50_000  # This is more than the remaining imports make, and they leave no garbage.
 
 
 class Terminated(BaseException):
-    """SIGTERM or SIGHUP, raised so that tools are stopped and the turn is recorded on the way out."""
+    """Terminated is raised on SIGTERM or SIGHUP, so that tools are stopped and the turn is recorded on the way out."""
 
 
 def run(command: click.Command) -> NoReturn:
     """Run a command as this process. Its callback may return an exit status, and finds the `Console` in `ctx.obj`."""
-    gc.freeze()  # what is imported so far lives until exit; scanning it again only costs time
+    gc.freeze()  # What is imported so far lives until exit, so scanning it again only costs time.
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     for stream in (sys.stdin, sys.stdout, sys.stderr):
-        if stream is None:  # closed, so the next file or socket would get its number, and the answer with it
+        if stream is None:  # It is closed, so the next file or socket would get its number, and the answer with it.
             os.open(os.devnull, os.O_RDONLY)
     if shell := os.environ.get(COMPLETE_VARIABLE):
         from aitools.commands.completion import reply
@@ -74,6 +74,7 @@ def invoke(command: click.Command, arguments: list[str], console: Console) -> in
 
 
 def _describe(error: Exception) -> tuple[str, Status]:
+    """Return the message and the exit status for an error."""
     if isinstance(error, AitoolsError):
         return str(error), error.status
     if isinstance(error, click.ClickException):

@@ -1,4 +1,4 @@
-"""ai-map and ai-grep share these options, and what they say on stderr."""
+"""ai-map and ai-grep share how they read their arguments, start a run, and report on it."""
 
 import os
 import re
@@ -89,7 +89,7 @@ def open_batch(thread: "Thread | None", asked: "BatchOptions", console: Console)
 
 
 def answers(batch: "Batch", console: Console) -> Iterator["Answer"]:
-    """A failure has been named on stderr by the time that it is yielded."""
+    """Yield the answers, and name each failure on stderr before it is yielded."""
     advised: set[str] = set()
     for answer in batch.answers():
         if answer.error:
@@ -101,6 +101,7 @@ def answers(batch: "Batch", console: Console) -> Iterator["Answer"]:
 
 
 def show_preview(batch: "Batch", console: Console) -> int:
+    """Print a dry run's first request, and the estimate for all."""
     from aitools.terminal.answer import show_estimate
 
     preview, goes_on = batch.preview()
@@ -115,12 +116,12 @@ def show_preview(batch: "Batch", console: Console) -> int:
 def _check_reader() -> None:
     """Stop if stdout is a pipe that was closed. A write would show it, but each record until then costs money."""
     mode = os.fstat(1).st_mode
-    if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):  # ksh and Node.js make their pipes of sockets
+    if not (stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):  # ksh and Node.js make their pipes of sockets.
         return
     poll = select.poll()
-    poll.register(1, select.POLLRDBAND)  # macOS reports nothing unless it is asked for some event
+    poll.register(1, select.POLLRDBAND)  # macOS reports nothing unless it is asked for some event.
     events = dict(poll.poll(0)).get(1, 0)
     if events & select.POLLHUP and stat.S_ISSOCK(mode) and not events & select.POLLERR:
-        os.write(1, b"")  # the other end may only have stopped writing, and then this succeeds
-    elif events & (select.POLLERR | select.POLLHUP):  # Linux reports the first, and macOS the second
+        os.write(1, b"")  # The other end may only have stopped writing, and then this succeeds.
+    elif events & (select.POLLERR | select.POLLHUP):  # Linux reports the first, and macOS the second.
         raise BrokenPipeError

@@ -1,6 +1,7 @@
 """ai-grep prints the records for which the model answers yes."""
 
 import os
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,7 +14,7 @@ from aitools.terminal.console import Console, write, write_bytes
 
 if TYPE_CHECKING:
     from aitools.bulk.run import Batch
-    from aitools.bulk.sources import Source
+    from aitools.bulk.sources import Item, Source
 
 
 @click.command(
@@ -53,32 +54,52 @@ def cli(console: Console, /, **typed: Any) -> int:
 
 
 def _print_matches(batch: "Batch", given: Given, console: Console) -> int:
-    counts, numbers, max_count = given["count"], given["line_number"], given["max_count"]
-    names = all(source.name for source in batch.sources) and (
-        len(batch.sources) > 1 if given["with_filename"] is None else given["with_filename"]
-    )
+    """Print the selected records, or their counts, and return the exit status."""
+    printer, max_count = _Printer(batch.sources, given), given["max_count"]
     found = dict.fromkeys(batch.sources, 0)
-    shown_header: tuple[str, ...] = ()
     for answer in bulk.answers(batch, console) if max_count != 0 else ():
-        source, record = answer.item.source, answer.item.record
+        source = answer.item.source
         if not answer.error and bool(answer.value) != given["invert_match"]:
-            if console.quiet:
+            if given["quiet"]:
                 return Status.OK
             found[source] += 1
-            if answer.item.is_file and not counts:
-                _print_name(record.value, "\0" if given["print0"] else "\n")
-            elif not counts:
-                if not (names or numbers) and source.records.header != shown_header:
-                    shown_header = source.records.header
-                    _print("", source, source.records.original_head)
-                prefix = (f"{source.name}:" if names else "") + (f"{record.line}:" if numbers else "")
-                _print(prefix, source, record.original.text)
+            if not given["count"]:
+                printer.print_match(answer.item)
         source.is_dropped = found[source] == max_count
         if source.is_dropped and source is batch.sources[-1]:
             break
-    for source, count in found.items() if counts and not console.quiet else ():
-        write(f"{source.name}:{count}\n" if names else f"{count}\n")
+    if given["count"] and not given["quiet"]:
+        printer.print_counts(found)
     return batch.totals.status or (Status.OK if any(found.values()) else Status.NO)
+
+
+class _Printer:
+    """A _Printer writes matches and counts as grep does, with a file's name and a line number where they are wanted."""
+
+    def __init__(self, sources: Sequence["Source"], given: Given) -> None:
+        wants_names = len(sources) > 1 if given["with_filename"] is None else given["with_filename"]
+        self._shows_names = wants_names and all(source.name for source in sources)
+        self._shows_numbers = given["line_number"]
+        self._name_end = "\0" if given["print0"] else "\n"
+        self._shown_header: tuple[str, ...] = ()
+
+    def print_match(self, item: "Item") -> None:
+        source, record = item.source, item.record
+        if item.is_file:
+            _print_name(record.value, self._name_end)
+            return
+        prefix = self._name_prefix(source) + (f"{record.line}:" if self._shows_numbers else "")
+        if not prefix and source.records.header != self._shown_header:  # With a prefix, the output is no table.
+            self._shown_header = source.records.header
+            _print("", source, source.records.original_head)
+        _print(prefix, source, record.original.text)
+
+    def print_counts(self, counts: Mapping["Source", int]) -> None:
+        for source, count in counts.items():
+            write(f"{self._name_prefix(source)}{count}\n")
+
+    def _name_prefix(self, source: "Source") -> str:
+        return f"{source.name}:" if self._shows_names else ""
 
 
 def _print_name(path: str, end: str) -> None:
@@ -89,6 +110,7 @@ def _print_name(path: str, end: str) -> None:
 
 
 def _print(prefix: str, source: "Source", text: str) -> None:
+    """Print a record as one line or more: cleaned for a terminal, and otherwise in the bytes that it came in."""
     from aitools.bulk.output import as_it_came
     from aitools.core.text import clean
 

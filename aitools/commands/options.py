@@ -173,7 +173,7 @@ def is_for_all(chat: str | None, thread: str | None, is_global: bool) -> bool:
 
 
 def confirmer(yes: bool) -> Confirm | None:
-    """How a large run gets its yes, where someone is watching."""
+    """Return the function that asks before a large run, or None with -y or where nobody is watching."""
 
     def confirm(statement: str) -> bool:
         from aitools.terminal import console
@@ -184,7 +184,7 @@ def confirmer(yes: bool) -> Confirm | None:
 
 
 def approver(yes: bool) -> Approve:
-    """How a tool gets its yes: from -y if it was added on this host, or from the terminal."""
+    """Return the function that approves a tool call: by -y if the tool was added on this host, or else by asking."""
 
     def approve(call: Proposal) -> "Answer | None":
         from aitools.terminal.console import ask_approval

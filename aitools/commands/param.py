@@ -15,7 +15,7 @@ from aitools.core.chat_state import as_text
 from aitools.terminal import listing
 from aitools.terminal.console import Console, one_line, write_line
 
-_VALUE_WIDTH = 32
+_VALUE_WIDTH = 32  # A longer value would push the descriptions off the screen.
 
 _scope = options.together(
     options.chat_options, click.option("--global", "is_global", is_flag=True, help="The level below every chat.")
@@ -78,10 +78,10 @@ def set_param(console: Console, name: str, value: str, chat: str | None, thread:
     Put -- before text that starts with a dash.
     """
     name = params.canonical(name)
-    level, place = _level(chat, thread, is_global, new_thread=True)
+    level, label = _level(chat, thread, is_global, new_thread=True)
     with minding_price(level, console):
         level[name] = value
-    console.note(f"set {name} for {place}")
+    console.note(f"set {name} for {label}")
     if os.environ.get(params.variable(name)):
         console.warn(f"{params.variable(name)} is set, and wins over this")
 
@@ -92,16 +92,17 @@ def set_param(console: Console, name: str, value: str, chat: str | None, thread:
 @pass_console
 def unset(console: Console, name: str, chat: str | None, thread: str | None, is_global: bool) -> None:
     """Remove a value, so that the level below shows through."""
-    level, place = _level(chat, thread, is_global, new_thread=False)
+    level, label = _level(chat, thread, is_global, new_thread=False)
     name = name if name in level else params.canonical(name)
     if name in level:
         del level[name]
-        console.note(f"unset {name} for {place}")
+        console.note(f"unset {name} for {label}")
     else:
-        console.warn(f"{name} was not set for {place}; 'ai-param' shows where its value comes from")
+        console.warn(f"{name} was not set for {label}; 'ai-param' shows where its value comes from")
 
 
 def _level(chat: str | None, thread: str | None, is_global: bool, *, new_thread: bool) -> tuple[ParamsView, str]:
+    """Return the parameters of the level that the options choose, and a label for it."""
     if options.is_for_all(chat, thread, is_global):
         return global_params(), "all chats"
     selection = Selection(chat, thread)
@@ -110,6 +111,7 @@ def _level(chat: str | None, thread: str | None, is_global: bool, *, new_thread:
 
 
 def _in_force(chat: str | None, thread: str | None, is_global: bool) -> dict[str, dict[str, Any]]:
+    """Return a row for each parameter in force, by name, with its value, source and description."""
     if options.is_for_all(chat, thread, is_global):
         layers: dict[str, params.Layer] = {"global": settings.read()["params"]}
     else:

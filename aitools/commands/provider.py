@@ -18,14 +18,15 @@ from aitools.protocols import PROTOCOLS
 from aitools.terminal import listing
 from aitools.terminal.console import Console
 
-_MAX_KEY_BYTES = 65536
+_MAX_KEY_BYTES = 65536  # More than this is a file that was piped in by mistake.
 
 
 def _given_or_global(choice: str | None) -> str:
+    """Return the provider or model that was named, or else the global model."""
     model = choice or settings.resolve({})["model"]
     if not model:
         raise UsageError("no model is set; name a provider, or choose one with 'ai-provider use'")
-    return str(model)
+    return model
 
 
 @click.group(
@@ -121,7 +122,7 @@ def add(console: Console, /, name: str, headers: tuple[str, ...], lacks: tuple[s
 @pass_console
 def key(console: Console, name: str, stray: tuple[str, ...]) -> None:
     """Save a key in a private file. It is read from a hidden prompt, or from stdin."""
-    if stray:  # click's own error would repeat the key
+    if stray:  # click's own error would repeat the key.
         raise UsageError("a key is never an argument, which others can see; type it at the prompt, or pipe it in")
     provider = providers.find(name)
     if provider.runs_here:

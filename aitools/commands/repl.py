@@ -28,18 +28,17 @@ from aitools.terminal import line_editor
 from aitools.terminal.console import Console, write_line
 
 _CHAT, _THREAD = "AITOOLS_CHAT", "AITOOLS_THREAD"
-_RECALLED_TURNS = 200
+_RECALLED_TURNS = 200  # They are read from the store before each prompt, so their number is bounded.
 _MOVES = ("new", "use", "fork")
 _ERASES = ("undo", "reset")
 
 
-# The slash commands of ai-chat talk. Most stand for the start of a shell command.
-
-
 class Slash(NamedTuple):
+    """A Slash describes a slash command. Most stand for the start of a shell command."""
+
     usage: str
     description: str
-    stands_for: str = ""  # also what its arguments are completed as
+    stands_for: str = ""  # Its arguments are completed as for this shell command.
 
 
 SLASHES = {
@@ -72,7 +71,7 @@ A command takes the options of the one that it stands for, such as /reset -h."""
 
 
 def read_slash(line: str) -> tuple[str, str] | None:
-    """A slash command's name and the rest of its line. None for a question, as which `/etc/hosts is what?` counts."""
+    """Return a slash command's name and the rest of its line, or None for a question such as `/etc/hosts is what?`."""
     if line.strip().lower() in ("exit", "quit"):
         return "quit", ""
     match = re.fullmatch(r"/([A-Za-z]+|\?)(?:\s+(.*))?", line, re.DOTALL)
@@ -92,7 +91,7 @@ def _slash_words(text: str) -> list[str]:
 
 
 def _slash_command(line: str) -> tuple[click.Command, list[str]]:
-    """The command that a line such as `ai-chat use` starts with, and its arguments."""
+    """Return the command that a line such as `ai-chat use` starts with, and its arguments."""
     program, *arguments = line.split()
     return import_module(f"aitools.commands.{program.removeprefix('ai-')}").cli, arguments
 
@@ -105,7 +104,7 @@ def _slash_help() -> str:
 
 
 def _slash_completions(line: str) -> Iterator[tuple[str, int]]:
-    """For the text before the cursor: each word that may stand there, and how many characters it replaces."""
+    """Yield each word that may complete the text before the cursor, and how many characters it replaces."""
     if not line.startswith("/"):
         return
     first, *before = completion.split(line).words
@@ -123,11 +122,14 @@ def _slash_completions(line: str) -> Iterator[tuple[str, int]]:
 
 def _paths(typed: str) -> Iterator[str]:
     for path in sorted(glob.glob(glob.escape(os.path.expanduser(typed)) + "*")):
-        yield path + "/" * os.path.isdir(path)
+        yield f"{path}/" if os.path.isdir(path) else path
 
 
 class Repl:
-    """`for_data` are the options that wait, with the piped data, for a question that gets an answer."""
+    """A Repl reads lines at a terminal, and sends or runs each.
+
+    `for_data` holds the options that wait, with the piped data, for a question that gets an answer.
+    """
 
     def __init__(self, typed: dict[str, Any], for_data: dict[str, Any], console: Console) -> None:
         self._terminal = 1 if os.isatty(1) else 2
@@ -137,12 +139,12 @@ class Repl:
         self._console, self._for_data = console, for_data
         self._flags = options.param_flags(typed)
         self._for_every_send = {each.name: typed[each.name] for each in SEND["Tools"] if each.name in typed}
-        self._head: list[bytes] = []  # of the piped data, kept so that it can be sent again
-        self._rest: Iterator[bytes] | None = None  # what is beyond max_input, and can be sent only once
-        self._unstored: list[tuple[float, str]] = []  # what can be recalled besides the thread's questions
+        self._head: list[bytes] = []  # The start of the piped data is kept, so that it can be sent again.
+        self._rest: Iterator[bytes] | None = None  # What is beyond max_input can be sent only once.
+        self._unstored: list[tuple[float, str]] = []  # These lines are recalled beside the thread's questions.
         named = {_CHAT: typed.get("chat"), _THREAD: typed.get("thread")}
         self._held = {variable: name or os.environ.get(variable) for variable, name in named.items()}
-        position.held.set(self._held)  # so -c and -t hold for all slash commands, and the active chat stays as it is
+        position.held.set(self._held)  # So -c and -t hold for all slash commands, and the active chat stays as it is.
         self._enter("new" in typed)
 
     def run(self, first: str) -> None:
@@ -154,6 +156,7 @@ class Repl:
                 break
 
     def _enter(self, new: bool) -> None:
+        """Take any piped data, go to the thread, and make stdin the terminal."""
         with _selection() as selection:
             selection.announce(self._console.notify)
             if stdin.is_piped():
@@ -163,10 +166,11 @@ class Repl:
             if new:
                 self._held[_THREAD] = None
                 selection.position.follow(selection.chat.name, fresh_name())
-        if not os.isatty(0):  # the prompt, and commands that ask for something, read the keyboard from there
+        if not os.isatty(0):  # The prompt, and commands that ask for something, read the keyboard from stdin.
             os.dup2(os.open(os.ttyname(self._terminal), os.O_RDWR | os.O_NOCTTY), 0)
 
     def _take_data(self, most: int) -> None:
+        """Read up to about `most` bytes of piped data, and leave the rest to be read by the first send."""
         piped, size = stdin.wait_for_data(self._console.notify, lambda: None), 0
         if not piped and send.misses_data():
             raise UsageError("stdin was empty; did the command before this one fail?")
@@ -176,27 +180,27 @@ class Repl:
                 self._rest = stdin.chunks(os.dup(0))
                 break
         if piped:
-            amount = f"{'over ' * bool(self._rest)}{size:,} bytes"
+            amount = f"over {size:,} bytes" if self._rest else f"{size:,} bytes"
             self._console.note(f"{amount} of piped data will go with your first question")
 
     def _label_and_history(self) -> tuple[str, list[str]]:
-        """The prompt's label, and the lines to recall. They come from the store: masked, and never erased ones."""
+        """Return the prompt's label and the lines to recall, which come from the store and so are masked."""
         with _selection() as selection:
             turns = islice(selection.thread.turns(), _RECALLED_TURNS)
             lines = [(turn.created, turn.prompt) for turn in turns if turn.prompt] + self._unstored
-            is_told = selection.named_thread or (
+            shows_thread = selection.named_thread or (
                 selection.chat.name != DEFAULT_CHAT and selection.thread.name != MAIN_THREAD
             )
-            label = selection.chat.name + (f"/{selection.thread.name}" if is_told else "")
+            label = selection.chat.name + (f"/{selection.thread.name}" if shows_thread else "")
             model = params.resolve(selection.thread.layers(self._flags).values())["model"]
             return f"{label} ({model.rpartition('/')[2]})" if model else label, [line for _, line in sorted(lines)]
 
     def _attempt(self, line: str, *, is_question: bool = False) -> bool:
-        """Deal with one line. False means that the user is leaving."""
+        """Send or run one line, and report any error. Return False if the user is leaving."""
         is_stored = False
         try:
             if is_question or not (command := read_slash(line)):
-                is_stored = True  # as an interrupted turn is
+                is_stored = True  # Even an interrupted turn is stored.
                 self._ask(line)
             elif command[0] == "quit":
                 return False
@@ -205,7 +209,7 @@ class Repl:
         except AitoolsError as error:
             self._console.say(str(error))
         except KeyboardInterrupt:
-            os.write(self._terminal, b"\r  \r")  # over the ^C that the terminal may have echoed
+            os.write(self._terminal, b"\r  \r")  # This erases the ^C that the terminal may have echoed.
             self._console.note("stopped" + ("; /retry asks again" if is_stored else ""))
         self._console.end_progress()
         if not is_stored and not holds_secret(line):
@@ -234,12 +238,17 @@ class Repl:
             with _selection() as selection:
                 write_line(str(selection.thread.resolve(self._flags).get(name) or "(not set)"))
         else:
-            command, start = _slash_command(SLASHES[name].stands_for)
-            arguments = [*start, *(["--"] if name == "system" else []), *arguments]
-            if self._invoke(command, arguments) == Status.OK and command.name == "ai-param":
-                self._drop_flag(arguments)
+            self._run_shell_command(name, ["--", *arguments] if name == "system" else arguments)
+
+    def _run_shell_command(self, name: str, arguments: list[str]) -> None:
+        """Run the command that a slash command stands for."""
+        command, start = _slash_command(SLASHES[name].stands_for)
+        arguments = [*start, *arguments]
+        if self._invoke(command, arguments) == Status.OK and command.name == "ai-param":
+            self._drop_flag(arguments)
 
     def _ask(self, question: str) -> None:
+        """Send a question with any waiting data, which waits on only if a failed send could be tried again."""
         data = chain(self._head, self._rest or ()) if self._head else None
         is_once_only, self._rest = bool(self._rest), None
         try:
@@ -291,10 +300,11 @@ class Repl:
             status = self._invoke(command, [*start, *(source if name == "fork" else []), *arguments])
             has_moved = status == Status.OK and not {"--no-use", "-h", "--help", "--version"}.intersection(arguments)
         finally:
-            self._held.update({} if has_moved else before)
+            if not has_moved:
+                self._held.update(before)
 
     def _drop_flag(self, arguments: list[str]) -> None:
-        """A parameter that is set during the talk is meant to apply, so it ends a flag of the same name."""
+        """Drop the flag of a parameter that ai-param has just changed, so that the change applies."""
         if arguments[:1] in (["set"], ["unset"]):
             for argument in arguments[1:]:
                 with suppress(UsageError):
@@ -302,11 +312,12 @@ class Repl:
                     return
 
     def _invoke(self, command: click.Command, arguments: list[str]) -> int:
-        return boundary.invoke(command, arguments, copy.copy(self._console))  # a -q or -v lasts for one command
+        return boundary.invoke(command, arguments, copy.copy(self._console))  # A -q or -v lasts for one command.
 
 
 @contextmanager
 def _selection(chat: str | None = None, thread: str | None = None) -> Iterator[Selection]:
+    """Give the current chat and thread, and close their store afterwards."""
     selection = Selection(chat, thread)
     with closing(selection.chat.store):
         yield selection

@@ -28,16 +28,16 @@ def cli(console: Console, chat: str | None, thread: str | None, everything: bool
         raise UsageError("--undo cannot be used with --all or --purge")
     selection = Selection(chat, thread)
     selection.require()
-    only, place = selection.named_thread, selection.describe()
+    only, label = selection.named_thread, selection.describe()
     if undo:
         manage.undo_reset(selection.chat, only)
-        console.note(f"took back the last reset of {place}")
+        console.note(f"took back the last reset of {label}")
     elif purge:
         manage.purge(selection.chat, only, everything=everything)
-        console.note(f"erased the history of {place} for good")
+        console.note(f"erased the history of {label} for good")
     else:
         count = manage.reset(selection.chat, only, everything=everything)
-        console.note(f"cleared {counted(count, 'turn')} from {place}; --undo takes that back")
+        console.note(f"cleared {counted(count, 'turn')} from {label}; --undo takes that back")
 
 
 def main() -> None:

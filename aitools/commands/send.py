@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from aitools.chats.position import Selection
 
 
+# The command that is suggested for a retry in parts repeats these options, in these spellings.
 _KEPT_IN_A_RETRY = {
     "model": "-m",
     "system": "-s",
@@ -48,7 +49,7 @@ class SendCommand(options.RequestCommand):
 
 
 def _refuse_file_names(words: tuple[str, ...], has_attachments: bool) -> None:
-    """As a word of the prompt, a file would not be read, and the model would make up what is in it."""
+    """Refuse a file's name as a word of the prompt, since the model would make up what is in the file."""
     has_whole_prompt = has_attachments or any(" " in word for word in words)
     for word in words:
         if (has_whole_prompt or re.search("[./]", word)) and os.path.isfile(word):
@@ -138,13 +139,13 @@ def request(given: Given, selection: "Selection | None", console: Console) -> "S
 
 
 def read_stdin(selection: "Selection | None", asked: "SendOptions") -> Iterator[bytes] | None:
-    """None if there is nothing on it. A wait for the producer is used to load what the send will need."""
+    """Return the chunks of stdin, or None if it is empty. While waiting, load what the send will need."""
     from aitools.ask.agent import warm_up
     from aitools.config import settings
     from aitools.input import stdin
 
     def meanwhile() -> None:
-        with suppress(AitoolsError):  # reported in due course
+        with suppress(AitoolsError):  # The send itself reports the error.
             if not asked.dry_run:
                 warm_up((selection.thread if selection else settings).resolve(asked.params))
 
@@ -152,7 +153,7 @@ def read_stdin(selection: "Selection | None", asked: "SendOptions") -> Iterator[
 
 
 def misses_data(is_verdict: bool = False) -> bool:
-    """Whether a stdin that held nothing was meant to hold data. No verdict is given on an empty one in any case."""
+    """Tell whether an empty stdin was meant to hold data. For a verdict, any pipe or file was."""
     from aitools.input import stdin
 
     if not stdin.is_piped():
@@ -163,7 +164,7 @@ def misses_data(is_verdict: bool = False) -> bool:
 
 
 def ask(selection: "Selection | None", asked: "SendOptions", given: Given, typed: Given, console: Console) -> int:
-    """Send, and show what happens."""
+    """Send the request, show what happens, and return the exit status."""
     from aitools.chats.caller import send_as_caller
     from aitools.chats.sending import send
     from aitools.terminal import answer
@@ -176,10 +177,11 @@ def ask(selection: "Selection | None", asked: "SendOptions", given: Given, typed
     return Status.NO if given["test"] and result and not result.value else Status.OK
 
 
-def _way_out(place: tuple[str, str] | None, typed: Given) -> str:
-    if not place:
+def _way_out(saved_in: tuple[str, str] | None, typed: Given) -> str:
+    """Return the advice for data that is too large. `saved_in` names the chat and the thread that hold the turn."""
+    if not saved_in:
         return "Add --split to ask about it in parts, or send less: -f query, -f logs, --fields or head."
-    command = ["ai-send", "--retry", "--split", "-c", place[0], "-t", place[1]]
+    command = ["ai-send", "--retry", "--split", "-c", saved_in[0], "-t", saved_in[1]]
     for name, flag in _KEPT_IN_A_RETRY.items():
         value = typed.get(name)
         if value is True:

@@ -18,12 +18,13 @@ if TYPE_CHECKING:
     from aitools.chats.toolset import Toolset
     from aitools.tools.definitions import Entry
 
+_LABEL_WIDTH = len("description: ")
 
 names_argument = click.argument("names", metavar="NAME...", nargs=-1, required=True)
 
 
 def with_toolset(function: Callable[..., Any]) -> Any:
-    """Adds -c, -t and --global, and passes the console and the `Toolset` that they choose."""
+    """Add -c, -t and --global, and pass the console and the `Toolset` that they choose."""
 
     @wraps(function)
     def call(console: Console, chat: str | None, thread: str | None, is_global: bool, **options: Any) -> Any:
@@ -111,7 +112,10 @@ def show(console: Console, toolset: "Toolset", name: str, as_json: bool) -> None
     for row in rows:
         lines = {key: one_line(str(row[key])) for key in ("name", "runs", "scope", "status", "approval")}
         lines |= {"description": str(row["description"]), "parameters": codec.dumps(row["parameters"], indent=True)}
-        blocks.append("\n".join(f"{key + ':':13}" + text.replace("\n", "\n" + " " * 13) for key, text in lines.items()))
+        indent = "\n" + " " * _LABEL_WIDTH
+        blocks.append(
+            "\n".join(f"{key}:".ljust(_LABEL_WIDTH) + text.replace("\n", indent) for key, text in lines.items())
+        )
     write_line("\n\n".join(blocks))
 
 

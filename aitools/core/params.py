@@ -1,6 +1,6 @@
-"""Every parameter is declared here, once.
+"""Every parameter is declared here, with its default, its parser and its description.
 
-This table feeds validation, `ai-param`, completion and the manuals.
+The table `PARAMS` feeds validation, `ai-param`, completion and the manuals. `Params` gives mypy their types.
 """
 
 import os
@@ -63,15 +63,19 @@ class Params(TypedDict):
 
 
 class Param(NamedTuple):
+    """A Param is one row of the table of parameters."""
+
     name: str
     default: Any
     parse: values.Parser
     description: str
-    choices: tuple[str, ...] = ()  # the usual values, for completion
+    choices: tuple[str, ...] = ()  # Completion offers these usual values.
     to_provider: bool = False
 
 
 def _choice(name: str, choices: tuple[str, ...], description: str) -> Param:
+    """Declare a parameter that is one of `choices`, of which the first is the default."""
+
     def parse(value: Any) -> str:
         if str(value).lower() not in choices:
             raise ValueError("one of " + ", ".join(choices))
@@ -85,6 +89,7 @@ def _switch(name: str, default: bool, description: str) -> Param:
 
 
 def _sent(name: str, parse: values.Parser, description: str, choices: tuple[str, ...] = ()) -> Param:
+    """Declare a parameter that goes straight to the provider, and only when it is set."""
     return Param(name, None, parse, f"{description} Goes straight to the provider.", choices, to_provider=True)
 
 
@@ -96,7 +101,7 @@ def _model(value: Any) -> str:
 
 
 def _models(value: Any) -> list[str]:
-    """With commas between, or as a JSON array. `none` stands for no model, to override a level below."""
+    """Parse models with commas between, or a JSON array. `none` means no model, to override a level below."""
     given = codec.loads_or_text(value) if isinstance(value, str) else value
     models = given if isinstance(given, list | tuple) else values.text(value).split(",")
     names = [name for model in models if (name := values.text(model).strip())]
@@ -119,6 +124,7 @@ def _context_format(value: Any) -> str:
 
 
 def _script(path: str, wanted: str) -> str:
+    """Return the absolute path of a script, or raise a ValueError with `wanted` if there is no such file."""
     absolute = os.path.abspath(os.path.expanduser(path))
     if not os.path.isfile(absolute):
         raise ValueError(wanted)
@@ -204,7 +210,7 @@ API_DESCRIPTION = "Any other field of the request body, as JSON. Goes straight t
 
 
 def canonical(name: str) -> str:
-    """The declared spelling of `MaxInteractions` or `max-interactions`."""
+    """Return the declared spelling of a name, which may be written as `MaxInteractions` or `max-interactions`."""
     if name.lower().startswith(API_PREFIX) and all(name.split(".")):
         return API_PREFIX + name[len(API_PREFIX) :]
     snake = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).lower()
@@ -214,7 +220,7 @@ def canonical(name: str) -> str:
 
 
 def check(name: str, value: Any) -> tuple[str, Any]:
-    """The canonical name and the checked value."""
+    """Return the canonical name and the parsed value, or raise a UsageError."""
     name = canonical(name)
     if name.startswith(API_PREFIX):
         return name, codec.loads_or_text(value) if isinstance(value, str) else value
@@ -234,18 +240,20 @@ def check_stored(stored: Layer, source: str) -> dict[str, Any]:
     checked = {}
     for name, value in stored.items():
         try:
-            is_free = name.startswith(API_PREFIX) or (isinstance(value, str) and script_path(name, value))
-            checked.update({name: value} if is_free else check_all({name: value}))
+            stays_unchecked = name.startswith(API_PREFIX) or (isinstance(value, str) and script_path(name, value))
+            checked.update({name: value} if stays_unchecked else check_all({name: value}))
         except UsageError as error:
             raise UsageError(f"in the {source} parameters: {error}") from None
     return checked
 
 
 def variable(name: str) -> str:
+    """Return the name of the environment variable that sets a parameter."""
     return f"AITOOLS_{name.upper()}"
 
 
 def from_environment() -> dict[str, Any]:
+    """Return the checked parameters that environment variables set."""
     found = {}
     for name in PARAMS:
         if value := os.environ.get(variable(name)):
@@ -270,13 +278,13 @@ def model_of(params: Params) -> str:
 
 
 def script_path(name: str, value: Any) -> str | None:
-    """The script that this value of this parameter would run, if any."""
+    """Return the script that this value of this parameter would run, if any."""
     is_script = (name == "format" and value not in FORMATS) or (name == "context_format" and "{data}" not in value)
     return str(value) if is_script else None
 
 
 def api_patch(params: Layer) -> dict[str, Any]:
-    """The `api.*` parameters as a merge patch for the request body: `api.a.b` is the field `b` inside `a`."""
+    """Return the `api.*` parameters as a merge patch for the request body. `api.a.b` is the field `b` inside `a`."""
     patch: dict[str, Any] = {}
     for name in sorted(name for name in params if name.startswith(API_PREFIX)):
         *parents, last = name.split(".")[1:]
