@@ -1,4 +1,8 @@
-"""This module reaches a server through httpx, and cuts its response into JSON documents."""
+"""Servers are reached through httpx, with the user's proxies and certificates, and their responses are parsed here.
+
+A response may be server-sent events, JSON Lines, or one whole document. Its first line decides which, because servers
+mislabel their streams and some ignore `stream`.
+"""
 
 import os
 import sys
@@ -18,56 +22,56 @@ if TYPE_CHECKING:
 
     import httpx
 
-_BOUNDARY = "aitools.commands.boundary"
-_UNUSED = ("httpx._main", "anyio", "trio")
+_COMMAND_MODULE = "aitools.commands.boundary"  # Every command has imported this, and the library has not.
+_UNUSED_MODULES = ("httpx._main", "anyio", "trio")
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _KEEP_ALIVE_SECONDS = 60
-_MOST_REDIRECTS = 4
+_MAX_REDIRECTS = 4
 _connecting = threading.Lock()
 
 DONE = {"type": "[DONE]"}
-"""Stands for the line with which some servers close a stream of events."""
+"""DONE stands for the line with which some servers close a stream of events."""
 
-_BLOCK = 65536
-_MAX_ENCODINGS = 4
+_CHUNK_BYTES = 65536
+_MAX_ENCODINGS = 4  # Each layer of compression takes memory, and a server could name thousands.
 
 
 class Redirected(Exception):
-    """A redirect that was not followed. The message completes a sentence that starts with the server's name."""
+    """A redirect was not followed. The message completes a sentence that starts with the server's name."""
 
 
 def connect(url: str, socket: str | None = None) -> "httpx.HTTPTransport":
-    """A transport for one request at a time. It connects on first use, to the Unix `socket` if one is given."""
+    """Return a transport for one request at a time. It connects on first use, to the Unix `socket` if one is given."""
     with _connecting:
-        _load()
+        _import_httpx()
         return _transport(url, socket)
 
 
-def follow(place: "httpx.URL", send: "Callable[[httpx.URL], httpx.Response]") -> "httpx.Response":
+def follow(url: "httpx.URL", send: "Callable[[httpx.URL], httpx.Response]") -> "httpx.Response":
     """Send, and follow redirects on the same host and port. Another host gets neither the key nor the data."""
-    for _ in range(_MOST_REDIRECTS):
-        response = send(place)
+    for _ in range(_MAX_REDIRECTS):
+        response = send(url)
         if not response.has_redirect_location:
             return response
         response.close()
-        target = place.join(response.headers["location"])
-        if (target.scheme, target.netloc) != (place.scheme, place.netloc):
+        target = url.join(response.headers["location"])
+        if (target.scheme, target.netloc) != (url.scheme, url.netloc):
             raise Redirected(
                 f"redirects to {target.scheme}://{target.netloc.decode()}{target.path}; nothing was sent there"
             )
-        place = target
+        url = target
     raise Redirected("redirects without end")
 
 
 @cache
-def _load() -> None:
+def _import_httpx() -> None:
     """Import httpx without its command line and its async support, which would double the time.
 
-    httpcore cannot take those up later, so in someone else's program, where aitools is a library, all is loaded.
+    httpcore cannot add those later. So where aitools is a library in someone else's program, everything is imported.
     """
-    is_ours = os.path.basename(sys.argv[0] if sys.argv else "").startswith("ai-") and _BOUNDARY in sys.modules
-    hidden = [name for name in _UNUSED if is_ours and name not in sys.modules]
-    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail at once
+    is_ours = os.path.basename(sys.argv[0] if sys.argv else "").startswith("ai-") and _COMMAND_MODULE in sys.modules
+    hidden = [name for name in _UNUSED_MODULES if is_ours and name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None makes an import fail at once.
     try:
         import httpcore  # noqa: F401
         import httpx  # noqa: F401
@@ -90,11 +94,12 @@ def _transport(url: str, socket: str | None) -> "httpx.HTTPTransport":
         return httpx.HTTPTransport(context, proxy=via, limits=limits, uds=socket)
     except ImportError:
         raise UsageError("a SOCKS proxy needs the package socksio; install it, or set HTTPS_PROXY instead") from None
-    except (ValueError, httpx.InvalidURL):  # its text may hold the proxy's password
+    except (ValueError, httpx.InvalidURL):  # Its message may hold the proxy's password.
         raise UsageError("the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY must look like http://HOST:PORT") from None
 
 
 def proxy_for(url: str) -> str | None:
+    """Return the proxy that the environment sets for a URL, or None if it is to be reached directly."""
     if presets.is_loopback(url):
         return None
     from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
@@ -104,12 +109,13 @@ def proxy_for(url: str) -> str | None:
     exempt = [entry.strip().removeprefix("*.") for entry in proxies.get("no", "").split(",")]
     if not proxy or "*" in exempt or proxy_bypass_environment(parts.netloc, {"no": ",".join(exempt)}):
         return None
-    if any(_within(str(parts.hostname), entry) for entry in exempt):
+    if any(_is_in_network(str(parts.hostname), entry) for entry in exempt):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _within(host: str, network: str) -> bool:
+def _is_in_network(host: str, network: str) -> bool:
+    """Tell whether `host` is an IP address within `network`, such as 10.0.0.0/8."""
     import ipaddress
 
     try:
@@ -120,54 +126,48 @@ def _within(host: str, network: str) -> bool:
 
 @cache
 def _tls(needed: bool, file: str | None, folder: str | None) -> "ssl.SSLContext":
-    """One context for all connections. Loading certificates is slow, so plain HTTP gets an empty one."""
+    """Return the TLS context that all connections share. Certificates are slow to load, so plain HTTP loads none."""
     import ssl
 
     if not needed:
         return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
-        context = ssl.create_default_context(cafile=file, capath=folder)  # with neither, the system's own CAs
+        context = ssl.create_default_context(cafile=file, capath=folder)  # With neither, it uses the system's CAs.
     except OSError as error:
         raise UsageError(f"cannot load the certificates in {file}: {error.strerror}; check SSL_CERT_FILE") from None
     if not (file or folder or context.cert_store_stats()["x509_ca"]):
-        import certifi  # some builds of Python, as on macOS, do not find the system's
+        import certifi  # Some builds of Python, as on macOS, do not find the system's CAs.
 
         context.load_verify_locations(certifi.where())
     return context
 
 
-# Cuts a response's bytes into JSON documents: server-sent events, JSON Lines, or one whole document.
-#
-# The first line decides which, because servers mislabel their streams and some ignore `stream`. Lines are split as
-# bytes: a text splitter would also cut at U+2028, which JSON allows inside a string.
-
-
 class SizeLimits(NamedTuple):
-    """The most that one response may hold, once it is decompressed."""
+    """SizeLimits says how much one response may hold once it is decompressed."""
 
-    total: int  # bytes
-    document: int
-    items: int  # lines, objects and arrays, each of which costs far more memory than its bytes
+    total: int  # This counts the bytes of the whole response.
+    document: int  # This counts the bytes of one document in it.
+    items: int  # This counts lines, objects and arrays, each of which costs far more memory than its bytes.
 
 
 class WholeDocument(dict[str, Any]):
-    """An object that came as a document of its own, and not as an event."""
+    """A WholeDocument is an object that came as a document of its own, and not as an event."""
 
 
 class Garbled(Exception):
     """The response is not the JSON that it should be. `page` holds its start if it is no JSON at all."""
 
     def __init__(self, text: str, page: bytes = b"") -> None:
-        super().__init__(text)  # completes a sentence that starts with the server's name
+        super().__init__(text)  # The text completes a sentence that starts with the server's name.
         self.page = page
 
 
 class Oversize(Garbled):
-    """The response passed its limits."""
+    """The response exceeded its limits."""
 
 
 def decompressed(chunks: Iterable[bytes], content_encoding: str) -> Iterator[bytes]:
-    """The body in blocks of bounded size. httpx would expand each chunk whole, and a small one can hold gigabytes."""
+    """Return the body in chunks of bounded size. httpx expands each chunk whole, and a small one can hold gigabytes."""
     layers = [name for name in content_encoding.lower().split(",") if name.strip() in ("gzip", "x-gzip", "deflate")]
     for _ in layers[:_MAX_ENCODINGS]:
         chunks = _inflated(chunks)
@@ -175,17 +175,18 @@ def decompressed(chunks: Iterable[bytes], content_encoding: str) -> Iterator[byt
 
 
 def _inflated(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # with a header of gzip or of zlib
+    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # This accepts the header of gzip or of zlib.
     try:
         for chunk in chunks:
-            while not inflater.eof and (block := inflater.decompress(chunk, _BLOCK)):
+            while not inflater.eof and (block := inflater.decompress(chunk, _CHUNK_BYTES)):
                 chunk = inflater.unconsumed_tail
                 yield block
     except zlib.error:
         raise Garbled("sent an answer that cannot be decompressed") from None
 
 
-def documents_within(chunks: Iterable[bytes], most: SizeLimits) -> Iterator[Any]:
+def documents_within(chunks: Iterable[bytes], limits: SizeLimits) -> Iterator[Any]:
+    """Yield the documents of a response, and raise Oversize as soon as it exceeds the limits."""
     pending = 0
 
     def counted() -> Iterator[bytes]:
@@ -194,7 +195,7 @@ def documents_within(chunks: Iterable[bytes], most: SizeLimits) -> Iterator[Any]
         for chunk in chunks:
             total, pending = total + len(chunk), pending + len(chunk)
             items += chunk.count(b"\n") + chunk.count(b"{") + chunk.count(b"[")
-            if total > most.total or pending > most.document or items > most.items:
+            if total > limits.total or pending > limits.document or items > limits.items:
                 raise Oversize(f"sent too much in one answer ({total >> 20} MiB, and still going)")
             yield chunk
 
@@ -204,19 +205,19 @@ def documents_within(chunks: Iterable[bytes], most: SizeLimits) -> Iterator[Any]
 
 
 def documents(chunks: Iterable[bytes]) -> Iterator[Any]:
-    """The first line is read at once."""
+    """Return the JSON documents of a response as they arrive. The first line is read at once, to tell the format."""
     lines = _lines(chunks)
     first = next((line for line in lines if line.strip()), b"").removeprefix(b"\xef\xbb\xbf").lstrip()
     lines = chain([first], lines)
     if first.startswith((b"{", b"[")):
-        return _json(lines)
+        return _json_lines(lines)
     if not first or first.startswith((b"data:", b"event:", b"id:", b"retry:", b"error:", b":")):
         return _events(lines)
-    raise Garbled("sent something that is not JSON", _joined(lines)[:_BLOCK])
+    raise Garbled("sent something that is not JSON", _join_lines(lines)[:_CHUNK_BYTES])
 
 
-def _joined(lines: Iterable[bytes]) -> bytes:
-    """As `join`, which would first hold every line as an object of its own."""
+def _join_lines(lines: Iterable[bytes]) -> bytes:
+    """Join lines without first holding each as an object of its own, as `bytes.join` would."""
     text = bytearray()
     for line in lines:
         text += line + b"\n"
@@ -224,6 +225,7 @@ def _joined(lines: Iterable[bytes]) -> bytes:
 
 
 def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Split chunks into lines as bytes. Splitting text would also cut at U+2028, which JSON allows in a string."""
     pending = bytearray()
     for chunk in chunks:
         *whole, rest = chunk.split(b"\n")
@@ -236,32 +238,35 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _events(lines: Iterable[bytes]) -> Iterator[Any]:
+    """Yield the data of each server-sent event, parsed as JSON."""
     data = bytearray()
     for line in chain(lines, [b""]):
         field, _, value = line.strip().partition(b":")
         if field == b"data":
             if value.strip() == b"[DONE]":
-                yield from [*_whole(data), DONE]
+                yield from [*_parse_event(data), DONE]
                 return
             data += value + b"\n"
-        elif field == b"error":  # older llama.cpp
+        elif field == b"error":  # Older versions of llama.cpp send this.
             yield {"error": _parse(value)}
         elif not line.strip():
-            yield from _whole(data)
+            yield from _parse_event(data)
             data.clear()
 
 
-def _json(lines: Iterator[bytes]) -> Iterator[Any]:
+def _json_lines(lines: Iterator[bytes]) -> Iterator[Any]:
+    """Yield the document on each line, or the one document that all the lines make up."""
     for line in lines:
         if line.strip():
             try:
                 document = codec.loads(line)
-            except ValueError:  # one document over many lines
-                document = _parse(_joined(chain([line], lines)))
+            except ValueError:  # One document covers many lines.
+                document = _parse(_join_lines(chain([line], lines)))
             yield WholeDocument(document) if isinstance(document, dict) else document
 
 
-def _whole(data: bytearray) -> list[Any]:
+def _parse_event(data: bytearray) -> list[Any]:
+    """Return a list of the event's one document, or an empty list if the event had no data."""
     return [_parse(bytes(data))] if data.strip() else []
 
 

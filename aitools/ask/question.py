@@ -193,9 +193,9 @@ class Inputs:
 
 def _shape_of(item: Input) -> str:
     """Tell whether an input is a table, JSON, a log or other text."""
-    from aitools.query.keeper import kind_of_input
+    from aitools.query.keeper import shape_of_input
 
-    return "table" if item.is_parquet else kind_of_input(item.start(_START_CHARACTERS), item.pipeline)
+    return "table" if item.is_parquet else shape_of_input(item.start(_START_CHARACTERS), item.pipeline)
 
 
 def needs_tools(params: Params) -> LimitError:

@@ -1,4 +1,4 @@
-"""This is the one JSON codec, which has orjson's speed without its losses.
+"""All JSON is read and written through this codec, which has orjson's speed without its losses.
 
 orjson rounds integers beyond 64 bits on reading and refuses them on writing, refuses lone surrogates, and cannot
 read NaN. Documents that hold any of these take a slower, exact path.
@@ -10,11 +10,12 @@ from typing import Any, Self
 import orjson
 
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-_BEYOND_64_BITS = b"0" * 19
+_BEYOND_64_BITS = b"0" * 19  # An integer with fewer digits always fits.
+_MAX_INTEGER_DIGITS = 600  # Python can be set to refuse integers of more than 640 digits.
 
 
 class Number(float):
-    """A number that is written again as it was spelt: `1.10`, `1e400`, `NaN`."""
+    """A Number is written again as it was spelt, such as `1.10`, `1e400` or `NaN`."""
 
     __slots__ = ("text",)
     text: str
@@ -45,10 +46,10 @@ def loads(document: str | bytes, *, strict: bool = False) -> Any:
 
 
 def exact_reader() -> Callable[[str, int], tuple[Any, int]]:
-    """A reader for other people's data, which gives the value at a position in a text, and its end.
+    """Return a reader for other people's data, which gives the value at an offset in a text, and where it ends.
 
-    Every number keeps its spelling, and a repeated key is kept under a `distinct` name. It raises
-    json.JSONDecodeError, which has the position, or RecursionError.
+    Every number keeps its spelling, and a repeated key is kept under a `distinct` name. The reader raises
+    json.JSONDecodeError, which has the offset, or RecursionError.
     """
     import json
 
@@ -58,7 +59,7 @@ def exact_reader() -> Callable[[str, int], tuple[Any, int]]:
 
 
 def keeping_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """`dict(pairs)`, except that no value is lost to a later one of the same name."""
+    """Make a dict of `pairs`, and number any repeated name so that no value is lost."""
     members = dict(pairs)
     if len(members) == len(pairs):
         return members
@@ -66,7 +67,7 @@ def keeping_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def distinct(names: Iterable[str]) -> list[str]:
-    """The names, with the repeats among them numbered: `id`, `id_2`, `id_3`."""
+    """Return the names with the repeats among them numbered, as in `id`, `id_2`, `id_3`."""
     result = list(names)
     taken = set(result)
     last_number: dict[str, int] = {}
@@ -82,7 +83,7 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 
 def dumpb(value: object, *, indent: bool = False) -> bytes:
-    """Write compact (or indented) UTF-8 JSON. Raises TypeError for what JSON cannot hold."""
+    """Return compact or indented JSON in UTF-8. Raise TypeError for what JSON cannot hold."""
     option = orjson.OPT_INDENT_2 if indent else 0
     try:
         return orjson.dumps(value, _spelling, option)
@@ -95,7 +96,7 @@ def dumps(value: object, *, indent: bool = False) -> str:
 
 
 def dumps_data(value: object) -> str:
-    """For what is never read back as it was, so it may hold a `Decimal`, any mapping, and keys that are no text."""
+    """Return JSON for a model to read. The value may hold a `Decimal`, any mapping, and keys that are not text."""
     try:
         return orjson.dumps(value, _as_data, orjson.OPT_NON_STR_KEYS).decode()
     except TypeError:
@@ -103,7 +104,7 @@ def dumps_data(value: object) -> str:
 
 
 def loads_or_text(text: str) -> Any:
-    """A value typed on a command line: JSON where it is JSON, and otherwise the text itself."""
+    """Parse a value from the command line as JSON, or return the text itself if it is not JSON."""
     try:
         return loads(text, strict=True)
     except ValueError:
@@ -129,8 +130,8 @@ def merge_patch(target: Any, patch: Any) -> Any:
 
 
 def _integer(text: str) -> int | Number:
-    # int() forgets the sign of -0, and refuses thousands of digits.
-    return int(text) if len(text) < 600 and text != "-0" else Number(text)
+    """Parse an integer, but keep the spelling of -0 and of one that is too long for `int`."""
+    return int(text) if len(text) < _MAX_INTEGER_DIGITS and text != "-0" else Number(text)
 
 
 def _refuse(constant: str) -> None:
@@ -138,23 +139,25 @@ def _refuse(constant: str) -> None:
 
 
 def _spelling(value: object) -> orjson.Fragment:
+    """Tell orjson to write a Number as it was spelt."""
     if isinstance(value, Number):
         return orjson.Fragment(value.text)
     raise TypeError
 
 
 def _as_data(value: object) -> object:
+    """Tell orjson how to write the further types that `dumps_data` accepts."""
     from decimal import Decimal
 
     if isinstance(value, Decimal):
         return orjson.Fragment(str(value))
     if isinstance(value, Mapping):
         return _exact(dict(value))
-    return value.isoformat() if hasattr(value, "isoformat") else _spelling(value)  # as pandas' times have
+    return value.isoformat() if hasattr(value, "isoformat") else _spelling(value)  # pandas' times have isoformat.
 
 
 def _exact(value: object) -> object:
-    """Spell out beforehand the values that orjson refuses."""
+    """Return a copy in which the values that orjson refuses are already written as JSON."""
     if isinstance(value, dict):
         return {scrub(key) if isinstance(key, str) else key: _exact(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -1,4 +1,7 @@
-"""This module streams JSON documents that are too big to hold, and checks others against a schema."""
+"""JSON documents that are too big to hold are written and read piece by piece, and others are checked by schema.
+
+jsonschema is slow to load, so it is imported only when a schema is used.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -6,17 +9,17 @@ from typing import Any, NamedTuple, TextIO
 
 from aitools.core import codec
 
-_BLOCK = 1 << 20
+_CHUNK_CHARACTERS = 1 << 20
 
 
 class Members(NamedTuple):
-    """An object whose names and values are made as they are written. Any iterator is such an array."""
+    """Members stands for an object whose pairs are made as they are written. Any iterator does so for an array."""
 
     pairs: Iterable[tuple[str, Any]]
 
 
 def json_pieces(value: Any, *, indent: bool, depth: int = 0) -> Iterator[str]:
-    """The text that `codec.dumps` would give."""
+    """Yield, piece by piece, the text that `codec.dumps` would give."""
     margin = "\n" + "  " * depth if indent else ""
     labelled: Iterable[tuple[str, Any]]
     if isinstance(value, Members):
@@ -35,9 +38,10 @@ def json_pieces(value: Any, *, indent: bool, depth: int = 0) -> Iterator[str]:
 
 
 class Cursor:
-    """A place in a file, at first its start. Take the value there with `value`, `names`, `items` or `skip`.
+    """A Cursor moves through a JSON file from its start.
 
-    All of them raise ValueError for what is not JSON.
+    Take the value at which it stands with `value`, `names`, `items` or `skip`. All of them raise ValueError for what is
+    not JSON.
     """
 
     def __init__(self, file: TextIO) -> None:
@@ -46,25 +50,26 @@ class Cursor:
         self._decode = json.JSONDecoder(parse_float=codec.Number, parse_constant=codec.Number).raw_decode
         self._find_mark = re.compile(r"[^ \t\r\n]").search
         file.seek(0)
-        self._file, self._text, self._at = file, "", 0
+        self._file, self._text, self._offset = file, "", 0
 
     def value(self) -> Any:
+        """Read the next value whole."""
         self.peek()
         while True:
             try:
-                value, end = self._decode(self._text, self._at)
+                value, end = self._decode(self._text, self._offset)
             except ValueError as error:
-                if not self._read_on():
+                if not self._read_more():
                     raise ValueError(getattr(error, "msg", error)) from None
             except RecursionError:
                 raise ValueError("nested too deeply") from None
             else:
-                if end + 2 < len(self._text) or not self._read_on():  # a number may go on in the next block
-                    self._at = end
+                if end + 2 < len(self._text) or not self._read_more():  # A number may go on in the next chunk.
+                    self._offset = end
                     return value
 
     def names(self) -> Iterator[str]:
-        """Go through an object, standing at each name's value in turn."""
+        """Yield each name of an object. The caller must take that name's value before it asks for the next."""
         for _ in self._elements("{", "}"):
             if not isinstance(name := self.value(), str):
                 raise ValueError("a name is missing")
@@ -72,10 +77,11 @@ class Cursor:
             yield name
 
     def items(self) -> Iterator[Any]:
+        """Yield each item of an array, read whole."""
         return (self.value() for _ in self._elements("[", "]"))
 
     def skip(self, depth: int) -> None:
-        """Pass over a value, holding only what lies this many levels inside it."""
+        """Pass over a value. Only what lies `depth` levels inside it is ever held whole."""
         opening = self.peek() if depth else ""
         if opening in ("{", "["):
             for _ in self.names() if opening == "{" else self._elements("[", "]"):
@@ -84,46 +90,45 @@ class Cursor:
             self.value()
 
     def peek(self) -> str:
-        """The next character that is not white space, or nothing at the end."""
-        while self._at < len(self._text) or self._read_on():
-            if mark := self._find_mark(self._text, self._at):
-                self._at = mark.start()
+        """Return the next character that is not white space, or an empty string at the end of the file."""
+        while self._offset < len(self._text) or self._read_more():
+            if mark := self._find_mark(self._text, self._offset):
+                self._offset = mark.start()
                 return mark[0]
-            self._at = len(self._text)
+            self._offset = len(self._text)
         return ""
 
     def _elements(self, opening: str, closing: str) -> Iterator[None]:
+        """Pass the brackets and commas of an array or object, and yield at the start of each element."""
         self._take(opening)
         if self.peek() != closing:
             yield
             while self.peek() == ",":
-                self._at += 1
+                self._offset += 1
                 yield
         self._take(closing)
 
     def _take(self, mark: str) -> None:
         if self.peek() != mark:
             raise ValueError(f"a {mark} is missing")
-        self._at += 1
+        self._offset += 1
 
-    def _read_on(self) -> bool:
-        if more := self._file.read(max(_BLOCK, len(self._text) - self._at)):
-            self._text, self._at = self._text[self._at :] + more, 0
+    def _read_more(self) -> bool:
+        """Read another chunk, and tell whether there was one. Chunks grow, so a long value takes linear time."""
+        if more := self._file.read(max(_CHUNK_CHARACTERS, len(self._text) - self._offset)):
+            self._text, self._offset = self._text[self._offset :] + more, 0
         return bool(more)
 
 
-# Checking against a JSON Schema, for answers and for tools' arguments. jsonschema is slow to load, so it waits.
-
-
 def schema_validator(schema: Mapping[str, Any]) -> Any:
-    """Its registry is empty, so a `$ref` to an address is an error rather than a download."""
+    """Return a validator for a schema. Its registry is empty, so a `$ref` to a URL is an error and no download."""
     from referencing import Registry
 
     return _dialect(schema)(schema, registry=Registry())
 
 
 def schema_fault(schema: Mapping[str, Any]) -> str | None:
-    """Where and why this is no valid schema, if it is none."""
+    """Say where and why a schema is invalid, or return None if it is valid."""
     import jsonschema
 
     try:
@@ -134,6 +139,7 @@ def schema_fault(schema: Mapping[str, Any]) -> str | None:
 
 
 def _dialect(schema: Mapping[str, Any]) -> Any:
+    """Return the validator class for the draft that a schema names, which is 2020-12 by default."""
     import jsonschema
 
     return jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)

@@ -1,4 +1,4 @@
-"""This module measures a PDF by its pages, since its size in bytes says little about its cost."""
+"""A PDF is measured by its pages and their text, since its size in bytes says little about its cost."""
 
 import base64
 import threading
@@ -13,6 +13,8 @@ _MAX_REMEMBERED = 1024
 
 
 class PdfSize(NamedTuple):
+    """A PdfSize has a document's number of pages, and an estimate of the tokens in all their text."""
+
     pages: int
     text_tokens: int
 

@@ -1,4 +1,4 @@
-"""This module holds how one call reads its input, turns bytes into text, and knows what is not text."""
+"""Decoding turns the bytes of an input into text, and refuses what is not text with advice on what to do instead."""
 
 import codecs
 import re
@@ -10,25 +10,28 @@ from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify, ignore
 from aitools.core.values import When
 
-STRAY = "[\udc00-\udcff]"  # stands for a byte that could not be decoded: a lone surrogate, which no real text holds
-PARQUET = b"PAR1\x15"  # how such a file begins
+STRAY = "[\udc00-\udcff]"  # A byte that cannot be decoded becomes a lone surrogate, which no real text holds.
+PARQUET = b"PAR1\x15"  # A Parquet file begins with this.
 _KEEP_STRAYS = "aitools-strays"
-_LONGEST_HOLE = 1 << 30
+_SIGNATURE_BYTES = 16  # This much of a file's start is enough to tell its format.
+_MAX_HOLE_BYTES = 1 << 30  # An input that starts with more NULs than this may be endless, as /dev/zero is.
+_HOLE = b"\0" * 4  # No character has so many NULs in a row, even in UTF-32.
+_NUL_SAMPLE = 100  # This many characters show whether NULs come as regularly as in UTF-16.
 
 # These map each byte-order mark to its encoding.
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _UTF_32_MARKS = {codecs.BOM_UTF32_LE: "utf-32-le", codecs.BOM_UTF32_BE: "utf-32-be"}
 
-_MEDIA = {
+_MEDIA_SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a.{0,8}[\x00\x80-\xff]",  # the signature alone could begin a sentence
+    "image/gif": rb"GIF8[79]a.{0,8}[\x00\x80-\xff]",  # The signature alone could begin a sentence.
     "image/webp": rb"RIFF....WEBP",
     "application/pdf": rb"%PDF-\d",
 }
-_FIRST_BYTES = (b"\x89", b"\xff", b"GIF", b"RIFF", b"%PDF")
-# How a file begins, what it then is, and the way to its text.
-_PACKED = {
+_MEDIA_PREFIXES = (b"\x89", b"\xff", b"GIF", b"RIFF", b"%PDF")
+# This maps how a file begins to what it is, and to advice on how to get at its text.
+_BINARY_FORMATS = {
     b"\x1f\x8b": ("gzip data", "pipe it from 'gzip -dc FILE'"),
     b"BZh91AY&SY": ("bzip2 data", "pipe it from 'bzip2 -dc FILE'"),
     b"\xfd7zXZ\0": ("xz data", "pipe it from 'xz -dc FILE'"),
@@ -43,23 +46,23 @@ _PACKED = {
 }
 
 
-# How one call reads its input. What a chat may keep, such as `input` and `format`, is a parameter instead.
-
-
 class Reading(NamedTuple):
+    """A Reading says how one call reads its input. What a chat may keep, such as `format`, is a parameter instead."""
+
     encoding: str | None = None
-    fields: Sequence[str] = ()  # the only ones to send
-    header: bool | None = None  # whether a table's first row holds its names; None to go by its looks
-    since: When | None = None  # only the lines of a log from then on
+    fields: Sequence[str] = ()  # If any are given, only these are sent.
+    header: bool | None = None  # This says whether a table's first row holds its names. With None, it is guessed.
+    since: When | None = None  # Only the lines of a log between these two times are read.
     until: When | None = None
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        """From a command's options or a call's keywords, which have the same names."""
+        """Make one from a command's options or a call's keywords, which have the same names."""
         return cls(**{name: given[name] for name in cls._fields if name in given})
 
     @property
     def is_narrowed(self) -> bool:
+        """Tell whether only the lines within a span of time are wanted."""
         return self.since is not None or self.until is not None
 
 
@@ -67,49 +70,49 @@ AS_IT_IS = Reading()
 
 
 def media_type(head: bytes) -> str | None:
-    """The type of the image or PDF that begins with `head`, of which 16 bytes are enough."""
-    if not head.startswith(_FIRST_BYTES):
+    """Return the media type of the image or PDF that begins with `head`, or None for anything else."""
+    if not head.startswith(_MEDIA_PREFIXES):
         return None
-    return next((name for name, signature in _MEDIA.items() if re.match(signature, head, re.DOTALL)), None)
+    return next((name for name, signature in _MEDIA_SIGNATURES.items() if re.match(signature, head, re.DOTALL)), None)
 
 
 def decode(chunks: Iterable[bytes], encoding: str | None = None, notify: Notify = ignore) -> Iterator[str]:
-    """Decode as a byte-order mark says, else as `encoding`, else as UTF-8. Never yields empty text."""
+    """Decode as a byte-order mark says, or else as `encoding`, or else as UTF-8. No piece of the result is empty."""
     return spell_strays(decode_exactly(chunks, encoding, notify), encoding, notify)
 
 
 def decode_exactly(chunks: Iterable[bytes], encoding: str | None, notify: Notify) -> Iterator[str]:
-    """`decode`, with a STRAY character for each byte that does not fit, so that it can be given back."""
+    """Decode as `decode` does, but keep each undecodable byte as a STRAY character, so that it can be written back."""
     decoder = _Decoder(encoding or "utf-8")
     head = b""
-    for chunk in chain(_after_hole(filter(None, chunks), notify), [b""]):
-        if len(head) < 16:
-            _require_text(head := head + chunk[:16])
+    for chunk in chain(_skip_leading_nuls(filter(None, chunks), notify), [b""]):
+        if len(head) < _SIGNATURE_BYTES:
+            head += chunk[:_SIGNATURE_BYTES]
+            _require_text(head)
         try:
             text = decoder.decode(chunk, is_last=not chunk)
         except UnicodeError as error:
             raise UsageError(f"the input is not {encoding} ({error}); name another --encoding") from None
         if "\0" in text:
-            is_wide = text[:100].count("\0") >= len(text[:100]) // 3 and "\0" * 4 not in text[:100]
-            advice = "name its --encoding, such as utf-16-le" if is_wide else "pipe it through tr -s '\\0' '\\n'"
-            raise UsageError(f"the input is binary (it holds NUL bytes); if it is text, {advice}")
+            raise _holds_nuls(text[:_NUL_SAMPLE])
         if text:
             yield text
 
 
 def encode_exactly(text: str, encoding: str) -> bytes:
-    """The bytes that `decode_exactly` made this text of."""
+    """Return the bytes that `decode_exactly` made this text of."""
     return text.encode(encoding, _KEEP_STRAYS)
 
 
 def marked_encoding(head: bytes, named: str | None) -> str | None:
-    """The encoding that the byte-order mark at the start of `head` stands for, if it has one."""
+    """Return the encoding that a byte-order mark at the start of `head` stands for, if there is one."""
     is_wide = bool(named and "32" in named and named.lower().startswith("u"))
     marks = _UTF_32_MARKS if is_wide else _MARKS
     return next((name for mark, name in marks.items() if head.startswith(mark)), None)
 
 
 def spell_strays(pieces: Iterable[str], encoding: str | None, notify: Notify) -> Iterator[str]:
+    """Replace each STRAY character by its byte as a hexadecimal escape, with one warning for the whole input."""
     warned = False
     for text in pieces:
         if not text.isascii():
@@ -121,13 +124,13 @@ def spell_strays(pieces: Iterable[str], encoding: str | None, notify: Notify) ->
         yield text
 
 
-def _after_hole(chunks: Iterator[bytes], notify: Notify) -> Iterator[bytes]:
-    """A log that was truncated under its writer, as by logrotate's copytruncate, begins with NULs."""
+def _skip_leading_nuls(chunks: Iterator[bytes], notify: Notify) -> Iterator[bytes]:
+    """Skip the NULs with which a log begins if it was truncated under its writer, as by logrotate's copytruncate."""
     first, skipped = next(chunks, b""), 0
-    if first.startswith(b"\0" * 4):
+    if first.startswith(_HOLE):
         while first == bytes(len(first)):
             skipped += len(first)
-            if skipped > _LONGEST_HOLE or not (first := next(chunks, b"")):
+            if skipped > _MAX_HOLE_BYTES or not (first := next(chunks, b"")):
                 raise UsageError("the input is binary (it holds only NUL bytes)")
         rest = first.lstrip(b"\0")
         skipped, first = skipped + len(first) - len(rest), rest
@@ -138,17 +141,26 @@ def _after_hole(chunks: Iterator[bytes], notify: Notify) -> Iterator[bytes]:
 
 
 def _require_text(head: bytes) -> None:
+    """Raise a UsageError with advice if the input begins as an image, a PDF or another binary format does."""
     if media := media_type(head):
         advice = "attach it with 'ai-send -a - PROMPT < FILE'"
         if media == "application/pdf":
             raise UsageError(f"the input is a PDF, not text; pipe it from 'pdftotext FILE -', or {advice}")
         raise UsageError(f"the input is an image ({media}), not text; {advice}")
-    for signature, (name, advice) in _PACKED.items():
+    for signature, (name, advice) in _BINARY_FORMATS.items():
         if head.startswith(signature):
             raise UsageError(f"the input is {name}, not text; {advice}")
 
 
+def _holds_nuls(sample: str) -> UsageError:
+    """Return the error for text with NULs. If a third of its start is NULs, it is probably UTF-16 without a mark."""
+    is_wide = sample.count("\0") >= len(sample) // 3 and _HOLE.decode() not in sample
+    advice = "name its --encoding, such as utf-16-le" if is_wide else "pipe it through tr -s '\\0' '\\n'"
+    return UsageError(f"the input is binary (it holds NUL bytes); if it is text, {advice}")
+
+
 def _keep_strays(error: UnicodeError) -> tuple[str | bytes, int]:
+    """Handle a codec's error by turning bytes into STRAY characters, or those back into bytes."""
     if isinstance(error, UnicodeEncodeError):
         return bytes(ord(stray) & 0xFF for stray in error.object[error.start : error.end]), error.end
     assert isinstance(error, UnicodeDecodeError)

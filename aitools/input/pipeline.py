@@ -28,32 +28,32 @@ if TYPE_CHECKING:
     from aitools.tables.records import Hints, Records
 
 Data = str | bytes | os.PathLike[str] | Iterator[bytes]
-"""Text, its bytes, its file, or its bytes as they arrive."""
+"""Data is text, its bytes, the path of its file, or its bytes as they arrive."""
 
 _DATA_TYPES = (str, bytes, os.PathLike, Iterator)
-_PIECE = 1 << 20
+_CHUNK_CHARACTERS = 1 << 20
 
-LARGEST_WINDOW = 4 << 20  # characters; no model could read more, so no more is held in order to be read again
-
-
-# How data is written for the model. A formatter is an object with two functions, over cleaned and masked blocks:
-#
-# render(blocks, params, reading, notify) -> str
-# parts(blocks, params, reading, notify, tokens) -> Iterator[str]
+LARGEST_WINDOW = 4 << 20  # No model could read more characters, so no more are held to be read again.
 
 
 class Formatter(Protocol):
-    def render(self, blocks: Iterator[str], params: Params, reading: Reading, notify: Notify) -> str: ...
+    """A Formatter writes cleaned and masked blocks of input as the text that the model is sent."""
+
+    def render(self, blocks: Iterator[str], params: Params, reading: Reading, notify: Notify) -> str:
+        """Return the whole input as one text."""
 
     def parts(
         self, blocks: Iterator[str], params: Params, reading: Reading, notify: Notify, tokens: int
-    ) -> Iterator[str]: ...
+    ) -> Iterator[str]:
+        """Yield the input in parts of at most `tokens` estimated tokens."""
 
 
 class Format(NamedTuple):
-    source: str  # MODULE:NAME, in this package
-    takes_records: bool = False  # so it can pick fields, and write a tool's result
-    takes_any_size: bool = False  # `max_input` limits what it keeps, and not the input
+    """A Format says where a formatter is and what it can take, so that it need not be imported until it is used."""
+
+    source: str  # This is MODULE:NAME, for a module in this package.
+    takes_records: bool = False  # If so, it can pick fields, and write a tool's result.
+    takes_any_size: bool = False  # If so, `max_input` limits what it keeps, and not the input.
 
     def load(self) -> Formatter:
         module, _, name = self.source.partition(":")
@@ -62,18 +62,18 @@ class Format(NamedTuple):
 
 _TEXT = Format("text_formatters:TEXT")
 FORMATTERS = {
-    "auto": _TEXT,  # these two are text wherever there can be no look-ups, as for a record or a tool's result
+    "auto": _TEXT,  # These two mean text wherever there can be no look-ups, as for a record or a tool's result.
     "query": _TEXT,
     "text": _TEXT,
     "json": Format("record_formatters:JSON", takes_records=True),
     "table": Format("record_formatters:TABLE", takes_records=True),
     "logs": Format("text_formatters:LOGS", takes_any_size=True),
 }
-_SCRIPT = Format("record_formatters:SCRIPT", takes_records=True)  # for any other name
+_SCRIPT = Format("record_formatters:SCRIPT", takes_records=True)  # Any other name is the path of a script.
 
 
 class Pipeline(NamedTuple):
-    """The stages, under the parameters `format`, `input` and `max_input`."""
+    """A Pipeline runs data through the stages, as the parameters `format`, `input` and `max_input` say."""
 
     params: Params
     masker: Masker
@@ -81,7 +81,7 @@ class Pipeline(NamedTuple):
     reading: Reading = AS_IT_IS
 
     def blocks(self, data: Data) -> Iterator[str]:
-        """Cleaned and masked blocks of whole lines, as they arrive and without limit."""
+        """Return cleaned and masked blocks of whole lines, as they arrive and with no limit on their total size."""
         blocks = self.masker.stream(self._cleaned(self._decoded(data)))
         if not self.reading.is_narrowed:
             return blocks
@@ -90,57 +90,62 @@ class Pipeline(NamedTuple):
         return narrowed(blocks, self.reading.since, self.reading.until)
 
     def records(self, data: Data, hints: "Hints") -> "Records":
-        """Masked records, as they arrive, each with its `original`."""
+        """Return masked records as they arrive, each with its unmasked `original`."""
         from aitools.tables import reader
         from aitools.tables.reader import with_originals
         from aitools.tables.records import JSON_KINDS, Lines, split
 
+        # The text is read masked, for the model, and as it came, for the output. Only JSON needs parsing twice.
         limit = self.params["max_input"]
         exact, as_it_came = tee(reader.by_item(self._decoded(data), limit, hints))
         cleaned, unmasked = tee(self._cleaned(exact))
         found = reader.read(self.masker.stream(cleaned), limit, hints)
-        own = reader.read(unmasked, limit, hints._replace(notify=ignore)).rows if found.kind in JSON_KINDS else None
-        return with_originals(found, Lines(enumerate(split(as_it_came, limit), 1), limit), own)
+        unmasked_rows = None
+        if found.kind in JSON_KINDS:
+            unmasked_rows = reader.read(unmasked, limit, hints._replace(notify=ignore)).rows
+        return with_originals(found, Lines(enumerate(split(as_it_came, limit), 1), limit), unmasked_rows)
 
     def text(self, data: Data) -> str:
-        """The whole input, formatted. Empty input gives ""."""
+        """Return the whole input, formatted. An empty input gives an empty text."""
         form, limit = self._format(), self.params["max_input"]
         if form.takes_any_size or self.reading.fields:
             blocks = self.blocks(data)
         elif self.reading.is_narrowed:
             blocks = checked(self.blocks(data), limit)
-        else:  # a refusal should not wait for the masking
+        else:  # The size is checked first, since a refusal should not wait for the masking.
             blocks = self.masker.stream(checked(self._cleaned(self._decoded(data)), limit))
         return self.formatted(blocks)
 
     def formatted(self, blocks: Iterator[str]) -> str:
-        """What `blocks` gave, as the formatter writes it."""
-        return self._as_sent(self._format().load().render(blocks, self.params, self.reading, self.notify))
+        """Format blocks that are already cleaned and masked."""
+        return self._mask_script_output(self._format().load().render(blocks, self.params, self.reading, self.notify))
 
     def parts(self, value: Any, tokens: int) -> Iterator[str]:
-        """`value`, formatted lazily, in parts of at most `tokens` estimated tokens."""
+        """Format `value` lazily, in parts of at most `tokens` estimated tokens."""
         data = value if isinstance(value, _DATA_TYPES) else codec.dumps_data(value)
-        tokens = max(1, min(tokens, self.params["max_input"] // MOST_CHARACTERS_PER_TOKEN))  # for a part must fit too
+        tokens = max(1, min(tokens, self.params["max_input"] // MOST_CHARACTERS_PER_TOKEN))  # A part must fit too.
         parts = self._format().load().parts(self.blocks(data), self.params, self.reading, self.notify, tokens)
-        return map(self._as_sent, parts)
+        return map(self._mask_script_output, parts)
 
     def value(self, value: Any) -> str:
-        """What a program gives: `Data`, or anything that JSON can hold."""
+        """Format what a program has passed, which is `Data` or anything that JSON can hold."""
         if isinstance(value, _DATA_TYPES):
             return self.text(value)
         has_records = bool(value) and isinstance(value, dict | list | tuple) and self._format().takes_records
-        # As JSON it is written already.
-        stays = not has_records or (self.params["format"] == "json" and not self.reading.fields)
-        as_json = self._replace(params={**self.params, "input": "json"})
-        return (self._plain() if stays else as_json).text(codec.dumps_data(value)).removesuffix("\n")
+        wants_plain_json = self.params["format"] == "json" and not self.reading.fields
+        if has_records and not wants_plain_json:
+            pipeline = self._replace(params={**self.params, "input": "json"})
+        else:
+            pipeline = self._as_text()
+        return pipeline.text(codec.dumps_data(value)).removesuffix("\n")
 
     def result(self, value: Any) -> str:
-        """A tool's result. Text is only cleaned and masked; a list or an object goes through the formatter."""
-        return self._plain().text(value) if isinstance(value, str) else self.value(value)
+        """Format a tool's result. Text is only cleaned and masked, but a list or an object goes to the formatter."""
+        return self._as_text().text(value) if isinstance(value, str) else self.value(value)
 
     def _decoded(self, data: Data) -> Iterator[str]:
         if isinstance(data, str):
-            return (data[start : start + _PIECE] for start in range(0, len(data), _PIECE))
+            return (data[start : start + _CHUNK_CHARACTERS] for start in range(0, len(data), _CHUNK_CHARACTERS))
         chunks = stdin.file_chunks(data) if isinstance(data, os.PathLike) else data
         return decode_exactly([chunks] if isinstance(chunks, bytes) else chunks, self.reading.encoding, self.notify)
 
@@ -148,6 +153,7 @@ class Pipeline(NamedTuple):
         return clean(spell_strays(text, self.reading.encoding, self.notify), self.notify)
 
     def _format(self) -> Format:
+        """Return the format to use. With --fields, plain text becomes a table."""
         name = self.params["format"]
         form = FORMATTERS.get(name, _SCRIPT)
         if self.reading.fields and form is FORMATTERS["text"]:
@@ -156,16 +162,19 @@ class Pipeline(NamedTuple):
             raise UsageError(f"--fields picks columns, and '-f {name}' keeps whole lines; use '-f table' or '-f json'")
         return form
 
-    def _plain(self) -> "Pipeline":
+    def _as_text(self) -> "Pipeline":
         return Pipeline({**self.params, "format": "text"}, self.masker, self.notify)
 
-    def _as_sent(self, text: str) -> str:
-        """A script may bring secrets of its own."""
+    def _mask_script_output(self, text: str) -> str:
+        """Mask again what a user's script has written, since it may have brought secrets of its own."""
         return self.masker.mask(text) if self._format() is _SCRIPT else text
 
 
 class Input:
-    """Text, a JSON value or Parquet. `path` is None for the question's own data."""
+    """An Input is text, a JSON value or Parquet, whose start can be looked at before it is read in full.
+
+    `path` is that of an attachment, or None for the question's own data.
+    """
 
     def __init__(self, path: str | None, data: Any, pipeline: Pipeline, *, is_parquet: bool = False) -> None:
         self.path, self.data, self.is_parquet = path, data, is_parquet
@@ -178,13 +187,13 @@ class Input:
 
     @property
     def size(self) -> int | None:
-        """In bytes, if it is a file."""
+        """Return the size in bytes if the input is a file, and otherwise None."""
         with suppress(OSError):
             return os.stat(self.path if self.path and self.file else 0).st_size or None
         return None
 
     def blocks(self) -> Iterator[str]:
-        """All of it, cleaned and masked."""
+        """Yield all of the input, cleaned and masked. It can be read again unless it exceeds LARGEST_WINDOW."""
         yield from self._held
         for block in self._unread:
             self._length += len(block)
@@ -195,23 +204,23 @@ class Input:
             yield block
 
     def start(self, length: int) -> str:
-        """More than `length` characters, unless that is all of it."""
+        """Return the start of the input, with more than `length` characters unless that is all of it."""
         while self._length <= length and (block := next(self._unread, None)) is not None:
             self._held.append(block)
             self._length += len(block)
         return "".join(self._held)
 
     def tokens(self, budget: int) -> int:
-        """What it takes whole, or `budget` and one if it is plainly more."""
-        picks, limit = bool(self.pipeline.reading.fields), self.pipeline.params["max_input"]
-        most = limit if picks else budget * MOST_CHARACTERS_PER_TOKEN
-        if self.is_parquet or len(start := self.start(most)) > most:
+        """Estimate the tokens of the whole input, or return `budget + 1` without reading on if it has plainly more."""
+        has_fields, limit = bool(self.pipeline.reading.fields), self.pipeline.params["max_input"]
+        max_length = limit if has_fields else budget * MOST_CHARACTERS_PER_TOKEN
+        if self.is_parquet or len(start := self.start(max_length)) > max_length:
             return budget + 1
-        return messages.estimate_tokens(self.whole if picks else start)
+        return messages.estimate_tokens(self.whole if has_fields else start)
 
     @cached_property
     def whole(self) -> str:
-        """As it came, or as a table of the fields that were picked."""
+        """Return the input as it came, or as a table of the fields that were picked."""
         if self.pipeline.reading.fields:
             text = self.pipeline.formatted(self.blocks())
         else:
@@ -224,7 +233,10 @@ class Input:
 
 
 def open_input(path: str | None, data: Any, pipeline: Pipeline) -> Input | Attachment:
-    """The attachment at `path`, or with None the question's own `data`, which is also what `-` attaches."""
+    """Open the attachment at `path`, or the question's own `data` if `path` is None or `-`.
+
+    An attached image or PDF becomes an Attachment, and anything else an Input.
+    """
     if path not in (None, stdin.PATH):
         chunks = stdin.file_chunks(path or "")
     elif isinstance(data, os.PathLike):
@@ -239,16 +251,16 @@ def open_input(path: str | None, data: Any, pipeline: Pipeline) -> Input | Attac
     chunks = chain([first], chunks)
     if path is not None and not first:
         raise UsageError("it is empty")
-    if path is not None and (kind := media_type(first[:16])):
+    if path is not None and (media := media_type(first)):
         content = stdin.read_whole(chunks, pipeline.params["max_input"], "it")
-        return Attachment(kind, b64encode(content).decode(), os.path.basename(_name(path)))
+        return Attachment(media, b64encode(content).decode(), os.path.basename(_name(path)))
     is_parquet = first.startswith(PARQUET) and pipeline.params["format"] in ("auto", "query")
     return Input(path, chunks, pipeline, is_parquet=is_parquet)
 
 
 @contextmanager
 def naming(path: str | None) -> Iterator[None]:
-    """Say in an error which attachment it is about."""
+    """Add the attachment's name to any error about it that is raised inside the block."""
     try:
         yield
     except (UsageError, LimitError) as error:
@@ -258,4 +270,4 @@ def naming(path: str | None) -> Iterator[None]:
 
 
 def _name(path: str) -> str:
-    return "stdin" if path == stdin.PATH else codec.scrub(getattr(path, "label", path))  # see `RelativePath`
+    return "stdin" if path == stdin.PATH else codec.scrub(getattr(path, "label", path))  # A RelativePath has a label.

@@ -1,6 +1,6 @@
-"""A .py script runs in this process.
+"""This process calls one function of a user's .py formatter or `context_format` script.
 
-Unlike a tool's worker it uses our codec, so numbers keep their spelling.
+Unlike a tool's worker it reads its arguments with our codec, so numbers keep their spelling.
 """
 
 from types import ModuleType
@@ -11,6 +11,7 @@ from aitools.process.host import PlainError, serve
 
 
 def _call(module: ModuleType, request: dict[str, Any]) -> dict[str, Any]:
+    """Call the function that the request names, and check that it returns text or a list of texts."""
     name = request["function"]
     if not callable(function := vars(module).get(name)):
         raise PlainError(f"it defines no function {name}()")

@@ -1,4 +1,4 @@
-"""This module runs the user's formatter and `context_format` scripts, each in a process of its own."""
+"""A user's formatter or `context_format` script runs in a process of its own, with limits on time and output."""
 
 import sys
 from collections.abc import Sequence
@@ -13,11 +13,12 @@ from aitools.input.decode import decode
 from aitools.process.child import Launch, Limits, Ran, run
 from aitools.process.scope import CallError
 
-_LONGEST_CAUSE = 500
-_LONGEST_NOTE = 4096
+_MAX_CAUSE_LENGTH = 500
+_MAX_NOTE_BYTES = 4096
 
 
 def format_records(path: str, values: Sequence[Any], params: Params, notify: Notify) -> str:
+    """Return the text that a formatter makes of records. A .py file gets a call, and a program gets JSON Lines."""
     what = f"the formatter {path}"
     if path.endswith(".py"):
         text = _call(what, path, "format", [values], params, notify)
@@ -35,6 +36,7 @@ def format_records(path: str, values: Sequence[Any], params: Params, notify: Not
 
 
 def build_messages(path: str, data: str, prompt: str, params: Params, notify: Notify) -> list[str]:
+    """Return the messages that a `context_format` script builds from the data and the prompt."""
     what = f"the context_format {path}"
     built = _call(what, path, "build", [data, prompt, dict(params)], params, notify)
     messages = [codec.scrub(text) for text in ([built] if isinstance(built, str) else built) if text]
@@ -44,7 +46,8 @@ def build_messages(path: str, data: str, prompt: str, params: Params, notify: No
 
 
 def _call(what: str, path: str, function: str, arguments: list[Any], params: Params, notify: Notify) -> Any:
-    request = {"path": path, "function": function, "arguments": arguments, "max_size": _LONGEST_CAUSE}
+    """Call a function of a .py script in `script_host`, and return its result. `what` names the script in errors."""
+    request = {"path": path, "function": function, "arguments": arguments, "max_size": _MAX_CAUSE_LENGTH}
     # -P keeps the working directory, which may be anybody's, off the module path.
     command = [sys.executable, "-Pu", "-m", "aitools.input.script_host"]
     ran = _run(what, command, codec.dumpb(request), params, replies=True)
@@ -57,6 +60,7 @@ def _call(what: str, path: str, function: str, arguments: list[Any], params: Par
 
 
 def _run(what: str, command: list[str], stdin: bytes, params: Params, *, replies: bool = False) -> Ran:
+    """Run a script within `tool_timeout` and `max_input`."""
     limits = Limits(params["tool_timeout"], params["max_input"])
     try:
         ran = run(Launch(command), stdin, limits, replies=replies)
@@ -70,13 +74,15 @@ def _run(what: str, command: list[str], stdin: bytes, params: Params, *, replies
 
 
 def _failure(what: str, ran: Ran) -> UsageError:
+    """Return the error that says why a script failed."""
     if ran.stopped:
         return UsageError(f"{what} failed: {ran.stopped}; give it longer with '-p tool_timeout=SECONDS'")
-    cause = " ".join(ran.reply.get("error", ran.last_words).split())[:_LONGEST_CAUSE]
+    cause = " ".join(ran.reply.get("error", ran.last_words).split())[:_MAX_CAUSE_LENGTH]
     status = f" with status {ran.status}" if ran.status else ""
     return UsageError(f"{what} failed{status}: {cause or 'it gave no result and no reason'}")
 
 
 def _show(what: str, printed: bytes, notify: Notify) -> None:
-    if said := printed[-_LONGEST_NOTE:].decode(errors="replace").strip():
+    """Pass on the end of what a script printed, as a note."""
+    if said := printed[-_MAX_NOTE_BYTES:].decode(errors="replace").strip():
         notify(Notice("note", f"{what} printed: {said}"))

@@ -1,4 +1,4 @@
-"""This module tells what stdin is, and reads it and files in chunks, each handed on as soon as it arrives."""
+"""Stdin and files are read in chunks, and each chunk is handed on as soon as it arrives."""
 
 import os
 import select
@@ -13,15 +13,15 @@ from aitools.core.values import show_size
 from aitools.process import callers
 
 PATH = "-"
-HINT_SECONDS = 3
-_CHUNK = 1 << 16
-_MOST_BLANK_CHUNKS = 64
+HINT_SECONDS = 3  # After a silence this long, the user is told that the command is waiting for input.
+_CHUNK_BYTES = 1 << 16
+_MAX_BLANK_CHUNKS = 64  # More white space than this counts as data, since it may be endless.
 
-_WRAPPERS = {"sudo", "doas"}  # they hand their stdin on, but as root, whose descriptors cannot be seen
+_WRAPPERS = {"sudo", "doas"}  # These hand their stdin on, but run as root, whose descriptors cannot be seen.
 
 
 def is_piped() -> bool:
-    """Whether stdin is a pipe, a socket or a file: not a terminal, not /dev/null and not closed."""
+    """Tell whether stdin is a pipe, a socket or a file, rather than a terminal, /dev/null or closed."""
     try:
         status = os.fstat(0)
     except OSError:
@@ -30,10 +30,11 @@ def is_piped() -> bool:
 
 
 def chunks(descriptor: int = 0, name: str = "stdin") -> Iterator[bytes]:
+    """Yield what a descriptor gives until its end. `name` is for error messages."""
     while True:
         try:
-            chunk = os.read(descriptor, _CHUNK)
-        except BlockingIOError:  # a parent may have left the pipe non-blocking
+            chunk = os.read(descriptor, _CHUNK_BYTES)
+        except BlockingIOError:  # A parent may have left the pipe non-blocking.
             select.select([descriptor], [], [])
             continue
         except OSError as error:
@@ -52,7 +53,7 @@ def file_chunks(path: str | os.PathLike[str]) -> Iterator[bytes]:
 
 
 def wait_for_data(notify: Notify, meanwhile: Callable[[], None]) -> Iterator[bytes] | None:
-    """All of stdin, or None if it turns out to hold nothing but white space. `meanwhile` uses any wait."""
+    """Return all the chunks of stdin, or None if it holds only white space. Call `meanwhile` if there is a wait."""
     if not is_ready(0):
         meanwhile()
         if not is_ready(HINT_SECONDS):
@@ -60,12 +61,13 @@ def wait_for_data(notify: Notify, meanwhile: Callable[[], None]) -> Iterator[byt
     rest, seen = chunks(), []
     for chunk in rest:
         seen.append(chunk)
-        if not chunk.isspace() or len(seen) > _MOST_BLANK_CHUNKS:
+        if not chunk.isspace() or len(seen) > _MAX_BLANK_CHUNKS:
             return chain(seen, rest)
     return None
 
 
 def read_whole(source: Iterable[bytes], limit: int, name: str) -> bytes:
+    """Join the chunks, or raise a LimitError as soon as they exceed `limit` bytes."""
     content = bytearray()
     for chunk in source:
         content += chunk
@@ -75,17 +77,22 @@ def read_whole(source: Iterable[bytes], limit: int, name: str) -> bytes:
 
 
 def is_ready(seconds: float, descriptor: int = 0) -> bool:
+    """Tell whether the descriptor has data, or has ended, within `seconds`."""
     return bool(select.select([descriptor], [], [], seconds)[0])
 
 
 def is_made_by_shell() -> bool:
-    """The maker is the nearest ancestor that has another stdin: subshells, scripts and `timeout` only hand it on."""
+    """Tell whether a shell set up stdin with a pipe or a redirection, rather than a program that left it open.
+
+    Whoever set it up is the nearest ancestor that has a different stdin, because subshells, scripts and `timeout` only
+    hand theirs on.
+    """
     ours = os.fstat(0)
     if stat.S_ISREG(ours.st_mode):
         return True
     if not callers.HAS_PROC:
         return os.isatty(2)
-    with suppress(ChildProcessError):  # zsh becomes the last command of a pipeline, whose producer is then its child
+    with suppress(ChildProcessError):  # zsh execs the last command of a pipeline, so the producer is our child.
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         return True
     process = callers.find_process(os.getppid())

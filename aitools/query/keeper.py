@@ -1,4 +1,4 @@
-"""The keeper stores a question's large inputs as tables, and gives the text that stands in for each."""
+"""The keeper stores a question's large inputs as tables, and returns the outline or digest that is sent for each."""
 
 import os
 import re
@@ -28,59 +28,73 @@ if TYPE_CHECKING:
     from aitools.tables.column_types import ColumnType
     from aitools.tables.load import RowStager
 
-Kind = Literal["table", "json", "log", "text"]
+Shape = Literal["table", "json", "log", "text"]
 
-_LOOKED_AT = 1 << 18
-_OPENS_JSON = r'\s*(?:\[\s*)*(?:\{\s*"(?:[^"\\\n]|\\.)*"\s*:|\[\s*(?:"[^"\n]*"|-?[0-9.]+)\s*,)'
+_SAMPLE_CHARACTERS = 1 << 18  # This much of an input's start decides its shape.
+_OPENS_JSON = r'\s*(?:\[\s*)*(?:\{\s*"(?:[^"\\\n]|\\.)*"\s*:|\[\s*(?:"[^"\n]*"|-?[0-9.]+)\s*,)'  # {"a":  or  [1,
 _LOG_FIELDS = {"level", "severity", "lvl", "log.level", "levelname", "priority", "msg", "log"}
+_MESSAGE_FIELDS = {"msg", "message", "log"}
 
-_BATCH = 1 << 20
-_SHOWN = 5
-_TRIED = 1000  # lines
+_BATCH_BYTES = 1 << 20
+_EXAMPLE_LINES = 5  # This many lines are shown from each end of a text.
+_EXAMPLE_LENGTH = 160
+_DATE_TRIAL_LINES = 1000  # If this many lines have no ambiguous date, the rest are not searched for one.
+_LOG_SAMPLE_LINES = 300  # This many lines decide whether a text gets a column of times.
+_DEFINITION_TOKENS = 80  # A digest leaves this much of its budget for the table's definition.
+_MAX_INLINE_CHARACTERS = 500  # More text than this beside a table's rows becomes a table of its own.
+_INLINE_OVERHEAD = 20  # The label of each such line takes about this many characters.
+_MAX_NAME_LENGTH = 60
 
-_READING = 0.4  # the share of a table's time that goes by before its rows are loaded
-_PROGRESS_STEP = 4 << 20
-_DEFINITION_TOKENS = 80
-_TELLING_LINES = 300
-_MOST_BESIDE = 500  # characters
+_READING_SHARE = 0.4  # This share of a table's time goes by before its rows are loaded.
+_LOADED_SHARE = 0.99  # The progress bar stops short of its end, since the outline is still to be made.
+_PROGRESS_STEP_BYTES = 4 << 20
+_TYPICAL_PIPE_BYTES = 50 * _PROGRESS_STEP_BYTES  # For an input of unknown size, the bar is half way at this size.
 
 
-def kind_of_input(start: str, pipeline: Pipeline) -> Kind:
-    """A table is anything with rows and columns, and `json` is one document that is no list of records."""
+def shape_of_input(start: str, pipeline: Pipeline) -> Shape:
+    """Tell from its start what shape an input has.
+
+    A table is anything with rows and columns, and `json` is one document that is not a list of records.
+    """
     named, reading = pipeline.params["input"], pipeline.reading
     if reading.fields or named not in ("auto", "lines", "json"):
         return "table"
-    is_cut, start = len(start) > _LOOKED_AT, start[:_LOOKED_AT]
-    whole_lines = start[: start.rfind("\n") + 1] or start if is_cut else start
+    sample = whole_lines = start[:_SAMPLE_CHARACTERS]
+    if len(start) > len(sample) and "\n" in sample:
+        whole_lines = sample[: sample.rfind("\n") + 1]
     try:
-        records = reader.read([whole_lines], _LOOKED_AT, Hints(named, header=reading.header))
+        records = reader.read([whole_lines], _SAMPLE_CHARACTERS, Hints(named, header=reading.header))
         first, second = next(records.rows, None), next(records.rows, None)
-    except AitoolsError:  # loading it will say what is wrong, if anything is but the cut
+    except AitoolsError:  # The cut may be to blame. If it is not, loading the input will say what is wrong.
         return "json"
     if records.kind == "lines":
-        if named == "auto" and re.match(_OPENS_JSON, start) and not looks_like_log(start):
-            return "json"  # a document that goes on past its start
-        return "log" if reading.is_narrowed or looks_like_log(start) else "text"
+        return _shape_of_lines(sample, pipeline)
     if records.kind not in JSON_KINDS:
         return "table"
-    fields = set(map(str.lower, first.value)) if first and isinstance(first.value, dict) else set()
-    if (
-        records.kind == "jsonl"
-        and fields & _LOG_FIELDS
-        and fields & {"msg", "message", "log"}
-        and looks_like_log(start)
-    ):
+    if records.kind == "jsonl" and first and _is_log_entry(first.value) and looks_like_log(sample):
         return "log"
     return "table" if second else "json"
 
 
-# Text and logs as a table of lines. They are kept as they come, and become a table at the first look-up.
-#
-# A digest often answers the question by itself, and then the table would have been half of the work.
+def _shape_of_lines(sample: str, pipeline: Pipeline) -> Shape:
+    """Return the shape of an input in whose start no reader has found records."""
+    if pipeline.params["input"] == "auto" and re.match(_OPENS_JSON, sample) and not looks_like_log(sample):
+        return "json"  # The document goes on past the sample.
+    return "log" if pipeline.reading.is_narrowed or looks_like_log(sample) else "text"
+
+
+def _is_log_entry(value: object) -> bool:
+    """Tell whether a JSON record has the fields that loggers write."""
+    fields = set(map(str.lower, value)) if isinstance(value, dict) else set()
+    return bool(fields & _LOG_FIELDS and fields & _MESSAGE_FIELDS)
 
 
 class LineTable:
-    """The files of the table whose database is `database`."""
+    """A LineTable keeps a text or a log as a table with a row for each line.
+
+    The lines go into plain files beside `database`, which is built from them only at the first look-up. A digest often
+    answers the question by itself, and then building the database would have been half of the work.
+    """
 
     def __init__(self, database: Path) -> None:
         self.count = 0
@@ -91,38 +105,42 @@ class LineTable:
         self._last: list[bytes] = []
 
     def append(self, lines: list[bytes], kinds: Sequence[int] = ()) -> None:
+        """Add lines, and for a log the number that each one's kind has in the digest."""
         _append(self._lines, b"\n".join([*lines, b""]))
         if kinds:
             _append(self._kinds, array("I", kinds).tobytes())
         self.count += len(lines)
-        self._first += lines[: 2 * _SHOWN - len(self._first)]
-        self._last = (self._last + lines[-_SHOWN:])[-_SHOWN:]
+        self._first += lines[: 2 * _EXAMPLE_LINES - len(self._first)]
+        self._last = (self._last + lines[-_EXAMPLE_LINES:])[-_EXAMPLE_LINES:]
 
     @property
     def is_digested(self) -> bool:
         return self._digested.exists()
 
     def mark_digested(self) -> None:
+        """Note that the model was sent a digest of these lines."""
         _append(self._digested, b"")
 
     def add_times(self) -> None:
+        """Note that the table is to have a column with each line's time."""
         _append(self._timed, b"")
 
     def definition(self, name: str) -> str:
+        """Return the CREATE TABLE statement that describes the table to the model."""
         columns = ["line BIGINT, -- from 1", "text VARCHAR,"]
         if self._timed.exists():
             remark = f"on the log's own clock{self._assumed_date()}; a line without one has that of the line before"
             columns.append(f"time TIMESTAMP, -- {remark}")
         if self._kinds.exists():
             columns.append("kind INTEGER, -- the #N of the digest")
-        columns[-1] = columns[-1].replace(",", "", 1)
+        columns[-1] = columns[-1].replace(",", "", 1)  # No comma follows the last column.
         # Any other name may be a keyword, which it would take loading DuckDB to know.
         spelt = name if name == "data" else f'"{name}"'
         heading = f"CREATE TABLE {spelt} ( -- {self.count} rows, one for each line"
         return "\n  ".join([heading, *columns]) + "\n);\n"
 
     def _assumed_date(self) -> str:
-        """A model that guessed another year than we did would find no lines."""
+        """Return a remark on the date that is assumed for a log without years, which the model could not guess."""
         clock = Clock()
         for line in self._first:
             if (time := clock.read(line.decode())) is not None:
@@ -130,9 +148,12 @@ class LineTable:
         return ""
 
     def examples(self) -> str:
-        shown = dict(enumerate(self._first if self.count <= 2 * _SHOWN else self._first[:_SHOWN], 1))
+        """Return the first and last few lines, as SQL comments."""
+        shown = dict(enumerate(self._first if self.count <= 2 * _EXAMPLE_LINES else self._first[:_EXAMPLE_LINES], 1))
         shown |= dict(enumerate(self._last, self.count - len(self._last) + 1))
-        return "".join(f"-- line {number}: {excerpt(line.decode(), 160)}\n" for number, line in shown.items())
+        return "".join(
+            f"-- line {number}: {excerpt(line.decode(), _EXAMPLE_LENGTH)}\n" for number, line in shown.items()
+        )
 
     def build(self, check: Callable[[], None]) -> None:
         """Make the database, unless it is there. `check` is called now and then, and may raise to give up."""
@@ -148,16 +169,17 @@ class LineTable:
                     path.unlink(missing_ok=True)
 
     def _clock(self) -> Clock:
-        """Only a later date may show whether 03/04/2026 has the day first."""
+        """Return a clock for the log, after reading ahead for a date that shows whether 03/04 has the day first."""
         trial = Clock()
         with open(self._lines, "rb") as source:
             for number, line in enumerate(source):
                 trial.read(line.decode())
-                if trial.is_day_first is not None or (number > _TRIED and not trial.has_guessed):
+                if trial.is_day_first is not None or (number > _DATE_TRIAL_LINES and not trial.has_guessed):
                     break
         return Clock(is_day_first=trial.is_day_first if trial.has_guessed else None)
 
     def _load(self, draft: Path, check: Callable[[], None]) -> None:
+        """Load the lines into the database `draft`, and then move that to its final path."""
         from aitools.tables import sql
         from aitools.tables.load import Staging
 
@@ -170,7 +192,7 @@ class LineTable:
             open(self._lines, "rb") as source,
             open(self._kinds if has_kinds else os.devnull, "rb") as ids,
         ):
-            while batch := source.readlines(_BATCH):
+            while batch := source.readlines(_BATCH_BYTES):
                 check()
                 kinds = array("I")
                 kinds.frombytes(ids.read(kinds.itemsize * len(batch)) or bytes(kinds.itemsize * len(batch)))
@@ -183,8 +205,10 @@ class LineTable:
                     rows.append(f'{number},"{text}",{time},{kind or ""}\n')
                 staging.write("".join(rows), 4, max(map(len, rows)))
         columns = [("line BIGINT", "c0"), ("text VARCHAR", "c1")]
-        columns += [("time TIMESTAMP", "make_timestamp(c2::BIGINT * 1000000)")] * bool(clock)
-        columns += [("kind INTEGER", "c3")] * has_kinds
+        if clock:
+            columns.append(("time TIMESTAMP", "make_timestamp(c2::BIGINT * 1000000)"))
+        if has_kinds:
+            columns.append(("kind INTEGER", "c3"))
         with sql.creating(draft) as connection:
             for _ in staging.load(connection, columns):
                 check()
@@ -197,23 +221,28 @@ def _append(path: Path, content: bytes) -> None:
 
 
 class Keeper:
-    """`limit` is `max_kept`. DuckDB is imported only for a table with columns of its own."""
+    """A Keeper stores the inputs of one question, up to `limit` bytes, which is the parameter `max_kept`.
+
+    It imports DuckDB only for a table that has columns of its own.
+    """
 
     def __init__(self, limit: int, notify: Notify) -> None:
         self._has_outline = self._has_outliers = False
         self._limit, self._notify = limit, notify
-        self._taken = 0
+        self._kept_bytes = 0
         self._shows_progress = False
-        with _needing_room():
+        with _reporting_disk_errors():
             self.kept = cache.create()
 
     @property
     def remark(self) -> str:
-        """For the model, after the question."""
-        return NOT_SEEN.format(HAS_OUTLIERS * self._has_outliers) * self._has_outline
+        """Return the reminder, to follow the question, that the model has seen only an outline. It may be empty."""
+        if not self._has_outline:
+            return ""
+        return NOT_SEEN.format(HAS_OUTLIERS if self._has_outliers else "")
 
     def add_table(self, item: Input, budget: int) -> str:
-        """An outline within `budget` tokens."""
+        """Store an input as a table, and return its outline within `budget` tokens."""
         from aitools.tables.load import RowStager
 
         self._has_outline = True
@@ -232,7 +261,7 @@ class Keeper:
         return self._add_beside(name, rows.records, budget // 2) + outline
 
     def add_log(self, item: Input, budget: int) -> str:
-        """A digest within `budget` tokens."""
+        """Store a log as a table of lines, and return its digest within `budget` tokens."""
         from aitools.logs.digest import digest
 
         with self._adding(_table_name(item.file)) as (name, database):
@@ -242,15 +271,15 @@ class Keeper:
                 return found.text
             table.add_times()
             table.mark_digested()
-            return f"{table.definition(name)}\n{found.text}"  # a small model answers about what it read last
+            return f"{table.definition(name)}\n{found.text}"  # A small model answers about what it read last.
 
     def _add_beside(self, table: str, records: Records, budget: int) -> str:
-        """What was in the input but in no row: whole if it is short, and otherwise as a table of its own."""
+        """Describe what the input held outside its rows. If that is long, store it as a table of its own."""
         from aitools.tables.load import RowStager
 
         lines = records.other_lines
-        if sum(len(line) + 20 for line in lines) <= _MOST_BESIDE:
-            return "".join(f"-- Also in the input: {excerpt(line, _MOST_BESIDE)}\n" for line in lines)
+        if sum(len(line) + _INLINE_OVERHEAD for line in lines) <= _MAX_INLINE_CHARACTERS:
+            return "".join(f"-- Also in the input: {excerpt(line, _MAX_INLINE_CHARACTERS)}\n" for line in lines)
         with self._adding(f"{table}_rest") as (name, database):
             if isinstance(records.beside, dict):
                 text = codec.dumps(records.beside)
@@ -261,24 +290,24 @@ class Keeper:
         return f"-- What the input holds beside the rows of {table}:\n{outline}\n"
 
     def _unpack(self, name: str, item: Input) -> tuple[Iterator[str], dict[int, "ColumnType"]]:
-        """Parquet as masked CSV, and its columns' types."""
+        """Return a Parquet file as masked CSV, and the types of its columns."""
         from aitools.tables.load import Parquet
 
-        pipeline, before = item.pipeline, self._taken
+        pipeline, before = item.pipeline, self._kept_bytes
         parquet = Parquet(self._counted(name, item.data, item.size), self.kept.folder, pipeline.reading.fields)
-        self._taken = before  # what counts is the size that it unpacks to
+        self._kept_bytes = before  # What counts is the size that it unpacks to.
         as_csv = pipeline._replace(params={**pipeline.params, "input": "csv"}, reading=Reading(header=True))
         return self._counted(name, as_csv.blocks(parquet.text()), None), parquet.types
 
     @contextmanager
     def _adding(self, wanted: str) -> Iterator[tuple[str, Path]]:
-        """A new table's name, and the place for its database."""
+        """Give a free name and a database's path for a new table, and register the table once it is written."""
         name = codec.distinct([OUTLIERS, *self.kept.tables, wanted])[-1]
         database = self.kept.next_database
         try:
-            with _needing_room():
+            with _reporting_disk_errors():
                 yield name, database
-                if any(database.parent.glob(f"{database.stem}.*")):  # a log that goes whole leaves none
+                if any(database.parent.glob(f"{database.stem}.*")):  # A log that is sent whole leaves no files.
                     self.kept.add_table(name)
                 cache.make_room(self.kept, self._limit)
         finally:
@@ -288,6 +317,7 @@ class Keeper:
     def _add_rows(
         self, name: str, database: Path, rows: "RowStager", declared: Mapping[int, "ColumnType"], budget: int
     ) -> str:
+        """Load records into a database, and return the table's outline."""
         from aitools.tables import sql
         from aitools.tables.load import load
         from aitools.tables.outline import outline
@@ -296,7 +326,7 @@ class Keeper:
             rows.stage()
 
         def progress(share: float) -> None:
-            self._progress(f"loading {name}", _READING + (0.99 - _READING) * share)
+            self._progress(f"loading {name}", _READING_SHARE + (_LOADED_SHARE - _READING_SHARE) * share)
 
         def fill() -> str:
             columns = load(connection, rows, declared, progress)
@@ -308,17 +338,18 @@ class Keeper:
             return sql.interruptibly(connection, fill)
 
     def _counted(self, name: str, pieces: Iterator[AnyStr], size: int | None) -> Iterator[AnyStr]:
+        """Pass pieces on, count them against the limit, and show progress. `size` is their total, if known."""
         read, shown = 0, 0
         for piece in pieces:
             length = len(piece) if isinstance(piece, bytes) or piece.isascii() else len(piece.encode(errors="replace"))
-            read, self._taken = read + length, self._taken + length
-            if self._taken > self._limit:
+            read, self._kept_bytes = read + length, self._kept_bytes + length
+            if self._kept_bytes > self._limit:
                 raise cache.too_much(self._limit)
-            if read > shown + _PROGRESS_STEP:
+            if read > shown + _PROGRESS_STEP_BYTES:
                 shown, self._shows_progress = read, True
-                # A pipe does not say how long it is, so then the bar creeps towards the end of its stretch.
-                share = min(1, read / size) if size else read / (read + 50 * _PROGRESS_STEP)
-                self._progress(f"reading {name}: {show_size(read)}", _READING * share)
+                # A pipe does not say how long it is, so then the bar creeps towards the end of its share.
+                share = min(1, read / size) if size else read / (read + _TYPICAL_PIPE_BYTES)
+                self._progress(f"reading {name}: {show_size(read)}", _READING_SHARE * share)
             yield piece
 
     def _progress(self, text: str, share: float) -> None:
@@ -327,7 +358,8 @@ class Keeper:
 
 
 @contextmanager
-def _needing_room() -> Iterator[None]:
+def _reporting_disk_errors() -> Iterator[None]:
+    """Turn an OSError, such as a full disk, into an error that says what to do."""
     try:
         yield
     except OSError as error:
@@ -336,23 +368,24 @@ def _needing_room() -> Iterator[None]:
 
 
 def _table_name(file: str | None) -> str:
-    """A name that SQL can spell without quotes, unless it is a keyword."""
+    """Return the name for a file's table, which SQL can spell without quotes unless it is a keyword."""
     if file is None:
         return "data"
-    name = re.sub(r"\W+", "_", os.path.splitext(os.path.basename(file))[0].lower()).strip("_")[:60]
+    name = re.sub(r"\W+", "_", os.path.splitext(os.path.basename(file))[0].lower()).strip("_")[:_MAX_NAME_LENGTH]
     return name if name[:1].isalpha() else f"file_{name}".rstrip("_")
 
 
 def _add_lines(name: str, database: Path, lines: Iterable[str]) -> str:
+    """Store text as a table of lines, and return its definition with a few examples."""
     table, rest = LineTable(database), iter(lines)
-    first = list(islice(rest, _TELLING_LINES))
+    first = list(islice(rest, _LOG_SAMPLE_LINES))
     if looks_like_log("\n".join(first)):
         table.add_times()
     batch: list[bytes] = []
     size = 0
     for line in chain(first, rest):
         batch.append(line.encode(errors="backslashreplace"))
-        if (size := size + len(line) + 1) > _BATCH:
+        if (size := size + len(line) + 1) > _BATCH_BYTES:
             table.append(batch)
             batch, size = [], 0
     table.append(batch)

@@ -17,16 +17,21 @@ from aitools.query.wording import OUTLIERS, QUERY
 from aitools.tables import outline, sql
 from aitools.tables.sql import Connection, identifier, literal, quoted
 
-_MOST_ROWS = 1000
-_MOST_MATCHES = 100
-_MOST_CONTEXT = 50
-_LONGEST_LINE = 2000
+_MAX_ROWS = 1000
+_MAX_MATCHES = 100
+_MAX_CONTEXT_LINES = 50
+_MAX_LINE_LENGTH = 2000  # Of a longer line, a search shows only the part around the match.
+_MAX_COLUMNS_LISTED = 40
+_MIN_ERROR_LENGTH = 1000  # An error is not cut shorter than this, since the model needs it to correct its call.
+_NOTE_BYTES = 150  # This much of a result's size is left for the note that it was cut.
+_MIN_RESULT_BYTES = 100
+_BOUNDS = {"from_line": "number >=", "to_line": "number <=", "since": "time >=", "until": "time <="}
 _NO_VALUE = "[no value was found; text is compared exactly, and ILIKE ignores case]"
 _NO_OUTLIER = "[none; this view misses odd text, odd values that are common, and all in a very small table]"
-_WHOLE_ROWS = (
+_WHOLE_ROWS_ADVICE = (
     "\nFor the rows with the highest value, use SELECT * ... ORDER BY ... DESC LIMIT 3. For totals, use GROUP BY."
 )
-# What a query can bring about by itself. Any other error, such as a damaged file or a full disk, is not the model's.
+# A query can cause these by itself. Any other error, such as a damaged file or a full disk, is not the model's fault.
 _QUERY_ERRORS = (
     duckdb.ProgrammingError,
     duckdb.DataError,
@@ -37,7 +42,7 @@ _QUERY_ERRORS = (
 
 
 class _Refusal(Exception):
-    pass
+    """A call is wrong. The message tells the model how to correct it."""
 
 
 def main() -> None:
@@ -52,38 +57,38 @@ def main() -> None:
 
 
 def _answer(connection: Connection, tables: dict[str, str], job: dict[str, Any]) -> tuple[str, bool]:
-    """The text for the model, and whether it tells of a mistake in the call."""
+    """Return the text for the model, and whether it reports a mistake in the call."""
     try:
         if job["tool"] != QUERY.name:
             return _search(connection, tables, job["arguments"], job["size"]), False
         query = codec.scrub(job["arguments"]["sql"])
-        if OUTLIERS in query.lower():  # it takes a pass over the data
+        if OUTLIERS in query.lower():  # The view takes a pass over the data, so it is made only on demand.
             outline.create_outliers_view(connection, OUTLIERS, {name: tables[name] for name in job["outlined"]})
-        return _query(connection, _mended(connection, tables, query), job["size"]), False
+        return _query(connection, _with_quoted_names(connection, tables, query), job["size"]), False
     except (duckdb.OutOfMemoryException, MemoryError):
         return "the query ran out of memory; filter or aggregate more", True
     except _QUERY_ERRORS as error:
-        return _explain(connection, tables, error)[: max(job["size"], 1000)], True
+        return _explain(connection, tables, error)[: max(job["size"], _MIN_ERROR_LENGTH)], True
     except _Refusal as refusal:
         return str(refusal), True
 
 
-def _open(connection: Connection, databases: dict[str, str], most_spilled: int) -> dict[str, str]:
-    """Offer each table under its name, then shut every other door. Gives the tables' full names."""
+def _open(connection: Connection, databases: dict[str, str], max_spill_bytes: int) -> dict[str, str]:
+    """Attach each table read-only under its name, then disable file and network access. Return their full names."""
     full_names = {}
     for number, (name, path) in enumerate(databases.items()):
         full_names[name] = f"_{number}.main.{sql.TABLE}"
         connection.execute(f"ATTACH {literal(path)} AS _{number} (READ_ONLY)")
         connection.execute(f"CREATE VIEW {quoted(name)} AS FROM {full_names[name]}")
-    connection.execute(f"SET max_temp_directory_size = '{most_spilled}B'")
+    connection.execute(f"SET max_temp_directory_size = '{max_spill_bytes}B'")
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return full_names
 
 
-def _mended(connection: Connection, tables: dict[str, str], text: str) -> str:
-    """The query with quotes around names such as %CPU, if it is wrong without them.
+def _with_quoted_names(connection: Connection, tables: dict[str, str], text: str) -> str:
+    """Put quotes around column names that are not identifiers, if the query fails without them.
 
-    A small model leaves them out, and does so again however it is told.
+    A small model leaves the quotes out, and does so again however it is told.
     """
     names = {name for table in tables.values() for name in connection.sql(f"FROM {table}").columns}
     odd = [name for name in names if not name.isidentifier() and re.search("[A-Za-z]", name) and name in text]
@@ -100,17 +105,18 @@ def _mended(connection: Connection, tables: dict[str, str], text: str) -> str:
 
 
 def _query(connection: Connection, text: str, size: int) -> str:
+    """Run one SELECT, and return as many of its rows as fit in `size` bytes, with tabs between the cells."""
     statements = connection.extract_statements(text)
     if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
         raise _Refusal("only one SELECT can run in a call: the data is read-only, and PIVOT needs its IN list")
     result = connection.sql(text)
     # DuckDB spells the values, since Python would round some and cannot hold others.
     as_text = result.project(", ".join(f"CAST(#{at + 1} AS VARCHAR)" for at in range(len(result.columns))))
-    rows = as_text.limit(_MOST_ROWS + 1).fetchall()
+    rows = as_text.limit(_MAX_ROWS + 1).fetchall()
     header = "\t".join(map(_cell, result.columns))
-    lines = list(_within(("\t".join(map(_cell, row)) for row in rows[:_MOST_ROWS]), size - len(header.encode())))
+    lines = list(_lines_that_fit(("\t".join(map(_cell, row)) for row in rows[:_MAX_ROWS]), size - len(header.encode())))
     if len(lines) < len(rows):
-        total = len(rows) if len(rows) <= _MOST_ROWS else result.count("*").fetchall()[0][0]
+        total = len(rows) if len(rows) <= _MAX_ROWS else result.count("*").fetchall()[0][0]
         header = f"{CUT_RESULT} {len(lines)} of {total} rows; aggregate or filter to cover them all]\n{header}"
     if not rows or rows == [(None,)]:
         lines.append(_NO_OUTLIER if OUTLIERS in text.lower() else _NO_VALUE)
@@ -118,14 +124,15 @@ def _query(connection: Connection, text: str, size: int) -> str:
 
 
 def _cell(text: str | None) -> str:
+    """Write one value, as a JSON string if it could otherwise be taken for NULL or for several cells."""
     if text is None:
         return "NULL"
     return codec.dumps(text) if text in ("", "NULL") or re.search('^"|[\t\r\n]', text) else text
 
 
-def _within(lines: Iterator[str], size: int) -> Iterator[str]:
-    """The lines that fit in `size` bytes, with room left for a note. The first is cut if it must be."""
-    room = max(size - 150, 100)
+def _lines_that_fit(lines: Iterator[str], size: int) -> Iterator[str]:
+    """Yield the lines that fit in `size` bytes, with room left for a note. The first is cut if it must be."""
+    room = max(size - _NOTE_BYTES, _MIN_RESULT_BYTES)
     for number, line in enumerate(lines):
         raw = line.encode()
         if len(raw) >= room:
@@ -137,6 +144,7 @@ def _within(lines: Iterator[str], size: int) -> Iterator[str]:
 
 
 def _search(connection: Connection, tables: dict[str, str], arguments: dict[str, Any], size: int) -> str:
+    """Search the table that is named, or else every table, each within an equal share of `size`."""
     named = arguments.get("table")
     if named and named not in tables:
         raise _Refusal(f"there is no table named {named!r}; there are: {', '.join(tables)}")
@@ -145,56 +153,75 @@ def _search(connection: Connection, tables: dict[str, str], arguments: dict[str,
 
 
 def _search_table(connection: Connection, name: str, table: str, arguments: dict[str, Any], size: int) -> str:
-    shape = connection.sql(f"FROM {table}")
-    columns = shape.columns
-    if columns[:2] == ["line", "text"] and set(columns[2:]) <= {"time", "kind"}:
-        unit, number, text = "line", "line", "text"
-    else:
-        unit = "row"
-        number = "row_number() OVER ()" if "rowid" in map(str.lower, columns) else "rowid + 1"
-        cells = ", ".join(f"coalesce(CAST({quoted(column)} AS VARCHAR), '')" for column in columns)
-        text = f"concat_ws(chr(9), {cells})"
-    times = [column for column, kind in zip(columns, shape.types, strict=True) if re.match("DATE|TIMES", str(kind))]
-    if not times and (arguments.get("since") or arguments.get("until")):
+    """Search one table, and return the count of matches and then the first ones with their context, as grep would."""
+    relation = connection.sql(f"FROM {table}")
+    is_text = relation.columns[:2] == ["line", "text"] and set(relation.columns[2:]) <= {"time", "kind"}
+    time = _time_column(relation)
+    if not time and (arguments.get("since") or arguments.get("until")):
         raise _Refusal(f"{name} has no times; use from_line and to_line")
-    time = quoted(times[0]) if times else "NULL"
-    lines = f"(SELECT {number} AS number, {text} AS text, {time} AS time FROM {table})"
-    pattern = literal(arguments["pattern"])
-    conditions = [f"regexp_matches(text, {pattern}, 'i')"]
-    for key, test in [("from_line", "number >="), ("to_line", "number <="), ("since", "time >="), ("until", "time <=")]:
-        if bound := arguments.get(key):
-            is_time = isinstance(bound, str)
-            conditions.append(f"{test} {f'CAST({literal(bound)} AS TIMESTAMP)' if is_time else int(bound)}")
-    found = f"SELECT count(*), min(number, {_MOST_MATCHES}) FROM {lines} WHERE {' AND '.join(conditions)}"
+    number, text = ("line", "text") if is_text else _row_as_line(relation.columns)
+    lines = f"(SELECT {number} AS number, {text} AS text, {time or 'NULL'} AS time FROM {table})"
+    found = f"SELECT count(*), min(number, {_MAX_MATCHES}) FROM {lines} WHERE {_search_condition(arguments)}"
     total, matches = connection.sql(found).fetchall()[0]
-    heading = f"{name}: {total} matching {unit}{'' if total == 1 else 's'}"
+    heading = f"{name}: {total} matching {'line' if is_text else 'row'}{'' if total == 1 else 's'}"
     if not total:
         return heading
-    context = min(max(int(arguments.get("context") or 0), 0), _MOST_CONTEXT)
+    rows = connection.sql(_context_query(lines, matches, arguments, size)).fetchall()
+    # As in grep, a colon marks a match and a dash its context.
+    shown = list(_lines_that_fit((f"{at}{':' if at in matches else '-'} {line}" for at, line in rows), size))
+    if (count := sum(at in matches for at, _ in rows[: len(shown)])) < total:
+        heading += f"; the first {count} follow"
+    if not is_text:
+        heading += "\n" + "\t".join(map(_cell, relation.columns))
+    return "\n".join([heading, *shown])
+
+
+def _time_column(relation: duckdb.DuckDBPyRelation) -> str | None:
+    """Return the quoted name of the first column of dates or timestamps, if there is one."""
+    for column, column_type in zip(relation.columns, relation.types, strict=True):
+        if str(column_type).startswith(("DATE", "TIMESTAMP")):
+            return quoted(column)
+    return None
+
+
+def _row_as_line(columns: list[str]) -> tuple[str, str]:
+    """Return SQL for a row's number, and for its cells as one line with tabs between them."""
+    number = "row_number() OVER ()" if "rowid" in map(str.lower, columns) else "rowid + 1"
+    cells = ", ".join(f"coalesce(CAST({quoted(column)} AS VARCHAR), '')" for column in columns)
+    return number, f"concat_ws(chr(9), {cells})"
+
+
+def _search_condition(arguments: dict[str, Any]) -> str:
+    """Return the SQL condition for the lines that match a search's pattern within its bounds."""
+    conditions = [f"regexp_matches(text, {literal(arguments['pattern'])}, 'i')"]
+    for key, comparison in _BOUNDS.items():
+        if bound := arguments.get(key):
+            value = f"CAST({literal(bound)} AS TIMESTAMP)" if isinstance(bound, str) else int(bound)
+            conditions.append(f"{comparison} {value}")
+    return " AND ".join(conditions)
+
+
+def _context_query(lines: str, matches: list[int], arguments: dict[str, Any], size: int) -> str:
+    """Return SQL for the number and text of each match and of the lines around it. A long line is cut to its match."""
+    context = min(max(int(arguments.get("context") or 0), 0), _MAX_CONTEXT_LINES)
     wanted = {near for match in matches for near in range(match - context, match + context + 1)}
     where = f"number BETWEEN {min(wanted)} AND {max(wanted)} AND number IN ({', '.join(map(str, wanted))})"
-    # Of a long line, the part around the match is shown.
-    longest = min(_LONGEST_LINE, size // 2)
+    longest, pattern = min(_MAX_LINE_LENGTH, size // 2), literal(arguments["pattern"])
     start = f"greatest(1, strpos(text, regexp_extract(text, {pattern}, 0, 'i')) - {longest // 4})"
-    part = f"'[part of ' || length(text) || ' characters] ' || substr(text, {start}, {longest})"
-    written = f"replace(if(length(text) > {longest}, {part}, text), chr(10), '\\n')"
-    rows = connection.sql(f"SELECT number, {written} FROM {lines} WHERE {where} ORDER BY number").fetchall()
-    # As in grep, a colon marks a match and a dash its context.
-    shown = list(_within((f"{at}{':' if at in matches else '-'} {line}" for at, line in rows), size))
-    count = sum(at in matches for at, _ in rows[: len(shown)])
-    heading += f"; the first {count} follow" * (count < total)
-    return "\n".join([heading, *["\t".join(map(_cell, columns))] * (unit == "row"), *shown])
+    excerpt = f"'[part of ' || length(text) || ' characters] ' || substr(text, {start}, {longest})"
+    written = f"replace(if(length(text) > {longest}, {excerpt}, text), chr(10), '\\n')"
+    return f"SELECT number, {written} FROM {lines} WHERE {where} ORDER BY number"
 
 
 def _explain(connection: Connection, tables: dict[str, str], error: duckdb.Error) -> str:
-    """DuckDB's own message, with the names that a small model tends to get wrong."""
+    """Return DuckDB's message, with the names of the tables and columns, which a small model tends to get wrong."""
     message = str(error).partition("\n\nLINE")[0].partition("\n\tCandidate functions")[0].strip()
     # DuckDB suggests ANY_VALUE, which would put some other row's cell beside a MAX.
-    message = re.sub(r"\nEither add it .*ANY_VALUE.*", _WHOLE_ROWS, message)
+    message = re.sub(r"\nEither add it .*ANY_VALUE.*", _WHOLE_ROWS_ADVICE, message)
     if isinstance(error, duckdb.BinderException | duckdb.CatalogException | duckdb.ParserException):
         for name, table in tables.items():
             columns = connection.sql(f"FROM {table}").columns
-            message += f"\nTable {identifier(name)} has: {', '.join(map(identifier, columns[:40]))}"
+            message += f"\nTable {identifier(name)} has: {', '.join(map(identifier, columns[:_MAX_COLUMNS_LISTED]))}"
     return f"{message}\nCorrect the call and try again."
 
 

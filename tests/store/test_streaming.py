@@ -85,7 +85,7 @@ def test_streamed_json_is_the_same_as_whole_json_wherever_the_blocks_end(monkeyp
         whole, indent = value(chance, 3), chance.random() < 0.5
         text = "".join(json_documents.json_pieces(lazily(whole), indent=indent))
         assert text == codec.dumps(whole, indent=indent)
-        monkeypatch.setattr(json_documents, "_BLOCK", chance.randint(1, 9))
+        monkeypatch.setattr(json_documents, "_CHUNK_CHARACTERS", chance.randint(1, 9))
         assert read(json_documents.Cursor(io.StringIO(text))) == whole
         if isinstance(whole, dict | list):
             with pytest.raises(ValueError):
