@@ -67,6 +67,8 @@ _GAP_TOKENS = 8
 
 
 class Sign(NamedTuple):
+    """A Sign says how strongly one line, taken alone, points to a failure."""
+
     score: float
     shape: str  # equal for lines that begin alike but for their words, and have the same sign
     text: str  # without what a runner puts before each line
@@ -94,7 +96,7 @@ def _sign(line: str) -> Sign:
 
 
 def excerpt(kept: dict[int, bytes], tokens: int, *, drops_times: bool) -> tuple[str, int]:
-    """The best of the `kept` lines in their order, within `tokens`, and how many those are."""
+    """Return the most useful of the `kept` lines in their order, within `tokens`, and how many those are."""
     numbers, texts = [], []
     for number in sorted(kept):
         text = without_colours(kept[number].decode(errors="replace")).rstrip()
@@ -114,6 +116,7 @@ def excerpt(kept: dict[int, bytes], tokens: int, *, drops_times: bool) -> tuple[
 
 
 def _own_scores(signs: Sequence[Sign], alike: Iterable[list[int]]) -> list[float]:
+    """Score each line by its own sign, less if many are alike, and more if it names a failed test."""
     own = [sign.score for sign in signs]
     # Of many alike, the first is the likeliest to be the cause, and the last to be the summary.
     for places in alike:
@@ -132,7 +135,7 @@ def _own_scores(signs: Sequence[Sign], alike: Iterable[list[int]]) -> list[float
 
 
 def _near_scores(signs: Sequence[Sign], own: Sequence[float]) -> list[float]:
-    """What lines gain from a failure near them. Its report goes on for as long as the lines are unlike the others."""
+    """Score each line by the failures near it. A failure's report goes on while its lines are unlike the others."""
     shapes = Counter(sign.shape for sign in signs)
     near = [0.0] * len(signs)
     for places, decays in ((range(len(signs)), (0.95, 0.85)), (range(len(signs) - 1, -1, -1), (0.8, 0.65))):
@@ -156,7 +159,7 @@ def _near_scores(signs: Sequence[Sign], own: Sequence[float]) -> list[float]:
 
 
 def _scores(texts: Sequence[str], signs: Sequence[Sign]) -> list[float]:
-    """How likely each line is to tell why the job failed."""
+    """Score each line by how likely it is to tell why the job failed."""
     alike = grouped((sign.shape, sign.score) for sign in signs).values()
     own = _own_scores(signs, alike)
     near = _near_scores(signs, own)
@@ -186,7 +189,7 @@ def _scores(texts: Sequence[str], signs: Sequence[Sign]) -> list[float]:
 
 
 def _choose(texts: Sequence[str], signs: Sequence[Sign], scores: Sequence[float], tokens: int) -> set[int]:
-    """Take the line that is worth most for its size, again and again. Words that were already taken add little."""
+    """Choose lines greedily by their worth for their size. A line whose words were already shown is worth little."""
     seen: dict[str, int] = {}
     taken_texts: set[str] = set()
     shapes: Counter[str] = Counter()

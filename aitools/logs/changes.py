@@ -1,4 +1,7 @@
-"""This module finds what changed in a log: how often lines come, their numbers, and their other values."""
+"""Changes in a log are sought in how often lines come, in their numbers, and in their other values.
+
+`find` is the entry point. `stats` does the tests, and `daily` rules out what happens every day.
+"""
 
 import math
 import re
@@ -44,10 +47,13 @@ _MOST_NAMED = 6
 
 
 class Rates:
-    """A silence of the whole log is told once, and then taken out of every kind's time."""
+    """Rates finds changes in how often lines come.
+
+    A silence of the whole log is reported once, and is then left out of every kind's time.
+    """
 
     def __init__(self, every: Sequence[Series], timeline: Timeline, lines: int) -> None:
-        """`lines` is how many the log has of any kind."""
+        """`lines` is the number of lines in the log that have a kind."""
         self._every, self._timeline = every, timeline
         is_all = timeline.has_times and sum(series.kind.count for series in every) >= 0.9 * lines
         self._silences = _silences(every, timeline) if is_all else []
@@ -55,6 +61,7 @@ class Rates:
         self._paces = [EvenClock(timeline, self._stops), EvenClock(timeline, self._stops, *_events(every))]
 
     def findings(self) -> Iterator[Finding]:
+        """Yield the silences, and the changes in rate of each kind, of all failures, and of all lines."""
         timeline = self._timeline
         for before, after in self._silences:
             start, end = timeline.of(before), timeline.of(after)
@@ -73,6 +80,7 @@ class Rates:
             yield from self._of(self._every, "lines of all kinds")
 
     def _missed_runs(self, series: Series) -> Iterator[Finding]:
+        """Yield a finding for each time that a daily job did not run."""
         ends = [*series.positions, self._timeline.end]
         for place in daily.missed_runs(self._timeline, series.positions):
             start, end = ends[place : place + 2]
@@ -82,6 +90,7 @@ class Rates:
             yield Finding(text, (series.rows[place],), start, end, (RATE, False), math.inf, series.kind)
 
     def _of(self, group: Sequence[Series], subject: str) -> Iterator[Finding]:
+        """Yield the changes in the combined rate of a group of kinds, which `subject` names."""
         kind = group[0].kind if len(group) == 1 else None
         real, weights = _events(group)
         timeline, tests = self._timeline, peers(group[0], self._every) if kind else 2
@@ -114,6 +123,7 @@ class Rates:
             yield Finding(text, rows, start, end, (RATE, is_up), stats.ratio(shift.level, shift.usual), kind)
 
     def _tell(self, subject: str, shift: stats.Shift, count: int, weights: Sequence[int], is_daily: bool) -> str:
+        """Return the sentence for a change in rate."""
         timeline, otherwise = self._timeline, "at that time on other days" if is_daily else "otherwise"
         level, usual = timeline.rates(shift.level, shift.usual)
         lines, factor = counted(count, is_exact=max(weights) == 1), times_as_much(shift.level, shift.usual)
@@ -136,7 +146,7 @@ class Rates:
 
 
 def _events(group: Sequence[Series]) -> tuple[Sequence[int], Sequence[int]]:
-    """The positions of the rows in order, and how many lines each stands for."""
+    """Return the positions of the rows in order, and how many lines each stands for."""
     positions, weights = zip(
         *sorted((at, series.kind.stride) for series in group for at in series.positions), strict=True
     )
@@ -144,7 +154,7 @@ def _events(group: Sequence[Series]) -> tuple[Sequence[int], Sequence[int]]:
 
 
 def _silences(every: Sequence[Series], timeline: Timeline) -> list[tuple[Row, Row]]:
-    """The rows before and after each."""
+    """Return the rows before and after each silence of the whole log that is not daily."""
     rows = sorted((row for series in every for row in series.rows), key=timeline.of)
     positions = list(map(timeline.of, rows))
     found = [
@@ -159,7 +169,7 @@ def _silences(every: Sequence[Series], timeline: Timeline) -> list[tuple[Row, Ro
 
 
 def _missed_beats(positions: Sequence[int], count: int, last: int, known: Sequence[stats.Shift]) -> list[stats.Shift]:
-    """Gaps too short to show in a rate, which a kind that comes regularly still makes plain."""
+    """Return the gaps that are too short to show in a rate, but stand out in a kind that comes regularly."""
     edges, found = [0, *positions, last], []
     for place in stats.gaps(edges):
         start, end = edges[place - 1] + 1, edges[place]
@@ -170,6 +180,7 @@ def _missed_beats(positions: Sequence[int], count: int, last: int, known: Sequen
 
 
 def _number_findings(series: Series, field: FieldTally, tests: int) -> list[Finding]:
+    """Return the shifts and outliers of a numeric field, in all its lines or for each label such as a host."""
     sizes, values = series.sizes[field], series.values[field]
     places = list(compress(range(len(values)), map(sizes.__contains__, values)))
     if is_counter(field, [sizes[value] for value in picked(values, places)]):
@@ -199,7 +210,7 @@ def _number_findings(series: Series, field: FieldTally, tests: int) -> list[Find
 
 
 def is_counter(field: FieldTally, sizes: Sequence[float]) -> bool:
-    """Whether a number only counts up, as it is meant to."""
+    """Tell whether a number only counts up, as it is meant to."""
     name, example = field.column.name, field.highest[0].value
     may_count = _COUNTER.search(name) or (example.replace(b"/", b"").isdigit() and not _GAUGE.search(name))
     rises = sum(before < after for before, after in pairwise(sizes))
@@ -207,13 +218,15 @@ def is_counter(field: FieldTally, sizes: Sequence[float]) -> bool:
 
 
 def _labels(series: Series) -> list[FieldTally]:
-    """The fields that may name what a number is about, such as a host or a disk: few values, which alternate."""
+    """Return the fields that may name what a number is about, such as a host. They have few values, which alternate."""
     few = [field for field in series.values if field.counts and len(field.counts) <= MOST_GROUPS]
     turns = {field: sum(map(ne, series.values[field], series.values[field][1:])) for field in few}
     return [field for field in few if field not in series.sizes and turns[field] > len(series.rows) / 20][:3]
 
 
 def _explains(groups: list[list[float]]) -> bool:
+    """Tell whether numbers vary much less within these groups than they do all together."""
+
     def spread(sizes: list[float]) -> float:
         middle = median_low(sizes)
         return sum(abs(size - middle) for size in sizes)
@@ -222,7 +235,7 @@ def _explains(groups: list[list[float]]) -> bool:
 
 
 def _mostly(series: Series, places: Sequence[int]) -> str:
-    """Names a value that these rows have and most others lack."""
+    """Return a sentence that names a value which these rows have and most others lack, if there is one."""
     for field in _labels(series) if len(places) >= 5 else ():
         labels = series.values[field]
         [(label, count)] = Counter(picked(labels, places)).most_common(1)
@@ -232,14 +245,14 @@ def _mostly(series: Series, places: Sequence[int]) -> str:
 
 
 def _limit(field: FieldTally, sizes: Sequence[float]) -> float | None:
-    """1 or 100, if the number is a share that is usually near it."""
+    """Return 1 or 100 if the number is a share that is usually near that limit, and otherwise None."""
     highest = field.highest[0]
     limit = 100 if highest.value.endswith(b"%") or (highest.size > 1 and _SHARE.search(field.column.name)) else 1
     return limit if highest.size <= limit and 0.8 * limit <= median_low(sizes) else None
 
 
 def _daily_factors(timeline: Timeline, positions: Sequence[int], sizes: Sequence[float]) -> list[float]:
-    """For each line, how many times its usual size the number is at that time on a normal day."""
+    """Return for each line how many times its usual size the number is at that time on a normal day."""
     if min(sizes) >= 0 < max(sizes) and (length := daily.slot_length(timeline, len(sizes) / _IN_SLOT)):
         slots = [(position - timeline.start) // length for position in positions]
         least = stats.quantile(sorted(size for size in sizes if size), 0.5) / 20
@@ -256,7 +269,7 @@ def _is_common(size: float, sizes: Sequence[float]) -> bool:
 def _level_shifts(
     series: Series, field: FieldTally, positions: Sequence[int], sizes: Sequence[float], tests: int
 ) -> Iterator[tuple[stats.Shift, float]]:
-    """The shifts that are not daily, each with how many times the usual it is."""
+    """Yield the shifts in a number's level that are not daily, each with its ratio to the usual level."""
     timeline = series.timeline
     factors = _daily_factors(timeline, positions, sizes)
     even = list(map(truediv, sizes, factors))
@@ -295,6 +308,7 @@ def _level_shifts(
 
 
 def _shifts(series: Series, field: FieldTally, places: Sequence[int], where: str, tests: int) -> Iterator[Finding]:
+    """Yield a finding for each shift in a number's level among the rows at these indexes."""
     timeline, kind, name = series.timeline, series.kind, field.column.name
     values = picked(series.values[field], places)
     sizes = list(map(series.sizes[field].__getitem__, values))
@@ -332,6 +346,7 @@ def _shifts(series: Series, field: FieldTally, places: Sequence[int], where: str
 
 
 def _outliers(series: Series, field: FieldTally, places: Sequence[int], is_up: bool, tests: int) -> Finding | None:
+    """Return a finding for the values that lie far above or far below the rest, if there are any."""
     timeline, kind, name = series.timeline, series.kind, field.column.name
     sizes, values = series.sizes[field], series.values[field]
     extremes = field.highest if is_up else field.lowest
@@ -369,7 +384,7 @@ def _outliers(series: Series, field: FieldTally, places: Sequence[int], is_up: b
 
 
 def _cluster(series: Series, field: FieldTally, places: Sequence[int]) -> Iterator[Finding]:
-    """A rise too brief for the sample to show, which the highest lines do."""
+    """Find a rise that is too brief for the sample to show, by how close together the highest values are."""
     timeline, kind, name = series.timeline, series.kind, field.column.name
     if kind.stride == 1:
         return
@@ -393,6 +408,7 @@ def _cluster(series: Series, field: FieldTally, places: Sequence[int]) -> Iterat
 
 
 def _value_findings(series: Series, field: FieldTally, tests: int) -> list[Finding]:
+    """Return the changes in a field's values, or else one value that dominates it, or else its rare values."""
     counts = series.counts(field)
     found = _value_changes(series, field, tests)
     (top, count), *others = counts.most_common(2)
@@ -416,6 +432,8 @@ def _value_findings(series: Series, field: FieldTally, tests: int) -> list[Findi
 
 
 class _Run(NamedTuple):
+    """A _Run is a stretch of lines in which one value is much more or much less common than elsewhere."""
+
     stretch: stats.Stretch
     value: bytes
     is_up: bool  # the value crowds together there, or else the others do
@@ -423,7 +441,7 @@ class _Run(NamedTuple):
 
 
 def _runs(series: Series, values: Sequence[bytes], tried: Sequence[bytes], is_up: bool, tests: int) -> Iterator[_Run]:
-    """For each value that has any, its strongest run of those that are sure, or else of all."""
+    """Yield each value's strongest run, and prefer one that is sure."""
     for value in tried:
         flags = bytes(map(value.__eq__ if is_up else value.__ne__, values))
         if found := stats.runs(flags, 1):
@@ -433,7 +451,7 @@ def _runs(series: Series, values: Sequence[bytes], tried: Sequence[bytes], is_up
 
 
 def _is_sure(series: Series, flags: bytes, stretch: stats.Stretch, stickiness: float, tests: int) -> bool:
-    """Whether a run is more than values stay in this field anyway, and not daily."""
+    """Tell whether a run is not daily, and is stronger than this field's tendency to repeat a value explains."""
 
     def share(start: int, end: int) -> float | None:
         return fmean(own) if (own := flags[stats.between(series.positions, start, end)]) else None
@@ -447,13 +465,14 @@ def _is_sure(series: Series, flags: bytes, stretch: stats.Stretch, stickiness: f
 
 
 def _stickiness(parts: Sequence[Sequence[bytes]]) -> float:
-    """How often a line only carries on the value before it, as the lines of one visit do."""
+    """Estimate how often a line only repeats the value before it, as the lines of one visit do."""
     turns = sum(sum(map(ne, part, part[1:])) for part in parts)
     at_random = sum(count * (1 - count / len(part)) for part in parts for count in Counter(part).values())
     return min(max(1 - (turns + math.sqrt(turns) / 2) / at_random, 0), 0.8) if turns >= 3 else 0
 
 
 def _value_changes(series: Series, field: FieldTally, tests: int) -> list[Finding]:
+    """Return findings for the values that appear, vanish, or change their share of the lines."""
     timeline, kind, name = series.timeline, series.kind, field.column.name
     values = series.values[field]
     sampled = Counter(values)
@@ -510,7 +529,7 @@ def _value_changes(series: Series, field: FieldTally, tests: int) -> list[Findin
 
 
 def _rare_values(series: Series, field: FieldTally) -> Iterator[Finding]:
-    """A few values that are far rarer than all the others."""
+    """Yield findings for the few values that are far rarer than all the others."""
     timeline, kind = series.timeline, series.kind
     ranked = (field.counts or Counter()).most_common()
     for split in range(max(1, len(ranked) - 3), len(ranked)):
@@ -530,7 +549,10 @@ def _rare_values(series: Series, field: FieldTally) -> Iterator[Finding]:
 
 
 def find(every: Sequence[Series], timeline: Timeline, lines: int) -> list[Finding]:
-    """All that there is to say, the weightiest first, with one event told once. `lines` are those of any kind."""
+    """Return all findings, the weightiest first, with each event reported once.
+
+    `lines` is the number of lines in the log that have a kind.
+    """
     found = list(Rates(every, timeline, lines).findings()) if every else []
     for series in every:
         tests = peers(series, every) * len(series.values)
@@ -547,6 +569,7 @@ def find(every: Sequence[Series], timeline: Timeline, lines: int) -> list[Findin
 
 
 def _of_field(series: Series, field: FieldTally, tests: int) -> list[Finding]:
+    """Return the findings for one field, treating it as a measurement, a code or a setting."""
     if field not in series.sizes:
         return _value_findings(series, field, tests)
     found = _number_findings(series, field, tests)
@@ -561,6 +584,7 @@ def _of_field(series: Series, field: FieldTally, tests: int) -> list[Finding]:
 
 
 def _is_same_event(one: Finding, other: Finding) -> bool:
+    """Tell whether two findings on one topic report the same event. Two changes do if they mostly overlap."""
     if one.is_change != other.is_change:
         return False
     shared = min(one.end, other.end) - max(one.start, other.start) + 1
@@ -568,7 +592,7 @@ def _is_same_event(one: Finding, other: Finding) -> bool:
 
 
 def _tell(event: list[Finding]) -> list[Finding]:
-    """The findings that stand for an event. Totals over kinds are told only where single kinds do not say it."""
+    """Return the findings that stand for an event. Totals over kinds are kept only where single kinds do not say it."""
     own = [finding for finding in event if finding.kind]
     most = 2
     if event[0].is_change and event[0].topic[0] != RATE:  # a value is best seen where it has most lines

@@ -23,7 +23,10 @@ _IN_SLOT = 12  # lines that a slot of the day needs on average
 
 
 def slot_length(timeline: Timeline, groups: float) -> int | None:
-    """The seconds in a slot, if the log has two days: as short as gives each slot one of the `groups` of lines."""
+    """Return the seconds in a slot of the day, as few as give each slot one of the `groups` of lines.
+
+    Return None if the log has under two days, or too few lines.
+    """
     days = (timeline.end - timeline.start) / DAY * timeline.has_times
     if days < 1.9 or 4 * groups < _SLOTS[-1] * days:
         return None
@@ -31,9 +34,10 @@ def slot_length(timeline: Timeline, groups: float) -> int | None:
 
 
 def daily_rhythm(levels: Mapping[int, float], length: int) -> Callable[[int], float] | None:
-    """From the levels in slots of `length` seconds, how many times the usual a slot is on a normal day.
+    """Return a function that gives a slot's level on a normal day, as a multiple of the usual level.
 
-    None unless slots a day apart are much more alike than others.
+    `levels` are those of slots of `length` seconds. Return None unless slots a day apart are much more alike than
+    others.
     """
     slots = DAY // length
     logs = {slot: math.log(level) for slot, level in levels.items()}
@@ -61,12 +65,12 @@ def daily_rhythm(levels: Mapping[int, float], length: int) -> Callable[[int], fl
 
 
 def _leeway(timeline: Timeline) -> int:
-    """When summer time begins or ends, people and cron move with it, and jobs that go by UTC do not."""
+    """Return the seconds by which a daily event may be off. A change to or from summer time adds an hour."""
     return _LATE + 3600 * timeline.is_moved
 
 
 def missed_runs(timeline: Timeline, times: Sequence[int]) -> list[int]:
-    """If the times are those of a daily job, the places of those after which it did not run for a day."""
+    """If the times are those of a daily job, return the indexes of those after which it missed a day."""
     firsts = [0, *(place for place in range(1, len(times)) if times[place] - times[place - 1] > DAY / 2)]
     waits = [times[after] - times[before] for before, after in pairwise(firsts)]
     late = _leeway(timeline)
@@ -82,7 +86,7 @@ def missed_runs(timeline: Timeline, times: Sequence[int]) -> list[int]:
 
 
 def repeats(timeline: Timeline, start: int, end: int, usual: float, measure: Measure) -> bool:
-    """Whether a stretch that departs from the `usual` level is only a time of day."""
+    """Tell whether a stretch that departs from the `usual` level does so at that time on other days too."""
     if not timeline.has_times or (level := measure(start, end)) is None:
         return False
     if end - start < DAY + _LATE:
@@ -93,7 +97,7 @@ def repeats(timeline: Timeline, start: int, end: int, usual: float, measure: Mea
 
 
 def rate_repeats(timeline: Timeline, times: Sequence[int], start: int, end: int, usual: float) -> bool:
-    """The same for how many of the `times` there are in a second."""
+    """Do as `repeats` does, with the number of `times` in a second as the level."""
     slack = _FEW / (end + 1 - start)
 
     def rate(first: int, last: int) -> float:
@@ -103,7 +107,7 @@ def rate_repeats(timeline: Timeline, times: Sequence[int], start: int, end: int,
 
 
 def _is_on_other_days(timeline: Timeline, start: int, end: int, usual: float, measure: Measure) -> bool:
-    """Whether half of them go most of the way from the usual level to this stretch's, at about that time."""
+    """Tell whether half of the other days come near this stretch's level at about the same time."""
     if (level := measure(start, end)) is None:
         return False
     margin = min((end - start) // 10, _LATE) * (level < usual)  # on another day, a lull's edges may be busy
@@ -124,6 +128,8 @@ def _is_on_other_days(timeline: Timeline, start: int, end: int, usual: float, me
 
 
 class EvenClock:
+    """An EvenClock rescales time to remove outages and the daily cycle, so that normal traffic has a constant rate."""
+
     def __init__(
         self,
         timeline: Timeline,
@@ -131,7 +137,7 @@ class EvenClock:
         positions: Sequence[int] = (),
         weights: Sequence[int] = (),
     ) -> None:
-        """It stops from the first time of each of `stops` to the second, and follows any rhythm of the `positions`."""
+        """The clock stands still during each of `stops`, and follows any daily rhythm of the `positions`."""
         start, end = timeline.start, timeline.end + 1
         length = slot_length(timeline, len(positions) / _IN_SLOT)
         self._real = np.unique(
@@ -153,15 +159,17 @@ class EvenClock:
         self.end = math.ceil(self._paced[-1])
 
     def fit(self, positions: Sequence[int]) -> float:
-        """How much better than an even pace this one explains the positions, as a log likelihood ratio."""
+        """Return the log likelihood ratio by which this clock explains the positions better than a constant rate."""
         return (
             float(np.log(self._speeds[np.searchsorted(self._real, positions, "right") - 1]).sum()) if self.slots else 0
         )
 
     def paced(self, positions: Sequence[int]) -> list[int]:
+        """Convert real times to this clock's times."""
         # The lines of a busy second are spread over all that it lasts on this clock.
         within = np.arange(len(positions)) * 0.618 % 1 * bool(self.slots)
         return sorted(np.interp(within + positions, self._real, self._paced).astype(int).tolist())
 
     def real(self, paced: int) -> int:
+        """Convert one of this clock's times back to real time."""
         return min(round(float(np.interp(paced, self._paced, self._real))), int(self._real[-1]) - 1)

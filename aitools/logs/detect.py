@@ -1,4 +1,4 @@
-"""This module tells a log from other text, without loading the digest."""
+"""A log is told from other text by its times, its levels or the marks of a build, without loading the digest."""
 
 import re
 
@@ -42,7 +42,7 @@ _AUTHORED = (  # a fence of Markdown, or the start of a program
 
 
 def looks_like_log(start: str) -> bool:
-    """Whether the text that begins with `start` is a log. A table with a column of times passes too."""
+    """Tell whether the text that begins with `start` is a log. A table with a column of times passes too."""
     lines = [line[:1000] for line in start.split("\n", _LINES)[:_LINES] if line[:1].strip()]
     if len(lines) < 3:
         return False
@@ -52,7 +52,7 @@ def looks_like_log(start: str) -> bool:
 
 
 def _is_tool_output(text: str) -> bool:
-    """A manual or a program may quote a build, but then it has shown what it is before the quotation."""
+    """Tell whether a build tool wrote the text. A manual or a program that quotes a build shows what it is first."""
     authored = re.search(_AUTHORED, text)
     if is_build(text[: authored.start()] if authored else text):
         return True
@@ -62,9 +62,10 @@ def _is_tool_output(text: str) -> bool:
 
 
 def is_build(text: str) -> bool:
-    """Whether the text has the marks of a CI job, a compiler or a test runner."""
+    """Tell whether the text has the marks of a CI job, a compiler or a test runner."""
     return is_ci_job(text) or re.search(f"{_LINE_START}(?:{_BUILD})", text) is not None
 
 
 def is_ci_job(text: str) -> bool:
+    """Tell whether the text has the marks of a CI service's runner."""
     return re.search(f"{_LINE_START}(?:{_CI_JOB})", text) is not None

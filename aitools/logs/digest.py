@@ -14,12 +14,17 @@ _SMALL_BATCH = _KINDS_IN_STRETCH = 5000  # together within the kinds that one ta
 
 
 class Digest(NamedTuple):
+    """A Digest is the text that is sent for a log."""
+
     text: str
     is_whole: bool  # the log fitted, and `text` is the log itself
 
 
 def digest(blocks: Iterable[str], tokens: int, *, lookups: bool = False, keep: Keep | None = None) -> Digest:
-    """`blocks` are whole lines, already masked. With `lookups`, the digest names the tools that reach the rest."""
+    """Return a log's digest within `tokens`, or the log itself if it fits.
+
+    `blocks` are whole lines, already masked. With `lookups`, the digest names the tools that reach the rest.
+    """
     text, blocks = _whole(blocks, tokens)
     if text is not None:
         return Digest(text, True)
@@ -35,7 +40,10 @@ def digest(blocks: Iterable[str], tokens: int, *, lookups: bool = False, keep: K
 
 
 def with_every_kind(blocks: Iterable[str], tokens: int) -> Iterator[str]:
-    """The digest, and then a line for each kind that it had no room for. A very varied log is told in stretches."""
+    """Yield the digest, and then a line for each kind that it had no room for.
+
+    A very varied log is cut into stretches, each with a digest of its own.
+    """
     text, blocks = _whole(blocks, tokens)
     if text is not None:
         yield text
@@ -55,7 +63,7 @@ def with_every_kind(blocks: Iterable[str], tokens: int) -> Iterator[str]:
 
 
 def _whole(blocks: Iterable[str], tokens: int) -> tuple[str | None, Iterator[str]]:
-    """The log itself if it fits, and its blocks again."""
+    """Return the log itself if it fits in `tokens`, or else None, and in either case its blocks again."""
     blocks = iter(blocks)
     held, size = [], 0
     for block in blocks:

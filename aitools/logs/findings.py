@@ -1,4 +1,4 @@
-"""This module holds a kind's lines as a series in time, and words what is found in them."""
+"""A kind's lines are held here as a series in time, with the helpers that put findings about them into words."""
 
 import math
 from collections import Counter
@@ -16,7 +16,7 @@ MOST_GROUPS = 40  # values of a field, such as hosts, that may each be looked at
 
 
 class Timeline:
-    """Where each of some rows is in the log: at a time, or in a log without times at its line number."""
+    """A Timeline gives each of some rows a position: its time, or its line number in a log without times."""
 
     def __init__(self, rows: Iterable[Row], lines: int) -> None:
         self._clock = times.Clock()
@@ -36,9 +36,11 @@ class Timeline:
                 self._times[line] = last = last if time is None else time
 
     def of(self, row: Row) -> int:
+        """Return the position of a row."""
         return self._times.get(row.line, row.line)
 
     def at(self, position: float, *, in_full: bool = False) -> str:
+        """Write a position as a time or a line number."""
         if not self.has_times:
             return f"line {int(position)}"
         if self._clock.is_uptime:
@@ -48,7 +50,7 @@ class Timeline:
         return times.moment(position).strftime(f"{date * is_dated}%H:%M:%S")
 
     def span(self, start: float, end: float) -> str:
-        """As in "from 10:00:00 to 10:05:00 (5 minutes)"."""
+        """Write a span of positions, as in "from 10:00:00 to 10:05:00 (5 minutes)"."""
         if start == end:
             return f"at {self.at(start)}"
         if end >= self.end:
@@ -56,13 +58,13 @@ class Timeline:
         return f"from {self.at(start)} to {self.at(end)}" + f" ({duration(end - start)})" * self.has_times
 
     def whole(self) -> str:
-        """The log's own span, with its zone if it has one."""
+        """Write the span of the whole log, with its time zone if it has one."""
         offset = self._clock.offset
         zone = "" if offset is None else " UTC" + f"{offset / 3600:+g}" * bool(offset)
         return f"from {self.at(self.start, in_full=True)} to {self.at(self.end, in_full=True)}{zone}"
 
     def rates(self, *rates: float) -> list[str]:
-        """Lines for each position, all in one unit."""
+        """Write rates, which are given in lines per position, all in one unit."""
         if not self.has_times:
             return [f"{amount(100 * min(rate, 1))}% of all lines" for rate in rates]
         name, length = next((span for span in _SPANS[::-1] if span[1] * max(rates) >= 5), _SPANS[0])
@@ -75,7 +77,7 @@ def duration(seconds: float) -> str:
 
 
 def amount(size: float) -> str:
-    """To two digits, or whole."""
+    """Write a number to two significant digits, or as a whole number from ten on."""
     return f"{size:,.0f}" if size >= 10 or not size else f"{round(size, 1 - math.floor(math.log10(size))):g}"
 
 
@@ -84,16 +86,18 @@ def counted(count: float, noun: str = "line", *, is_exact: bool = True) -> str:
 
 
 def times_as_much(level: float, usual: float) -> str:
+    """Return a clause such as ", 3 times higher", or nothing if the ratio is small or huge."""
     size = stats.ratio(level, usual)
     return f", {amount(size)} times {'higher' if level > usual else 'lower'}" if 2 <= size < 10_000 else ""
 
 
 def brief(value: bytes) -> str:
+    """Write a field's value, shortened if it is long."""
     return shown(templates.unglued(value), 60)
 
 
 def shown(text: str | bytes, width: int) -> str:
-    """The text, or if it is too long its start, its end and any failure that it names between them."""
+    """Shorten a long text to its start, its end, and any failure that it names between them."""
     text = text.decode(errors="replace") if isinstance(text, bytes) else text
     if len(text) <= width:
         return text
@@ -106,6 +110,8 @@ def shown(text: str | bytes, width: int) -> str:
 
 
 class Finding(NamedTuple):
+    """A Finding is a sentence about a change or an unusual value, with the lines that show it."""
+
     text: str
     rows: tuple[Row, ...]  # that show it
     start: int
@@ -117,12 +123,13 @@ class Finding(NamedTuple):
 
     @property
     def weight(self) -> float:
+        """Return how much the finding matters, by its size and by its kind's severity and count."""
         severity, count = (self.kind.severity, self.kind.count) if self.kind else (1, 1000)
         return min(math.log2(max(self.size, 1)), 6) + 2 * severity + math.log10(count) + 2 * self.is_change
 
 
 class Series:
-    """A kind's sample in the order of time, with the values of each of its fields."""
+    """A Series is a kind's sample in the order of time, with the values of each of its fields."""
 
     def __init__(self, kind: LineKind, timeline: Timeline) -> None:
         self.kind, self.timeline = kind, timeline
@@ -142,7 +149,7 @@ class Series:
                     self.sizes[field] = sizes
 
     def counts(self, field: FieldTally) -> Counter[bytes]:
-        """Exact if `is_counted`, and otherwise from the sample."""
+        """Count a field's values. The counts are exact if `is_counted`, and otherwise estimated from the sample."""
         sampled = () if field.counts else Counter(self.values[field]).items()
         return field.counts or Counter({value: count * self.kind.stride for value, count in sampled})
 
@@ -150,19 +157,21 @@ class Series:
         return field.counts is not None or self.kind.stride == 1
 
     def usual(self, field: FieldTally, values: Sequence[bytes]) -> bytes:
-        """The middle one of some values of a number."""
+        """Return the median of some values of a numeric field."""
         return sorted(values, key=self.sizes[field].__getitem__)[len(values) // 2]
 
     def lines(self, rows: int) -> str:
+        """Write how many lines this many rows of the sample stand for."""
         return counted(min(rows * self.kind.stride, self.kind.count), is_exact=self.kind.stride == 1)
 
     def span(self, places: Sequence[int]) -> tuple[int, int]:
+        """Return the first and last position of the rows at these indexes."""
         is_last = places[-1] == len(self.rows) - 1 and len(places) > 1
         return self.positions[places[0]], self.timeline.end if is_last else self.positions[places[-1]]
 
 
 def has_codes(field: FieldTally) -> bool:
-    """Whether a number has a few whole values with wide gaps between them, which a measurement seldom has."""
+    """Tell whether a number has a few whole values with wide gaps between them, which a measurement seldom has."""
     counts = field.counts
     if not counts or len(counts) > min(MOST_GROUPS, counts.total() / 10):
         return False
@@ -171,13 +180,16 @@ def has_codes(field: FieldTally) -> bool:
 
 
 def _is_status(field: FieldTally) -> bool:
-    """Whether a number is an HTTP status that nothing in its line marks as one, as in IIS's log."""
+    """Tell whether a number is an HTTP status that nothing in its line marks as one, as in IIS's log."""
     counts = field.counts or Counter()
     known = sum(count for value, count in counts.items() if templates.verdict(value, templates.Role.STATUS))
     return has_codes(field) and all(len(value) == 3 for value in counts) and known >= 0.9 * counts.total()
 
 
 def peers(series: Series, every: Sequence[Series]) -> int:
-    """Of how many tests this kind counts as one. Many small or harmless kinds must not hide a change in another."""
+    """Return the Bonferroni factor for a kind, weighted by size and severity.
+
+    The weights keep many small or harmless kinds from hiding a change in another.
+    """
     sizes = [min(other.kind.count, 1000) for other in every if other.kind.severity >= series.kind.severity]
     return sum(sizes) // min(series.kind.count, 1000)

@@ -1,4 +1,4 @@
-"""This module sorts batches of lines by their template with numpy, and learns which plain words are values."""
+"""Batches of lines are sorted by their template with numpy, while the grouper learns which plain words are values."""
 
 import re
 from collections import Counter, defaultdict
@@ -43,7 +43,7 @@ _FRAME = re.compile(rb'\s+(?:at |File "|from 0:0|\.\.\. 0 |0:0 0$|0: )|Traceback
 
 @cache
 def _weights() -> Hashes:
-    """A number for each place of a word in its line."""
+    """Return a random multiplier for each index that a word can have in its line."""
     return _mixed(_mixed(np.arange(1, templates.LONGEST_LINE + 1, dtype=np.uint64))) | np.uint64(1)
 
 
@@ -53,12 +53,15 @@ def _mixed(hashes: Hashes) -> Hashes:
 
 
 def _eights(data: bytes) -> Hashes:
-    """For each place in the data, the eight bytes from there as one number."""
+    """Return, for each offset in the data, the eight bytes from there as one number."""
     return np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
 
 
 class Scan:
-    """Words are numbered through the whole batch. They are those of `templates.words`."""
+    """A Scan finds and hashes the words of a batch of lines, as `templates.words` cuts them.
+
+    Words are numbered through the whole batch.
+    """
 
     def __init__(self, lines: list[bytes]) -> None:
         self.lines = lines
@@ -73,6 +76,7 @@ class Scan:
         self.hashes, self._is_varying = self._hash(self._starts, self._ends, _eights(classes))
 
     def _hash(self, starts: Places, ends: Places, classes: Hashes) -> tuple[Hashes, NDArray[np.bool_]]:
+        """Return a hash of each word, and whether it holds a digit, a slash or another sign that it varies."""
         eights, lengths = _eights(self._data), ends - starts
         masks = _FIRST_BYTES.take(lengths, mode="clip")
         hashes, found = _mixed(eights[starts] | ~masks), classes[starts] & masks
@@ -86,7 +90,7 @@ class Scan:
         return hashes, (found & _ANY_VARYING) != 0
 
     def outlines(self) -> Hashes:
-        """For each line, a hash of its indentation and its `templates.outline`."""
+        """Return for each line a hash of its indentation and its `templates.outline`."""
         counts = np.diff(self.first_words)
         places = np.arange(len(self.hashes)) - np.repeat(self.first_words[:-1], counts)
         terms = (self.hashes * ~self._is_varying + np.uint64(1)) * _weights()[places]
@@ -100,7 +104,7 @@ class Scan:
         return self._data[self._starts[number] : self._ends[number]]
 
     def decimals(self, words: Places) -> tuple[Sizes, Places, Hashes]:
-        """The number that each word begins with, how long that is, and the next eight bytes of the word."""
+        """Return the number that each word begins with, that number's length, and the word's next eight bytes."""
         starts = self._starts[words]
         sizes, divisors = np.zeros(len(words)), np.ones(len(words))
         lengths = np.zeros(len(words), np.intp)
@@ -121,7 +125,7 @@ class Scan:
 
 
 def groups(keys: Hashes | Places) -> Iterator[Places]:
-    """The places of equal keys, each group in order, and the groups by their first place."""
+    """Yield the indexes of each group of equal keys, in the order in which the groups first appear."""
     if (keys == keys[0]).all():
         return iter([np.arange(len(keys))])
     order = np.argsort(keys, kind="stable")
@@ -130,6 +134,8 @@ def groups(keys: Hashes | Places) -> Iterator[Places]:
 
 
 class Grouper:
+    """A Grouper assigns lines to templates. A word becomes a value once enough templates differ only in it."""
+
     def __init__(self) -> None:
         self.templates: list[Template] = []
         self._indexes: dict[Words, int] = {}
@@ -139,7 +145,7 @@ class Grouper:
         self._cache: dict[int, int] = {}  # by the hash of an outline
 
     def indexes(self, scan: Scan) -> Places:
-        """For each line, its index into `templates`."""
+        """Return for each line the index of its template in `templates`, or NO_TEMPLATE or TOO_VARIED."""
         if len(self._cache) > _MOST_CACHED:
             self._cache = {}
         distinct, firsts, inverse = np.unique(scan.outlines(), return_index=True, return_inverse=True)
@@ -151,7 +157,7 @@ class Grouper:
         return np.array([self._cache[key] for key in hashes], np.intp)[inverse]
 
     def _is_stranger(self, line: bytes) -> bool:
-        """Whether the line is sure to get no template when there is no more room. Making one would be slower."""
+        """Tell cheaply whether a line is sure to get no template, once there is no room for more."""
         words = templates.words(line)
         if (
             not words
@@ -162,7 +168,10 @@ class Grouper:
         return not any(tuple(picked(words, places)) in known for places, known in self._marks[len(words)].items())
 
     def _learn(self, outlines: dict[int, bytes]) -> None:
-        """A template stays as it is once it has lines, or its kind would seem to stop when another took them."""
+        """Assign a template to each new outline.
+
+        A template stays as it is once it has lines, or its kind would seem to stop when another took them.
+        """
         pending = {}
         for key, outline in outlines.items():
             self._cache[key] = NO_TEMPLATE
@@ -183,6 +192,7 @@ class Grouper:
             self._cache[key] = self._index(template)
 
     def _widened(self, template: Template) -> Template:
+        """Return the template with a value for each word in which enough other templates differ from it."""
         if template.words not in self._indexes:
             for place, blank in _blanks(template.words):
                 if self._siblings.get(hash(blank), 0) >= _SIBLINGS:
@@ -204,7 +214,7 @@ class Grouper:
 
 
 def _blanks(words: Words) -> Iterator[tuple[int, Words]]:
-    """The words with each in turn taken for a value, where enough are left to tell one kind from another."""
+    """Yield the words with each in turn replaced by a value, if enough are left to tell one kind from another."""
     if len(words) - words.count(VALUE) > 2 or len(words) > 10:
         for place, word in enumerate(islice(words, _LEARNED_WORDS)):
             if word != VALUE and not templates.is_outcome(word):
@@ -212,6 +222,7 @@ def _blanks(words: Words) -> Iterator[tuple[int, Words]]:
 
 
 def grouped(keys: Iterable[Item]) -> dict[Item, list[int]]:
+    """Return the indexes at which each key occurs."""
     groups = defaultdict(list)
     for place, key in enumerate(keys):
         groups[key].append(place)
@@ -219,7 +230,7 @@ def grouped(keys: Iterable[Item]) -> dict[Item, list[int]]:
 
 
 def picked(items: Sequence[Item], places: Sequence[int]) -> Sequence[Item]:
-    """The items at `places`, which are in order."""
+    """Return the items at the indexes `places`, which must be in order."""
     if len(places) == len(items):
         return items
     return itemgetter(*places)(items) if len(places) > 1 else [items[place] for place in places]

@@ -20,6 +20,8 @@ _TRACE_LINES = 8
 
 
 class Section(Enum):
+    """A Section is a heading of the digest. They are written in this order."""
+
     CHANGES = "Changes over time:"
     UNUSUAL = "Unusual values:"
     NO_CHANGES = "Changes over time:\nNone found."
@@ -28,6 +30,8 @@ class Section(Enum):
 
 
 class Passage(NamedTuple):
+    """A Passage is a piece of text that competes for room in the digest."""
+
     rank: float  # the highest are written first
     section: Section
     order: tuple[float, ...]  # within the section
@@ -37,8 +41,10 @@ class Passage(NamedTuple):
 
 
 class Report:
+    """A Report writes the digest of a tallied log."""
+
     def __init__(self, tally: Tally, tokens: int, reach: str) -> None:
-        """`reach` ends the sentence on what is left out."""
+        """`reach` is the ending of the sentence that says what the digest leaves out."""
         self._tally, self._tokens, self._reach = tally, tokens, reach
         self._missing = set(tally.kinds)
         self._kept = tally.kept_lines()
@@ -63,7 +69,7 @@ class Report:
             self._findings = [finding for finding in self._findings if finding.topic[0] != RATE]
 
     def write(self) -> str:
-        """The digest, cut only if there is no room even for its headings."""
+        """Return the digest. It is cut short only if there is no room even for its headings."""
         room = self._tokens
         while (excess := estimate_tokens(text := self._within(room)) - self._tokens) > 0 and room > 0:
             room -= excess + 5
@@ -72,10 +78,11 @@ class Report:
         return text
 
     def other_kinds(self) -> Iterator[str]:
-        """A line for each kind that `write` had no room for."""
+        """Yield a line for each kind that `write` had no room for."""
         return (next(self._describe(kind)).text for kind in self._tally.kinds if kind in self._missing)
 
     def _within(self, tokens: int) -> str:
+        """Write a digest of about `tokens`, sharing them between the findings and the kinds."""
         tally = self._tally
         tokens -= (
             estimate_tokens(self._head("99 smaller findings, 9,999 more kinds (999,999 lines), and other lines")) + 50
@@ -105,11 +112,15 @@ class Report:
         return self._head(", ".join([*parts, "repeated lines"])) + _sections(told + listed)
 
     def _head(self, left_out: str) -> str:
-        """What is left out is said first, since a small model takes the last thing that it read for the answer."""
+        """Return the first line, which says what is left out.
+
+        That comes first, because a small model takes the last thing that it read for the answer.
+        """
         span = f", {self._timeline.whole()}" * self._timeline.has_times
         return f"Digest of a log of {counted(self._tally.lines)}{span}. It leaves out {left_out}{self._reach}.\n"
 
     def _with_excerpt(self, passages: Sequence[Passage], tokens: int) -> str:
+        """Write the digest of a build or a very varied log: the passages, and then an excerpt of its lines."""
         text, count = excerpt(self._kept, tokens, drops_times=self._is_build)
         times = ", and the times" * (self._is_build and self._timeline.has_times)
         head = self._head(f"the other {counted(self._tally.lines - count)}{times}")
@@ -119,6 +130,7 @@ class Report:
         return shown(row.text, self._width) + "\n"
 
     def _told(self) -> Iterator[Passage]:
+        """Yield a passage for each finding, and for rare lines that came just as a change began."""
         changes = [finding for finding in self._findings if finding.is_change]
         for finding in self._findings:
             text = f"- {finding.text}\n" + "".join(f"    {self._line(row)}" for row in finding.rows)
@@ -142,13 +154,14 @@ class Report:
             yield Passage(change.weight - 0.2 - place, Section.CHANGES, order, text, is_detail=True)
 
     def _led_to(self, position: int, changes: Sequence[Finding]) -> Finding | None:
-        """The change that began just after this position."""
+        """Return the change that began just after this position, if there is one."""
         reach = (self._timeline.end - self._timeline.start) / 100
         reach = max(reach, min(300, 5 * reach)) if self._timeline.has_times else reach
         later = (change for change in changes if change.start - self._timeline.start > reach)
         return next((change for change in later if -reach / 4 <= change.start - position <= reach), None)
 
     def _describe(self, kind: LineKind) -> Iterator[Passage]:
+        """Yield the passage that introduces a kind, and then those with its details."""
         timeline, series = self._timeline, self._series.get(kind)
         share = kind.count / self._tally.lines
         is_major = share >= 0.05 or (kind.severity == templates.FAILED and kind.count >= 50)
@@ -182,7 +195,7 @@ class Report:
             yield Passage(own_rank, Section.KINDS, (*order, place), text, kind.number, is_detail=True)
 
     def _trace(self, row: Row) -> str:
-        """The stack trace below a line: its start and its end, since languages differ in where the cause is."""
+        """Return the start and end of the stack trace below a line, since languages differ in where the cause is."""
         lines: list[bytes] = []
         while (text := self._kept.get(row.line + len(lines) + 1)) and _TRACE.match(text) and len(lines) < 100:
             lines.append(text)
@@ -193,6 +206,7 @@ class Report:
         return "".join(f"    {shown(line, self._width)}\n" for line in lines)
 
     def _of_field(self, series: Series, field: FieldTally, example: Row) -> Iterator[tuple[float, str]]:
+        """Yield the lines that describe one field, each with its rank."""
         name = field.column.name
         counts = series.counts(field)
         ranked = counts.most_common()
@@ -233,13 +247,14 @@ class Report:
                     yield 16, f"      {self._line(row)}"
 
     def _end(self) -> Iterator[Passage]:
+        """Yield passages for the last lines of the log."""
         lines = (line for line in range(self._tally.lines, 0, -1)[:50] if self._kept.get(line, b"").strip())
         for rank, line in zip((78, 46, 45), lines, strict=False):
             yield Passage(rank, Section.END, (line,), self._line(Row(line, self._kept[line])))
 
 
 def _rows(every: Iterable[LineKind], studied: Iterable[LineKind]) -> Iterator[Row]:
-    """All the rows whose times the digest may need."""
+    """Yield all the rows whose times the digest may need."""
     for kind in every:
         yield from (kind.first, kind.last, *kind.sample[:_FEW])
     for kind in studied:
@@ -250,7 +265,7 @@ def _rows(every: Iterable[LineKind], studied: Iterable[LineKind]) -> Iterator[Ro
 
 
 def _typical(series: Series) -> Row:
-    """A line with the usual values, since the first may be the odd one."""
+    """Return a line that has the usual values, since the first line may be the odd one."""
     misfits = [0.0] * len(series.rows[:200])
     step = len(series.rows) // len(misfits)
     for field, values in series.values.items():
@@ -266,6 +281,7 @@ def _typical(series: Series) -> Row:
 
 
 def _fill(passages: Iterable[Passage], tokens: float) -> list[Passage]:
+    """Choose the passages of highest rank that fit in `tokens`. A detail needs its kind's first passage."""
     chosen, present = [], {0}
     texts = set()
     for passage in sorted(passages, key=lambda passage: -passage.rank):
@@ -280,6 +296,7 @@ def _fill(passages: Iterable[Passage], tokens: float) -> list[Passage]:
 
 
 def _sections(passages: Sequence[Passage]) -> str:
+    """Join the passages in order under their headings."""
     parts = []
     for section in Section:
         if own := sorted(

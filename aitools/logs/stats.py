@@ -26,13 +26,18 @@ _ODDS = 20_000  # against a change by chance, if lines were independent. They ne
 
 
 class Stretch(NamedTuple):
+    """A Stretch is a range of indexes, with the log likelihood ratio that it differs from the rest."""
+
     start: int
     end: int  # exclusive
     strength: float
 
 
 class Shift(NamedTuple):
-    """A stretch of a series, and the series' level in it and outside it; or if gradual, at its end and its start."""
+    """A Shift is a stretch of a series, with the level inside it and the usual level outside it.
+
+    If it is gradual, those are the levels at its end and at its start.
+    """
 
     start: int
     end: int
@@ -47,14 +52,14 @@ def quantile(ordered: Sequence[float], share: float) -> float:
 
 
 def ratio(one: float, other: float) -> float:
-    """The larger size over the smaller, and infinite if they differ in sign."""
+    """Return the larger size divided by the smaller, or infinity if they differ in sign."""
     if one * other <= 0:
         return 1 if one == other else math.inf
     return max(one / other, other / one)
 
 
 def between(positions: Sequence[int], start: int, end: int) -> slice:
-    """The places of the positions from `start` to `end`, with both."""
+    """Return the slice of the sorted positions that lie from `start` to `end`, both included."""
     return slice(bisect_left(positions, start), bisect_right(positions, end))
 
 
@@ -63,12 +68,12 @@ def count_between(positions: Sequence[int], start: int, end: int) -> int:
 
 
 def beyond_chance(tests: float) -> float:
-    """The log likelihood ratio that none of so many tests should reach by chance."""
+    """Return the log likelihood ratio that none of so many tests should reach by chance."""
     return math.log(_ODDS * tests)
 
 
 def gaps(positions: Sequence[int]) -> list[int]:
-    """The places of the events before which there is a silence."""
+    """Return the indexes of the events that follow a silence."""
     lengths = list(map(sub, positions[1:], positions))
     if len(lengths) < 15:
         return []
@@ -83,7 +88,7 @@ def gaps(positions: Sequence[int]) -> list[int]:
 
 
 def has_beat(positions: Sequence[int]) -> bool:
-    """Whether the events, or clumps of them, come at one interval, but for their longest gaps."""
+    """Tell whether the events, or clumps of them, come at a regular interval, apart from their longest gaps."""
     ordered: list[int] = sorted(map(sub, positions[1:], positions))[: 1 - _RIVALS]
     totals = list(accumulate(ordered))
     beat = ordered[bisect_left(totals, totals[-1] / 2)]
@@ -91,7 +96,7 @@ def has_beat(positions: Sequence[int]) -> bool:
 
 
 def rate_shifts(positions: Sequence[int], weights: Sequence[int], start: int, end: int, tests: int) -> list[Shift]:
-    """Where events come much more or less often. Each event stands for `weight` lines. A shift spans positions."""
+    """Find where events come much more or less often. Each stands for its weight in lines. A shift spans positions."""
     unit = max(weights)
     totals = [0, *accumulate(weights)]
     xs = sorted({start, end, *positions, *map((1).__add__, positions)})
@@ -137,7 +142,7 @@ def rate_shifts(positions: Sequence[int], weights: Sequence[int], start: int, en
 
 
 def _clump(positions: Sequence[int], edges: Sequence[int]) -> float:
-    """How many events come at once, as a request's retries do. Between two `edges` they come at one rate."""
+    """Estimate how many events come at once, as a request's retries do. Between two `edges` they have one rate."""
     events = clumps = 0
     for left, right in pairwise(edges):
         own = positions[bisect_left(positions, left) : bisect_left(positions, right)]
@@ -148,7 +153,7 @@ def _clump(positions: Sequence[int], edges: Sequence[int]) -> float:
 
 
 def runs(flags: Sequence[int], tests: int) -> list[Stretch]:
-    """Where the flags that are 1 crowd together, the strongest first."""
+    """Find the stretches in which the flags that are 1 crowd together, the strongest first."""
     ys = [0, *accumulate(flags)]
     share = ys[-1] / len(flags)
     if ys[-1] < 3 or share == 1:
@@ -158,7 +163,7 @@ def runs(flags: Sequence[int], tests: int) -> list[Stretch]:
 
 
 def level_shifts(values: Sequence[float], tests: int) -> list[Shift]:
-    """Where a number is much higher or lower than elsewhere. A shift spans places in `values`."""
+    """Find where a number is much higher or lower than elsewhere. A shift spans indexes of `values`."""
     count = len(values)
     ordered = sorted(values)
     if count < 12 or ordered[0] == ordered[-1]:
@@ -190,14 +195,14 @@ def level_shifts(values: Sequence[float], tests: int) -> list[Shift]:
 
 
 def _trend(values: Sequence[float]) -> float:
-    """How unlikely it is by chance that the values go one way as steadily as they do, as a log likelihood ratio."""
+    """Return the log likelihood ratio that the values rise or fall steadily, from their rank correlation with time."""
     ordered, count = sorted(values), len(values)
     ranks = [bisect_left(ordered, value) + bisect_right(ordered, value) for value in values]
     return -(count - 2) / 2 * math.log(max(1 - correlation(ranks, range(count)) ** 2, 1e-3))
 
 
 def _levels(values: Sequence[float], stretches: Sequence[Stretch]) -> tuple[float, float]:
-    """The medians in the first stretch, and outside all of them."""
+    """Return the median inside the first stretch, and the median outside all of them."""
     return median_low(values[stretches[0].start : stretches[0].end]), median_low(_outside(values, stretches))
 
 
@@ -210,12 +215,13 @@ def _outside(values: Sequence[float], stretches: Sequence[Stretch]) -> Sequence[
 
 
 def parts(items: Sequence[Item], stretches: Sequence[Stretch]) -> list[Sequence[Item]]:
-    """The items outside the stretches and in them, by turns."""
+    """Cut the items at the stretches' edges, into pieces that lie outside and inside a stretch by turns."""
     edges = [0, *sorted(edge for stretch in stretches for edge in stretch[:2]), len(items)]
     return [items[start:end] for start, end in pairwise(edges)]
 
 
 def _shift(values: Sequence[float], stretch: Stretch, every: list[Stretch], noise: float, least: float) -> Shift | None:
+    """Return the sudden or gradual shift that a stretch shows, or None if it is too weak or too small."""
     count = len(values)
     start, end, _ = stretch
     level, usual = _levels(values, [stretch, *(other for other in every if other != stretch)])
@@ -245,6 +251,7 @@ def _shift(values: Sequence[float], stretch: Stretch, every: list[Stretch], nois
 
 
 def _drift(values: Sequence[float], noise: float) -> Shift | None:
+    """Return the gradual shift from the first values to the last, or None if it is small or they only wander."""
     width = max(3, len(values) // 25)
     first, last = median_low(values[:width]), median_low(values[-width:])
     if not _is_large(first, last, noise, 2 * noise):
@@ -262,12 +269,13 @@ def _drift(values: Sequence[float], noise: float) -> Shift | None:
 
 
 def _is_large(level: float, usual: float, noise: float, spread: float) -> bool:
-    """A small move counts only in a steady number, and not in one that wanders by small steps."""
+    """Tell whether a change of level matters. A small one does only in a steady number."""
     times, distance = ratio(level, usual), abs(level - usual)
     return (times >= 1.5 and distance > 0.7 * noise) or (times >= 1.15 and distance > 5 * spread)
 
 
 def _profile(values: Sequence[float], count: int) -> list[float]:
+    """Return the median of each of `count` equal pieces of the values."""
     edges = [len(values) * step // count for step in range(count + 1)]
     return [median_low(values[start:end]) for start, end in pairwise(edges) if end > start]
 
@@ -277,7 +285,7 @@ def _is_monotone(levels: list[float]) -> bool:
 
 
 def high_outliers(ordered: Sequence[float]) -> float | None:
-    """The least of the values that stand far above the usual ones, with nothing between."""
+    """Return the least of the values that a gap sets far above the usual ones, or None if there are none."""
     count = len(ordered)
     smallest = bisect_right(ordered, 0)
     if count < 8 or smallest == count:
@@ -294,7 +302,7 @@ def high_outliers(ordered: Sequence[float]) -> float | None:
 
 
 def low_outliers(ordered: Sequence[float]) -> float | None:
-    """The greatest of the values that stand far below the usual ones, with nothing between."""
+    """Return the greatest of the values that a gap sets far below the usual ones, or None if there are none."""
     count = len(ordered)
     for place in range(count // 5, -1, -1) if count >= 8 else ():
         if ordered[place + 1] > 0 and ordered[place + 1] >= 2 * ordered[place]:
@@ -307,14 +315,17 @@ def low_outliers(ordered: Sequence[float]) -> float | None:
 
 
 def _far(count: int) -> float:
-    """Standard deviations that no value among `count` should reach by chance."""
+    """Return the number of standard deviations that no value among `count` should reach by chance."""
     return math.sqrt(2 * math.log(count)) + 1.5
 
 
 def _stretches(
     xs: Sequence[float], ys: Sequence[float], slopes: Sequence[float], score: Score, tests: int
 ) -> list[Stretch]:
-    """`ys` is a running count at each of `xs`. A stretch climbs faster than a slope, or slower than a negative one."""
+    """Find the stretches in which a count climbs faster than a slope, or slower than a negative slope's size.
+
+    `ys` is the running count at each of `xs`.
+    """
     step = 1 + len(xs) // _CELLS
     edges = [*range(0, len(xs) - 1, step), len(xs) - 1]
     lengths = [xs[end] - xs[start] for start, end in pairwise(edges)]
@@ -349,6 +360,7 @@ def _stretches(
 
 
 def _steepest(xs: Sequence[float], ys: Sequence[float], slope: float) -> tuple[int, int]:
+    """Return the ends of the stretch that gains most on a slope, or for a negative slope falls furthest behind."""
     line = map(mul, xs, repeat(abs(slope)))
     heights = list(map(sub, ys, line) if slope > 0 else map(sub, line, ys))
     lows = list(accumulate(heights, min))
@@ -362,6 +374,7 @@ def _log_likelihood(count: float, length: float) -> float:
 
 
 def _poisson(count: float, length: float, others: float, rest: float) -> float:
+    """Return the log likelihood ratio that a stretch has a rate of its own, or 0 if the rates are close."""
     if ratio(count / length, others / rest) < 1.8:
         return 0
     return (
@@ -370,6 +383,8 @@ def _poisson(count: float, length: float, others: float, rest: float) -> float:
 
 
 def _binomial(count: float, length: float, others: float, rest: float) -> float:
+    """Return the log likelihood ratio that a stretch has a higher share of hits than the rest."""
+
     def fit(hits: float, tries: float) -> float:
         return _log_likelihood(hits, tries) + _log_likelihood(tries - hits, tries)
 

@@ -55,11 +55,15 @@ _ID_NAME = re.compile(
 
 
 class Row(NamedTuple):
+    """A Row is one line of a log, with its number."""
+
     line: int
     text: bytes
 
 
 class Column(NamedTuple):
+    """A Column says which words of a kind's lines hold one field."""
+
     name: str
     place: int  # among the line's words
     length: int  # in words: two with a unit, and three for 00:21:25
@@ -67,13 +71,13 @@ class Column(NamedTuple):
     is_id: bool  # by its name or its place, so that its size means nothing
 
     def of(self, words: list[bytes], width: int) -> list[bytes]:
-        """Its values, from the `words` of lines with `width` words each."""
+        """Return this field's values, given the `words` of lines that have `width` words each."""
         parts = [words[self.place + step :: width] for step in range(self.length)]
         return list(map(self.joint.join, zip(*parts, strict=True))) if self.length > 1 else parts[0]
 
 
 def field_columns(template: Template, example: bytes) -> list[Column]:
-    """The values of a kind, but for its times."""
+    """Return a column for each value in a kind's lines, except its times."""
     example = templates.glued(example)
     durations = dict(times.durations(example.decode("latin-1")))
     spans = [*times.spans(example.decode("latin-1")), *durations.items()]
@@ -96,6 +100,7 @@ def field_columns(template: Template, example: bytes) -> list[Column]:
 
 
 def _name(found: list[re.Match[bytes]], roles: Sequence[Role], place: int) -> str:
+    """Make up a name for the value at a word's index, from its form and the words around it."""
     gap, word = found[place].groups()
     before = found[place - 1][2] if place and roles[place - 1] is Role.FIXED else b""
     after = found[place + 1] if place + 1 < len(found) and roles[place + 1] is Role.FIXED else None
@@ -127,7 +132,7 @@ def _name(found: list[re.Match[bytes]], roles: Sequence[Role], place: int) -> st
 
 @lru_cache(1 << 14)
 def field_number(value: bytes) -> float | None:
-    """The size of a value such as `12`, `99%`, `1.5s`, `0:21:25` or `3MiB`: with such a unit, in seconds or bytes."""
+    """Return the size of a value such as `12`, `99%`, `1.5s` or `3MiB`, with times in seconds and sizes in bytes."""
     if found := _QUANTITY.fullmatch(value.replace(templates.COMMA, b"")):
         scale = _UNITS.get(found[2])
         return None if scale is None else float(found[1]) * scale
@@ -140,10 +145,10 @@ def field_number(value: bytes) -> float | None:
 
 
 class Values:
-    """A column's values in some of the lines of a scan."""
+    """Values gives access to one column's values in some of the lines of a scan."""
 
     def __init__(self, column: Column, scan: Scan, places: Places, lines: Places) -> None:
-        """`places` are those of the lines in the scan, and `lines` their numbers in the log."""
+        """`places` are the indexes of the lines in the scan, and `lines` are their numbers in the log."""
         self._column, self._scan, self._places, self._lines = column, scan, places, lines
         self._words = scan.first_words[places] + column.place
         self._units = sum(
@@ -159,7 +164,7 @@ class Values:
         return Row(int(self._lines[place]), self._scan.lines[self._places[place]])
 
     def sizes(self) -> Sizes:
-        """The `field_number` of each value, or NaN."""
+        """Return the `field_number` of each value, or NaN where there is none."""
         sizes, lengths, rests = self._scan.decimals(self._words)
         is_odd = lengths == 0
         endings, firsts, inverse = np.unique(rests + self._units, return_index=True, return_inverse=True)
@@ -178,13 +183,15 @@ class Values:
 
 
 class Extreme(NamedTuple):
+    """An Extreme is one of a number's highest or lowest values, with its line."""
+
     size: float
     value: bytes
     row: Row
 
 
 class FieldTally:
-    """What a sample of the lines could miss: rare values, and both ends of a number's range."""
+    """A FieldTally keeps what a sample of the lines could miss: rare values, and both ends of a number's range."""
 
     def __init__(self, column: Column) -> None:
         self.column = column
@@ -232,10 +239,9 @@ def _keep_extremes(kept: list[Extreme], sign: int, sizes: Sizes, values: Values)
     del kept[EXTREMES:]
 
 
-# The one pass over a log. In bounded memory it keeps each kind's count, a sample of its lines, and its extremes.
-
-
 class LineKind:
+    """A LineKind has the count of one kind of line, an even sample of its lines, and a tally of each field."""
+
     def __init__(self, number: int, template: Template, verdicts: Sequence[bytes], first: Row) -> None:
         self.number, self.template = number, template
         self.verdicts = [verdict for verdict in verdicts if verdict]
@@ -247,7 +253,7 @@ class LineKind:
 
     @cached_property
     def fields(self) -> list[FieldTally]:
-        """Made when first needed, at the latest before the sample loses a line."""
+        """Return the fields' tallies. They are made when first needed, at the latest before the sample loses a line."""
         made = [FieldTally(column) for column in field_columns(self.template, self.first.text)]
         scan, lines = Scan([row.text for row in self.sample]), np.array([row.line for row in self.sample])
         for field in made:
@@ -266,7 +272,10 @@ class LineKind:
         self.sample += map(Row, lines.tolist(), map(scan.lines.__getitem__, places.tolist()))
 
     def thin(self, most: int, chance: random.Random) -> None:
-        """One row of each pair stays. A random one, because every second line may be from the same host."""
+        """Halve the sample until it has at most `most` rows.
+
+        A random row of each pair stays, because every second line may be from the same host.
+        """
         while len(self.sample) > most:
             _ = self.fields
             self.sample = [self.sample[place] for place in _one_in(2, len(self.sample), chance)]
@@ -274,11 +283,14 @@ class LineKind:
 
 
 def _one_in(stride: int, count: int, chance: random.Random) -> list[int]:
+    """Return one random index from each run of `stride` among `count`."""
     places = (start + int(stride * chance.random()) for start in range(0, count, stride))
     return [place for place in places if place < count]
 
 
 class Tally:
+    """A Tally sorts a log's lines into kinds, batch by batch, and keeps the lines that the digest may show."""
+
     def __init__(self) -> None:
         self.kinds: list[LineKind] = []
         self.lines = 0
@@ -294,7 +306,7 @@ class Tally:
         self._surroundings_size = 0
 
     def add(self, lines: list[bytes]) -> Places:
-        """Return the number of each line's kind, or 0 for a line of none."""
+        """Count a batch of lines, and return the number of each line's kind, or 0 for a line that has none."""
         if max(map(len, lines)) > LONGEST_LINE:
             lines = [line[:LONGEST_LINE] for line in lines]
         self.start = self.start or lines[:_START]
@@ -322,14 +334,14 @@ class Tally:
         return numbers
 
     def kept_lines(self) -> dict[int, bytes]:
-        """By their numbers: the end of the log, and what is around the first line of each kind of failure."""
+        """Return by number the last lines of the log, and those around the first line of each kind of failure."""
         kept = dict(self._surroundings)
         for start, lines in self._end:
             kept.update(enumerate(lines, start))
         return kept
 
     def _by_kind(self, index: int, scan: Scan, places: Places) -> Iterator[tuple[LineKind, Places]]:
-        """Parts the lines of one template by their status, level or exit code."""
+        """Divide the lines of one template into kinds by their status, level or exit code."""
         template = self._grouper.templates[index]
         known = self._by_template.setdefault(index, {})
         firsts, keys = scan.first_words[places], np.zeros(len(places), np.uint64)
@@ -352,6 +364,7 @@ class Tally:
         return ((kind, np.sort(np.concatenate(parts))) for kind, parts in members.items())
 
     def _bound_samples(self) -> None:
+        """Thin every kind's sample until all of them together fit in their share of memory."""
         while (
             self._kind_sample > 16
             and sum(
@@ -366,7 +379,7 @@ class Tally:
 
 
 def _verdict_places(template: Template, scan: Scan, firsts: Places) -> list[tuple[int, Role]]:
-    """Where the lines have verdicts. A number that only stands where one might is known by its many values."""
+    """Return the indexes and roles of the words that are verdicts. A number with too many values is not one."""
     found = []
     for place, role in enumerate(template.roles):
         if role in templates.VERDICTS:
@@ -378,7 +391,7 @@ def _verdict_places(template: Template, scan: Scan, firsts: Places) -> list[tupl
 
 
 def batches(blocks: Iterable[str], most_lines: int = 50_000) -> Iterator[list[bytes]]:
-    """The lines without their ends, in batches that are the same however the input arrived."""
+    """Yield the lines without their ends, in batches that are the same however the input arrived."""
     held = bytearray()
     for block in blocks:
         held += (block if "\n" in block else block.replace("\r", "\n")).encode(errors="replace")

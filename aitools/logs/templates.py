@@ -69,6 +69,8 @@ _STATUS = re.compile(rb"[01]|101|20[0-6]|30[1-478]|40\d|41[0-5]|42[29]|499|50[0-
 
 
 class Role(Enum):
+    """A Role says what one word of a template is."""
+
     FIXED = auto()
     VALUE = auto()
     SETTING = auto()  # a plain word under a key that we do not know, such as `cache=miss`
@@ -82,12 +84,14 @@ VERDICTS = (Role.CODE, Role.STATUS, Role.PRIORITY)  # where another value is ano
 
 
 class Template(NamedTuple):
+    """A Template is the words that lines of one form share, with the role of each."""
+
     words: tuple[bytes, ...]  # with VALUE for those that vary
     roles: tuple[Role, ...]
 
 
 def kind_of(line: str) -> Hashable:
-    """A key that is equal for lines of one kind. It needs no other line, so it suits a live log.
+    """Return a key that is equal for lines of one kind. It needs no other line, so it suits a live log.
 
     Where the digest would list a plain word as a field's value, this makes another kind, since it may be a verdict.
     """
@@ -102,7 +106,7 @@ def kind_of(line: str) -> Hashable:
 
 
 def glued(text: bytes) -> bytes:
-    """The lines with `1,000`, a URL's query, a referrer and an agent as one word each, or they would make new kinds."""
+    """Make one word each of `1,000`, a URL's query, a referrer and an agent, which would otherwise make new kinds."""
     if b'" "' in text:
         text = _REFERRER_AND_AGENT.sub(lambda found: _glued_pair(found[1], found[2]), text)
     text = _THOUSANDS.sub(COMMA, text).replace(_SUMMER, _SUMMER.translate(_GLUING))
@@ -115,26 +119,29 @@ def _glued_pair(referrer: bytes, agent: bytes) -> bytes:
 
 
 def unglued(word: bytes) -> bytes:
+    """Return a word of a `glued` line as it was written."""
     return word.translate(_UNGLUING, QUOTED)
 
 
 def words(text: bytes) -> list[bytes]:
+    """Cut text into words at white space and punctuation."""
     return glued(text).translate(_SPACES).split()
 
 
 def find_words(line: bytes) -> Iterator[re.Match[bytes]]:
-    """The gap before each word of a `glued` line, and the word."""
+    """Yield a match for each word of a `glued` line, whose groups are the gap before the word and the word."""
     return _WORD.finditer(line.rstrip(_GAP))
 
 
 def outline(line: bytes) -> bytes:
-    """The line with VALUE for each word that has a digit or a slash."""
+    """Return the line with VALUE for each word that has a digit or a slash."""
     # A search that starts at a literal is many times faster, so the front of each word is removed backwards.
     backwards = _REST_OF_WORD.sub(VALUE, glued(line).translate(_ZEROS))[::-1]
     return _REST_OF_WORD.sub(VALUE, backwards)[::-1]
 
 
 def template(outline: bytes) -> Template:
+    """Return the template for a line's outline."""
     found = _WORD.findall(outline.rstrip(_GAP))
     plain = [word for _, word in found]
     roles = [_role(before, gap, word) for before, (gap, word) in zip([b"", *plain], found, strict=False)]
@@ -154,14 +161,17 @@ _cached_template = lru_cache(4096)(template)
 
 @lru_cache(4096)
 def verdict(word: bytes, role: Role) -> bytes:
-    """What counts of a word with one of the VERDICTS as its role. A long number may well be an id."""
+    """Return the part of a status, code or priority that decides a line's kind.
+
+    A long number may be an id, so has none.
+    """
     if role is Role.PRIORITY:
         return word[:1] if word[:1] in b"IWEF" else word if len(word) <= 3 else VALUE
     return word if (_CODE if role is Role.CODE else _STATUS).fullmatch(word) else b""
 
 
 def severity(found: Template, verdicts: Sequence[bytes]) -> int:
-    """FAILED, WARNED or 0, for the lines of a template that have these verdicts."""
+    """Return FAILED, WARNED or 0 for the lines of a template that have these verdicts."""
     # A word such as `errors` before a value is the name of a field, which all is well with as often as not.
     pairs = zip(found.words, (*found.roles[1:], Role.FIXED), strict=True)
     text = b" ".join(word for word, after in pairs if after is Role.FIXED or word.lower() not in _NAMES_OF_COUNTS)
@@ -173,11 +183,13 @@ def severity(found: Template, verdicts: Sequence[bytes]) -> int:
 
 @lru_cache(1 << 14)
 def is_outcome(word: bytes) -> bool:
+    """Tell whether a word reports how something went, such as `ok` or `failed`. Such a word is never a value."""
     return bool(_OUTCOMES.fullmatch(word) or FAILURE.search(word))
 
 
 @lru_cache(1 << 14)
 def _role(before: bytes, gap: bytes, word: bytes) -> Role:
+    """Return a word's role, given the word before it and the gap between them."""
     if word == VALUE:
         if set(gap) & set(b",;]}") or (gap == b" " and before.endswith(b"level")):
             return Role.VALUE
@@ -203,7 +215,7 @@ def _role(before: bytes, gap: bytes, word: bytes) -> Role:
 
 
 def _statuses(found: list[tuple[bytes, bytes]]) -> list[int]:
-    """Where an access log has its status: after the request in quotes, or else after the path."""
+    """Return the index of an access log's status, which follows the request in quotes, or else the path."""
     method = next((place for place, (_, word) in enumerate(found) if word in METHODS), len(found))
     after = range(method + 2, len(found))
     return [place for place in after if found[place][0].lstrip(b"\\") == b'" '][:1] or list(after[:1])

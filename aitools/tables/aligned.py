@@ -40,6 +40,8 @@ _ONE_NAME = r"[A-Z][a-z]+ [a-z]+"  # as `Mounted on`, whatever happens to line u
 
 
 class _Layout(NamedTuple):
+    """A _Layout says where the columns of a table are, and what its rows have in common."""
+
     spans: list[Span]  # of the names in the header
     cuts: list[int]  # a position between each column and the next
     numeric: frozenset[int] = frozenset()  # the columns that hold a number in every aligned row
@@ -48,6 +50,7 @@ class _Layout(NamedTuple):
 
 
 def read(lines: Lines, hints: Hints) -> Records | None:
+    """Read the input as aligned columns, or return None if it has no sure header."""
     if hints.header is False:
         if hints.is_named:
             raise UsageError("aligned columns are found by their header; '-i lines' takes the input as it is")
@@ -63,6 +66,7 @@ def read(lines: Lines, hints: Hints) -> Records | None:
 
 
 def _table(lines: Lines, sample: list[str], hints: Hints, draw: Callable[[str], str]) -> Records | None:
+    """Try each of the first lines as the header. `draw` gives a line one character for each column on the screen."""
     starts = [index for index, line in enumerate(sample) if line and not re.fullmatch(_RULE, line)]
     tries = [(at, False) for at in starts[:MOST_TITLE_LINES]] + [(at, True) for at in starts[:1] if hints.is_named]
     for at, is_forced in tries:
@@ -93,19 +97,20 @@ def _table(lines: Lines, sample: list[str], hints: Hints, draw: Callable[[str], 
 
 
 def _heads_table(line: str, below: str) -> bool:
+    """Tell whether a line is the header of another table, with a rule `below` it."""
     is_ruled = "  " in below.strip() and re.fullmatch(_RULE, below.rstrip())
     return bool(is_ruled) and _is_heading(line, [below]) and not any(map(is_number, line.split()))
 
 
 def _is_wrapped(lines: list[str], layout: _Layout) -> bool:
-    """Once a cell takes several lines, sqlite3 puts an empty line between all rows."""
+    """Tell whether cells take several lines, in which case sqlite3 puts an empty line between all rows."""
     rows = [_by_position(line, layout) if line else None for line in lines]
     is_parted = any(not line and row and sum(map(bool, row)) > 1 for line, row in zip(lines, rows[1:], strict=False))
     return is_parted and any(above and row and not row[0] for above, row in pairwise(rows))
 
 
 def _records(lines: Lines, parse: Callable[[str], dict[str, str] | str], has_rule: bool) -> Iterator[Record]:
-    """From the header of another table on, lines are kept whole."""
+    """Yield a record for each row. From the header of another table on, lines are kept whole."""
     for number, text in lines:
         if has_rule and any(_heads_table(text, below) for _, below in lines.peek(1)):
             yield from (whole(line) for line in chain([(number, text)], lines) if line[1].strip())
@@ -114,6 +119,7 @@ def _records(lines: Lines, parse: Callable[[str], dict[str, str] | str], has_rul
 
 
 def noting_misfits(rows: Iterator[Record], notify: Notify) -> Iterator[Record]:
+    """Pass the rows on, with a note at the first one that does not fit the columns."""
     for row in rows:
         if isinstance(row.value, str):
             notify(Notice("note", f"line {row.line} does not fit the columns; such lines are kept whole"))
@@ -127,7 +133,7 @@ def _value(text: str, header: tuple[str, ...], layout: _Layout, draw: Callable[[
 
 
 def on_screen(text: str) -> str:
-    """The line with one character for each place that it takes on a terminal."""
+    """Return the line with one character for each column that it takes on a terminal."""
     line = text.rstrip(" \t\r\n")
     if line.isascii():
         return line
@@ -139,7 +145,7 @@ def _composed(text: str) -> str:
 
 
 def _as_written(cells: list[str], text: str) -> list[str]:
-    """The cells, with their accents stored as in the `text` that they were cut from."""
+    """Return the cells with their accents stored as in the `text` that they were cut from."""
     if unicodedata.is_normalized("NFC", text):
         return cells
     written = {unicodedata.normalize("NFC", word): word for word in text.split()}
@@ -151,6 +157,7 @@ def _words(line: str) -> list[Span]:
 
 
 def _is_heading(line: str, rows: list[str]) -> bool:
+    """Tell whether a line could be a header: it has several words like names, in a table padded with spaces."""
     unmarked = "".join(letter for letter in line if unicodedata.category(letter) not in ("Mn", "Mc"))
     words = unmarked.replace(_FILLER, "").split()
     is_padded = any("  " in text for text in [line, *rows[:20]])
@@ -173,7 +180,7 @@ def _layout(heading: str, rows: list[str], fields: Collection[str]) -> _Layout:
 
 
 def _name_spans(heading: str, lines: list[str], fields: Collection[str]) -> list[Span]:
-    """Where the names are. Two words with one space between them may be two names, or one such as `Mounted on`."""
+    """Return the spans of the header's names. Two words with one space between may be one name, as `Mounted on` is."""
     words = _words(heading)
     rows = [_words(line[: len(heading) + 200]) for line in lines]
     edges = [({start for start, _ in row}, {end for _, end in row}) for row in rows]
@@ -210,7 +217,7 @@ def _name_spans(heading: str, lines: list[str], fields: Collection[str]) -> list
 
 
 def _cut(start: int, end: int, rows: list[str], is_tight: bool) -> int:
-    """The end of the lane between two names that the fewest rows cross."""
+    """Return the offset at which to cut between two names, which is the end of the gap that the fewest rows cross."""
     filled = [sum(row[position : position + 1].strip() != "" for row in rows) for position in range(start, end)]
     least = min(filled)
     lanes = list(re.finditer(" +", "".join(" " if count == least else "x" for count in filled)))
@@ -221,7 +228,7 @@ def _cut(start: int, end: int, rows: list[str], is_tight: bool) -> int:
 
 
 def _pieces(row: str, layout: _Layout) -> list[tuple[str, int]]:
-    """Each cell and its position."""
+    """Return each cell of a row with its offset."""
     pieces = []
     for start, end in pairwise([0, *layout.cuts, max(len(row), 1 << 20)]):
         cell = row[start:end].lstrip(" ")
@@ -230,6 +237,7 @@ def _pieces(row: str, layout: _Layout) -> list[tuple[str, int]]:
 
 
 def _by_position(row: str, layout: _Layout) -> list[str] | None:
+    """Cut a row at the layout's offsets, or return None if its cells do not line up with the names."""
     if any(row[cut : cut + 1].strip() for cut in layout.cuts):
         return None
     pieces = _pieces(row, layout)
@@ -244,6 +252,7 @@ def _by_position(row: str, layout: _Layout) -> list[str] | None:
 
 
 def _cells(row: str, layout: _Layout) -> list[str] | None:
+    """Cut a row by position or else at its spaces. Return None if neither way is sure."""
     count = len(layout.spans)
     placed = _by_position(row, layout)
     words = re.split(" +", row.replace(_FILLER, "").lstrip(" "), maxsplit=count - 1) if count > 1 else [row.strip()]
@@ -256,7 +265,7 @@ def _cells(row: str, layout: _Layout) -> list[str] | None:
 
 
 def _in_line(row: str, layout: _Layout) -> list[bool]:
-    """For each filled cell, whether it starts or ends where its name does."""
+    """Tell for each filled cell whether it starts or ends where its name does."""
     pairs = zip(_pieces(row, layout), layout.spans, strict=True)
     return [at == start or at + len(cell) == end for (cell, at), (start, end) in pairs if cell]
 
@@ -267,7 +276,10 @@ def _is_in_line(row: str, layout: _Layout) -> bool:
 
 
 def _is_sure(cells: list[str], rows: list[str], layout: _Layout, is_said: bool, fields: Collection[str]) -> bool:
-    """`is_said` means that the user, or a rule beneath the line, says that it is a header."""
+    """Tell whether the header and rows are surely a table.
+
+    `is_said` means that the user, or a rule beneath the line, says that it is a header.
+    """
     table = [found for row in rows if (found := _cells(row, layout))]
     in_line = [fits for row in rows if _by_position(row, layout) for fits in _in_line(row, layout)]
     is_named_so = (
@@ -289,7 +301,7 @@ def _is_sure(cells: list[str], rows: list[str], layout: _Layout, is_said: bool, 
 
 
 def _are_titles(above: list[str], rows: list[str], layout: _Layout) -> bool:
-    """Lines above the header that fit its columns mean that it is only a row among others."""
+    """Tell whether the lines above a header are titles. If they fit its columns, it is only one row among others."""
     titles = [line for line in above if line and not re.fullmatch(_RULE, line)]
     fitting = (line for line in titles if (cells := _by_position(line, layout)) and sum(map(bool, cells)) > 1)
     return len(titles) <= len(rows) and not any(_is_in_line(line, layout) for line in fitting)

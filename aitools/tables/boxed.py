@@ -27,16 +27,17 @@ _MASKED = r"^.MASKED_\w{12} *+.$"  # which is no longer as wide as its column
 
 
 def widths_of(rule: str) -> list[int]:
-    """Of the columns, with their padding."""
+    """Return the widths of the columns that a rule shows, with their padding."""
     return list(map(len, re.findall("[-=─━═:]+", rule)))
 
 
 def screen_width(piece: str) -> int:
+    """Return how many columns a piece of text takes on a terminal, with any spaces at its end."""
     return len(on_screen(piece + "|")) - 1
 
 
 def cut_at_bars(row: str, widths: Sequence[int]) -> list[str]:
-    """What stands between the padded bars, but for those that the widths of the columns put inside a cell."""
+    """Cut a row at its padded bars, except those that the columns' widths show to be inside a cell."""
     pieces = re.split(PADDED, row)
     sizes = [screen_width(piece) + 1 for piece in pieces]
     cells: list[str] = []
@@ -54,13 +55,15 @@ def cut_at_bars(row: str, widths: Sequence[int]) -> list[str]:
 
 
 class _Box(NamedTuple):
+    """A _Box knows how one table is drawn, and reads its rows."""
+
     header: tuple[str, ...]
     is_markdown: bool
     is_framed: bool  # there are bars at both ends of a row too
     widths: list[int]
 
     def pieces(self, line: str) -> list[str]:
-        """What stands between the bars, with its padding."""
+        """Return what stands between the bars of a line, with its padding."""
         found = self._unframed(re.split(_UNESCAPED_BAR if self.is_markdown else PADDED, content(line)))
         if len(found) > len(self.widths):  # a bar in a cell, if the others stand where the columns end
             fitted = self._unframed(cut_at_bars(content(line), [0] * self.is_framed + self.widths))
@@ -80,7 +83,7 @@ class _Box(NamedTuple):
         return line.startswith(("|", "│") if self.is_framed else " ")
 
     def is_unfinished(self, held: list[str]) -> bool:
-        """psql marks a cell that holds a line end or is wrapped, and mysql just prints the line end."""
+        """Tell whether the row goes on in the next line. psql marks such a cell, and mysql just prints the line end."""
         line = content(held[-1])
         if self.is_markdown:
             return False
@@ -91,6 +94,7 @@ class _Box(NamedTuple):
         return bool(re.search(_MARKED, line)) and any(self._marks(self.pieces(line)))
 
     def value(self, text: str) -> dict[str, str] | str:
+        """Return a row as a dict, or as its text if it does not fit the columns."""
         cells = self.pieces(text)
         if self.is_markdown:
             cells = [cell.replace("\\|", "|") for cell in cells]
@@ -107,7 +111,7 @@ class _Box(NamedTuple):
         return marks
 
     def _joined(self, lines: list[list[str]]) -> list[str]:
-        """The cells of a row that psql has spread over several lines."""
+        """Return the cells of a row that psql has spread over several lines."""
         if any(len(pieces) != len(self.header) for pieces in lines):
             return []
         cells = [""] * len(self.header)
@@ -121,6 +125,7 @@ class _Box(NamedTuple):
 
 
 def read(lines: Lines, hints: Hints) -> Records | None:
+    """Read the input as a table drawn with bars, or return None if it is not one."""
     top = [text.rstrip() for _, text in lines.peek(MOST_TITLE_LINES + 2)]
     found = next(((at, box) for at in range(len(top) - 1) if (box := _box(top[at], top[at + 1]))), None)
     if not found or hints.header is False:
@@ -146,7 +151,7 @@ def read(lines: Lines, hints: Hints) -> Records | None:
 
 
 def _box(heading: str, rule: str) -> _Box | None:
-    """The table that begins with these two lines, if one does."""
+    """Return the table that begins with these two lines, if one does."""
     is_markdown = bool(re.fullmatch(_MARKDOWN_RULE, rule))
     if not is_markdown and not re.fullmatch(RULE, rule):
         return None
@@ -161,7 +166,7 @@ def _box(heading: str, rule: str) -> _Box | None:
 
 
 def _is_wrapped(lines: list[str], box: _Box) -> bool:
-    """Once a cell takes several lines, sqlite3 rules off every row. A wrap looks like a line end."""
+    """Tell whether cells take several lines, in which case sqlite3 rules off every row."""
     groups: list[list[str]] = []
     for is_row, group in groupby(lines, box.is_row):
         found = list(group)
@@ -174,13 +179,13 @@ def _is_wrapped(lines: list[str], box: _Box) -> bool:
 
 
 def _goes_on(lines: Lines, box: _Box) -> bool:
-    """Whether the next line is a row, and not the header of another table."""
+    """Tell whether the next line is a row, and not the header of another table."""
     first, second, *_ = [*(text.rstrip() for _, text in lines.peek(2)), "", ""]
     return box.is_row(first) and not _box(first, second)
 
 
 def _rows(lines: Lines, box: _Box) -> Iterator[Record]:
-    """Whatever follows the table is kept whole, since it may be another table."""
+    """Yield a record for each row. Whatever follows the table is kept whole, since it may be another table."""
     for number, text in lines:
         if box.is_markdown and text.isspace() and _goes_on(lines, box):
             continue

@@ -1,4 +1,4 @@
-"""This module proposes a column's type from some of its cells, with a test that all the others must pass.
+"""A column's type is proposed from some of its cells, together with a test that all the others must pass.
 
 The patterns mean the same to Python and to DuckDB. In the SQL, CELL stands for the cell's text.
 """
@@ -17,6 +17,8 @@ CELL = "<cell>"
 
 
 class ColumnType(NamedTuple):
+    """A ColumnType is an SQL type, with the SQL that tests a cell's text and converts it."""
+
     name: str = "VARCHAR"
     test: str = ""  # SQL that is true of a cell that fits; without it, any cell does
     value: str = CELL  # SQL for such a cell's value
@@ -25,7 +27,7 @@ class ColumnType(NamedTuple):
 
 
 class Marks(NamedTuple):
-    """What a lone mark before three digits, as in 1.234 and 1,234, is in some file. None is unknown."""
+    """Marks says whether a lone mark before three digits, as in 1.234 and 1,234, is decimal. None means unknown."""
 
     is_point_decimal: bool | None
     is_comma_decimal: bool | None
@@ -42,7 +44,7 @@ _LONGEST_TYPED = 80  # characters
 
 
 def propose(name: str, cells: Collection[str], marks: Marks) -> ColumnType:
-    """The type that at least half of the distinct `cells` fit, so that the outline can name the others."""
+    """Return the type that at least half of the distinct `cells` fit, so that the outline can name the others."""
     filled = [text for cell in dict.fromkeys(cells) if (text := cell.strip(" ")) not in ("", _NULL)]
     if not filled:
         return _EMPTY
@@ -86,14 +88,17 @@ QUANTITY_CELL = "[^0-9. ]|[.]0[0-9]"  # no version or period is -2, 2 kg, 2.00 o
 
 
 def may_be_labels(name: str, cells: Collection[str], kind: ColumnType) -> bool:
-    """Whether these numbers could be versions or periods, among which 3.10 is not 3.1, and comes after 3.9."""
+    """Tell whether these numbers could be versions or periods, among which 3.10 is not 3.1, and comes after 3.9."""
     has_hundredths = bool(re.fullmatch(r"DECIMAL\(\d+,(?!1\))\d+\)", kind.name))
     shown = " ".join(cells).replace(_NULL, "")
     return has_hundredths and not re.search(_QUANTITY_NAME, name) and not re.search(QUANTITY_CELL, shown)
 
 
 def _digits(mark: str, separator: str, whole: int = 38, scale: int = 38) -> str:
-    """No leading zero is allowed, since 007 is a code. `whole` and `scale` are the most digits on either side."""
+    """Return a pattern for numbers with up to `whole` and `scale` digits on either side of the mark.
+
+    It allows no leading zero, since 007 is a code.
+    """
     integer = f"0|[1-9][0-9]{{0,{whole - 1}}}"
     if separator and whole >= 6:
         integer += f"|[1-9][0-9]{{0,2}}(?:[{separator}][0-9]{{3}}){{1,{whole // 3 - 1}}}"
@@ -102,7 +107,7 @@ def _digits(mark: str, separator: str, whole: int = 38, scale: int = 38) -> str:
 
 
 def _number(name: str, cells: list[str], marks: Marks) -> tuple[int, ColumnType]:
-    """How many cells are numbers of one spelling, and their type."""
+    """Return how many cells are numbers of one spelling, and their type."""
     parse = re.compile(_NUMBER).fullmatch
     found = [match for cell in cells if (match := parse(cell)) and _sign(match) in _SIGNS]
     if not found:
@@ -138,7 +143,7 @@ def _sign(number: re.Match[str]) -> tuple[str, str, str]:
 
 
 def _are_codes(name: str, numbers: list[re.Match[str]], mark: str, separator: str) -> bool:
-    """Telephone numbers, addresses, versions and hashes can all be spelt as numbers are."""
+    """Tell whether these are telephone numbers, addresses, versions or hashes, which can be spelt as numbers are."""
     scales = {len(match["digits"].partition(mark)[2]) for match in numbers}
     if len(scales) > 1 and re.search(_CODE_NAME, name):
         return True  # 3.10 is not 3.1
@@ -151,7 +156,7 @@ def _are_codes(name: str, numbers: list[re.Match[str]], mark: str, separator: st
 
 
 def _numeric(numbers: list[re.Match[str]], mark: str, separator: str) -> ColumnType:
-    """The narrowest type that holds these numbers exactly, for cells that are spelt as they are."""
+    """Return the narrowest type that holds these numbers exactly, with a test for cells that are spelt like them."""
     parts = [match["digits"].replace(separator, "").partition(mark) for match in numbers]
     whole, scale = max(len(part[0]) for part in parts), max(len(part[2]) for part in parts)
     whole = max(1, -(-whole // 3) * 3 if separator else whole)
@@ -204,7 +209,7 @@ _DIRECTIVES = {"%Y": "[0-9]{4}", "%b": "[A-Za-z]{3}", "%B": "[A-Za-z]{4,9}", "%p
 
 
 def _date(cells: list[str]) -> tuple[int, ColumnType]:
-    """How many cells are dates or times, and their type."""
+    """Return how many cells are dates or times, and their type."""
     cells = [cell for cell in cells if re.search("[0-9]{4}", cell) and re.search("[-/. ].*[-/. ]", cell)]
     zoned = [cell for cell in cells if re.fullmatch(_ISO_ZONED, cell)]
     if 2 * len(zoned) > len(cells):
@@ -244,7 +249,7 @@ def _date_pattern(form: str) -> str:
 
 
 def _parse_dates(cells: list[str], days: list[str]) -> dict[str, str]:
-    """The format of each cell that is a date."""
+    """Return the format of each cell that is a date."""
     found: dict[str, str] = {}
     for form in (day + time for day in days for time in _TIMES) if cells else ():
         for cell in filter(re.compile(_date_pattern(form)).fullmatch, cells):

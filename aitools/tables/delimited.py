@@ -37,6 +37,8 @@ class _Row(NamedTuple):
 
 
 class _Guess(NamedTuple):
+    """A _Guess says how well one delimiter explains the start of the input."""
+
     is_sure: bool  # that this is a table at all
     is_divided: bool  # into columns, by this delimiter
     fit: float  # the share of rows that are as wide as the first
@@ -46,6 +48,7 @@ class _Guess(NamedTuple):
 
 
 def read(lines: Lines, hints: Hints) -> Records | None:
+    """Read the input with the delimiter that fits best, or return None if it is not surely a table."""
     csv.field_size_limit(max(csv.field_size_limit(), min(lines.limit, 2**31 - 1)))
     sample = lines.peek(_SAMPLE_LINES)
     if len(sample[0][1]) > _LONGEST_SAMPLED and not hints.is_named:
@@ -81,7 +84,7 @@ def read(lines: Lines, hints: Hints) -> Records | None:
 
 
 def cells_of(text: str, dialect: Dialect) -> tuple[list[str], bool]:
-    """A row's cells, and whether its quotes are in order."""
+    """Return a row's cells, and whether its quotes are in order."""
     try:
         return next(_reader([text], dialect)), True
     except csv.Error:
@@ -89,12 +92,13 @@ def cells_of(text: str, dialect: Dialect) -> tuple[list[str], bool]:
 
 
 def _has_fields(row: _Row, hints: Hints) -> bool:
-    """A table of one column or no rows looks like plain lines, but for the names that the user asks for."""
+    """Tell whether a row has all the names that the user asks for. Only that shows a table of one column or no rows."""
     names = set(map(records.folded, hints.fields))
     return bool(names) and hints.header is not False and names <= set(map(records.folded, row.cells))
 
 
 def _rank(guess: _Guess) -> tuple[bool, bool, float, int]:
+    """Return a key by which a better guess sorts higher."""
     width = len(guess.first.cells)
     weight = 2 if guess.dialect.delimiter == "\t" and width > 1 else 1
     if width == 1:  # the delimiter must cut no cell, and a comma is what most programs would have used
@@ -103,6 +107,7 @@ def _rank(guess: _Guess) -> tuple[bool, bool, float, int]:
 
 
 def _guess(sample: list[Line], delimiter: str, hints: Hints) -> _Guess | None:
+    """Read the sample with one delimiter, and judge whether that makes it a table."""
     rows = list(_rows(Lines(iter(sample), 0), Dialect(delimiter, "\n", False)))
     end = next(
         (at for at, row in enumerate(rows) if at and _is_footer(row, rows[0].lines[-1][0], len(rows[0].cells))), None
@@ -153,14 +158,17 @@ def _guess(sample: list[Line], delimiter: str, hints: Hints) -> _Guess | None:
 
 
 def _is_footer(row: _Row, header_line: int, width: int) -> bool:
-    """Of `psql -A`. In a lone column it could be a cell, so there the count must be right."""
+    """Tell whether a row is the count of rows that `psql -A` prints.
+
+    In a table of one column it could be a cell, so there the count must be right.
+    """
     number, text = row.lines[0]
     found = re.fullmatch(ROW_COUNT, content(text)) if len(row.cells) == 1 else None
     return bool(found and (width > 1 or found[1] == str(number - header_line - 1)))
 
 
 def _looks(row: _Row) -> list[str]:
-    """The cells without the quotes that were doubled for them, which code does not do."""
+    """Return the cells without the quotes that CSV has doubled in them, so that those are not taken for code."""
     text = row.lines[0][1]
     return [cell.replace('"', "") if '"' + cell.replace('"', '""') + '"' in text else cell for cell in row.cells]
 
@@ -174,7 +182,7 @@ def _is_code_or_prose(cells: list[str]) -> bool:
 
 
 def _header_position(rows: list[_Row], hints: Hints) -> int:
-    """Comments, titles and group names stand above the header. Only a sure header makes them so."""
+    """Return the index of the header's row. Comments, titles and group names may stand above a sure header."""
     usual_width = Counter(len(row.cells) for row in rows[::-1]).most_common(1)[0][0]
     best = widest = 0
     for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
@@ -193,7 +201,7 @@ def _is_comment(row: _Row) -> bool:
 
 
 def _stands_over(rows: list[_Row], above: _Row, is_wider: bool, hints: Hints) -> bool:
-    """Whether the first of `rows` is the header of the others."""
+    """Tell whether the first of `rows` is the header of the others."""
     cells, data = rows[0].cells, [row.cells for row in rows[1:]]
     is_apart = _is_comment(above) or rows[0].lines[0][0] > above.lines[-1][0] + 1
     if not is_wider:  # in one column, only a title that is no name, and a blank line, set a name apart
@@ -206,7 +214,7 @@ def _stands_over(rows: list[_Row], above: _Row, is_wider: bool, hints: Hints) ->
 
 
 def _reader(lines: Iterable[str], dialect: Dialect) -> Iterator[list[str]]:
-    """csv.reader, for which a return inside a line would end the row."""
+    """Read rows as csv.reader does, except that a carriage return inside a line does not end the row."""
     has_returns = False
 
     def shielded(line: str) -> str:
@@ -222,7 +230,7 @@ def _reader(lines: Iterable[str], dialect: Dialect) -> Iterator[list[str]]:
 
 
 def _rows(lines: Lines, dialect: Dialect) -> Iterator[_Row]:
-    """The rows that hold anything."""
+    """Yield the rows that are not empty."""
     taken: list[Line] = []
 
     def source() -> Iterator[str]:
@@ -245,7 +253,7 @@ def _rows(lines: Lines, dialect: Dialect) -> Iterator[_Row]:
 
 
 def _swallows_rows(row: _Row, width: int, delimiter: str) -> bool:
-    """Whether each line of a row with a quoted line end could be a row itself, so that the quotes may be stray."""
+    """Tell whether each line of a row with a quoted line end could be a row itself, so that its quotes may be stray."""
     naive = [text.split(delimiter) for _, text in row.lines]
     if width < 2 or any(len(cells) != width for cells in naive):
         return False
@@ -253,6 +261,7 @@ def _swallows_rows(row: _Row, width: int, delimiter: str) -> bool:
 
 
 def _records(lines: Lines, header: tuple[str, ...], dialect: Dialect, hints: Hints, top: int) -> Iterator[Record]:
+    """Yield a record for each row, and warn once of each way in which rows are malformed."""
     warned: set[str] = set()
     for row in _rows(lines, dialect):
         if len(row.cells) == 1 and _is_footer(row, top, len(header)):  # what follows may be another table
@@ -285,6 +294,7 @@ def _parse(text: str, header: tuple[str, ...], dialect: Dialect) -> dict[str, st
 
 
 def _value(cells: list[str], is_misquoted: bool, text: str, header: tuple[str, ...]) -> dict[str, str] | str:
+    """Return a row as a dict, or as its text if a stray quote keeps it from fitting the columns."""
     if is_misquoted and len(cells) != len(header):
         return content(text)
     if extra := [

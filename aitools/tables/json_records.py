@@ -30,7 +30,7 @@ _blank = re.compile(r"[ \t\r\n\x1e]*").match  # jq --seq puts a record separator
 
 
 def unrolled(text: Iterable[str], limit: int) -> Iterator[str]:
-    """`text`, unchanged unless it begins with an array of objects that is longer than `limit`."""
+    """Yield the text unchanged, or as JSON Lines if it begins with an array of objects that is longer than `limit`."""
     chunks = iter(text)
     held: list[str] = []
     start, size, has_lines = "", 0, False
@@ -49,7 +49,7 @@ def unrolled(text: Iterable[str], limit: int) -> Iterator[str]:
 
 
 def _items(text: str, chunks: Iterator[str], limit: int) -> Iterator[str]:
-    """A line for each item, from the text after the opening bracket."""
+    """Yield a line for each item of an array, given the text after its opening bracket."""
     decode = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
     gap = re.compile(_BEFORE_ITEM).match
     count = done = 0
@@ -88,7 +88,7 @@ def _taken(lines: list[str]) -> str:
 
 
 class _Batch(NamedTuple):
-    """Whole lines, and the documents in them or the reason why there are none."""
+    """A _Batch has some whole lines, and either the documents in them or the reason why there are none."""
 
     lines: list[Line]
     documents: list[Record]
@@ -96,6 +96,7 @@ class _Batch(NamedTuple):
 
 
 def read(lines: Lines, hints: Hints) -> Records | None:
+    """Read the input as JSON, after any `//` comments at its start, or return None if it is not JSON."""
     comments: list[Line] = []
     while len(comments) < 20 and _opening(lines).startswith("//"):
         comments.append(next(lines))
@@ -140,7 +141,10 @@ def _read(lines: Lines, hints: Hints) -> Records | None:
 
 
 def _is_one_record(batch: _Batch, found: Records, hints: Hints) -> bool:
-    """Whether an object that seems to wrap a list is rather a line of JSON Lines, or holds what the user asks for."""
+    """Tell whether an object that seems to wrap a list is itself the record.
+
+    It is if it looks like a line of JSON Lines, or if it holds the fields that the user asks for.
+    """
     if not found.beside or hints.is_named:
         return False
     if hints.fields:
@@ -154,7 +158,7 @@ def _is_one_record(batch: _Batch, found: Records, hints: Hints) -> bool:
 
 
 def _is_envelope(rest: dict[str, Any]) -> bool:
-    """Whether what stands around a list only tells of the reply, as paging and status do."""
+    """Tell whether what stands around a list only describes the reply, as paging and status do."""
     return all(
         re.search(_ENVELOPE, key) or (key.lower() in _LIST_NAMES and isinstance(item, dict) and _is_envelope(item))
         for key, item in rest.items()
@@ -162,7 +166,7 @@ def _is_envelope(rest: dict[str, Any]) -> bool:
 
 
 def _opening(lines: Lines) -> str:
-    """The first line that is not blank, past which a reader of live input must not look."""
+    """Return the first line that is not blank. A reader of live input must not look further."""
     for count in range(1, 10):
         if text := "".join(text[:1000] for _, text in lines.peek(count)).lstrip(" \t\r\n"):
             return text
@@ -215,7 +219,7 @@ def _continued(first: Line, lines: Lines) -> _Batch:
 
 
 def _parse(lines: list[Line]) -> tuple[_Batch, bool]:
-    """The batch, and whether more lines could mend it."""
+    """Parse lines into a batch, and tell whether more lines could complete it."""
     text = "".join([text for _, text in lines])
     documents: list[Record] = []
     number, counted = lines[0][0], 0
@@ -241,6 +245,7 @@ def _parse(lines: list[Line]) -> tuple[_Batch, bool]:
 
 
 def _check_depth(level: list[Any]) -> None:
+    """Raise RecursionError if the values are nested more deeply than MAX_DEPTH."""
     for _ in range(MAX_DEPTH + 1):
         containers = [item for item in level if isinstance(item, dict | list)]
         if not containers:
@@ -260,7 +265,7 @@ def _holds_objects(value: Any) -> bool:
 
 
 def _path(value: Any) -> tuple[str, ...] | None:
-    """The keys that lead to a document's list of records, or None if the document is itself a record."""
+    """Return the keys that lead to a document's list of records, or None if the document is itself a record."""
     if isinstance(value, list):
         return ()
     if not isinstance(value, dict) or _IDENTITY & {key.lower() for key in value}:
@@ -280,6 +285,7 @@ def _path(value: Any) -> tuple[str, ...] | None:
 
 
 def _without(wrapper: dict[str, Any], path: tuple[str, ...]) -> dict[str, Any]:
+    """Return a copy of `wrapper` without the list at `path`."""
     rest = dict(wrapper)
     inner = rest.pop(path[0])
     if path[1:] and (inner := _without(inner, path[1:])):
@@ -288,6 +294,7 @@ def _without(wrapper: dict[str, Any], path: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _unwrapped(document: Record, path: tuple[str, ...]) -> Records:
+    """Return the records of the list at `path`, with the rest of the document beside them."""
     value, text, position = document.value, document.text, 0
     for key in path:
         position = _skip(text, position) + 1
@@ -302,7 +309,7 @@ def _unwrapped(document: Record, path: tuple[str, ...]) -> Records:
 
 
 def _elements(array: Record, position: int) -> Iterator[Record]:
-    """The items of the array that starts at `position` in the record's text."""
+    """Yield the items of the array that starts at `position` in the record's text."""
     text, number, counted = array.text, array.line, 0
     for value in array.value:
         start = _skip(text, _skip(text, position) + 1)  # past the bracket or comma

@@ -1,4 +1,4 @@
-"""This module loads records or Parquet into DuckDB, where a column has a type only if every cell fits it."""
+"""Records and Parquet files are loaded into DuckDB, where a column gets a type only if every cell fits it."""
 
 import os
 import re
@@ -55,7 +55,10 @@ class _Chunk(NamedTuple):
 
 
 class Staging:
-    """Its columns are c0, c1 and so on. Rows may grow wider as they come, and then the earlier ones lack cells."""
+    """A Staging holds rows in temporary CSV files until they are loaded.
+
+    Its columns are c0, c1 and so on. Rows may grow wider as they come, and then the earlier ones lack cells.
+    """
 
     def __init__(self, folder: Path, delimiter: str = ",", *, keeps_empty_text: bool = False) -> None:
         self.width = 0
@@ -90,12 +93,12 @@ class Staging:
             self._file = None
 
     def sources(self) -> list[str]:
-        """SQL for the rows of each file, in order. Reading them one by one bounds the memory that DuckDB takes."""
+        """Return SQL for the rows of each file, in order. Reading them one by one bounds DuckDB's memory."""
         self.close()
         return list(map(self._source, self._chunks))
 
     def load(self, connection: Connection, columns: Sequence[tuple[str, str]]) -> Iterator[float]:
-        """Move the rows into a new table, given each column's definition and value. Yields the share that is done."""
+        """Move the rows into a new table, given each column's definition and value. Yield the share that is done."""
         connection.execute(f"CREATE TABLE {TABLE} ({', '.join(definition for definition, _ in columns)})")
         for done, (chunk, source) in enumerate(zip(self._chunks, self.sources(), strict=True), 1):
             connection.execute(f"INSERT INTO {TABLE} SELECT {', '.join(value for _, value in columns)} FROM {source}")
@@ -122,7 +125,7 @@ class Staging:
 
 
 class RowStager:
-    """Looks at the start of the input when it is made, and reads the rest in `stage`."""
+    """A RowStager stages an input's records as rows. It reads the start when it is made, and the rest in `stage`."""
 
     def __init__(self, blocks: Iterable[str], limit: int, hints: Hints, folder: Path) -> None:
         self._handed = self._consumed = 0  # the last line that the reader was given, and that its records cover
@@ -149,10 +152,11 @@ class RowStager:
 
     @property
     def notes(self) -> dict[int, str]:
-        """What the outline says of the columns that we added."""
+        """Return what the outline says of the columns that we added, by their indexes."""
         return {self._positions[key]: note for key, note in self._notes.items() if key in self._positions}
 
     def stage(self) -> None:
+        """Read all the records, and write them to the staging files."""
         header, null = self.records.header, self.records.null
         self._positions = {name: at for at, name in enumerate(header)}
         self._most_columns = max(_MOST_COLUMNS, len(header))
@@ -195,7 +199,7 @@ class RowStager:
     def _spread(
         self, path: tuple[str, ...], value: dict[str, Any], cells: list[str | None], others: list[tuple[str, Any]]
     ) -> None:
-        """Objects become columns. Lists and maps stay whole, since a column for each item would defeat counting."""
+        """Give each field of an object a column. Lists and maps stay whole, since columns for items defeat counting."""
         positions = self._positions
         if self._is_lone and _is_map(value):
             column = identifier(".".join(path or _ENTRIES))
@@ -229,7 +233,7 @@ class RowStager:
             yield self._handed, text
 
     def _irregular(self, blocks: Iterable[str]) -> Iterator[str]:
-        """The blocks that the reader must see. The others are staged here."""
+        """Yield the blocks that the reader must see, and stage the others directly."""
         ends_line = True
         for block in filter(None, blocks):
             if self._can_bypass and ends_line and self._consumed == self._handed and self._bypass(block):
@@ -239,6 +243,7 @@ class RowStager:
                 yield block
 
     def _bypass(self, block: str) -> bool:
+        """Stage a block without the reader if it can be read in only one way, and tell whether it was."""
         delimiter, width = self._delimiter, len(self.records.header)
         padding = delimiter * (len(self._positions) - width)
         if not _is_regular(block, delimiter, width, allows_breaks=not padding and delimiter != "\t"):
@@ -252,7 +257,7 @@ class RowStager:
 
 
 def _is_regular(block: str, delimiter: str, width: int, *, allows_breaks: bool) -> bool:
-    """Whether the block is whole rows of `width` cells, none of them blank, with quotes only as RFC 4180 has them."""
+    """Tell whether a block is whole rows of `width` cells, with no blank row, and quotes only as in RFC 4180."""
     if not block.endswith("\n") or re.search(rf'\n[\s"{delimiter}]*?\n', "\n" + block):
         return False
     if '"' not in block:
@@ -267,11 +272,13 @@ def _is_regular(block: str, delimiter: str, width: int, *, allows_breaks: bool) 
 
 
 def _is_map(value: dict[str, Any]) -> bool:
-    """Whether the keys are ids rather than the names of fields."""
+    """Tell whether an object's keys are ids rather than the names of fields."""
     return len(value) > (_MOST_ALIKE if len(set(map(type, value.values()))) == 1 else _MOST_COLUMNS)
 
 
 class TypedColumn(NamedTuple):
+    """A TypedColumn is a loaded column, with the cells that kept it from having a narrower type."""
+
     name: str
     type: ColumnType
     rejected: ColumnType | None = None  # what it would have been but for some odd cells
@@ -283,7 +290,10 @@ class TypedColumn(NamedTuple):
 def load(
     connection: Connection, rows: RowStager, declared: Mapping[int, ColumnType], progress: Callable[[float], None]
 ) -> list[TypedColumn]:
-    """`declared`, where the input has types of its own, holds the columns to keep by position. They too are checked."""
+    """Choose a type for each column, load the staged rows, and return the columns.
+
+    If the input has types of its own, `declared` gives them for the columns to keep, by index. They are checked too.
+    """
     names, dialect = distinct_names(rows.names), rows.records.dialect
     marks = _USUAL_MARKS.get(dialect.delimiter if dialect and len(names) > 1 else "", Marks(True, None))
     known = dict.fromkeys(rows.json_columns, JSON) | dict(declared)
@@ -327,7 +337,10 @@ def _choose_types(
 
 
 def _unless_labels(connection: Connection, sources: list[str], at: int, name: str, kind: ColumnType) -> ColumnType:
-    """A program that prints numbers pads all with zeros, or none. So 3.10 beside 3.9 is not known to be one."""
+    """Return `kind`, or text if the column holds versions or periods.
+
+    A program that prints numbers pads all of them with zeros, or none. So 3.10 beside 3.9 may not be a number.
+    """
     connection.execute("CREATE OR REPLACE TEMPORARY TABLE cells (cell VARCHAR)")
     for source in sources:
         connection.execute(f"INSERT INTO cells SELECT DISTINCT {FILLED.replace(CELL, f'c{at}')} FROM {source}")
@@ -359,7 +372,7 @@ def _propose_all(names: Sequence[str], samples: list[list[str]], marks: Marks) -
 def _find_misfits(
     connection: Connection, sources: list[str], types: Mapping[int, ColumnType]
 ) -> dict[int, tuple[int, list[str]]]:
-    """For each column, how many cells do not fit its type, and some of them."""
+    """Return for each column how many cells do not fit its type, and some of those cells."""
     fails = {
         at: f"c{at} IS NOT NULL AND NOT ({kind.test.replace(CELL, f'c{at}')})"
         for at, kind in types.items()
@@ -380,7 +393,7 @@ def _find_misfits(
 
 
 class Parquet:
-    """The text has one more column in front, so that the reader skips no row for being empty."""
+    """Parquet turns a Parquet file into CSV, so that it can be masked as any other input is."""
 
     def __init__(self, chunks: Iterable[bytes], folder: Path, picked: Sequence[str]) -> None:
         self._path = folder / "input.parquet"  # its index is at its end, so it cannot be read as a stream
@@ -400,6 +413,7 @@ class Parquet:
         self.types = {at: _declared(str(kind)) for at, kind in enumerate(self._rows.types, 1)}
 
     def text(self) -> Iterator[bytes]:
+        """Yield the rows as CSV. An extra first column keeps the reader from skipping an empty row."""
         cells = [f"to_json(#{at})" if kind is JSON else f"#{at}" for at, kind in self.types.items()]
         written = [_AS_CELL.format(f"coalesce(CAST({cell} AS VARCHAR), '')") for cell in cells]
         names = sql.distinct_names(self._rows.columns)
@@ -427,6 +441,7 @@ class Parquet:
 
 
 def _declared(kind: str) -> ColumnType:
+    """Return the column type for a type that a Parquet file declares."""
     if re.match(r"STRUCT|MAP|UNION|JSON|VARIANT|.*\]$", kind):
         return JSON
     if re.match("VARCHAR|BLOB|ENUM|GEOMETRY", kind):

@@ -29,7 +29,7 @@ _FOOTER = 4  # rows
 
 
 def _moments(connection: Connection, table: str, column: str) -> tuple[float, float]:
-    """The mean and the standard deviation, or zeros unless most cells are numbers. One `n/a` makes a column text."""
+    """Return a column's mean and standard deviation, or zeros unless most cells are numbers. It may be of text."""
     numbers = f"SELECT TRY_CAST({quoted(column)} AS DOUBLE) AS x FROM {table} WHERE {quoted(column)} IS NOT NULL"
     finite = f"SELECT if(abs(x) < {_LARGEST}, x, NULL) AS x FROM ({numbers})"
     found = connection.sql(f"SELECT avg(x), stddev_pop(x) FROM ({finite}) HAVING 2 * count(x) > count(*)").fetchall()
@@ -37,18 +37,19 @@ def _moments(connection: Connection, table: str, column: str) -> tuple[float, fl
 
 
 def _beyond_chance(count: int) -> float:
-    """The standard deviations that hardly any of `count` normal values would reach."""
+    """Return the number of standard deviations that hardly any of `count` normal values would reach."""
     return math.sqrt(2 * math.log(max(count, 1))) + 1
 
 
 def create_outliers_view(connection: Connection, view: str, tables: Mapping[str, str]) -> None:
-    """One view for all of `tables`, which gives each one's full name, with the furthest rows first."""
+    """Create one view of the outlying rows of all `tables`, furthest first. `tables` maps names to full names."""
     parts = ["SELECT '' AS source, '' AS cells, '' AS why, 0::DOUBLE AS deviations WHERE false"]
     parts += filter(None, (_rows(connection, name, table) for name, table in tables.items()))
     connection.execute(f"CREATE VIEW {view} AS {' UNION ALL '.join(parts)} ORDER BY deviations DESC")
 
 
 def _rows(connection: Connection, name: str, table: str) -> str:
+    """Return SQL for the outlying rows of one table, or an empty string if no number in it varies."""
     shape = connection.sql(f"FROM {table}")
     least = _beyond_chance(shape.count("*").fetchall()[0][0])
     distances, reasons = [], []
@@ -68,6 +69,8 @@ def _rows(connection: Connection, name: str, table: str) -> str:
 
 
 class _Facts(NamedTuple):
+    """_Facts holds the statistics of one column."""
+
     column: "TypedColumn"
     filled: int = 0
     least: str = ""
@@ -85,7 +88,7 @@ class Outline(NamedTuple):
 
 
 def outline(connection: Connection, name: str, columns: "Sequence[TypedColumn]", budget: int) -> Outline:
-    """In as much detail as fits `budget` tokens."""
+    """Describe a table in as much detail as fits in `budget` tokens."""
     count: int = _row(connection, f"SELECT count(*) FROM {TABLE}")[0]
     facts = [_facts(connection, column) for column in columns[:_MOST_DESCRIBED]]
     rows = _examples(connection, facts, count)
@@ -111,6 +114,7 @@ def _row(connection: Connection, query: str) -> tuple[Any, ...]:
 
 
 def _fitting(lines: list[str], budget: int) -> list[str]:
+    """Return as many of the first lines as fit in `budget` tokens."""
     for number, line in enumerate(lines):
         if (budget := budget - messages.estimate_tokens(line)) < 0:
             return lines[:number]
@@ -147,7 +151,7 @@ def _facts(connection: Connection, column: "TypedColumn") -> _Facts:
 
 
 def _definition(facts: _Facts, count: int, listed: int, comma: str = ",") -> str:
-    """`listed` is the most values to name. With none, only what could mislead the model is said."""
+    """Return a column's line, naming up to `listed` values. With none, it says only what could mislead the model."""
     column = facts.column
     remarks = [column.note, column.type.note, _odd_cells(column)]
     if listed and facts.filled:
@@ -159,6 +163,7 @@ def _definition(facts: _Facts, count: int, listed: int, comma: str = ",") -> str
 
 
 def _values(facts: _Facts, listed: int) -> str:
+    """Describe a column's values by their range, an example, or the commonest ones."""
     if not facts.commonest:
         return facts.shape or facts.least if facts.least == facts.most else f"{facts.least} to {facts.most}"
     is_whole = facts.distinct is not None and facts.distinct <= listed
@@ -171,6 +176,7 @@ def _values(facts: _Facts, listed: int) -> str:
 
 
 def _odd_cells(column: "TypedColumn") -> str:
+    """Say which cells kept a column from having a type, and how to convert the others."""
     if not column.rejected or column.rejected.name == "JSON":
         return ""
     cells = ", ".join(literal(excerpt(cell, 30)) for cell in column.odd_cells[:3])
@@ -183,7 +189,7 @@ def _odd_cells(column: "TypedColumn") -> str:
 
 
 def _totals(connection: Connection, facts: list[_Facts], count: int) -> str:
-    """A row at a spreadsheet's end may hold the sums of the others, and would double every sum."""
+    """Return a warning if one of the last rows seems to hold the sums of the others, which would double every sum."""
     names = [fact.column.name for fact in facts]
     cells = ", ".join(f"{quoted(name)}::VARCHAR" for name in names)
     rows = connection.sql(f"SELECT {cells} FROM {TABLE} LIMIT {_FOOTER} OFFSET {max(1, count - _FOOTER)}").fetchall()
@@ -199,18 +205,19 @@ def _totals(connection: Connection, facts: list[_Facts], count: int) -> str:
 
 
 def _is_only(facts: _Facts, cell: str | None) -> bool:
-    """A label that many rows have is a category."""
+    """Tell whether no other row is known to have this value. A label that many rows have is a category."""
     return cell is not None and dict(facts.commonest).get(cell, 1) == 1
 
 
 def _is_sum(facts: _Facts, cell: str | None) -> bool:
+    """Tell whether a cell equals the sum of the others in its column."""
     if not facts.mean or facts.filled < 4 or cell != facts.most:
         return False
     return math.isclose(2 * float(facts.most), facts.mean * facts.filled)
 
 
 def _examples(connection: Connection, facts: list[_Facts], count: int) -> list[str]:
-    """The first row, the rows whose numbers stand out most, and the last row."""
+    """Return the first row, the rows whose numbers stand out most, and the last row."""
     if not count:
         return []
     cells = ", ".join(f"left({quoted(fact.column.name)}::VARCHAR, 200)" for fact in facts)

@@ -1,4 +1,7 @@
-"""This module turns text into a stream of records with the first reader that is sure of it."""
+"""Text becomes a stream of records through the first reader that is sure of it.
+
+Each reader is a module whose `read` returns None when it is not sure. Input that none of them takes is read as lines.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,21 +16,18 @@ from aitools.tables.records import Hints, Line, Lines, Original, Record, Records
 READERS = {"json_records": {"json", "jsonl"}, "boxed": {"columns"}, "delimited": {"csv", "tsv"}, "aligned": {"columns"}}
 
 
-# Text to records, as a stream. Each kind of input has a module whose `read` declines when it is not sure.
-
-
 def read(text: Iterable[str], limit: int, hints: Hints) -> Records:
-    """Lines and JSON Lines are yielded as they arrive, unless a table is possible: that takes a look at some rows."""
+    """Read text as records. Lines and JSON Lines come as they arrive, but a possible table needs some rows first."""
     return read_lines(enumerate(split(by_item(text, limit, hints), limit), 1), limit, hints)
 
 
 def by_item(text: Iterable[str], limit: int, hints: Hints) -> Iterable[str]:
-    """The text, as JSON Lines if it is an array that is over `limit`."""
+    """Return the text unchanged, or as JSON Lines if it is an array that is longer than `limit`."""
     return unrolled(text, limit) if "json" in hints.kinds else text
 
 
 def read_lines(numbered: Iterator[Line], limit: int, hints: Hints) -> Records:
-    """`read`, for text that has been split already. `limit` is the most that one record may take."""
+    """Do as `read` does for text that is already split into lines. No record may be longer than `limit`."""
     lines = Lines(numbered, limit)
     if hints.kind != "lines" and _opens_fence(lines):
         opening = next(lines)
@@ -38,6 +38,7 @@ def read_lines(numbered: Iterator[Line], limit: int, hints: Hints) -> Records:
 
 
 def _structured(lines: Lines, hints: Hints) -> Records | None:
+    """Return the records of the first reader that takes the input, or None if none does."""
     for module, kinds in READERS.items():
         if kinds.intersection(hints.kinds) and lines.peek(1):
             found: Records | None = import_module(f"{__package__}.{module}").read(lines, hints)
@@ -50,14 +51,14 @@ def _structured(lines: Lines, hints: Hints) -> Records | None:
 
 
 def _opens_fence(lines: Lines) -> bool:
-    """Data copied from a chat or a README comes with its code fence."""
+    """Tell whether the input starts with a code fence, as data from a chat or a README does."""
     return any(
         re.fullmatch(r"```(?:jsonl?|ndjson|[ct]sv|te?xt|md|markdown)?", content(text)) for _, text in lines.peek(1)
     )
 
 
 def _inside_fence(lines: Lines, closing: list[Line]) -> Iterator[Line]:
-    """The lines, except that a fence which ends the text is moved to `closing`."""
+    """Yield the lines, but move a fence that ends the text to `closing`."""
     for line in lines:
         if line[1].strip() == "```" and len(rest := lines.peek(10)) < 10 and not any(text.strip() for _, text in rest):
             closing += [line, *lines]
@@ -66,9 +67,10 @@ def _inside_fence(lines: Lines, closing: list[Line]) -> Iterator[Line]:
 
 
 def with_originals(found: Records, lines: Lines, unmasked: Iterator[Record] | None) -> Records:
-    """`lines` are the input as it came. Cleaning and masking keep the number of lines, so a record knows its own.
+    """Give each masked record its original from `lines`, which are the input as it came.
 
-    One line of JSON may hold many records, so for JSON the `unmasked` records are needed too.
+    Cleaning and masking keep the number of lines, so a record's line number finds its original. But one line of JSON
+    may hold many records, so for JSON the `unmasked` records are needed too.
     """
     head = ""
     if found.head:
@@ -79,6 +81,7 @@ def with_originals(found: Records, lines: Lines, unmasked: Iterator[Record] | No
 
 
 def _paired(found: Records, lines: Lines, unmasked: Iterator[Record] | None) -> Iterator[Record]:
+    """Yield each record with its original, and an empty record for each blank line among JSON Lines."""
     keeps_blanks = found.kind == "jsonl"
     for record in found.rows:
         for line in lines:
@@ -101,7 +104,7 @@ def _paired(found: Records, lines: Lines, unmasked: Iterator[Record] | None) -> 
 
 
 def _same_lines(text: str, lines: Lines) -> str:
-    """As many lines as `text` has, whichever way they end."""
+    """Take as many of `lines` as `text` has, whichever way they end."""
     newlines, returns = content(text).count("\n"), content(text).count("\r")
     taken = []
     for _, line in lines:
@@ -113,6 +116,6 @@ def _same_lines(text: str, lines: Lines) -> str:
 
 
 def _blank(line: Line) -> Record:
-    """Among JSON Lines, a blank line is no document, but it keeps its place in the output."""
+    """Return the record for a blank line among JSON Lines, which is no document but stays in the output."""
     number, text = line
     return Record("", text, number, Original("", text))

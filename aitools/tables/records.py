@@ -1,4 +1,4 @@
-"""The readers share these records, and the ways to tell a header, to name columns and to find a field."""
+"""All readers share these types, and these ways to tell a header from data, to name columns and to find a field."""
 
 import io
 import re
@@ -49,7 +49,7 @@ _MOST_NAMES = 2000
 
 
 class Hints(NamedTuple):
-    """What is known of the input before it is read."""
+    """Hints holds what is known of an input before it is read."""
 
     kind: str = "auto"  # as the parameter `input` names it
     candidates: Collection[str] = INPUTS  # the kinds that `auto` may find
@@ -68,13 +68,15 @@ class Hints(NamedTuple):
 
 
 class Original(NamedTuple):
-    """A record as the user has it: neither cleaned nor masked."""
+    """An Original is a record as the user has it, neither cleaned nor masked."""
 
     value: Any
     text: str
 
 
 class Record(NamedTuple):
+    """A Record is one item of input: a line, a row of a table, or a JSON value."""
+
     value: Any  # a row of a table is a dict; a line, or a row that fits no columns, is its text without the line end
     text: str  # as it came, with its line end if it had one
     line: int  # where it starts
@@ -82,7 +84,7 @@ class Record(NamedTuple):
 
 
 class Dialect(NamedTuple):
-    """How a CSV or TSV file was written. The names are those of `csv.writer`."""
+    """A Dialect says how a CSV or TSV file was written. Its names are those of `csv.writer`."""
 
     delimiter: str
     lineterminator: str
@@ -90,11 +92,13 @@ class Dialect(NamedTuple):
 
 
 def content(line: str) -> str:
-    """A line without its line end."""
+    """Return a line without its line end."""
     return line.removesuffix("\n").removesuffix("\r")
 
 
 class Records(NamedTuple):
+    """Records is a stream of records, with what the reader has found out about the input."""
+
     kind: str  # one of the values of the parameter `input`, other than auto
     rows: Iterator[Record]
     header: tuple[str, ...] = ()  # a table's column names, made distinct
@@ -108,18 +112,19 @@ class Records(NamedTuple):
 
     @property
     def other_lines(self) -> list[str]:
-        """What was in the input but in no record, as lines of text."""
+        """Return what was in the input but in no record, as lines of text."""
         if isinstance(self.beside, dict):
             return [f"Beside the records: {codec.dumps(self.beside)}"]
         return self.beside.splitlines() if self.beside else []
 
 
 def whole(line: Line) -> Record:
+    """Return a record whose value is the whole line."""
     return Record(content(line[1]), line[1], line[0])
 
 
 class Lines:
-    """An iterator that reads only when it must, and takes lines back."""
+    """Lines is an iterator over numbered lines that reads only when it must, and can take lines back."""
 
     def __init__(self, source: Iterator[Line], limit: int) -> None:
         self.limit = limit
@@ -133,7 +138,7 @@ class Lines:
         return self._ahead.popleft() if self._ahead else next(self._source)
 
     def peek(self, count: int) -> list[Line]:
-        """The next `count` lines, or fewer if they are very long."""
+        """Return the next `count` lines without consuming them, or fewer if they are very long."""
         found, size = [], 0
         for line in islice(self, count):
             found.append(line)
@@ -147,15 +152,17 @@ class Lines:
         self._ahead.extendleft(reversed(lines))
 
     def take(self, count: int) -> str:
+        """Consume the next `count` lines, and return their text."""
         return "".join(text for _, text in islice(self, count))
 
 
 def split(text: Iterable[str], limit: int) -> Iterator[str]:
-    """Each line with its line end, as soon as that has arrived."""
+    """Yield each line with its line end, as soon as that has arrived."""
     return chain.from_iterable(_batches(text, limit))
 
 
 def _batches(text: Iterable[str], limit: int) -> Iterator[list[str]]:
+    """Yield the whole lines that each chunk completes. The start of the text decides what ends a line."""
     chunks = filter(None, text)
     head = ""
     for chunk in chunks:
@@ -182,19 +189,22 @@ def _batches(text: Iterable[str], limit: int) -> Iterator[list[str]]:
 
 
 def is_number(cell: str) -> bool:
-    """Also true of dates, times and addresses."""
+    """Tell whether a cell is a number, or is made of digits as a date, a time or an IP address is."""
     return bool(re.fullmatch(_NUMBER_OR_DATE, cell.strip()[:100]))
 
 
 def are_values(rows: Rows) -> bool:
-    """Whether the rows are one column of numbers, dates or addresses, by which alone that differs from lines."""
+    """Tell whether the rows are one column of numbers, dates or addresses. Any other column looks like lines."""
     fitting = sum(not any(row[1:]) and bool(re.fullmatch(_LONE_VALUE, row[0].strip())) for row in rows)
     is_underline = any(re.fullmatch("[-=]{3,}", row[0]) for row in rows[:1])
     return fitting >= 0.8 * len(rows) and not is_underline
 
 
 def is_data(cells: Sequence[str], rows: Rows, expected: Collection[str]) -> bool:
-    """A number makes a row data, unless the other cells are plainly names, or it is a year above other numbers."""
+    """Tell whether a first row is surely data.
+
+    It is if it holds a number, unless the other cells are plainly names, or the number is a year above other numbers.
+    """
     numbers = [index for index, cell in enumerate(cells) if is_number(cell)]
     if not numbers or _is_expected(cells, expected):
         return False
@@ -206,7 +216,10 @@ def is_data(cells: Sequence[str], rows: Rows, expected: Collection[str]) -> bool
 
 
 def is_header(cells: Sequence[str], rows: Rows, expected: Collection[str]) -> bool:
-    """Whether there is a sure sign of names: the user's own, usual ones, or cells written unlike all those below."""
+    """Tell whether a first row is surely a header.
+
+    It is if it has a name that the user expects, or usual names, or cells that are written unlike all those below them.
+    """
     if _is_expected(cells, expected):
         return True
     if is_data(cells, rows, expected):
@@ -237,20 +250,22 @@ def is_header(cells: Sequence[str], rows: Rows, expected: Collection[str]) -> bo
 
 
 def column_names(cells: Sequence[str]) -> tuple[str, ...]:
+    """Return a distinct name for each cell of a header, and make one up for an empty cell."""
     return tuple(codec.distinct(cell.strip() or unnamed_columns(index) for index, cell in enumerate(cells)))
 
 
 def unnamed_columns(index: int) -> str:
+    """Return the name for a column that has none."""
     return f"column{index + 1}"
 
 
 def folded(name: str) -> str:
-    """The name, whatever its case and however its accents are stored."""
+    """Return a name in a form that ignores its case and how its accents are stored."""
     return unicodedata.normalize("NFC", name.strip()).casefold()
 
 
 def _are_years(named: dict[int, str], rows: Rows) -> bool:
-    """Whether years head columns of other numbers: one year after another, or beside a usual name."""
+    """Tell whether years head columns of other numbers, either one year after another or beside a usual name."""
     years = {index: cell for index, cell in named.items() if re.fullmatch(YEAR, cell)}
     below = [cell for index in years for cell in _column(rows, index)]
     steps = {int(right[:4]) - int(left[:4]) for left, right in pairwise(years.values())}
@@ -271,7 +286,7 @@ def _is_expected(cells: Sequence[str], expected: Collection[str]) -> bool:
 
 
 def _is_repeated(cells: Sequence[str], rows: Rows) -> bool:
-    """Files that were joined with `cat` repeat the header, but only as a whole."""
+    """Tell whether the cells recur only as a whole row, as a header does in files that were joined with `cat`."""
     return len(cells) > 1 and all(row == cells for row in rows if any(map(str.__eq__, row, cells)))
 
 
@@ -280,7 +295,7 @@ def _is_brief(cell: str) -> bool:
 
 
 def _usual(cells: Sequence[str]) -> int:
-    """How many cells are spelt as `name`, `Customer Names`, `order_ref` or `orderId` are."""
+    """Count the cells that are spelt as usual names are, such as `name`, `Customer Names`, `order_ref` or `orderId`."""
     known = set(_USUAL_WORDS.split())
     count = 0
     for cell in cells:
@@ -291,6 +306,7 @@ def _usual(cells: Sequence[str]) -> int:
 
 
 def _style(cell: str) -> str:
+    """Classify how a cell is written: as digits, as an address, or by the case of its letters."""
     cell = cell.strip()[:100]
     if is_number(cell) or cell[:1].isdigit():
         return "digits"
@@ -302,7 +318,7 @@ def _style(cell: str) -> str:
 
 
 def field_value(value: Any, name: str) -> Any:
-    """The field's value, or MISSING. A name that passes through a list, with no index, gives a list."""
+    """Return a field's value, or MISSING. A dotted name that passes through a list with no index gives a list."""
     if isinstance(value, list):
         index, _, rest = name.partition(".")
         if re.fullmatch("[0-9]{1,9}", index):
@@ -360,6 +376,7 @@ def _selected(rows: Iterator[Record], names: Sequence[str], are_known: bool) -> 
 
 
 def _paths(value: Any) -> Iterator[str]:
+    """Yield the dotted name of every field in a value."""
     if isinstance(value, list):
         for item in value[:1]:
             yield from _paths(item)

@@ -1,4 +1,4 @@
-"""This module opens DuckDB as we always want it, and writes names and values into SQL so that they stay text."""
+"""These functions open DuckDB with our settings, and quote names and values so that SQL takes them as text."""
 
 import os
 import re
@@ -35,7 +35,7 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 
 
 def connect(database: str, spill: str) -> Connection:
-    """`spill` is the folder for work that outgrows memory."""
+    """Open a database. `spill` is the folder for work that outgrows memory."""
     threads = min(os.cpu_count() or 1, _MOST_THREADS)
     connection = duckdb.connect(database, config=_SETTINGS | {"threads": threads, "temp_directory": spill})
     connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
@@ -44,7 +44,7 @@ def connect(database: str, spill: str) -> Connection:
 
 @contextmanager
 def creating(database: Path) -> Iterator[Connection]:
-    """A connection to a new database that only its owner can read."""
+    """Open a new database that only its owner can read, and translate DuckDB's errors of disk and memory."""
     try:
         with connect(str(database), str(database.with_suffix(".spill"))) as connection:
             database.chmod(0o600)
@@ -56,7 +56,7 @@ def creating(database: Path) -> Iterator[Connection]:
 
 
 def first_line(error: Exception) -> str:
-    """The cause, without DuckDB's advice about settings that the user cannot reach."""
+    """Return an error's cause, without DuckDB's advice about settings that the user cannot reach."""
     return str(error).partition("\n")[0]
 
 
@@ -73,7 +73,7 @@ def interruptibly(connection: Connection, work: Callable[[], _Result]) -> _Resul
 
 
 def path(file: Path) -> str:
-    """A file's name for DuckDB's readers, which would take it for a pattern."""
+    """Return a file's path as an SQL literal, escaped so that DuckDB's readers do not take it for a glob."""
     return literal(re.sub(r"[*?\[]", r"[\g<0>]", str(file)))
 
 
@@ -86,12 +86,12 @@ def quoted(name: str) -> str:
 
 
 def identifier(name: str) -> str:
-    """A name as the model should write it: in quotes only if it needs them."""
+    """Return a name as the model should write it, in quotes only if it needs them."""
     return name if re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", name) and name.lower() not in _keywords() else quoted(name)
 
 
 def distinct_names(names: Iterable[str]) -> list[str]:
-    """Names on one line each, and numbered where they differ only in case, which SQL cannot tell apart."""
+    """Put each name on one line, and number those that differ only in case, which SQL cannot tell apart."""
     plain = [re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", codec.scrub(name)) or "unnamed" for name in names]
     folded = codec.distinct(name.lower() for name in plain)
     return [name + numbered[len(name.lower()) :] for name, numbered in zip(plain, folded, strict=True)]
