@@ -7,23 +7,28 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import Any, BinaryIO, TextIO
 
-from aitools.chats.manage import Carried, when
+from aitools.chats.manage import NextContext, show_time
 from aitools.chats.threads import Chat
 from aitools.config import files, providers
 from aitools.core import codec, params
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
 from aitools.core.json_documents import Cursor, Members
+from aitools.core.messages import Message
 from aitools.core.stored import ANSWERED, Archive, ChatRecord, Spend, ThreadRecord, Turn, check_name, new_id
 from aitools.store import format
 from aitools.store.ledger import as_spending
 from aitools.store.protocol import Store, ThreadTurns, carried_usage, ledger_usage, taken
 
+# A transcript shows this much of data or of a tool's result, which is enough to recognise it.
 _PREVIEW_LINES = 12
 _PREVIEW_CHARACTERS = 1500
+_MAX_SEQ = 2**53  # Every store and JSON reader holds the numbers below this exactly.
+_LEVELS_ABOVE_TURNS = 3  # In `threads`, a turn lies within the object of threads, a thread, and its `turns`.
 
 
 def fork(chat: Chat, thread: str | None, name: str) -> None:
+    """Copy a chat, with one thread or all, to a new chat called `name`. Its usage is not copied."""
     record = chat.record._replace(name=name, created=time.time())
     _add(chat.store, record, chat.store.scan(chat.name, thread), ())
 
@@ -31,7 +36,7 @@ def fork(chat: Chat, thread: str | None, name: str) -> None:
 def export(
     chat: Chat, thread: str | None, in_context: Callable[[ThreadRecord, Iterable[Turn]], set[str]] | None = None
 ) -> Members:
-    """The document that `import_chat` takes. With `in_context`, each turn says whether its id is among those."""
+    """Return the document that `import_chat` takes. With `in_context`, each turn says whether it is in the context."""
 
     def written(record: ThreadRecord, turns: Iterable[Turn]) -> Members:
         ids = in_context(record, turns) if in_context else None
@@ -45,7 +50,7 @@ def export(
 
 
 def import_chat(store: Store, source: BinaryIO, where: str, name: str | None, notify: Notify) -> str:
-    """Add an exported chat, less anything that would run code or send data somewhere new. Returns its name."""
+    """Add an exported chat, without anything that would run code or send data somewhere new. Return its name."""
     import shutil
 
     dropped: list[str] = []
@@ -61,7 +66,7 @@ def import_chat(store: Store, source: BinaryIO, where: str, name: str | None, no
         dropped.extend(f"{name}={value}" for name, value in checked.items() if name not in kept)
         return kept
 
-    # Members may come in any order, so it is read twice: for all but the turns, and then for those.
+    # Members may come in any order, so the export is read twice: for all but the turns, and then for those.
     with files.spool() as copy:
         shutil.copyfileobj(source, copy)
         text = io.TextIOWrapper(copy, "utf-8-sig")
@@ -76,19 +81,19 @@ def import_chat(store: Store, source: BinaryIO, where: str, name: str | None, no
 
 
 def _uncounted(store: Store, archive: Archive) -> list[Spend]:
-    """An export's usage, less what this store's ledger has counted already, as it has if the export came from here."""
+    """Return an export's usage without what this store's ledger has counted, as it has if the export came from it."""
     counted = as_spending(ledger_usage(store, archive.chat.name))
     calls = {(spend.day, spend.model): spend.calls for spend in counted}
     return [spend for spend in archive.spent if spend.calls > calls.get((spend.day, spend.model), 0)]
 
 
 def _read_frame(text: TextIO, where: str) -> dict[str, Any]:
-    """The document with no threads in it."""
+    """Read an export, but leave out its threads."""
     cursor, frame = Cursor(text), dict[str, Any]()
     try:
         for member in cursor.names():
             if member == "threads" and cursor.peek() == "{":
-                cursor.skip(3)
+                cursor.skip(_LEVELS_ABOVE_TURNS)
                 frame[member] = {}
             else:
                 frame[member] = cursor.value()
@@ -100,6 +105,7 @@ def _read_frame(text: TextIO, where: str) -> dict[str, Any]:
 
 
 def _read_threads(text: TextIO, where: str) -> Iterator[ThreadTurns]:
+    """Yield an export's threads, each with an iterator over its turns."""
     cursor = Cursor(text)
     for _ in takewhile(lambda member: member != "threads", cursor.names()):
         cursor.skip(0)
@@ -108,7 +114,8 @@ def _read_threads(text: TextIO, where: str) -> Iterator[ThreadTurns]:
             stored: dict[str, Any] = {}
             is_given = False
             for member in cursor.names():
-                if member == "turns" and stored.keys() >= {"params", "used"}:  # as exported, so they need not be held
+                # An export has the turns last, so they can be passed on without being held in memory.
+                if member == "turns" and stored.keys() >= {"params", "used"}:
                     yield _checked(name, stored, cursor.items(), where)
                     is_given = True
                 else:
@@ -120,11 +127,13 @@ def _read_threads(text: TextIO, where: str) -> Iterator[ThreadTurns]:
 
 
 def _checked(name: str, stored: dict[str, Any], items: Iterable[Any], where: str) -> ThreadTurns:
+    """Make a thread from an export's members. Its turns are checked as they are read."""
+
     def turns() -> Iterator[Turn]:
         last = 0
         try:
             for turn in map(format.read_turn, items):
-                if not (turn.messages and last < turn.seq < 2**53):
+                if not (turn.messages and last < turn.seq < _MAX_SEQ):
                     raise ValueError(f"thread {name!r} has turns that are empty or out of order")
                 last = turn.seq
                 yield turn
@@ -135,6 +144,8 @@ def _checked(name: str, stored: dict[str, Any], items: Iterable[Any], where: str
 
 
 def _add(store: Store, record: ChatRecord, threads: Iterable[ThreadTurns], spent: Sequence[Spend]) -> None:
+    """Create a chat from copies of turns. Each gets a new id, and one that was never answered is marked as failed."""
+
     def copied(turn: Turn) -> Turn:
         return turn._replace(id=new_id(), status=turn.status if turn.status in ANSWERED else "failed")
 
@@ -146,31 +157,34 @@ def _add(store: Store, record: ChatRecord, threads: Iterable[ThreadTurns], spent
 def transcript(
     chat: ChatRecord,
     threads: Iterable[ThreadTurns],
-    carried: Callable[[ThreadRecord, Iterable[Turn]], Carried] | None,
+    find_context: Callable[[ThreadRecord, Iterable[Turn]], NextContext] | None,
     *,
     full: bool,
 ) -> Iterator[str]:
-    """With `carried`, each turn says whether it is in the context. Unless `full`, data and results are shortened."""
+    """Yield a chat as paragraphs of Markdown.
+
+    With `find_context`, each turn says whether it is in the context. Unless `full`, data and results are shortened.
+    """
     yield f"# {chat.name}"
     yield from _settings(chat.params)
     for thread, turns in threads:
         if thread.turns or thread.params:
-            yield from _thread(thread, turns, carried(thread, turns) if carried else None, full)
+            yield from _thread(thread, turns, find_context(thread, turns) if find_context else None, full)
 
 
 def _settings(params: dict[str, object]) -> list[str]:
     return ["\n".join(f"- {name}: {codec.dumps(value)}" for name, value in params.items())] if params else []
 
 
-def _thread(thread: ThreadRecord, turns: Iterable[Turn], carried: Carried | None, full: bool) -> Iterator[str]:
+def _thread(thread: ThreadRecord, turns: Iterable[Turn], context: NextContext | None, full: bool) -> Iterator[str]:
     yield f"## Thread {thread.name}"
     yield from _settings(thread.params)
-    if carried and carried.summary:
-        yield f"**Summary of the turns left out:** {carried.summary}"
+    if context and context.summary:
+        yield f"**Summary of the turns left out:** {context.summary}"
     for turn in turns:
-        marks = [when(turn.created), turn.model, *([turn.status] if turn.status != "done" else [])]
-        if carried:
-            marks.append("in context" if turn.id in carried.ids else "left out")
+        marks = [show_time(turn.created), turn.model, *([turn.status] if turn.status != "done" else [])]
+        if context:
+            marks.append("in context" if turn.id in context.ids else "left out")
         yield f"### Turn {turn.seq} ({', '.join(marks)})"
         yield from _turn(turn, full)
 
@@ -179,22 +193,44 @@ def _turn(turn: Turn, full: bool) -> Iterator[str]:
     answered = {result.call_id for message in turn.messages for result in message.results}
     for index, message in enumerate(turn.messages):
         if message.role == "user" and turn.has_data:
-            yield from [f"**You:** {turn.prompt}"] if index == 0 else []
-            yield from (f"Attached: {each.name} ({each.media_type})" for each in message.attachments)
-            yield from [_fenced(message.text, full)] if message.text != turn.prompt else []
+            if index == 0:
+                yield f"**You:** {turn.prompt}"
+            yield from _data(message, turn.prompt, full)
         elif message.text:
-            speaker = "**You:**" if message.role == "user" else "**Model:**"
-            yield speaker + ("\n\n" if "\n" in message.text.strip() else " ") + message.text.strip("\n")
-        for call in message.calls:
-            fate = "" if call.id in answered else " (started, no result)" if call.id in turn.started else " (not run)"
-            yield f"**Call{fate}:**\n{_fenced(f'{call.name} {call.arguments}', full)}"
-        for result in message.results:
-            yield f"**{'Error' if result.is_error else 'Result'} from {result.name}:**\n{_fenced(result.text, full)}"
+            yield _speech(message)
+        yield from _tool_use(message, turn, answered, full)
     if turn.error:
         yield f"**Ended:** {turn.error}"
 
 
+def _data(message: Message, prompt: str, full: bool) -> Iterator[str]:
+    """Yield the names of a message's attachments, and its text if that is more than the prompt."""
+    for attachment in message.attachments:
+        yield f"Attached: {attachment.name} ({attachment.media_type})"
+    if message.text != prompt:
+        yield _fenced(message.text, full)
+
+
+def _speech(message: Message) -> str:
+    """Write a message's text after its speaker. A text of several lines starts a paragraph of its own."""
+    speaker = "**You:**" if message.role == "user" else "**Model:**"
+    separator = "\n\n" if "\n" in message.text.strip() else " "
+    return speaker + separator + message.text.strip("\n")
+
+
+def _tool_use(message: Message, turn: Turn, answered: set[str], full: bool) -> Iterator[str]:
+    """Yield a message's tool calls and results. `answered` has the ids of the turn's calls that got a result."""
+    for call in message.calls:
+        outcome = ""
+        if call.id not in answered:
+            outcome = " (started, no result)" if call.id in turn.started else " (not run)"
+        yield f"**Call{outcome}:**\n{_fenced(f'{call.name} {call.arguments}', full)}"
+    for result in message.results:
+        yield f"**{'Error' if result.is_error else 'Result'} from {result.name}:**\n{_fenced(result.text, full)}"
+
+
 def _fenced(text: str, full: bool) -> str:
+    """Put text in a code fence that is longer than any inside it. Unless `full`, keep only its start."""
     start = "\n".join(text[:_PREVIEW_CHARACTERS].split("\n")[:_PREVIEW_LINES])
     if not full and text[len(start) :].strip():
         text = f"{start}\n[{len(text) - len(start):,} more characters; --full shows them]"

@@ -1,4 +1,7 @@
-"""These functions list and search chats, and take things out of them, for now or for good."""
+"""These functions list and search chats, and take things out of them, for now or for good.
+
+They go through a chat a page at a time where its store can, so that a chat of any size takes little memory.
+"""
 
 import math
 import re
@@ -18,27 +21,23 @@ from aitools.core.messages import Attachment, ToolCall, user_message
 from aitools.core.stored import DEFAULT_CHAT, ChatRecord, ThreadRecord, Turn
 from aitools.store.protocol import Store, carried_usage
 
-_AROUND = 60  # characters on each side of a match
-
-_BATCH = 20_000  # threads that one transaction erases
-
-
-# Looking through chats: listing and searching. A chat of any size takes little memory.
+_EXCERPT_MARGIN = 60  # An excerpt has this many characters on each side of a match, so that it fits about one line.
+_THREADS_PER_ERASURE = 20_000  # One transaction erases no more, so that sends need not wait long for it.
 
 
-class Carried(NamedTuple):
-    """What a thread's next request would carry."""
+class NextContext(NamedTuple):
+    """A NextContext names the turns that a thread's next request would carry, and has the summary of the rest."""
 
     ids: set[str]
     summary: str
 
 
-def when(moment: float) -> str:
+def show_time(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
 
 
 def readable_chats(store: Store, notify: Notify) -> Iterator[Chat]:
-    """Every chat but the damaged ones, each of which gets a warning."""
+    """Yield every chat but the damaged ones, and warn of each of those."""
     for name in store.names():
         try:
             if store.chat(name):
@@ -48,9 +47,11 @@ def readable_chats(store: Store, notify: Notify) -> Iterator[Chat]:
 
 
 def list_chats(store: Store, active: str, notify: Notify) -> Iterator[dict[str, Any]]:
+    """Yield a row for each chat. The default chat is listed even before it is stored."""
+
     def row(chat: Chat) -> dict[str, Any]:
         threads, turns, used = store.totals(chat.name)
-        counts = {"threads": threads, "turns": turns, "used": None if used is None else when(used)}
+        counts = {"threads": threads, "turns": turns, "used": None if used is None else show_time(used)}
         return {"active": chat.name == active, "name": chat.name, **counts, "model": chat.record.params.get("model")}
 
     if DEFAULT_CHAT not in store.names():
@@ -59,18 +60,20 @@ def list_chats(store: Store, active: str, notify: Notify) -> Iterator[dict[str, 
 
 
 def list_threads(chat: Chat, current: str | None, *, newest_first: bool) -> Iterator[dict[str, Any]]:
-    """The current thread is listed as the newest even if it has not been used yet."""
+    """Yield a row for each thread. The current thread is listed as the newest if it has not been used yet."""
     is_unused = current is not None and not chat.thread(current).exists
     row: dict[str, Any] = {"active": True, "name": current, "turns": 0, "used": None, "params": {}}
     unused = [row] if is_unused else []
-    yield from unused if newest_first else ()
+    if newest_first:
+        yield from unused
     for name, params, turns, used in chat.store.scan_threads(chat.name, newest_first=newest_first):
-        yield {"active": name == current, "name": name, "turns": turns, "used": when(used), "params": params}
-    yield from () if newest_first else unused
+        yield {"active": name == current, "name": name, "turns": turns, "used": show_time(used), "params": params}
+    if not newest_first:
+        yield from unused
 
 
-def context_finder(chat: Chat) -> Callable[[ThreadRecord, Iterable[Turn]], Carried]:
-    """A function from a scanned thread of this chat to what a short question there would carry now."""
+def context_finder(chat: Chat) -> Callable[[ThreadRecord, Iterable[Turn]], NextContext]:
+    """Return a function that takes a scanned thread of this chat, and finds what a short question would carry."""
     from aitools.ask.context import History, Window
     from aitools.providers.client import Client
 
@@ -83,38 +86,44 @@ def context_finder(chat: Chat) -> Callable[[ThreadRecord, Iterable[Turn]], Carri
 
     @cache
     def window(model: str | None, setting: int | None) -> Window | None:
-        with suppress(UsageError):  # a chat can be read after its provider is gone
+        with suppress(UsageError):  # A chat can be read after its provider is gone.
             if model:
                 return Window(Client(parameters.resolve([{"model": model}]), ignore), setting, offline=True)
         return None
 
-    def carried(thread: ThreadRecord, turns: Iterable[Turn]) -> Carried:
+    def next_context(thread: ThreadRecord, turns: Iterable[Turn]) -> NextContext:
         if isinstance(turns, Sequence):
             history = History(reversed(turns), (turn for turn in reversed(turns) if turn.has_data))
-        else:  # the scan has yet to read them, and from the other end
+        else:  # The scan would give them oldest first, so they are read again from the newest.
             history = History(*(chat.store.turns(chat.name, thread.name, with_data=only) for only in (False, True)))
         params = resolve(thread.params) if thread.params else usual
         fixed = messages.estimate_messages([user_message(params["system"] or "")])
         plan = history.plan(fixed, params, window(params["model"], params["context_window"]))
-        return Carried({turn.id for turn in plan.turns}, history.cut.summary)
+        return NextContext({turn.id for turn in plan.turns}, history.cut.summary)
 
-    return carried
+    return next_context
 
 
 def search_chats(chats: Iterable[Chat], thread: str | None, words: str) -> Iterator[dict[str, Any]]:
-    """Each message that holds `words`, in any letter case. A plain scan, because an index would keep erased text."""
+    """Yield a row for each message that holds `words`, in any letter case.
+
+    This is a plain scan, because an index would keep erased text.
+    """
     pattern = re.compile(re.escape(words), re.IGNORECASE)
     for chat in chats:
         for record, turns in chat.store.scan(chat.name, thread, newest_first=True, holding=words):
             for turn in turns:
                 for role, text in _texts(turn):
                     if match := pattern.search(text):
-                        excerpt = " ".join(text[max(0, match.start() - _AROUND) : match.end() + _AROUND].split())
-                        place = {"chat": chat.name, "thread": record.name, "turn": turn.seq}
-                        yield place | {"time": when(turn.created), "role": role, "text": excerpt}
+                        excerpt = " ".join(
+                            text[max(0, match.start() - _EXCERPT_MARGIN) : match.end() + _EXCERPT_MARGIN].split()
+                        )
+                        found = {"chat": chat.name, "thread": record.name, "turn": turn.seq}
+                        yield found | {"time": show_time(turn.created), "role": role, "text": excerpt}
 
 
 def _texts(turn: Turn) -> Iterator[tuple[str, str]]:
+    """Yield the role and the searchable text of each part of a turn's messages."""
     for message in turn.messages:
         for part in message.parts:
             if isinstance(part, ToolCall):
@@ -124,7 +133,7 @@ def _texts(turn: Turn) -> Iterator[tuple[str, str]]:
 
 
 def reset(chat: Chat, thread: str | None, *, everything: bool) -> int:
-    """Hide the history of a thread, or of all, and count its turns. `everything` takes the settings along."""
+    """Hide the history of one thread, or of all, and count its turns. With `everything`, the settings go too."""
     chat.ensure()
     if not everything:
         return chat.store.reset(chat.name, thread, {})
@@ -136,7 +145,7 @@ def reset(chat: Chat, thread: str | None, *, everything: bool) -> int:
 
 
 def undo_reset(chat: Chat, thread: str | None) -> None:
-    """Bring back what the last reset took. Where something has been set since, that stays."""
+    """Bring back what the last reset took. A setting that has been made since then stays."""
     chat.ensure()
     with chat.edit_state() as state:
         kept = chat.store.unreset(chat.name, thread)
@@ -155,7 +164,7 @@ def undo_reset(chat: Chat, thread: str | None) -> None:
 
 
 def purge(chat: Chat, thread: str | None, *, everything: bool) -> None:
-    """As `reset`, for good, and with what earlier resets hid."""
+    """Erase for good what `reset` would hide, and what earlier resets hid."""
     chat.ensure()
     if everything:
         with chat.edit_state() as state:
@@ -170,6 +179,7 @@ def purge(chat: Chat, thread: str | None, *, everything: bool) -> None:
 
 
 def undo_turn(thread: Thread) -> Turn:
+    """Erase a thread's last turn, and return it."""
     turn = next(thread.turns(), None)
     if not turn:
         raise UsageError(f"there is nothing to undo in thread {thread.name!r} of chat {thread.chat.name!r}")
@@ -187,20 +197,25 @@ def prune_cutoff(older_than: str) -> float:
 
 
 def prune(chat: Chat, before: float, *, dry: bool) -> Iterator[str]:
-    """Erase the history of the threads last used before a time, as they are named. Use it within `erasing`."""
+    """Erase the history of the threads last used before a time, and yield their names. Use it within `erasing`."""
     old = takewhile(lambda thread: thread.used < before, _threads(chat))
     for batch in _batches(thread for thread in old if thread.turns or not thread.params):
-        for keep in () if dry else (True, False):  # a thread with parameters of its own is a setting, so it stays
-            names = [thread.name for thread in batch if bool(thread.params) == keep]
-            chat.store.erase_threads(chat.name, names, keep_empty=keep)
+        if not dry:
+            _erase_history(chat, batch)
         yield from (thread.name for thread in batch)
     if not dry:
         chat.store.erase_resets(chat.name, before)
 
 
+def _erase_history(chat: Chat, threads: Sequence[ThreadRecord]) -> None:
+    """Erase threads. One that has parameters of its own is a setting, so it stays and loses only its turns."""
+    chat.store.erase_threads(chat.name, [each.name for each in threads if each.params], keep_empty=True)
+    chat.store.erase_threads(chat.name, [each.name for each in threads if not each.params], keep_empty=False)
+
+
 def remove(chat: Chat) -> None:
     """Erase a chat, all but the count of its calls. Use it within `erasing`."""
-    with suppress(UsageError):  # a damaged chat can be erased too
+    with suppress(UsageError):  # A damaged chat can be erased too.
         _keep_usage(chat.store, chat.name)
     chat.store.remove(chat.name)
 
@@ -248,20 +263,22 @@ def _threads(chat: Chat) -> Iterator[ThreadRecord]:
 
 def _batches(threads: Iterable[ThreadRecord]) -> Iterator[list[ThreadRecord]]:
     rest = iter(threads)
-    return iter(lambda: list(islice(rest, _BATCH)), [])
+    return iter(lambda: list(islice(rest, _THREADS_PER_ERASURE)), [])
 
 
 def _settings(chat: Chat, thread: str | None) -> dict[str, Any]:
+    """Return what a reset of everything takes besides turns: parameters, and for a whole chat its tools and state."""
     found: dict[str, Any] = {
         "threads": {each.name: each.params for each in _threads(chat) if each.params and thread in (None, each.name)}
     }
     if not thread:
         record = chat.record
         found |= {"params": record.params, "tools": record.tools, "state": record.state}
-    return {kind: settings for kind, settings in found.items() if settings}
+    return {section: settings for section, settings in found.items() if settings}
 
 
 def _clear(chat: Chat, settings: dict[str, Any], state: dict[str, Any]) -> None:
+    """Remove the settings that `_settings` found."""
     for name in settings.get("threads", ()):
         chat.store.update_thread(chat.name, name, lambda params: {})
     if settings.keys() - {"threads"}:

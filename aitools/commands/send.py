@@ -173,7 +173,7 @@ def ask(selection: "Selection | None", asked: "SendOptions", given: Given, typed
     try:
         result = answer.show(events, console, given["output"], live=not asked.check)
     except DataTooLargeError as error:
-        raise WindowError(f"{error}\n{_way_out(error.place, typed)}") from error
+        raise WindowError(f"{error}\n{_way_out(error.chat_and_thread, typed)}") from error
     return Status.NO if given["test"] and result and not result.value else Status.OK
 
 

@@ -1,4 +1,4 @@
-"""This module says where our private files are, writes them whole or not at all, and locks them."""
+"""These functions say where our private files are, write them whole or not at all, and lock them."""
 
 import fcntl
 import os
@@ -10,40 +10,41 @@ from typing import IO, Any
 from aitools.core import codec
 from aitools.core.errors import LimitError, StoreError, UsageError
 
-_SPOOLED_IN_MEMORY = 16 << 20
+_SPOOLED_IN_MEMORY_BYTES = 16 << 20  # Most input is smaller, and so needs no TMPDIR.
 
 
 def config_dir() -> Path:
-    """Settings, keys and trust."""
+    """Return the folder of settings, keys and trust."""
     return _folder("user_config_path")
 
 
 def data_dir() -> Path:
-    """The default store."""
+    """Return the folder of the default store."""
     return _folder("user_data_path")
 
 
 def state_dir() -> Path:
-    """What belongs to this host alone: positions and locks."""
+    """Return the folder of what belongs to this host alone: positions and locks."""
     return _folder("user_state_path", "state")
 
 
 def cache_dir() -> Path:
-    """What can be made again: models, learned windows and tool descriptions."""
+    """Return the folder of what can be made again: models, learned windows and tool descriptions."""
     return _folder("user_cache_path", "cache")
 
 
 def kept_dir() -> Path:
-    """The data that is kept for look-ups."""
+    """Return the folder of the data that is kept for look-ups."""
     return cache_dir() / "data"
 
 
-def _folder(kind: str, below_home: str = "") -> Path:
+def _folder(platform_attribute: str, below_home: str = "") -> Path:
+    """Return a folder under AITOOLS_HOME if that is set, or else the platform's usual one."""
     if home := os.environ.get("AITOOLS_HOME"):
         return Path(home, below_home).expanduser().absolute()
     import platformdirs
 
-    folder: Path = getattr(platformdirs.PlatformDirs("aitools"), kind)
+    folder: Path = getattr(platformdirs.PlatformDirs("aitools"), platform_attribute)
     return folder
 
 
@@ -64,6 +65,7 @@ def make_folder(folder: Path) -> None:
 
 
 def open_private(path: Path, flags: int) -> int:
+    """Open a file and return its descriptor. If the file or its folder is missing, create it for this user alone."""
     make_folder(path.parent)
     return os.open(path, flags | os.O_CREAT, 0o600)
 
@@ -95,6 +97,7 @@ def remove(path: Path) -> None:
 
 
 def _draft(path: Path, mark: str = "draft") -> Path:
+    """Return the hidden name under which a file is written before it replaces `path`."""
     return path.with_name(f".{path.name}.{mark}")
 
 
@@ -162,8 +165,15 @@ def lock(path: Path, *, is_folder: bool = False) -> Iterator[None]:
         yield
 
 
+def named_lock(folder: Path, purpose: str, name: str) -> AbstractContextManager[None]:
+    """Lock one `name` for one `purpose`. The lock file outlives the chat that it is for, so it is named by a hash."""
+    from hashlib import sha256
+
+    return lock(folder / f"{purpose}-{sha256(name.encode()).hexdigest()[:24]}")
+
+
 def read_object(path: Path) -> dict[str, Any] | None:
-    """The JSON object in a file, or None if there is no file."""
+    """Return the JSON object in a file, or None if there is no file."""
     try:
         document = codec.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError):
@@ -178,7 +188,7 @@ def read_object(path: Path) -> dict[str, Any] | None:
 
 
 def read_cached(path: Path) -> dict[str, Any] | None:
-    """As `read_object`, for a file whose loss does no harm."""
+    """Return the JSON object in a file whose loss does no harm, or None if it is missing or damaged."""
     try:
         return read_object(path)
     except UsageError:
@@ -186,7 +196,7 @@ def read_cached(path: Path) -> dict[str, Any] | None:
 
 
 def write_cached(path: Path, document: dict[str, Any]) -> None:
-    """Keep something that can be made again, if there is anywhere to keep it."""
+    """Write something that can be made again, and ignore a failure to do so."""
     try:
         write_whole(path, codec.dumpb(document), durable=False)
     except StoreError:
@@ -195,23 +205,16 @@ def write_cached(path: Path, document: dict[str, Any]) -> None:
 
 @contextmanager
 def spool() -> Iterator[IO[bytes]]:
-    """A place for input that must be read twice: memory, or if it is large a nameless file in TMPDIR."""
+    """Yield a file for input that must be read twice. It is in memory, or if it grows large, nameless in TMPDIR."""
     import tempfile
 
     try:
-        with tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY) as file:
+        with tempfile.SpooledTemporaryFile(_SPOOLED_IN_MEMORY_BYTES) as file:
             yield file
-    except BrokenPipeError:  # which comes from our output, and ends the command quietly
+    except BrokenPipeError:  # This comes from our output, and ends the command quietly.
         raise
     except OSError as error:
         raise LimitError(
             f"cannot keep a copy of the input in {tempfile.tempdir or 'TMPDIR'}: {error.strerror}; "
             "make room there, or set TMPDIR elsewhere"
         ) from None
-
-
-def named_lock(folder: Path, purpose: str, name: str) -> AbstractContextManager[None]:
-    """A lock file outlives its chat, so it is named by a hash."""
-    from hashlib import sha256
-
-    return lock(folder / f"{purpose}-{sha256(name.encode()).hexdigest()[:24]}")

@@ -13,6 +13,7 @@ FILE_NAME = "settings.json"
 
 
 def read() -> dict[str, Any]:
+    """Return the settings, with an empty section for each that the file lacks."""
     path = files.config_dir() / FILE_NAME
     stored = files.read_object(path) or {}
     check_format(stored.get("version", FORMAT_VERSION), str(path))
@@ -34,21 +35,21 @@ def edit() -> Iterator[dict[str, Any]]:
 
 
 def layers(stored: dict[str, params.Layer], flags: params.Layer) -> dict[str, params.Layer]:
-    """Each source of parameters by its name, weakest first. `stored` holds a chat's and a thread's."""
+    """Return each source of parameters by its name, weakest first. `stored` holds a chat's and a thread's."""
     found = {source: params.check_stored(own, source) for source, own in {"global": read()["params"], **stored}.items()}
     return {**found, "environment": params.from_environment(), "flag": flags}
 
 
 class FileParams(dict[str, Any]):
-    """A call's parameters, with the `places` of those that a prompt file set."""
+    """FileParams are a call's parameters, with the `locations` in a prompt file at which some of them were set."""
 
-    def __init__(self, flags: params.Layer, places: dict[str, str]) -> None:
+    def __init__(self, flags: params.Layer, locations: dict[str, str]) -> None:
         super().__init__(flags)
-        self.places = places
+        self.locations = locations
 
 
 class ResolvedParams(dict[str, Any]):
-    """The parameters in force, from named `layers`. They remember where each was set."""
+    """ResolvedParams are the parameters that named `layers` put in force. They remember where each was set."""
 
     def __init__(self, layers: dict[str, params.Layer], chat: str = "", thread: str = "") -> None:
         model = params.resolve(layers.values())["model"]
@@ -57,6 +58,7 @@ class ResolvedParams(dict[str, Any]):
         self.layers, self.chat, self.thread = layers, chat, thread
 
     def how_to_unset(self, name: str) -> str:
+        """Say where a parameter is set, and how the user can remove it."""
         from shlex import join
 
         chat = ["-c", self.chat]
@@ -67,22 +69,22 @@ class ResolvedParams(dict[str, Any]):
         }
         source = self.sources.get(name)
         if source in stored:
-            place, options = stored[source]
-            return f"{name} is set {place}; to remove it, run: {join(['ai-param', 'unset', name, *options])}"
+            scope, options = stored[source]
+            return f"{name} is set {scope}; to remove it, run: {join(['ai-param', 'unset', name, *options])}"
         if source == "environment":
             return f"{name} is set in the environment; to remove it, run: unset {params.variable(name)}"
-        if isinstance(flags := self.layers.get("flag"), FileParams) and name in flags.places:
-            return f"{name} is set in {flags.places[name]}; remove it there."
+        if isinstance(flags := self.layers.get("flag"), FileParams) and name in flags.locations:
+            return f"{name} is set in {flags.locations[name]}; remove it there."
         return f"{name} is set for this call, by a flag (-p) or keyword; leave that out."
 
 
 def layers_of(resolved: params.Layer) -> dict[str, params.Layer]:
-    """The sources of these parameters. Those that were put together by hand count as flags."""
+    """Return the sources of these parameters. Those in a plain dictionary count as flags."""
     return resolved.layers if isinstance(resolved, ResolvedParams) else {"flag": resolved}
 
 
-def place_of(resolved: params.Layer) -> tuple[str, str]:
-    """The chat and the thread among their sources."""
+def chat_and_thread_of(resolved: params.Layer) -> tuple[str, str]:
+    """Return the names of the chat and the thread that these parameters are for, or empty ones."""
     return (resolved.chat, resolved.thread) if isinstance(resolved, ResolvedParams) else ("", "")
 
 
@@ -92,7 +94,7 @@ def in_force(layers: dict[str, params.Layer], chat: str = "", thread: str = "") 
 
 
 def resolve(flags: params.Layer) -> params.Params:
-    """The parameters in force outside any chat."""
+    """Return the parameters that are in force outside any chat."""
     return in_force(layers({}, flags))
 
 
@@ -104,4 +106,5 @@ def trust_script(name: str, value: Any) -> None:
 
 
 def is_trusted_script(path: str) -> bool:
+    """Tell whether this script was chosen on this host."""
     return f"script:{path}" in read()["trust"]

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class Status(IntEnum):
+    """A Status is a command's exit status."""
+
     OK = 0
     NO = 1
     USAGE = 2
@@ -23,13 +25,15 @@ class Status(IntEnum):
 
 
 class AitoolsError(Exception):
+    """AitoolsError is the base class of every error that aitools raises on purpose."""
+
     status = Status.BUG
     result: "Result | None" = None
-    """The answer so far, where there is one."""
+    """This is the answer so far, where there is one."""
 
 
 class UsageError(AitoolsError):
-    """Wrong usage, input or configuration."""
+    """The usage, input or configuration is wrong."""
 
     status = Status.USAGE
 
@@ -53,7 +57,7 @@ class RejectedError(RefusedError):
 
 
 class TemporaryError(AitoolsError):
-    """A rate limit, overload, lost connection or time-out that outlasted the retries."""
+    """A rate limit, overload, lost connection or time-out outlasted the retries."""
 
     status = Status.TEMPORARY
 
@@ -65,7 +69,7 @@ class IncompleteError(AitoolsError):
 
 
 class StoreError(IncompleteError):
-    """Something could not be written to, or read from, the place where it is kept."""
+    """A store or one of our files could not be written or read."""
 
 
 class LimitError(AitoolsError):
@@ -88,24 +92,27 @@ class WindowError(LimitError):
 
 
 class DataTooLargeError(WindowError):
-    """It is the data that does not fit, so it could be asked about in parts. `place` is where it is kept, if it is."""
+    """The data does not fit, so it could be asked about in parts.
 
-    def __init__(self, message: str, place: tuple[str, str] | None) -> None:
+    `chat_and_thread` says where the turn was saved with its data, if it was.
+    """
+
+    def __init__(self, message: str, chat_and_thread: tuple[str, str] | None) -> None:
         super().__init__(message)
-        self.place = place
+        self.chat_and_thread = chat_and_thread
 
 
-def unknown(kind: str, name: str, known: Iterable[str], hint: str) -> UsageError:
-    """The error for a name that does not exist: with the nearest known name, or else with `hint`."""
+def unknown(noun: str, name: str, known: Iterable[str], hint: str) -> UsageError:
+    """Return the error for a name that does not exist. It suggests the nearest known name, or else gives `hint`."""
     from difflib import get_close_matches
 
     folded = {candidate.lower(): candidate for candidate in known}
     close = get_close_matches(name.lower(), folded, n=1)
-    return UsageError(f"no {kind} named {name!r}; " + (f"did you mean {folded[close[0]]!r}?" if close else hint))
+    return UsageError(f"no {noun} named {name!r}; " + (f"did you mean {folded[close[0]]!r}?" if close else hint))
 
 
 def missing_extra(extra: str, purpose: str) -> UsageError:
-    """The error for an optional dependency, with a command that installs it into this very environment."""
+    """Return the error for a missing optional dependency, with a command that installs it into this environment."""
     import shlex
     import sys
     from importlib.metadata import requires

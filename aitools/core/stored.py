@@ -1,4 +1,4 @@
-"""These are the records that a store keeps, and the version of their format."""
+"""These are the types that a store takes and returns, and the version of their format."""
 
 import os
 from collections.abc import Sequence
@@ -9,15 +9,17 @@ from aitools.core.messages import Message, Usage, total_usage
 
 DEFAULT_CHAT = "default"
 MAIN_THREAD = "main"
-MAX_NAME_BYTES = 80  # so that a name still fits a file name with every byte escaped
+MAX_NAME_BYTES = 80  # A name this long still fits a file name when every byte is escaped.
 
 TurnStatus = Literal["running", "done", "capped", "failed"]
 ANSWERED: tuple[TurnStatus, ...] = ("done", "capped")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # Every stored JSON document has this version. The SQL tables have their own.
 
 
 class ChatRecord(NamedTuple):
+    """A ChatRecord is a chat without its threads."""
+
     name: str
     created: float
     params: dict[str, Any]
@@ -26,31 +28,31 @@ class ChatRecord(NamedTuple):
 
 
 class Cut(NamedTuple):
-    """Where a request's history began. The next request begins there too, so that its prefix is already cached."""
+    """A Cut says where a request's history began. The next request begins there too, so that its prefix is cached."""
 
-    floor: int = 0  # turns up to this `seq` were left out
-    limits: tuple[int, int] = (0, 0)  # the context size and the window (0 if unknown) that led to it
-    scale: float = 1.0  # reported tokens over estimated tokens
-    summary: str = ""  # of the turns that were left out
+    floor: int = 0  # Turns up to this `seq` were left out.
+    limits: tuple[int, int] = (0, 0)  # This context size and window (0 if unknown) led to the cut.
+    scale: float = 1.0  # This is the ratio of reported tokens to estimated tokens.
+    summary: str = ""  # It sums up the turns that were left out.
 
 
 class Turn(NamedTuple):
-    """A question, any tool calls with their results, and the answer: all exactly as sent."""
+    """A Turn is a question, any tool calls with their results, and the answer, all exactly as they were sent."""
 
     id: str
     created: float
-    prompt: str  # the user's own words, without the data
+    prompt: str  # These are the user's own words, without the data.
     has_data: bool
     messages: tuple[Message, ...]
     model: str
     status: TurnStatus = "running"
-    size: int = 0  # estimated tokens
+    size: int = 0  # It is in estimated tokens.
     cut: Cut = Cut()
     error: str = ""
-    started: tuple[str, ...] = ()  # the ids of the tool calls that were started
-    data: str = ""  # kept apart only when it did not fit, for a retry in parts
-    seq: int = 0  # its place in the thread, which the store gives it
-    kept: str = ""  # the id of its data in the cache, for look-ups
+    started: tuple[str, ...] = ()  # These are the ids of the tool calls that were started.
+    data: str = ""  # Data is saved here only when it did not fit, for a retry in parts.
+    seq: int = 0  # The store numbers a thread's turns in rising order.
+    kept: str = ""  # This is the id of its data in the cache, for look-ups.
 
     @property
     def usage(self) -> Usage:
@@ -58,14 +60,19 @@ class Turn(NamedTuple):
 
 
 class ThreadRecord(NamedTuple):
+    """A ThreadRecord is a thread without its turns, of which it has only the number."""
+
     name: str
     params: dict[str, Any]
     turns: int
-    used: float  # when its last turn began, or else when it was made
+    used: float  # This is when its last turn began, or else when it was made.
 
 
 class Spend(NamedTuple):
-    """Tokens that a chat used on one day with one model, as an export or a store with no ledger holds them."""
+    """A Spend is one day's usage of one model, in the form that an export or a chat itself holds.
+
+    Users' own stores take and return it. Everything else works on the ledger's `UsageEntry`.
+    """
 
     day: str
     model: str
@@ -74,27 +81,27 @@ class Spend(NamedTuple):
 
 
 class Archive(NamedTuple):
-    """A whole chat, as it is created, forked, exported and imported. Turns are oldest first."""
+    """An Archive is a whole chat, as it is created, forked, exported and imported. Turns are oldest first."""
 
     chat: ChatRecord
     threads: Sequence[tuple[ThreadRecord, Sequence[Turn]]] = ()
     spent: Sequence[Spend] = ()
 
 
-def check_name(kind: str, name: str) -> str:
+def check_name(noun: str, name: str) -> str:
+    """Return `name` if it can name a chat or a thread, whichever `noun` says, or else raise a UsageError."""
     if not name.strip() or not name.isprintable() or len(name.encode()) > MAX_NAME_BYTES:
-        raise UsageError(f"{name!r} cannot name a {kind}; use 1 to {MAX_NAME_BYTES} bytes of printable text")
+        raise UsageError(f"{name!r} cannot name a {noun}; use 1 to {MAX_NAME_BYTES} bytes of printable text")
     return name
 
 
 def new_id() -> str:
-    return os.urandom(8).hex()  # any longer, and some would look like numbers that need the slow, exact JSON reader
-
-
-# The version of every stored JSON document: settings, chats and exports. SQL tables have their own.
+    """Return a random id. If it were longer, some ids would look like numbers that need the slow, exact JSON reader."""
+    return os.urandom(8).hex()
 
 
 def check_format(version: object, where: str, newest: int = FORMAT_VERSION) -> None:
+    """Refuse stored data that has no format version, or one that is newer than this release knows."""
     if not isinstance(version, int):
         raise UsageError(f"{where} has no format version, so it is damaged or not from aitools; it was left untouched")
     if version > newest:

@@ -1,6 +1,6 @@
-"""These functions check values as people type them, and word them for people to read.
+"""These functions parse values as people type them, and word values for people to read.
 
-Each takes text or a JSON value, and raises ValueError with what it wanted.
+A parser takes text or a JSON value. It raises ValueError with a description of what it wanted.
 """
 
 import re
@@ -12,7 +12,7 @@ from typing import Any
 from aitools.core import codec
 
 When = str | datetime | timedelta
-"""A time, or an age."""
+"""A When is a time or an age, which `moments.parse` reads."""
 
 Parser = Callable[[Any], Any]
 
@@ -48,6 +48,8 @@ def boolean(value: Any) -> bool:
 
 
 def integer(least: int) -> Parser:
+    """Return a parser of whole numbers that are `least` or more."""
+
     def parse(value: Any) -> int:
         if not re.fullmatch(r"\s*-?[0-9]+(_[0-9]+)*\s*", str(value)) or int(value) < least:
             raise ValueError(f"a whole number, {least} or more")
@@ -57,6 +59,8 @@ def integer(least: int) -> Parser:
 
 
 def number(least: float, most: float) -> Parser:
+    """Return a parser of numbers from `least` to `most`."""
+
     def parse(value: Any) -> float:
         try:
             if least <= float(str(value)) <= most:
@@ -92,6 +96,7 @@ def interval(value: Any) -> float:
 
 
 def dollars(value: Any) -> float:
+    """Parse an amount such as 5, $0.25 or 1e-06."""
     match = re.fullmatch(r"\$? *((?:[0-9]{1,12}\.?[0-9]*|\.[0-9]+)(?:e-[0-9]+)?)", str(value).strip().lower())
     if not match:
         raise ValueError("US dollars, such as 5 or 0.25")
@@ -99,6 +104,7 @@ def dollars(value: Any) -> float:
 
 
 def price(value: Any) -> str:
+    """Parse the rates INPUT/OUTPUT[/CACHED[/CACHE_WRITE]], and return them in the form that is stored."""
     try:
         rates = list(map(dollars, value if isinstance(value, list | tuple) else str(value).split("/")))
     except ValueError:
@@ -109,6 +115,7 @@ def price(value: Any) -> str:
 
 
 def budget(value: Any) -> str:
+    """Parse a budget such as 5/day, and return it in the form that is stored."""
     amount, _, period = (part.strip() for part in str(value).lower().partition("/"))
     with suppress(ValueError):
         if period in ("day", "month"):
@@ -117,7 +124,7 @@ def budget(value: Any) -> str:
 
 
 def texts(value: Any) -> list[str]:
-    """One string, or a JSON array of them."""
+    """Parse one string, or a JSON array of them, as a list."""
     items = codec.loads_or_text(value) if isinstance(value, str) else value
     if not isinstance(items, list | tuple):
         items = [value]
@@ -127,10 +134,12 @@ def texts(value: Any) -> list[str]:
 
 
 def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'s' * (count != 1)}"
+    """Write a count with its noun, as in "1 row" or "2,000 rows"."""
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 
 
 def show_size(count: float) -> str:
+    """Write a number of bytes in the largest unit that fits, as in "1.5 MiB"."""
     for unit in ("bytes", "KiB", "MiB"):
         if count < 1024:
             return f"{count:.4g} {unit}"
@@ -139,13 +148,14 @@ def show_size(count: float) -> str:
 
 
 def plain_number(number: float) -> str:
+    """Write a number with no exponent and no trailing zeros."""
     return f"{number:.12f}".rstrip("0").removesuffix(".")
 
 
 def show_dollars(amount: float) -> str:
-    """In cents, or with as many more places as three digits of a small amount need."""
-    whole, _, places = plain_number(float(f"{amount:.3g}") if amount < 1 else round(amount, 2)).partition(".")
-    return f"${int(whole):,}.{places:0<2}"
+    """Write an amount to the cent, or with three significant digits if it is under a dollar."""
+    whole, _, decimals = plain_number(float(f"{amount:.3g}") if amount < 1 else round(amount, 2)).partition(".")
+    return f"${int(whole):,}.{decimals:0<2}"
 
 
 def describe_cost(cost: float | None) -> str:

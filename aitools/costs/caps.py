@@ -1,4 +1,10 @@
-"""A request goes only once its expected cost is set aside under every cap that is in force."""
+"""A request is sent only once the most that it can cost is set aside under every cap that is in force.
+
+A request's worst case is its input at the dearest rate, plus an answer as long as the limit that it carries. A high
+limit makes other requests wait for the money, and a low one cuts off an answer that could have been paid for. So a lone
+request takes much of what is free, while each of many records takes a modest share, and is asked again with more if
+that turns out too little.
+"""
 
 import threading
 import time
@@ -31,11 +37,12 @@ _HEADROOM = 2  # A limit is at least this many times the longest answer so far.
 
 # Until one answer has shown that the price is right, requests go together only while they hold this share of the money.
 _UNPROVEN_SHARE = 0.01
-_ROUNDING = 1e-12
+_ROUNDING = 1e-12  # Sums of dollars are floats, so a request that fits exactly needs this much slack.
 _WHEN = {"day": "today", "month": "this month", None: "so far"}
 
-_FIRST_PAUSE = 0.005  # This many seconds pass between looks at what others hold.
-_LONGEST_PAUSE = 0.2
+# The pause between looks at what others hold doubles, from the first of these to the second.
+_FIRST_PAUSE_SECONDS = 0.005
+_LONGEST_PAUSE_SECONDS = 0.2
 _LEAST_HOLD = 1e-15  # A hold also shows that a request is under way, so it is never zero dollars.
 # Far from every budget, one transaction sets aside a credit for the requests of the next moment too.
 _CREDIT_SECONDS = 0.25
@@ -43,25 +50,21 @@ _CREDIT_REQUESTS = 200
 _CREDIT_SHARE = 0.02  # It takes at most this share of what is free.
 
 
-# The caps that are in force, and how much a request must set aside under them.
-#
-# A request's worst case is its input at the dearest rate, plus an answer as long as the limit that it carries. A high
-# limit makes other requests wait for the money, and a low one cuts off an answer that could have been paid for. So a
-# lone request takes much of what is free, while each of many records takes a modest share, and is asked again with more
-# if that turns out too little.
-
-
 class Cap(NamedTuple):
+    """A Cap is a limit in dollars: the `max_cost` of one command, or a budget for a day or a month."""
+
     amount: float
-    period: str | None  # day or month; None for `max_cost`
-    source: str  # where it was set
-    chat: str | None = None  # the only one that it counts
+    period: str | None  # It is "day" or "month" for a budget, and None for `max_cost`.
+    source: str  # This names the layer of parameters that set it.
+    chat: str | None = None  # If there is one, only this chat's calls count.
     thread: str = ""
 
     def since(self) -> str:
+        """Return the first day of a budget's current period."""
         return time.strftime("%Y-%m-%d" if self.period == "day" else "%Y-%m-01")
 
     def refusal(self, spent: float, needed: float) -> CapError:
+        """Return the error for a request that could exceed this cap."""
         return CapError(
             f"{show_dollars(spent)} was spent {_WHEN[self.period]}, and the next request (up to "
             f"{show_dollars(needed)}) could exceed {self._describe()}, so it was not sent\n"
@@ -69,6 +72,7 @@ class Cap(NamedTuple):
         )
 
     def cut_off(self, tokens: int, *, is_shared: bool) -> CapError:
+        """Return the error for an answer that reached the limit which this cap put on it."""
         cause = "which was its share of" if is_shared else "where it reached"
         return CapError(
             f"the answer was cut off after {tokens:,} tokens, {cause} {self._describe()}\n"
@@ -91,26 +95,26 @@ class Cap(NamedTuple):
             return f"-p {name}={value}"
         if self.source == "environment":
             return f"export {variable(name)}={value}"
-        place = ["-c", self.chat, *(["-t", self.thread] if self.thread else [])] if self.chat else ["--global"]
-        return join(["ai-param", "set", name, value, *place])
+        scope = ["-c", self.chat, *(["-t", self.thread] if self.thread else [])] if self.chat else ["--global"]
+        return join(["ai-param", "set", name, value, *scope])
 
 
 def caps_in_force(params: Params) -> list[Cap]:
-    """`max_cost`, and every budget: one that is set at a higher level adds to those below, and lifts none."""
-    chat, thread = settings.place_of(params)
+    """Return `max_cost` and every budget. A budget in a stronger layer adds to those in weaker ones, and lifts none."""
+    chat, thread = settings.chat_and_thread_of(params)
     found: dict[str, Cap] = {}
     for source, layer in settings.layers_of(params).items():
-        place = {"chat": (chat, ""), "thread": (chat, thread)}.get(source, (None, ""))
+        scope = {"chat": (chat, ""), "thread": (chat, thread)}.get(source, (None, ""))
         if layer.get("max_cost") is not None:
-            found["max_cost"] = Cap(layer["max_cost"], None, source, *place)
+            found["max_cost"] = Cap(layer["max_cost"], None, source, *scope)
         if layer.get("budget"):
             amount, period = layer["budget"].split("/")
-            found[source] = Cap(float(amount), period, source, *place)
+            found[source] = Cap(float(amount), period, source, *scope)
     return list(found.values())
 
 
 class Room(NamedTuple):
-    """How much of a cap is taken, in dollars."""
+    """A Room says how much of a cap is taken, in dollars."""
 
     cap: Cap
     spent: float
@@ -118,22 +122,24 @@ class Room(NamedTuple):
 
     @property
     def left(self) -> float:
+        """Return the dollars that have not been spent."""
         return self.cap.amount - self.spent + _ROUNDING
 
     @property
     def free(self) -> float:
+        """Return the dollars that are neither spent nor set aside."""
         return self.left - self.held
 
 
 class Reservation(NamedTuple):
-    """The dollars to set aside for a request, and the limit that makes them enough."""
+    """A Reservation has the dollars to set aside for a request, and the limit that makes them enough."""
 
     dollars: float
     allowance: Allowance | None
 
 
 class Forecast:
-    """What a model's calls can cost, by its price and by what its earlier calls have shown."""
+    """A Forecast says what a model's calls can cost, by its price and by what its earlier calls have shown."""
 
     def __init__(self, model: str, price: Price | None, terms: Terms) -> None:
         self.model, self._price, self.terms = model, price, terms
@@ -146,6 +152,7 @@ class Forecast:
 
     @property
     def usual_answer(self) -> int:
+        """Return the mean tokens of an answer, from this command's calls or else from those of others."""
         return max(_LEAST_LIMIT, self._output // self.calls if self.calls else self._others_answer)
 
     def assume(self, cost: float, calls: int, output: int) -> None:
@@ -154,7 +161,7 @@ class Forecast:
             self._others_answer, self.others_cost = output // calls, cost / calls
 
     def note_tier(self, tier: str | None) -> None:
-        """Take in that the provider has served this tier, which it may do unasked."""
+        """Remember that the provider has served this tier, which it may do unasked, if the tier has no price."""
         if self._price and not self._price.covers(tier):
             self._unpriced_tier = tier
 
@@ -174,6 +181,7 @@ class Forecast:
         )
 
     def learn(self, quote: "Quote", used: Usage, cost: float) -> None:
+        """Update the forecast from a finished call's answer, input and charge."""
         self.calls += 1
         self._output += used.output // self.terms.choices
         self.longest_answer = max(self.longest_answer, used.output // self.terms.choices)
@@ -182,13 +190,14 @@ class Forecast:
             self._markup = max(self._markup, cost / listed)
 
     def worst_rates(self, most_input: int) -> WorstRates:
+        """Return the price's worst rates, raised by the hidden input and the markup seen so far."""
         assert self._price
         input, output = self._price.worst_rates(most_input + self._hidden_input, self.terms.tier, time.time())
         return WorstRates(input * self._markup, output * self._markup * self.terms.choices)
 
 
 class Quote:
-    """Works out one request's limit, and what to set aside for it."""
+    """A Quote works out one request's limit, and what to set aside for it."""
 
     def __init__(self, call: ModelCall, forecast: Forecast) -> None:
         self.forecast, self.most_input = forecast, messages.most_input(call.request)
@@ -201,7 +210,10 @@ class Quote:
         self.is_routine = self._may_ask_again and not call.was_cut_off
 
     def reserve(self, rooms: Sequence[Room], *, is_alone: bool) -> Reservation | None:
-        """Return what to set aside, or None if the request cannot go now. `is_alone` is about this command."""
+        """Return what to set aside, or None if the request cannot go now.
+
+        `is_alone` says that this command has no other request open.
+        """
         rates = self.forecast.worst_rates(self.most_input)
         left, free = min(room.left for room in rooms), min(room.free for room in rooms)
         highest = self._paid_by(left, rates)
@@ -250,6 +262,7 @@ class Quote:
         return self._own_limit or min(self.forecast.usual_answer, self._max_output)
 
     def _wanted_limit(self, affordable: int) -> int:
+        """Return the limit to ask for, given the one that the request's share of the money would pay for."""
         least = _HEADROOM * self.forecast.longest_answer
         if not self.is_routine:
             return max(least, _LEAST_FOR_LONE, affordable)
@@ -258,6 +271,7 @@ class Quote:
         return max(least, _LEAST_FOR_RECORD, min(affordable, _ENOUGH_FOR_RECORD))
 
     def _allowance(self, limit: int, highest: int, rooms: Sequence[Room]) -> Allowance | None:
+        """Return the limit to put on the request, with what is to happen if the answer reaches it."""
         if self._own_limit:
             return None
         if limit == self._max_output:
@@ -269,7 +283,7 @@ class Quote:
 
 
 class Gate:
-    """Keeps what has been spent, plus the worst case of every open request, within the caps.
+    """A Gate keeps what has been spent, plus the worst case of every open request, within the caps.
 
     A request is refused only for what has been spent. What is merely set aside makes it wait, since most comes back.
     """
@@ -290,7 +304,7 @@ class Gate:
 
     def admit(self, quote: Quote) -> Allowance | None:
         """Wait until the request may go, and return the limit that it must carry, unless it has one of its own."""
-        give_up, pause = time.monotonic() + self._deadline, _FIRST_PAUSE
+        give_up, pause = time.monotonic() + self._deadline, _FIRST_PAUSE_SECONDS
         with self._queue:
             try:
                 while not self._refusal:
@@ -305,7 +319,7 @@ class Gate:
                     if not self._refusal:
                         with self._changed:
                             self._changed.wait(pause)
-                    pause = min(pause * 2, _LONGEST_PAUSE)
+                    pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
             except BaseException:
                 self.settle(quote, 0)
                 raise
@@ -321,6 +335,7 @@ class Gate:
             self._changed.notify_all()
 
     def _held(self) -> float:
+        """Return the dollars that this command keeps set aside in the ledger."""
         with self._changed:
             return sum(self._holds.values()) + self._credit_left()
 
@@ -351,6 +366,7 @@ class Gate:
             ) from error
 
     def _try_in_ledger(self, quote: Quote, rooms: list[Room], own: float) -> Reservation | None:
+        """Read the budgets' rooms and set money aside for the request, in one transaction of the ledger."""
         reservation = None
 
         def reserve(ledger: Ledger) -> float:
@@ -379,12 +395,14 @@ class Gate:
         return reservation
 
     def _reserve(self, quote: Quote, rooms: list[Room], own: float) -> Reservation | None:
+        """Return the request's reservation. If it has none and waiting cannot help, refuse it and all that follow."""
         reservation = quote.reserve(rooms, is_alone=not own)
         if not (reservation or own):  # The answers that have been paid for come in before a refusal.
             self._refusal = quote.refusal(rooms)
         return reservation
 
     def _hold(self, quote: Quote, reservation: Reservation | None) -> Reservation | None:
+        """Record a reservation, if there is one, as set aside for its request, and return it."""
         if reservation:
             self._holds[quote] = max(reservation.dollars, _LEAST_HOLD)
         return reservation

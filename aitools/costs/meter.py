@@ -1,4 +1,4 @@
-"""The meter is the one place where model calls are counted, priced and held to the caps."""
+"""The meter counts and prices every model call, and holds it to the caps."""
 
 import math
 import threading
@@ -25,12 +25,14 @@ if TYPE_CHECKING:
     from aitools.costs.caps import Forecast, Gate, Quote
 
 
-ASK_ABOVE = 1.0  # dollars
-_TEMPLATE_TOKENS = 20  # that an open model's chat template adds to each request, often as a system message
-_ASSUMED_OUTPUT = 200  # tokens in each answer, for an estimate
+ASK_ABOVE_DOLLARS = 1.0  # With no cap, a user at a terminal is asked before a run costs more.
+_TEMPLATE_TOKENS = 20  # An open model's chat template adds about this many to each request.
+_ASSUMED_ANSWER_TOKENS = 200  # An estimate uses this if nothing says how long the answers will be.
 
 
 class _Call:
+    """A _Call is a request that has been permitted, and whose usage has yet to be counted."""
+
     def __init__(self, call: ModelCall) -> None:
         self.model, self.tier = f"{call.provider.name}:{call.model}", call.terms.tier
         self.started = time.time()
@@ -48,7 +50,7 @@ class _Call:
 
 
 class CostMeter:
-    """The `Meter` of one command or library call. Many threads may share it.
+    """A CostMeter is the `Meter` of one command or library call. Many threads may share it.
 
     With no `store`, calls are counted in the default one. Unless it `shows_cost` or has a cap, it never loads the table
     of prices: a call whose price is not at hand is counted as due, and priced by whoever next needs the sum.
@@ -78,7 +80,8 @@ class CostMeter:
             self._gate = caps.Gate(caps.caps_in_force(params), store, chat, params["deadline"])
         self._journal = self._gate.journal if self._gate else Journal(store, chat)
         self._may_defer = not (shows_cost or self._gate) and (store is None or store.ledger is not None)
-        self._confirm, self._is_declined = None if self._gate else confirm, False
+        self._confirm = None if self._gate else confirm
+        self._is_declined = False
         self._asking = threading.Lock()
 
     @property
@@ -86,8 +89,9 @@ class CostMeter:
         return providers.canonical_model(model_of(self._params))
 
     def __call__(self, model_call: ModelCall) -> Permit:
+        """Wait until a request may be sent, and return the permit through which its usage is reported."""
         call, spent = _Call(model_call), self.usage.cost or 0
-        if spent > ASK_ABOVE or self._is_declined:  # a run whose size could not be seen at its start
+        if spent > ASK_ABOVE_DOLLARS or self._is_declined:  # The run's size could not be seen at its start.
             self._ask(f"This has cost {show_dollars(spent)} so far, and is not done.")
         allowance = None
         if self._gate and (forecast := self._forecast(call.model)):
@@ -102,17 +106,17 @@ class CostMeter:
         return Permit(partial(self._settle, call), allowance)
 
     def would_ask(self) -> bool:
-        """Whether `confirm` has anyone to ask, and the model could cost anything."""
+        """Tell whether `confirm` has anyone to ask, and the model could cost anything."""
         return bool(self._confirm) and self._prices.price(self._model) not in (None, FREE)
 
     def summary(self) -> str:
-        """The tokens and dollars so far. It waits while a question is open, so that no progress is drawn over that."""
+        """Describe the tokens and dollars so far. Wait while a question is open, so that no progress hides it."""
         with self._asking:
             usage = self.usage
         return f"{usage.input + usage.output:,} tokens" + (f", {describe_cost(usage.cost)}" if self.calls else "")
 
     def estimate(self, preview: Preview) -> Preview:
-        """The preview, with its cost if the price is known."""
+        """Return the preview, with its cost if the price is known."""
         model, count = self._model, preview.requests
         if not (price := self._prices.price(model)):
             return preview
@@ -120,7 +124,7 @@ class CostMeter:
             preview = preview._replace(tokens=preview.tokens + _TEMPLATE_TOKENS * count)
         terms = terms_of(self._params)
         if preview.answer_tokens is None:
-            output = terms.max_tokens or round(_ASSUMED_OUTPUT * preview.answers_each)
+            output = terms.max_tokens or round(_ASSUMED_ANSWER_TOKENS * preview.answers_each)
         else:
             output = round(min(preview.answer_tokens * preview.answers_each, terms.max_tokens or math.inf))
         each = Usage(max(1, preview.tokens // (count or 1)), tier=terms.tier)
@@ -134,15 +138,16 @@ class CostMeter:
 
     def confirm(self, preview: Preview, *, goes_on: bool = False) -> None:
         """Ask before a large run, if there is someone to ask and no cap. `goes_on` says that this is only its start."""
-        if self._confirm and (cost := self.estimate(preview).cost) and cost.total > ASK_ABOVE:
+        if self._confirm and (cost := self.estimate(preview).cost) and cost.total > ASK_ABOVE_DOLLARS:
             requests = counted(preview.requests, "request")
-            self._ask(f"{'The first ' * goes_on}{requests} would cost {cost.describe()}.")
+            subject = f"The first {requests}" if goes_on else requests
+            self._ask(f"{subject} would cost {cost.describe()}.")
 
     def close(self) -> None:
         """Write the count. A failure to do so stops nothing: a budget has been checked before each request."""
         with self._lock:
             self._is_closed = True
-        for call in list(self._open):  # given up, but the provider may still charge for it
+        for call in list(self._open):  # The call was given up, but the provider may still charge for it.
             self._settle(call, None, AnswerSeen(0, "stopped"))
         try:
             self._journal.close()
@@ -150,7 +155,7 @@ class CostMeter:
             self._notify(Notice("warning" if self._params["budget"] else "note", f"the usage was not counted: {error}"))
 
     def _ask(self, statement: str) -> None:
-        """Once. Other threads wait for the answer."""
+        """Ask the user whether to go on, at most once, and raise CapError if not. Other threads wait for the answer."""
         with self._asking:
             if self._confirm:
                 self._is_declined, self._confirm = not self._confirm(statement), None
@@ -158,7 +163,10 @@ class CostMeter:
             raise CapError("stopped as you chose; -y goes on without asking, and '-p max_cost=DOLLARS' sets a cap")
 
     def _forecast(self, model: str) -> "Forecast | None":
-        """None if it is free. The first call prices the fallbacks too, so that an outage holds no surprise."""
+        """Return a model's forecast, or None if the model is free.
+
+        The first call checks the prices of the fallbacks too, so that a missing one shows before an outage does.
+        """
         from aitools.costs.caps import Forecast
 
         with self._lock:
@@ -172,6 +180,7 @@ class CostMeter:
             return None if self._prices.price(model) == FREE else self._forecasts[model]
 
     def _settle(self, call: _Call, reported: Usage | None, written: AnswerSeen) -> Usage | None:
+        """Count a call that has ended, free what was set aside for it, and return its reported usage with the cost."""
         with self._lock:
             if call not in self._open:
                 return reported
@@ -194,7 +203,10 @@ class CostMeter:
                     self._gate.settle(call.quote, cost or 0)
 
     def _entry(self, call: _Call, reported: Usage | None, written: AnswerSeen) -> UsageEntry:
-        """Tokens are counted only as reported. Where none were, the cost is estimated, or no cap would hold."""
+        """Make the ledger's entry for a call.
+
+        Tokens are counted only as reported. Where none were, the cost is estimated, since otherwise no cap would hold.
+        """
         usage = (reported or Usage())._replace(tier=(reported and reported.tier) or call.tier)
         basis = PRICED
         if usage.cost is None:

@@ -1,4 +1,8 @@
-"""This module finds the price that holds for a model, and works out what a call costs."""
+"""These classes find the price that holds for a model, and work out what a call costs.
+
+A price comes from the parameter `price`, or from the table in the package genai-prices. Importing that takes longer
+than a whole send, so what was looked up is cached, and a call can be counted first and priced later.
+"""
 
 import os
 import time
@@ -7,6 +11,7 @@ from datetime import UTC, date, datetime
 from datetime import time as time_of_day
 from functools import cache, cached_property
 from importlib.util import find_spec
+from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -22,14 +27,15 @@ if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice, PriceContext
 
 _MILLION = 10**6
+_DAY_SECONDS = 86400
 
 Steps = Sequence[Sequence[float]]
-"""Pairs of a size and dollars a million. A request with more input tokens than the size pays that rate for all."""
+"""Steps pair a size with dollars for a million tokens. A request whose input exceeds the size pays that for all."""
 Rates = Mapping[str, Steps]
-"""By kind: input and output, and where they differ cached, cache_write, reasoning and request."""
+"""Rates have steps for input and output, and may have them for cached, cache_write, reasoning and request."""
 
-# Each kind of rate, with its name in the table and the factor that makes it dollars a million.
-_KINDS = {
+# Each category of rate has a field in the table, and a factor that turns the field into dollars for a million.
+_RATE_FIELDS = {
     "input": ("input_mtok", 1),
     "output": ("output_mtok", 1),
     "cached": ("cache_read_mtok", 1),
@@ -38,27 +44,32 @@ _KINDS = {
     "request": ("requests_kcount", 1000),
 }
 _TIER_KEYS = ("service_tier", "speed")
-_LONG_AGO = date(2000, 1, 1)
+_LONG_AGO = date(2000, 1, 1)  # This is before any price in the table.
 
 _FILE = "prices.json"
 
-_VENDORS = {"bedrock": "aws", "vertex": "google"}  # where the table has another name than ours
+_VENDORS = {"bedrock": "aws", "vertex": "google"}  # The table has other names than ours for these providers.
 
 
 class WorstRates(NamedTuple):
-    """The most dollars for all of a request's input, and for each token of its answer."""
+    """WorstRates are the most dollars that all of a request's input can cost, and each token of its answer."""
 
     input: float
     output: float
 
 
 class Price(NamedTuple):
-    """`periods` holds the rates by service tier, from a UTC date and, on each day, from a UTC time, in that order."""
+    """A Price holds a model's rates over time.
+
+    Each of `periods` is the UTC date from which it holds, the UTC time from which it holds on each day, and the rates
+    by service tier, where "" is the standard one. They are sorted by date and time.
+    """
 
     periods: Sequence[Sequence[Any]]
     is_for_any_tier: bool = False
 
     def covers(self, tier: str | None) -> bool:
+        """Tell whether the rates of this service tier are known."""
         return self.is_for_any_tier or is_standard(tier) or tier in self.periods[-1][2]
 
     def cost(self, usage: Usage, moment: float) -> float | None:
@@ -77,8 +88,8 @@ class Price(NamedTuple):
         by_tier = next(rates for day, start, rates in reversed(self.periods) if day <= date and start <= clock)
         rates: Rates = by_tier.get(usage.tier) or by_tier[""]
 
-        def charge(count: int, kind: str, otherwise: str = "") -> float:
-            steps = rates.get(kind) or rates.get(otherwise) or [(0, 0)]
+        def charge(count: int, category: str, otherwise: str = "") -> float:
+            steps = rates.get(category) or rates.get(otherwise) or [(0, 0)]
             return count * next((rate for size, rate in reversed(steps) if usage.input > size), steps[0][1])
 
         return (
@@ -91,48 +102,53 @@ class Price(NamedTuple):
         ) / _MILLION
 
 
-def flat(price: str) -> Price:
-    """From the parameter `price`."""
+def flat_price(price: str) -> Price:
+    """Make a price that is the same at every time and tier from the parameter `price`."""
     given = zip(("input", "output", "cached", "cache_write"), price.split("/"), strict=False)
-    return Price([("", "", {"": {kind: [(0, float(rate))] for kind, rate in given}})], is_for_any_tier=True)
+    return Price([("", "", {"": {category: [(0, float(rate))] for category, rate in given}})], is_for_any_tier=True)
 
 
-FREE = flat("0/0")
-
-
-# Reads prices out of genai-prices. Importing it takes longer than a whole send, so `PriceTable` keeps what it finds.
+FREE = flat_price("0/0")
 
 
 def published_price(vendor: str, name: str) -> Price | None:
-    """`vendor` is an id in the table, or a URL. The table is asked about every moment at which a price changes."""
+    """Look a model up in genai-prices, at every moment at which its price changes. `vendor` is an id there or a URL."""
     from genai_prices.data_snapshot import get_snapshot
-    from genai_prices.types import TimeOfDateConstraint
 
     try:
         by_id, by_url = (None, vendor) if "://" in vendor else (vendor, None)
         provider, model = get_snapshot().find_provider_model(name, None, by_id, by_url)
     except LookupError:
         return None
-    is_own = any(model is each for each in provider.models)  # the tiers of a borrowed price are another vendor's
-    variants = model.price_variants or [] if is_own else []
-    tiers: dict[str, PriceContext | None] = {"": None}
-    for variant in variants:
-        tiers |= {str(variant.when[key]): variant.when for key in _TIER_KEYS if list(variant.when) == [key]}
-    hours = [each for each in _constraints(model) if isinstance(each, TimeOfDateConstraint)]
-    starts = {time_of_day(), *(_in_utc(edge) for each in hours for edge in (each.start_time, each.end_time))}
+    is_own = any(model is each for each in provider.models)  # The tiers of a borrowed price are another vendor's.
+    tiers = {"": None, **(_service_tiers(model) if is_own else {})}
     periods = []
-    for day in sorted({_LONG_AGO, *_changes(model)}):
-        for start in sorted(starts):
-            moment = datetime.combine(day, start, UTC)
-            rates = {tier: _rates(model.get_prices(moment, context)) for tier, context in tiers.items()}
-            periods.append((day.isoformat(), start.isoformat(), rates))
+    for day, start in product(sorted({_LONG_AGO, *_changes(model)}), _daily_changes(model)):
+        moment = datetime.combine(day, start, UTC)
+        rates = {tier: _rates(model.get_prices(moment, context)) for tier, context in tiers.items()}
+        periods.append((day.isoformat(), start.isoformat(), rates))
     # The table leaves out the rates of a free model, but also those of one that has no fixed price.
-    is_known = name.endswith(":free") or all(rates[""].keys() >= {"input", "output"} for _, _, rates in periods[-1:])
+    _, _, latest = periods[-1]
+    is_known = name.endswith(":free") or latest[""].keys() >= {"input", "output"}
     return Price(periods) if is_known else None
 
 
+def _service_tiers(model: "ModelInfo") -> dict[str, "PriceContext"]:
+    """Return each tier or speed that has prices of its own, with the context that selects those in the table."""
+    variants = model.price_variants or []
+    return {str(each.when[key]): each.when for each in variants for key in _TIER_KEYS if list(each.when) == [key]}
+
+
+def _daily_changes(model: "ModelInfo") -> list[time_of_day]:
+    """Return midnight and the times in UTC at which a model's price changes every day, in order."""
+    from genai_prices.types import TimeOfDateConstraint
+
+    hours = [each for each in _constraints(model) if isinstance(each, TimeOfDateConstraint)]
+    return sorted({time_of_day(), *(_in_utc(edge) for each in hours for edge in (each.start_time, each.end_time))})
+
+
 def _published_edition() -> tuple[str, str]:
-    """The table's version, and the last change of price that it records. One that was only announced does not count."""
+    """Return the table's version, and the day of its last change of price that was in force at installation."""
     import genai_prices
     from genai_prices.data_snapshot import get_snapshot
 
@@ -142,11 +158,13 @@ def _published_edition() -> tuple[str, str]:
 
 
 def _constraints(model: "ModelInfo") -> list[Any]:
+    """Return the conditions on dates and times of day under which a model's prices hold."""
     conditional = model.prices if isinstance(model.prices, list) else []
     return [each.constraint for group in (conditional, model.price_variants or []) for each in group]
 
 
 def _changes(model: "ModelInfo") -> list[date]:
+    """Return the days on which a model's price changed, or will."""
     from genai_prices.types import StartDateConstraint
 
     return [each.start_date for each in _constraints(model) if isinstance(each, StartDateConstraint)]
@@ -157,21 +175,21 @@ def _in_utc(clock: time_of_day) -> time_of_day:
 
 
 def _rates(price: "ModelPrice") -> Rates:
+    """Convert one of the table's prices to our rates."""
     from genai_prices.types import TieredPrices
 
     rates = {}
-    for kind, (field, factor) in _KINDS.items():
+    for category, (field, factor) in _RATE_FIELDS.items():
         if (rate := getattr(price, field)) is not None:
             is_tiered = isinstance(rate, TieredPrices)
             steps = [(0, rate.base), *((tier.start, tier.price) for tier in rate.tiers)] if is_tiered else [(0, rate)]
-            rates[kind] = [(size, float(dollars * factor)) for size, dollars in steps]
+            rates[category] = [(size, float(dollars * factor)) for size, dollars in steps]
     return rates
 
 
-# The table of prices. What has been looked up in it is cached until another edition is installed.
-
-
 class PriceTable:
+    """A PriceTable looks prices up in genai-prices, and caches them until another edition is installed."""
+
     def __init__(self) -> None:
         cached = files.read_cached(files.cache_dir() / _FILE) or {}
         is_current = cached.get("stamp") == _stamp()
@@ -179,6 +197,7 @@ class PriceTable:
 
     @property
     def is_used(self) -> bool:
+        """Tell whether any price has been found in this edition."""
         return any(self._cached["models"].values())
 
     def is_cached(self, vendor: str, name: str) -> bool:
@@ -197,15 +216,15 @@ class PriceTable:
         return Price(periods) if periods else None
 
     def describe(self) -> str:
-        """Its name and its age, once it has been used."""
+        """Give the table's name and age. A price must have been looked up first."""
         version, changed = self._cached["edition"]
-        days = int((time.time() - time.mktime(time.strptime(changed, "%Y-%m-%d"))) // 86400)
+        days = int((time.time() - time.mktime(time.strptime(changed, "%Y-%m-%d"))) // _DAY_SECONDS)
         return f"genai-prices {version}, whose newest price is of {changed} ({counted(days, 'day')} old)"
 
 
 @cache
 def _stamp() -> str:
-    """Changes with the installed table. Asking for its version would cost 40 ms."""
+    """Return a text that changes with the installed table. Asking for its version would cost 40 ms."""
     spec = find_spec("genai_prices")
     assert spec and spec.origin
     status = os.stat(spec.origin)
@@ -213,7 +232,7 @@ def _stamp() -> str:
 
 
 class PriceList:
-    """The prices under one set of parameters. Models are named as PROVIDER:MODEL."""
+    """A PriceList has the prices that hold under one set of parameters. Models are named as PROVIDER:MODEL."""
 
     def __init__(self, params: Params) -> None:
         self._params = params
@@ -230,7 +249,7 @@ class PriceList:
         return self._found[model]
 
     def slow_vendor(self, model: str) -> str | None:
-        """The model's vendor, if `price` would have to load the table."""
+        """Return the model's vendor if `price` would have to load the table, and otherwise None."""
         if model in self._found or self._params["price"]:
             return None
         provider, name = providers.resolve(model)
@@ -238,7 +257,11 @@ class PriceList:
         return vendor if vendor and not self.table.is_cached(vendor, name) else None
 
     def _find(self, model: str) -> Price | None:
-        own = flat(self._params["price"]) if self._params["price"] else None
+        """Use the parameter `price` if it was set for this model, or else the table.
+
+        For a model that the table lacks, the parameter may still apply although it was set for another.
+        """
+        own = flat_price(self._params["price"]) if self._params["price"] else None
         if own == FREE and self._is_left_over(model):
             own = None
         owner = self._priced_model() if own else model
@@ -250,11 +273,11 @@ class PriceList:
         if (vendor := _vendor(provider)) and (listed := self.table.price(vendor, name)):
             self.from_table.add(model)
             return listed
-        # It says nothing of a hosted provider's prices, and at 0 it would lift every cap at another server too.
+        # Another model's `price` says nothing of a hosted provider's, and at 0 it would lift the caps at any server.
         return own if owner.startswith(f"{provider.name}:") or not (vendor or own == FREE) else None
 
     def _is_left_over(self, model: str) -> bool:
-        """Whether `price` is stored with no model beside it, and the one in force by now is a hosted provider's."""
+        """Tell whether `price` was stored with no model beside it, and `model` is a hosted provider's."""
         layers = settings.layers_of(self._params)
         source = next(source for source in reversed(list(layers)) if layers[source].get("price"))
         preset = PRESETS.get(model.partition(":")[0])
@@ -262,7 +285,7 @@ class PriceList:
         return is_stored_alone and bool(preset and preset.needs_key)
 
     def _priced_model(self) -> str:
-        """The model that was in force where `price` was set. A flag or a fallback may since have named another."""
+        """Return the model that was in force where `price` was set. A flag or fallback may name another."""
         layers = list(settings.layers_of(self._params).values())
         last = max(number for number, layer in enumerate(layers) if layer.get("price"))
         named = (layer["model"] for layer in reversed(layers[: last + 1]) if layer.get("model"))
@@ -271,11 +294,12 @@ class PriceList:
 
 
 def due_basis(vendor: str, moment: float) -> str:
+    """Return the basis for a call that is to be priced later, which holds what that will need."""
     return f"{DUE}{moment} {vendor}"
 
 
 def priced(entries: Iterable[UsageEntry]) -> list[UsageEntry]:
-    """The entries, of which each that was due has been priced as of its own moment."""
+    """Return the entries, with each that was due priced as of the time of its call."""
     table, found = PriceTable(), []
     for entry in entries:
         if entry.basis.startswith(DUE):
@@ -288,14 +312,14 @@ def priced(entries: Iterable[UsageEntry]) -> list[UsageEntry]:
 
 
 def price_due(ledger: Ledger, since: str) -> None:
-    """Put a price on the calls that were counted without one. The ledger is locked."""
+    """Put a price on the calls that were counted without one. The caller has locked the ledger."""
     if due := list(ledger.entries(since, basis=DUE)):
         ledger.drop(due)
         ledger.add(priced(due))
 
 
 def _vendor(provider: Provider) -> str | None:
-    """How the table may know a provider: a hosted preset by name, and any other by its address."""
+    """Return how the table may know a provider: a hosted preset by its name, and any other by its address."""
     if provider.name in PRESETS:
         return _VENDORS.get(provider.name, provider.name) if PRESETS[provider.name].needs_key else None
     address = urlsplit(provider.url or "")

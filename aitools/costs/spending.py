@@ -1,4 +1,4 @@
-"""This module writes a command's calls to the ledger, and adds up what was spent."""
+"""A `Journal` writes a command's calls to the ledger, and the functions here add up what was spent."""
 
 import threading
 import time
@@ -15,17 +15,17 @@ from aitools.store.choose import default_store
 from aitools.store.ledger import DUE, ESTIMATED, Hold, Ledger, UsageEntry, as_spending
 from aitools.store.protocol import Store, carried_usage, ledger_usage
 
-HOLD_SECONDS = 10  # how long a killed process's hold lasts
-_RENEW_SECONDS = 2
-_WRITE_SECONDS = 0.25
-_RETRY_SECONDS = 5
-
-
-# One command's writes to the ledger. They are gathered, so that bulk work pays for few transactions.
+HOLD_SECONDS = 10  # A killed process's hold expires after this time.
+_RENEW_SECONDS = 2  # A hold is renewed several times within its life, so that one slow write does not lose it.
+_WRITE_SECONDS = 0.25  # Entries are gathered for this long, so that bulk work pays for few transactions.
+_RETRY_SECONDS = 5  # A store that has failed is left alone for this long.
 
 
 class Journal:
-    """With no `store`, it uses the default one. `held` gives the dollars to keep set aside for a budget."""
+    """A Journal gathers one command's entries, and writes them to the ledger from a thread of its own.
+
+    With no `store`, it uses the default one. `held` returns the dollars to keep set aside for a budget.
+    """
 
     def __init__(self, store: Store | None, chat: str, held: Callable[[], float] = lambda: 0) -> None:
         self._store, self._opened = store, ExitStack()
@@ -35,7 +35,7 @@ class Journal:
         self._adding, self._writing = threading.Lock(), threading.Lock()
         self._closed = threading.Event()
         self._writer: threading.Thread | None = None
-        self._renew_at: float | None = None  # None while nothing is held
+        self._renew_at: float | None = None  # It is None while nothing is held.
 
     @property
     def store(self) -> Store:
@@ -49,9 +49,12 @@ class Journal:
         self._keep_writing()
 
     def write(self, reserve: Callable[[Ledger], float] | None = None) -> float:
-        """Bring the entries and the hold up to date. Then `reserve` sees the ledger, and may set more dollars aside."""
+        """Bring the ledger's entries and the hold up to date.
+
+        `reserve` then sees the locked ledger, and returns more dollars to set aside, which this returns too.
+        """
         with self._writing:
-            # Before the entries, so that a call which ends meanwhile is not missed by both.
+            # The hold is read before the entries, so that a call which ends meanwhile is not missed by both.
             held = 0 if self._closed.is_set() else self._held()
             with self._adding:
                 entries, self._unwritten = list(self._unwritten.values()), {}
@@ -67,6 +70,7 @@ class Journal:
         return more
 
     def close(self) -> None:
+        """Write what is left, and give up the hold."""
         self._closed.set()
         if self._writer:
             self._writer.join()
@@ -92,12 +96,13 @@ class Journal:
         return more
 
     def _keep_writing(self) -> None:
+        """Start the thread that writes, unless it runs already or the journal is closed."""
         with self._adding:
             if not (self._writer or self._closed.is_set()):
                 writer = threading.Thread(target=self._write_until_closed, daemon=True)
                 try:
                     writer.start()
-                except RuntimeError:  # a container may allow no more threads; `close` still writes
+                except RuntimeError:  # A container may allow no more threads. `close` still writes.
                     return
                 self._writer = writer
 
@@ -109,7 +114,7 @@ class Journal:
                 if self._unwritten or (renew_at and renew_at < time.monotonic()):
                     self.write()
                 pause = _WRITE_SECONDS
-            except AitoolsError:  # `close` reports it, if it lasts
+            except AitoolsError:  # `close` reports it, if it lasts.
                 pause = _RETRY_SECONDS
 
 
@@ -119,21 +124,24 @@ def first_day(since: str) -> str:
 
 
 def read_entries(store: Store, chats: Iterable[str], only: str | None = None, since: str = "") -> list[UsageEntry]:
-    """The count of all calls, or of those in the chat `only`, with what `chats` hold of their own."""
+    """Return the priced entries of all calls, or of the chat `only`, and the usage that `chats` hold themselves."""
     ledger = store.ledger
     if ledger is not None and any(ledger.entries(basis=DUE)):
-        with suppress(StoreError), ledger.locked():  # in a read-only store, they are priced anew each time
+        with suppress(StoreError), ledger.locked():  # In a read-only store, they are priced anew each time.
             price_due(ledger, "")
     own = (entry for chat in chats for entry in carried_usage(store, chat) if entry.day >= since)
     return [*priced(ledger_usage(store, only, since)), *own]
 
 
 def add_up(entries: Iterable[UsageEntry], keys: Sequence[str]) -> list[dict[str, Any]]:
-    """A row for each combination of `keys`. Its `cost` is None if any call's is; `known_cost` is that of the others."""
+    """Return a row of sums for each combination of `keys`.
+
+    A row's `cost` is None if that of any call is. `known_cost` is then the cost of the other calls.
+    """
     groups: dict[tuple[str, ...], list[UsageEntry]] = {}
     for entry in entries:
-        place = {"chat": entry.chat, "model": entry.model, "day": entry.day, "month": entry.day[:7]}
-        groups.setdefault(tuple(place[key] for key in keys), []).append(entry)
+        columns = {"chat": entry.chat, "model": entry.model, "day": entry.day, "month": entry.day[:7]}
+        groups.setdefault(tuple(columns[key] for key in keys), []).append(entry)
     return [
         {key: value or None for key, value in zip(keys, group, strict=True)} | _sums(groups[group])
         for group in sorted(groups)
@@ -141,7 +149,7 @@ def add_up(entries: Iterable[UsageEntry], keys: Sequence[str]) -> list[dict[str,
 
 
 def remarks(entries: Sequence[UsageEntry]) -> Iterator[str]:
-    """What the sums rest on."""
+    """Yield notes on what the sums rest on: missing prices, estimates, and the age of the table of prices."""
     if unpriced := sorted({entry.model for entry in entries if entry.usage.cost is None}):
         yield f"no price was known for {', '.join(unpriced)}; 'ai-param set price INPUT/OUTPUT' prices later calls"
     if estimated := sum(entry.calls for entry in entries if entry.basis == ESTIMATED and entry.usage.cost):

@@ -2,15 +2,14 @@
 
 import os
 import re
-import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 from urllib.parse import unquote
 
 from aitools.config import files
@@ -19,124 +18,39 @@ from aitools.core import codec
 from aitools.core.errors import StoreError, UsageError
 from aitools.core.stored import FORMAT_VERSION, Archive, ChatRecord, Spend, ThreadRecord, Turn, check_format
 from aitools.store import format
-from aitools.store.ledger import ESTIMATED, PRICED, Hold, Spent, UsageEntry, as_spending
+from aitools.store.ledger import DocumentLedger, as_spending
 from aitools.store.protocol import Change, Store, vanished
 
-_LEDGER_ID = "@usage"  # no chat's id holds an @
-
 Document = dict[str, Any]
-"""A chat in the export format, plus `resets`. A turn that one of those hid has its number as `reset`."""
+"""A Document is a chat in the export format, plus `resets`. A hidden turn has its reset's number as `reset`."""
 
-_INDEX = "@index"  # no chat's id holds an @
+# No chat can have these ids, since `_document_id` escapes an @.
+_LEDGER_ID = "@usage"
+_INDEX = "@index"
 _REMOVED = {"version": FORMAT_VERSION, "removed": True}
 
 
-# The ledger of a store that keeps documents. It is one more of them.
-
-
-class _Content(NamedTuple):
-    entries: dict[tuple[str, ...], UsageEntry]
-    holds: list[Hold]
-
-
-class DocumentLedger:
-    def __init__(
-        self,
-        load: Callable[[], dict[str, Any] | None],
-        save: Callable[[dict[str, Any]], None],
-        lock: Callable[[], AbstractContextManager[None]],
-        where: str,
-    ) -> None:
-        self._load, self._save, self._lock, self._where = load, save, lock, where
-        self._own = threading.local()  # its `content` is there while this thread holds the lock
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        with self._lock():
-            before = self._content()
-            self._own.content = after = _Content(dict(before.entries), list(before.holds))
-            try:
-                yield
-            finally:
-                del self._own.content
-            if after != before:
-                entries = list(map(_write_entry, after.entries.values()))
-                holds = [hold._asdict() for hold in after.holds]
-                self._save({"version": FORMAT_VERSION, "entries": entries, "holds": holds})
-
-    def add(self, entries: Iterable[UsageEntry]) -> None:
-        sums = self._own.content.entries
-        for entry in entries:
-            sums[entry.key] = entry.plus(sums.get(entry.key))
-
-    def drop(self, entries: Iterable[UsageEntry]) -> None:
-        for entry in entries:
-            self._own.content.entries.pop(entry.key, None)
-
-    def entries(self, since: str = "", chat: str | None = None, basis: str = "") -> Iterator[UsageEntry]:
-        for entry in list(self._content().entries.values()):
-            if entry.day >= since and chat in (None, entry.chat) and entry.basis.startswith(basis):
-                yield entry
-
-    def spent(self, since: str, chat: str | None = None, model: str | None = None) -> Spent:
-        known = (entry for entry in self.entries(since, chat) if entry.basis in (PRICED, ESTIMATED))
-        rows = [(each.usage.cost, each.calls, each.usage.output) for each in known if model in (None, each.model)]
-        return Spent(*map(sum, zip(*rows, strict=True)))
-
-    def holds(self, now: float) -> list[Hold]:
-        return [hold for hold in self._content().holds if hold.until > now]
-
-    def hold(self, hold: Hold, now: float) -> None:
-        others = [each for each in self.holds(now) if each.owner != hold.owner]
-        self._own.content.holds[:] = [*others, hold] if hold.amount else others
-
-    def _content(self) -> _Content:
-        content: _Content | None = getattr(self._own, "content", None)
-        if content:
-            return content
-        if (stored := self._load()) is None:
-            return _Content({}, [])
-        try:
-            check_format(stored.get("version"), self._where)
-            entries = {entry.key: entry for entry in map(_read_entry, stored["entries"])}
-            return _Content(entries, [Hold(**hold) for hold in stored["holds"]])
-        except format.MALFORMED as error:
-            raise format.damaged(self._where, error) from error
-
-
-def _write_entry(entry: UsageEntry) -> dict[str, Any]:
-    return entry._asdict() | {"usage": entry.usage.as_json()}
-
-
-def _read_entry(stored: dict[str, Any]) -> UsageEntry:
-    day, model, calls, usage = format.read_spend(stored)
-    return UsageEntry(day, str(stored["chat"]), model, str(stored["basis"]), calls, usage)
-
-
-# The store for anything that keeps one document for each chat. A lock file makes it safe on one host.
-
-
 def _document_id(name: str) -> str:
-    """A name that is safe as a file name, also where the file system ignores case."""
+    """Return a chat's name in a form that is safe as a file name, also where the file system ignores case."""
     return re.sub(r"[^a-z0-9_-]", lambda match: "".join(f"%{byte:02x}" for byte in match[0].encode()), name)
 
 
 class DocumentStore(Store, ABC):
+    """A DocumentStore loads and saves each chat whole. Lock files in `_locks` make that safe on one host."""
+
     _locks: Path
 
     @abstractmethod
-    def names(self) -> list[str]: ...
-
-    @abstractmethod
     def _load(self, name: str) -> Document | None:
-        """A document as `_parse` gives it. It may be shared with earlier calls, so it is never changed."""
+        """Return a document as `_parse` gives it. Earlier calls may share it, so it must not be changed."""
 
     @abstractmethod
     def _put(self, name: str, document: Document | None) -> None:
-        """Save a document, or remove it. The caller holds its lock."""
+        """Save a document, or with None remove it. The caller holds its lock."""
 
     @abstractmethod
-    def _where(self, name: str) -> str: ...
+    def _where(self, name: str) -> str:
+        """Say where a chat is kept, for a message."""
 
     @abstractmethod
     def _load_ledger(self) -> Document | None: ...
@@ -150,7 +64,7 @@ class DocumentStore(Store, ABC):
         return DocumentLedger(self._load_ledger, self._put_ledger, lock, f"{_LEDGER_ID} in {self.location}")
 
     def _parse(self, name: str, content: bytes) -> Document:
-        """A document, checked through and through, so that a damaged one is never written over."""
+        """Parse a document and check all of it, so that a damaged one is never written over."""
         try:
             document = codec.loads(content)
         except ValueError as error:
@@ -163,6 +77,7 @@ class DocumentStore(Store, ABC):
 
     @contextmanager
     def _edit(self, name: str) -> Iterator[Document]:
+        """Lock a chat, yield a copy of its document to be changed, and then save the copy."""
         with self._lock(name):
             document = self._load(name)
             if document is None:
@@ -248,21 +163,24 @@ class DocumentStore(Store, ABC):
     def save(self, chat: str, turn: Turn) -> bool:
         if self._save_in(chat, turn):
             return True
-        for name in self.names():  # the chat may have been renamed meanwhile
+        for name in self.names():  # The chat may have been renamed meanwhile.
             with suppress(UsageError):
                 if self._save_in(name, turn):
                     return True
         return False
 
     def _save_in(self, chat: str, turn: Turn) -> bool:
+        """Replace the turn of the same id in this chat, and tell whether there was one."""
         with self._lock(chat):
-            document = self._load(chat)
-            document = document and _editable(document)
-            stored = document and next((each for each in _all_turns(document) if each["id"] == turn.id), None)
-            if document and stored:
-                stored.update(_copy(format.write_turn(turn)))
-                self._put(chat, document)
-        return bool(stored)
+            if not (document := self._load(chat)):
+                return False
+            document = _editable(document)
+            for stored in _all_turns(document):
+                if stored["id"] == turn.id:
+                    stored.update(_copy(format.write_turn(turn)))
+                    self._put(chat, document)
+                    return True
+        return False
 
     def turns(self, chat: str, thread: str, *, with_data: bool = False) -> Iterator[Turn]:
         for turn in reversed(_shown(self._threads(chat).get(thread, {"turns": []}))):
@@ -323,7 +241,7 @@ class DocumentStore(Store, ABC):
 
 
 def _copy(value: Any) -> Any:
-    """What goes into a kept document or comes out of one, so that the caller's later changes cannot reach it."""
+    """Copy a value into or out of a cached document, so that the caller's later changes cannot reach the cache."""
     return codec.loads(codec.dumpb(value))
 
 
@@ -332,16 +250,18 @@ def _record(document: Document) -> ChatRecord:
 
 
 def _editable(document: Document) -> Document:
-    """A copy as deep as edits go, so that readers see no edit before it is saved, and none that fails."""
+    """Copy a document as deep as edits go, so that readers see no edit before it is saved, and none that fails."""
     threads = {name: each | {"turns": list(map(dict, each["turns"]))} for name, each in document["threads"].items()}
     return document | {"threads": threads, "resets": list(document["resets"])}
 
 
 def _thread(document: Document, name: str) -> Any:
+    """Return a thread of a document, adding it if need be."""
     return document["threads"].setdefault(name, {"params": {}, "used": time.time(), "turns": []})
 
 
 def _shown(thread: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return a thread's turns that no reset has hidden."""
     return [turn for turn in thread["turns"] if "reset" not in turn]
 
 
@@ -355,7 +275,7 @@ def _erase(document: Document, unwanted: Callable[[dict[str, Any]], bool]) -> No
 
 
 class _OpenFile:
-    """A chat's file with what it holds. While it is open no other file can get its inode, so a new one always shows."""
+    """An _OpenFile caches a chat's file. While it is open its inode cannot be reused, so a replacement is noticed."""
 
     document: Document
 
@@ -369,7 +289,7 @@ class _OpenFile:
 
 
 class JsonStore(DocumentStore):
-    """Chats as JSON files in `folder`."""
+    """A JsonStore keeps chats as JSON files in `folder`."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = Path(folder).expanduser().absolute()
@@ -423,18 +343,25 @@ class JsonStore(DocumentStore):
 
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_ino, status.st_size, status.st_mtime_ns  # the last two show an edit by hand
+    """Return what changes when a file is replaced (its inode) or edited in an editor (its size and time)."""
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class Backend(Protocol):
-    def get(self, id: str, /) -> dict[str, Any] | None:
-        """What was last saved under `id`, or None."""
+    """A Backend is a user's object that keeps JSON documents by id."""
 
-    def save(self, id: str, data: dict[str, Any], /) -> object: ...
+    def get(self, id: str, /) -> dict[str, Any] | None:
+        """Return what was last saved under `id`, or None."""
+
+    def save(self, id: str, data: dict[str, Any], /) -> object:
+        """Keep `data` under `id`, replacing what was there."""
 
 
 class GetSaveStore(DocumentStore):
-    """Chats in `backend`, which can neither list nor delete: an index is kept in it, and removed chats are emptied."""
+    """A GetSaveStore keeps chats in a `Backend`.
+
+    A backend can neither list nor delete, so an index is kept in it, and a removed chat is replaced by a marker.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -464,7 +391,7 @@ class GetSaveStore(DocumentStore):
 
     def _put(self, name: str, document: Document | None) -> None:
         content = codec.dumpb(document or _REMOVED)
-        self._call(self._backend.save, _document_id(name), codec.loads(content))  # a copy, which the backend may keep
+        self._call(self._backend.save, _document_id(name), codec.loads(content))  # The backend may keep this copy.
         self._last = (name, content, document) if document else None
         with named_lock(self._locks, "index", ""):
             names = set(self.names())
@@ -479,6 +406,7 @@ class GetSaveStore(DocumentStore):
         self._call(self._backend.save, _LEDGER_ID, document)
 
     def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a method of the backend, and report any failure as a StoreError."""
         try:
             return method(*arguments)
         except Exception as error:

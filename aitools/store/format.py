@@ -1,6 +1,6 @@
-"""This module writes and reads records as JSON values, in the format that stores and exports share.
+"""These functions turn chats, turns and usage into JSON values and back, in the format that stores and exports share.
 
-Reading raises one of `MALFORMED`.
+A function that reads raises one of `MALFORMED` if the value has the wrong shape.
 """
 
 from typing import Any, TypeVar, get_args
@@ -24,11 +24,11 @@ T = TypeVar("T")
 MALFORMED = (KeyError, TypeError, ValueError, AttributeError)
 
 _PARTS: dict[str, Any] = {"text": Text, "attachment": Attachment, "call": ToolCall, "result": ToolResult}
-_PART_NAMES = {kind: name for name, kind in _PARTS.items()}
+_PART_NAMES = {part_type: name for name, part_type in _PARTS.items()}
 
 
 def damaged(where: str, error: Exception, chat: str | None = None) -> UsageError:
-    """`chat` is its name in the store, if it is in one."""
+    """Return the error for stored data that cannot be read. With the name of a `chat`, it says how to go on."""
     import shlex
 
     cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
@@ -64,45 +64,48 @@ def read_turn(stored: dict[str, Any]) -> Turn:
     cut = stored["cut"]
     size, window = cut["limits"]
     return Turn(
-        _is(str, stored["id"]),
+        _typed(str, stored["id"]),
         float(stored["created"]),
-        _is(str, stored["prompt"]),
-        _is(bool, stored["has_data"]),
+        _typed(str, stored["prompt"]),
+        _typed(bool, stored["has_data"]),
         tuple(map(_read_message, stored["messages"])),
-        _is(str, stored["model"]),
+        _typed(str, stored["model"]),
         _among(get_args(TurnStatus), stored["status"]),
-        _is(int, stored["size"]),
-        Cut(_is(int, cut["floor"]), (int(size), int(window)), float(cut["scale"]), _is(str, cut["summary"])),
-        _is(str, stored["error"]),
-        tuple(_is(str, call) for call in stored["started"]),
-        _is(str, stored["data"]),
-        _is(int, stored["seq"]),
-        _is(str, stored.get("kept", "")),
+        _typed(int, stored["size"]),
+        Cut(_typed(int, cut["floor"]), (int(size), int(window)), float(cut["scale"]), _typed(str, cut["summary"])),
+        _typed(str, stored["error"]),
+        tuple(_typed(str, call) for call in stored["started"]),
+        _typed(str, stored["data"]),
+        _typed(int, stored["seq"]),
+        _typed(str, stored.get("kept", "")),
     )
 
 
 def read_chat(stored: dict[str, Any]) -> ChatRecord:
     return ChatRecord(
-        _is(str, stored["name"]),
+        _typed(str, stored["name"]),
         float(stored["created"]),
-        _is(dict, stored["params"]),
-        [_is(dict, tool) for tool in stored["tools"]],
-        _is(dict, stored["state"]),
+        _typed(dict, stored["params"]),
+        [_typed(dict, tool) for tool in stored["tools"]],
+        _typed(dict, stored["state"]),
     )
 
 
 def read_spend(stored: dict[str, Any]) -> Spend:
-    day, model, calls = _is(str, stored["day"]), _is(str, stored["model"]), _is(int, stored["calls"])
+    day, model, calls = _typed(str, stored["day"]), _typed(str, stored["model"]), _typed(int, stored["calls"])
     return Spend(day, model, calls, _read_usage(stored["usage"]))
 
 
 def read_archive(stored: Any, where: str, chat: str | None = None) -> Archive:
+    """Read a whole chat. Report a newer or malformed one as a UsageError that names `where` it is."""
     check_format(stored.get("version") if isinstance(stored, dict) else None, where)
     try:
         threads = []
         for name, thread in stored["threads"].items():
             turns = list(map(read_turn, thread["turns"]))
-            threads.append((ThreadRecord(name, _is(dict, thread["params"]), len(turns), float(thread["used"])), turns))
+            threads.append(
+                (ThreadRecord(name, _typed(dict, thread["params"]), len(turns), float(thread["used"])), turns)
+            )
         return Archive(read_chat(stored), threads, list(map(read_spend, stored["spent"])))
     except MALFORMED as error:
         raise damaged(where, error, chat) from error
@@ -119,8 +122,8 @@ def _read_message(stored: dict[str, Any]) -> Message:
 
 
 def _read_part(stored: dict[str, Any]) -> Part:
-    kind = _PARTS[stored["type"]]
-    part: Part = kind(*[_is(expected, stored[field]) for field, expected in kind.__annotations__.items()])
+    part_type = _PARTS[stored["type"]]
+    part: Part = part_type(*[_typed(expected, stored[field]) for field, expected in part_type.__annotations__.items()])
     return part
 
 
@@ -128,16 +131,18 @@ def _read_usage(stored: dict[str, Any]) -> Usage:
     cost, names = stored["cost"], (stored.get("tier"), stored.get("fallback"))
     counts = int(stored["input"]), int(stored["output"]), int(stored["cached"])
     details = int(stored.get("cache_write", 0)), int(stored.get("reasoning", 0))
-    return Usage(*counts, cost and float(cost), *details, *(name and _is(str, name) for name in names))
+    return Usage(*counts, cost and float(cost), *details, *(name and _typed(str, name) for name in names))
 
 
-def _is(kind: type[T], value: object) -> T:
-    if not isinstance(value, kind):
-        raise TypeError(f"{value!r:.40} is no {kind.__name__}")
+def _typed(expected: type[T], value: object) -> T:
+    """Return `value` if it has the expected type, or else raise TypeError."""
+    if not isinstance(value, expected):
+        raise TypeError(f"{value!r:.40} is no {expected.__name__}")
     return value
 
 
 def _among(choices: tuple[str, ...], value: Any) -> Any:
+    """Return `value` if it is one of `choices`, or else raise ValueError."""
     if value not in choices:
         raise ValueError(f"{value!r:.40} is not one of {', '.join(choices)}")
     return value

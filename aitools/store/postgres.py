@@ -21,14 +21,16 @@ except ImportError as error:
     raise missing_extra("postgres", "the PostgreSQL store") from error
 
 _CONNECT_SECONDS = 10
-_LONGEST_PAUSE = 0.1  # seconds between tries for a state lock
+# The pause between tries for a lock doubles, so that a short wait ends soon and a long one loads the server little.
+_FIRST_PAUSE_SECONDS = 0.002
+_LONGEST_PAUSE_SECONDS = 0.1
 
 
 class PostgresStore(SqlStore):
-    """Chats in the database at `url`, in tables whose names start with `ai_`. They are created on first use."""
+    """A PostgresStore keeps chats in the database at `url`. Its tables, named `ai_*`, are created on first use."""
 
-    where = "the PostgreSQL store"  # never the URL, which may hold a password
-    _begin = "BEGIN ISOLATION LEVEL READ COMMITTED"  # so that what is read after a lock is up to date
+    where = "the PostgreSQL store"  # Messages never show the URL, which may hold a password.
+    _begin = "BEGIN ISOLATION LEVEL READ COMMITTED"  # What is read after a lock must be up to date.
     _lock_ledger = "SELECT pg_advisory_xact_lock(hashtextextended('aitools ledger', 0))"
     _for_update = " FOR NO KEY UPDATE"
 
@@ -44,7 +46,7 @@ class PostgresStore(SqlStore):
 
     @contextmanager
     def lock_state(self, name: str) -> Iterator[None]:
-        # On a connection of its own, because an advisory lock keeps out other sessions, not other threads.
+        # The lock needs its own connection, because an advisory lock keeps out other sessions, not other threads.
         with _translated():
             connection = self._connect()
         holder = os.getpid()
@@ -53,13 +55,13 @@ class PostgresStore(SqlStore):
                 _begin_locked(connection, f"aitools state {name}")
             yield
         finally:
-            if os.getpid() == holder:  # a forked child shares the socket, and must leave it alone
+            if os.getpid() == holder:  # A forked child shares the socket, and must leave it alone.
                 with suppress(psycopg.Error):
-                    connection.rollback()  # a pooler would discard a connection that was closed in mid-transaction
+                    connection.rollback()  # A pooler would discard a connection that was closed in mid-transaction.
                 connection.close()
 
     def close(self) -> None:
-        with self._busy:
+        with self._connection_lock:
             if self._connection:
                 self._connection.close()
                 self._connection = None
@@ -81,10 +83,11 @@ class PostgresStore(SqlStore):
         return psycopg.connect(autocommit=True, prepare_threshold=None, client_encoding="utf8", **self._settings)
 
     def _upgraded(self, connection: "psycopg.Connection[Any]") -> "psycopg.Connection[Any]":
+        """Create or upgrade the tables if need be, and return the connection. Close it if that fails."""
         try:
-            if self._lacks(connection):
+            if self._missing_steps(connection):
                 _begin_locked(connection, "aitools schema")
-                for statement in self._lacks(connection):  # asked again, since another process may have come first
+                for statement in self._missing_steps(connection):  # Another process may have upgraded it first.
                     _run(connection, statement, ())
                 _run(connection, "UPDATE ai_format SET version = ?", [sql_store.SCHEMA_VERSION])
                 connection.commit()
@@ -93,7 +96,8 @@ class PostgresStore(SqlStore):
             raise
         return connection
 
-    def _lacks(self, connection: "psycopg.Connection[Any]") -> list[str]:
+    def _missing_steps(self, connection: "psycopg.Connection[Any]") -> list[str]:
+        """Return the statements that would bring the database to the current format."""
         listed = "SELECT 1 FROM pg_tables WHERE tablename = 'ai_format' AND schemaname = ANY (current_schemas(false))"
         if not _run(connection, listed, ()).rows:
             return [*sql_store.CREATE_SCHEMA, "CREATE TABLE ai_format AS SELECT 0 AS version"]
@@ -104,14 +108,14 @@ class PostgresStore(SqlStore):
 
 def _begin_locked(connection: "psycopg.Connection[Any]", name: str) -> None:
     """Begin a transaction that holds a lock. Waiting inside one could use up a pool that the holder still needs."""
-    pause = 0.002
+    pause = _FIRST_PAUSE_SECONDS
     while True:
         connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0")
         if _run(connection, "SELECT pg_try_advisory_xact_lock(hashtextextended(?, 0))", [name]).rows[0][0]:
             return
         connection.rollback()
         time.sleep(random.uniform(0, pause))
-        pause = min(pause * 2, _LONGEST_PAUSE)
+        pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 
 
 def _run(connection: "psycopg.Connection[Any]", statement: str, values: Sequence[Any]) -> Executed:
@@ -121,6 +125,7 @@ def _run(connection: "psycopg.Connection[Any]", statement: str, values: Sequence
 
 @contextmanager
 def _translated() -> Iterator[None]:
+    """Report the driver's errors as StoreError."""
     try:
         yield
     except psycopg.Error as error:

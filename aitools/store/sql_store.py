@@ -1,8 +1,7 @@
-"""This is the store, with its tables and its ledger, in SQL that SQLite and PostgreSQL both understand.
+"""`SqlStore` keeps chats in tables, with SQL that SQLite and PostgreSQL both understand.
 
-A store's format is the number of steps that it has had.
-
-A store takes the steps that it lacks in one transaction, so a kill leaves it as it was. A released step never changes.
+The schema is a list of steps, and a store's format is the number of steps that it has had. A store takes the steps that
+it lacks in one transaction, so a kill leaves it as it was. A released step never changes.
 """
 
 import math
@@ -12,14 +11,14 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from aitools.core import codec
 from aitools.core.messages import Usage
 from aitools.core.stored import Archive, ChatRecord, Spend, ThreadRecord, Turn, check_format
 from aitools.store import format
-from aitools.store.ledger import ESTIMATED, PRICED, Hold, Ledger, Spent, UsageEntry
+from aitools.store.ledger import Ledger, SqlLedger
 from aitools.store.protocol import Change, Store, ThreadTurns, Totals, vanished
 
 _OF_CHAT = "chat TEXT NOT NULL REFERENCES ai_chats (name) ON UPDATE CASCADE ON DELETE CASCADE"
@@ -42,7 +41,7 @@ _FORMAT_1 = (
 )
 _FORMAT_2 = (
     "CREATE INDEX ai_threads_used ON ai_threads (chat, used, name)",
-    # Kept up by every write, because counting a big chat's rows takes longer than all the rest of a listing.
+    # Every write updates this, because counting a big chat's rows takes longer than all the rest of a listing.
     f"CREATE TABLE ai_totals ({_OF_CHAT} PRIMARY KEY, threads BIGINT NOT NULL, turns BIGINT NOT NULL)",
     """INSERT INTO ai_totals SELECT name, (SELECT count(*) FROM ai_threads WHERE chat = c.name),
         (SELECT count(*) FROM ai_turns WHERE chat = c.name AND reset = 0) FROM ai_chats c""",
@@ -59,88 +58,40 @@ _STEPS = (_FORMAT_1, _FORMAT_2)
 SCHEMA_VERSION = len(_STEPS)
 CREATE_SCHEMA = [statement for step in _STEPS for statement in step]
 
-_KEY = ("day", "chat", "model", "basis", "tier")
-_LEDGER_SUMS = ("calls", "input", "output", "cached", "cost", "cache_write", "reasoning")
-_COLUMNS = ", ".join(_KEY + _LEDGER_SUMS)
-_ADD = f"""INSERT INTO ai_usage ({_COLUMNS}) VALUES ({", ".join("?" * len(_KEY + _LEDGER_SUMS))})
-    ON CONFLICT ({", ".join(_KEY)})
-    DO UPDATE SET {", ".join(f"{column} = ai_usage.{column} + excluded.{column}" for column in _LEDGER_SUMS)}"""
-_SELECTED = "FROM ai_usage WHERE day >= ? AND chat = coalesce(?, chat)"
 
-_LINGER_SECONDS = 1
+_LINGER_SECONDS = 1  # A connection stays open this long after a library call, in case another follows.
+# A page is large enough that its query costs little for each row, and small enough to take little memory.
 _PAGE_ROWS = 256
 _PAGE_CHARACTERS = 4 << 20
-_SUMMED = ("calls", "input", "output", "cached", "cost")
+_ABOVE_ANY_SEQ = 2**62
+_SPENT_SUMS = ("calls", "input", "output", "cached", "cost")
 _SHOWN_OF_THREAD = "FROM ai_turns WHERE chat = t.chat AND thread = t.name AND reset = 0"
 
 
 def upgrade_schema(version: int | None, where: str) -> list[str]:
-    """The statements that a store of this format lacks. A newer one is refused."""
+    """Return the statements that a store of this format lacks. Refuse a store of a newer format."""
     check_format(version, where, SCHEMA_VERSION)
     return [statement for step in _STEPS[version:] for statement in step]
 
 
-class SqlLedger:
-    """`lock` is the statement that keeps out other writers, unless a transaction does so by itself."""
-
-    def __init__(
-        self, sql: Callable[..., list[Any]], transaction: Callable[[], AbstractContextManager[None]], lock: str | None
-    ) -> None:
-        self._sql, self._transaction, self._lock = sql, transaction, lock
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        with self._transaction():
-            if self._lock:
-                self._sql(self._lock)
-            yield
-
-    def add(self, entries: Iterable[UsageEntry]) -> None:
-        for entry in entries:
-            self._sql(_ADD, *entry.key, entry.calls, *(getattr(entry.usage, column) for column in _LEDGER_SUMS[1:]))
-
-    def drop(self, entries: Iterable[UsageEntry]) -> None:
-        for entry in entries:
-            self._sql(f"DELETE FROM ai_usage WHERE ({', '.join(_KEY)}) = (?, ?, ?, ?, ?)", *entry.key)
-
-    def entries(self, since: str = "", chat: str | None = None, basis: str = "") -> Iterator[UsageEntry]:
-        for row in self._sql(f"SELECT {_COLUMNS} {_SELECTED} AND basis LIKE ?", since, chat, f"{basis}%"):
-            day, name, model, found, tier, calls, *sums = row
-            yield UsageEntry(day, name, model, found, calls, Usage(*sums)._replace(tier=tier or None))
-
-    def spent(self, since: str, chat: str | None = None, model: str | None = None) -> Spent:
-        query = f"""SELECT sum(cost), sum(calls), sum(output) {_SELECTED}
-            AND model = coalesce(?, model) AND basis IN (?, ?)"""
-        for cost, calls, output in self._sql(query, since, chat, model, PRICED, ESTIMATED):
-            if calls:
-                return Spent(cost, int(calls), int(output))
-        return Spent()
-
-    def holds(self, now: float) -> list[Hold]:
-        return [Hold(*row) for row in self._sql("SELECT owner, chat, amount, until FROM ai_holds WHERE until > ?", now)]
-
-    def hold(self, hold: Hold, now: float) -> None:
-        self._sql("DELETE FROM ai_holds WHERE owner = ? OR until <= ?", hold.owner, now)
-        if hold.amount:
-            self._sql("INSERT INTO ai_holds VALUES (?, ?, ?, ?)", *hold)
-
-
 class Executed(NamedTuple):
+    """Executed holds the rows that a statement returned, and the number that it changed."""
+
     rows: list[Any]
     changed: int
 
 
 class SqlStore(Store, ABC):
-    """One connection, which threads take turns to use."""
+    """A SqlStore has one connection, which threads take turns to use. A subclass supplies the database's driver."""
 
     has_connection = True
-    where: str
+    where: str  # Messages call the store by this name.
     _begin = "BEGIN"
-    _for_update = ""
+    _for_update = ""  # This clause makes a SELECT lock its row, where a transaction does not lock the whole store.
     _lock_ledger: str | None = None
 
     def __init__(self) -> None:
-        self._busy = threading.RLock()
+        self._connection_lock = threading.RLock()
         self._closing: threading.Timer | None = None
         with _registering:
             _stores.add(self)
@@ -154,38 +105,42 @@ class SqlStore(Store, ABC):
         """Run a statement with `?` for its values, and translate the driver's errors."""
 
     @abstractmethod
-    def _roll_back(self) -> None: ...
+    def _roll_back(self) -> None:
+        """Abandon the transaction, if one is open."""
 
     def close_soon(self) -> None:
         """Keep the connection for a call that follows at once, but not for as long as an idle program lives."""
 
         def close() -> None:
-            with self._busy:
+            with self._connection_lock:
                 self._closing = None
                 self.close()
 
-        with self._busy:
+        with self._connection_lock:
             if not self._closing:
                 self._closing = threading.Timer(_LINGER_SECONDS, close)
                 self._closing.daemon = True
                 try:
                     self._closing.start()
-                except RuntimeError:  # a container may allow no more threads
+                except RuntimeError:  # A container may allow no more threads.
                     close()
 
     def _sql(self, statement: str, *values: Any) -> list[Any]:
-        with self._busy:
+        """Run a statement, and return its rows."""
+        with self._connection_lock:
             return self._execute(statement, values).rows
 
     def _change(self, statement: str, *values: Any) -> int:
-        """Count the rows that a statement changes. RETURNING would need SQLite 3.35."""
-        with self._busy:
+        """Run a statement, and return the number of rows that it changed. RETURNING would need SQLite 3.35."""
+        with self._connection_lock:
             return self._execute(statement, values).changed
 
     def _pages(self, query: str, values: Sequence[Any], start: Sequence[Any]) -> Iterator[Any]:
-        """The rows of a query whose last values are the key to go on after, and whose rows begin with that key.
+        """Yield a query's rows a page at a time, with no cursor left open between pages.
 
-        No cursor stays open. Pages grow, so a caller that wants one row pays for one, while their last column is small.
+        Each row begins with its sort key. The query's last placeholders take the key to go on after, which is `start`
+        at first. The first page has one row, so that a caller who wants one pays for one. Pages then double, within
+        limits on their rows and on the size of their last column.
         """
         size = 1
         while rows := self._sql(f"{query} LIMIT ?", *values, *start, size):
@@ -197,8 +152,8 @@ class SqlStore(Store, ABC):
 
     @contextmanager
     def _transaction(self, chat: str | None = None) -> Iterator[None]:
-        """A transaction that, given a chat, first waits for that chat's other writers."""
-        with self._busy:
+        """Run a block as one transaction. Given a chat, first wait for that chat's other writers."""
+        with self._connection_lock:
             try:
                 self._sql(self._begin)
                 if chat and not self._sql(f"SELECT 1 FROM ai_chats WHERE name = ?{self._for_update}", chat):
@@ -210,6 +165,7 @@ class SqlStore(Store, ABC):
                 raise
 
     def _read(self, read: Callable[[Any], Any], body: str, chat: str) -> Any:
+        """Parse a stored JSON body with `read`, and report a malformed one as damage to its chat."""
         try:
             return read(codec.loads(body))
         except format.MALFORMED as error:
@@ -235,7 +191,7 @@ class SqlStore(Store, ABC):
             for thread, turns in threads:
                 if self._put_thread(name, thread.name, thread.used, codec.dumps(thread.params), "params"):
                     thread_count += 1
-                else:  # a scan gives a thread again if it was used meanwhile, and the later copy is the whole one
+                else:  # A scan gives a thread again if it was used meanwhile, and the later copy is the whole one.
                     turn_count -= self._erase_turns("chat = ? AND thread = ?", name, thread.name)
                 for turn in turns:
                     self._insert(name, thread.name, turn)
@@ -260,13 +216,13 @@ class SqlStore(Store, ABC):
     def scan(
         self, chat: str, thread: str | None = None, *, newest_first: bool = False, holding: str | None = None
     ) -> Iterator[ThreadTurns]:
-        spelt = codec.dumps(holding or "")[1:-1].casefold()
+        as_in_json = codec.dumps(holding or "")[1:-1].casefold()
 
         def read(bodies: Iterable[str]) -> Iterator[Turn]:
-            wanted = (body for body in bodies if not spelt or spelt in body.casefold())
+            wanted = (body for body in bodies if not as_in_json or as_in_json in body.casefold())
             return (self._read(format.read_turn, body, chat) for body in wanted)
 
-        # Most threads of a big chat have one turn, which so costs no query of its own.
+        # Most threads of a big chat have one turn, so fetching it with the thread saves a query for each.
         one_body = f"(SELECT body {_SHOWN_OF_THREAD} LIMIT 1)"
         for record, body in self._threads_with(one_body, chat, thread, newest_first):
             if record.turns > 1:
@@ -276,12 +232,14 @@ class SqlStore(Store, ABC):
 
     def kept_ids(self) -> set[str]:
         query = "SELECT id, chat, body FROM ai_turns WHERE body LIKE ? AND id > ? ORDER BY id"
-        rows = self._pages(query, ['%"kept":"___%'], [""])  # the last field, so an empty one is too short to match
+        # `kept` is the last field of a body, so an empty one is too short to match.
+        rows = self._pages(query, ['%"kept":"___%'], [""])
         return {self._read(format.read_turn, body, chat).kept for _, chat, body in rows} - {""}
 
     def _threads_with(
         self, column: str, chat: str, only: str | None, newest_first: bool
     ) -> Iterator[tuple[ThreadRecord, Any]]:
+        """Yield a chat's threads, or `only` one, each with the value of the SQL expression `column` for it."""
         query = f"""SELECT used, name, params, (SELECT count(*) {_SHOWN_OF_THREAD}), {column}
             FROM ai_threads t WHERE chat = ?"""
         rows: Iterable[Any]
@@ -297,7 +255,8 @@ class SqlStore(Store, ABC):
             yield ThreadRecord(name, {} if params == "{}" else self._read(dict, params, chat), turns, used), more
 
     def _bodies(self, chat: str, thread: str, *, newest_first: bool, with_data: bool = False) -> Iterator[str]:
-        order, start = ("< ? ORDER BY seq DESC", 2**62) if newest_first else ("> ? ORDER BY seq", -1)
+        """Yield the JSON of each turn of a thread that no reset has hidden."""
+        order, start = ("< ? ORDER BY seq DESC", _ABOVE_ANY_SEQ) if newest_first else ("> ? ORDER BY seq", -1)
         query = f"""SELECT seq, body FROM ai_turns WHERE chat = ? AND thread = ? AND reset = 0
             {"AND has_data = 1" if with_data else ""} AND seq {order}"""
         return (body for _, body in self._pages(query, [chat, thread], [start]))
@@ -328,11 +287,11 @@ class SqlStore(Store, ABC):
     def update_thread(self, chat: str, thread: str, change: Change) -> None:
         with self._transaction(chat):
             params = codec.dumps(change(self.thread_params(chat, thread) or {}))
-            self._count(chat, threads=self._put_thread(chat, thread, time.time(), params, "params"))
+            self._add_to_totals(chat, threads=self._put_thread(chat, thread, time.time(), params, "params"))
 
     def begin(self, chat: str, thread: str, turn: Turn) -> Turn:
         with self._transaction(chat):
-            self._count(chat, threads=self._put_thread(chat, thread, turn.created, "{}", "used"), turns=1)
+            self._add_to_totals(chat, threads=self._put_thread(chat, thread, turn.created, "{}", "used"), turns=1)
             [(last,)] = self._sql("SELECT max(seq) FROM ai_turns WHERE chat = ? AND thread = ?", chat, thread)
             turn = turn._replace(seq=(last or 0) + 1)
             self._insert(chat, thread, turn)
@@ -340,7 +299,7 @@ class SqlStore(Store, ABC):
 
     def save(self, chat: str, turn: Turn) -> bool:
         with self._transaction():
-            # Found by its id, so a chat that was renamed meanwhile still gets its answer.
+            # The turn is found by its id, so a chat that was renamed meanwhile still gets its answer.
             return bool(self._change("UPDATE ai_turns SET body = ? WHERE id = ?", _turn_body(turn), turn.id))
 
     def turns(self, chat: str, thread: str, *, with_data: bool = False) -> Iterator[Turn]:
@@ -352,7 +311,7 @@ class SqlStore(Store, ABC):
             [(number,)] = self._sql("SELECT coalesce(max(number), 0) + 1 FROM ai_resets WHERE chat = ?", chat)
             hide = "UPDATE ai_turns SET reset = ? WHERE chat = ? AND reset = 0 AND thread = coalesce(?, thread)"
             count = self._change(hide, number, chat, thread)
-            self._count(chat, turns=-count)
+            self._add_to_totals(chat, turns=-count)
             if count or kept:
                 row = chat, number, thread, time.time(), codec.dumps(kept)
                 self._sql("INSERT INTO ai_resets VALUES (?, ?, ?, ?, ?)", *row)
@@ -364,25 +323,25 @@ class SqlStore(Store, ABC):
             for number, scope, kept in resets:
                 if thread in (None, scope):
                     shown = self._change("UPDATE ai_turns SET reset = 0 WHERE chat = ? AND reset = ?", chat, number)
-                    self._count(chat, turns=shown)
+                    self._add_to_totals(chat, turns=shown)
                     self._sql("DELETE FROM ai_resets WHERE chat = ? AND number = ?", chat, number)
                     return dict(self._read(dict, kept, chat))
         return None
 
     def erase_turn(self, chat: str, turn_id: str) -> None:
         with self._transaction(chat):
-            self._count(chat, turns=-self._erase_turns("id = ?", turn_id))
+            self._add_to_totals(chat, turns=-self._erase_turns("id = ?", turn_id))
 
     def erase_threads(self, chat: str, threads: Sequence[str], *, keep_empty: bool) -> None:
         with self._transaction(chat):
             for start in range(0, len(threads), _PAGE_ROWS):
                 names = threads[start : start + _PAGE_ROWS]
                 among = f"IN ({', '.join('?' * len(names))})"
-                self._count(chat, turns=-self._erase_turns(f"chat = ? AND thread {among}", chat, *names))
+                self._add_to_totals(chat, turns=-self._erase_turns(f"chat = ? AND thread {among}", chat, *names))
                 self._sql(f"DELETE FROM ai_resets WHERE chat = ? AND thread {among}", chat, *names)
                 if not keep_empty:
                     erased = self._change(f"DELETE FROM ai_threads WHERE chat = ? AND name {among}", chat, *names)
-                    self._count(chat, threads=-erased)
+                    self._add_to_totals(chat, threads=-erased)
 
     def erase_resets(self, chat: str, before: float) -> None:
         with self._transaction(chat):
@@ -399,7 +358,7 @@ class SqlStore(Store, ABC):
         return [Spend(day, model, calls, Usage(*usage)) for day, model, calls, *usage in self._sql(query, chat)]
 
     def _put_thread(self, chat: str, thread: str, used: float, params: str, column: str) -> bool:
-        """Add a thread, or else change its `used` or its `params`. True if it is new."""
+        """Add a thread, or else set its `column`, which is "used" or "params". Tell whether it is new."""
         value = used if column == "used" else params
         if self._change(f"UPDATE ai_threads SET {column} = ? WHERE chat = ? AND name = ?", value, chat, thread):
             return False
@@ -407,12 +366,12 @@ class SqlStore(Store, ABC):
         return True
 
     def _erase_turns(self, condition: str, *values: Any) -> int:
-        """Erase turns, and count those that no reset had hidden."""
+        """Erase the turns that meet a condition, and return the number that no reset had hidden."""
         shown = self._change(f"DELETE FROM ai_turns WHERE {condition} AND reset = 0", *values)
         self._sql(f"DELETE FROM ai_turns WHERE {condition}", *values)
         return shown
 
-    def _count(self, chat: str, *, threads: int = 0, turns: int = 0) -> None:
+    def _add_to_totals(self, chat: str, *, threads: int = 0, turns: int = 0) -> None:
         add = "UPDATE ai_totals SET threads = threads + ?, turns = turns + ? WHERE chat = ?"
         self._sql(add, int(threads), turns, chat)
 
@@ -421,7 +380,7 @@ class SqlStore(Store, ABC):
         self._sql("INSERT INTO ai_turns VALUES (?, ?, ?, ?, 0, ?, ?)", *row)
 
     def _add_spent(self, chat: str, spent: Sequence[Spend]) -> None:
-        sums = ", ".join(f"{column} = ai_spent.{column} + excluded.{column}" for column in _SUMMED)
+        sums = ", ".join(f"{column} = ai_spent.{column} + excluded.{column}" for column in _SPENT_SUMS)
         upsert = f"VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (chat, day, model) DO UPDATE SET {sums}"
         for day, model, calls, usage in spent:
             row = chat, day, model, calls, usage.input, usage.output, usage.cached, usage.cost
@@ -442,20 +401,20 @@ _paused: list[SqlStore] = []
 
 
 def _before_fork() -> None:
-    """No connection may cross a fork: the child would share a socket, or believe that it held SQLite's locks."""
+    """Lock and close every store, since a child would share a socket, or believe that it held SQLite's locks."""
     _registering.acquire()
     for store in list(_stores):
-        store._busy.acquire()
+        store._connection_lock.acquire()
         _paused.append(store)
         store.close()
-        if closing := store._closing:  # the child would wait for a thread that it does not have
+        if closing := store._closing:  # The child would wait for a thread that it does not have.
             closing.cancel()
             store._closing = None
 
 
 def _after_fork() -> None:
     while _paused:
-        _paused.pop()._busy.release()
+        _paused.pop()._connection_lock.release()
     _registering.release()
 
 

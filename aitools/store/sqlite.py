@@ -1,4 +1,4 @@
-"""The default store is one SQLite file, and the same can be kept in memory."""
+"""`SqliteStore`, the default store, keeps chats in one SQLite file. `MemoryStore` keeps the same tables in memory."""
 
 import os
 import sqlite3
@@ -16,13 +16,13 @@ from aitools.core.stored import new_id
 from aitools.store import sql_store
 from aitools.store.sql_store import Executed, SqlStore
 
-_WAIT_SECONDS = 120
-_SCRUB_WAIT_SECONDS = 2
+_WAIT_SECONDS = 120  # A writer waits this long for others, since a large import or VACUUM takes a while.
+_SCRUB_WAIT_SECONDS = 2  # A reader may never let go, and the next erasure tries again, so this wait is short.
 _OLDEST_SQLITE = (3, 26)
 
 
 class SqliteStore(SqlStore):
-    """Chats in the SQLite file at `path`, which the first write creates."""
+    """A SqliteStore keeps chats in the SQLite file at `path`, which the first write creates."""
 
     _begin = "BEGIN IMMEDIATE"
 
@@ -53,7 +53,7 @@ class SqliteStore(SqlStore):
         return not blocked
 
     def close(self) -> None:
-        with self._busy:
+        with self._connection_lock:
             for connection in filter(None, (self._connection, self._copy)):
                 connection.close()
             self._connection = self._copy = None
@@ -76,9 +76,10 @@ class SqliteStore(SqlStore):
             raise self._explain(error) from error
 
     def _read_only(self, statement: str, values: Sequence[Any]) -> Executed:
+        """Run a query on a database in a folder where nothing can be written."""
         if not self._copy:
             with closing(_connect(f"{self._path.as_uri()}?immutable=1")) as frozen:
-                if not self._lacks(frozen):
+                if not self._missing_steps(frozen):
                     return _run(frozen, statement, values)
                 # An older format cannot be upgraded where it lies, so a nameless temporary copy is.
                 self._copy = _connect("")
@@ -99,6 +100,7 @@ class SqliteStore(SqlStore):
             raise StoreError(f"cannot read the store {self.where}: {error.strerror}") from error
 
     def _open(self) -> sqlite3.Connection:
+        """Connect to the database, after creating or upgrading it if need be."""
         if not self._exists():
             self._create()
         connection = _connect(self.where)
@@ -110,23 +112,24 @@ class SqliteStore(SqlStore):
         # Closing folds the log into the file, which is then whole for whoever copies it.
         if self._closer:
             self._closer.detach()
-        self._closer = weakref.finalize(self, _close, connection, self._busy)
+        self._closer = weakref.finalize(self, _close, connection, self._connection_lock)
         return connection
 
-    def _lacks(self, connection: sqlite3.Connection) -> list[str]:
+    def _missing_steps(self, connection: sqlite3.Connection) -> list[str]:
+        """Return the statements that would bring the database to the current format."""
         [(version,)] = connection.execute("PRAGMA user_version")
         return sql_store.upgrade_schema(version or None, self.where)
 
     def _upgrade(self, connection: sqlite3.Connection) -> None:
-        if self._lacks(connection):
+        if self._missing_steps(connection):
             connection.execute("BEGIN IMMEDIATE")
-            for statement in self._lacks(connection):  # asked again, since another process may have come first
+            for statement in self._missing_steps(connection):  # Another process may have upgraded it first.
                 connection.execute(statement)
             connection.execute(f"PRAGMA user_version = {sql_store.SCHEMA_VERSION}")
             connection.execute("COMMIT")
 
     def _create(self) -> None:
-        """Build the file under another name: processes that switch one file to WAL at once fail, however they wait."""
+        """Build the file under another name, because processes that switch one file to WAL at once fail."""
         with files.lock(self._locks / "create"), files.writing(self._path):
             if self._exists():
                 return
@@ -144,6 +147,7 @@ class SqliteStore(SqlStore):
             draft.replace(self._path)
 
     def _explain(self, error: sqlite3.Error) -> AitoolsError:
+        """Turn the driver's error into ours, which says what to do next."""
         if type(error) is sqlite3.DatabaseError:
             import shlex
 
@@ -157,7 +161,7 @@ class SqliteStore(SqlStore):
 
 
 class MemoryStore(SqlStore):
-    """Chats that last as long as this object."""
+    """A MemoryStore keeps chats for as long as the object lives."""
 
     is_in_memory = True
     where = "memory"
@@ -167,7 +171,7 @@ class MemoryStore(SqlStore):
         self.location = f"memory:{new_id()}"
         self._connection = _connect(":memory:")
         self._connection.executescript(";".join(sql_store.CREATE_SCHEMA))
-        weakref.finalize(self, _close, self._connection, self._busy)
+        weakref.finalize(self, _close, self._connection, self._connection_lock)
         self._state_locks: dict[str, threading.Lock] = {}
 
     @contextmanager
@@ -196,6 +200,6 @@ def _connect(target: str) -> sqlite3.Connection:
     return connection
 
 
-def _close(connection: sqlite3.Connection, busy: AbstractContextManager[bool]) -> None:
-    with busy:
+def _close(connection: sqlite3.Connection, lock: AbstractContextManager[bool]) -> None:
+    with lock:
         connection.close()

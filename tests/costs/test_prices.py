@@ -10,7 +10,7 @@ from aitools.config import settings
 from aitools.core import params
 from aitools.core.messages import Usage
 from aitools.costs import prices
-from aitools.costs.prices import FREE, PriceList, flat
+from aitools.costs.prices import FREE, PriceList, flat_price
 from tests.costs.conftest import set_global, total
 from tests.protocols.wires import WIRES
 from tests.providers.support import add
@@ -198,7 +198,7 @@ def test_the_price_of_ones_own_server_is_not_that_of_another_model(ai):
     prices = PriceList(settings.resolve({"model": LUNA}))
     assert prices.price(LUNA).cost(Usage(1000), 2e9) > 0
     assert (prices.price("maritalk:sabia-4"), prices.price("fake:other")) == (None, FREE)
-    assert PriceList(settings.resolve({"model": LUNA, "price": "1/2"})).price(LUNA) == flat("1/2")
+    assert PriceList(settings.resolve({"model": LUNA, "price": "1/2"})).price(LUNA) == flat_price("1/2")
 
 
 @pytest.mark.parametrize(
