@@ -17,7 +17,7 @@ _EXPORTS = {
     ),
     "core.events": "Event Notice Preview ReasoningDelta Reply Result TextDelta ToolFinished ToolStarted",
     "core.messages": "Message ToolCall ToolResult Usage",
-    "core.stored": "Turn",
+    "core.records": "Turn",
     "store.choose": "open_store",
     "store.document_store": "JsonStore",
     "store.protocol": "Store",
@@ -50,7 +50,7 @@ if TYPE_CHECKING:
         ToolStarted,
     )
     from aitools.core.messages import Message, ToolCall, ToolResult, Usage
-    from aitools.core.stored import Turn
+    from aitools.core.records import Turn
     from aitools.store.choose import open_store
     from aitools.store.document_store import JsonStore
     from aitools.store.protocol import Store

@@ -4,7 +4,7 @@ import sys
 import time
 
 from aitools.core.messages import Message, Text, estimate_messages, user_message
-from aitools.core.stored import MAIN_THREAD, ChatRecord, ThreadRecord, Turn, new_id
+from aitools.core.records import MAIN_THREAD, ChatRecord, ThreadRecord, Turn, new_id
 from aitools.store.choose import open_store
 
 _REPLY = Message(

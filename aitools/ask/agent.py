@@ -40,7 +40,7 @@ from aitools.core.messages import (
     user_message,
 )
 from aitools.core.params import Layer, Params
-from aitools.core.stored import ChatRecord, Turn
+from aitools.core.records import ChatRecord, Turn
 from aitools.core.toolbox import UNSAVED_VARIABLE, Outcome, Toolbox
 from aitools.costs.meter import CostMeter
 from aitools.input.pipeline import Pipeline

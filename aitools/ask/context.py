@@ -26,7 +26,7 @@ from aitools.core.messages import (
     user_message,
 )
 from aitools.core.params import Params
-from aitools.core.stored import ANSWERED, Cut, Turn
+from aitools.core.records import ANSWERED, Cut, Turn
 from aitools.providers.client import Client
 
 # Providers cache by prefix, and every trim loses the cache. So a trim frees room for many turns at once.

@@ -11,7 +11,7 @@ from aitools.core.errors import LimitError, UsageError
 from aitools.core.events import Notice, Notify, ignore
 from aitools.core.messages import Attachment, Message, Text, estimate_tokens, user_message
 from aitools.core.params import DEFAULT_CONTEXT_FORMAT, Params, script_path
-from aitools.core.stored import Turn
+from aitools.core.records import Turn
 from aitools.core.text import too_big
 from aitools.input import stdin
 from aitools.input.decode import decode

@@ -15,7 +15,7 @@ from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
 from aitools.core.json_documents import Cursor, Members
 from aitools.core.messages import Message
-from aitools.core.stored import ANSWERED, Archive, ChatRecord, Spend, ThreadRecord, Turn, check_name, new_id
+from aitools.core.records import ANSWERED, Archive, ChatRecord, Spend, ThreadRecord, Turn, check_name, new_id
 from aitools.store import format
 from aitools.store.ledger import as_spending
 from aitools.store.protocol import Store, ThreadTurns, carried_usage, ledger_usage, taken

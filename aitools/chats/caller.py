@@ -12,7 +12,7 @@ from aitools.chats.sending import TurnRecorder, send
 from aitools.chats.threads import Thread
 from aitools.core.errors import AitoolsError, StoreError
 from aitools.core.events import Event, Notice
-from aitools.core.stored import ANSWERED, new_id
+from aitools.core.records import ANSWERED, new_id
 from aitools.secrets.masker import Masker
 
 Placement = Literal["auto", "new", "continue"]

@@ -18,7 +18,7 @@ from aitools.core import params as parameters
 from aitools.core.errors import AitoolsError, IncompleteError, UsageError
 from aitools.core.events import Notice, Notify, ignore
 from aitools.core.messages import Attachment, ToolCall, user_message
-from aitools.core.stored import DEFAULT_CHAT, ChatRecord, ThreadRecord, Turn
+from aitools.core.records import DEFAULT_CHAT, ChatRecord, ThreadRecord, Turn
 from aitools.store.protocol import Store, carried_usage
 
 _EXCERPT_MARGIN = 60  # An excerpt has this many characters on each side of a match, so that it fits about one line.

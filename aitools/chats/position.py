@@ -28,7 +28,7 @@ from aitools.config import files
 from aitools.core import codec
 from aitools.core.errors import StoreError, UsageError, unknown
 from aitools.core.events import Notice, Notify
-from aitools.core.stored import DEFAULT_CHAT, MAIN_THREAD
+from aitools.core.records import DEFAULT_CHAT, MAIN_THREAD
 from aitools.process import callers
 from aitools.process.callers import Process
 from aitools.store import choose

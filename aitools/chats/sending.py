@@ -17,7 +17,7 @@ from aitools.core.errors import AitoolsError, DataTooLargeError, NoToolsError, S
 from aitools.core.events import Event, Notice, Notify, Preview, Result, TextDelta, ToolFinished, ToolStarted
 from aitools.core.messages import Message, Request, Text, Usage, user_message
 from aitools.core.params import Params
-from aitools.core.stored import ANSWERED, Turn, TurnStatus, new_id
+from aitools.core.records import ANSWERED, Turn, TurnStatus, new_id
 from aitools.core.values import counted
 from aitools.input.pipeline import Pipeline
 from aitools.secrets.masker import Masker

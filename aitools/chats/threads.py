@@ -12,7 +12,7 @@ from aitools.core import codec, params
 from aitools.core.chat_state import check_storable
 from aitools.core.errors import UsageError, unknown
 from aitools.core.params import Layer, Params
-from aitools.core.stored import DEFAULT_CHAT, MAIN_THREAD, Archive, ChatRecord, ThreadRecord, Turn, check_name
+from aitools.core.records import DEFAULT_CHAT, MAIN_THREAD, Archive, ChatRecord, ThreadRecord, Turn, check_name
 from aitools.core.toolbox import STATE_LOCK_VARIABLE
 from aitools.store.choose import as_store, open_store
 from aitools.store.protocol import Change, Store

@@ -20,7 +20,7 @@ from aitools.commands import boundary, options
 from aitools.commands.base import Group, pass_console
 from aitools.core import chat_state, values
 from aitools.core.errors import Status, UsageError
-from aitools.core.stored import DEFAULT_CHAT, MAIN_THREAD, check_name
+from aitools.core.records import DEFAULT_CHAT, MAIN_THREAD, check_name
 from aitools.store.choose import open_store
 from aitools.store.protocol import ledger_usage, taken
 from aitools.terminal import listing

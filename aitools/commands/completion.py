@@ -17,7 +17,7 @@ import click
 from aitools.commands.base import Group, summary
 from aitools.core import params
 from aitools.core.errors import AitoolsError
-from aitools.core.stored import DEFAULT_CHAT, MAIN_THREAD
+from aitools.core.records import DEFAULT_CHAT, MAIN_THREAD
 from aitools.terminal.console import write_bytes
 
 if TYPE_CHECKING:

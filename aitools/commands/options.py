@@ -13,7 +13,7 @@ from aitools.commands.base import Command
 from aitools.core.errors import UsageError
 from aitools.core.events import Confirm
 from aitools.core.params import Layer
-from aitools.core.stored import DEFAULT_CHAT
+from aitools.core.records import DEFAULT_CHAT
 from aitools.core.toolbox import Approve, Proposal
 from aitools.terminal.console import Console, write_line
 

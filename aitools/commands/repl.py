@@ -22,7 +22,7 @@ from aitools.chats.position import Selection, fresh_name
 from aitools.commands import boundary, completion, options, send
 from aitools.core import params
 from aitools.core.errors import AitoolsError, LimitError, Status, UsageError, unknown
-from aitools.core.stored import ANSWERED, DEFAULT_CHAT, MAIN_THREAD, check_name
+from aitools.core.records import ANSWERED, DEFAULT_CHAT, MAIN_THREAD, check_name
 from aitools.input import stdin
 from aitools.terminal import line_editor
 from aitools.terminal.console import Console, write_line

@@ -7,7 +7,7 @@ from typing import Any, cast
 from aitools.config import files, presets
 from aitools.core import codec, params
 from aitools.core.errors import UsageError
-from aitools.core.stored import FORMAT_VERSION, check_format
+from aitools.core.records import FORMAT_VERSION, check_format
 
 FILE_NAME = "settings.json"
 

@@ -9,7 +9,7 @@ from typing import Any
 from aitools.core import moments
 from aitools.core.errors import AitoolsError, StoreError
 from aitools.core.messages import total_usage
-from aitools.core.stored import new_id
+from aitools.core.records import new_id
 from aitools.costs.prices import PriceTable, price_due, priced
 from aitools.store.choose import default_store
 from aitools.store.ledger import DUE, ESTIMATED, Hold, Ledger, UsageEntry, as_spending

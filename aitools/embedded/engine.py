@@ -15,7 +15,7 @@ from aitools.core import codec
 from aitools.core.events import Notice, Notify
 from aitools.core.messages import Request
 from aitools.core.params import Params
-from aitools.core.stored import new_id
+from aitools.core.records import new_id
 from aitools.embedded import gguf_files, install, prompts, resident
 from aitools.embedded.prompts import SQL_FENCE
 from aitools.protocols.adapter import Delta, Draft, Fetch, Json, ModelInfo, present

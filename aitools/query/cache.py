@@ -17,7 +17,7 @@ from typing import Any
 from aitools.config import files
 from aitools.core import codec
 from aitools.core.errors import LimitError, StoreError, UsageError
-from aitools.core.stored import new_id
+from aitools.core.records import new_id
 from aitools.core.values import counted, show_size
 from aitools.store.protocol import Store
 

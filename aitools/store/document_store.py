@@ -16,7 +16,7 @@ from aitools.config import files
 from aitools.config.files import named_lock
 from aitools.core import codec
 from aitools.core.errors import StoreError, UsageError
-from aitools.core.stored import FORMAT_VERSION, Archive, ChatRecord, Spend, ThreadRecord, Turn, check_format
+from aitools.core.records import FORMAT_VERSION, Archive, ChatRecord, Spend, ThreadRecord, Turn, check_format
 from aitools.store import format
 from aitools.store.ledger import DocumentLedger, as_spending
 from aitools.store.protocol import Change, Store, vanished

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 
 from aitools.core.errors import UsageError
 from aitools.core.messages import Attachment, Message, Part, Payload, Text, ToolCall, ToolResult, Usage
-from aitools.core.stored import (
+from aitools.core.records import (
     FORMAT_VERSION,
     Archive,
     ChatRecord,

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, Protocol
 
 from aitools.core.messages import Usage, total_usage
-from aitools.core.stored import FORMAT_VERSION, Spend, check_format
+from aitools.core.records import FORMAT_VERSION, Spend, check_format
 from aitools.store import format
 
 NO_CHAT = ""

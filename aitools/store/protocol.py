@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from aitools.core.errors import UsageError
-from aitools.core.stored import Archive, ChatRecord, Spend, ThreadRecord, Turn
+from aitools.core.records import Archive, ChatRecord, Spend, ThreadRecord, Turn
 from aitools.store.ledger import CARRIED, Ledger, UsageEntry
 
 Change = Callable[[dict[str, Any]], dict[str, Any]]

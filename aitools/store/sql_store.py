@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from aitools.core import codec
 from aitools.core.messages import Usage
-from aitools.core.stored import Archive, ChatRecord, Spend, ThreadRecord, Turn, check_format
+from aitools.core.records import Archive, ChatRecord, Spend, ThreadRecord, Turn, check_format
 from aitools.store import format
 from aitools.store.ledger import Ledger, SqlLedger
 from aitools.store.protocol import Change, Store, ThreadTurns, Totals, vanished

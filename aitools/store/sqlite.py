@@ -12,7 +12,7 @@ from typing import Any
 from aitools.config import files
 from aitools.config.files import named_lock
 from aitools.core.errors import AitoolsError, StoreError, UsageError
-from aitools.core.stored import new_id
+from aitools.core.records import new_id
 from aitools.store import sql_store
 from aitools.store.sql_store import Executed, SqlStore
 

@@ -7,7 +7,7 @@ import pytest
 from aitools import Chat, MemoryStore
 from aitools.ask.context import fit_turns
 from aitools.chats.position import Position
-from aitools.core.stored import Turn
+from aitools.core.records import Turn
 from tests.server import Say, error
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from aitools import Chat, MemoryStore, Store, UsageError, open_store
 from aitools.core.messages import Attachment, Message, Payload, Text, ToolCall, ToolResult, Usage, user_message
-from aitools.core.stored import Archive, ChatRecord, Cut, Spend, ThreadRecord, Turn, new_id
+from aitools.core.records import Archive, ChatRecord, Cut, Spend, ThreadRecord, Turn, new_id
 from aitools.store.choose import as_store
 
 

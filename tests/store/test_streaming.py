@@ -9,7 +9,7 @@ import pytest
 from aitools import open_store
 from aitools.core import codec, json_documents
 from aitools.core.messages import user_message
-from aitools.core.stored import Archive, ChatRecord, ThreadRecord, Turn, new_id
+from aitools.core.records import Archive, ChatRecord, ThreadRecord, Turn, new_id
 
 
 @pytest.fixture
