@@ -168,14 +168,14 @@ class Output:
 
     def encode(self, text: str) -> bytes:
         """Encode a table as its input was encoded, and any other output as UTF-8."""
-        if not self._encoder:
+        if not self._encoder:  # Only a table has one. It is incremental, so a byte-order mark is written once.
             return to_bytes(text)
         try:
             return self._encoder.encode(text)
         except UnicodeEncodeError as error:
             lacks = f"the input's encoding has no {text[error.start]!r}, so answers spell such characters as \\uNNNN"
             self._notify(Notice("warning", f"{lacks}; --output jsonl is UTF-8"))
-            self._encoder.errors = "backslashreplace"
+            self._encoder.errors = "backslashreplace"  # No later text can fail, so the warning comes once.
             return self._encoder.encode(text)
 
 

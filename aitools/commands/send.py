@@ -17,8 +17,8 @@ from aitools.terminal.console import Console
 
 if TYPE_CHECKING:
     from aitools.ask.send_options import SendOptions
-    from aitools.chats.caller import Placement
     from aitools.chats.position import Selection
+    from aitools.chats.thread_choice import Placement
 
 
 # The command that is suggested for a retry in parts repeats these options, in these spellings.
@@ -44,15 +44,20 @@ class SendCommand(options.RequestCommand):
         # In `ai-send what does rm -r do`, -r was meant as a word, and as an option it would send nothing.
         if "\0".join(word for word in words if word != "--") not in "\0".join(word for word in args if word != "--"):
             raise UsageError("an option stands between the words of the prompt; put the prompt in quotes")
-        _refuse_file_names(words, "attach" in ctx.params or "prompt_file" in ctx.params)
+        # Only the options that were typed are in `ctx.params`.
+        _refuse_file_names(words, names_files="attach" in ctx.params or "prompt_file" in ctx.params)
         ctx.params["prompt"] = " ".join(words)
 
 
-def _refuse_file_names(words: tuple[str, ...], has_attachments: bool) -> None:
-    """Refuse a file's name as a word of the prompt, since the model would make up what is in the file."""
-    has_whole_prompt = has_attachments or any(" " in word for word in words)
+def _refuse_file_names(words: tuple[str, ...], *, names_files: bool) -> None:
+    """Refuse a file's name as a word of the prompt, since the model would make up what is in the file.
+
+    An ordinary word such as `notes` may be a file's name by chance, so it must usually look like a path. Any word is
+    suspect beside a quoted prompt, or where an option `names_files`, as when `-a *` has expanded to several names.
+    """
+    is_any_word_suspect = names_files or any(" " in word for word in words)
     for word in words:
-        if (has_whole_prompt or re.search("[./]", word)) and os.path.isfile(word):
+        if (is_any_word_suspect or re.search("[./]", word)) and os.path.isfile(word):
             name = shlex.quote(word)
             raise UsageError(
                 f"{name} is a file, and as a word of the prompt it would not be read.\n"
@@ -109,7 +114,7 @@ def cli(console: Console, /, **typed: Any) -> int:
 
 def _record_failure(bare: "SendOptions", given: Given, error: UsageError) -> None:
     """Record a send that failed on a wrong parameter, system message or schema, without waiting for its data."""
-    from aitools.chats.caller import record_failure
+    from aitools.chats.thread_choice import record_failure
     from aitools.input import stdin
 
     asked = bare._replace(data=iter(()) if stdin.is_piped() and not given["no_stdin"] else None)
@@ -165,8 +170,8 @@ def misses_data(is_verdict: bool = False) -> bool:
 
 def ask(selection: "Selection | None", asked: "SendOptions", given: Given, typed: Given, console: Console) -> int:
     """Send the request, show what happens, and return the exit status."""
-    from aitools.chats.caller import send_as_caller
     from aitools.chats.sending import send
+    from aitools.chats.thread_choice import send_as_caller
     from aitools.terminal import answer
 
     events = send_as_caller(selection, asked, _placement(given)) if selection else send(None, asked)

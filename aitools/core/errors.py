@@ -43,7 +43,7 @@ class NoToolsError(UsageError):
 
 
 class RefusedError(AitoolsError):
-    """The provider said no, and asking again will not help."""
+    """The provider refused the request, its key or its content, and asking again will not help."""
 
     status = Status.REFUSED
 

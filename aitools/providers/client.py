@@ -53,25 +53,27 @@ class Client:
     def stream(self, request: Request) -> Iterator[Delta | Reply]:
         """Yield the answer's text as it comes, and then one `Reply`.
 
-        Only a `TemporaryError` leads to the next model, and none is raised once text has come.
+        A model that is down leads to the next, and so does a fallback that cannot take this request. No answer is
+        ever made of two models' text, since `ModelClient` raises no `TemporaryError` once text has come.
         """
         errors: dict[ModelClient, AitoolsError] = {}
         for model in self._in_turn():
             try:
                 for event in model.stream(request):
+                    # A model may still fail after it has reasoned, so a fallback is announced with its first text.
                     if model not in self._announced and not isinstance(event, ReasoningDelta):
                         self._announce(model)
-                    yield self._answered(model, event) if isinstance(event, Reply) else event
+                    yield self._note_success(model, event) if isinstance(event, Reply) else event
                 return
             except TemporaryError as error:
                 errors[model] = error
-                self._failed(model, error)
+                self._note_failure(model, error)
             except (UsageError, WindowError) as error:
                 if model is self._first:
                     raise
                 errors[model] = error  # A fallback that cannot take this request is passed over.
             except RefusedError as error:
-                if model is not self._first:
+                if model is not self._first:  # The message begins with the provider's name.
                     error.args = (f"{self._cause}, and the fallback {error}",)
                 raise
         raise _with_fallback_errors(errors.pop(self._first), errors)
@@ -111,7 +113,7 @@ class Client:
                 resting.append(model)
         yield from resting
 
-    def _failed(self, model: ModelClient, error: TemporaryError) -> None:
+    def _note_failure(self, model: ModelClient, error: TemporaryError) -> None:
         with self._lock:
             self._failures_in_row[model] += 1
             if self._failures_in_row[model] >= _FAILURES_IN_OUTAGE:
@@ -126,7 +128,7 @@ class Client:
         if is_news:
             self._notify(Notice("warning", f"the fallback {model.model} answered, since {self._cause}"))
 
-    def _answered(self, model: ModelClient, reply: Reply) -> Reply:
+    def _note_success(self, model: ModelClient, reply: Reply) -> Reply:
         """Take in that a model is up, and return its reply, whose usage names it if it is a fallback."""
         with self._lock:
             self._down.pop(model, None)

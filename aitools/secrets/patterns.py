@@ -212,9 +212,9 @@ _FURTHER_RUNS = rb"(?:%s(?:(?=[A-Za-z0-9+/\\]{32})%s++|%s++(?=%s?(?:=|-{4}))))*+
     _BASE64,
     _LINE_BREAK,
 )
-_WORD_OR_PADDING = rb"[A-Z]?[a-z]+$|=+$"
+_WORD_OR_PADDING = rb"[A-Z]?[a-z]+$|=+$"  # Where a key's last line would stand, these are not part of it.
 _MAX_KEY_GAP = 10  # A key is given up after this many other lines, such as its headers or other lines of a log.
-_MARGIN_BYTES = 3  # So little of a log's prefix is compared, because its time changes from line to line.
+_NEIGHBOUR_BYTES = 3  # So little of a log's prefix is compared, because its time changes from line to line.
 _KEY_LINE_LENGTH = 64  # A line of a PEM key is this long.
 _MIN_CAPITALS = 6  # Such a line has about 26 capitals, whereas a path or a container's id has few or none.
 
@@ -227,7 +227,7 @@ class PrivateKeys:
         self.further_lines: set[bytes] = set()  # These lines of the last block do not count as further secrets.
         self._lines_left = 0  # This counts down to giving up the open key. It is 0 outside a key.
         self._diff_sign = b""  # A diff's `+` is no part of the key, although it is valid base64.
-        self._margins: tuple[bytes, bytes] | None = None  # These stood before and after the key's latest line.
+        self._neighbours: tuple[bytes, bytes] | None = None  # These stood before and after the key's latest line.
 
     def mask(self, data: bytes) -> bytes:
         """Return the next block with its keys masked. A key may run on from the previous block."""
@@ -243,12 +243,12 @@ class PrivateKeys:
             if not self._lines_left:
                 if not (begin := regex(_KEY_BEGIN).search(data, start)):
                     return
-                start, self._lines_left, self._margins = begin.end(), _MAX_KEY_GAP, None
+                start, self._lines_left, self._neighbours = begin.end(), _MAX_KEY_GAP, None
                 self._diff_sign = b"+" if data.endswith(b"+-----", 0, begin.start()) else b""
             if start >= end:
                 end = line_end(data, start)
             closing = regex(_KEY_END).search(data, start, end)
-            is_first = not self._margins
+            is_first = not self._neighbours
             spans = list(self._key_runs(data, start, closing.start() if closing else end))
             self.further_lines.update(data[first:last] for first, last in spans[is_first:])
             yield from spans
@@ -258,22 +258,29 @@ class PrivateKeys:
                 start, self._lines_left = end, _MAX_KEY_GAP if spans else self._lines_left - 1
 
     def _key_runs(self, data: bytes, start: int, stop: int) -> Iterator[Span]:
-        """Return the runs of base64 that belong to the key, on the line from `start` to `stop`."""
+        """Return the runs of base64 that belong to the key, on the line from `start` to `stop`.
+
+        A long run is known by its look, and the bytes on each side of it are remembered. The key's last line is too
+        short for that, so it is known by having the same neighbours.
+        """
         start += len(self._diff_sign) if data.startswith(self._diff_sign, start) else 0
 
-        def margins(match: re.Match[bytes]) -> tuple[bytes, bytes]:
-            return data[max(start, match.start() - _MARGIN_BYTES) : match.start()], data[match.end() : match.end() + 1]
+        def neighbours(match: re.Match[bytes]) -> tuple[bytes, bytes]:
+            return data[max(start, match.start() - _NEIGHBOUR_BYTES) : match.start()], data[
+                match.end() : match.end() + 1
+            ]
 
-        # The dashes of the END line are included, because a short last run is known by them.
+        # In a key on one line, a short last run counts only if the dashes of END follow, so the search must see them.
         end = stop + len(b"----") if data.startswith(b"-", stop) else stop
         runs = regex(_FIRST_RUN + _FURTHER_RUNS).finditer(data, start, end)
         found = [run for run in runs if _has_mixed_case(run[0])]
         if found:
-            self._margins = margins(found[0])
-        elif self._margins:  # The last line is short, so it is known only by standing where the others stood.
+            self._neighbours = neighbours(found[0])
+        elif self._neighbours:
+            # A run that `_` follows is the start of a name. At the end of the data, a run has no right neighbour.
             runs = regex(rb"[A-Za-z0-9+/=]{4,}+(?!_)").finditer(data, start, stop)
-            expected = (self._margins, (self._margins[0], b""))
-            found = [run for run in runs if margins(run) in expected and not regex(_WORD_OR_PADDING).match(run[0])]
+            expected = (self._neighbours, (self._neighbours[0], b""))
+            found = [run for run in runs if neighbours(run) in expected and not regex(_WORD_OR_PADDING).match(run[0])]
         return (run.span() for run in found)
 
 

@@ -21,7 +21,7 @@ ON_DISK = ["sqlite", "json"]
 # The real command, forked once its imports are done, so that all the copies reach the store in the same instant.
 TOGETHER = """
 import multiprocessing, sys
-import aitools.chats.caller, httpx
+import aitools.chats.thread_choice, httpx
 from aitools.commands.send import main
 
 def send(chat, number):
