@@ -5,7 +5,7 @@ The commands' click options, the checks of the library's keywords and the keys o
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from itertools import combinations
 from typing import Any, Literal, NamedTuple
 
@@ -70,7 +70,9 @@ def _schema(value: Any) -> Any:
 
 
 def _time(value: Any) -> values.When:
-    return value if isinstance(value, datetime | timedelta) else _text(value)
+    if isinstance(value, datetime | timedelta):
+        return value
+    return value.isoformat() if isinstance(value, date) else _text(value)
 
 
 def _count(least: int = 1, most: int | None = None) -> ValueType:
@@ -355,7 +357,7 @@ CONFLICTS = (
 )
 
 # When the caller uses one option of such a group, a prompt file's values for the whole group are left out.
-_ALTERNATIVES = (_ANSWER_FORMS, (*CHOOSE_A_CHAT, "temp"), ("no_stdin", "no_run_if_empty"), ("limit", "sample"))
+_ALTERNATIVES = (_ANSWER_FORMS, CHOOSE_A_CHAT, ("no_stdin", "no_run_if_empty"), ("limit", "sample"))
 
 
 def by_name(sections: Sections) -> dict[str, Option]:
@@ -380,6 +382,8 @@ def displaced_by(given: Given) -> set[str]:
     """Return the options for which the caller's values leave no room in a prompt file."""
     used = in_use(given)
     displaced = set(given).union(*(group for group in _ALTERNATIVES if not used.isdisjoint(group)))
+    if "temp" in used:  # This does not hold the other way round: naming a chat must not save a file's private data.
+        displaced.update(CHOOSE_A_CHAT)
     if "retry" in used:  # The stored question already holds what the file made of its data.
         displaced.update(_ABOUT_NEW_DATA)
     return displaced

@@ -362,7 +362,8 @@ class Gate:
         except AitoolsError as error:
             raise UsageError(
                 f"the budget cannot be checked, so nothing was sent: {error}\n"
-                "A budget needs a store that can be written, also under --temp. 'ai-param' shows where it is set."
+                "A budget needs a store with a ledger that can be written, also under --temp. "
+                "'ai-param' shows where it is set."
             ) from error
 
     def _try_in_ledger(self, quote: Quote, rooms: list[Room], own: float) -> Reservation | None:

@@ -1,3 +1,4 @@
+import datetime
 import json
 import re
 
@@ -134,6 +135,20 @@ def test_a_retry_leaves_out_what_a_file_says_about_the_data(ai, server):
     ai("send", "-P", path, "-c", "work", "--retry")
     aitools.Chat.open("work").send(prompt_file=path, retry=True)
     assert [seen.texts for seen in server.requests] == [server.requests[0].texts] * 3
+
+
+@pytest.mark.parametrize("flags", [["-c", "work"], ["-t", "main"], ["-C"], ["--new"]])
+def test_a_files_temp_holds_in_whichever_chat_is_named(ai, server, flags):
+    ai.sh("ai-chat new work; ai-send earlier")
+    ai("send", "-P", ai.write("p", "---\ntemp: true\n---\nq"), *flags, stdin="private words")
+    assert b"private words" in server.last.raw and b"earlier" not in server.last.raw
+    assert ai.files_holding("private words") == []
+
+
+def test_a_date_is_the_start_of_that_day(ai, server):
+    log = "".join(f"2026-03-0{day} 12:00:00 INFO day {day}\n" for day in (1, 2, 3))
+    aitools.complete("q", data=log, since=datetime.date(2026, 3, 2))
+    assert b"day 2" in server.last.raw and b"day 1" not in server.last.raw
 
 
 def test_a_keyword_wins_over_a_files_temp(ai):
