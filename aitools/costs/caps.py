@@ -33,6 +33,7 @@ _LEAST_FOR_RECORD = 1024  # A record waits rather than go with less.
 _ENOUGH_FOR_RECORD = 8192  # A record takes no more, since some providers count the limit against their rate limits.
 _LEAST_FOR_LONE = 16_384  # A lone request waits rather than go with less.
 _LOST_ANSWER = 8192  # After a time-out or a lost connection, the provider is taken to have written this much.
+_FAST_TOKENS_PER_SECOND = 200  # If it had longer to work, it is taken to have written this fast all the while.
 _HEADROOM = 2  # A limit is at least this many times the longest answer so far.
 
 # Until one answer has shown that the price is right, requests go together only while they hold this share of the money.
@@ -234,13 +235,13 @@ class Quote:
             return None
         return room.cap.refusal(room.spent, rates.input + rates.output * self._needed_answer())
 
-    def unreported_output(self, written: AnswerSeen) -> int:
-        """Return the tokens of answer to count where the provider has reported none, or not all."""
+    def unreported_output(self, written: AnswerSeen, seconds: float) -> int:
+        """Return the tokens of answer to count for a call of this length, if the provider has not reported all."""
         seen = written.characters // messages.BYTES_PER_TOKEN
         unseen = {
             "whole": 0,
             "length": self.limit,
-            "lost": max(_LOST_ANSWER, self.forecast.longest_answer),
+            "lost": max(_LOST_ANSWER, self.forecast.longest_answer, int(seconds * _FAST_TOKENS_PER_SECOND)),
             "stopped": max(self.forecast.usual_answer, self.forecast.longest_answer),
         }
         return max(seen, min(self.limit, unseen[written.ending]))

@@ -45,7 +45,8 @@ class _Call:
             messages.estimate_request(self._request), written.characters // messages.BYTES_PER_TOKEN
         )
         if self.quote and not (reported and written.ending in ("whole", "length")):
-            usage = usage._replace(output=max(usage.output, self.quote.unreported_output(written)))
+            unreported = self.quote.unreported_output(written, time.time() - self.started)
+            usage = usage._replace(output=max(usage.output, unreported))
         return usage._replace(tier=usage.tier or self.tier)
 
 

@@ -95,6 +95,8 @@ def _read_usage(reported: Json, sent: str, written: str, tier: object) -> Usage:
         output, reasoning = output + apart, apart
     elif apart == cached + cache_write or input < cached + cache_write:
         input += cached + cache_write
+    if reasoning > output:  # The output cannot have included it, whatever the total says.
+        output += reasoning
     tier = billing.tier_of(reported | present(service_tier=tier))
     return Usage(input, output, cached, billing.reported_cost(reported), cache_write, reasoning, tier)
 

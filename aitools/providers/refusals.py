@@ -37,6 +37,7 @@ _LEAST_WHEN_THROTTLED = 1024
 _THROTTLED_DIVISOR = 8  # Each try costs a wait, so the limit falls faster than by halves.
 _LEAST_STATED = 1024  # A smaller number in a refusal is a status, or the size of the input.
 _COMMON_LIMITS = (16_384, 4096)  # A gateway may hide why a request was refused, and a refusal costs nothing.
+_TEMPLATE_MARGIN = 64  # A chat template adds tokens to the input that our estimate lacks.
 _ROUND = 8  # Gemini states a range that excludes its end, such as 65537.
 
 
@@ -142,6 +143,8 @@ def _within_window(window: int, counted: int | None, sent: int, input_tokens: in
     """Return a limit that fits beside the input. The tokens that the server `counted` may include the limit `sent`."""
     if counted:
         input_tokens = counted - sent if counted > sent else counted
+    else:
+        input_tokens += _TEMPLATE_MARGIN
     room = window - input_tokens
     if room >= sent or (room < _LEAST_LIMIT and not counted):
         return _halved(min(sent, window))

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 import zlib
 from contextlib import suppress
 
@@ -181,6 +182,18 @@ def test_requests_that_are_billed_but_never_answered_stay_within_the_cap(ai, ser
 def test_a_lost_connection_still_leaves_money_for_another_try(ai, server, vendor):
     server.script(Raw((None,)))
     assert ai("send", "-p", "max_cost=0.1", "q").out == "whole\n"
+
+
+def test_a_request_that_is_lost_after_minutes_counts_as_minutes_of_writing(ai, server, vendor, monkeypatch):
+    clock = time.time
+
+    def after_five_minutes(seen):
+        monkeypatch.setattr(time, "time", lambda: clock() + 300)
+        return Raw((None,))
+
+    server.script(after_five_minutes)
+    assert aitools.complete("q", params={"max_cost": 1}).text == "whole"
+    assert limit_of(server.requests[0]) > 99_000 > 40_000 > limit_of(server.last)
 
 
 def test_a_run_that_ends_early_counts_every_request_that_it_sent(ai, server, vendor):
