@@ -168,6 +168,7 @@ def test_calls_come_whole_however_their_pieces_are_numbered(ai, server, seed):
     ("more", "usage"),
     [
         ({"total_tokens": 311, "completion_tokens_details": {"reasoning_tokens": 300}}, Usage(9, 302, reasoning=300)),
+        ({"completion_tokens_details": {"reasoning_tokens": 300}}, Usage(9, 302, reasoning=300)),
         ({"total_tokens": 311}, Usage(9, 302, reasoning=300)),
         ({"total_tokens": 11, "completion_tokens_details": {"reasoning_tokens": 1}}, Usage(9, 2, reasoning=1)),
         ({"total_tokens": 16, "prompt_tokens_details": {"cached_tokens": 5}}, Usage(14, 2, 5)),
