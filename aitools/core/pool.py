@@ -97,11 +97,23 @@ class OrderedLock:
 
     def __exit__(self, *error: object) -> None:
         with self._changing:
-            self._is_held = bool(self._waiting)
-            if self._waiting:
-                first = min(self._waiting, key=self._waiting.__getitem__)
-                del self._waiting[first]
-                first.set()
+            self._hand_on()
+
+    def give_way(self) -> None:
+        """Let workers with earlier items, who have come since this one took the lock, have it first."""
+        with self._changing:
+            if min(self._waiting.values(), default=_index.get()) >= _index.get():
+                return
+            self._waiting[given := threading.Event()] = _index.get()
+            self._hand_on()
+        given.wait()  # Only a worker gets here, so no KeyboardInterrupt can end this wait.
+
+    def _hand_on(self) -> None:
+        self._is_held = bool(self._waiting)
+        if self._waiting:
+            first = min(self._waiting, key=self._waiting.__getitem__)
+            del self._waiting[first]
+            first.set()
 
 
 class _Backlog:

@@ -320,6 +320,7 @@ class Gate:
                     if not self._refusal:
                         with self._changed:
                             self._changed.wait(pause)
+                        self._queue.give_way()
                     pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
             except BaseException:
                 self.settle(quote, 0)

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from aitools.core.pool import in_order
+from aitools.core.pool import OrderedLock, in_order
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -68,3 +68,20 @@ def test_the_input_is_let_go_even_if_the_work_has_kept_an_error():
     next(results)
     results.close()
     assert closed.wait(30)
+
+
+def test_a_worker_that_holds_an_ordered_lock_gives_way_to_an_earlier_one():
+    lock, is_taken, order = OrderedLock(), threading.Event(), []
+
+    def work(item):
+        if item == "early":
+            is_taken.wait(60)
+        with lock:
+            is_taken.set()
+            deadline = time.monotonic() + 60
+            while item == "late" and not order and time.monotonic() < deadline:
+                lock.give_way()
+            order.append(item)
+
+    list(in_order(["early", "late"], work, 2, lambda: None))
+    assert order == ["early", "late"]

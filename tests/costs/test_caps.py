@@ -157,7 +157,7 @@ def test_an_import_cannot_lift_a_cap(paid):
     document["spent"][0]["usage"]["cost"] = -100
     assert "price=0/0, max_cost=50" in paid("chat", "import", stdin=json.dumps(document)).err
     paid("chat", "rm", "gift")
-    assert paid("map", "q", stdin=RECORDS, status=6).out == "ok\n" * 2
+    assert paid("map", "-j", 1, "q", stdin=RECORDS, status=6).out == "ok\n" * 2
 
 
 @pytest.mark.parametrize(

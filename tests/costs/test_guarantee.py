@@ -53,7 +53,8 @@ def test_answers_that_suddenly_grow_stay_within_the_cap(ai, vendor, jobs, cap, d
     ran = ai("map", "--no-dedup", "-j", jobs, "-p", cap, "q", ai.write("records", GROWING), status=6)
     assert 0.9 * dollars < vendor.bill <= dollars
     assert total(ai)[1] == pytest.approx(vendor.bill)
-    assert ran.out.startswith("whole\n" * 40) and "half" not in ran.out
+    # With many jobs, a short record whose thread is slow to start may find the money gone.
+    assert set(ran.out.split()) == {"whole"} and (jobs > 1 or ran.out.count("whole") > 40)
     assert "To raise the cap" in ran.err
 
 
