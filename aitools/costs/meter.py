@@ -102,6 +102,8 @@ class CostMeter:
             allowance = self._gate.admit(call.quote)
         with self._lock:
             if self._is_closed:  # A worker may outlive its run, and what it sent now would not be counted.
+                if self._gate and call.quote:
+                    self._gate.settle(call.quote, 0)
                 raise CapError("the run has ended, so the request was not sent")
             self._open.add(call)
         return Permit(partial(self._settle, call), allowance)

@@ -241,7 +241,7 @@ class ModelClient:
         except Fault as fault:
             retry.observe(fault.headers)
             unreported = Usage() if fault.is_free else None
-            ending = "stopped" if fault.status else "lost"
+            ending = _ending_of(fault)
             raise
         finally:
             draft = reader.draft
@@ -385,6 +385,14 @@ def _with_usable_schema(adapter: Adapter, request: Request) -> Request:
     if enforced and "schema" in adapter.provider.supports and adapter.enforces(request):
         return request
     return schema_in_words(request)
+
+
+def _ending_of(fault: Fault) -> Ending:
+    """Say how an answer ended that the provider did not finish in the usual way."""
+    if fault.status:
+        return "stopped"
+    # The provider has itself ended and rejected such an answer, so it has written no more than was seen or reported.
+    return "whole" if fault.category in ("filter", "malformed") else "lost"
 
 
 def _broken_off(fault: Fault) -> Fault:

@@ -9,10 +9,14 @@ from contextlib import suppress
 import pytest
 
 import aitools
+from aitools.config import settings
+from aitools.core.events import ignore
+from aitools.costs.meter import CostMeter
+from aitools.providers.client import Client
 from tests.bulk.replies import record_of
 from tests.costs.conftest import set_global, total
 from tests.protocols.wires import WIRES
-from tests.providers.support import add
+from tests.providers.support import HELLO, add
 from tests.server import Raw, Say, Server, error
 from tests.shell import finish
 
@@ -195,6 +199,21 @@ def test_a_request_that_is_lost_after_minutes_counts_as_minutes_of_writing(ai, s
     server.script(after_five_minutes)
     assert aitools.complete("q", params={"max_cost": 1}).text == "whole"
     assert limit_of(server.requests[0]) > 99_000 > 40_000 > limit_of(server.last)
+
+
+def test_an_answer_that_a_filter_stops_costs_what_the_provider_reports(ai, server, vendor):
+    server.default = Say("", finish="content_filter", usage={"prompt_tokens": 100, "completion_tokens": 10})
+    ai("map", "-p", "max_cost=0.1", "q", stdin="a\nb\nc\nd\n", status=3)
+    assert total(ai) == (4, 0.0008)
+
+
+def test_a_request_after_the_end_of_its_run_keeps_no_money_set_aside(vendor):
+    params = settings.resolve({"max_cost": 0.1, "deadline": 1})
+    meter = CostMeter(params, ignore)
+    meter.close()
+    for _ in range(2):  # The first takes all of the cap, so the second would wait for any that it kept.
+        with pytest.raises(aitools.CapError, match="the run has ended"):
+            list(Client(params, ignore, meter=meter).stream(HELLO))
 
 
 def test_a_run_that_ends_early_counts_every_request_that_it_sent(ai, server, vendor):
