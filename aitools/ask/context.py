@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile, tee
 from typing import Any, NamedTuple
-from zlib import crc32
 
 from aitools.config import files
 from aitools.core.errors import AitoolsError, CapError, LimitError, WindowError
@@ -106,7 +105,7 @@ class Window:
 
     def __init__(self, client: Client, setting: int | None, *, offline: bool = False) -> None:
         self._client, self._setting, self._offline = client, setting, offline
-        self._path = files.cache_dir() / "windows" / f"{crc32(client.origin.encode()):08x}.json"
+        self._path = files.model_cache("windows", client.origin)
         self._cached: dict[str, Any] | None = None
         self._from_error: int | None = None
         self._is_unconfirmed = False

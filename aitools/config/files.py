@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, Any
+from zlib import crc32
 
 from aitools.core import codec
 from aitools.core.errors import LimitError, StoreError, UsageError
@@ -36,6 +37,11 @@ def cache_dir() -> Path:
 def kept_dir() -> Path:
     """Return the folder of the data that is kept for look-ups."""
     return cache_dir() / "data"
+
+
+def model_cache(topic: str, origin: str) -> Path:
+    """Return the cache file for what was learned about the model at `origin`, such as its window."""
+    return cache_dir() / topic / f"{crc32(origin.encode()):08x}.json"
 
 
 def _folder(platform_attribute: str, below_home: str = "") -> Path:

@@ -10,7 +10,6 @@ import time
 from collections.abc import Mapping
 from copy import copy
 from functools import cached_property
-from zlib import crc32
 
 from aitools.config import files
 from aitools.config.presets import PRESETS
@@ -110,7 +109,7 @@ class LearnedLimit:
     """This remembers the limit that the model at `origin` accepted after it had refused a higher one."""
 
     def __init__(self, origin: str) -> None:
-        self._path = files.cache_dir() / "limits" / f"{crc32(origin.encode()):08x}.json"
+        self._path = files.model_cache("limits", origin)
 
     @cached_property
     def tokens(self) -> int | None:
