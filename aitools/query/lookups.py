@@ -27,7 +27,7 @@ from aitools.core.toolbox import Outcome, Toolbox
 from aitools.process.child import Launch, Limits, Ran, ending, run
 from aitools.process.scope import CallError, Scope
 from aitools.query.cache import Kept
-from aitools.query.keeper import LineTable
+from aitools.query.lines import LineTable
 from aitools.query.wording import EARLIER, QUERY, SEARCH
 from aitools.tools.runner import Runner, Tool
 
