@@ -19,7 +19,7 @@ from aitools.input.decode import Reading
 from aitools.input.pipeline import Pipeline
 from aitools.secrets.masker import Masker
 from aitools.tables import records
-from aitools.tables.records import JSON_KINDS, unnamed_columns
+from aitools.tables.records import JSON_FORMATS, unnamed_columns
 
 # A field's name is narrow enough to pass over an example of JSON or of a set, such as {"a": 1} or {yes, no}.
 _NAME = r"""[\w%@#$](?:[^{}"',;=|:\n]|:(?! ))*+"""
@@ -114,7 +114,7 @@ class Prompt:
         table = item.source.records
         # Each group is read anew, and the reader has given its warnings about these lines already.
         text = formatting._replace(
-            params={**formatting.params, "input": "auto" if table.kind in JSON_KINDS else table.kind},
+            params={**formatting.params, "input": "auto" if table.format in JSON_FORMATS else table.format},
             notify=ignore,
             reading=Reading(fields=self.fields, header=bool(table.width) if table.dialect else None),
         ).text(table.head + item.record.text)

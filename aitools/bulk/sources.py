@@ -24,7 +24,7 @@ from aitools.input.decode import STRAY, decode, marked_encoding, media_type
 from aitools.input.pipeline import Pipeline
 from aitools.secrets.masker import Masker
 from aitools.tables import records
-from aitools.tables.records import JSON_KINDS, TABLE_KINDS, Hints, Original, Record, Records, content
+from aitools.tables.records import JSON_FORMATS, TABLE_FORMATS, Hints, Original, Record, Records, content
 
 _FORMATS_BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _MAX_SEARCHED_RECORDS = 1000  # A field that the first JSON records lack is looked for in this many.
@@ -128,7 +128,7 @@ class Reader(NamedTuple):
         """Yield the records. All files are checked first, so that a fault in the last costs no requests."""
         trial = self._replace(pipeline=self.pipeline._replace(masker=Masker(enabled=False), notify=ignore))
         for source in sources:
-            if source.size and source.path != stdin.PATH and (sources[1:] or source.format_by_suffix in TABLE_KINDS):
+            if source.size and source.path != stdin.PATH and (sources[1:] or source.format_by_suffix in TABLE_FORMATS):
                 deque(islice(trial._items(Source(source.path)), max(1, _CHECKED_ROWS // len(sources))), 0)
         for source in sources:
             yield from self._items(source)
@@ -192,9 +192,9 @@ class Reader(NamedTuple):
         """Say which formats a source may have. Looking for a table delays live input, so that takes a reason."""
         params, _, notify, reading = self.pipeline
         input_format = params["input"]
-        if input_format == "auto" and source.format_by_suffix in TABLE_KINDS:
+        if input_format == "auto" and source.format_by_suffix in TABLE_FORMATS:
             input_format = source.format_by_suffix
-        candidates = JSON_KINDS + (TABLE_KINDS if self.names or reading.header is not None else ())
+        candidates = JSON_FORMATS + (TABLE_FORMATS if self.names or reading.header is not None else ())
         # If JSON Lines were named as the format, one broken line would end the run.
         if source.format_by_suffix == "jsonl":
             candidates = ("jsonl",)

@@ -93,7 +93,7 @@ class Pipeline(NamedTuple):
         """Return masked records as they arrive, each with its unmasked `original`."""
         from aitools.tables import reader
         from aitools.tables.reader import with_originals
-        from aitools.tables.records import JSON_KINDS, Lines, split
+        from aitools.tables.records import JSON_FORMATS, Lines, split
 
         # The text is read masked, for the model, and as it came, for the output. Only JSON needs parsing twice.
         limit = self.params["max_input"]
@@ -101,7 +101,7 @@ class Pipeline(NamedTuple):
         cleaned, unmasked = tee(self._cleaned(exact))
         found = reader.read(self.masker.stream(cleaned), limit, hints)
         unmasked_rows = None
-        if found.kind in JSON_KINDS:
+        if found.format in JSON_FORMATS:
             unmasked_rows = reader.read(unmasked, limit, hints._replace(notify=ignore)).rows
         return with_originals(found, Lines(enumerate(split(as_it_came, limit), 1), limit), unmasked_rows)
 

@@ -12,7 +12,7 @@ from aitools.core.text import gather, too_big
 from aitools.input.decode import Reading
 from aitools.input.text_formatters import parts_of_records
 from aitools.tables import reader, records
-from aitools.tables.records import JSON_KINDS, Hints, Records
+from aitools.tables.records import JSON_FORMATS, Hints, Records
 
 Write = Callable[[Sequence[Any]], Iterable[str]]
 
@@ -35,7 +35,9 @@ class ByRecord(NamedTuple):
             # With fields picked, the input may be any size, so what is kept of it is measured here.
             if reading.fields and (size := size + len(codec.dumpb(row.value)) + _RECORD_OVERHEAD_BYTES) > limit:
                 raise too_big("what is picked from the input", limit, "use --split to ask in parts")
-        return "" if found.kind == "lines" and not values else _text(self.writer(found, params, notify)(values), limit)
+        return (
+            "" if found.format == "lines" and not values else _text(self.writer(found, params, notify)(values), limit)
+        )
 
     def parts(
         self, blocks: Iterator[str], params: Params, reading: Reading, notify: Notify, tokens: int
@@ -79,7 +81,7 @@ def _table_writer(found: Records, params: Params, notify: Notify) -> Write:
     other = [f"{line}\n" for line in found.other_lines]
 
     def write(values: Sequence[Any]) -> Iterator[str]:
-        rows = _table(values, found.header, found.kind in JSON_KINDS)
+        rows = _table(values, found.header, found.format in JSON_FORMATS)
         return chain(other, rows) if found.header else chain(rows, other)
 
     return write

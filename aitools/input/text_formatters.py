@@ -116,7 +116,7 @@ def _text_parts(blocks: Iterator[str], params: Params, reading: Reading, notify:
 def _cut(blocks: Iterator[str], params: Params, reading: Reading, tokens: int) -> Iterator[str]:
     """Cut between the rows of a CSV or TSV table, and any other input between its lines."""
     from aitools.tables import reader
-    from aitools.tables.records import JSON_KINDS, TABLE_KINDS, Hints
+    from aitools.tables.records import JSON_FORMATS, TABLE_FORMATS, Hints
 
     input_format, limit = params["input"], params["max_input"]
     first = ""
@@ -125,7 +125,7 @@ def _cut(blocks: Iterator[str], params: Params, reading: Reading, tokens: int) -
     start = first
     if len(first) > _HEAD_CHARACTERS:
         start = first[: max(first.rfind(end, 0, _HEAD_CHARACTERS) for end in "\r\n") + 1]
-    hints = Hints("lines" if input_format in JSON_KINDS else input_format, TABLE_KINDS, header=reading.header)
+    hints = Hints("lines" if input_format in JSON_FORMATS else input_format, TABLE_FORMATS, header=reading.header)
     table = reader.read([start], limit, hints)
     if table.dialect and start.startswith(table.head):
         # A quoted cell may hold line ends, so only the reader knows where a row ends.

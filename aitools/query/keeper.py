@@ -20,7 +20,7 @@ from aitools.query import cache
 from aitools.query.lines import LineTable, add_lines
 from aitools.query.wording import HAS_OUTLIERS, NOT_SEEN, OUTLIERS
 from aitools.tables import reader
-from aitools.tables.records import JSON_KINDS, Hints, Records
+from aitools.tables.records import JSON_FORMATS, Hints, Records
 
 if TYPE_CHECKING:
     from aitools.tables.column_types import ColumnType
@@ -60,11 +60,11 @@ def shape_of_input(start: str, pipeline: Pipeline) -> Shape:
         first, second = next(records.rows, None), next(records.rows, None)
     except AitoolsError:  # The cut may be to blame. If it is not, loading the input will say what is wrong.
         return "json"
-    if records.kind == "lines":
+    if records.format == "lines":
         return _shape_of_lines(sample, pipeline)
-    if records.kind not in JSON_KINDS:
+    if records.format not in JSON_FORMATS:
         return "table"
-    if records.kind == "jsonl" and first and _is_log_entry(first.value) and looks_like_log(sample):
+    if records.format == "jsonl" and first and _is_log_entry(first.value) and looks_like_log(sample):
         return "log"
     return "table" if second else "json"
 
@@ -117,7 +117,7 @@ class Keeper:
                 blocks, declared = self._counted(name, item.blocks(), item.size), {}
                 hints = Hints(params["input"], fields=reading.fields, header=reading.header, notify=self._notify)
             rows = RowStager(blocks, params["max_input"], hints, self.kept.folder)
-            if rows.records.kind == "lines":
+            if rows.records.format == "lines":
                 return add_lines(name, database, (row.value for row in rows.records.rows))
             outline = self._add_rows(name, database, rows, declared, budget)
         return self._add_beside(name, rows.records, budget // 2) + outline

@@ -124,6 +124,7 @@ def noting_misfits(rows: Iterator[Record], notify: Notify) -> Iterator[Record]:
         if isinstance(row.value, str):
             notify(Notice("note", f"line {row.line} does not fit the columns; such lines are kept whole"))
             notify = ignore
+            row = row._replace(role="misfit")
         yield row
 
 

@@ -75,12 +75,12 @@ def read(lines: Lines, hints: Hints) -> Records | None:
         cells.pop()
     header, dialect = records.column_names(cells), best.dialect
     beside = "\n".join(filter(None, (line.rstrip(dialect.delimiter + " ") for line in title.splitlines())))
-    kind = "tsv" if dialect.delimiter == "\t" else "csv"
+    name = "tsv" if dialect.delimiter == "\t" else "csv"
     rows, parse = (
         _records(lines, header, dialect, hints, best.first.lines[-1][0]),
         partial(_parse, header=header, dialect=dialect),
     )
-    return Records(kind, rows, header, head, beside or None, dialect, parse, width)
+    return Records(name, rows, header, head, beside or None, dialect, parse, width, columns_of=lambda block: header)
 
 
 def cells_of(text: str, dialect: Dialect) -> tuple[list[str], bool]:
@@ -279,13 +279,13 @@ def _records(lines: Lines, header: tuple[str, ...], dialect: Dialect, hints: Hin
             problem = f"has more cells than the header; is a {dialect.delimiter!r} in it unquoted? The rest are kept"
         elif len(row.lines) > 1 and _swallows_rows(row, len(header), dialect.delimiter):
             problem = "opens a quote that takes in lines which look like rows"
-            if dialect.delimiter == "\t" and hints.kind != "csv":  # much TSV knows no quotes
+            if dialect.delimiter == "\t" and hints.format != "csv":  # much TSV knows no quotes
                 advice = "mend it, use '-i csv' if they are one cell, or '-i lines'"
                 raise UsageError(f"line {number} {problem}, up to line {row.lines[-1][0]}; {advice}")
         if problem and problem not in warned:
             warned.add(problem)
             hints.notify(Notice("warning", f"line {number} {problem}"))
-        yield Record(value, text, number)
+        yield Record(value, text, number, role="misfit" if isinstance(value, str) else "row")
 
 
 def _parse(text: str, header: tuple[str, ...], dialect: Dialect) -> dict[str, str] | str:

@@ -123,7 +123,7 @@ def _read(lines: Lines, hints: Hints) -> Records | None:
             notify(Notice("warning", f"the input is read as lines, since it is not valid JSON: {first.error}"))
         return None
     seen = [first]
-    is_jsonl = hints.kind == "jsonl" or (not is_named and hints.candidates == ("jsonl",) and len(first.lines) == 1)
+    is_jsonl = hints.format == "jsonl" or (not is_named and hints.candidates == ("jsonl",) and len(first.lines) == 1)
     # Only what could be one document full of records has to wait for the next line.
     if not is_jsonl and len(first.documents) == 1 and (path := _path(first.documents[0].value)) is not None:
         if second := next(batches, None):
@@ -133,7 +133,7 @@ def _read(lines: Lines, hints: Hints) -> Records | None:
                 rest = codec.dumps(found.beside)[:200]
                 notify(Notice("warning", f"each item is sent without {rest}; as jsonl, the whole is one record"))
             return found
-    is_by_line = is_jsonl or (hints.kind != "json" and len(first.lines) == len(first.documents) == 1)
+    is_by_line = is_jsonl or (hints.format != "json" and len(first.lines) == len(first.documents) == 1)
     rows = _rows(chain(seen, batches), is_named, notify)
     if not is_by_line:  # pages of one list, as from `gh api --paginate`
         rows = chain.from_iterable(_elements(row, 0) if _holds_objects(row.value) else [row] for row in rows)

@@ -25,7 +25,7 @@ from aitools.tables.column_types import (
     may_be_labels,
     propose,
 )
-from aitools.tables.records import JSON_KINDS, Hints, Line, require_fields, select_fields, split, unnamed_columns
+from aitools.tables.records import JSON_FORMATS, Hints, Line, require_fields, select_fields, split, unnamed_columns
 from aitools.tables.sql import TABLE, Connection, distinct_names, identifier, literal, path, quoted
 
 _CHUNK = 48 << 20
@@ -140,7 +140,7 @@ class RowStager:
         self.json_columns: set[int] = set()  # those with a list or an object in some cell
         records = reader.read_lines(self._numbered(reader.by_item(blocks, limit, hints), limit), limit, hints)
         self.records = select_fields(records, list(hints.fields)) if hints.fields else records
-        self._is_json = records.kind in JSON_KINDS
+        self._is_json = records.format in JSON_FORMATS
         dialect = None if hints.fields else records.dialect
         is_plain = dialect and dialect.delimiter in ",;|\t" and not dialect.skipinitialspace and len(records.header) > 1
         self._delimiter = dialect.delimiter if dialect and is_plain else ""  # of the blocks that may bypass the reader

@@ -12,7 +12,7 @@ from aitools.core.errors import UsageError
 from aitools.tables.json_records import unrolled
 from aitools.tables.records import Hints, Line, Lines, Original, Record, Records, content, split, whole
 
-# The modules, in the order in which they are tried, and their kinds. Input that none of them takes is lines.
+# The modules, in the order in which they are tried, and their formats. Input that none of them takes is lines.
 READERS = {"json_records": {"json", "jsonl"}, "boxed": {"columns"}, "delimited": {"csv", "tsv"}, "aligned": {"columns"}}
 
 
@@ -23,13 +23,13 @@ def read(text: Iterable[str], limit: int, hints: Hints) -> Records:
 
 def by_item(text: Iterable[str], limit: int, hints: Hints) -> Iterable[str]:
     """Return the text unchanged, or as JSON Lines if it is an array that is longer than `limit`."""
-    return unrolled(text, limit) if "json" in hints.kinds else text
+    return unrolled(text, limit) if "json" in hints.formats else text
 
 
 def read_lines(numbered: Iterator[Line], limit: int, hints: Hints) -> Records:
     """Do as `read` does for text that is already split into lines. No record may be longer than `limit`."""
     lines = Lines(numbered, limit)
-    if hints.kind != "lines" and _opens_fence(lines):
+    if hints.format != "lines" and _opens_fence(lines):
         opening = next(lines)
         closing: list[Line] = []
         lines = Lines(_inside_fence(lines, closing), limit)
@@ -39,15 +39,15 @@ def read_lines(numbered: Iterator[Line], limit: int, hints: Hints) -> Records:
 
 def _structured(lines: Lines, hints: Hints) -> Records | None:
     """Return the records of the first reader that takes the input, or None if none does."""
-    for module, kinds in READERS.items():
-        if kinds.intersection(hints.kinds) and lines.peek(1):
+    for module, formats in READERS.items():
+        if formats.intersection(hints.formats) and lines.peek(1):
             found: Records | None = import_module(f"{__package__}.{module}").read(lines, hints)
             if found:
                 return found
-    if hints.header and hints.kind == "lines":
+    if hints.header and hints.format == "lines":
         raise UsageError("--header is for tables, and the input is read as lines; use '-i csv'")
     is_called_a_table = hints.header or (hints.header is False and hints.fields)
-    return _structured(lines, hints._replace(kind="csv")) if is_called_a_table and not hints.is_named else None
+    return _structured(lines, hints._replace(format="csv")) if is_called_a_table and not hints.is_named else None
 
 
 def _opens_fence(lines: Lines) -> bool:
@@ -82,7 +82,7 @@ def with_originals(found: Records, lines: Lines, unmasked: Iterator[Record] | No
 
 def _paired(found: Records, lines: Lines, unmasked: Iterator[Record] | None) -> Iterator[Record]:
     """Yield each record with its original, and an empty record for each blank line among JSON Lines."""
-    keeps_blanks = found.kind == "jsonl"
+    keeps_blanks = found.format == "jsonl"
     for record in found.rows:
         for line in lines:
             if line[0] >= record.line:

@@ -6,7 +6,7 @@ import unicodedata
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice, pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from aitools.core import codec
 from aitools.core.errors import UsageError, unknown
@@ -14,8 +14,8 @@ from aitools.core.events import Notify, ignore
 from aitools.core.params import INPUTS
 from aitools.core.text import HEAD, has_mac_line_ends, too_big
 
-JSON_KINDS = ("json", "jsonl")
-TABLE_KINDS = ("csv", "tsv", "columns")
+JSON_FORMATS = ("json", "jsonl")
+TABLE_FORMATS = ("csv", "tsv", "columns")
 ROW_COUNT = r"\((\d+) rows?\)"  # psql's last line
 FOOTER = rf"{ROW_COUNT}|\d+ rows? in set\b.*|Time: [\d.,]+ ms.*"
 
@@ -23,6 +23,9 @@ Line = tuple[int, str]
 """A line's number, from 1, and its text with its line end."""
 
 Rows = Sequence[Sequence[str]]
+
+Role = Literal["row", "title", "header", "units", "misfit"]
+"""A Role says what some lines are to their table. Only a row is data, and a misfit is a line that fits no columns."""
 
 # Words that name a column far more often than they fill a cell.
 _USUAL_WORDS = (
@@ -51,20 +54,21 @@ _MOST_NAMES = 2000
 class Hints(NamedTuple):
     """Hints holds what is known of an input before it is read."""
 
-    kind: str = "auto"  # as the parameter `input` names it
-    candidates: Collection[str] = INPUTS  # the kinds that `auto` may find
+    format: str = "auto"  # as the parameter `input` names it
+    candidates: Collection[str] = INPUTS  # the formats that `auto` may find
     fields: Collection[str] = ()  # names that the user expects, which help to tell a header from data
     header: bool | None = None
     notify: Notify = ignore
     sends_records_only: bool = False  # what stands beside the records would reach no model
+    file: str = ""  # the name of the input's file, whose extension may tell the format
 
     @property
     def is_named(self) -> bool:
-        return self.kind != "auto"
+        return self.format != "auto"
 
     @property
-    def kinds(self) -> Collection[str]:
-        return (self.kind,) if self.is_named else self.candidates
+    def formats(self) -> Collection[str]:
+        return (self.format,) if self.is_named else self.candidates
 
 
 class Original(NamedTuple):
@@ -81,6 +85,7 @@ class Record(NamedTuple):
     text: str  # as it came, with its line end if it had one
     line: int  # where it starts
     original: Original = Original(None, "")  # kept only for bulk work
+    role: Role = "row"  # in a table, the value of anything but a row is its text
 
 
 class Dialect(NamedTuple):
@@ -99,7 +104,7 @@ def content(line: str) -> str:
 class Records(NamedTuple):
     """Records is a stream of records, with what the reader has found out about the input."""
 
-    kind: str  # one of the values of the parameter `input`, other than auto
+    format: str  # one of the values of the parameter `input`, other than auto
     rows: Iterator[Record]
     header: tuple[str, ...] = ()  # a table's column names, made distinct
     head: str = ""  # all the text above a table's first row, as it came
@@ -109,6 +114,8 @@ class Records(NamedTuple):
     width: int = 0  # the cells of a delimited header as it was written, with any empty ones at its end
     null: str | None = None  # the word that the program which printed this table has for no value
     original_head: str = ""  # kept only for bulk work
+    # Given the lines that come next, this returns the names of their cells, or None if only the reader can tell.
+    columns_of: Callable[[str], tuple[str, ...] | None] = lambda block: None
 
     @property
     def other_lines(self) -> list[str]:
@@ -346,7 +353,7 @@ def require_fields(names: Iterable[str], values: Sequence[Any]) -> None:
             known = list(dict.fromkeys(islice((path for value in values for path in _paths(value)), _MOST_NAMES)))
             if not known:
                 raise UsageError(
-                    f"no field named {name!r}: the input is plain lines; if it is not, name its kind with -i"
+                    f"no field named {name!r}: the input is plain lines; if it is not, name its format with -i"
                 )
             raise unknown("field", name, known, "there are " + ", ".join(known[:12]) + (", ..." * (len(known) > 12)))
 
@@ -355,7 +362,7 @@ def select_fields(records: Records, names: Sequence[str]) -> Records:
     """Keep only the named fields. In JSON, a name is known to be wrong only after the last record."""
     if records.header:
         require_fields(names, [dict.fromkeys(records.header)])
-    elif records.kind == "lines":
+    elif records.format == "lines":
         require_fields(names, [record.value for record in islice(records.rows, 1)] or [dict.fromkeys(names)])
     rows = _selected(records.rows, names, bool(records.header))
     return records._replace(rows=rows, header=tuple(names), head="", beside=None)

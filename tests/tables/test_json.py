@@ -6,7 +6,7 @@ import pytest
 from aitools.core import codec
 from aitools.core.errors import LimitError, UsageError
 from aitools.tables.reader import read
-from aitools.tables.records import JSON_KINDS, Hints
+from aitools.tables.records import JSON_FORMATS, Hints
 from tests.input.helpers import pieces, pipeline, records, rendered
 
 ROWS = [{"id": 1, "tags": {"a": "x"}}, {"id": 2, "tags": {"a": "y"}}]
@@ -143,7 +143,7 @@ def test_records_know_their_text_and_line():
 @pytest.mark.parametrize("line", ["plain, text\n", '{"a": 1}\n', "[INFO] up\n", '{\n "a": 1\n}\n'])
 def test_live_input_is_not_read_ahead(line):
     source = iter([line] * 3)
-    rows = read(source, 1000, Hints(candidates=JSON_KINDS)).rows
+    rows = read(source, 1000, Hints(candidates=JSON_FORMATS)).rows
     assert [next(rows).text, next(rows).text] == [line, line]
     assert list(source) == [line]
 
