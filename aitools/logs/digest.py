@@ -29,12 +29,14 @@ def digest(blocks: Iterable[str], tokens: int, *, lookups: bool = False, keep: K
     if text is not None:
         return Digest(text, True)
     from aitools.logs import report, tally
+    from aitools.logs.parser import Parser
 
-    counted = tally.Tally()
-    for lines in tally.batches(blocks):
-        numbers = counted.add(lines)
+    parser = Parser()
+    counted = tally.Tally(parser)
+    for batch in parser.batches(blocks):
+        numbers = counted.add(batch)
         if keep:
-            keep(lines, numbers.tolist())
+            keep(batch.whole_lines, numbers.tolist())
     reach = "; search_data and query_data reach every line" if lookups else ""
     return Digest(report.Report(counted, tokens, reach).write(), False)
 
@@ -49,17 +51,20 @@ def with_every_kind(blocks: Iterable[str], tokens: int) -> Iterator[str]:
         yield text
         return
     from aitools.logs import report, tally
+    from aitools.logs.parser import Parser
 
-    batches = tally.batches(blocks, _SMALL_BATCH)
+    parser = Parser()
+    batches = parser.batches(blocks, _SMALL_BATCH)
     for first in batches:
-        counted = tally.Tally()
-        for lines in chain([first], batches):
-            counted.add(lines)
+        counted = tally.Tally(parser)
+        for batch in chain([first], batches):
+            counted.add(batch)
             if len(counted.kinds) > _KINDS_IN_STRETCH:
                 break
         written = report.Report(counted, tokens, "; a line of each other kind follows it")
         yield written.write()
         yield from written.other_kinds()
+        parser.forget_templates()
 
 
 def _whole(blocks: Iterable[str], tokens: int) -> tuple[str | None, Iterator[str]]:

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from aitools.core.values import counted as exactly_counted
-from aitools.logs import stats, tally, templates, times
+from aitools.logs import stats, templates, times
+from aitools.logs.fields import field_number
 from aitools.logs.tally import FieldTally, LineKind, Row
 
 _LEAST_SECONDS = 10  # in a shorter log, line numbers tell more than whole seconds do
@@ -144,7 +145,7 @@ class Series:
         self.sizes: dict[FieldTally, dict[bytes, float]] = {}  # of the fields that are numbers
         for field, values in self.values.items():
             if field.is_number and not _is_status(field):
-                sizes = {value: size for value in set(values) if (size := tally.field_number(value)) is not None}
+                sizes = {value: size for value in set(values) if (size := field_number(value)) is not None}
                 if sum(map(sizes.__contains__, values)) >= 0.7 * len(values):
                     self.sizes[field] = sizes
 

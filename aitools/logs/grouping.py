@@ -136,13 +136,17 @@ def groups(keys: Hashes | Places) -> Iterator[Places]:
 class Grouper:
     """A Grouper assigns lines to templates. A word becomes a value once enough templates differ only in it."""
 
-    def __init__(self) -> None:
+    def __init__(self, known: Iterable[Template] = ()) -> None:
         self.templates: list[Template] = []
         self._indexes: dict[Words, int] = {}
         self._siblings: Counter[int] = Counter()
         # By their length, the places of the templates' last two fixed words, and the words that some have there.
         self._marks: dict[int, dict[tuple[int, ...], set[Words]]] = defaultdict(lambda: defaultdict(set))
         self._cache: dict[int, int] = {}  # by the hash of an outline
+        self._known: dict[int, list[Template]] = defaultdict(list)  # by their length
+        for template in known:
+            self._index(template)
+            self._known[len(template.words)].append(template)
 
     def indexes(self, scan: Scan) -> Places:
         """Return for each line the index of its template in `templates`, or NO_TEMPLATE or TOO_VARIED."""
@@ -194,6 +198,9 @@ class Grouper:
     def _widened(self, template: Template) -> Template:
         """Return the template with a value for each word in which enough other templates differ from it."""
         if template.words not in self._indexes:
+            for known in self._known[len(template.words)]:
+                if all(map(_covers, known.words, known.roles, template.words)):
+                    return known
             for place, blank in _blanks(template.words):
                 if self._siblings.get(hash(blank), 0) >= _SIBLINGS:
                     roles = (*template.roles[:place], Role.SETTING, *template.roles[place + 1 :])
@@ -211,6 +218,11 @@ class Grouper:
             places = tuple(place for place, word in enumerate(template.words) if word != VALUE)[-2:]
             self._marks[len(template.words)][places].add(tuple(picked(template.words, places)))
         return self._indexes[template.words]
+
+
+def _covers(known: bytes, role: Role, word: bytes) -> bool:
+    """Tell whether a word of a known template stands for a word of a new one."""
+    return known == word or (role is Role.SETTING and not templates.is_outcome(word))
 
 
 def _blanks(words: Words) -> Iterator[tuple[int, Words]]:

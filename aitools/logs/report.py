@@ -230,7 +230,7 @@ class Report:
         most, total = ranked[0][1], series.kind.count
         is_even = most <= 2 * ranked[-1][1] or most < total / 30
         is_even |= len(ranked) > 3 and most <= 3 * total / len(ranked) + 3
-        is_setting = series.kind.template.roles[field.column.place] is templates.Role.SETTING
+        is_setting = series.kind.template.roles[field.column.word] is templates.Role.SETTING
         if len(ranked) > 1 and (not is_even or ((is_setting or field in series.sizes) and len(ranked) <= 8)):
             listed = ranked if len(ranked) <= 8 else ranked[:4] + [one for one in ranked[-2:] if field.counts]
             text = ", ".join(f"{brief(value)} ({count:,})" for value, count in listed)

@@ -4,27 +4,22 @@ import math
 import random
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
-from aitools.core.errors import LimitError
-from aitools.core.values import show_size
-from aitools.logs import templates, times
-from aitools.logs.grouping import NO_TEMPLATE, TOO_VARIED, Grouper, Places, Scan, Sizes, groups
-from aitools.logs.templates import LONGEST_LINE, Role, Template
+from aitools.logs import templates
+from aitools.logs.fields import UNITS, Column, field_columns, field_number
+from aitools.logs.grouping import NO_TEMPLATE, TOO_VARIED, Places, Scan, Sizes, groups
+from aitools.logs.parser import ParsedLines, Parser
+from aitools.logs.templates import Role, Template
 
 EXTREMES = 200  # lines kept at each end of a number's range
 _MOST_VALUES = 200  # a field with more is not counted by value
-_MOST_FIELDS = 40
 
-_UNITS = {b"": 1.0, b"ns": 1e-9, b"us": 1e-6, "µs".encode(): 1e-6, b"ms": 1e-3, b"min": 60.0, b"h": 3600.0}
-
-_BATCH = 1 << 20
-_LONGEST_HELD = 32 << 20
 _START = 1000  # lines
 _END = 4  # batches that are kept whole
 _KIND_SAMPLE = 16_384  # a kind with no more lines keeps them all
@@ -35,19 +30,6 @@ _BEFORE, _AFTER = 5, 25  # lines kept around the first line of a kind of failure
 _MOST_SURROUNDINGS = 16 << 20  # bytes
 
 
-_UNITS |= dict.fromkeys(b"s sec secs second seconds % B bytes x C F rps qps".split(), 1.0)
-_UNITS |= dict.fromkeys("°C °F €".encode().split(), 1.0)
-_UNITS |= dict.fromkeys(b"m minute minutes".split(), 60.0)
-_UNITS |= {
-    prefix + suffix: 1024.0**power
-    for power, prefixes in enumerate(([b"k", b"K"], [b"M"], [b"G"], [b"T"]), 1)
-    for prefix in prefixes
-    for suffix in (b"", b"B", b"b", b"i", b"iB", b"bps")
-}
-_QUANTITY = re.compile(
-    rb"(?:\$|\xe2\x82\xac|\xc2\xa3)?([-+]?\d{1,15}(?:\.\d+)?(?:e[-+]\d\d?)?)([^\d\s./]*)(?:/s(?:ec)?)?\.?"
-)
-_DURATION = re.compile(rb"(?:(\d{1,6})[h:])?(\d{1,6})[m:](\d{1,2}(?:\.\d+)?)[s.]?")
 _ID_NAME = re.compile(
     r"(?i)(?:.*[_.-])?(?:[a-z]?id|port|seq\w*|line|thread|worker|job|task|shard|partition|version|user|order|item|node"
     r"|request|req|session|trace|span|block|txn?|index|ts|uptime|step|epoch|iteration|status|code)|\w+(?-i:I[dD])"
@@ -61,87 +43,11 @@ class Row(NamedTuple):
     text: bytes
 
 
-class Column(NamedTuple):
-    """A Column says which words of a kind's lines hold one field."""
-
-    name: str
-    place: int  # among the line's words
-    length: int  # in words: two with a unit, and three for 00:21:25
-    joint: bytes  # between them
-    is_id: bool  # by its name or its place, so that its size means nothing
-
-    def of(self, words: list[bytes], width: int) -> list[bytes]:
-        """Return this field's values, given the `words` of lines that have `width` words each."""
-        parts = [words[self.place + step :: width] for step in range(self.length)]
-        return list(map(self.joint.join, zip(*parts, strict=True))) if self.length > 1 else parts[0]
-
-
-def field_columns(template: Template, example: bytes) -> list[Column]:
-    """Return a column for each value in a kind's lines, except its times."""
-    example = templates.glued(example)
-    durations = dict(times.durations(example.decode("latin-1")))
-    spans = [*times.spans(example.decode("latin-1")), *durations.items()]
-    found = list(templates.find_words(example))
-    roles = (*template.roles, Role.FIXED)
-    result: list[Column] = []
-    for place, word in enumerate(found):
-        is_time = any(start < word.end() and word.start(2) < end for start, end in spans)
-        end = durations.get(word.start(2))
-        if end or (not is_time and roles[place] not in (Role.FIXED, Role.UNIT, Role.PRIORITY)):
-            name = _name(found, roles, place)
-            name = "duration" if end and name in ("in", "after", "number", "port") else name
-            length = example.count(b":", word.start(2), end) + 1 if end else 1 + (roles[place + 1] is Role.UNIT)
-            is_measured = length > 1 or (word[2][-1:] not in b"0123456789." and field_number(word[2]) is not None)
-            is_id = bool(_ID_NAME.fullmatch(name)) and (name == "uptime" or not is_measured)
-            repeats = sum(column.name.partition(" (")[0] == name for column in result)
-            name = f"{name} ({repeats + 1})" if repeats else name
-            result.append(Column(name, place, length, b":" if end else b"", is_id))
-    return result[:_MOST_FIELDS]
-
-
-def _name(found: list[re.Match[bytes]], roles: Sequence[Role], place: int) -> str:
-    """Make up a name for the value at a word's index, from its form and the words around it."""
-    gap, word = found[place].groups()
-    before = found[place - 1][2] if place and roles[place - 1] is Role.FIXED else b""
-    after = found[place + 1] if place + 1 < len(found) and roles[place + 1] is Role.FIXED else None
-    is_named = before[:1].isalpha() and not before.isupper()
-    if word.endswith(templates.QUOTED):
-        return "agent" if place and found[place - 1][2].endswith(templates.QUOTED) else "referrer"
-    if gap == b":" and word.isdigit() and (b"." in before or not before):
-        return "line" if before else "port"
-    if before[:1].isalpha() and (b"=" in gap or gap.lstrip(b'\\"') in (b":", b':"', b':\\"') or gap[:2] == b'":'):
-        return before.decode(errors="replace")
-    if re.fullmatch(rb"\d+(?:\.\d+){3}", word):
-        return "address"
-    if word in templates.METHODS or word.startswith(b"/"):
-        return "method" if word in templates.METHODS else "path"
-    if roles[place] is Role.STATUS:
-        return "status"
-    if roles[place - 1] is Role.STATUS and word.isdigit():
-        return "bytes"
-    if gap.endswith(b"[") and word.isdigit():
-        return "pid"
-    if after and after[1] == b" " and field_number(word) is not None and (not is_named or len(before) < 3):
-        return after[2].decode(errors="replace")
-    if is_named:
-        return before.decode(errors="replace")
-    if field_number(word) is None:
-        return "value"
-    return "duration" if word.endswith(b"s") else "last number" if place == len(found) - 1 else "number"
-
-
-@lru_cache(1 << 14)
-def field_number(value: bytes) -> float | None:
-    """Return the size of a value such as `12`, `99%`, `1.5s` or `3MiB`, with times in seconds and sizes in bytes."""
-    if found := _QUANTITY.fullmatch(value.replace(templates.COMMA, b"")):
-        scale = _UNITS.get(found[2])
-        return None if scale is None else float(found[1]) * scale
-    if found := _DURATION.fullmatch(value):
-        return int(found[1] or 0) * 3600 + int(found[2]) * 60 + float(found[3])
-    parts = value.split(b"/")
-    if len(parts) in (2, 5) and None not in (sizes := list(map(field_number, parts))):
-        return sizes[0 if len(parts) == 2 else -1]  # 45/50 is used out of a limit, and HAProxy's last timer the total
-    return None
+def _named_id(column: Column, words: list[bytes]) -> Column:
+    """Mark a column as an id if its name says so, and its value has no unit."""
+    word, name = words[column.word], column.name.partition(" (")[0]
+    is_measured = column.length > 1 or (word[-1:] not in b"0123456789." and field_number(word) is not None)
+    return column._replace(is_id=bool(_ID_NAME.fullmatch(name)) and (name == "uptime" or not is_measured))
 
 
 class Values:
@@ -150,7 +56,7 @@ class Values:
     def __init__(self, column: Column, scan: Scan, places: Places, lines: Places) -> None:
         """`places` are the indexes of the lines in the scan, and `lines` are their numbers in the log."""
         self._column, self._scan, self._places, self._lines = column, scan, places, lines
-        self._words = scan.first_words[places] + column.place
+        self._words = scan.first_words[places] + column.word
         self._units = sum(
             (scan.hashes[self._words + step] * np.uint64(3**step) for step in range(1, column.length)), np.uint64(0)
         )
@@ -171,7 +77,7 @@ class Values:
         if len(endings) > _MOST_VALUES:
             is_odd[:] = True
         else:
-            scales = [_UNITS.get(self.value(first)[lengths[first] :], math.nan) for first in firsts.tolist()]
+            scales = [UNITS.get(self.value(first)[lengths[first] :], math.nan) for first in firsts.tolist()]
             sizes *= np.array(scales)[inverse]
             is_odd |= np.isnan(sizes)
         if len(odd := np.flatnonzero(is_odd)):  # such as -3 and 1m30s
@@ -254,7 +160,8 @@ class LineKind:
     @cached_property
     def fields(self) -> list[FieldTally]:
         """Return the fields' tallies. They are made when first needed, at the latest before the sample loses a line."""
-        made = [FieldTally(column) for column in field_columns(self.template, self.first.text)]
+        words = templates.words(self.first.text)
+        made = [FieldTally(_named_id(column, words)) for column in field_columns(self.template, self.first.text)]
         scan, lines = Scan([row.text for row in self.sample]), np.array([row.line for row in self.sample])
         for field in made:
             field.add(Values(field.column, scan, np.arange(len(lines)), lines))
@@ -291,12 +198,12 @@ def _one_in(stride: int, count: int, chance: random.Random) -> list[int]:
 class Tally:
     """A Tally sorts a log's lines into kinds, batch by batch, and keeps the lines that the digest may show."""
 
-    def __init__(self) -> None:
+    def __init__(self, parser: Parser) -> None:
+        self.parser = parser
         self.kinds: list[LineKind] = []
         self.lines = 0
         self.unsorted = 0  # lines that came when there was no room for another kind
         self.start: list[bytes] = []
-        self._grouper = Grouper()
         self._by_template: dict[int, dict[tuple[bytes, ...], LineKind]] = {}
         self._judged: dict[int, list[tuple[int, Role]]] = {}
         self._chance = random.Random(0)
@@ -305,15 +212,12 @@ class Tally:
         self._surroundings: dict[int, bytes] = {}
         self._surroundings_size = 0
 
-    def add(self, lines: list[bytes]) -> Places:
+    def add(self, batch: ParsedLines) -> Places:
         """Count a batch of lines, and return the number of each line's kind, or 0 for a line that has none."""
-        if max(map(len, lines)) > LONGEST_LINE:
-            lines = [line[:LONGEST_LINE] for line in lines]
+        lines, scan, indexes = batch.lines, batch.scan, batch.templates
         self.start = self.start or lines[:_START]
         start, known = self.lines + 1, len(self.kinds)
-        scan = Scan(lines)
         numbers = np.zeros(len(lines), np.intp)
-        indexes = self._grouper.indexes(scan)
         for places in groups(indexes):
             if (index := int(indexes[places[0]])) == TOO_VARIED:
                 self.unsorted += len(places)
@@ -342,7 +246,7 @@ class Tally:
 
     def _by_kind(self, index: int, scan: Scan, places: Places) -> Iterator[tuple[LineKind, Places]]:
         """Divide the lines of one template into kinds by their status, level or exit code."""
-        template = self._grouper.templates[index]
+        template = self.parser.templates[index]
         known = self._by_template.setdefault(index, {})
         firsts, keys = scan.first_words[places], np.zeros(len(places), np.uint64)
         if not known:
@@ -388,26 +292,3 @@ def _verdict_places(template: Template, scan: Scan, firsts: Places) -> list[tupl
             if len(set(verdicts)) <= _MOST_VERDICTS and 4 * verdicts.count(b"") <= len(verdicts):
                 found.append((place, role))
     return found
-
-
-def batches(blocks: Iterable[str], most_lines: int = 50_000) -> Iterator[list[bytes]]:
-    """Yield the lines without their ends, in batches that are the same however the input arrived."""
-    held = bytearray()
-    for block in blocks:
-        held += (block if "\n" in block else block.replace("\r", "\n")).encode(errors="replace")
-        while len(held) > _BATCH and (end := held.find(b"\n", _BATCH)) >= 0:
-            yield from _lines(bytes(held[: end + 1]), most_lines)
-            del held[: end + 1]
-        if len(held) > _LONGEST_HELD:
-            raise LimitError(
-                f"one line of the log is over {show_size(_LONGEST_HELD)}; use '-f text --split' to ask in parts"
-            )
-    yield from _lines(bytes(held), most_lines)
-
-
-def _lines(text: bytes, most: int) -> Iterator[list[bytes]]:
-    lines = (text.replace(b"\r\n", b"\n") if b"\r" in text else text).split(b"\n")
-    if not lines[-1]:
-        lines.pop()
-    for start in range(0, len(lines), most):
-        yield lines[start : start + most]

@@ -39,6 +39,7 @@ _AMBIGUOUS = ("CST", "IST", "PST", "AST")  # also China, India, the Philippines 
 ZONE_NAMES = ("UTC", *dict.fromkeys(name for pair in _SEASONS for name in pair))
 
 DAY = 86400
+NO_TIME = -(1 << 62)
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
@@ -129,9 +130,21 @@ class Clock:
         self.has_dates = self.has_years = self.is_uptime = False
         self.is_day_first = is_day_first  # in a date such as 03/04/2026, once some date has shown it
         self.has_guessed = False  # at such a date, before any had
+        self.timed_lines = 0
         self._last = near
         self._minute, self._minute_text, self._minute_place = 0, "", 0
         self._first_zone = self._minute_zone = ""
+
+    @property
+    def knows_weekdays(self) -> bool:
+        return self.has_years and not self.has_guessed
+
+    def show(self, time: float, *, with_date: bool) -> str:
+        """Write a time with no more than the log says of its date."""
+        if self.is_uptime:
+            return f"second {int(time)}"
+        date = "%Y-%m-%d " if self.has_years else "%b %d "
+        return moment(time).strftime(f"{date}%T" if with_date and self.has_dates else "%T")
 
     def read(self, line: str) -> int | None:
         """The line's time, or None if it has none."""

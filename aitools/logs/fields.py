@@ -1,0 +1,108 @@
+"""This module finds and names the fields of a log's lines."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from aitools.logs import templates, times
+from aitools.logs.templates import Role, Template
+
+_MOST_FIELDS = 40
+
+UNITS = {b"": 1.0, b"ns": 1e-9, b"us": 1e-6, "µs".encode(): 1e-6, b"ms": 1e-3, b"min": 60.0, b"h": 3600.0}
+UNITS |= dict.fromkeys(b"s sec secs second seconds % B bytes x C F rps qps".split(), 1.0)
+UNITS |= dict.fromkeys("°C °F €".encode().split(), 1.0)
+UNITS |= dict.fromkeys(b"m minute minutes".split(), 60.0)
+UNITS |= {
+    prefix + suffix: 1024.0**power
+    for power, prefixes in enumerate(([b"k", b"K"], [b"M"], [b"G"], [b"T"]), 1)
+    for prefix in prefixes
+    for suffix in (b"", b"B", b"b", b"i", b"iB", b"bps")
+}
+_QUANTITY = re.compile(
+    rb"(?:\$|\xe2\x82\xac|\xc2\xa3)?([-+]?\d{1,15}(?:\.\d+)?(?:e[-+]\d\d?)?)([^\d\s./]*)(?:/s(?:ec)?)?\.?"
+)
+_DURATION = re.compile(rb"(?:(\d{1,6})[h:])?(\d{1,6})[m:](\d{1,2}(?:\.\d+)?)[s.]?")
+
+
+class Column(NamedTuple):
+    """A Column says which words of a kind's lines hold one field."""
+
+    name: str
+    word: int  # the index of the first, among the words of the line
+    length: int  # in words: two with a unit, and three for 00:21:25
+    joint: bytes  # between them
+    is_id: bool  # by its position, as in sshd[123], so that its size means nothing
+
+    def of(self, words: list[bytes], width: int) -> list[bytes]:
+        """Return this field's values, given the `words` of lines that have `width` words each."""
+        parts = [words[self.word + step :: width] for step in range(self.length)]
+        return list(map(self.joint.join, zip(*parts, strict=True))) if self.length > 1 else parts[0]
+
+
+def field_columns(template: Template, example: bytes) -> list[Column]:
+    """Return a column for each value in a kind's lines, except its times."""
+    example = templates.glued(example)
+    durations = dict(times.durations(example.decode("latin-1")))
+    spans = [*times.spans(example.decode("latin-1")), *durations.items()]
+    found = list(templates.find_words(example))
+    roles = (*template.roles, Role.FIXED)
+    result: list[Column] = []
+    for index, word in enumerate(found):
+        is_time = any(start < word.end() and word.start(2) < end for start, end in spans)
+        end = durations.get(word.start(2))
+        if end or (not is_time and roles[index] not in (Role.FIXED, Role.UNIT, Role.PRIORITY)):
+            name = _name(found, roles, index)
+            name = "duration" if end and name in ("in", "after", "number", "port") else name
+            length = example.count(b":", word.start(2), end) + 1 if end else 1 + (roles[index + 1] is Role.UNIT)
+            is_id = name in ("pid", "port", "line") and b"=" not in word[1] and word[2].isdigit()
+            repeats = sum(column.name.partition(" (")[0] == name for column in result)
+            name = f"{name} ({repeats + 1})" if repeats else name
+            result.append(Column(name, index, length, b":" if end else b"", is_id))
+    return result[:_MOST_FIELDS]
+
+
+def _name(found: list[re.Match[bytes]], roles: Sequence[Role], index: int) -> str:
+    """Make up a name for the value at a word's index, from its form and the words around it."""
+    gap, word = found[index].groups()
+    before = found[index - 1][2] if index and roles[index - 1] is Role.FIXED else b""
+    after = found[index + 1] if index + 1 < len(found) and roles[index + 1] is Role.FIXED else None
+    is_named = before[:1].isalpha() and not before.isupper()
+    if word.endswith(templates.QUOTED):
+        return "agent" if index and found[index - 1][2].endswith(templates.QUOTED) else "referrer"
+    if gap == b":" and word.isdigit() and (b"." in before or not before):
+        return "line" if before else "port"
+    if before[:1].isalpha() and (b"=" in gap or gap.lstrip(b'\\"') in (b":", b':"', b':\\"') or gap[:2] == b'":'):
+        return before.decode(errors="replace")
+    if re.fullmatch(rb"\d+(?:\.\d+){3}", word):
+        return "address"
+    if word in templates.METHODS or word.startswith(b"/"):
+        return "method" if word in templates.METHODS else "path"
+    if roles[index] is Role.STATUS:
+        return "status"
+    if roles[index - 1] is Role.STATUS and word.isdigit():
+        return "bytes"
+    if gap.endswith(b"[") and word.isdigit():
+        return "pid"
+    if after and after[1] == b" " and field_number(word) is not None and (not is_named or len(before) < 3):
+        return after[2].decode(errors="replace")
+    if is_named:
+        return before.decode(errors="replace")
+    if field_number(word) is None:
+        return "value"
+    return "duration" if word.endswith(b"s") else "last number" if index == len(found) - 1 else "number"
+
+
+@lru_cache(1 << 14)
+def field_number(value: bytes) -> float | None:
+    """Return the size of a value such as `12`, `99%`, `1.5s` or `3MiB`, with times in seconds and sizes in bytes."""
+    if found := _QUANTITY.fullmatch(value.replace(templates.COMMA, b"")):
+        scale = UNITS.get(found[2])
+        return None if scale is None else float(found[1]) * scale
+    if found := _DURATION.fullmatch(value):
+        return int(found[1] or 0) * 3600 + int(found[2]) * 60 + float(found[3])
+    parts = value.split(b"/")
+    if len(parts) in (2, 5) and None not in (sizes := list(map(field_number, parts))):
+        return sizes[0 if len(parts) == 2 else -1]  # 45/50 is used out of a limit, and HAProxy's last timer the total
+    return None
