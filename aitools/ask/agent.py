@@ -218,7 +218,7 @@ class Agent:
     ) -> None:
         self.params, self.toolbox, self.check, self.notify = params, toolbox, check, notify
         self.for_person = for_person
-        self.querying: Querying | None = None  # It is set while there is kept data.
+        self.querying: Querying | None = None  # It is set while there are look-ups.
         self.system = fill(params["system"] or "", state or {})
         store, name = (chat.store, chat.name) if chat else (None, NO_CHAT)
         self.meter = CostMeter(params, notify, store, name, shows_cost=shows_cost, confirm=confirm)
@@ -296,6 +296,8 @@ class AgentRun:
                 if is_last_chance or not check:
                     raise IncompleteError(str(problem)) from None
                 self.messages.append(user_message(f"That will not do: {problem}. {check.correction}"))
+                # Few servers enforce a schema beside tools, and any query has been made by now.
+                self._calls.frame = self._calls.frame.without_optional_tools()
                 if check.stricter_schema and "schema" in agent.client.provider.supports:
                     self._calls.frame = self._calls.frame._replace(schema=check.stricter_schema)
         yield result

@@ -193,9 +193,9 @@ class History:
         return self._pinned.messages if self._pinned else ()
 
     @property
-    def kept(self) -> str:
-        """Return the id of the kept data that a follow-up is about."""
-        return self._pinned.kept if self._pinned else ""
+    def pinned(self) -> Turn | None:
+        """Return the turn with the data that a follow-up is about."""
+        return self._pinned
 
     def plan(self, fixed: int, params: Params, window: Window | None) -> Plan:
         """Choose the history for a request whose other parts come to `fixed` estimated tokens."""

@@ -11,7 +11,7 @@ from aitools.core.errors import LimitError, UsageError
 from aitools.core.events import Notice, Notify, ignore
 from aitools.core.messages import Attachment, Message, Text, estimate_tokens, user_message
 from aitools.core.params import DEFAULT_CONTEXT_FORMAT, Params, script_path
-from aitools.core.records import Turn
+from aitools.core.records import Turn, WholeTable
 from aitools.core.text import too_big
 from aitools.input import stdin
 from aitools.input.decode import decode
@@ -32,7 +32,6 @@ _NOTES = {
     "logs": "the model gets a digest of it",
     "auto": "'-f query' would save tokens; being neither a table nor a log, it goes whole",
 }
-_START_CHARACTERS = 1 << 16  # This much of an input shows its shape.
 _OUTLINE_TOKENS = 1200
 _FULL_OUTLINES = 3  # More tables than this share the tokens of this many outlines.
 # With fewer tokens than these, an outline or a digest says too little to be of use.
@@ -84,6 +83,7 @@ class Written(NamedTuple):
     attached: list[Text | Attachment]
     kept: "Kept | None" = None
     remark: str = ""  # This tells the model what it has not seen.
+    tables: Sequence[Input] = ()  # These went whole, and can be queried too.
 
 
 class Inputs:
@@ -106,6 +106,7 @@ class Inputs:
         self.close()
         chosen = self._choose(room, has_tools) if self._params["format"] == "auto" else {}
         data, attached, left = "", list[Text | Attachment](), self._params["max_input"]
+        tables = []
         for item in self._opened():
             if isinstance(item, Attachment):
                 attached.append(item)
@@ -113,6 +114,8 @@ class Inputs:
             else:
                 with naming(item.path):
                     text = self._write(item, chosen.get(item) or self._params["format"], room, has_tools)
+                if has_tools and self._params["format"] == "auto" and item not in chosen and _is_table(item):
+                    tables.append(item)
                 if item.path is None:
                     data = text
                 else:
@@ -122,8 +125,8 @@ class Inputs:
             if left < 0:
                 raise too_big("what is attached", self._params["max_input"], "attach less")
         if self._keeper and self._keeper.kept.tables:
-            return Written(data, attached, self._keeper.kept, self._keeper.remark)
-        return Written(data, attached)
+            return Written(data, attached, self._keeper.kept, self._keeper.remark, tables)
+        return Written(data, attached, tables=tables)
 
     def close(self) -> None:
         if self._keeper:
@@ -148,7 +151,9 @@ class Inputs:
         wanted = sum(sizes.values())
         if wanted <= (budget := room(min(wanted, most))):
             return {}
-        shapes = {each: _shape_of(each) for each in sizes}
+        from aitools.input.shape import shape_of
+
+        shapes = {each: shape_of(each) for each in sizes}
         chosen, left = {}, budget
         for each in sorted(sizes, key=sizes.__getitem__):
             if sizes[each] <= left:
@@ -171,7 +176,7 @@ class Inputs:
         if format_name == "query" and not has_tools:
             if (wanted := item.tokens(LARGEST_WINDOW)) > LARGEST_WINDOW or wanted > room(wanted):
                 raise needs_tools(self._params)
-        elif format_name == "query" and (item.is_parquet or item.start(_START_CHARACTERS).strip()):
+        elif format_name == "query" and (item.is_parquet or not item.is_blank()):
             budget = max(room(_OUTLINE_TOKENS * min(count, _FULL_OUTLINES)) // count, _SMALLEST_OUTLINE)
             return self._keeping().add_table(item, budget)
         return item.whole
@@ -191,11 +196,10 @@ class Inputs:
         return self._keeper
 
 
-def _shape_of(item: Input) -> str:
-    """Tell whether an input is a table, JSON, a log or other text."""
-    from aitools.query.keeper import shape_of_input
+def _is_table(item: Input) -> bool:
+    from aitools.input.shape import is_table
 
-    return "table" if item.is_parquet else shape_of_input(item.start(_START_CHARACTERS), item.pipeline)
+    return not item.is_blank() and is_table(item)
 
 
 def needs_tools(params: Params) -> LimitError:
@@ -214,12 +218,14 @@ class Question(NamedTuple):
     has_data: bool = False
     data: str = ""
     kept: str = ""  # This is the id of the kept data, if any.
+    tables: tuple[WholeTable, ...] = ()
 
     @classmethod
     def of(cls, turn: Turn) -> Self:
         """Return the question that sends a turn again. Tool calls that finished are part of it."""
         is_answer = turn.messages[-1].role == "assistant" and not turn.messages[-1].calls
-        return cls(turn.prompt, turn.messages[: -1 if is_answer else None], turn.has_data, turn.data, turn.kept)
+        messages = turn.messages[: -1 if is_answer else None]
+        return cls(turn.prompt, messages, turn.has_data, turn.data, turn.kept, turn.tables)
 
     @classmethod
     def unread(cls, options: SendOptions, masker: Masker) -> Self:
@@ -243,9 +249,22 @@ def read_question(options: SendOptions, written: Written, params: Params, masker
     if written.kept:  # An outline is neither a prompt nor data that could be asked about in parts.
         prompt = question.prompt if question.has_data else ""
         question = Question(prompt, question.messages, has_data=True, kept=written.kept.id)
+    if question.has_data:
+        question = question._replace(tables=tuple(_located(written.tables, question.messages)))
     if remark := options.remark or written.remark:
         return question._replace(messages=tuple(with_instruction(question.messages, remark)))
     return question
+
+
+def _located(tables: Sequence[Input], messages: Sequence[Message]) -> Iterator[WholeTable]:
+    """Yield where the messages hold each table. One that a `context_format` script has rewritten is left out."""
+    sent = "".join(message.text for message in messages)
+    for table in tables:
+        text, reading = codec.scrub(table.whole).rstrip("\r\n"), table.pipeline.reading
+        # The fields that were picked are written with a header and tabs.
+        how = ("tsv", True) if reading.fields else (table.pipeline.params["input"], reading.header)
+        if (start := sent.find(text)) >= 0:
+            yield WholeTable(table.file or "", start, start + len(text), *how)
 
 
 def make_question(

@@ -20,6 +20,8 @@ from aitools.core.params import Params
 from aitools.core.records import ANSWERED, Turn, TurnStatus, new_id
 from aitools.core.values import counted
 from aitools.input.pipeline import Pipeline
+from aitools.query.lookups import Lookups, TurnData
+from aitools.query.wording import QUERY
 from aitools.secrets.masker import Masker
 
 if TYPE_CHECKING:
@@ -155,7 +157,8 @@ class TurnRecorder:
         """Put the question on record, over this send's own turn or the unanswered one that it retries."""
         chat, question, is_first = thread.chat, self.question, not self._turn
         messages = tuple(self._run.messages) if self._run else question.messages
-        turn = Turn(new_id(), time.time(), question.prompt, question.has_data, messages, self.model, kept=question.kept)
+        turn = Turn(new_id(), time.time(), question.prompt, question.has_data, messages, self.model)
+        turn = turn._replace(kept=question.kept, tables=question.tables)
         # A send without history hands on where the thread's context starts, since the next one reads it here.
         if self._run and not self._history:
             turn = turn._replace(cut=_read_history(thread).cut)
@@ -212,31 +215,45 @@ class TurnRecorder:
         )
 
 
-@contextmanager
-def _looking_up(agent: Agent, name: str, thread: StoredThread | None, *, is_new: bool) -> Iterator[None]:
-    """Let the agent reach the kept data called `name`, and what is left of the thread's earlier data.
+def _can_query(agent: Agent) -> bool:
+    """Tell whether the agent could query a whole table. If not, it answers from reading the table."""
+    has_namesake = agent.toolbox and any(spec.name == QUERY.name for spec in agent.toolbox.specs)
+    return agent.params["format"] == "auto" and agent.params["max_interactions"] > 1 and not has_namesake
 
-    The data `is_new` if it came with this question.
-    """
+
+def _open_data(source: Question | Turn, stack: ExitStack) -> TurnData | None:
+    """Open the data of a question or a turn, or return None if it has none or its kept data is gone."""
+    if not source.kept:
+        return TurnData(None, source.tables, source.messages) if source.tables else None
     from aitools.query import cache
-    from aitools.query.lookups import Lookups
 
-    if "tools" not in agent.client.provider.supports:
+    kept = cache.find(source.kept)
+    return TurnData(stack.enter_context(closing(kept)), source.tables, source.messages) if kept else None
+
+
+@contextmanager
+def _looking_up(
+    agent: Agent, about: Question | Turn, thread: StoredThread | None, replaces: Turn | None
+) -> Iterator[None]:
+    """Let the agent reach the data of the question or turn that it is asked `about`, and the thread's earlier data."""
+    if about.kept and "tools" not in agent.client.provider.supports:
         raise needs_tools(agent.params)
-    if not (latest := cache.find(name)):
-        raise UsageError(
-            "the data that this question is about is no longer kept: "
-            "it expired, made room for other data, or was removed or damaged.\n"
-            "Pipe it in again, or start afresh with --new."
-        )
+    latest_turn = about if isinstance(about, Turn) else replaces
     turns = thread.chat.store.turns(thread.chat.name, thread.name, with_data=True) if thread else ()
-    earlier = dict.fromkeys(turn.kept for turn in islice(turns, _MAX_EARLIER_DATA) if turn.status in ANSWERED)
-    found = [latest, *filter(None, (cache.find(other) for other in earlier if other != name))]
+    answered = [turn for turn in islice(turns, _MAX_EARLIER_DATA) if turn.status in ANSWERED]
+    earlier = [turn for turn in answered if not (latest_turn and turn.id == latest_turn.id)]
     own = agent.toolbox
     with ExitStack() as stack:
-        data = [stack.enter_context(closing(each)) for each in found]
+        if not (latest := _open_data(about, stack)):
+            raise UsageError(
+                "the data that this question is about is no longer kept: "
+                "it expired, made room for other data, or was removed or damaged.\n"
+                "Pipe it in again, or start afresh with --new."
+            )
+        data = [latest, *filter(None, (_open_data(turn, stack) for turn in earlier))]
         agent.toolbox = lookups = stack.enter_context(closing(Lookups(data, agent.params, own)))
         # A follow-up may need no query, but one whose answer has a fixed form could not choose to make one.
+        is_new = isinstance(about, Question)
         agent.querying = lookups.querying if is_new or agent.check else lookups.querying._replace(is_due=False)
         try:
             yield
@@ -448,11 +465,11 @@ class _Send:
         thread, options, history = self._thread, self._options, None
         if thread and options.history:
             history = _read_history(thread, self._replaces.id if self._replaces else "")
-        kept = question.kept if question.has_data or not history else history.kept
-        if not kept:
+        about = question if question.has_data or not history else history.pinned
+        if not about or not (about.kept or (about.tables and _can_query(self._agent))):
             yield from self._run(question, history)
             return
-        with _looking_up(self._agent, kept, thread if history else None, is_new=question.has_data):
+        with _looking_up(self._agent, about, thread if history else None, self._replaces):
             yield from self._run(question, history, fresh)
 
     def _run(self, question: Question, history: History | None, fresh: "Kept | None" = None) -> Iterator[Event]:

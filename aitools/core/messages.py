@@ -144,6 +144,7 @@ class Querying(NamedTuple):
     tool: str  # This one takes `sql`.
     is_log: bool = False  # The model has seen only digests of logs, and no outline of a table.
     is_due: bool = False  # An answer to this turn's question could only be a guess without a query.
+    is_optional: bool = False  # The model has read all of the data, so one that takes no tools can still answer.
 
 
 class Request(NamedTuple):
@@ -155,6 +156,14 @@ class Request(NamedTuple):
     schema: Mapping[str, Any] | None = None  # The answer is JSON of this shape, and {} stands for any JSON.
     querying: Querying | None = None
     turn_start: int = 0  # This is the index of the current turn's first message. Those before it are history.
+
+    def without_optional_tools(self) -> "Request":
+        """Return the request without look-ups that it can do without, or else this very one."""
+        if not (self.querying and self.querying.is_optional):
+            return self
+        return self._replace(
+            tools=[tool for tool in self.tools if tool.name not in self.querying.lookups], querying=None
+        )
 
 
 def estimate_tokens(text: str) -> int:

@@ -36,6 +36,19 @@ class Cut(NamedTuple):
     summary: str = ""  # It sums up the turns that were left out.
 
 
+class WholeTable(NamedTuple):
+    """A WholeTable says where a turn's messages hold a table that went whole, and how to read it for a query."""
+
+    file: str  # This is empty for the question's own data.
+    start: int  # These are offsets in the text of all the messages together.
+    end: int
+    input: str  # These two are the parameter `input`, and the choice of --header or --no-header.
+    header: bool | None
+
+    def text_in(self, messages: Sequence[Message]) -> str:
+        return "".join(message.text for message in messages)[self.start : self.end]
+
+
 class Turn(NamedTuple):
     """A Turn is a question, any tool calls with their results, and the answer, all exactly as they were sent."""
 
@@ -53,6 +66,7 @@ class Turn(NamedTuple):
     data: str = ""  # Data is saved here only when it did not fit, for a retry in parts.
     seq: int = 0  # The store numbers a thread's turns in rising order.
     kept: str = ""  # This is the id of its data in the cache, for look-ups.
+    tables: tuple[WholeTable, ...] = ()
 
     @property
     def usage(self) -> Usage:

@@ -33,6 +33,7 @@ Data = str | bytes | os.PathLike[str] | Iterator[bytes]
 _DATA_TYPES = (str, bytes, os.PathLike, Iterator)
 _CHUNK_CHARACTERS = 1 << 20
 
+START_CHARACTERS = 1 << 16  # This much of an input shows what it is.
 LARGEST_WINDOW = 4 << 20  # No model could read more characters, so no more are held to be read again.
 
 
@@ -209,6 +210,9 @@ class Input:
             self._held.append(block)
             self._length += len(block)
         return "".join(self._held)
+
+    def is_blank(self) -> bool:
+        return not self.start(START_CHARACTERS).strip()
 
     def tokens(self, budget: int) -> int:
         """Estimate the tokens of the whole input, or return `budget + 1` without reading on if it has plainly more."""

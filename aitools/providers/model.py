@@ -150,12 +150,12 @@ class ModelClient:
 
     def body(self, request: Request) -> Json:
         """Return the body of the first try at a request."""
-        self._check(request)
+        request = self._checked(request)
         return self._body(self.adapter, _with_usable_schema(self.adapter, request))
 
     def stream(self, request: Request) -> Iterator[Delta | Reply]:
         """Yield the answer's text as it comes, and then one `Reply`. Nothing is tried again once text has come."""
-        self._check(request)  # This comes before any key command or download.
+        request = self._checked(request)  # This comes before any key command or download.
         session = self._connect()
         tokens = messages.estimate_request(request)
         retry = Retry(self.provider.name, self._throttle, self._params, tokens, self._notify)
@@ -319,8 +319,10 @@ class ModelClient:
         body = adapter.body(request)
         return codec.merge_patch(body, self._patch) if self._patch else body
 
-    def _check(self, request: Request) -> None:
-        """Refuse what the provider lacks."""
+    def _checked(self, request: Request) -> Request:
+        """Refuse a request that needs what the provider lacks, and return any other as it can be sent."""
+        if "tools" not in self.provider.supports:
+            request = request.without_optional_tools()
         for name, param in PARAMS.items():
             if param.to_provider and self._params.get(name) is not None and name not in self.adapter.fields:
                 advice = refusals.how_to_unset(name, self._params)
@@ -332,6 +334,7 @@ class ModelClient:
                 f"{self.provider.name} does not support {' or '.join(lacking)}, which this request or its chat holds\n"
                 "Choose another model with -m; 'ai-provider list' shows what each provider supports."
             )
+        return request
 
     def _adjusted(self, fault: Fault, attempt: _Attempt, sent: _Sent) -> _Attempt | None:
         """Return another way to ask, if the server refused only something that the user did not choose."""
@@ -340,6 +343,9 @@ class ModelClient:
             limit = refusals.lowered_limit(fault, sent.allowance.tokens, messages.most_input(sent.request))
         if not limit and (adapter := refusals.other_adapter(fault, sent.adapter, sent.request, sent.body)):
             return attempt._replace(adapter=_with_params(adapter, self._params))
+        if not limit and (without_tools := refusals.without_tools(fault, attempt.request)):
+            self._notify(Notice("note", f"{self.model} refused a request with query_data, so it is asked without"))
+            return attempt._replace(request=without_tools)
         if sent.allowance and not limit:
             limit = refusals.guessed_limit(fault, sent.allowance.tokens, is_untried=not self._throttle.successes)
         return attempt._replace(max_output=limit, is_models_limit=fault.category == "refused") if limit else None

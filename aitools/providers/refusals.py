@@ -27,6 +27,7 @@ from aitools.protocols.faults import Fault
 _INVALID_REQUEST = (400, 422)
 _NO_SUCH_ENDPOINT = (404, 405, 501)
 _SCHEMA_REFUSAL = r"schema|grammar|(response|output|text)(_config)?.?(format|mime)|output_config"
+_TOOL_REFUSAL = r"(?i)\btool|function.?call"
 _LIMIT_FIELD = r"max[ _]?(new|completion|output)?[ _]?tokens|num_predict"
 _QUOTED_CHARACTERS = 1000  # The model is shown this much of the server's complaint.
 
@@ -51,6 +52,17 @@ def other_adapter(fault: Fault, adapter: Adapter, request: Request, body: Json) 
         adapter.schemas = "none"
         return adapter
     return adapter if adapter.adjust(fault, body) or adapter.step_effort(fault) else None
+
+
+def without_tools(fault: Fault, request: Request) -> Request | None:
+    """Return the request without its optional tools, if it has any and they may be what the server refused.
+
+    The user did not ask for them, and each server has words of its own for a model that takes none.
+    """
+    is_about_tools = fault.category == "no_tools" or bool(fault.status and re.search(_TOOL_REFUSAL, fault.detail))
+    is_refused = fault.category == "refused" and fault.status in _INVALID_REQUEST
+    plain = request.without_optional_tools()
+    return plain if plain is not request and (is_about_tools or is_refused) else None
 
 
 def _in_older_protocol(adapter: Adapter) -> Adapter | None:

@@ -1,85 +1,38 @@
 """The keeper stores a question's large inputs as tables, and returns the outline or digest that is sent for each."""
 
-import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, AnyStr, Literal
+from typing import TYPE_CHECKING, AnyStr
 
 from aitools.config import files
 from aitools.core import codec
-from aitools.core.errors import AitoolsError, LimitError
+from aitools.core.errors import LimitError
 from aitools.core.events import Notice, Notify
+from aitools.core.params import Params
+from aitools.core.records import WholeTable
 from aitools.core.text import excerpt
 from aitools.core.values import show_size
 from aitools.input.decode import Reading
 from aitools.input.pipeline import Input, Pipeline
-from aitools.logs.detect import looks_like_log
 from aitools.query import cache
 from aitools.query.lines import LineTable, add_lines
-from aitools.query.wording import HAS_OUTLIERS, NOT_SEEN, OUTLIERS
-from aitools.tables import reader
-from aitools.tables.records import JSON_FORMATS, Hints, Records
+from aitools.query.wording import HAS_OUTLIERS, NOT_SEEN, OUTLIERS, table_name
+from aitools.secrets.masker import Masker
+from aitools.tables.records import Hints, Records
 
 if TYPE_CHECKING:
     from aitools.tables.column_types import ColumnType
     from aitools.tables.load import RowStager
 
-Shape = Literal["table", "json", "log", "text"]
-
-_SAMPLE_CHARACTERS = 1 << 18  # This much of an input's start decides its shape.
-_OPENS_JSON = r'\s*(?:\[\s*)*(?:\{\s*"(?:[^"\\\n]|\\.)*"\s*:|\[\s*(?:"[^"\n]*"|-?[0-9.]+)\s*,)'  # {"a":  or  [1,
-_LOG_FIELDS = {"level", "severity", "lvl", "log.level", "levelname", "priority", "msg", "log"}
-_MESSAGE_FIELDS = {"msg", "message", "log"}
-
 _DEFINITION_TOKENS = 80  # A digest leaves this much of its budget for the table's definition.
 _MAX_INLINE_CHARACTERS = 500  # More text than this beside a table's rows becomes a table of its own.
 _INLINE_OVERHEAD = 20  # The label of each such line takes about this many characters.
-_MAX_NAME_LENGTH = 60
 
 _READING_SHARE = 0.4  # This share of a table's time goes by before its rows are loaded.
 _LOADED_SHARE = 0.99  # The progress bar stops short of its end, since the outline is still to be made.
 _PROGRESS_STEP_BYTES = 4 << 20
 _TYPICAL_PIPE_BYTES = 50 * _PROGRESS_STEP_BYTES  # For an input of unknown size, the bar is half way at this size.
-
-
-def shape_of_input(start: str, pipeline: Pipeline) -> Shape:
-    """Tell from its start what shape an input has.
-
-    A table is anything with rows and columns, and `json` is one document that is not a list of records.
-    """
-    named, reading = pipeline.params["input"], pipeline.reading
-    if reading.fields or named not in ("auto", "lines", "json"):
-        return "table"
-    sample = whole_lines = start[:_SAMPLE_CHARACTERS]
-    if len(start) > len(sample) and "\n" in sample:
-        whole_lines = sample[: sample.rfind("\n") + 1]
-    try:
-        records = reader.read([whole_lines], _SAMPLE_CHARACTERS, Hints(named, header=reading.header))
-        first, second = next(records.rows, None), next(records.rows, None)
-    except AitoolsError:  # The cut may be to blame. If it is not, loading the input will say what is wrong.
-        return "json"
-    if records.format == "lines":
-        return _shape_of_lines(sample, pipeline)
-    if records.format not in JSON_FORMATS:
-        return "table"
-    if records.format == "jsonl" and first and _is_log_entry(first.value) and looks_like_log(sample):
-        return "log"
-    return "table" if second else "json"
-
-
-def _shape_of_lines(sample: str, pipeline: Pipeline) -> Shape:
-    """Return the shape of an input in whose start no reader has found records."""
-    if pipeline.params["input"] == "auto" and re.match(_OPENS_JSON, sample) and not looks_like_log(sample):
-        return "json"  # The document goes on past the sample.
-    return "log" if pipeline.reading.is_narrowed or looks_like_log(sample) else "text"
-
-
-def _is_log_entry(value: object) -> bool:
-    """Tell whether a JSON record has the fields that loggers write."""
-    fields = set(map(str.lower, value)) if isinstance(value, dict) else set()
-    return bool(fields & _LOG_FIELDS and fields & _MESSAGE_FIELDS)
 
 
 class Keeper:
@@ -109,7 +62,7 @@ class Keeper:
 
         self._has_outline = True
         params, reading = item.pipeline.params, item.pipeline.reading
-        with self._adding(_table_name(item.file)) as (name, database):
+        with self._adding(table_name(item.file)) as (name, database):
             if item.is_parquet:
                 blocks, declared = self._unpack(name, item)
                 hints = Hints("csv", header=True)
@@ -122,11 +75,18 @@ class Keeper:
             outline = self._add_rows(name, database, rows, declared, budget)
         return self._add_beside(name, rows.records, budget // 2) + outline
 
+    def add_whole(self, table: WholeTable, text: str, params: Params) -> tuple[Path, str]:
+        """Store a table that the model has read. Return its database, and what the text does not show of that."""
+        pipeline = Pipeline({**params, "input": table.input}, Masker(False), reading=Reading(header=table.header))
+        database = self.kept.next_database
+        self.add_table(Input(table.file or None, text, pipeline), 400)
+        return database, ""
+
     def add_log(self, item: Input, budget: int) -> str:
         """Store a log as a table of lines, and return its digest within `budget` tokens."""
         from aitools.logs.digest import digest
 
-        with self._adding(_table_name(item.file)) as (name, database):
+        with self._adding(table_name(item.file)) as (name, database):
             table, blocks = LineTable(database), self._counted(name, item.blocks(), item.size)
             found = digest(blocks, max(budget - _DEFINITION_TOKENS, budget // 2), lookups=True, keep=table.append)
             if found.is_whole:
@@ -227,11 +187,3 @@ def _reporting_disk_errors() -> Iterator[None]:
     except OSError as error:
         advice = "make room there, set AITOOLS_HOME elsewhere, or use '-f text'"
         raise LimitError(f"cannot keep the data in {files.kept_dir()}: {error.strerror or error}; {advice}") from None
-
-
-def _table_name(file: str | None) -> str:
-    """Return the name for a file's table, which SQL can spell without quotes unless it is a keyword."""
-    if file is None:
-        return "data"
-    name = re.sub(r"\W+", "_", os.path.splitext(os.path.basename(file))[0].lower()).strip("_")[:_MAX_NAME_LENGTH]
-    return name if name[:1].isalpha() else f"file_{name}".rstrip("_")

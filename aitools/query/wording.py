@@ -3,9 +3,14 @@
 A small model's share of right answers moves with each of these words.
 """
 
+import os
+import re
+from collections.abc import Sequence
+
 from aitools.core.messages import ToolSpec
 
 OUTLIERS = "unusual_rows"  # This is the name of a view.
+_MAX_NAME_LENGTH = 60
 
 # These follow the question, since a small model heeds only what it read last.
 NOT_SEEN = "(You have seen only an outline and a sample. Query the data, or say that you answer from a sample.{})"
@@ -18,7 +23,11 @@ QUERY = ToolSpec(
     {"type": "object", "properties": {"sql": {"type": "string"}}, "required": ["sql"]},
 )
 
-EARLIER = " A name means the latest table that had it; the one before that is NAME_2, and so on."
+_OVER_WHOLE = "Run one DuckDB SELECT over the user's data. Use it to count or do arithmetic over more than a few rows."
+_WHOLE_NAMES = " What you were shown whole is in {}, with its own column names."
+_EARLIER = " A name means the latest table that had it; the one before that is NAME_2, and so on."
+
+CAUTIONS = "\n[On the table {}: {}]"
 
 SEARCH = ToolSpec(
     "search_data",
@@ -37,3 +46,19 @@ SEARCH = ToolSpec(
         "required": ["pattern"],
     },
 )
+
+
+def query_tool(whole: Sequence[str], *, has_kept: bool, has_earlier: bool) -> ToolSpec:
+    """Describe `query_data`. No outline names the tables that went `whole`, so the description does."""
+    description = QUERY.description if has_kept else _OVER_WHOLE
+    if whole:
+        description += _WHOLE_NAMES.format(("the table " if len(whole) == 1 else "the tables ") + ", ".join(whole))
+    return QUERY._replace(description=description + _EARLIER if has_earlier else description)
+
+
+def table_name(file: str | None) -> str:
+    """Return the name for a file's table, which SQL can spell without quotes unless it is a keyword."""
+    if not file:
+        return "data"
+    name = re.sub(r"\W+", "_", os.path.splitext(os.path.basename(file))[0].lower()).strip("_")[:_MAX_NAME_LENGTH]
+    return name if name[:1].isalpha() else f"file_{name}".rstrip("_")

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args
 
 from aitools.core.errors import UsageError
 from aitools.core.messages import Attachment, Message, Part, Payload, Text, ToolCall, ToolResult, Usage
+from aitools.core.params import INPUTS
 from aitools.core.records import (
     FORMAT_VERSION,
     Archive,
@@ -16,6 +17,7 @@ from aitools.core.records import (
     ThreadRecord,
     Turn,
     TurnStatus,
+    WholeTable,
     check_format,
 )
 
@@ -44,7 +46,10 @@ def write_message(message: Message) -> dict[str, Any]:
 
 
 def write_turn(turn: Turn) -> dict[str, Any]:
-    return turn._asdict() | {"messages": list(map(write_message, turn.messages)), "cut": turn.cut._asdict()}
+    stored = turn._asdict() | {"messages": list(map(write_message, turn.messages)), "cut": turn.cut._asdict()}
+    if stored.pop("tables"):
+        stored["tables"] = [table._asdict() for table in turn.tables]
+    return stored
 
 
 def write_spend(spend: Spend) -> dict[str, Any]:
@@ -78,6 +83,7 @@ def read_turn(stored: dict[str, Any]) -> Turn:
         _typed(str, stored["data"]),
         _typed(int, stored["seq"]),
         _typed(str, stored.get("kept", "")),
+        tuple(map(_read_table, stored.get("tables", ()))),
     )
 
 
@@ -109,6 +115,12 @@ def read_archive(stored: Any, where: str, chat: str | None = None) -> Archive:
         return Archive(read_chat(stored), threads, list(map(read_spend, stored["spent"])))
     except MALFORMED as error:
         raise damaged(where, error, chat) from error
+
+
+def _read_table(stored: dict[str, Any]) -> WholeTable:
+    start, end = _typed(int, stored["start"]), _typed(int, stored["end"])
+    header = None if stored["header"] is None else _typed(bool, stored["header"])
+    return WholeTable(_typed(str, stored["file"]), start, end, _among(INPUTS, stored["input"]), header)
 
 
 def _read_message(stored: dict[str, Any]) -> Message:

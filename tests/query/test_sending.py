@@ -77,9 +77,9 @@ def test_a_failed_question_is_retried_from_its_kept_data(ai, server):
 @pytest.mark.parametrize(
     ("data", "flags", "sign", "has_tools"),
     [
-        (SALES[:2000], [], SALES[:2000], False),
+        (SALES[:2000], [], SALES[:2000], True),
         (SALES, ["-f", "text"], SALES, False),
-        (SALES, ["-p", "max_data=100000"], SALES, False),
+        (SALES, ["-p", "max_data=100000"], SALES, True),
         (SALES[:9000], ["-p", "context_window=3000"], "CREATE TABLE", True),
         (SALES, ["--fields", "id,amount"], "id BIGINT, -- 0 to 4999\n  amount", True),
         (json.dumps([{"n": n, "user": {"id": n}} for n in range(9000)], indent=1), [], '"user.id" BIGINT', True),
@@ -169,7 +169,10 @@ def test_new_data_is_never_mistaken_for_the_old(ai, server):
     server.script(query("SELECT (SELECT count(*) FROM data), (SELECT count(*) FROM data_2)"))
     ai("send", "-f", "query", "q", stdin="name,age\nAnn,30\n")
     assert server.last.texts[-1].endswith("\n1\t5000")
+    server.script(query("SELECT name FROM data"))
     ai("send", "q", stdin="name,age\nBob,40\n")
+    assert server.last.texts[-1] == "name\nBob"
+    ai("send", "q", stdin="Dear Bob,\nthank you.\n")
     assert tools(server.last) == []
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from aitools.core.messages import ToolCall
 from aitools.core.toolbox import Outcome
-from aitools.query.lookups import Lookups
+from aitools.query.lookups import Lookups, TurnData
 from tests.query.helpers import Loaded
 
 TABLE = "id,name\n" + "".join(f"{n},name {n}\n" for n in range(3000))
@@ -20,7 +20,7 @@ def call(loaded, *calls):
         ToolCall(str(at), *(("search_data", json.dumps(each)) if isinstance(each, dict) else sql_call(each)))
         for at, each in enumerate(calls)
     ]
-    happened = Lookups([loaded.kept], loaded.params, None).run(made)
+    happened = Lookups([TurnData(loaded.kept)], loaded.params, None).run(made)
     return sorted((each for each in happened if isinstance(each, Outcome)), key=lambda each: int(each.call.id))
 
 

@@ -1,0 +1,138 @@
+"""Each look-up runs in a process of its own, which the system holds to a time and a memory limit.
+
+A mistake in a call goes back to the model, and so does a query that takes too much time or memory. Any other failure
+ends the send, since the model could not correct it and would answer without the data.
+"""
+
+import errno
+import os
+import sys
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import BoundedSemaphore
+from typing import Any
+
+from aitools.config import files
+from aitools.core import codec
+from aitools.core.errors import AitoolsError, IncompleteError, LimitError, StoreError
+from aitools.core.events import ToolStarted, ignore
+from aitools.core.messages import ToolCall, ToolSpec
+from aitools.core.params import Params
+from aitools.core.records import WholeTable
+from aitools.core.toolbox import Outcome
+from aitools.process.child import Launch, Limits, Ran, ending, run
+from aitools.process.scope import CallError, Scope
+from aitools.query.keeper import Keeper
+from aitools.query.lines import LineTable
+from aitools.query.wording import CAUTIONS
+from aitools.tools.runner import Runner, Tool
+
+Table = Path | tuple[WholeTable, str]
+"""A Table is a database among the kept data, or a table that went whole together with its text."""
+
+_MEMORY_BYTES = 900 * 1024**2
+_SMALLEST_RESULT_BYTES = 2000
+# The worker's output is its result in JSON, where a byte may become an escape, or else an error.
+_JSON_GROWTH = 8
+_SPARE_OUTPUT_BYTES = 1024**2
+_MOST_AT_ONCE = 2  # A reply may hold dozens of calls, and each may take all of that memory.
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class LookupCalls:
+    """This runs the calls of the look-ups `specs` over `tables`. The `outlined` ones are searched for unusual rows.
+
+    Tables that went whole are loaded when it is made, and last until it is closed. The turn holds their text, so a
+    follow-up can load them again.
+    """
+
+    def __init__(
+        self, specs: Sequence[ToolSpec], tables: Mapping[str, Table], outlined: Sequence[str], params: Params
+    ) -> None:
+        self._outlined, self._params = outlined, params
+        self._slots = BoundedSemaphore(_MOST_AT_ONCE)
+        self._runner = Runner(Tool(spec, partial(self._call, spec.name)) for spec in specs)
+        self._keeper: Keeper | None = None
+        self._cautions = ""
+        self._databases = {name: self._database(name, table) for name, table in tables.items()}
+
+    def run(self, calls: Sequence[ToolCall]) -> Generator[ToolStarted | Outcome, None, None]:
+        with closing(self._runner.run(calls)) as happenings:
+            for happening in happenings:
+                if isinstance(happening, Outcome):
+                    if isinstance(happening.value, Exception):
+                        raise happening.value
+                    happening = happening._replace(value=happening.value + self._cautions)
+                    self._cautions = ""
+                yield happening
+
+    def close(self) -> None:
+        self._runner.close()
+        if self._keeper:
+            self._keeper.kept.close()
+
+    def _database(self, name: str, table: Table) -> Path:
+        """Return a table's database. The model has seen no outline of a whole one, so its first result has cautions."""
+        if isinstance(table, Path):
+            return table
+        self._keeper = self._keeper or Keeper(self._params["max_kept"], ignore)
+        database, cautions = self._keeper.add_whole(*table, self._params)
+        if cautions and name in self._outlined:
+            self._cautions += CAUTIONS.format(name, " ".join(cautions.split()))
+        return database
+
+    def _call(self, tool: str, arguments: dict[str, Any], scope: Scope) -> str | Exception:
+        """Run one look-up. A failure of ours is returned for `run` to raise, since the model sees what this raises."""
+        job = {"tool": tool, "arguments": arguments, "outlined": self._outlined}
+        try:
+            with self._slots:
+                ran = _look_up(job, self._databases, self._params, scope)
+            reply = _reply(ran)
+        except (OSError, StoreError, CallError) as error:
+            return _failure(str(error))
+        except Exception as error:
+            return error
+        if reply["is_error"]:
+            raise CallError(reply["text"])
+        return str(reply["text"])
+
+
+def _look_up(job: dict[str, Any], tables: dict[str, Path], params: Params, scope: Scope) -> Ran:
+    if not all(database.parent.exists() for database in tables.values()):
+        raise IncompleteError("the data was erased meanwhile; pipe it in again")
+    for database in tables.values():
+        LineTable(database).build(scope.check)
+    # max_data is taken as bytes here, since a token of digits is little more than one byte.
+    size = min(params["tool_output_limit"], max(params["max_data"], _SMALLEST_RESULT_BYTES))
+    with TemporaryDirectory(dir=next(iter(tables.values())).parent) as spill:
+        job |= {"tables": {name: str(path) for name, path in tables.items()}, "size": size}
+        job |= {"spill": spill, "most_spilled": params["max_kept"]}
+        # With -P, a file in the working directory cannot stand in for a module.
+        launch = Launch([sys.executable, "-P", "-m", "aitools.query.lookup_worker"], memory=_MEMORY_BYTES)
+        return run(
+            launch, codec.dumpb(job), Limits(params["tool_timeout"], _JSON_GROWTH * size + _SPARE_OUTPUT_BYTES), scope
+        )
+
+
+def _reply(ran: Ran) -> dict[str, Any]:
+    """Return what the worker answered. Running out of time is an error for the model, and a crash is one of ours."""
+    if ran.stopped:
+        return {"text": f"the look-up {ran.stopped}", "is_error": True}
+    if ran.status:
+        raise _failure(f"its process {ending(ran.status)}: {ran.last_words}".removesuffix(": "))
+    reply: dict[str, Any] = codec.loads(ran.out)
+    return reply
+
+
+def _failure(cause: str) -> AitoolsError:
+    headline = f"a look-up failed: {cause}"
+    # DuckDB gives no error number, only the system's text for it.
+    if any(os.strerror(number) in cause for number in _NO_ROOM):
+        return LimitError(f"{headline}\nMake room in {files.kept_dir()}, and go on with 'ai-send --retry'.")
+    return IncompleteError(
+        f"{headline}\nMend the cause, and go on with 'ai-send --retry'."
+        " If the kept data is damaged, pipe it in again with --new."
+    )
