@@ -14,7 +14,7 @@ import duckdb
 from aitools.core import codec
 from aitools.core.messages import CUT_RESULT
 from aitools.query.wording import OUTLIERS, QUERY
-from aitools.tables import outline, sql
+from aitools.tables import arithmetic, outline, sql
 from aitools.tables.sql import Connection, identifier, literal, quoted
 
 _MAX_ROWS = 1000
@@ -105,11 +105,16 @@ def _with_quoted_names(connection: Connection, tables: dict[str, str], text: str
 
 
 def _query(connection: Connection, text: str, size: int) -> str:
-    """Run one SELECT, and return as many of its rows as fit in `size` bytes, with tabs between the cells."""
+    """Run one SELECT, and return as many of its rows as fit in `size` bytes."""
     statements = connection.extract_statements(text)
     if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
         raise _Refusal("only one SELECT can run in a call: the data is read-only, and PIVOT needs its IN list")
-    result = connection.sql(text)
+    nothing = _NO_OUTLIER if OUTLIERS in text.lower() else _NO_VALUE
+    return arithmetic.run(connection, text, lambda result: _shown(result, size, nothing))
+
+
+def _shown(result: duckdb.DuckDBPyRelation, size: int, nothing: str) -> str:
+    """Return the rows that fit in `size` bytes, with tabs between the cells. `nothing` remarks on an empty result."""
     # DuckDB spells the values, since Python would round some and cannot hold others.
     as_text = result.project(", ".join(f"CAST(#{at + 1} AS VARCHAR)" for at in range(len(result.columns))))
     rows = as_text.limit(_MAX_ROWS + 1).fetchall()
@@ -119,7 +124,7 @@ def _query(connection: Connection, text: str, size: int) -> str:
         total = len(rows) if len(rows) <= _MAX_ROWS else result.count("*").fetchall()[0][0]
         header = f"{CUT_RESULT} {len(lines)} of {total} rows; aggregate or filter to cover them all]\n{header}"
     if not rows or rows == [(None,)]:
-        lines.append(_NO_OUTLIER if OUTLIERS in text.lower() else _NO_VALUE)
+        lines.append(nothing)
     return "\n".join([header, *lines])
 
 
