@@ -1,7 +1,7 @@
 """A question is the user's side of a turn, and is built here from a prompt, its data and its attachments."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from aitools.ask.send_options import SendOptions
@@ -16,6 +16,7 @@ from aitools.core.text import too_big
 from aitools.input import stdin
 from aitools.input.decode import decode
 from aitools.input.pipeline import LARGEST_WINDOW, Input, Pipeline, naming, open_input
+from aitools.input.shape import is_table, shape_of
 from aitools.secrets.masker import Masker
 
 if TYPE_CHECKING:
@@ -81,9 +82,9 @@ class Written(NamedTuple):
 
     data: str
     attached: list[Text | Attachment]
+    tables: Mapping[Input, str]  # These went whole, as these texts, and can be queried too.
     kept: "Kept | None" = None
     remark: str = ""  # This tells the model what it has not seen.
-    tables: Sequence[Input] = ()  # These went whole, and can be queried too.
 
 
 class Inputs:
@@ -94,6 +95,7 @@ class Inputs:
         self._paths = [*paths, None] if data is not None and stdin.PATH not in paths else [*paths]
         self._items: list[Input | Attachment] = []
         self._keeper: Keeper | None = None
+        self._noticed: set[Notice] = set()
 
     @property
     def can_write_again(self) -> bool:
@@ -103,32 +105,51 @@ class Inputs:
 
     def write(self, room: Room, *, has_tools: bool) -> Written:
         """Write each input whole if there is room for it, and else as an outline or a digest."""
-        self.close()
         chosen = self._choose(room, has_tools) if self._params["format"] == "auto" else {}
-        data, attached, left = "", list[Text | Attachment](), self._params["max_input"]
-        tables = []
+        texts = self._texts(chosen, room, has_tools)
+        # A value must be spelt alike in every table, or a join would miss it. The masker knows all secrets by now.
+        if self._keeper and any(item.has_missed_secrets() for item in texts):
+            texts = self._texts(chosen, room, has_tools)
+        texts = {item: self._pipeline.masker.mask_repeats(text) for item, text in texts.items()}
+        data = "".join(text for item, text in texts.items() if item.path is None)
+        attached = [
+            item if isinstance(item, Attachment) else self._attached_text(item, texts[item])
+            for item in self._items
+            if isinstance(item, Attachment) or item.path is not None
+        ]
+        is_offered = has_tools and self._params["format"] == "auto"
+        tables = {item: text for item, text in texts.items() if is_offered and item not in chosen and is_table(item)}
+        if not (self._keeper and self._keeper.kept.tables):
+            return Written(data, attached, tables)
+        self._keeper.finish(self._pipeline.masker)
+        return Written(data, attached, tables, self._keeper.kept, self._keeper.remark)
+
+    def close(self) -> None:
+        self._stop_keeping()
+        for item in self._items:
+            if isinstance(item, Input):
+                item.close()
+
+    def _texts(self, chosen: Mapping[Input, str], room: Room, has_tools: bool) -> dict[Input, str]:
+        """Return what is sent of each input. Whatever was kept of them before is let go."""
+        self._stop_keeping()
+        texts, left = {}, self._params["max_input"]
         for item in self._opened():
             if isinstance(item, Attachment):
-                attached.append(item)
                 left -= len(item.data) * 3 // 4  # The data is in base64.
             else:
                 with naming(item.path):
-                    text = self._write(item, chosen.get(item) or self._params["format"], room, has_tools)
-                if has_tools and self._params["format"] == "auto" and item not in chosen and _is_table(item):
-                    tables.append(item)
-                if item.path is None:
-                    data = text
-                else:
-                    built_in: Params = {**self._params, "context_format": DEFAULT_CONTEXT_FORMAT}
-                    attached.append(Text(*compose(f"It is the file {item.file or 'stdin'}.\n\n", text, built_in)))
-                    left -= len(text.encode(errors="replace"))
+                    texts[item] = self._write(item, chosen.get(item) or self._params["format"], room, has_tools)
+                left -= 0 if item.path is None else len(texts[item].encode(errors="replace"))
             if left < 0:
                 raise too_big("what is attached", self._params["max_input"], "attach less")
-        if self._keeper and self._keeper.kept.tables:
-            return Written(data, attached, self._keeper.kept, self._keeper.remark, tables)
-        return Written(data, attached, tables=tables)
+        return texts
 
-    def close(self) -> None:
+    def _attached_text(self, item: Input, text: str) -> Text:
+        built_in: Params = {**self._params, "context_format": DEFAULT_CONTEXT_FORMAT}
+        return Text(*compose(f"It is the file {item.file or 'stdin'}.\n\n", text, built_in))
+
+    def _stop_keeping(self) -> None:
         if self._keeper:
             self._keeper.kept.close()
             self._keeper = None
@@ -151,8 +172,6 @@ class Inputs:
         wanted = sum(sizes.values())
         if wanted <= (budget := room(min(wanted, most))):
             return {}
-        from aitools.input.shape import shape_of
-
         shapes = {each: shape_of(each) for each in sizes}
         chosen, left = {}, budget
         for each in sorted(sizes, key=sizes.__getitem__):
@@ -178,28 +197,30 @@ class Inputs:
                 raise needs_tools(self._params)
         elif format_name == "query" and (item.is_parquet or not item.is_blank()):
             budget = max(room(_OUTLINE_TOKENS * min(count, _FULL_OUTLINES)) // count, _SMALLEST_OUTLINE)
-            return self._keeping().add_table(item, budget)
+            return self._keeper_for(item).add_table(item, budget)
         return item.whole
 
     def _digest(self, log: Input, budget: int, has_tools: bool) -> str:
         """Return a log's digest. A log that does not fit is kept for look-ups too, if the model has tools."""
         if has_tools and not self._pipeline.reading.fields and log.tokens(budget) > budget:
-            return self._keeping().add_log(log, budget)
+            return self._keeper_for(log).add_log(log, budget)
         alone = self._pipeline._replace(params={**self._params, "format": "logs", "digest_size": budget})
         return alone.formatted(log.blocks())
 
-    def _keeping(self) -> "Keeper":
+    def _keeper_for(self, item: Input) -> "Keeper":
         if not self._keeper:
             from aitools.query.keeper import Keeper
 
-            self._keeper = Keeper(self._params["max_kept"], self._pipeline.notify)
+            self._keeper = Keeper(self._params["max_kept"], self._notify_once)
+        item.spool(self._keeper.kept.folder)
         return self._keeper
 
-
-def _is_table(item: Input) -> bool:
-    from aitools.input.shape import is_table
-
-    return not item.is_blank() and is_table(item)
+    def _notify_once(self, notice: Notice) -> None:
+        """Pass on a notice, unless an earlier reading of the same input gave it."""
+        if notice not in self._noticed:
+            self._pipeline.notify(notice)
+        if notice.level != "progress":
+            self._noticed.add(notice)
 
 
 def needs_tools(params: Params) -> LimitError:
@@ -256,11 +277,11 @@ def read_question(options: SendOptions, written: Written, params: Params, masker
     return question
 
 
-def _located(tables: Sequence[Input], messages: Sequence[Message]) -> Iterator[WholeTable]:
+def _located(tables: Mapping[Input, str], messages: Sequence[Message]) -> Iterator[WholeTable]:
     """Yield where the messages hold each table. One that a `context_format` script has rewritten is left out."""
     sent = "".join(message.text for message in messages)
-    for table in tables:
-        text, reading = codec.scrub(table.whole).rstrip("\r\n"), table.pipeline.reading
+    for table, written in tables.items():
+        text, reading = codec.scrub(written).rstrip("\r\n"), table.pipeline.reading
         # The fields that were picked are written with a header and tabs.
         how = ("tsv", True) if reading.fields else (table.pipeline.params["input"], reading.header)
         if (start := sent.find(text)) >= 0:

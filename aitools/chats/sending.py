@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Self
 
@@ -215,6 +216,12 @@ class TurnRecorder:
         )
 
 
+def _turns_with_data(thread: StoredThread) -> list[Turn]:
+    """Return the answered turns whose data a question on this thread can reach, newest first."""
+    turns = thread.chat.store.turns(thread.chat.name, thread.name, with_data=True)
+    return [turn for turn in islice(turns, _MAX_EARLIER_DATA) if turn.status in ANSWERED]
+
+
 def _can_query(agent: Agent) -> bool:
     """Tell whether the agent could query a whole table. If not, it answers from reading the table."""
     has_namesake = agent.toolbox and any(spec.name == QUERY.name for spec in agent.toolbox.specs)
@@ -225,9 +232,9 @@ def _open_data(source: Question | Turn, stack: ExitStack) -> TurnData | None:
     """Open the data of a question or a turn, or return None if it has none or its kept data is gone."""
     if not source.kept:
         return TurnData(None, source.tables, source.messages) if source.tables else None
-    from aitools.query import cache
+    from aitools.query.cache import find
 
-    kept = cache.find(source.kept)
+    kept = find(source.kept)
     return TurnData(stack.enter_context(closing(kept)), source.tables, source.messages) if kept else None
 
 
@@ -239,8 +246,7 @@ def _looking_up(
     if about.kept and "tools" not in agent.client.provider.supports:
         raise needs_tools(agent.params)
     latest_turn = about if isinstance(about, Turn) else replaces
-    turns = thread.chat.store.turns(thread.chat.name, thread.name, with_data=True) if thread else ()
-    answered = [turn for turn in islice(turns, _MAX_EARLIER_DATA) if turn.status in ANSWERED]
+    answered = _turns_with_data(thread) if thread else ()
     earlier = [turn for turn in answered if not (latest_turn and turn.id == latest_turn.id)]
     own = agent.toolbox
     with ExitStack() as stack:
@@ -273,12 +279,12 @@ def send(
     _require_question(options)
     params = resolve_params((thread or settings).resolve, options.params, options.notify, dry=options.dry_run)
     _clear_stale_data(options.notify)
-    masker = Masker(params["mask_secrets"])
+    masker = Masker(params["mask_secrets"], for_joins=True)
     replaces, question = _last_question(thread) if options.retry else (None, None)
     if options.messages is not None:
         question = _given_messages(options, params, masker)
     elif thread:
-        options = _after_failure(thread, options)
+        options = _with_earlier_secrets(thread, _after_failure(thread, options), masker)
     so_far = question or Question.unread(options, masker)
     with TurnRecorder(thread if options.saves else None, so_far, replaces, on_begin) as recorder:
         if options.stdin_was_empty:
@@ -326,10 +332,10 @@ def _clear_stale_data(notify: Notify) -> None:
     """Remove kept data that has expired. Every send does so, since the next one with large data may never come."""
     with suppress(OSError):
         if any(files.kept_dir().iterdir()):
-            from aitools.query import cache
+            from aitools.query.cache import clear_stale
 
             try:
-                cache.clear_stale()
+                clear_stale()
             except StoreError as error:
                 notify(Notice("warning", f"kept data that is no longer wanted remains in the cache: {error}"))
 
@@ -350,6 +356,22 @@ def _after_failure(thread: StoredThread, options: SendOptions) -> SendOptions:
     lost = "neither it nor its data is" if last.has_data else "it is not"
     options.notify(Notice("warning", f"the last question {fate}, so {lost} sent with this one; {remedy}"))
     return options._replace(remark=_UNSEEN) if last.has_data and _read_history(thread).pinned_size else options
+
+
+def _with_earlier_secrets(thread: StoredThread, options: SendOptions, masker: Masker) -> SendOptions:
+    """Mask in the prompt the secrets of the thread's earlier data, or no query for one of them would find it."""
+
+    @cache
+    def earlier() -> bytes:
+        turns = _turns_with_data(thread)
+        texts = [message.text.encode(errors="replace") for turn in turns for message in turn.messages]
+        with ExitStack() as stack:
+            opened = filter(None, (_open_data(turn, stack) for turn in turns))
+            return b"".join([*texts, *(data.kept.placeholders() for data in opened if data.kept)])
+
+    if not options.history:
+        return options
+    return options._replace(prompt=masker.mask_known(options.prompt, earlier))
 
 
 class _Send:

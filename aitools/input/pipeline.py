@@ -11,8 +11,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib import import_module
-from itertools import chain, tee
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
+from itertools import chain, takewhile, tee
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 from aitools.core import codec, messages
 from aitools.core.errors import LimitError, UsageError
@@ -32,6 +33,7 @@ Data = str | bytes | os.PathLike[str] | Iterator[bytes]
 
 _DATA_TYPES = (str, bytes, os.PathLike, Iterator)
 _CHUNK_CHARACTERS = 1 << 20
+_LENGTH_BYTES = 8  # In a spool, each block follows its length.
 
 START_CHARACTERS = 1 << 16  # This much of an input shows what it is.
 LARGEST_WINDOW = 4 << 20  # No model could read more characters, so no more are held to be read again.
@@ -171,6 +173,58 @@ class Pipeline(NamedTuple):
         return self.masker.mask(text) if self._format() is _SCRIPT else text
 
 
+class HeldBlocks:
+    """HeldBlocks holds masked blocks to be read again. They then come with the copies of later secrets masked too."""
+
+    def __init__(self, masker: Masker) -> None:
+        self.in_memory: list[str] = []
+        self.length = 0
+        self.is_whole = True
+        self.folder: Path | None = None
+        self._masker = masker
+        self._file: IO[bytes] | None = None
+        self._known: list[int] = []  # For each block, this is how many secrets were known when it was masked.
+
+    def add(self, block: str, max_in_memory: int | None) -> None:
+        """Hold a block. Past `max_in_memory` characters it goes into a file with no name, or with no folder is lost."""
+        self.length += len(block)
+        if max_in_memory is None or self.length <= max_in_memory:
+            self.in_memory.append(block)
+        elif self.folder:
+            from tempfile import TemporaryFile
+
+            self._file = self._file or TemporaryFile(dir=self.folder)  # noqa: SIM115
+            data = block.encode(errors="surrogatepass")
+            self._file.seek(0, os.SEEK_END)
+            self._file.writelines([len(data).to_bytes(_LENGTH_BYTES), data])
+        else:
+            self.is_whole = False
+            return
+        self._known.append(self._masker.count)
+
+    def __iter__(self) -> Iterator[str]:
+        for known, block in self._numbered():
+            yield block if known == self._masker.count else self._masker.mask_repeats(block)
+
+    def has_missed_secrets(self) -> bool:
+        early = takewhile(lambda held: held[0] < self._masker.count, self._numbered())
+        return any(self._masker.mask_repeats(block) != block for _, block in early)
+
+    def close(self) -> None:
+        if self._file:
+            with suppress(OSError):  # On a full disk the last bytes cannot be written, and nobody wants them.
+                self._file.close()
+
+    def _numbered(self) -> Iterator[tuple[int, str]]:
+        return zip(self._known, chain(self.in_memory, self._spooled()), strict=False)
+
+    def _spooled(self) -> Iterator[str]:
+        if self._file:
+            self._file.seek(0)
+            while length := self._file.read(_LENGTH_BYTES):
+                yield self._file.read(int.from_bytes(length)).decode(errors="surrogatepass")
+
+
 class Input:
     """An Input is text, a JSON value or Parquet, whose start can be looked at before it is read in full.
 
@@ -182,9 +236,7 @@ class Input:
         self.file = pipeline.masker.mask(_name(path)) if path and path != stdin.PATH else None
         self.is_value = not isinstance(data, _DATA_TYPES)
         self.pipeline = pipeline._replace(params={**pipeline.params, "input": "json"}) if self.is_value else pipeline
-        self.can_be_read_again = not is_parquet
-        self._held: list[str] = []
-        self._length = 0
+        self._held = HeldBlocks(pipeline.masker)
 
     @property
     def size(self) -> int | None:
@@ -193,23 +245,34 @@ class Input:
             return os.stat(self.path if self.path and self.file else 0).st_size or None
         return None
 
+    @property
+    def can_be_read_again(self) -> bool:
+        return not self.is_parquet and self._held.is_whole
+
     def blocks(self) -> Iterator[str]:
-        """Yield all of the input, cleaned and masked. It can be read again unless it exceeds LARGEST_WINDOW."""
+        """Yield all of the input, cleaned and masked. Past LARGEST_WINDOW, only `spool` lets it be read again."""
         yield from self._held
         for block in self._unread:
-            self._length += len(block)
-            if self._length > LARGEST_WINDOW:
-                self.can_be_read_again, self._held = False, []
-            else:
-                self._held.append(block)
+            self._held.add(block, LARGEST_WINDOW)
             yield block
 
     def start(self, length: int) -> str:
         """Return the start of the input, with more than `length` characters unless that is all of it."""
-        while self._length <= length and (block := next(self._unread, None)) is not None:
-            self._held.append(block)
-            self._length += len(block)
-        return "".join(self._held)
+        while self._held.length <= length and (block := next(self._unread, None)) is not None:
+            self._held.add(block, None)
+        return "".join(self._held.in_memory)
+
+    def spool(self, folder: Path) -> None:
+        """Hold what is too long for memory in a file in `folder`, in case a secret in it is recognised too late."""
+        if self.pipeline.masker.enabled:
+            self._held.folder = folder
+
+    def has_missed_secrets(self) -> bool:
+        """Tell whether `blocks` gave, in clear, a secret that was recognised later, here or in another input."""
+        return self._held.has_missed_secrets()
+
+    def close(self) -> None:
+        self._held.close()
 
     def is_blank(self) -> bool:
         return not self.start(START_CHARACTERS).strip()

@@ -5,8 +5,7 @@ from typing import Literal
 
 from aitools.core.errors import AitoolsError
 from aitools.input.pipeline import START_CHARACTERS, Input
-from aitools.tables import reader
-from aitools.tables.records import JSON_FORMATS, Hints
+from aitools.tables.glance import is_plain_table
 
 Shape = Literal["table", "json", "log", "text"]
 
@@ -29,11 +28,18 @@ def shape_of(item: Input) -> Shape:
 
 def is_table(item: Input) -> bool:
     """Tell whether an input is a table, without the work of telling a log from other text."""
-    return _shape_of_records(item) == "table"
+    start, pipeline = item.start(START_CHARACTERS), item.pipeline
+    if pipeline.params["input"] == "auto" and not pipeline.reading.is_narrowed and is_plain_table(start):
+        return True  # This spares the commonest send the import of the readers.
+    has_rows = "\n" in start.strip() or "\r" in start.strip() or start.lstrip().startswith(("[", "{"))
+    return has_rows and _shape_of_records(item) == "table"
 
 
 def _shape_of_records(item: Input) -> Shape | None:
     """Return the shape of an input in whose start a reader finds records, and None for any other."""
+    from aitools.tables import reader
+    from aitools.tables.records import JSON_FORMATS, Hints
+
     named, reading = item.pipeline.params["input"], item.pipeline.reading
     if item.is_parquet or reading.fields or named not in ("auto", "lines", "json"):
         return "table"

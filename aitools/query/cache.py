@@ -22,7 +22,7 @@ from aitools.core.values import counted, show_size
 from aitools.store.protocol import Store
 
 _LIFETIME_SECONDS = 7 * 24 * 3600
-_TABLES, _OWNER, _SAVED = "tables.json", "owner", "saved"
+_TABLES, _OWNER, _SAVED, _PLACEHOLDERS = "tables.json", "owner", "saved", "placeholders"
 _NAME = "[0-9a-f]+"
 
 
@@ -58,6 +58,15 @@ class Kept:
         listing = codec.dumpb({"tables": [*self.tables, name], "sizes": sizes})
         with open(files.open_private(self.folder / _TABLES, os.O_WRONLY | os.O_TRUNC), "wb") as file:
             file.write(listing)
+
+    def add_placeholders(self, placeholders: bytes) -> None:
+        files.write_whole(self.folder / _PLACEHOLDERS, placeholders, durable=False)
+
+    def placeholders(self) -> bytes:
+        """Return the placeholders that the tables hold, one after another."""
+        with suppress(OSError):
+            return (self.folder / _PLACEHOLDERS).read_bytes()
+        return b""
 
     def save(self, store: Store) -> None:
         """Make the folder last as long as `store` does, now that a turn there refers to it."""

@@ -18,7 +18,7 @@ from aitools.input.pipeline import Input, Pipeline
 from aitools.query import cache
 from aitools.query.lines import LineTable, add_lines
 from aitools.query.wording import HAS_OUTLIERS, NOT_SEEN, OUTLIERS, table_name
-from aitools.secrets.masker import Masker
+from aitools.secrets.masker import MAX_JOINED_SECRETS, Masker
 from aitools.tables.records import Hints, Records
 
 if TYPE_CHECKING:
@@ -94,6 +94,15 @@ class Keeper:
             table.add_times()
             table.mark_digested()
             return f"{table.definition(name)}\n{found.text}"  # A small model answers about what it read last.
+
+    def finish(self, masker: Masker) -> None:
+        """Keep the placeholders of the inputs, so that a follow-up's prompt can spell a secret as the tables do."""
+        if masker.has_forgotten:
+            problem = f"the data holds over {MAX_JOINED_SECRETS:,} secrets, too many to mask every copy of each alike"
+            self._notify(Notice("warning", f"{problem}; a join on a masked column may miss rows"))
+        if masker.placeholders:
+            with _reporting_disk_errors():
+                self.kept.add_placeholders(bytes(masker.placeholders))
 
     def _add_beside(self, table: str, records: Records, budget: int) -> str:
         """Describe what the input held outside its rows. If that is long, store it as a table of its own."""

@@ -13,10 +13,11 @@ Each block of lines goes through these finders, in this order:
 
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
-from itertools import filterfalse, islice
+from itertools import chain, filterfalse, islice
 from pathlib import Path
 
 from aitools.config import files
@@ -26,6 +27,7 @@ from aitools.secrets import pairs, patterns, restore
 from aitools.secrets.automaton import Automaton
 from aitools.secrets.blocks import Blocks
 from aitools.secrets.columns import Tables
+from aitools.secrets.names import looks_random
 from aitools.secrets.patterns import PrivateKeys
 from aitools.secrets.restore import PREFIX, Quoting, Restorer, Secret
 from aitools.secrets.search import Hide, SearchText, Span, hits, regex, replace
@@ -52,9 +54,14 @@ _ORDINARY_PHRASE = (
 # A secret of one word is sought elsewhere only if it mixes letters with digits, or changes case often.
 _DISTINCTIVE_WORD = rb"(?=.{8})(?:[A-Za-z]++[0-9]|[0-9]++[A-Za-z]|(?:[a-z]*+[A-Z]){3}[a-z]++[A-Z])"
 _MIN_REPEAT_LENGTH = 8  # Both patterns above ask for this length.
+# So many secrets of one length, with none a character longer or shorter, were made by a program and are no words.
+_MIN_GENERATED = 8
+_MIN_GENERATED_DIGITS = 12  # Shorter numbers would equal amounts and ids by chance.
 _MAX_EXTENTS = 16  # This bounds the work for a word that many secrets share.
 _FEW_SECRETS = 8  # Up to this many, a search for each is quicker than cutting the text into words.
 _LONG_WORD = 6  # Most words are shorter, so a pattern that passes over them is quicker than looking each one up.
+# In a prompt, a value is a word, or what stands between spaces less the marks of the sentence, or what is quoted.
+_TYPED_VALUES = (rb"\w{8,}", rb"""[^\s"'`(]\S{6,}[^\s"'`).,:;?]""", rb"""(?<=["'`])[^\n"'`]{8,}+(?=["'`])""")
 
 PLACEHOLDER_NOTE = (
     "Each MASKED_ word stands for a secret, and is turned back into that secret wherever you write it. "
@@ -64,7 +71,9 @@ PLACEHOLDER_NOTE = (
 # To bound memory, secrets are forgotten a generation at a time, so at least the latest generation's are known.
 _GENERATION_SECRETS = 50_000
 _GENERATION_BYTES = 16 << 20
-_OLDER_REPEATS = 5_000  # Repeats are still sought of this many secrets of the older generation.
+_OLDER_REPEATS = 5_000  # When repeats are forgotten, they are still sought of this many secrets.
+# The tables of one question are joined on their secrets, so it seeks repeats of far more. A million take 100 to 250 MB.
+MAX_JOINED_SECRETS = 3_000_000
 _PINNED_SECRETS = 200  # The first ones are never forgotten, since those of a prompt go with every record of a long run.
 _KEY_BYTES = 32  # This is the longest key that BLAKE2s takes.
 _QUOTING_REACH_BYTES = 4 * restore.QUOTING_REACH  # A character takes up to four bytes.
@@ -184,7 +193,8 @@ def _unescaped(string: bytes, depth: int) -> tuple[bytes, Callable[[bytes], byte
 class Repeats:
     """Repeats finds known secrets where they appear again with no name beside them.
 
-    Only distinctive secrets are sought: if `postgres` is a password, that word is still not hidden everywhere.
+    Only distinctive secrets are sought: if `postgres` is a password, that word is still not hidden everywhere. But
+    of a set of generated tokens all are sought, or a join on them would miss the few that happen to look ordinary.
 
     There may be tens of thousands of secrets, so the text is cut into words, and those are looked up. A secret with
     punctuation in it, called a phrase here, is filed under its longest word. Its extent says how far it reaches to
@@ -197,19 +207,27 @@ class Repeats:
         self._first_phrase: dict[bytes, bytes] = {}  # Most words have only one, whose extent is worked out on demand.
         self._later_extents: dict[bytes, tuple[Span, ...]] = {}
         self._shortest = 2 * _MIN_REPEAT_LENGTH  # No word that is sought is shorter than this.
+        self._generated_lengths: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self._words) + len(self._phrases)
 
     def add(self, secrets: Collection[bytes]) -> None:
         """Seek these secrets from now on."""
+        if len(secrets) >= _MIN_GENERATED:
+            self._generated_lengths.update(_generated_lengths(secrets))
         words = list(filter(bytes.isalnum, secrets))
         self._words.update(words)
         shortest = min(map(len, words), default=self._shortest)
         self._shortest = min(self._shortest, max(_MIN_REPEAT_LENGTH, shortest))
         if len(words) < len(secrets):
-            self._add_phrases(list(filterfalse(regex(_ORDINARY_PHRASE).match, filterfalse(bytes.isalnum, secrets))))
+            is_ordinary, generated = regex(_ORDINARY_PHRASE).match, self._generated_lengths
+            phrases = filterfalse(bytes.isalnum, secrets)
+            self._add_phrases([phrase for phrase in phrases if len(phrase) in generated or not is_ordinary(phrase)])
 
     def _add_phrases(self, phrases: list[bytes]) -> None:
         self._phrases.update(phrases)
-        words = [sorted(phrase.translate(_PUNCTUATION_TO_SPACES).split(), key=len)[-1] for phrase in phrases]
+        words = [max(phrase.translate(_PUNCTUATION_TO_SPACES).split(), key=len, default=phrase) for phrase in phrases]
         self._shortest = min(self._shortest, min(map(len, words), default=self._shortest))
         for word, phrase in zip(words, phrases, strict=True):
             if self._first_phrase.setdefault(word, phrase) != phrase:
@@ -246,7 +264,18 @@ class Repeats:
             word: (_extent(self._first_phrase[word], word), *self._later_extents.get(word, ()))
             for word in (self._first_phrase.keys() & words if self._first_phrase else ())
         }
-        return {word for word in known if regex(_DISTINCTIVE_WORD).match(word)}, extents
+        is_distinctive, generated = regex(_DISTINCTIVE_WORD).match, self._generated_lengths
+        return {word for word in known if len(word) in generated or is_distinctive(word)}, extents
+
+
+def _generated_lengths(secrets: Collection[bytes]) -> Iterator[int]:
+    """Yield the lengths at which these secrets look like the work of a program."""
+    counts = Counter(map(len, secrets))
+    for length, count in counts.items():
+        if count >= _MIN_GENERATED and length >= _MIN_REPEAT_LENGTH and not (counts[length - 1] or counts[length + 1]):
+            some = islice((secret for secret in secrets if len(secret) == length), _MIN_GENERATED)
+            if length >= _MIN_GENERATED_DIGITS or not all(map(regex(rb"[\W0-9]*+$").match, some)):
+                yield length
 
 
 def _extent(phrase: bytes, word: bytes) -> Span:
@@ -256,11 +285,17 @@ def _extent(phrase: bytes, word: bytes) -> Span:
 
 
 class Masker:
-    """A Masker masks the texts of one call, and remembers their secrets in memory only. Threads may share it."""
+    """A Masker masks the texts of one call, and remembers their secrets in memory only. Threads may share it.
 
-    def __init__(self, enabled: bool = True) -> None:
+    One that is `for_joins` goes on seeking repeats of its secrets up to MAX_JOINED_SECRETS, and lists `placeholders`.
+    """
+
+    def __init__(self, enabled: bool = True, *, for_joins: bool = False) -> None:
         self.enabled = enabled
         self.count = 0
+        self.placeholders = bytearray()
+        self.has_forgotten = False  # If so, a repeat of some early secret may have stayed in clear.
+        self._for_joins = for_joins
         self._lock = threading.Lock()
         self._current: dict[bytes, bytes] = {}  # Each generation maps placeholders to secrets.
         self._older: dict[bytes, bytes] = {}
@@ -278,12 +313,7 @@ class Masker:
             yield from blocks
             return
         found: dict[bytes, bytes] = {}  # This maps placeholders to the secrets of the current block.
-
-        def hide(secrets: list[bytes]) -> list[bytes]:
-            placeholders = _placeholders(secrets, self._key) if secrets else []
-            found.update(zip(placeholders, secrets, strict=True))
-            return placeholders
-
+        hide = self._hider(found)
         keys, scanner = PrivateKeys(hide), SecretScanner(hide)
         starts_as_mac = None
         for block in blocks:
@@ -301,6 +331,21 @@ class Masker:
                 continue
             found.clear()
             yield (data.translate(_SWAPPED_ENDS) if is_mac else data).decode(errors="surrogatepass")
+
+    def mask_repeats(self, text: str) -> str:
+        """Mask, in text that has been masked before, the copies of those secrets that were only recognised later."""
+        return self._masked_at(text, self._repeats.find) if self.count else text
+
+    def mask_known(self, text: str, earlier: Callable[[], bytes]) -> str:
+        """Mask each value in a prompt whose placeholder is in the `earlier` text, which another call has masked."""
+
+        def find(data: bytes) -> Iterator[Span]:
+            for match in chain.from_iterable(regex(form).finditer(data) for form in _TYPED_VALUES):
+                is_sought = regex(_DISTINCTIVE_WORD).match(match[0]) or looks_random(match[0])
+                if is_sought and _PREFIX in earlier() and _placeholders([match[0]], self._key)[0] in earlier():
+                    yield match.span()
+
+        return self._masked_at(text, find) if self.enabled else text
 
     def restorer(self, sent: Iterable[str], typed: str = "") -> Restorer:
         """Return a restorer for the answer to a request that held the `sent` texts.
@@ -320,6 +365,23 @@ class Masker:
     def _key(self) -> bytes:
         return _host_key(files.config_dir())
 
+    def _hider(self, found: dict[bytes, bytes]) -> Hide:
+        """Return a function that gives placeholders, and enters each in `found` with its secret."""
+
+        def hide(secrets: list[bytes]) -> list[bytes]:
+            placeholders = _placeholders(secrets, self._key) if secrets else []
+            found.update(zip(placeholders, secrets, strict=True))
+            return placeholders
+
+        return hide
+
+    def _masked_at(self, text: str, find: Callable[[bytes], Iterator[Span]]) -> str:
+        data, found = text.encode(errors="surrogatepass"), dict[bytes, bytes]()
+        with self._lock:
+            data = replace(data, find(data), self._hider(found))
+            self._remember(found, data, set())
+        return data.decode(errors="surrogatepass") if found else text
+
     def _look_up(self, digest: str) -> Secret | None:
         placeholder = _PREFIX + digest.encode()
         with self._lock:
@@ -336,6 +398,8 @@ class Masker:
         if uncounted:
             before += sum(secret in uncounted and key not in self._current for key, secret in found.items())
         self._current.update(found)
+        if self._for_joins and not self.has_forgotten:
+            self.placeholders += b"".join(found)
         self.count += len(self._current) - before
         joined = b"".join(found.values())
         self._size += len(joined)
@@ -349,7 +413,9 @@ class Masker:
         self._older, self._size = self._current, 0
         self._current = dict(islice(self._older.items(), _PINNED_SECRETS))
         self._quotings = {key: quotings for key, quotings in self._quotings.items() if key in self._older}
-        self._repeats = Repeats()
+        if self._for_joins and len(self._repeats) < MAX_JOINED_SECRETS:
+            return
+        self._repeats, self.has_forgotten = Repeats(), True
         self._repeats.add([*self._current.values(), *islice(reversed(self._older.values()), _OLDER_REPEATS), *latest])
 
     def _note_quotings(self, found: dict[bytes, bytes], masked: bytes) -> None:
