@@ -35,7 +35,7 @@ def test_a_join_on_a_masked_column_finds_every_row(ai, server, count, form, orde
     ran = ai("send", "-f", form, "-a", first, "-a", second, "how many?")
     assert (result(server), ran.err) == (str(count), "")
     assert made[0].encode() not in server.last.raw
-    assert {path.name for path in ai.files_holding(made[0])} == {first, second}
+    assert not ai.files_holding(made[0])
 
 
 @pytest.mark.parametrize("alphabet", ALPHABETS)
