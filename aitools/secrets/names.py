@@ -42,7 +42,9 @@ _STAND_IN = rb"""(?ix)
     | [\[(]? (?:redacted|hidden|filtered|masked|sensitive(?:\ value)?|not\ set|none) [\])]?$
     | your[_-] | .* (?: \.\.\. | [_-]here )$                        # your-api-key  sk-...  token_here
     | .{0,12} (?: \*{3} | x{8} | \xe2\x80\xa2 )                     # sk-****  or the same with bullets
+    | ["']? [ ]?[+.&][ ]? \$?[a-z_][a-z_.]* [ ]?[+.&][ ]? ["']?$    # ' + password + ', between two strings
     | \\N$                                                          # NULL in a database's dump
+    | (?-i: \\f[BIR] )                                              # \fIpassword\fR, in a manual's source
     | .*MASKED_[0-9a-f]{12}                                         # one of our placeholders
     | arn: | op://                                                  # a reference into AWS or 1Password
     | (?-i: [A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD)$ )                # OPENAI_API_KEY, the name of a variable
@@ -78,6 +80,7 @@ _PUBLIC_VALUE = (
     rb"[\w.+-]++@[a-z0-9-]++(?:\.[a-z]++)++$"  # a mail address
     rb"|0x[0-9a-fA-F]{40}$"  # an address on Ethereum
     rb"|(?:application|audio|image|text|video)/[\w.+-]++$"  # a media type
+    rb"|[a-z][a-z0-9.+]{2,}+[-_/][a-z0-9_.+/-]+\.[a-z]{1,4}:?$"  # a file, such as tests/check_md5sum.py
 )
 _IDENTIFIER_WORD = (
     rb"(?:[A-Z]{0,2}[a-z]{3,}+[0-9]{0,4}+"  # password  OAuth2
@@ -88,6 +91,14 @@ _IDENTIFIER_WORD = (
 )
 # This matches words that are joined as in an identifier, such as db-password-v2 and OAuth2Bearer.
 _IDENTIFIER = rb"[_.]*+(?:%s[-_./:,=]{0,2}+)++$|(?:[A-Z]{0,5}+[a-z]{2,}+|[A-Z][a-z])++$" % _IDENTIFIER_WORD
+# A test, a file or a target has numbers in its name that `_IDENTIFIER` does not allow, but the rest is plainly a name.
+_NUMBERED_NAME = rb"""(?x)
+      (?! (?:\w{4}-)++\w{4}$ | (?:\w{5}-)++\w{5}$ | (?:\w{6}-)++\w{6}$ | [0-9a-f-]++$ )  # Unlike a key in groups,
+      (?= [a-zA-Z][a-z] ) (?= (?:[^-_.]*+[-_.]){2} | .*/ | .*\.[a-z]{1,4}$ | test[-_] )  # test_x509_v3.sh has parts
+      (?: [A-Z]?[a-z]*+[0-9]*+[a-z]? (?:[-_./]|::|$) )++ $                               # of a word and a number.
+    | (?: [A-Z]{1,4}[a-z]{2,}+_? )++ (?: [1-4]D | [248]x | [357]x[357] | 2048|4096 ) $ # GBuffer2D ends in a size.
+    | Test (?! .*[a-z][0-9]{2,}$ ) (?: (?:[A-Z]|[_/][a-z]?) [a-z]*+[0-9]*+ )++ $         # TestX509 says what it is.
+"""
 _WORDS_OR_CODE = rb"\s|\w[(\[].*[)\](]$|^\*?[(\[{<]|^[A-Za-z_.]{5,}[(\[]"  # two words  get(key)  [1,2]  config["
 _SHORT_OR_WORDS = rb".{0,10}$|[a-z]++$|[A-Z]++$|(?:[A-Z]++[a-z]{2,}+)++$"  # Oddities say too little about these.
 
@@ -283,15 +294,31 @@ def _is_disqualified(word: bytes, before: list[bytes]) -> bool:
     return not is_owned and before[-1] not in _SECRET_WORDS[word].qualifiers
 
 
-def is_secret(value: bytes, hint: Hint) -> bool:
-    """Tell whether a literal value is a secret, under a name that gives this hint."""
+def is_secret(value: bytes, hint: Hint, *, may_be_prose: bool = True) -> bool:
+    """Tell whether a literal value is a secret, under a name that gives this hint.
+
+    Where the syntax rules out a label or a message, `may_be_prose` is false, and a sentence is a passphrase.
+    """
     if hint >= KEY:
         if regex(_TYPICAL_PASSWORD).fullmatch(value):
             return True
-        return _could_be_secret(value[:_JUDGED_LENGTH].strip(), hint)
+        value = value[:_JUDGED_LENGTH].strip()
+        return _could_be_secret(value, hint) and not (may_be_prose and _is_label(value))
     if hint == FAINT:
         return len(value) >= _MIN_FAINT_LENGTH and looks_random(value) and not regex(_WORD_AND_DIGITS).match(value)
     return hint == LIKELY and looks_random(value)
+
+
+def is_secret_under(name: bytes, value: bytes, hint: Hint, *, may_be_prose: bool = True) -> bool:
+    """Tell whether a value is a secret, and does not just repeat its name.
+
+    {"password": "Password"} is a label, and HEADER_API_KEY = "api-key" is a constant. But a password's name must be
+    repeated whole, since POSTGRES_PASSWORD=password is a real password.
+    """
+    if not is_secret(value, hint, may_be_prose=may_be_prose):
+        return False
+    plain_value, plain_name = value.lower().translate(None, b"_-.: "), name.lower().translate(None, b"_-")
+    return plain_value != plain_name and not (hint <= KEY and plain_name.endswith(plain_value))
 
 
 def secrets_among(cells: list[bytes], hint: Hint) -> list[bytes]:
@@ -314,11 +341,12 @@ def _could_be_secret(value: bytes, hint: Hint) -> bool:
         return False
     if value.isdigit():
         return len(value) >= (_MIN_PIN_DIGITS if hint == PASSWORD else _MIN_KEY_DIGITS)
-    if regex(_NUMBER).match(value) and not regex(_DIGITS_AND_LETTERS).match(value):
-        return False
-    if is_sentence(value):
-        return False
-    return value == b"password" or not regex(_TRANSLATED).match(value)  # People do use "password" as one.
+    return not regex(_NUMBER).match(value) or bool(regex(_DIGITS_AND_LETTERS).match(value))
+
+
+def _is_label(value: bytes) -> bool:
+    """Tell whether a value is a sentence or a translation of "password". People do use that very word as one."""
+    return is_sentence(value) or (value != b"password" and bool(regex(_TRANSLATED).match(value)))
 
 
 def looks_random(value: bytes) -> bool:
@@ -327,6 +355,8 @@ def looks_random(value: bytes) -> bool:
     if len(value) < _MIN_RANDOM_LENGTH or not regex(rb"[A-Za-z]").search(value) or regex(_WORDS_OR_CODE).search(value):
         return False
     if is_stand_in(value) or regex(b"|".join([_NUMBER, _PATH_OR_URL, _PUBLIC_VALUE])).match(value):
+        return False
+    if regex(_NUMBERED_NAME).match(value) and len(regex(_ODDITY).findall(value)) < _MIN_ODDITIES:
         return False
     if regex(_WORD_AND_DIGITS).match(value) or regex(_UNPRONOUNCEABLE).search(value) or _has_many_oddities(value):
         return True

@@ -1,9 +1,9 @@
 """A name that suggests a secret gives away the value beside it, as in `DB_PASSWORD=...`.
 
 `_at_name` runs wherever a secret word occurs. It reads the whole name, asks `names` for its hint, and works out from
-the syntax where the value is: after a sign (`_assigned`), or in some other form (`_unassigned`). `names` then judges
-that value. A value without quotes must pass one more test, `_is_literal`, because in source code it is more often a
-variable or a call than a password.
+the syntax where the value is: after a sign (`_assigned`), or in some other form (`_unassigned`). Connection strings and
+commands are left to `arguments`. `names` then judges that value. A value without quotes must pass one more test,
+`_is_literal`, because in source code it is more often a variable or a call than a password.
 
 Throughout, `lead` is what precedes the name on its line. Where the syntax leaves doubt that the value belongs to the
 name, the hint is lowered to LIKELY, so that the value must look random.
@@ -12,10 +12,10 @@ name, the hint is lowered to LIKELY, so that the value must look random.
 import re
 from collections.abc import Iterable, Iterator
 
-from aitools.secrets import names
+from aitools.secrets import arguments, names
 from aitools.secrets.names import ANCHORS, FAINT, KEY, LIKELY, NONE, PASSWORD, Hint, hint_of
 from aitools.secrets.patterns import Rule
-from aitools.secrets.search import QUOTED, SearchText, Span, regex
+from aitools.secrets.search import QUOTED, SINGLE_QUOTED, SearchText, Span, regex
 
 # Each search around an anchor is bounded, so that the time stays linear on a very long line. These are in bytes.
 _REACH_BEFORE = 64  # The start of the name, and its lead, are sought this far before the anchor.
@@ -32,16 +32,16 @@ _NAME_BYTES = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.
 # These say more as a shell's variables than they do as a column's name or a test's verdict.
 _VARIABLES = {b"PASS": KEY, b"SECRET": KEY, b"TOKEN": KEY, b"KEY": FAINT}
 _WEAK_NAMES = frozenset(name.lower() for name in _VARIABLES)
-_PUBLIC_FIELDS = (b"id", b"name", b"version", b"type", b"arn")  # These describe a secret without giving it away.
+_PUBLIC_FIELDS = (b"id", b"name", b"version", b"type", b"arn", b"$ref", b"pattern")  # These only describe a secret.
 
 # These patterns match what follows a name. Their last group is the value.
 
-_STRING = rb"""(?:"(?P<double>%s)"|'(?P<single>(?:[^'\n]|''){0,4096}+)')""" % QUOTED
+_STRING = rb"""(?:"(?P<double>%s)"|'(?P<single>%s)')""" % (QUOTED, SINGLE_QUOTED)
 _VALUE = rb"""(?:[bru@]?%s|`(?P<ticked>[^`\s]{1,256})`|(?P<bare>(?:[^\s"'`]|'(?=\w)){1,4096}+))""" % _STRING
 _ASSIGNMENT = (
     rb"""(?P<quote>["'\]*`]{0,2}+)"""  # what closes the name, as in env["KEY"] or **Password**
     rb"(?:: ?(?:str|string|String|&str)(?= ?=))?"  # a type annotation
-    rb"(?P<sign>[ \t]{0,40}+(?:[:?]=|=>|=(?![=~])|:(?!:))(?:\*\*(?= ))?[ \t]{0,40}+)"  # = : := ?= => but not == =~ ::
+    rb"(?P<sign>[ \t]{0,40}+(?:[:?]=|=>|=(?![=~])|:(?!:))(?:\*\*(?=\s))?+[ \t]{0,40}+)"  # = : := ?= => but not == =~ ::
     rb"(?:string (?='))?"  # the type, as Xdebug prints it
     rb"""(?:%s|(?P<opened>"{3}|'{3}))""" % _VALUE
 )
@@ -63,12 +63,34 @@ _JSON_MEMBER = rb'": ?"(%s)"' % QUOTED
 _XML_ELEMENT = rb"""(?:["']| [\w ="':./#-]{1,200})?>(?:<!\[CDATA\[)?([^<>\n]{1,512}?)(?:\]\]>)?</"""
 _NEXT_XML_ELEMENT = rb"</\w++>\s{0,80}<(?:value|string)>([^<>\n]{1,512})</"  # <key>password</key> <string>...
 _ON_NEXT_LINE = rb'"?:\r?\n ++(?P<field>value: *+)?%s(?<!:),?\r?(?:\n|\Z)' % _VALUE
-_CALL_ARGUMENT = rb"""(?:["'], ?|\()%s ?\)""" % _STRING  # set("password", "...")  setPassword("...")
+# This matches the value in setPassword("..."), set("password", "...") and set("password", "...", scope).
+_CALL_ARGUMENT = rb"""(?:["'], ?|\()%s ?(?:, ?["']?[\w.]++["']?)?\)""" % _STRING
 # An option's value follows after a space, or is the next item in a list of JSON or YAML.
 _OPTION_VALUE = rb"""(?:(?P<listed>["'],\s{0,80}+(?=["'])|["']?\r?\n *+- )| )(?!["']?-)""" + _VALUE
 # This matches "password ...", "password is ...", "PASSWORD || ...", Cisco's "password 7 ..." and "password,...".
 _SPACED = rb"(?P<sign>[ \t]{1,40}+(?:is:? |\|\|? ++|\?\? |[0-9] )?|[,;|])(?!-)" + _VALUE
 _REST_OF_VALUE = rb"""["'`]\S*|(?: \w[\w!?.]*)+"""  # `env` and YAML leave quotes and spaces in a value as they are.
+
+# This is a line of nsswitch.conf, where passwd is a database and its value lists where to look accounts up.
+_NAME_SERVICES = (
+    rb"(?m)(?=.{0,80}\b(?:files|compat|systemd|sss|ldap|winbind)\b)"
+    rb":(?:[ \t]++(?:[a-z0-9_]++|\[[!\w=]++\])){1,8}+ *+(?:#|\r?$)"
+)
+
+# These patterns read a line such as "Your password for the console is:", and the value that stands alone below it.
+
+_LINE_PREFIX = rb"(?:[\w.-]{1,64}+ ++\||[0-9-]{10}T\S++|[#>](?=\s))?[ \t]*+"  # Logs, comments and mail have these.
+_ANNOUNCED = (
+    rb"(?m)(?=.{0,170}+(?:(?<=[:s*\s])\n|\n\s{0,80}+\S{1,512}+\r?$))"  # This shortcut rules out most lines of a log.
+    rb"(?:(?P<stated>(?: (?:for|of) .{1,160}?)? is:?)"  # After the name comes " for ann is:",
+    rb"|(?P<label>:)|.{0,160}?(?::| is|(?P<unmarked>)))[*_ \t]*+\r?\n"  # or a colon, or any other words.
+    rb"(?:%s(?:```\w*+|[-=*]{3,80}+)?[ \t]*+\r?\n){0,3}+"  # Blank lines, a fence or a rule may come between.
+    rb"""%s(?P<quote>[`"']?)(?P<value>\S.{0,512}?)(?<!\s)(?P=quote)(?(unmarked)|,?)[ \t]*+\r?$"""
+) % (_LINE_PREFIX, _LINE_PREFIX)
+# These lines are no values: several words, a label, code, an option, or a shell's prompt.
+_OTHER_LINE = rb".*\s|[\w.-]++[:,;]$|[a-z_.]{3,}+[=(]|[A-Z_]{3,}+=.|\\?-\\?-|\w++@.*[$#]$"
+_LABEL_LEAD = rb"(?!.*(?i:enter|type) )\W*+[A-Z][\w' -]*+"  # "Initial root " is one, but "Enter " leads a prompt.
+_OPENS_CODE_BLOCK = rb"\s*+(?:(?:el)?if|while|for|with|case|class|def|except) "
 
 # These patterns read a record such as {"name": "DB_PASSWORD", "value": "..."}.
 
@@ -84,7 +106,7 @@ _YAML_VALUE = _STRING + rb"|(?P<bare>[^\s,}](?:(?! #|, |\})[^\r\n]){0,512})"
 _TYPE_OR_KEYWORD = rb"""(?ix)
       (?-i: (?: [\w.]*(?:Private|Signing|Api)Key(?:Types)? | Secret(?:Str|Bytes) ) ,?$ )    # rsa.RSAPrivateKey
     | (?: none|null|nil|true|false|undefined|str|string|bytes|int|bool|any|await|new|value|key|text|data
-        | requires|options?|flag|for|to|is|and|or|files|compat ) \W*$
+        | requires|options?|flag|for|to|is|and|or ) \W*$
 """
 _EXPRESSION = rb"""(?ix)
       [(\[{] [\w.,:()\[\]{}$-]*$                                    # (user,key)
@@ -118,7 +140,9 @@ def _at_name(text: SearchText, start: int, end: int) -> Iterable[Span]:
     if lead.endswith((b' ["', b" [")) and (dumped := regex(_PHP_DUMP).match(data, end)):
         return _if_secret(text, start, dumped, hint) if dumped.lastindex else ()  # It may be in the next block.
     if lead[-1:] == b'"' and (member := regex(_JSON_MEMBER).match(data, end)):  # This is by far the commonest form.
-        return [member.span(1)] if _is_secret_under(name, member[1], hint) else ()
+        return [member.span(1)] if names.is_secret_under(name, member[1], hint) else ()
+    if spans := arguments.in_connection_string(text, (start, end), hint):
+        return spans
     lead = lead.rpartition(b"\n")[2]
     if match := regex(_ASSIGNMENT).match(data, end):
         return _assigned(text, (start, end), lead, match, hint)
@@ -142,18 +166,6 @@ def _if_secret(text: SearchText, anchor: int, match: re.Match[bytes] | None, hin
     return [(start, end)] if names.is_secret(text.data[start:end], hint) else []
 
 
-def _is_secret_under(name: bytes, value: bytes, hint: Hint) -> bool:
-    """Tell whether a value is a secret, and does not just repeat its name.
-
-    {"password": "Password"} is a label, and HEADER_API_KEY = "api-key" is a constant. But only a key's name may be
-    repeated in part, since POSTGRES_PASSWORD=password is a real password.
-    """
-    if not names.is_secret(value, hint):
-        return False
-    plain_value, plain_name = value.lower().translate(None, b"_-.: "), name.lower().translate(None, b"_-")
-    return plain_value != plain_name and not (hint == KEY and plain_name.endswith(plain_value))
-
-
 def _url_encoded(name: bytes, lead: bytes, match: re.Match[bytes]) -> list[Span]:
     """Find the secret in `password%3D...`, or in JSON that is encoded in a URL."""
     from urllib.parse import unquote_to_bytes
@@ -161,7 +173,7 @@ def _url_encoded(name: bytes, lead: bytes, match: re.Match[bytes]) -> list[Span]
     if lead.endswith(b"%"):  # The name starts with the digits of an escape, such as %26 or %2526.
         name = regex(rb"^(?:25)?..").sub(b"", name)
     value = unquote_to_bytes(match[match.lastindex or 0].replace(b"+", b" "))
-    return [match.span(match.lastindex or 0)] if _is_secret_under(name, value, hint_of(name)) else []
+    return [match.span(match.lastindex or 0)] if names.is_secret_under(name, value, hint_of(name)) else []
 
 
 def _assigned(text: SearchText, name_span: Span, lead: bytes, match: re.Match[bytes], hint: Hint) -> Iterable[Span]:
@@ -175,11 +187,20 @@ def _assigned(text: SearchText, name_span: Span, lead: bytes, match: re.Match[by
         return _quoted(text, name_span, match, hint)
     if regex(rb"[\[{]++$").match(bare) and not bare.startswith(b"{{"):
         return _members(text, match.start("bare"), hint)
-    if lead.endswith(b"/") and b":" in sign and sign != b": ":
-        return ()  # The name is that of a file, as grep prints it.
+    if b":" in sign and _is_no_setting(text.data, name_span, lead, sign):
+        return ()
     if match["quote"] == b'"' and regex(_JSON_SCALAR).match(bare):
         return ()  # A placeholder for a number or a constant would not be valid JSON.
     return _bare(text, name_span, lead, match, hint)
+
+
+def _is_no_setting(data: bytes, name_span: Span, lead: bytes, sign: bytes) -> bool:
+    """Tell whether a name before a colon is a file's in grep's output, part of an ARN, or a system database's."""
+    if lead.endswith(b"/"):
+        return sign != b": "
+    if lead.endswith(b":"):
+        return bool(regex(rb"\barn:\S*\Z").search(lead))
+    return data[slice(*name_span)] == b"passwd" and bool(regex(_NAME_SERVICES).match(data, name_span[1]))
 
 
 def _triple_quoted(text: SearchText, anchor: int, triple: re.Match[bytes], hint: Hint) -> list[Span]:
@@ -192,7 +213,7 @@ def _quoted(text: SearchText, name_span: Span, match: re.Match[bytes], hint: Hin
     """Find the secret in an assigned string, and in the new one if a Terraform plan shows `"old" -> "new"`."""
     name_start, name_end = name_span
     start, end = text.confined(name_start, match.span(str(match.lastgroup)))
-    if not _is_secret_under(text.data[name_start:name_end], text.data[start:end], hint):
+    if not names.is_secret_under(text.data[name_start:name_end], text.data[start:end], hint):
         return []
     changed = regex(rb" -> " + _STRING).match(text.data, match.end())
     return [(start, end), *_if_secret(text, name_start, changed, hint)]
@@ -203,7 +224,9 @@ def _bare(text: SearchText, name_span: Span, lead: bytes, match: re.Match[bytes]
     data, name, sign, value = text.data, text.data[name_span[0] : name_span[1]], match["sign"], match["bare"]
     starts_line = not lead.strip(b" \t-+#<>").removeprefix(b"export")
     rest = data[match.end() : match.end() + _BARE_REACH].partition(b"\n")[0].partition(b" #")[0].rstrip()
-    if not starts_line:
+    if words := _rest_of_argument(lead, name, rest):
+        value, rest = value + words, b""
+    elif not starts_line:
         value = _cut_at_separator(name, sign, value)
     elif hint >= KEY and rest and _runs_to_line_end(lead, sign, value, rest):
         value, rest = value + rest, b""
@@ -211,18 +234,29 @@ def _bare(text: SearchText, name_span: Span, lead: bytes, match: re.Match[bytes]
     if not starts_line or text.separator:
         start, end = text.confined(name_span[0], (start, end))
     value = data[start:end]
-    if not _is_secret_under(name, value, hint) or regex(rb"[\[{(][\w.]*+[,\]})]?$").match(value):
+    if not names.is_secret_under(name, value, hint) or regex(rb"[\[{(][\w.]*+[,\]})]?$").match(value):
         return ()
     is_setting = starts_line and not rest and not (b"=" in sign and lead.startswith(_CODE_INDENT))
     is_literal = _is_literal(name, sign, value[:_BARE_REACH], rest, is_at_margin=not lead, is_setting=is_setting)
     return [(start, end)] if is_literal else ()
 
 
+def _rest_of_argument(lead: bytes, name: bytes, rest: bytes) -> bytes:
+    """Return the further words of a value that is quoted together with its name, as in `-e "NAME=two words"`."""
+    if not lead.endswith((b' "', b" '")) or not name.isupper() or lead[:-1].endswith(b"-c "):
+        return b""  # A shell's -c takes a whole command.
+    words = regex(rb"(?: [^\s\"'=-][^\s\"'=]*+)++(?=%s)" % lead[-1:]).match(rest)
+    return words[0] if words else b""
+
+
 def _runs_to_line_end(lead: bytes, sign: bytes, value: bytes, rest: bytes) -> bool:
-    """Tell whether the `rest` of the line belongs to the value, as it does in YAML and in the output of `env`."""
+    """Tell whether the `rest` of the line belongs to the value, as it does in YAML, INI and the output of `env`."""
     if not regex(_REST_OF_VALUE).fullmatch(rest):
         return False
-    return not names.is_sentence(value + rest) if sign == b": " else sign == b"=" and not lead
+    if sign == b"=":
+        return not lead
+    is_ini_setting = sign.strip() == b"=" and not lead and not regex(_TYPE_OR_KEYWORD).match(value)
+    return (is_ini_setting or sign.rstrip() == b":") and not names.is_sentence(value + rest)
 
 
 def _cut_at_separator(name: bytes, sign: bytes, value: bytes) -> bytes:
@@ -262,22 +296,26 @@ def _unassigned(text: SearchText, name_span: Span, lead: bytes, hint: Hint) -> I
     name, follower = data[start:end], data[end : end + 1]
     if _is_option(name, lead):
         return _option_value(text, name_span, hint)
+    if follower in b" \t\r\n\"'" and (spans := arguments.in_command(text, name_span, _VARIABLES.get(name, hint))):
+        return spans
     if lead.endswith((b"<", b":", b'="')) and (element := regex(_XML_ELEMENT).match(data, end)):
-        return [element.span(1)] if _is_secret_under(name, element[1], hint) else ()
+        return [element.span(1)] if names.is_secret_under(name, element[1], hint) else ()
     if follower in b"\"'<\r\n," and regex(_NAME_FIELD).search(lead):
         return _value_field(text, start, end, hint)
-    if data.startswith((b":", b'":'), end):  # Nothing follows on this line, or it would have been an assignment.
-        return _on_next_line(text, name_span, lead, hint)
     if follower in b"\"'" or (follower == b"(" and hint >= KEY):
-        return _call_argument(text, name_span, lead, hint)
-    if data.startswith(b", ", end):
-        return _unpacked(text, name_span, lead, hint) or ()
-    return _spaced(text, name_span, lead, hint)
+        spans = _call_argument(text, name_span, lead, hint)
+    elif data.startswith(b", ", end):
+        spans = _unpacked(text, name_span, lead, hint) or []
+    else:
+        spans = _spaced(text, name_span, lead, hint)
+    return spans or _below(text, name_span, lead, hint)
 
 
 def _is_option(name: bytes, lead: bytes) -> bool:
-    """Tell whether a name is a command's option. One dash may also be a diff's sign, so it is not enough by itself."""
-    return name.startswith(b"--") or (name.startswith(b"-") and (lead[-1:] in b"\"'" or name.endswith(b"pass")))
+    """Tell whether a name is a command's option. One dash is not enough, since it also joins words."""
+    if not name.startswith(b"-"):
+        return False
+    return name.startswith(b"--") or name.endswith(b"pass") or bool(regex(rb"""(?:^|["']|\S )\Z""").search(lead))
 
 
 def _option_value(text: SearchText, name_span: Span, hint: Hint) -> list[Span]:
@@ -290,17 +328,38 @@ def _option_value(text: SearchText, name_span: Span, hint: Hint) -> list[Span]:
     return _if_secret(text, name_span[0], match, hint)
 
 
-def _on_next_line(text: SearchText, name_span: Span, lead: bytes, hint: Hint) -> list[Span]:
-    """Find the secret on the line below `password:`. A bare word there may well be prose, so it must look random."""
-    match = regex(_ON_NEXT_LINE).match(text.data, name_span[1])
-    is_sure = match and (match["field"] or not match["bare"]) and not lead.strip(b' "')
-    return _if_secret(text, name_span[0], match, hint if is_sure else min(hint, LIKELY))
+def _below(text: SearchText, name_span: Span, lead: bytes, hint: Hint) -> list[Span]:
+    """Find the secret that stands alone below its name, as in YAML or after "Your password is:"."""
+    data, (start, end) = text.data, name_span
+    starts_line = not lead.strip(b' "*')
+    if starts_line and (match := regex(_ON_NEXT_LINE).match(data, end)) and (match["field"] or not match["bare"]):
+        return _if_secret(text, start, match, hint)
+    if not (match := regex(_ANNOUNCED).match(data, end)) or regex(_OPENS_CODE_BLOCK).match(lead):
+        return []
+    is_label = bool(match["label"]) and (starts_line or bool(regex(_LABEL_LEAD).fullmatch(lead)))
+    return _if_secret(text, start, match, _hint_of_announcement(match, hint, is_label=is_label))
+
+
+def _hint_of_announcement(match: re.Match[bytes], hint: Hint, *, is_label: bool) -> Hint:
+    """Return the hint for the value in a match of `_ANNOUNCED`. A label is a line such as "New password:"."""
+    value = match["value"]
+    is_wrapped_sentence = not regex(rb".*:").match(match[0]) and regex(rb"[a-z]++[.,]$|.*\s").match(value)
+    if match["stated"] and not is_wrapped_sentence:
+        return hint
+    if regex(_OTHER_LINE).match(value):
+        return NONE
+    if is_label and value[:1].isalnum():  # Markup starts with a sign.
+        return hint
+    # Any word may follow a prompt or a heading, so there the value must look random, and not by its signs alone.
+    if match["unmarked"] is None:
+        return min(hint, LIKELY) if regex(rb"[0-9]|[a-z][A-Z]").search(value) else NONE
+    return FAINT if hint >= KEY and regex(rb"(?=.*[0-9])[\w!#$%&*+=@^-]++").fullmatch(value) else NONE
 
 
 def _call_argument(text: SearchText, name_span: Span, lead: bytes, hint: Hint) -> list[Span]:
     """Find the secret in `define("PASSWORD", "...")` or `setPassword("...")`. In other calls, it must look random."""
     start, end = name_span
-    follows_setter = regex(rb"""(?i)(?:define|\.set\w*|\.put|env|environ\.get)\( ?["']\Z""").search(lead)
+    follows_setter = regex(rb"""(?i)(?:define|[.:]set\w*|\.put|env|environ\.get)\( ?["']\Z""").search(lead)
     is_sure = follows_setter or text.data[start:end].rpartition(b".")[2].startswith(b"set")
     return _if_secret(text, start, regex(_CALL_ARGUMENT).match(text.data, end), hint if is_sure else min(hint, LIKELY))
 
@@ -380,7 +439,7 @@ def _marked_secret(text: SearchText, start: int, end: int) -> Iterable[Span]:
     """Find the value of a record that calls it secret, as Terraform's outputs and AWS's parameters do."""
     is_terraform = text.data.startswith(b"sensitive", start)
     if not regex(rb'": ?true' if is_terraform else rb'",|\r?\n').match(text.data, end):
-        return ()
+        return () if is_terraform else arguments.in_command(text, (start, end), PASSWORD)
     if is_terraform and (field := regex(rb'(?s)(?:(?!"sensitive").){0,400}?"value": ?(?=[\[{])').match(text.data, end)):
         return [*_members(text, field.end(), KEY, is_all_secret=True), *_value_field(text, start, end, PASSWORD)]
     return _value_field(text, start, end, PASSWORD)

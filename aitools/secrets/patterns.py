@@ -51,7 +51,9 @@ _MAX_PGPASS_LENGTH = 400  # A longer line is not from .pgpass, and would be read
 _ARGUMENT = rb"""(?:'([^'"\n]{1,256})'|"([^"\n]{1,256})"|(?!-)([^\s"'`]{1,512}))"""  # 'value'  "value"  value
 _NEXT_ARGUMENT = rb"""(?: ++|=|["'], ?(?=["']))"""  # This leads from an option to its value, also in a list.
 _USER_AND_PASSWORD = rb"""["']?[^\s:"']{1,128}+:([^\s"']{1,256})"""
+_ORACLE_LOGIN = rb"""\w{1,64}/(?:"([^"\n]{1,128})"|([^\s"'@]{1,128}))"""  # scott/tiger  scott/"two words"
 _SQL_STRING = rb"""(?:'((?:[^'"\n]|''){1,256})'|"([^'"\n]{1,256})"(?=;))"""
+_READS_SECRET = rb"(?: secrets? (?:set|put|create) |--password-stdin|passwd --stdin|sudo (?-i:-S) )"  # from its stdin
 _DATABASES = (
     b"postgres:// postgresql:// psycopg2:// mysql:// mariadb:// mssql:// mongodb:// +srv://"
     b" psycopg:// asyncpg:// redis:// rediss:// amqp:// amqps://"
@@ -84,11 +86,13 @@ _CONTEXTS: list[dict[bytes, bytes]] = [
             rb"""(?=[\w.${}\[\]%-]*+(?:[/?,:\s"'`<>)\\;|]|$))(?![^\s"'/?,]{0,64}@)"""  # the host, after the last @
             rb"|(?P<random>[\w-]{16,256}+)@"  # or else a token in place of the user
         ),
-        # A database's address has no @ in its path, so there even that is a password.
-        **dict.fromkeys(_DATABASES, rb"""[\w.-]{0,64}+:([0-9]{1,5}+[/?#][^\s"'<>@,=]{0,256}+=*+)@(?=[a-z0-9])"""),
-        # ODBC quotes with braces. But one word in braces is more often a template's variable.
-        **dict.fromkeys([b";pwd={", b";password={"], rb"(?![a-z_.]++[0-9]?[}\[(]|\{)((?:[^}\s\"]|\}\}){4,256}+)\}"),
-        b"jdbc:oracle:": rb"\w{3,4}:\w{1,64}/([^\s\"'@]{1,128})@",
+        **dict.fromkeys(
+            _DATABASES,
+            rb"""[\w.-]{0,64}+:(?:([0-9]{1,5}+[/?#][^\s"'<>@,=]{0,256}+=*+)"""  # A database's path holds no @,
+            rb"""|(?![0-9]++\b|[$%{<])((?:[^\s"'<>@/]{1,64}+ ){1,8}[^\s"'<>@/]{1,64}+))"""  # and drivers take spaces.
+            rb"@(?=[a-z0-9])",
+        ),
+        b"jdbc:oracle:": rb"\w{3,4}:" + _ORACLE_LOGIN + b"@",
         b"hooks.slack.com/": rb"(?:services|workflows|triggers)/([\w/]{20,})",
         b"/api/webhooks/": rb"[0-9]{1,24}/([\w-]{20,})",
         b"/incomingwebhook/": rb"([\w/-]{30,})",
@@ -109,14 +113,18 @@ _CONTEXTS: list[dict[bytes, bytes]] = [
     _option_rows(b"login mongo mongosh mongodump mongorestore", b"-p"),  # docker, podman, az, oc, helm
     _option_rows(b"redis-cli", b"-a"),
     _option_rows(b"sqlcmd ipmitool mosquitto_pub mosquitto_sub zip", b"-P"),
-    _option_rows(b"ldapsearch ldapadd ldapmodify", b"-w"),
+    _option_rows(b"ldapsearch ldapadd ldapmodify add-generic-password add-internet-password", b"-w"),
     _option_rows(b"smbclient", b"-U", rb""" ?["']?[^\s%]{1,64}%([^\s"']{1,256})"""),
     {  # other commands
         b" pass:": rb"""(?<=[nts] pass:)([^\s"']{1,256})""",  # openssl -passin, -passout and -pass
         b"htpasswd -": rb"[a-z]{0,3}b[a-z]{0,3} \S{1,200} \S{1,64} " + _ARGUMENT,
-        b"echo ": rb"""["']?[\w.-]{1,32}:([^\s"']{1,256})["']? ?\| ?(?:sudo )?chpasswd""",
+        **dict.fromkeys(
+            [b"echo ", b"printf "],
+            rb"""["']?[\w.-]{1,32}:([^\s"']{1,256})["']? ?\| ?(?:sudo )?chpasswd"""
+            rb"""|(?:-n |["']?%s["']? )?""" + _ARGUMENT + rb" ?\|[^\n|;&]{0,200}?" + _READS_SECRET,
+        ),
         b"vault login ": rb"(?P<random>[\w.-]{16,256}+)",
-        b"sqlplus ": rb"(?:-\w )?\w{1,64}/([^\s\"'@]{1,128})",
+        b"sqlplus ": rb"(?:-\w )?'?" + _ORACLE_LOGIN,
         b"convertto-securestring ": rb"""(?:-string )?(?=["'])""" + _ARGUMENT,
     },
     {  # SQL and code

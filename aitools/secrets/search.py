@@ -19,6 +19,9 @@ Hide = Callable[[list[bytes]], list[bytes]]
 """A Hide turns secrets into placeholders. It takes many at a time, since a column may hold millions."""
 
 QUOTED = rb'(?:[^"\\\n]++|\\.|"")*+'  # This matches the inside of a string in JSON, CSV and most languages.
+# In single quotes, SQL and YAML double a quote, and a shell writes '\'' or '"'"'. Code and libpq write \', but that may
+# also be a backslash that ends the string, so this reading counts only if it leads to a closing quote.
+SINGLE_QUOTED = rb"""(?:(?:\\.|[^'\\\n]){0,4096}+(?='(?![\w'\\]|"'"))|(?:[^'\n]|''|'\\''|'"'"'){0,4096}+)"""
 _LONG_TEXT = 30_000  # A shorter text takes less time to search than the faster automaton takes to build.
 
 
@@ -137,7 +140,8 @@ class SearchText:
         start, end = span
         if not regex(rb'^[ :\]}]|[",;|\t]').search(self.data[start:end]):
             return span  # It holds nothing that could end a string or a cell.
-        if self.separator:  # Quoted cells are searched by themselves, so this one is not quoted.
+        # Quoted cells are searched by themselves, so this one is not quoted. A first line may only look like a header.
+        if self.separator and self.line(anchor)[0]:
             cut = regex(b'["%s]' % self.separator).search(self.data, start, end)
             return start, cut.start() if cut else end
         if (around := self.string(anchor)) and start == around[1] + 1:

@@ -5,6 +5,7 @@ import io
 import json
 import random
 import re
+import shlex
 import threading
 import time
 
@@ -122,6 +123,43 @@ def test_a_long_column_is_masked_as_its_cells_are_one_by_one(end):
     masked = masker.mask(text)
     assert re.sub(r"MASKED_(?!3f9a1c07be42)\w{12}", "§", masked) == form
     assert restored(masker, masked) == text
+
+
+def in_quotes(quote):
+    return lambda value: (quote, value.replace(quote, quote * 2), quote)
+
+
+SPELLINGS = {
+    "ODBC": (";", "PWD=", lambda value: ("{", value.replace("}", "}}"), "}")),
+    "ADO.NET": (";", "Password=", lambda value: ("", value.replace(";", ""), "")),
+    "ADO.NET in double quotes": ("; ", "Password=", in_quotes('"')),
+    "ADO.NET in single quotes": (";", "Password=", in_quotes("'")),
+    "libpq": (" ", "password=", lambda value: ("", re.sub(r"([' \\])", r"\\\1", value), "")),
+    "libpq in quotes": (" ", "password=", lambda value: ("'", re.sub(r"(['\\])", r"\\\1", value), "'")),
+}
+
+
+def passphrases(chance):
+    """Words and signs that mean something in one syntax or another. A last word makes each a password."""
+    parts = ["the", "plum", "Tree", "of", "7", " ", " ", ";", "{", "}", "'", '"', "\\", "&", "#", ",", "é"]
+    return ["Zq " + "".join(chance.choices(parts, k=chance.randint(1, 8))) + made_up(4) for _ in range(150)]
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_password_is_masked_to_its_end_wherever_it_stands_in_a_connection_string(spelling):
+    chance = random.Random(0)
+    separator, keyword, spell = SPELLINGS[spelling]
+    for password in passphrases(chance):
+        opener, value, closer = spell(password)
+        pairs = ["host=db", "user=app", "port=1433", f"{keyword}{opener}§{closer}"]
+        form = separator.join(chance.sample(pairs, len(pairs))) + "\n"
+        assert shown(form.replace("§", value)) == form
+
+
+@pytest.mark.parametrize("command", ["set -gx DB_PASSWORD {}\n", "gh secret set NAME --body {} --repo me/app\n"])
+def test_a_quoted_argument_is_masked_to_its_end(command):
+    for password in passphrases(random.Random(0)):
+        assert shown(command.format(shlex.quote(password))) == command.format("'§'")
 
 
 def test_few_random_values_pass_for_names():
