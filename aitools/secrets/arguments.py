@@ -18,7 +18,8 @@ _REACH_AFTER = 4200  # This leaves room for the longest value that `pairs` reads
 
 _KEYWORD = rb"(?<![\w.$])[A-Za-z][\w -]{2,40}+="  # "Data Source=" is one. A shorter or dotted one is more likely code.
 _AFTER_PAIR = rb"(?:%s|://|jdbc:)[^;]*+; *+(?:[A-Za-z:]++ ){0,3}\Z" % _KEYWORD  # Server=db;Proxy Password
-_BEFORE_PAIR = rb"""(?:\{(?:[^}]|\}\})*+\}|(?:"[^"]*+"|'[^']*+')++|[^;]*+);(?: ?%s|(?P<last>["']|\r?$))""" % _KEYWORD
+_BEFORE_PAIR = rb"""(?:\{(?:[^}]|\}\})*+\}|(?:"[^"]*+"|'[^']*+')++|[^;]*+); ?%s""" % _KEYWORD
+_LONE_VALUE = rb"""(?:\{(?:[^}]|\}\})*+\};?|[^;]*+;)(?:["']|\r?$)"""  # A long string is written a pair to a line.
 _STARTS_LINE = rb"\s*+\w++(?: [A-Z]\w++)?=[^=;]*+;"  # Data Source=db;
 # Spaces part too many other things, so between them only libpq's own keywords count.
 _LIBPQ_KEYWORD = rb"\b(?:host|hostaddr|port|dbname|user|sslmode) ?= ?"
@@ -102,8 +103,8 @@ def _separator_after(before: bytes, name: bytes, rest: bytes) -> bytes | None:
         return None
     if regex(_BEFORE_LIBPQ_PAIR).match(rest):
         return b" "
-    later = regex(_BEFORE_PAIR).match(rest)
-    return b";" if later and (later["last"] is None or name.istitle()) else None
+    is_keyword = name.istitle() or name == b"PWD"  # Code seldom spells a variable so, and less evidence will do.
+    return b";" if regex(_BEFORE_PAIR).match(rest) or (is_keyword and regex(_LONE_VALUE).match(rest)) else None
 
 
 def _extent_of_value(text: SearchText, start: int, before: bytes, rest: bytes, separator: bytes) -> Span:

@@ -80,9 +80,10 @@ _NAME_SERVICES = (
 # These patterns read a line such as "Your password for the console is:", and the value that stands alone below it.
 
 _LINE_PREFIX = rb"(?:[\w.-]{1,64}+ ++\||[0-9-]{10}T\S++|[#>](?=\s))?[ \t]*+"  # Logs, comments and mail have these.
+# This shortcut rules out most lines by how they end, and spares a plain send the time to compile `_ANNOUNCED`.
+_MAY_ANNOUNCE = rb"(?m).{0,170}+(?:(?:(?<=[:*\s])|(?<= is))\n|\n\s{0,80}+\S{1,512}+\r?$)"
 _ANNOUNCED = (
-    rb"(?m)(?=.{0,170}+(?:(?<=[:s*\s])\n|\n\s{0,80}+\S{1,512}+\r?$))"  # This shortcut rules out most lines of a log.
-    rb"(?:(?P<stated>(?: (?:for|of) .{1,160}?)? is:?)"  # After the name comes " for ann is:",
+    rb"(?m)(?:(?P<stated>(?: (?:for|of) .{1,160}?)? is:?)"  # After the name comes " for ann is:",
     rb"|(?P<label>:)|.{0,160}?(?::| is|(?P<unmarked>)))[*_ \t]*+\r?\n"  # or a colon, or any other words.
     rb"(?:%s(?:```\w*+|[-=*]{3,80}+)?[ \t]*+\r?\n){0,3}+"  # Blank lines, a fence or a rule may come between.
     rb"""%s(?P<quote>[`"']?)(?P<value>\S.{0,512}?)(?<!\s)(?P=quote)(?(unmarked)|,?)[ \t]*+\r?$"""
@@ -331,6 +332,8 @@ def _option_value(text: SearchText, name_span: Span, hint: Hint) -> list[Span]:
 def _below(text: SearchText, name_span: Span, lead: bytes, hint: Hint) -> list[Span]:
     """Find the secret that stands alone below its name, as in YAML or after "Your password is:"."""
     data, (start, end) = text.data, name_span
+    if not regex(_MAY_ANNOUNCE).match(data, end):
+        return []
     starts_line = not lead.strip(b' "*')
     if starts_line and (match := regex(_ON_NEXT_LINE).match(data, end)) and (match["field"] or not match["bare"]):
         return _if_secret(text, start, match, hint)

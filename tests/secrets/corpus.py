@@ -284,6 +284,7 @@ _FORMS_WITH_SPACES = [
     "Server = h; User ID = sa; Password = §; Pooling = true",
     "Data Source=a.accdb;Jet OLEDB:Database Password=§;",
     "Server=h;\nPassword=§;\nPort=1;\n",
+    "Server=h;\nPWD={§}\n",
     "ERROR cannot open Server=h;Password=§, retrying in 5s",
     "id,conn,who\n1,Server=h;Password=§,ann\n",
     "jdbc:sqlserver://h:1433;password=§",
