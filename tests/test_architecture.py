@@ -15,7 +15,7 @@ LEVELS = [
     {"ask"},
     {"query", "costs"},
     {"input", "providers", "tools", "store"},
-    {"secrets", "embedded"},
+    {"sources", "secrets", "embedded"},
     {"tables", "logs", "protocols"},
     {"process", "net"},
     {"config"},
