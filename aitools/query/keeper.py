@@ -1,7 +1,9 @@
 """The keeper stores a question's large inputs as tables, and returns the outline or digest that is sent for each."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, AnyStr
 
@@ -22,8 +24,10 @@ from aitools.secrets.masker import MAX_JOINED_SECRETS, Masker
 from aitools.tables.records import Hints, Records
 
 if TYPE_CHECKING:
-    from aitools.tables.column_types import ColumnType
-    from aitools.tables.load import RowStager
+    from aitools.tables.load import Staged
+    from aitools.tables.sql import Connection
+
+    _Stage = Callable[[Connection, Path], AbstractContextManager[Staged]]  # This stages rows in a scratch folder.
 
 _DEFINITION_TOKENS = 80  # A digest leaves this much of its budget for the table's definition.
 _MAX_INLINE_CHARACTERS = 500  # More text than this beside a table's rows becomes a table of its own.
@@ -56,31 +60,30 @@ class Keeper:
             return ""
         return NOT_SEEN.format(HAS_OUTLIERS if self._has_outliers else "")
 
-    def add_table(self, item: Input, budget: int) -> str:
-        """Store an input as a table, and return its outline within `budget` tokens."""
-        from aitools.tables.load import RowStager
+    def add_table(self, item: Input, budget: int | None) -> str:
+        """Store an input as a table, and return its outline within `budget` tokens.
+
+        With no budget, return only what a model that has read the input cannot see there, which may be nothing.
+        """
+        from aitools.tables.staging import RowStager
 
         self._has_outline = True
         params, reading = item.pipeline.params, item.pipeline.reading
         with self._adding(table_name(item.file)) as (name, database):
             if item.is_parquet:
-                blocks, declared = self._unpack(name, item)
-                hints = Hints("csv", header=True)
-            else:
-                blocks, declared = self._counted(name, item.blocks(), item.size), {}
-                hints = Hints(params["input"], fields=reading.fields, header=reading.header, notify=self._notify)
-            rows = RowStager(blocks, params["max_input"], hints, self.kept.folder)
+                return self._add_rows(name, database, partial(self._staged_parquet, name, item), budget)
+            hints = Hints(params["input"], fields=reading.fields, header=reading.header, notify=self._notify)
+            rows = RowStager(self._counted(name, item.blocks(), item.size), params["max_input"], hints)
             if rows.records.format == "lines":
                 return add_lines(name, database, (row.value for row in rows.records.rows))
-            outline = self._add_rows(name, database, rows, declared, budget)
-        return self._add_beside(name, rows.records, budget // 2) + outline
+            outline = self._add_rows(name, database, rows.stage, budget)
+        return outline if budget is None else self._add_beside(name, rows.records, budget // 2) + outline
 
     def add_whole(self, table: WholeTable, text: str, params: Params) -> tuple[Path, str]:
         """Store a table that the model has read. Return its database, and what the text does not show of that."""
         pipeline = Pipeline({**params, "input": table.input}, Masker(False), reading=Reading(header=table.header))
         database = self.kept.next_database
-        self.add_table(Input(table.file or None, text, pipeline), 400)
-        return database, ""
+        return database, self.add_table(Input(table.file or None, text, pipeline), None)
 
     def add_log(self, item: Input, budget: int) -> str:
         """Store a log as a table of lines, and return its digest within `budget` tokens."""
@@ -106,7 +109,7 @@ class Keeper:
 
     def _add_beside(self, table: str, records: Records, budget: int) -> str:
         """Describe what the input held outside its rows. If that is long, store it as a table of its own."""
-        from aitools.tables.load import RowStager
+        from aitools.tables.staging import RowStager
 
         lines = records.other_lines
         if sum(len(line) + _INLINE_OVERHEAD for line in lines) <= _MAX_INLINE_CHARACTERS:
@@ -114,21 +117,22 @@ class Keeper:
         with self._adding(f"{table}_rest") as (name, database):
             if isinstance(records.beside, dict):
                 text = codec.dumps(records.beside)
-                rows = RowStager([text], len(text), Hints("jsonl"), self.kept.folder)
-                outline = self._add_rows(name, database, rows, {}, budget)
+                rows = RowStager([text], len(text), Hints("jsonl"))
+                outline = self._add_rows(name, database, rows.stage, budget)
             else:
                 outline = add_lines(name, database, lines)
         return f"-- What the input holds beside the rows of {table}:\n{outline}\n"
 
-    def _unpack(self, name: str, item: Input) -> tuple[Iterator[str], dict[int, "ColumnType"]]:
-        """Return a Parquet file as masked CSV, and the types of its columns."""
-        from aitools.tables.load import Parquet
+    @contextmanager
+    def _staged_parquet(self, name: str, item: Input, connection: "Connection", folder: Path) -> Iterator["Staged"]:
+        from aitools.query import parquet
 
-        pipeline, before = item.pipeline, self._kept_bytes
-        parquet = Parquet(self._counted(name, item.data, item.size), self.kept.folder, pipeline.reading.fields)
+        path, before = folder / "input.parquet", self._kept_bytes  # Its index is at its end, so it cannot be streamed.
+        with open(files.open_private(path, os.O_WRONLY), "wb") as file:
+            file.writelines(self._counted(name, item.data, item.size))
         self._kept_bytes = before  # What counts is the size that it unpacks to.
-        as_csv = pipeline._replace(params={**pipeline.params, "input": "csv"}, reading=Reading(header=True))
-        return self._counted(name, as_csv.blocks(parquet.text()), None), parquet.types
+        with parquet.reporting_errors(path):
+            yield parquet.Parquet(connection, path, item.pipeline, self._count).stage()
 
     @contextmanager
     def _adding(self, wanted: str) -> Iterator[tuple[str, Path]]:
@@ -145,37 +149,44 @@ class Keeper:
             self._progress("", 1)
             self._shows_progress = False
 
-    def _add_rows(
-        self, name: str, database: Path, rows: "RowStager", declared: Mapping[int, "ColumnType"], budget: int
-    ) -> str:
-        """Load records into a database, and return the table's outline."""
+    def _add_rows(self, name: str, database: Path, stage: "_Stage", budget: int | None) -> str:
+        """Load rows into a database, and return the table's outline, or with no budget its cautions."""
+        from tempfile import TemporaryDirectory
+
         from aitools.tables import sql
         from aitools.tables.load import load
-        from aitools.tables.outline import outline
-
-        with closing(rows.staging):
-            rows.stage()
+        from aitools.tables.outline import cautions, outline
 
         def progress(share: float) -> None:
             self._progress(f"loading {name}", _READING_SHARE + (_LOADED_SHARE - _READING_SHARE) * share)
 
         def fill() -> str:
-            columns = load(connection, rows, declared, progress)
-            text, has_outliers = outline(connection, name, columns, budget)
+            table = load(connection, staged, progress)
+            if budget is None:
+                return cautions(connection, name, table)
+            text, has_outliers = outline(connection, name, table, budget)
             self._has_outliers |= has_outliers
             return text
 
-        with sql.creating(database) as connection:
+        with (
+            TemporaryDirectory(dir=database.parent) as scratch,
+            sql.creating(database) as connection,
+            stage(connection, Path(scratch)) as staged,
+        ):
             return sql.interruptibly(connection, fill)
+
+    def _count(self, size: int) -> None:
+        self._kept_bytes += size
+        if self._kept_bytes > self._limit:
+            raise cache.too_much(self._limit)
 
     def _counted(self, name: str, pieces: Iterator[AnyStr], size: int | None) -> Iterator[AnyStr]:
         """Pass pieces on, count them against the limit, and show progress. `size` is their total, if known."""
         read, shown = 0, 0
         for piece in pieces:
             length = len(piece) if isinstance(piece, bytes) or piece.isascii() else len(piece.encode(errors="replace"))
-            read, self._kept_bytes = read + length, self._kept_bytes + length
-            if self._kept_bytes > self._limit:
-                raise cache.too_much(self._limit)
+            read += length
+            self._count(length)
             if read > shown + _PROGRESS_STEP_BYTES:
                 shown, self._shows_progress = read, True
                 # A pipe does not say how long it is, so then the bar creeps towards the end of its share.

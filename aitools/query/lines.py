@@ -111,11 +111,11 @@ class LineTable:
     def _load(self, draft: Path, check: Callable[[], None]) -> None:
         """Load the lines into the database `draft`, and then move that to its final path."""
         from aitools.tables import sql
-        from aitools.tables.load import Staging
+        from aitools.tables.staging import Staging
 
         clock = self._clock() if self._timed.exists() else None
         has_kinds = self._kinds.exists()
-        staging = Staging(draft.parent, keeps_empty_text=True)
+        staging = Staging(draft.with_suffix(""), keeps_empty_text=True)
         number, time = 0, ""
         with (
             closing(staging),
@@ -140,7 +140,10 @@ class LineTable:
         if has_kinds:
             columns.append(("kind INTEGER", "c3"))
         with sql.creating(draft) as connection:
-            for _ in staging.load(connection, columns):
+            connection.execute(f"CREATE TABLE {sql.TABLE} ({', '.join(definition for definition, _ in columns)})")
+            for rows_sql in staging.sources():
+                values = ", ".join(value for _, value in columns)
+                connection.execute(f"INSERT INTO {sql.TABLE} SELECT {values} FROM {rows_sql}")
                 check()
         draft.replace(self._database)
 

@@ -15,7 +15,7 @@ from aitools.core import codec
 from aitools.core.messages import CUT_RESULT
 from aitools.query.wording import OUTLIERS, QUERY
 from aitools.tables import arithmetic, outline, sql
-from aitools.tables.sql import Connection, identifier, literal, quoted
+from aitools.tables.sql import APART, Connection, identifier, literal, quoted
 
 _MAX_ROWS = 1000
 _MAX_MATCHES = 100
@@ -76,13 +76,25 @@ def _answer(connection: Connection, tables: dict[str, str], job: dict[str, Any])
 def _open(connection: Connection, databases: dict[str, str], max_spill_bytes: int) -> dict[str, str]:
     """Attach each table read-only under its name, then disable file and network access. Return their full names."""
     full_names = {}
+    connection.execute(f"CREATE SCHEMA {APART}")
     for number, (name, path) in enumerate(databases.items()):
         full_names[name] = f"_{number}.main.{sql.TABLE}"
         connection.execute(f"ATTACH {literal(path)} AS _{number} (READ_ONLY)")
         connection.execute(f"CREATE VIEW {quoted(name)} AS FROM {full_names[name]}")
+        if _has_own_columns(connection, full_names[name]):
+            apart = f"_{number}.main.{APART}"
+            connection.execute(f"CREATE VIEW {APART}.{quoted(name)} AS FROM {apart}")
+            if connection.sql(f"FROM {apart} LIMIT 1").fetchall():
+                full_names[f"{APART}.{name}"] = apart
     connection.execute(f"SET max_temp_directory_size = '{max_spill_bytes}B'")
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return full_names
+
+
+def _has_own_columns(connection: Connection, table: str) -> bool:
+    """Tell whether a table is surely not one of lines, whose database holds nothing else."""
+    found = f"FROM duckdb_tables() WHERE database_name = {literal(table.partition('.')[0])} AND table_name = '{APART}'"
+    return bool(connection.sql(found).fetchall())
 
 
 def _with_quoted_names(connection: Connection, tables: dict[str, str], text: str) -> str:
@@ -161,6 +173,7 @@ def _search_table(connection: Connection, name: str, table: str, arguments: dict
     """Search one table, and return the count of matches and then the first ones with their context, as grep would."""
     relation = connection.sql(f"FROM {table}")
     is_text = relation.columns[:2] == ["line", "text"] and set(relation.columns[2:]) <= {"time", "kind"}
+    is_text = is_text and relation.types[:2] == ["BIGINT", "VARCHAR"] and not _has_own_columns(connection, table)
     time = _time_column(relation)
     if not time and (arguments.get("since") or arguments.get("until")):
         raise _Refusal(f"{name} has no times; use from_line and to_line")
@@ -226,7 +239,8 @@ def _explain(connection: Connection, tables: dict[str, str], error: duckdb.Error
     if isinstance(error, duckdb.BinderException | duckdb.CatalogException | duckdb.ParserException):
         for name, table in tables.items():
             columns = connection.sql(f"FROM {table}").columns
-            message += f"\nTable {identifier(name)} has: {', '.join(map(identifier, columns[:_MAX_COLUMNS_LISTED]))}"
+            spelt = ".".join(map(identifier, name.split(".")))
+            message += f"\nTable {spelt} has: {', '.join(map(identifier, columns[:_MAX_COLUMNS_LISTED]))}"
     return f"{message}\nCorrect the call and try again."
 
 

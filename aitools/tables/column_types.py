@@ -6,7 +6,7 @@ The patterns mean the same to Python and to DuckDB. In the SQL, CELL stands for 
 import re
 from collections import Counter
 from collections.abc import Collection
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cache
 from typing import NamedTuple
@@ -35,28 +35,59 @@ class Marks(NamedTuple):
 
 TEXT = ColumnType()
 JSON = ColumnType("JSON", f"json_valid({CELL})", f"CAST({CELL} AS JSON)")
+NUMERIC = "DECIMAL|DOUBLE|FLOAT|U?(?:TINY|SMALL|BIG|HUGE)?INT(?:EGER)?$"  # This matches the names of number types.
 _NULL = "NULL"  # as mysql and many exports print it
-FILLED = f"nullif(nullif(trim({CELL}, ' '), ''), '{_NULL}')"
+_PADDING = " \xa0"
+FILLED = f"nullif(nullif(trim({CELL}, '{_PADDING}'), ''), '{_NULL}')"
 _EMPTY = ColumnType(test=f"{FILLED} IS NULL")
 _BOOLEAN = ColumnType("BOOLEAN", f"lower({CELL}) IN ('true', 'false')", f"CAST({CELL} AS BOOLEAN)")
 _SAY_WHICH = "; say which you took"
 _LONGEST_TYPED = 80  # characters
 
+# Spaces at the end of a text, a single one at its start, and the way its accents are stored cannot be seen, so they
+# must not part one value into two. More spaces at the start are indentation.
+_IS_PADDED = f"(suffix({CELL}, ' ') OR suffix({CELL}, '\xa0') OR (prefix({CELL}, ' ') AND NOT prefix({CELL}, '  ')))"
+_UNPADDED = f"nullif(regexp_replace(rtrim({CELL}, '{_PADDING}'), '^ ([^ ])', '\\1'), '')"
+_TRIMMED = f"if({_IS_PADDED}, {_UNPADDED}, {CELL})"
+# nfc_normalize would end a text at its first NUL.
+TIDIED = ColumnType(value=f"if(contains({CELL}, chr(0)), {CELL}, nfc_normalize({_TRIMMED}))")
+TIDY = ColumnType(test=f"NOT {_IS_PADDED} AND nfc_normalize({CELL}) = {CELL}")
+
+_NO_VALUE = r"""(?ix)
+      [-\u2010-\u2015\u2212_.?*/:]{1,5}                                 # -  --  ..  ?
+    | \#[^\W\d]\S{0,11}[!?] | \#{2,}                                    # a spreadsheet's errors: #DIV/0!  ####
+    | \#?[^\W\d][./]\ ?[^\W\d]\.? | \\N                                 # an abbreviation: n/a  #N/A  k.A.  \N
+    | [(<\[]? (?:na|-?nan|nat|nil|null|none|missing|unknown) [)>\]]?    # what programs print: NaN  <none>
+"""
+_WORD = r"(?i)(?!inf(?:inity)?$)[^\W\d_]{2}(?:[^\W\d_]|[ .]){0,18}"  # A single letter is a code, as the X of 21, 22, X.
+
 
 def propose(name: str, cells: Collection[str], marks: Marks) -> ColumnType:
     """Return the type that at least half of the distinct `cells` fit, so that the outline can name the others."""
-    filled = [text for cell in dict.fromkeys(cells) if (text := cell.strip(" ")) not in ("", _NULL)]
+    is_no_value = re.compile(_NO_VALUE).fullmatch
+    filled = [text for cell in dict.fromkeys(cells) if (text := cell.strip(_PADDING)) and not is_no_value(text)]
     if not filled:
         return _EMPTY
     short = [cell for cell in filled if len(cell) <= _LONGEST_TYPED]
     booleans = sum(cell.lower() in ("true", "false") for cell in short)
-    fitting, best = max(_number(name, short, marks), _date(short), (booleans, _BOOLEAN), key=lambda pair: pair[0])
-    if 2 * fitting < len(filled):
-        return TEXT
-    if best.test and any(cell in ("", _NULL) or cell != cell.strip(" ") for cell in cells):
-        value = best.value if best.name == TEXT.name else best.value.replace(CELL, FILLED)
+    options = [_number(name, short, marks), _date(name, short), (booleans, _BOOLEAN)]
+    fitting, best = max(options, key=lambda option: option[0])
+    if 2 * fitting < len(filled) or best == TEXT:
+        return TIDY
+    if best.test and any(cell in ("", _NULL) or cell != cell.strip(_PADDING) for cell in cells):
+        value = TIDIED.value if best.name == TEXT.name else best.value.replace(CELL, FILLED)
         return best._replace(test=f"({FILLED} IS NULL OR {best.test.replace(CELL, FILLED)})", value=value)
     return best
+
+
+def words_among(misfits: Collection[str]) -> list[str] | None:
+    """Return None unless all these cells could mark a missing number or date, and then those that are plain words.
+
+    One word of any language, such as `pending`, can be such a mark. Several are values, and so is `<5` or `12a`.
+    """
+    words = [cell for cell in misfits if not re.fullmatch(_NO_VALUE, cell.strip(_PADDING))]
+    spellings = {word.strip(_PADDING).lower() for word in words}
+    return words if len(spellings) <= 1 and all(re.fullmatch(_WORD, word) for word in spellings) else None
 
 
 def _matches(pattern: str) -> str:
@@ -87,11 +118,12 @@ _QUANTITY_NAME = _LAST_WORD % (
 QUANTITY_CELL = "[^0-9. ]|[.]0[0-9]"  # no version or period is -2, 2 kg, 2.00 or 2.05
 
 
-def may_be_labels(name: str, cells: Collection[str], kind: ColumnType) -> bool:
-    """Tell whether these numbers could be versions or periods, among which 3.10 is not 3.1, and comes after 3.9."""
-    has_hundredths = bool(re.fullmatch(r"DECIMAL\(\d+,(?!1\))\d+\)", kind.name))
+def may_be_labels(name: str, cells: Collection[str], column_type: ColumnType, *, is_quoted: bool) -> bool:
+    """Tell whether these numbers could be versions or codes, among which 3.10 is not 3.1, and comes after 3.9."""
+    if not column_type.name.startswith("DECIMAL") or re.search(_QUANTITY_NAME, name):
+        return False
     shown = " ".join(cells).replace(_NULL, "")
-    return has_hundredths and not re.search(_QUANTITY_NAME, name) and not re.search(QUANTITY_CELL, shown)
+    return is_quoted or not (column_type.name.endswith(",1)") or re.search(QUANTITY_CELL, shown))
 
 
 def _digits(mark: str, separator: str, whole: int = 38, scale: int = 38) -> str:
@@ -198,64 +230,125 @@ def _verbatim(text: str) -> str:
     return "".join(f"[{letter}]" for letter in text)
 
 
-_ISO_DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
-_ISO_TIME = r"[T ](?:[01][0-9]|2[0-3]):[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,6}0{0,3})?)?"
-_ISO_ZONED = _ISO_DAY + _ISO_TIME + "(?:Z|[-+][0-9]{2}(?::?[0-9]{2})?)"
-_ISO = f"{_ISO_DAY}(?:{_ISO_TIME})?"
-_DAYS = ["%Y/%m/%d", "%Y-%m-%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y"]
-_DAY_FIRST, _MONTH_FIRST = ["%d/%m/%Y", "%d-%m-%Y"], ["%m/%d/%Y", "%m-%d-%Y"]
-_TIMES = ["", " %H:%M", " %H:%M:%S", "T%H:%M:%S", " %I:%M %p", " %I:%M:%S %p"]
-_DIRECTIVES = {"%Y": "[0-9]{4}", "%b": "[A-Za-z]{3}", "%B": "[A-Za-z]{4,9}", "%p": "[AP]M"}
+_MOMENT = r"""(?x)                                       # Fri, 9/5/2025, 1:00:59.25 PM +0100
+    (?P<weekday> (?i:mon|tue|wed|thu|fri|sat|sun)[a-z]* ,?\ )?
+    (?P<first> [0-9]{1,4} | [^\W\d]{3,9} ) (?P<gap1> [-/.]\ ? | \ )
+    (?P<second> [0-9]{1,2} | [^\W\d]{3,9} ) (?P<gap2> [-/.,]\ ? | \ )
+    (?P<third> [0-9]{1,4} ) (?P<stop> \.? )
+    (?: (?P<gap3> ,?\ | T ) (?P<clock> [0-9]{1,2} :[0-9]{2} (?: :[0-9]{2} (?P<fraction> \.[0-9]{1,9} )? )? )
+        (?: (?P<gap4> [\ \u202f]? ) [AaPp][Mm] )?
+        (?P<zone> \ ?(?:Z|UTC|GMT) | \ ?[-+][0-9]{2}(?::?[0-9]{2})? )?
+    )?
+"""
+_DIRECTIVES = {
+    **dict.fromkeys(("%a", "%b"), "[A-Za-z]{3}"),
+    **dict.fromkeys(("%A", "%B"), "[A-Za-z]{4,9}"),
+    "%Y": "[0-9]{4}",
+    "%y": "[0-9]{2}",
+    "%f": "[0-9]{1,6}",
+    "%n": "[0-9]{7,9}",
+    "%p": "[AaPp][Mm]",
+    "%z": "[-+][0-9]{2}(?::?[0-9]{2})?",
+}
+_ORDERS = ("dmy", "mdy", "ymd")  # Of two that fit equally well, the first is taken, unless that leaves a doubt.
+_USUAL_SPAN = timedelta(days=3653)  # Dates that spread over more than ten years may have been misread.
+_MICROSECOND_DIGITS = 6
 
 
-def _date(cells: list[str]) -> tuple[int, ColumnType]:
+class _Date(NamedTuple):
+    """A _Date is one reading of a cell: its format for strptime, and its day."""
+
+    form: str
+    day: datetime
+
+
+def _date(name: str, cells: list[str]) -> tuple[int, ColumnType]:
     """Return how many cells are dates or times, and their type."""
-    cells = [cell for cell in cells if re.search("[0-9]{4}", cell) and re.search("[-/. ].*[-/. ]", cell)]
-    zoned = [cell for cell in cells if re.fullmatch(_ISO_ZONED, cell)]
-    if 2 * len(zoned) > len(cells):
-        note = f"shown in UTC; was written like {literal(zoned[0])}"
-        return len(zoned), _dated("TIMESTAMPTZ", _ISO_ZONED, f"TRY_CAST({CELL} AS TIMESTAMPTZ)", note)
-    iso = [cell for cell in cells if re.fullmatch(_ISO, cell)]
-    others = [cell for cell in cells if not re.fullmatch(_ISO, cell)]
-    by_day, by_month = (_parse_dates(others, _DAYS + order) for order in (_DAY_FIRST, _MONTH_FIRST))
-    parsed = max(by_day, by_month, key=len)
-    name = "TIMESTAMP" if any(":" in cell for cell in [*iso, *parsed]) else "DATE"
-    if not parsed:
-        return len(iso), _dated(name, _ISO if name == "TIMESTAMP" else _ISO_DAY, f"TRY_CAST({CELL} AS {name})")
-
-    def column(dates: dict[str, str]) -> ColumnType:
-        formats = sorted(set(dates.values()))
-        value = f"try_strptime({CELL}, [{', '.join(map(literal, formats))}])"
-        patterns = list(map(_date_pattern, formats))
-        if iso:
-            patterns.append(_ISO if name == "TIMESTAMP" else _ISO_DAY)
-            value = f"if({_matches(_ISO)}, TRY_CAST({CELL} AS TIMESTAMP), {value})"
-        return _dated(name, "|".join(patterns), f"CAST({value} AS {name})")
-
-    count = len(iso) + sum(cell in parsed for cell in others)
-    if by_day.keys() == by_month.keys() and by_day != by_month:
-        example = next(cell for cell in by_day if by_day[cell] != by_month[cell])
-        doubt = f"kept as text: {literal(example)} may have the day or the month first{_SAY_WHICH}"
-        return count, ColumnType(test=f"{column(by_day).test} AND {column(by_month).test}", note=doubt)
-    return count, column(parsed)
+    found = list(filter(None, map(re.compile(_MOMENT).fullmatch, cells)))
+    has_zones = 2 * sum(bool(moment["zone"]) for moment in found) > len(found)
+    found = [moment for moment in found if bool(moment["zone"]) == has_zones]
+    if re.search(_CODE_NAME, name):  # 22.04.10 may be a version.
+        found = [moment for moment in found if re.search("[0-9]{4}", moment[0])]
+    readings = [{moment[0]: date for moment in found if (date := _read(moment, order))} for order in _ORDERS]
+    best = max(readings, key=len)
+    foreign = [moment[0] for moment in found if moment["second"].isalpha() and moment[0] not in best]
+    if len(foreign) > 1:
+        return len(found), TIDIED._replace(note=f"dates like {literal(foreign[0])} are text, and do not sort by time")
+    if not best:
+        return 0, TEXT
+    for order, rival in zip(_ORDERS, readings, strict=True):
+        if rival != best and rival.keys() == best.keys() and (order != "ymd" or _is_more_likely(rival, best)):
+            example = next(cell for cell in best if best[cell] != rival[cell])
+            doubt = f"kept as text: {literal(example)} may have the day or the {'year' if order == 'ymd' else 'month'}"
+            test = f"{_dated(best).test} AND {_dated(rival).test}"
+            return len(best), ColumnType(test=test, note=f"{doubt} first{_SAY_WHICH}")
+    return len(best), _dated(best)
 
 
-def _dated(name: str, pattern: str, value: str, note: str = "") -> ColumnType:
-    return ColumnType(name, f"{_matches(pattern)} AND {value} IS NOT NULL", value, note)
+def _is_more_likely(rival: dict[str, _Date], usual: dict[str, _Date]) -> bool:
+    """Tell whether a rare reading puts the dates closer together than the usual one, which scatters them."""
+    rival_days, usual_days = (sorted(date.day for date in reading.values()) for reading in (rival, usual))
+    return usual_days[-1] - usual_days[0] > max(rival_days[-1] - rival_days[0], _USUAL_SPAN)
 
 
-def _date_pattern(form: str) -> str:
-    return re.sub("%.", lambda found: _DIRECTIVES.get(found[0], "[0-9]{1,2}"), form.replace(".", "[.]"))
+def _read(moment: re.Match[str], order: str) -> _Date | None:
+    """Read a cell with its day, month and year in `order`, or in the one that its shape shows. None means no date."""
+    parts, gap1, gap2 = moment.group("first", "second", "third"), moment["gap1"], moment["gap2"]
+    if parts[0].isalpha():
+        order = "mdy"
+    elif len(parts[0]) == len("2024"):
+        order = "ymd"
+    elif (order == "mdy" and (parts[1].isalpha() or "." in gap1)) or (order == "ymd" and len(parts[2]) == len("2024")):
+        order = "dmy"
+    is_numeric = "".join(parts).isdigit()
+    # 1.2.10 is more often a version than a date, and 10 11 12 three numbers.
+    if is_numeric and (gap1 != gap2 or gap1 == " " or (gap1 != "/" and len("".join(parts)) < len("010224"))):
+        return None
+    first, second, third = map(_directive, order, parts)
+    try:
+        day = datetime.strptime(" ".join(parts), f"{first} {second} {third}")
+    except ValueError:
+        return None
+    weekday = re.sub("[A-Za-z]+", lambda name: "%a" if len(name[0]) == len("Mon") else "%A", moment["weekday"] or "")
+    return _Date(f"{weekday}{first}{gap1}{second}{gap2}{third}{moment['stop']}{_time_form(moment)}", day)
 
 
-def _parse_dates(cells: list[str], days: list[str]) -> dict[str, str]:
-    """Return the format of each cell that is a date."""
-    found: dict[str, str] = {}
-    for form in (day + time for day in days for time in _TIMES) if cells else ():
-        for cell in filter(re.compile(_date_pattern(form)).fullmatch, cells):
-            try:
-                datetime.strptime(cell, form)
-            except ValueError:
-                continue
-            found[cell] = form
-    return found
+def _directive(field: str, text: str) -> str:
+    """Return strptime's directive for the day, month or year (d, m or y) that is written as `text`."""
+    if field == "m" and text.isalpha():
+        return "%b" if len(text) == len("Jan") else "%B"
+    return "%Y" if field == "y" and len(text) == len("2024") else f"%{field}"
+
+
+def _time_form(moment: re.Match[str]) -> str:
+    """Return strptime's format for what follows the date in a cell."""
+    if not moment["clock"]:
+        return ""
+    is_twelve_hour = moment["gap4"] is not None
+    form = moment["gap3"] + ("%I" if is_twelve_hour else "%H") + (":%M:%S" if moment["clock"].count(":") > 1 else ":%M")
+    if moment["fraction"]:
+        form += ".%n" if len(moment["fraction"][1:]) > _MICROSECOND_DIGITS else ".%f"
+    if is_twelve_hour:
+        form += f"{moment['gap4']}%p"
+    return form + re.sub("[-+].*", "%z", moment["zone"] or "")
+
+
+def _dated(dates: dict[str, _Date]) -> ColumnType:
+    """Return the type for cells that are written in the formats of these dates."""
+    forms = sorted({date.form for date in dates.values()})
+    example, joined = next(iter(dates)), " ".join(forms)
+    name, note = "TIMESTAMP" if ":" in joined else "DATE", ""
+    if re.search("%z|Z|UTC|GMT", joined):
+        name, note = "TIMESTAMPTZ", f"shown in UTC; was written like {literal(example)}"
+    if "%y" in joined:
+        example = next(cell for cell, date in dates.items() if "%y" in date.form)
+        note = f"{literal(example)} was read as {dates[example].day:%Y-%m-%d}, and all years as 1969 to 2068"
+    if "%n" in joined:
+        name += "_NS"
+    cases = []
+    for form in forms:
+        pattern = re.sub("%.", lambda found: _DIRECTIVES.get(found[0], "[0-9]{1,2}"), form.replace(".", "[.]"))
+        parsed = CELL if form == "%Y-%m-%d" else f"try_strptime({CELL}, {literal(form)})"  # A cast is quicker.
+        cases.append(f"WHEN {_matches(pattern)} THEN TRY_CAST({parsed} AS {name})")
+    value = f"CASE {' '.join(cases)} END"
+    return ColumnType(name, f"{value} IS NOT NULL", value, note)

@@ -2,10 +2,14 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from json import JSONDecodeError, JSONDecoder
 from typing import Any, NamedTuple
+
+import orjson
 
 from aitools.core import codec
 from aitools.core.errors import LimitError, UsageError
@@ -13,7 +17,8 @@ from aitools.core.events import Notice, Notify
 from aitools.core.text import too_big
 from aitools.tables.records import MISSING, Hints, Line, Lines, Record, Records, field_value, whole
 
-_BATCH = 100
+_BATCH = 100  # items
+_STRETCH = 1 << 16  # characters of an array that are cut into items at once
 _BEFORE_ITEM = r"\s*+(?:\]\s*+\[\s*+)?+,?+\s*+"  # also between pages of one list, as from `gh api --paginate`
 
 MAX_DEPTH = 200
@@ -29,8 +34,11 @@ _pass_over = JSONDecoder(parse_int=len, parse_float=len, strict=False).raw_decod
 _blank = re.compile(r"[ \t\r\n\x1e]*").match  # jq --seq puts a record separator before each document
 
 
-def unrolled(text: Iterable[str], limit: int) -> Iterator[str]:
-    """Yield the text unchanged, or as JSON Lines if it begins with an array of objects that is longer than `limit`."""
+def unrolled(text: Iterable[str], limit: int, eagerly_from: int | None = None) -> Iterator[str]:
+    """Yield the text unchanged, or as JSON Lines if it begins with an array of objects that is longer than `limit`.
+
+    A shorter array is unrolled too if it is valid, and has more than `eagerly_from` characters.
+    """
     chunks = iter(text)
     held: list[str] = []
     start, size, has_lines = "", 0, False
@@ -39,12 +47,19 @@ def unrolled(text: Iterable[str], limit: int) -> Iterator[str]:
         start = (start + "".join(chunk[:200].split()))[:3]
         first, newline, _ = chunk.partition("\n")
         is_closed = "\n]" in chunk or (newline and not has_lines and first.rstrip().endswith("]"))
+        size, has_lines = size + len(chunk), has_lines or bool(newline)
         if is_closed or not '[{"'.startswith(start):
             break
-        size, has_lines = size + len(chunk), has_lines or bool(newline)
         if size > limit:
             yield from _items("".join(held).lstrip()[1:], chunks, limit)
             return
+    if eagerly_from is not None and size > eagerly_from and start == '[{"':
+        following = next(filter(str.strip, chunks), "")
+        with suppress(UsageError):  # The reader says what is wrong.
+            lines = [] if following else list(_items("".join(held).lstrip()[1:], chunks, limit))
+            if "".join(lines[:2]).count("\n") > 1:  # A single line would be taken for the whole document.
+                held = lines
+        held.append(following)
     yield from chain(held, chunks)
 
 
@@ -54,7 +69,7 @@ def _items(text: str, chunks: Iterator[str], limit: int) -> Iterator[str]:
     gap = re.compile(_BEFORE_ITEM).match
     count = done = 0
     lines: list[str] = []
-    has_more = True
+    has_more = is_regular = True
     while True:
         start = found.end() if (found := gap(text, done)) else done
         try:
@@ -62,12 +77,17 @@ def _items(text: str, chunks: Iterator[str], limit: int) -> Iterator[str]:
         except (ValueError, RecursionError):
             end = len(text)
         if end < len(text):  # so nothing of it is still to come
-            lines.append(text[start:end].replace("\n", " ").replace("\r", " ") + "\n")
-            count, done = count + 1, end
-            if len(lines) == _BATCH:
-                yield _taken(lines)
+            items, length = _like_items(text, start, end) if is_regular else ([], 0)
+            is_regular = items is not None
+            lines += items or [_on_one_line(text[start:end])]
+            done = start + length if items else end
+            if len(lines) < _BATCH:
+                continue
+        if lines:
+            yield "\n".join([*lines, ""])
+            count, lines = count + len(lines), []
+        if end < len(text):
             continue
-        yield _taken(lines)
         text, done = text[done:], 0
         if not has_more:
             if text.strip() == "]":
@@ -81,10 +101,25 @@ def _items(text: str, chunks: Iterator[str], limit: int) -> Iterator[str]:
             text, has_more = text + (more or ""), more is not None
 
 
-def _taken(lines: list[str]) -> str:
-    block = "".join(lines)
-    lines.clear()
-    return block
+def _like_items(text: str, start: int, end: int) -> tuple[list[str] | None, int]:
+    """Return many items from `start` at once, and their length, by cutting wherever the text is as it is at `end`.
+
+    That is where the first item ends and the next one begins. If some piece is then no JSON, the items are None.
+    """
+    joint = re.compile(r'(\}\s*,\s*)(\{\s*"[^"\\]*")').match(text, end - 1)
+    length = text.rfind(joint[0], start, start + _STRETCH) + 1 - start if joint else 0
+    if not joint or length <= 0:
+        return [], 0
+    items = _on_one_line(text[start : start + length].replace(joint[0], "}\0" + joint[2])).split("\0")
+    try:
+        deque(map(orjson.loads, items), maxlen=0)
+    except orjson.JSONDecodeError:
+        return None, 0
+    return items, length
+
+
+def _on_one_line(text: str) -> str:
+    return text.replace("\n", " ").replace("\r", " ")
 
 
 class _Batch(NamedTuple):

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aitools.core import messages
 from aitools.core.text import excerpt
-from aitools.tables.column_types import CELL
-from aitools.tables.sql import TABLE, Connection, identifier, literal, quoted
+from aitools.core.values import counted
+from aitools.tables.column_types import NUMERIC
+from aitools.tables.sql import APART, TABLE, Connection, identifier, literal, per_column, quoted
 
 if TYPE_CHECKING:
-    from aitools.tables.load import TypedColumn
+    from aitools.tables.load import LoadedTable, TypedColumn
 
-_NUMERIC = "DECIMAL|DOUBLE|FLOAT|U?(?:TINY|SMALL|BIG|HUGE)?INT(?:EGER)?$"
 _LARGEST = 1e100  # the square of a larger number could overflow
 
 _MOST_GROUPS = 300_000  # distinct values, past which counting each would take more memory than it is worth
@@ -21,19 +21,20 @@ _MOST_LISTED = 8
 _FEW_ROWS = 8
 _UNUSUAL = 3  # standard deviations
 _MOST_DESCRIBED = 120  # columns
-_TOTAL = r"(?i)\s*(?:grand )?(?:totals?|totale|sum|summe|gesamt(?:summe)?)\b[ :]*"
-_FOOTER = 4  # rows
+_DEFINITION_SHARE = 0.7  # of the budget; the rest is for some rows
+_CAUTION_TOKENS = 400
+_PLACEHOLDER = "MASKED_"
+_ROLES = {"totals": "totals row", "misfit": "unparsed line", "header": "repeated header", "units": "units row"}
 
 
 # Numbers that lie far from the rest of their column. Asked what is unusual, a model would make up thresholds.
 
 
-def _moments(connection: Connection, table: str, column: str) -> tuple[float, float]:
-    """Return a column's mean and standard deviation, or zeros unless most cells are numbers. It may be of text."""
-    numbers = f"SELECT TRY_CAST({quoted(column)} AS DOUBLE) AS x FROM {table} WHERE {quoted(column)} IS NOT NULL"
-    finite = f"SELECT if(abs(x) < {_LARGEST}, x, NULL) AS x FROM ({numbers})"
-    found = connection.sql(f"SELECT avg(x), stddev_pop(x) FROM ({finite}) HAVING 2 * count(x) > count(*)").fetchall()
-    return found[0] if found else (0, 0)
+def _moments(column: str) -> str:
+    """Return aggregates for a column's mean and standard deviation, which is 0 unless most cells are numbers."""
+    number = f"TRY_CAST({quoted(column)} AS DOUBLE)"
+    finite = f"if(abs({number}) < {_LARGEST}, {number}, NULL)"
+    return f"avg({finite}), if(2 * count({finite}) > count({quoted(column)}), stddev_pop({finite}), 0)"
 
 
 def _beyond_chance(count: int) -> float:
@@ -52,9 +53,11 @@ def _rows(connection: Connection, name: str, table: str) -> str:
     """Return SQL for the outlying rows of one table, or an empty string if no number in it varies."""
     shape = connection.sql(f"FROM {table}")
     least = _beyond_chance(shape.count("*").fetchall()[0][0])
+    types = zip(shape.columns, map(str, shape.types), strict=True)
+    columns = [column for column, type_name in types if re.match(f"{NUMERIC}|VARCHAR$", type_name)]
+    moments = per_column(connection, table, list(map(_moments, columns)))
     distances, reasons = [], []
-    for column, kind in zip(shape.columns, shape.types, strict=True):
-        mean, deviation = _moments(connection, table, column) if re.match(f"{_NUMERIC}|VARCHAR$", str(kind)) else (0, 0)
+    for column, (mean, deviation) in zip(columns, moments, strict=True):
         if deviation:
             distances.append(f"abs(TRY_CAST({quoted(column)} AS DOUBLE) - {mean!r}::DOUBLE) / {deviation!r}::DOUBLE")
             said = f"{literal(f'{column} is ')} || {quoted(column)} || ' where the mean is {mean:.6g}'"
@@ -80,6 +83,8 @@ class _Facts(NamedTuple):
     distinct: int | None = None  # None if there are too many to count
     commonest: Sequence[tuple[str, int]] = ()
     shape: str = ""  # of JSON
+    masked: int = 0  # cells that hold a placeholder
+    twins: Sequence[str] = ()  # two values that differ only in case
 
 
 class Outline(NamedTuple):
@@ -87,26 +92,53 @@ class Outline(NamedTuple):
     has_outliers: bool
 
 
-def outline(connection: Connection, name: str, columns: "Sequence[TypedColumn]", budget: int) -> Outline:
+def outline(connection: Connection, name: str, table: "LoadedTable", budget: int) -> Outline:
     """Describe a table in as much detail as fits in `budget` tokens."""
     count: int = _row(connection, f"SELECT count(*) FROM {TABLE}")[0]
-    facts = [_facts(connection, column) for column in columns[:_MOST_DESCRIBED]]
-    rows = _examples(connection, facts, count)
-    head = f"CREATE TABLE {identifier(name)} ( -- {count} rows{_totals(connection, facts, count)}"
+    facts, width = _all_facts(connection, table), len(table.columns)
+    apart = _fitting(_about_rows(connection, name, table), budget // 2)
+    budget -= messages.estimate_tokens("\n".join(apart))
     for listed in (_MOST_LISTED, 3, 1, 0):
         lines = [_definition(fact, count, listed) for fact in facts]
-        if messages.estimate_tokens("\n".join(lines)) <= 0.7 * budget:
+        if messages.estimate_tokens("\n".join(lines)) <= _DEFINITION_SHARE * budget:
             break
-    lines = _fitting(lines, budget) or lines[:1]
-    if len(lines) < len(columns):
-        lines.append(f"  -- and {len(columns) - len(lines)} more columns, which DESCRIBE {identifier(name)} lists")
+    lines = _fitting(lines, budget)
+    if len(lines) < width:
+        lines.append(f"  -- and {width - len(lines)} more columns, which DESCRIBE {identifier(name)} lists")
     else:
         lines[-1] = _definition(facts[-1], count, listed, comma="")
-    text = "\n".join([head, *lines, ");"])
-    if rows and len(facts) == len(columns):
-        shown = _fitting(rows, budget - messages.estimate_tokens(text))
-        text = "\n".join([text, *["-- A few of the rows:"] * bool(shown), *shown])
-    return Outline(text + "\n", any(max(fact.spread) > _beyond_chance(count) for fact in facts))
+    text = "\n".join([f"CREATE TABLE {identifier(name)} ( -- {count} rows", *lines, ");"])
+    rows = _examples(connection, facts, count) if len(facts) == width else []
+    if shown := _fitting(rows, budget - messages.estimate_tokens(text)):
+        text = "\n".join([text, "-- A few of the rows:", *shown])
+    return Outline("\n".join([text, *apart, ""]), any(max(fact.spread) > _beyond_chance(count) for fact in facts))
+
+
+def cautions(connection: Connection, name: str, table: "LoadedTable") -> str:
+    """Say only what the table's text does not show, for a model that has read that. There may be nothing."""
+    lines = _about_rows(connection, name, table)
+    for fact in _all_facts(connection, table):
+        if remarks := _remarks(fact):
+            lines.append(f"-- {identifier(name)}.{identifier(fact.column.name)} {fact.column.type.name}: {remarks}")
+    shown = _fitting(lines, _CAUTION_TOKENS)
+    if len(shown) < len(lines):
+        shown.append(f"-- and more; DESCRIBE {identifier(name)} gives the types")
+    return "".join(f"{line}\n" for line in shown)
+
+
+def _about_rows(connection: Connection, name: str, table: "LoadedTable") -> list[str]:
+    """Return lines that tell what was kept apart from the rows, and which row perhaps should have been."""
+    lines = [f"-- In {identifier(name)}, {excerpt(table.doubt, 400)}"] if table.doubt else []
+    found = connection.sql(
+        f"SELECT role, count(*), arg_max(text, rowid) FROM {APART} GROUP BY 1 ORDER BY 1 DESC"
+    ).fetchall()
+    if found:
+        counts = ", ".join(counted(count, _ROLES.get(role, role)) for role, count, _ in found)
+        lines.append(f"-- Not in {identifier(name)}, but in {APART}.{identifier(name)} (role, line, text): {counts}")
+    for role, count, text in found:
+        if role != "header":
+            lines.append(f"-- {'The last' if count > 1 else 'The'} {_ROLES.get(role, role)}: {excerpt(text, 200)}")
+    return lines
 
 
 def _row(connection: Connection, query: str) -> tuple[Any, ...]:
@@ -121,45 +153,78 @@ def _fitting(lines: list[str], budget: int) -> list[str]:
     return lines
 
 
-def _facts(connection: Connection, column: "TypedColumn") -> _Facts:
-    name, kind = quoted(column.name), column.type.name
-    if re.match(f"{_NUMERIC}|DATE|TIME", kind):
-        ends = f"count({name}), min({name})::VARCHAR, max({name})::VARCHAR"
-        facts = _Facts(column, *_row(connection, f"SELECT {ends} FROM {TABLE}"))
-        if not re.match(_NUMERIC, kind) or not facts.filled:
-            return facts
-        mean, deviation = _moments(connection, TABLE, column.name)
-        if not deviation:
-            return facts
-        spread = (mean - float(facts.least)) / deviation, (float(facts.most) - mean) / deviation
-        return facts._replace(spread=spread, mean=mean)
-    if kind == "JSON":
-        filled = _row(connection, f"SELECT count({name}) FROM {TABLE}")[0]
-        longest = f"SELECT {name} AS cell FROM {TABLE} LIMIT 100"
-        shape = _row(connection, f"SELECT json_structure(arg_max(cell, strlen(cell))) FROM ({longest})")[0] or ""
-        items = f"; unnest({identifier(column.name)}::JSON[]) gives a row for each item" * shape.startswith("[")
-        return _Facts(column, filled, shape=shape and f"like {excerpt(shape, 300)}{items}")
-    sizes = f"count({name}), approx_count_distinct({name}), avg(strlen({name}::VARCHAR))"
-    filled, roughly, length = _row(connection, f"SELECT {sizes} FROM {TABLE}")
-    if roughly > _MOST_GROUPS or roughly * (length or 0) > 100 * _MOST_GROUPS:
-        example = _row(connection, f"SELECT {name}::VARCHAR FROM {TABLE} WHERE {name} IS NOT NULL LIMIT 1")[0]
-        return _Facts(column, filled, commonest=[(example, 1)])
-    groups = f"SELECT {name}::VARCHAR AS value, count(*) AS n FROM {TABLE} WHERE {name} IS NOT NULL GROUP BY 1"
-    top = connection.sql(f"SELECT *, count(*) OVER () FROM ({groups}) ORDER BY n DESC, value LIMIT {_MOST_LISTED}")
-    found = top.fetchall()
-    return _Facts(column, filled, distinct=found[0][2] if found else 0, commonest=[row[:2] for row in found])
+def _all_facts(connection: Connection, table: "LoadedTable") -> list[_Facts]:
+    """Return the statistics of the columns that an outline can describe."""
+    columns, aggregates = table.columns[:_MOST_DESCRIBED], []
+    for column in columns:
+        name = quoted(column.name)
+        if _is_ordered(column):
+            moments = _moments(column.name) if re.match(NUMERIC, column.type.name) else "NULL, 0"
+            aggregates.append(f"count({name}), min({name})::VARCHAR, max({name})::VARCHAR, {moments}")
+        else:
+            text = f"{name}::VARCHAR"
+            sizes = f"approx_count_distinct({text}), sum(strlen({text})), any_value({text})"
+            aggregates.append(f"count({name}), count_if(contains({text}, '{_PLACEHOLDER}')), {sizes}")
+    found = zip(columns, per_column(connection, TABLE, aggregates), strict=True)
+    return [_range(each, *row) if _is_ordered(each) else _contents(connection, each, *row) for each, row in found]
+
+
+def _is_ordered(column: "TypedColumn") -> bool:
+    return bool(re.match(f"{NUMERIC}|DATE|TIME", column.type.name))
+
+
+def _range(column: "TypedColumn", filled: int, least: str, most: str, mean: float, deviation: float) -> _Facts:
+    if not deviation:
+        return _Facts(column, filled, least, most)
+    spread = (mean - float(least)) / deviation, (float(most) - mean) / deviation
+    return _Facts(column, filled, least, most, spread, mean)
+
+
+def _contents(
+    connection: Connection, column: "TypedColumn", filled: int, masked: int, roughly: int, size: int, example: str
+) -> _Facts:
+    """Return the facts of a column of text or JSON, which has `roughly` so many values in `size` bytes."""
+    name, facts = quoted(column.name), _Facts(column, filled, masked=masked)
+    if not filled:
+        return facts
+    if column.type.name == "JSON":
+        first = f"SELECT {name} AS cell FROM {TABLE} WHERE {name} NOTNULL LIMIT 100"
+        shape = _row(connection, f"SELECT json_structure(arg_max(cell, strlen(cell))) FROM ({first})")[0]
+        items = f"; unnest({identifier(column.name)}::JSON[]) gives a row for each item" if shape[0] == "[" else ""
+        return facts._replace(shape=f"like {excerpt(shape, 300)}{items}")
+    if roughly > _MOST_GROUPS or roughly * size / filled > 100 * _MOST_GROUPS:
+        return facts._replace(commonest=[(example, 1)])
+    groups = f"SELECT {name}::VARCHAR AS value, count(*) AS n FROM {TABLE} WHERE {name} NOTNULL GROUP BY 1"
+    top = (
+        f"SELECT list((value, n) ORDER BY n DESC, value) FROM (FROM groups ORDER BY n DESC, value LIMIT {_MOST_LISTED})"
+    )
+    alike = "SELECT [min(value), max(value)] FROM groups GROUP BY lower(value) HAVING count(*) > 1"
+    twins = f"{alike} ORDER BY sum(n) DESC, 1 LIMIT 1"
+    query = f"WITH groups AS MATERIALIZED ({groups}) SELECT count(*), ({top}), ({twins}) FROM groups"
+    distinct, commonest, pair = _row(connection, query)
+    return facts._replace(distinct=distinct, commonest=commonest, twins=pair or ())
 
 
 def _definition(facts: _Facts, count: int, listed: int, comma: str = ",") -> str:
     """Return a column's line, naming up to `listed` values. With none, it says only what could mislead the model."""
-    column = facts.column
-    remarks = [column.note, column.type.note, _odd_cells(column)]
+    column, remarks = facts.column, [_remarks(facts)]
     if listed and facts.filled:
         remarks.insert(0, _values(facts, listed))
     if listed and facts.filled < count:
         remarks.append(f"NULL in {count - facts.filled} rows")
     comment = "; ".join(filter(None, remarks))
     return f"  {identifier(column.name)} {column.type.name}{comma}" + (f" -- {comment}" if comment else "")
+
+
+def _remarks(facts: _Facts) -> str:
+    """Say what about a column could mislead the model."""
+    remarks = [facts.column.type.note]
+    if facts.masked:
+        remarks.append(f"masked: {facts.masked} cells hold placeholders, whose length, order and sum mean nothing")
+    if facts.twins:
+        twins = " and ".join(literal(excerpt(value, 40)) for value in facts.twins)
+        remarks.append(f"some values differ only in case, as {twins}; lower() joins them")
+    return "; ".join(filter(None, remarks))
 
 
 def _values(facts: _Facts, listed: int) -> str:
@@ -173,47 +238,6 @@ def _values(facts: _Facts, listed: int) -> str:
     shown = facts.commonest if is_whole else facts.commonest[: min(listed, 3)]
     values = ", ".join(f"{literal(excerpt(value, 40))} ({count})" for value, count in shown)
     return f"values (rows): {values}" if is_whole else f"{facts.distinct} values, most often {values}"
-
-
-def _odd_cells(column: "TypedColumn") -> str:
-    """Say which cells kept a column from having a type, and how to convert the others."""
-    if not column.rejected or column.rejected.name == "JSON":
-        return ""
-    cells = ", ".join(literal(excerpt(cell, 30)) for cell in column.odd_cells[:3])
-    remark = f"text because of {column.odd_count} cells like {cells}"
-    if re.match(_NUMERIC, column.rejected.name) and not all(map(str.isdigit, column.odd_cells)):
-        remark += f"; the others as numbers: TRY_{column.rejected.value.replace(CELL, identifier(column.name))}"
-        if re.search("[0-9]", cells):
-            remark += ", which drops those cells, so convert them too or say that they are left out"
-    return remark
-
-
-def _totals(connection: Connection, facts: list[_Facts], count: int) -> str:
-    """Return a warning if one of the last rows seems to hold the sums of the others, which would double every sum."""
-    names = [fact.column.name for fact in facts]
-    cells = ", ".join(f"{quoted(name)}::VARCHAR" for name in names)
-    rows = connection.sql(f"SELECT {cells} FROM {TABLE} LIMIT {_FOOTER} OFFSET {max(1, count - _FOOTER)}").fetchall()
-    for back, row in enumerate(reversed(rows)):
-        pairs = list(zip(facts, row, strict=True))
-        signs = [(fact, cell) for fact, cell in pairs if _is_only(fact, cell) and re.fullmatch(_TOTAL, cell)]
-        if not signs and any(cell is None or re.match(_TOTAL, cell) for cell in row):
-            signs = [(fact, cell) for fact, cell in pairs if _is_sum(fact, cell)]
-        for fact, cell in signs:
-            where = f"WHERE {identifier(fact.column.name)} IS DISTINCT FROM {literal(cell)}"
-            return f"; {f'row {count - back}' if back else 'the last'} seems to hold totals, so add {where}"
-    return ""
-
-
-def _is_only(facts: _Facts, cell: str | None) -> bool:
-    """Tell whether no other row is known to have this value. A label that many rows have is a category."""
-    return cell is not None and dict(facts.commonest).get(cell, 1) == 1
-
-
-def _is_sum(facts: _Facts, cell: str | None) -> bool:
-    """Tell whether a cell equals the sum of the others in its column."""
-    if not facts.mean or facts.filled < 4 or cell != facts.most:
-        return False
-    return math.isclose(2 * float(facts.most), facts.mean * facts.filled)
 
 
 def _examples(connection: Connection, facts: list[_Facts], count: int) -> list[str]:

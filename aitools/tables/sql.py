@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import duckdb
 
@@ -18,6 +19,7 @@ Connection = duckdb.DuckDBPyConnection
 _Result = TypeVar("_Result")
 
 TABLE = "kept"  # each table has a database file of its own, in which this is its name
+APART = "apart"  # beside it, this table has what the input held among its rows but is no row
 
 _MOST_THREADS = 4  # each has buffers of its own, which must fit the memory below
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
@@ -72,9 +74,27 @@ def interruptibly(connection: Connection, work: Callable[[], _Result]) -> _Resul
                 wait([running], 0.01)
 
 
+def per_column(connection: Connection, source: str, aggregates: Sequence[str]) -> list[tuple[Any, ...]]:
+    """Return the values of several lists of aggregates. One query for all keeps the time linear in a table's width."""
+    rows = ", ".join(f"row({listed})" for listed in aggregates)
+    return list(connection.sql(f"SELECT {rows} FROM {source}").fetchall()[0]) if aggregates else []
+
+
 def path(file: Path) -> str:
     """Return a file's path as an SQL literal, escaped so that DuckDB's readers do not take it for a glob."""
     return literal(re.sub(r"[*?\[]", r"[\g<0>]", str(file)))
+
+
+def read_csv(file: Path, width: int, longest: int, delimiter: str = ",", keeps_empty_text: bool = False) -> str:
+    """Return SQL that reads our own CSV as the text columns c0, c1 and so on. No row has more than `longest` bytes."""
+    line = max(longest + 16 * width, 1 << 20)
+    columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
+    return (
+        f"read_csv({path(file)}, columns = {{{columns}}}, auto_detect = false, header = true,"
+        f" delim = {literal(delimiter)}, quote = '\"', escape = '\"', new_line = '\\n',"
+        f" allow_quoted_nulls = {not keeps_empty_text}, hive_partitioning = false,"
+        f" max_line_size = {line}, buffer_size = {max(line + 1, 8 << 20)})"
+    )
 
 
 def literal(text: str) -> str:
@@ -92,7 +112,8 @@ def identifier(name: str) -> str:
 
 def distinct_names(names: Iterable[str]) -> list[str]:
     """Put each name on one line, and number those that differ only in case, which SQL cannot tell apart."""
-    plain = [re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", codec.scrub(name)) or "unnamed" for name in names]
+    composed = (unicodedata.normalize("NFC", codec.scrub(name)) for name in names)
+    plain = [re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", name) or "unnamed" for name in composed]
     folded = codec.distinct(name.lower() for name in plain)
     return [name + numbered[len(name.lower()) :] for name, numbered in zip(plain, folded, strict=True)]
 

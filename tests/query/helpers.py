@@ -27,6 +27,7 @@ class Loaded:
     def sql(self, query, table="data"):
         LineTable(self.kept.tables[table]).build(lambda: None)
         with duckdb.connect(str(self.kept.tables[table]), read_only=True) as connection:
+            connection.execute("SET TimeZone = 'UTC'")
             return connection.sql(f"WITH data AS (FROM kept) {query}").fetchall()
 
     @cached_property

@@ -12,7 +12,6 @@ import pytest
 
 import aitools
 from aitools.tables import sql
-from aitools.tables.load import Parquet
 from tests.query.test_sending import LOG, PROSE, SALES, TOTAL, kept, query
 from tests.server import Say
 from tests.shell import finish
@@ -181,13 +180,14 @@ def little_memory(monkeypatch):
     monkeypatch.setitem(sql._SETTINGS, "memory_limit", "64MB")
 
 
-def test_a_parquet_row_group_may_be_larger_than_the_memory(ai, little_memory):
+def test_a_parquet_row_group_may_be_larger_than_the_memory(ai, server, little_memory):
     columns = ", ".join(f"repeat(md5((range + {n})::VARCHAR), 3) AS c{n}" for n in range(4))
     options = "ROW_GROUP_SIZE 1000000, COMPRESSION uncompressed, DATA_PAGE_SIZE_LIMIT 1000000"
     path = ai.folder / "one.parquet"
     duckdb.connect().execute(f"COPY (SELECT {columns} FROM range(200000)) TO '{path}' ({options})")
     assert path.stat().st_size > 64_000_000
-    assert sum(block.count(b"\n") for block in Parquet([path.read_bytes()], ai.folder, ()).text()) == 200_001
+    aitools.complete("q", data=path)
+    assert "200000 rows" in server.last.texts[-1]
 
 
 def test_a_parquet_page_that_is_larger_than_the_memory_is_not_called_damaged(ai, server, little_memory):

@@ -12,7 +12,7 @@ import duckdb
 import pytest
 
 from aitools.core import messages
-from aitools.tables import load, reader
+from aitools.tables import json_records, reader, staging
 from aitools.tables.records import Hints
 from tests.query.helpers import Loaded, decimals
 
@@ -54,7 +54,15 @@ def column(cells, delimiter=",", name="amount"):
         (["1.5", "2,5"], "VARCHAR", None),
         (["2024-02-30", "2024-02-28"], "VARCHAR", None),
         (["13/01/2024", "01/13/2024"], "VARCHAR", None),
-        (["2024-01-05 10:00:00.123456789"], "VARCHAR", None),
+        (["1.2.10", "1.2.11"], "VARCHAR", None),
+        (["1", "2", "<5"], "VARCHAR", None),
+        (["1", "2", "12a", "n/a"], "VARCHAR", None),
+        (["21", "22", "X"], "VARCHAR", None),
+        (["1", "2", "3", "inf"], "VARCHAR", None),
+        (["1", "2", "3", "admin", "guest"], "VARCHAR", None),
+        (["1", "2", *["open"] * 9], "VARCHAR", None),
+        (["n/a", "-"], "VARCHAR", None),
+        (["true", "false", "true", "maybe"], "VARCHAR", None),
     ],
 )
 def test_a_column_has_a_type_only_if_every_cell_fits(cells, kind, values):
@@ -75,9 +83,12 @@ def test_a_column_has_a_type_only_if_every_cell_fits(cells, kind, values):
         (["2024.9", "2024.10", "2024.11"], ",", "period", "'2024.1' is not '2024.10'"),
         (["3.9", "NULL", "3.10"], ",", "python", "'3.1' is not '3.10'"),
         (["1.99", "1.100"], ",", "build", "'1.1' is not '1.100'"),
-        (["9", "10", *["N/A"] * 5], ",", "amount", "5 cells like 'N/A'; the others as numbers"),
+        (["9", "10", *["<5"] * 5], ",", "amount", "5 cells like '<5'; the others as numbers"),
+        (["05/11/25", "06/11/25"], ",", "day", "day or the month first"),
+        (["13.01.02", "13.01.28", "13.02.15"], ",", "day", "day or the year first"),
+        (["3 Okt 2025", "4 Dez 2025", "5 Nov 2025"], ",", "day", "do not sort by time"),
         (["30 ms", "5 ms", "2 s"], ",", "amount", "which drops those cells"),
-        (["1,5", "2,25", "n/a"], ";", "amount", "1 cells like 'n/a'; the others as numbers: TRY_CAST(replace(amount"),
+        (["1,5", "2,25", "<1"], ";", "amount", "1 cells like '<1'; the others as numbers: TRY_CAST(replace(amount"),
     ],
 )
 def test_what_could_be_read_two_ways_stays_text_and_the_outline_says_so(cells, delimiter, name, remark):
@@ -101,7 +112,7 @@ def test_what_could_be_read_two_ways_stays_text_and_the_outline_says_so(cells, d
     ids=["name", "hundredths", "sign", "zeros", "none padded", "all padded", "late sign", "late merge"],
 )
 def test_two_spellings_are_one_number_only_in_a_quantity(name, cells, values, monkeypatch):
-    monkeypatch.setattr(load, "_CHUNK", 8000)
+    monkeypatch.setattr(staging, "_CHUNK", 8000)
     loaded = column(cells, name=name)
     assert loaded.types[name] == ("VARCHAR" if name == "period" else "DECIMAL(18,2)")
     assert loaded.sql(f"SELECT count(DISTINCT {name}) FROM data") == [(values,)]
@@ -119,6 +130,127 @@ def test_two_spellings_are_one_number_only_in_a_quantity(name, cells, values, mo
 )
 def test_a_lone_column_and_a_boxed_table_can_be_summed(text):
     assert Loaded(text).sql("SELECT sum(COLUMNS('amount|Betrag')) FROM data") == [(Decimal("21.5"),)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        ("28.11.25", "2025-11-28"),
+        ("28/11/25", "2025-11-28"),
+        ("11/28/25", "2025-11-28"),
+        ("28-Nov-25", "2025-11-28"),
+        ("99-11-28", "1999-11-28"),
+        ("2019.04.19.", "2019-04-19"),
+        ("2019. 4. 19.", "2019-04-19"),
+        ("19. 4. 2019", "2019-04-19"),
+        ("Friday, November 28, 2025", "2025-11-28"),
+        ("28 NOV 2025", "2025-11-28"),
+        ("9/25/2025, 1:00 PM", "2025-09-25 13:00:00"),
+        ("9/25/25 12:30:05\u202fam", "2025-09-25 00:30:05"),
+        ("28.11.2025 9:05:00.25", "2025-11-28 09:05:00.25"),
+        ("9999-12-31 23:59:59.999", "9999-12-31 23:59:59.999"),
+        ("2024-01-05 10:00:00.123456789", "2024-01-05 10:00:00.123456789"),
+        ("2024-01-05T10:00:00.123456789+01:00", "2024-01-05 09:00:00.123456789+00"),
+        ("2024-01-05T10:00:00.1234567Z", "2024-01-05 10:00:00.1234567+00"),
+        ("2024-01-05 10:00:00+02", "2024-01-05 08:00:00+00"),
+        ("2024-01-05 10:00:00 UTC", "2024-01-05 10:00:00+00"),
+        ("Fri, 28 Nov 2025 10:00:00 -0130", "2025-11-28 11:30:00+00"),
+    ],
+)
+def test_dates_are_read_as_banks_and_shops_export_them(cell, value):
+    loaded = column([cell])
+    assert (loaded.types["amount"] != "VARCHAR", loaded.sql("SELECT amount::VARCHAR FROM data")) == (True, [(value,)])
+
+
+@pytest.mark.parametrize("marks", [["n/a"], ["#DIV/0!", "#N/A"], ["NaN", "-", "?", "k.A.", "\\N", "<none>"], ["offen"]])
+@pytest.mark.parametrize(
+    ("cells", "most"), [(["9", "10,5"], Decimal("10.5")), (["9.1.2024", "10.1.2024"], date(2024, 1, 10))]
+)
+def test_a_mark_for_a_missing_value_is_null_and_still_to_be_seen(marks, cells, most):
+    loaded = column([*marks, *cells, ""], ";")
+    assert loaded.sql("SELECT count(*), count(amount), max(amount) FROM data") == [(len(marks) + 3, 2, most)]
+    assert loaded.sql("SELECT amount_missing FROM data") == [(mark,) for mark in [*marks, None, None, None]]
+    assert f"{len(marks)} cells like" in loaded.outline
+
+
+def test_numbers_that_come_only_after_many_marks_are_numbers():
+    assert column(["n/a"] * 900 + ["9", "10"]).sql("SELECT max(amount) FROM data") == [(10,)]
+
+
+@pytest.mark.parametrize("clean_rows", [0, 900])
+def test_what_cannot_be_seen_parts_no_value_and_case_is_pointed_out(clean_rows):
+    loaded = column(["Köln"] * clean_rows + ["Köln", "Köln ", " Köln", "Köln\xa0", "Ko\u0308ln", "KÖLN", " ", "é\0x"])
+    groups = loaded.sql("SELECT amount, count(*) FROM data GROUP BY 1")
+    assert dict(groups) == {"Köln": clean_rows + 5, "KÖLN": 1, None: 1, "é\0x": 1}
+    assert "only in case, as 'KÖLN' and 'Köln'" in loaded.outline
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "values"),
+    [
+        ("diagnosis", ['"250"', '"250.0"', '"250.00"'], ["250", "250.0", "250.00"]),
+        ("diagnosis", ['"250"', '"250.0"', '"n/a"'], ["250", "250.0", "n/a"]),
+        ("code", ["250", "250.0", "250.10"], decimals("250", "250", "250.1")),
+        ("paid", ['"2.5"', '"3.05"', '"4"'], decimals("2.5", "3.05", "4")),
+        ("amount", ['"2.5"', '"2.50"'], decimals("2.5", "2.5")),
+    ],
+)
+def test_quoted_json_numbers_that_would_merge_are_codes(name, cells, values):
+    assert Loaded("".join(f'{{"{name}": {cell}}}\n' for cell in cells)).sql("FROM data") == [(each,) for each in values]
+
+
+ODD_JSON = [
+    '{"id": 1, "price": 0.12345678901234567890123}',
+    '{"id": 123456789012345678901234567890, "price": 0.30000000000000004}',
+    '{"id": 1, "late": true}',
+    '{"id": 1, "user": {"name": "x", "late": 1}}',
+    '{"id": 1, "user": 5}',
+    '{"id": {"deep": 1}}',
+    '{"id": 1, "id": 2}',
+    '{"id": 1, "ID": 2}',
+    '{"id": 1, "gap": "250.0"}',
+    '{"id": 1, "gap": [1]}',
+    '{"id": 1, "user": {"name": "\\ud83d"}}',
+    '{"id": 1, "price": NaN}',
+    '{"id": 1}{"id": 2}',
+    '{"id": 1, "pri',
+    "a warning",
+    "[1, 2]",
+    "",
+]
+
+
+@pytest.mark.parametrize("odd", ODD_JSON)
+def test_json_lines_that_bypass_the_reader_give_the_same_table(odd, monkeypatch):
+    monkeypatch.setattr(staging, "_BATCH", 500)
+    lines = [
+        f'{{"id": {n}, "price": {n}.25, "user": {{"name": "é{n}"}}, "tags": [{n}], "gap": null}}' for n in range(99)
+    ]
+    text = "\n".join([*lines[:70], odd, *lines[70:]])
+    direct, read = Loaded(text, lines=5), Loaded(text)
+    assert (direct.outline, direct.notices) == (read.outline, read.notices)
+    assert [direct.sql(f"FROM {name}") for name in ("data", "apart")] == [read.sql("FROM data"), read.sql("FROM apart")]
+
+
+def test_regular_json_lines_are_not_parsed_in_python(monkeypatch):
+    parsed, parse = [], json_records._parse
+    monkeypatch.setattr(json_records, "_parse", lambda lines: parsed.extend(lines) or parse(lines))
+    loaded = Loaded("".join(f'{{"n": {n}, "x": {n / 7}, "o": {{"t": "a"}}}}\n' for n in range(500)), lines=10)
+    assert (loaded.sql("SELECT sum(n) FROM data"), len(parsed)) == ([(sum(range(500)),)], 10)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("inner", [[], [{"id": 1}, {"id": 2}], '}, {"id"'])
+def test_an_array_that_is_cut_into_lines_keeps_its_items(indent, inner, monkeypatch):
+    text = json.dumps([{"id": n, "inner": inner} for n in range(300)], indent=indent)
+    whole = Loaded(text).sql("FROM data")
+    monkeypatch.setattr(staging, "_BATCH", 500)
+    assert (Loaded(text, lines=50).sql("FROM data"), len(whole)) == (whole, 300)
+
+
+def test_a_very_wide_table_has_a_short_outline():
+    loaded = Loaded(table([[f"c{n}" for n in range(400)], *[[f"{n}.5", "n/a" if n else "1"] * 200 for n in range(9)]]))
+    assert (len(loaded.types), messages.estimate_tokens(loaded.outline) < 1400) == (600, True)
 
 
 def test_versions_sort_as_the_outline_says():
@@ -142,7 +274,8 @@ def test_the_word_null_is_no_value_in_any_column_of_mysql():
 
 def test_no_block_of_a_second_result_joins_the_first():
     text = "id|amount\n" + "1|2\n" * 198 + "(198 rows)\nid|refund\n" + "7|100\n" * 99
-    assert Loaded(text, lines=10).sql("SELECT sum(amount), count(unparsed) FROM data") == [(396, 100)]
+    loaded = Loaded(text, lines=10)
+    assert loaded.sql("SELECT count(*), sum(amount), (SELECT count(*) FROM apart) FROM data") == [(198, 396, 100)]
 
 
 def test_a_lone_column_shows_no_delimiter_to_settle_a_mark_by():
@@ -169,7 +302,7 @@ def test_times_with_zones_keep_their_instants():
     ],
 )
 def test_the_last_row_counts_as_much_as_the_first(usual, last, kind, monkeypatch):
-    monkeypatch.setattr(load, "_CHUNK", 2000)
+    monkeypatch.setattr(staging, "_CHUNK", 2000)
     assert column([usual] * 3000 + [last]).types["amount"] == kind
 
 
@@ -180,7 +313,7 @@ WORDS = [
     "a,b;c",
     "line\nbreak",
     "crlf\r\ninside",
-    " padded ",
+    "  indented",
     "é漢",
     "NULL",
     "\\",
@@ -196,7 +329,7 @@ def spelt(amount, style):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_a_table_has_the_readers_cells_and_exact_sums(seed, monkeypatch):
-    monkeypatch.setattr(load, "_CHUNK", 12000)
+    monkeypatch.setattr(staging, "_CHUNK", 12000)
     pick = random.Random(seed)
     delimiter, end = pick.choice(",;\t|"), pick.choice(["\n", "\r\n"])
     style = ["plain", "commas", "points", "decimal comma"][seed % 4]
@@ -232,10 +365,12 @@ def test_broken_rows_are_read_as_the_reader_reads_them(seed):
     text = f"name{delimiter}city{delimiter}note\n" + good * 120 + "".join(noise)
     loaded = Loaded(text, lines=pick.choice([1, 2, 3]))
     records = [record.value for record in reader.read([text], 1 << 20, Hints()).rows]
-    records = [record if isinstance(record, dict) else {"unparsed": record} for record in records]
     assert loaded.sql("SELECT * FROM data") == [
-        tuple(record.get(name) or None for name in loaded.types) for record in records
+        tuple(re.sub("^ (?! )", "", record.get(name, "")).rstrip(" \xa0") or None for name in loaded.types)
+        for record in records
+        if isinstance(record, dict)
     ]
+    assert loaded.sql("SELECT text FROM apart") == [(record,) for record in records if isinstance(record, str)]
 
 
 def test_a_warning_names_the_true_line():
@@ -310,13 +445,6 @@ def test_much_beside_the_rows_is_a_table_of_its_own(text, query, expected):
     assert loaded.sql(query, "data_rest") == [(expected,)]
 
 
-@pytest.mark.parametrize("end", ["Total,7", "Total sales,7", ",7", "Total,7\nPrinted on Monday,", "Total Recall,9"])
-def test_a_row_of_totals_is_pointed_out_by_its_label_or_its_sum(end):
-    loaded = Loaded(f"item,amount\na,1\nb,2\nc,4\n{end}\n")
-    where = loaded.outline.partition("totals, so add ")[2].partition("\n")[0]
-    assert loaded.sql(f"SELECT sum(amount) FROM data {where}") == [(16 if "Recall" in end else 7,)]
-
-
 def test_the_year_that_was_assumed_for_a_log_is_told():
     loaded = Loaded("".join(f"Mar  5 14:02:0{n} box cron: ran\n" for n in range(9)), input="lines")
     [(first,)] = loaded.sql("SELECT min(time) FROM data")
@@ -340,7 +468,7 @@ def test_the_outline_is_sql_that_shows_ranges_values_gaps_and_extremes():
     loaded = Loaded("Sales 2024\n\n" + table([["id", "region", "amount"], *rows, ["", "Total", 1]]))
     for part in ["Sales 2024", "201 rows", "0 to 9000; NULL in 1 rows", "'north' (150)", "77 | north | 9000"]:
         assert part in loaded.outline
-    assert "seems to hold totals" in loaded.outline
+    assert "may hold totals" in loaded.outline
     assert len(duckdb.extract_statements(loaded.outline)) == 1
 
 

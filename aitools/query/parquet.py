@@ -1,0 +1,141 @@
+"""A Parquet file is staged as it is, but for the columns that may hold a secret, which go through the masker as CSV."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+
+import duckdb
+
+from aitools.config import files
+from aitools.core.errors import LimitError, UsageError
+from aitools.core.events import ignore
+from aitools.core.text import to_bytes
+from aitools.input.decode import AS_IT_IS
+from aitools.input.pipeline import Pipeline
+from aitools.secrets.names import ANCHORS, hint_of
+from aitools.secrets.search import hits, line_end
+from aitools.tables import sql
+from aitools.tables.column_types import CELL, JSON, TIDIED, ColumnType
+from aitools.tables.load import RawColumn, Staged
+from aitools.tables.records import require_fields
+from aitools.tables.sql import Connection
+
+_BATCH = 8192  # rows
+_AS_CELL = r"""if(regexp_matches({0}, '[",\r\n]'), '"' || replace({0}, '"', '""') || '"', coalesce({0}, ''))"""
+_NESTED = r"STRUCT|MAP|UNION|JSON|VARIANT|.*\]$"
+_TEXTUAL = "VARCHAR|BLOB|ENUM|GEOMETRY"
+
+
+class Parquet:
+    """Parquet reads a Parquet file. `count` is told the bytes that it unpacks to, and may raise to stop."""
+
+    def __init__(self, connection: Connection, path: Path, pipeline: Pipeline, count: Callable[[int], None]) -> None:
+        self._connection, self._path, self._count = connection, path, count
+        self._pipeline = pipeline._replace(reading=AS_IT_IS)
+        # Prefetching takes a whole row group into memory. Without it, DuckDB reads a page of each column at a time.
+        connection.execute("SET disable_parquet_prefetching = true")
+        table = connection.sql(f"FROM read_parquet({sql.path(path)}, hive_partitioning = false)")
+        if picked := pipeline.reading.fields:
+            require_fields(picked, [dict.fromkeys(table.columns)])
+            table = table.project(", ".join(map(sql.quoted, picked)))
+        self._names, self._types = sql.distinct_names(table.columns), list(map(str, table.types))
+        self._source = f"({table.sql_query()}) AS file({', '.join(f'p{index}' for index in range(len(self._names)))})"
+
+    def stage(self) -> Staged:
+        """Mask what must be, and return the rows."""
+        [(rows,)] = self._connection.sql(f"SELECT count(*) FROM {self._source}").fetchall()
+        self._count(rows * len(self._names))  # Each cell counts as a byte, besides the text that is read.
+        # Only text can hold a secret, and a number whose column is named like one.
+        exposed = [
+            index
+            for index, (name, type_name) in enumerate(zip(self._names, self._types, strict=True))
+            if re.match(f"{_NESTED}|{_TEXTUAL}", type_name) or hits(ANCHORS, name.lower().encode())
+        ]
+        cells = [
+            f"nullif({self._text(index)}, '')" if index in exposed else f"p{index}" for index in range(len(self._names))
+        ]
+        source = self._source
+        if exposed and (rows <= _BATCH or not all(map(self._is_harmless, exposed))):
+            source += f" POSITIONAL JOIN {self._masked(exposed)} AS masked"
+            for number, index in enumerate(exposed, 1):
+                cells[index] = f"masked.c{number}"
+        columns = [
+            RawColumn(self._pipeline.masker.mask(name), _declared(type_name, is_text=index in exposed))
+            for index, (name, type_name) in enumerate(zip(self._names, self._types, strict=True))
+        ]
+        return Staged(
+            columns, [f"(SELECT {', '.join(f'{cell} AS c{n}' for n, cell in enumerate(cells))} FROM {source})"]
+        )
+
+    def _is_harmless(self, index: int) -> bool:
+        """Tell from a column's distinct values, which are often few, that the pipeline would change nothing for it."""
+        quiet = self._pipeline._replace(notify=ignore)
+        header = self._header([index])
+        for batch in self._lines([index], f"(SELECT DISTINCT p{index} FROM {self._source})"):
+            text = header + batch
+            if "".join(quiet.blocks(text)) != text or _names_a_secret(to_bytes(batch)):
+                return False
+        return True
+
+    def _masked(self, columns: Sequence[int]) -> str:
+        """Write these columns to a CSV file through the masker, and return SQL that reads it."""
+        path, longest = self._path.with_suffix(".csv"), 0
+        batches = chain([self._header(columns)], self._lines(columns, self._source))
+        with open(files.open_private(path, os.O_WRONLY), "wb") as file:
+            for block in self._pipeline.blocks(map(to_bytes, batches)):
+                longest = max(longest, file.write(to_bytes(block)))
+        return sql.read_csv(path, len(columns) + 1, 2 * longest)
+
+    def _header(self, columns: Sequence[int]) -> str:
+        names = [self._names[index] for index in columns]
+        return ",".join(["(row)", *(name if name.isidentifier() else sql.quoted(name) for name in names)]) + "\n"
+
+    def _lines(self, columns: Sequence[int], source: str) -> Iterator[str]:
+        """Yield batches of rows as CSV. An extra first column keeps an empty row from being a blank line."""
+        connection, cells = self._connection, ", ".join(_AS_CELL.format(self._text(index)) for index in columns)
+        sql.interruptibly(connection, lambda: connection.execute(f"SELECT concat_ws(',', '1', {cells}) FROM {source}"))
+        while batch := sql.interruptibly(connection, lambda: connection.fetchmany(_BATCH)):
+            text = "".join([f"{line}\n" for (line,) in batch])
+            self._count(len(text))
+            yield text
+
+    def _text(self, index: int) -> str:
+        return f"to_json(p{index})::VARCHAR" if re.match(_NESTED, self._types[index]) else f"p{index}::VARCHAR"
+
+
+@contextmanager
+def reporting_errors(path: Path) -> Iterator[None]:
+    """Translate the errors that DuckDB raises while it reads a Parquet file, but not those of a full disk."""
+    try:
+        yield
+    except duckdb.OutOfMemoryException:
+        raise LimitError(
+            "the Parquet file's pages are too large to read within the memory limit.\n"
+            "Pick some columns with --fields, or write it again with smaller row groups or as CSV."
+        ) from None
+    except duckdb.Error as error:
+        if "Could not write" in str(error):
+            raise
+        cause = sql.first_line(error).replace(str(path), "the input")
+        raise UsageError(f"cannot read the input as Parquet: {cause}") from None
+
+
+def _names_a_secret(lines: bytes) -> bool:
+    """Tell whether a cell could be the name of a secret, whose value would be in another cell of its row."""
+    for _, start, _ in hits(ANCHORS, lines.lower()):
+        if hint_of(lines[lines.rfind(b"\n", 0, start) + 1 : line_end(lines, start)].removeprefix(b"1,").strip(b'"\n')):
+            return True
+    return False
+
+
+def _declared(type_name: str, *, is_text: bool) -> ColumnType:
+    """Return the column type for one that the file declares. If its cells come as text, they may be placeholders."""
+    if re.match(_NESTED, type_name):
+        return JSON
+    if re.match(_TEXTUAL, type_name):
+        return TIDIED
+    test = f"TRY_CAST({CELL} AS {type_name}) IS NOT NULL" if is_text else ""
+    return ColumnType(type_name, test, f"CAST({CELL} AS {type_name})")
