@@ -345,10 +345,10 @@ def _dated(dates: dict[str, _Date]) -> ColumnType:
         note = f"{literal(example)} was read as {dates[example].day:%Y-%m-%d}, and all years as 1969 to 2068"
     if "%n" in joined:
         name += "_NS"
-    cases = []
+    values = {}  # Each pattern has the SQL for a cell that matches it.
     for form in forms:
         pattern = re.sub("%.", lambda found: _DIRECTIVES.get(found[0], "[0-9]{1,2}"), form.replace(".", "[.]"))
         parsed = CELL if form == "%Y-%m-%d" else f"try_strptime({CELL}, {literal(form)})"  # A cast is quicker.
-        cases.append(f"WHEN {_matches(pattern)} THEN TRY_CAST({parsed} AS {name})")
-    value = f"CASE {' '.join(cases)} END"
-    return ColumnType(name, f"{value} IS NOT NULL", value, note)
+        values[pattern] = f"TRY_CAST({parsed} AS {name})"
+    checked = f"CASE {' '.join(f'WHEN {_matches(pattern)} THEN {value}' for pattern, value in values.items())} END"
+    return ColumnType(name, f"{checked} IS NOT NULL", checked if len(values) > 1 else values[pattern], note)

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from aitools.core.text import excerpt
 from aitools.tables import column_types, totals
 from aitools.tables.column_types import CELL, FILLED, NUMERIC, QUANTITY_CELL, TEXT, TIDIED, TIDY, ColumnType, Marks
-from aitools.tables.sql import APART, TABLE, Connection, distinct_names, identifier, literal, per_column, quoted
+from aitools.tables.sql import APART, TABLE, Connection, distinct_names, identifier, literal, quoted
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 400, 20_000
 _MOST_MISFITS = 50  # distinct ones of a column that are looked at in one round
 _MOST_ROUNDS = 8
+_NARROW = 100  # Up to this many columns, a test for each is quicker than taking the rows apart.
 _CHECKED_SHARE = 0.3  # of the time that loading takes
 _POINT_IS_DECIMAL = Marks(True, None)
 
@@ -142,11 +143,25 @@ def choose_types(
         name, _, _, is_quoted, is_bare = columns[index]
         numbers = [cell for cell in sample if cell not in misfits[index].counts]
         if not is_bare and column_types.may_be_labels(name, numbers, typed[index].type, is_quoted=is_quoted):
-            suspects[index] = _label_finder(f"c{index}", typed[index].type, is_quoted=is_quoted)
-    for index, (cell,) in zip(suspects, per_column(connection, source, list(suspects.values())), strict=True):
-        if cell is not None:
+            suspects[index] = typed[index].type.value
+    for index, cell, has_merges, is_padded in _spellings(connection, source, suspects):
+        if is_padded or (has_merges and columns[index].is_quoted):
             typed[index] = _as_labels(typed[index], cell)
     return typed
+
+
+def _cells(source: str, expressions: Mapping[int, str]) -> str:
+    """Return SQL for each filled `cell` of some columns, with the column's `index` and its expression's `result`.
+
+    Columns share few expressions, and DuckDB would take quadratic time over one for each column.
+    """
+    numbers = {expression: number for number, expression in enumerate(dict.fromkeys(expressions.values()))}
+    cases = " ".join(f"WHEN {number} THEN {each.replace(CELL, 'cell')}" for each, number in numbers.items())
+    lists = (
+        f"unnest({list(expressions)}) AS index, unnest({[numbers[each] for each in expressions.values()]}) AS number"
+    )
+    cells = f"SELECT {lists}, unnest([{', '.join(f'c{index}' for index in expressions)}]) AS cell FROM {source}"
+    return f"(SELECT index, cell, CASE number {cases} END AS result FROM ({cells}) WHERE cell NOTNULL)"
 
 
 def _propose_all(columns: Sequence[RawColumn], samples: Mapping[int, list[str]], marks: Marks) -> dict[int, ColumnType]:
@@ -164,17 +179,14 @@ def _propose_all(columns: Sequence[RawColumn], samples: Mapping[int, list[str]],
 def _find_misfits(connection: Connection, source: str, types: Mapping[int, ColumnType]) -> dict[int, _Misfits]:
     """Check every cell of these columns against its type, in one pass."""
     found = {index: _Misfits(0, {}) for index in types}
-    odd = {
-        index: f"CASE WHEN NOT ({each.test.replace(CELL, f'c{index}')}) THEN left(c{index}, 200) END AS odd{index}"
-        for index, each in types.items()
-        if each.test
-    }
-    if not odd:
+    tests = {index: each.test for index, each in types.items() if each.test}
+    if not tests:
         return found
-    names = ", ".join(f"odd{index}" for index in odd)
-    rows = f"FROM (SELECT {', '.join(odd.values())} FROM {source}) WHERE coalesce({names}) NOTNULL"
-    cells = f"SELECT unnest({list(odd)}) AS index, unnest([{names}]) AS cell FROM ({rows})"
-    counted = f"SELECT index, cell, count(*) AS count FROM ({cells}) WHERE cell NOTNULL GROUP BY ALL"
+    if len(tests) <= _NARROW:  # Nearly all rows fit, and need not be taken apart.
+        fits = " AND ".join(f"(c{index} ISNULL OR {test.replace(CELL, f'c{index}')})" for index, test in tests.items())
+        source = f"(FROM {source} WHERE NOT ({fits}))"
+    cells = f"FROM {_cells(source, tests)} WHERE NOT result"
+    counted = f"SELECT index, left(cell, 200) AS cell, count(*) AS count FROM ({cells}) GROUP BY ALL"
     # The order of the hashes is always the same, and yet draws from the whole input.
     some = f"SELECT index, sum(count), min_by((cell, count), hash(cell), {_MOST_MISFITS}) FROM ({counted}) GROUP BY 1"
     return found | {index: _Misfits(total, dict(pairs)) for index, total, pairs in connection.sql(some).fetchall()}
@@ -189,11 +201,11 @@ def _with_missing_values(
         is_ordered = total and re.match(f"{NUMERIC}|DATE|TIME", types[index].name)
         if is_ordered and total == sum(counts.values()) and (words := column_types.words_among(counts)) is not None:
             worded[index] = sum(counts[word] for word in words)
-    unsure = [index for index, count in worded.items() if count]
-    counting = [f"count({FILLED.replace(CELL, f'c{index}')})" for index in unsure]
-    for index, (filled,) in zip(unsure, per_column(connection, source, counting), strict=True):
-        if worded[index] >= filled - misfits[index].total:
-            del worded[index]
+    if unsure := {index: f"{FILLED} NOTNULL" for index, count in worded.items() if count}:
+        counting = f"SELECT index, count_if(result) FROM {_cells(source, unsure)} GROUP BY 1"
+        for index, filled in connection.sql(counting).fetchall():
+            if worded[index] >= filled - misfits[index].total:
+                del worded[index]
     return worded
 
 
@@ -220,20 +232,24 @@ def _typed(name: str, note: str, tried: ColumnType, misfits: _Misfits, *, has_ma
     return TypedColumn(name, chosen._replace(note="; ".join(filter(None, [note, chosen.note]))), missing)
 
 
-def _label_finder(column: str, number: ColumnType, *, is_quoted: bool) -> str:
-    """Return an aggregate that gives a cell which shows these numbers to be versions or codes, or else NULL.
+def _spellings(connection: Connection, source: str, values: Mapping[int, str]) -> list[tuple[Any, ...]]:
+    """Look for signs that columns of decimals hold versions or codes. `values` has the SQL for each one's numbers.
 
-    A program that prints numbers pads all of them with zeros, or none. So 3.10 beside 3.9 may not be a number.
+    Return each one's index, a cell that ends in a zero, whether two spellings are one number, and whether only some
+    cells are padded. A program that prints numbers pads all of them or none, so 3.10 beside 3.9 may not be a number.
     """
-    value = number.value.replace(CELL, column)
-    cell = f"if({value} IS NULL, NULL, {FILLED.replace(CELL, column)})"
-    places = f"length(split_part({cell}, '.', 2))"
-    padded = f"FILTER ({cell} LIKE '%.%0')"
-    is_label = f"max({places}) {padded} > min(nullif({places}, 0))"
-    is_label += f" AND NOT bool_or(regexp_matches({cell}, '{QUANTITY_CELL}'))"
-    if is_quoted:
-        is_label += f" OR count(DISTINCT {cell}) > count(DISTINCT {value})"
-    return f"if({is_label}, max(({places}, {cell})) {padded}[2], NULL)"
+    if not values:
+        return []
+    cells = _cells(source, {index: f"({value})::VARCHAR" for index, value in values.items()})
+    numbers = f"SELECT DISTINCT index, {FILLED.replace(CELL, 'cell')} AS cell, result FROM {cells} WHERE result NOTNULL"
+    query = f"""
+        SELECT index, max((places, cell)) FILTER (cell LIKE '%.%0')[2] AS padded, count(*) > count(DISTINCT result),
+            max(places) FILTER (cell LIKE '%.%0') > min(nullif(places, 0))
+                AND NOT bool_or(regexp_matches(cell, '{QUANTITY_CELL}'))
+        FROM (SELECT *, length(split_part(cell, '.', 2)) AS places FROM ({numbers}))
+        GROUP BY index HAVING padded NOTNULL
+    """
+    return connection.sql(query).fetchall()
 
 
 def _as_labels(column: TypedColumn, cell: str) -> TypedColumn:

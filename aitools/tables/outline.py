@@ -9,7 +9,7 @@ from aitools.core import messages
 from aitools.core.text import excerpt
 from aitools.core.values import counted
 from aitools.tables.column_types import NUMERIC
-from aitools.tables.sql import APART, TABLE, Connection, identifier, literal, per_column, quoted
+from aitools.tables.sql import APART, TABLE, Connection, identifier, literal, quoted
 
 if TYPE_CHECKING:
     from aitools.tables.load import LoadedTable, TypedColumn
@@ -55,7 +55,7 @@ def _rows(connection: Connection, name: str, table: str) -> str:
     least = _beyond_chance(shape.count("*").fetchall()[0][0])
     types = zip(shape.columns, map(str, shape.types), strict=True)
     columns = [column for column, type_name in types if re.match(f"{NUMERIC}|VARCHAR$", type_name)]
-    moments = per_column(connection, table, list(map(_moments, columns)))
+    moments = _per_column(connection, table, list(map(_moments, columns)))
     distances, reasons = [], []
     for column, (mean, deviation) in zip(columns, moments, strict=True):
         if deviation:
@@ -145,6 +145,12 @@ def _row(connection: Connection, query: str) -> tuple[Any, ...]:
     return connection.sql(query).fetchall()[0]
 
 
+def _per_column(connection: Connection, table: str, aggregates: Sequence[str]) -> tuple[Any, ...]:
+    """Return a tuple of values for each list of aggregates, all from one pass over the table."""
+    rows = ", ".join(f"row({listed})" for listed in aggregates)
+    return _row(connection, f"SELECT {rows} FROM {table}") if aggregates else ()
+
+
 def _fitting(lines: list[str], budget: int) -> list[str]:
     """Return as many of the first lines as fit in `budget` tokens."""
     for number, line in enumerate(lines):
@@ -165,7 +171,7 @@ def _all_facts(connection: Connection, table: "LoadedTable") -> list[_Facts]:
             text = f"{name}::VARCHAR"
             sizes = f"approx_count_distinct({text}), sum(strlen({text})), any_value({text})"
             aggregates.append(f"count({name}), count_if(contains({text}, '{_PLACEHOLDER}')), {sizes}")
-    found = zip(columns, per_column(connection, TABLE, aggregates), strict=True)
+    found = zip(columns, _per_column(connection, TABLE, aggregates), strict=True)
     return [_range(each, *row) if _is_ordered(each) else _contents(connection, each, *row) for each, row in found]
 
 
@@ -198,7 +204,8 @@ def _contents(
     top = (
         f"SELECT list((value, n) ORDER BY n DESC, value) FROM (FROM groups ORDER BY n DESC, value LIMIT {_MOST_LISTED})"
     )
-    alike = "SELECT [min(value), max(value)] FROM groups GROUP BY lower(value) HAVING count(*) > 1"
+    cased = "FROM groups WHERE lower(value) IN (SELECT lower(value) FROM groups WHERE lower(value) <> value)"
+    alike = f"SELECT [min(value), max(value)] {cased} GROUP BY lower(value) HAVING count(*) > 1"
     twins = f"{alike} ORDER BY sum(n) DESC, 1 LIMIT 1"
     query = f"WITH groups AS MATERIALIZED ({groups}) SELECT count(*), ({top}), ({twins}) FROM groups"
     distinct, commonest, pair = _row(connection, query)

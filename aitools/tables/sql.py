@@ -3,12 +3,12 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import duckdb
 
@@ -72,12 +72,6 @@ def interruptibly(connection: Connection, work: Callable[[], _Result]) -> _Resul
             while not running.done():
                 connection.interrupt()
                 wait([running], 0.01)
-
-
-def per_column(connection: Connection, source: str, aggregates: Sequence[str]) -> list[tuple[Any, ...]]:
-    """Return the values of several lists of aggregates. One query for all keeps the time linear in a table's width."""
-    rows = ", ".join(f"row({listed})" for listed in aggregates)
-    return list(connection.sql(f"SELECT {rows} FROM {source}").fetchall()[0]) if aggregates else []
 
 
 def path(file: Path) -> str:

@@ -16,6 +16,7 @@ _SUM = (
     "|(?:gesamt|zwischen|end)?summe|(?:ins)?gesamt"
 )
 _STATISTIC = "average|avg|mean|count|durchschnitt|mittelwert|anzahl|moyenne"
+_GAP = "[[:space:][:punct:][:digit:]€£]"
 _EDGE = 5  # This many rows at each end are looked at. Those between are only if one of them is labelled as a total.
 _MOST_LABELLED = 5000  # rows
 _MOST_GROUPS = 100  # that a subtotal of subtotals may take in
@@ -95,8 +96,10 @@ def _parts(connection: Connection, width: int, numbers: list[int], others: list[
     source = f"{TABLE} AS renamed({', '.join(f'c{index}' for index in range(width))})"  # A column may be called rowid.
     labels = ", ".join(f"c{index}" for index in texts)
     joined = f"lower(concat_ws(chr(9), {labels or 'NULL'}))"
-    is_bare = f"regexp_matches({joined}, '(^|\\t)\\PL*({_SUM})\\PL*($|\\t)')"
-    is_named, is_statistic = (f"regexp_matches({joined}, '(^|\\PL)({words})($|\\PL)')" for words in (_SUM, _STATISTIC))
+    is_bare = f"regexp_matches({joined}, '(^|\\t){_GAP}*({_SUM}){_GAP}*($|\\t)')"
+    is_named, is_statistic = (
+        f"regexp_matches({joined}, '(^|{_GAP})({words})($|{_GAP})')" for words in (_SUM, _STATISTIC)
+    )
     has_date = " OR ".join(f"c{index} NOTNULL" for index in others if index not in texts) or "false"
     is_labelled = f"{is_named} OR {is_statistic} OR ({bool(texts)} AND {joined} = '' AND NOT ({has_date}))"
     [(count,)] = connection.sql(f"SELECT count(*) FROM {TABLE}").fetchall()
