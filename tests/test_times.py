@@ -10,7 +10,8 @@ from aitools import UsageError
 from aitools.chats.manage import prune_cutoff
 from aitools.core import params, values
 from aitools.costs.spending import first_day
-from aitools.logs.times import Clock, bound, moment
+from aitools.logs.narrowing import bound
+from aitools.logs.times import Clock, moment
 
 UNITS = {
     1: ["s", "sec", "seconds", "S"],

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from copy import copy
-from functools import partial
-from itertools import count, takewhile
-from typing import NamedTuple
+from functools import cached_property, partial
+from itertools import chain, count, islice, takewhile
+from typing import TYPE_CHECKING, NamedTuple
 
 from aitools.ask.agent import Agent, AgentRun, collect
 from aitools.ask.checks import Unmet
@@ -33,6 +33,10 @@ from aitools.costs.meter import CostMeter
 from aitools.input.pipeline import Pipeline
 from aitools.protocols.adapter import capability_for
 
+if TYPE_CHECKING:
+    from aitools.logs.line_kinds import LineKinds
+
+_PREVIEWED_LINES = 2000  # With --by-kind, so many lines of a file are looked at before the first request.
 _MAX_TEMPORARY_STREAK = 8  # So many temporary failures in a row, each after its retries, are taken for an outage.
 _MAX_STREAK = 20  # So many other failures in a row are unlikely to be the fault of the records.
 _REMEMBERED_FAILURES = 4096  # This is far more than the requests that can be open, so no streak is missed.
@@ -192,7 +196,7 @@ class Answerer:
         self._supports = agent.client.provider.supports
         self._limits = packer.limits if packer else RequestLimits(1, 1)
         self._under_way: set[bytes] = set()
-        self._indexes = count()
+        self._indexes, self._previewed = count(), 0
         self._breaker, self._slots = Breaker(policy.jobs, self._probe), threading.Semaphore(policy.jobs)
         self._agent = copy(agent)  # The prompt puts the instruction first, so this agent must not add it at the end.
         self._agent.check = agent.check and agent.check._replace(instruction="")
@@ -204,7 +208,7 @@ class Answerer:
 
         Each job works at most `ahead` requests in advance, or by default as far as memory allows.
         """
-        planned = self._limits.deal(items, self._plan, is_live=is_live)
+        planned = self._limits.deal(items if is_live else self._with_preview(items), self._plan, is_live=is_live)
         size = None if ahead else size_of
         with closing(in_order(planned, self._work, self._policy.jobs, tick, ahead or AHEAD, size)) as worked:
             for tasks in worked:
@@ -242,7 +246,7 @@ class Answerer:
 
     def pretend(self, items: Iterator[Item]) -> Iterator[list[Task]]:
         """Yield the tasks of a dry run, one request's worth at a time. Repeats of those then count as answered."""
-        for tasks in self._limits.deal(items, self._plan, is_live=False):
+        for tasks in self._limits.deal(self._with_preview(items), self._plan, is_live=False):
             for key in [task.key for task in tasks if task.key and task.needs_request]:
                 self._store.keep_for_repeats(key, "")
                 self._under_way.discard(key)
@@ -258,7 +262,7 @@ class Answerer:
         if not self._prepare(task):
             return task
         if self._policy.shares:
-            task.key = digest(self._identity(task.subject))
+            task.key = digest(self._identity(task.subject, task.index))
         if self._store.has_file:
             task.fingerprint = digest(self._prompt.fingerprint(task.subject, self._instruction, self._pipeline))
             if (said := self._store.find_earlier(task)) and self._adopt(task, said, "resumed"):
@@ -293,15 +297,28 @@ class Answerer:
             task.finish(Answer(task.item, origin="none"))
         return bool(subject)
 
-    def _identity(self, subject: Subject) -> object:
+    def _identity(self, subject: Subject, index: int) -> object:
         """Return a value that is equal for the subjects that may share an answer."""
         if subject.attachment:
             return [subject.text, subject.attachment.data]
         if not self._policy.by_kind:
             return subject.text
-        from aitools.logs.templates import kind_of
+        return repr(self._kinds.of(subject.text, is_previewed=index < self._previewed))
 
-        return repr(kind_of(subject.text))
+    @cached_property
+    def _kinds(self) -> "LineKinds":
+        from aitools.logs.line_kinds import LineKinds
+
+        return LineKinds()
+
+    def _with_preview(self, items: Iterator[Item]) -> Iterator[Item]:
+        """Yield the items, once the first of them have shown which of their values set a kind apart."""
+        first = list(islice(items, _PREVIEWED_LINES if self._policy.by_kind else 0))
+        for item in first:
+            if subject := self.subject(item):
+                self._kinds.preview(subject.text)
+        self._previewed = len(first)
+        yield from chain(first, items)
 
     def _take_repeat(self, task: Task) -> bool:
         """Finish a task with the answer or the error of an equal one, and tell whether that was possible."""

@@ -88,7 +88,7 @@ class Pipeline(NamedTuple):
         blocks = self.masker.stream(self._cleaned(self._decoded(data)))
         if not self.reading.is_narrowed:
             return blocks
-        from aitools.logs.times import narrowed
+        from aitools.logs.narrowing import narrowed
 
         return narrowed(blocks, self.reading.since, self.reading.until)
 

@@ -47,7 +47,9 @@ def looks_like_log(start: str) -> bool:
     if len(lines) < 3:
         return False
     clock = Clock()
-    marked = sum(clock.read(line) is not None or bool(re.search(_LEVEL, line[:100])) for line in lines)
+    for _ in clock.read(["\n".join(line for line in lines if not re.search(_LEVEL, line[:100]))]):
+        continue
+    marked = clock.timed_lines + sum(bool(re.search(_LEVEL, line[:100])) for line in lines)
     return 2 * marked >= len(lines) or _is_tool_output(start)
 
 

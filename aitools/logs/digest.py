@@ -1,16 +1,27 @@
 """The digest tells, within a number of tokens, what changed in a log, what is unusual, and each kind of line."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from aitools.core.messages import estimate_tokens
 from aitools.core.text import MOST_CHARACTERS_PER_TOKEN
 
-Keep = Callable[[list[bytes], list[int]], None]
-"""Takes a batch of the log's lines, without their ends, and the number of each one's kind, or 0."""
+if TYPE_CHECKING:
+    from aitools.logs.grouping import Places
+    from aitools.logs.parser import ParsedLines, Parser
 
 _SMALL_BATCH = _KINDS_IN_STRETCH = 5000  # together within the kinds that one tally can hold
+
+
+class Recorder(Protocol):
+    """A Recorder keeps a log's lines for look-ups."""
+
+    def add(self, parser: "Parser", batch: "ParsedLines", kinds: "Places") -> None:
+        """Take a batch, and the number of each line's kind, or 0."""
+
+    def finish(self, parser: "Parser") -> str:
+        """Return what the model is to be told of the kept lines."""
 
 
 class Digest(NamedTuple):
@@ -20,10 +31,10 @@ class Digest(NamedTuple):
     is_whole: bool  # the log fitted, and `text` is the log itself
 
 
-def digest(blocks: Iterable[str], tokens: int, *, lookups: bool = False, keep: Keep | None = None) -> Digest:
+def digest(blocks: Iterable[str], tokens: int, *, keep: Recorder | None = None) -> Digest:
     """Return a log's digest within `tokens`, or the log itself if it fits.
 
-    `blocks` are whole lines, already masked. With `lookups`, the digest names the tools that reach the rest.
+    `blocks` are whole lines, already masked. With `keep`, the digest names the tools that reach the rest.
     """
     text, blocks = _whole(blocks, tokens)
     if text is not None:
@@ -36,9 +47,10 @@ def digest(blocks: Iterable[str], tokens: int, *, lookups: bool = False, keep: K
     for batch in parser.batches(blocks):
         numbers = counted.add(batch)
         if keep:
-            keep(batch.whole_lines, numbers.tolist())
-    reach = "; search_data and query_data reach every line" if lookups else ""
-    return Digest(report.Report(counted, tokens, reach).write(), False)
+            keep.add(parser, batch, numbers)
+    # The table's definition comes first, since a small model answers about what it read last.
+    head, reach = (f"{keep.finish(parser)}\n", "; search_data and query_data reach every line") if keep else ("", "")
+    return Digest(head + report.Report(counted, max(tokens - estimate_tokens(head), tokens // 2), reach).write(), False)
 
 
 def with_every_kind(blocks: Iterable[str], tokens: int) -> Iterator[str]:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from aitools.logs import templates, times
+from aitools.logs import stamps, templates
 from aitools.logs.templates import Role, Template
 
 _MOST_FIELDS = 40
+_DATE_PART = rf"(?<![\d.:])\d\d?:\d\d(?![\d:])|\b(?:{'|'.join(stamps.WEEKDAYS)}|\d{{4}}-\d\d-\d\d)\b"
 
 UNITS = {b"": 1.0, b"ns": 1e-9, b"us": 1e-6, "µs".encode(): 1e-6, b"ms": 1e-3, b"min": 60.0, b"h": 3600.0}
 UNITS |= dict.fromkeys(b"s sec secs second seconds % B bytes x C F rps qps".split(), 1.0)
@@ -44,13 +45,13 @@ class Column(NamedTuple):
 def field_columns(template: Template, example: bytes) -> list[Column]:
     """Return a column for each value in a kind's lines, except its times."""
     example = templates.glued(example)
-    durations = dict(times.durations(example.decode("latin-1")))
-    spans = [*times.spans(example.decode("latin-1")), *durations.items()]
+    durations = dict(stamps.durations(example.decode("latin-1")))
+    untimed = set(range(len(template.roles))) - time_words(example)
     found = list(templates.find_words(example))
     roles = (*template.roles, Role.FIXED)
     result: list[Column] = []
     for index, word in enumerate(found):
-        is_time = any(start < word.end() and word.start(2) < end for start, end in spans)
+        is_time = index not in untimed or any(start < word.start(2) < end for start, end in durations.items())
         end = durations.get(word.start(2))
         if end or (not is_time and roles[index] not in (Role.FIXED, Role.UNIT, Role.PRIORITY)):
             name = _name(found, roles, index)
@@ -61,6 +62,15 @@ def field_columns(template: Template, example: bytes) -> list[Column]:
             name = f"{name} ({repeats + 1})" if repeats else name
             result.append(Column(name, index, length, b":" if end else b"", is_id))
     return result[:_MOST_FIELDS]
+
+
+def time_words(glued_line: bytes) -> set[int]:
+    """Return the indexes of the words that are part of a time or a date."""
+    line = templates.unglued(glued_line.replace(templates.QUOTED, b"_")).decode(errors="surrogateescape")
+    found = [stamp for _, stamp in stamps.layouts(line)] + list(re.finditer(_DATE_PART, line))
+    spans = [[len(line[:offset].encode(errors="surrogateescape")) for offset in one.span()] for one in found]
+    words = enumerate(templates.find_words(glued_line))
+    return {index for index, word in words if any(start < word.end() and word.start(2) < end for start, end in spans)}
 
 
 def _name(found: list[re.Match[bytes]], roles: Sequence[Role], index: int) -> str:

@@ -22,12 +22,12 @@ class Timeline:
     def __init__(self, rows: Iterable[Row], lines: int) -> None:
         self._clock = times.Clock()
         ordered = sorted(dict(rows).items())
-        read = [self._clock.read(text.decode(errors="replace")) for _, text in ordered]
-        if self._clock.has_guessed and self._clock.is_day_first:
-            self._clock = times.Clock(is_day_first=True)
-            read = [self._clock.read(text.decode(errors="replace")) for _, text in ordered]
+        text = "".join(text.decode(errors="replace") + "\n" for _, text in ordered)
+        provisional = [time for _, block in self._clock.read([text]) for time in block]
+        self._clock.settle()
+        read = [None if time == times.NO_TIME else self._clock.final(time) for time in provisional]
         found = [time for time in read if time is not None]
-        self.has_times = 4 * len(found) > len(read) and max(found) - min(found) >= _LEAST_SECONDS
+        self.has_times = 4 * self._clock.timed_lines > len(read) and max(found) - min(found) >= _LEAST_SECONDS
         self.start, self.end = (min(found), max(found)) if self.has_times else (1, lines)
         self.is_moved = self._clock.is_moved
         self._times = {}
@@ -44,11 +44,7 @@ class Timeline:
         """Write a position as a time or a line number."""
         if not self.has_times:
             return f"line {int(position)}"
-        if self._clock.is_uptime:
-            return f"second {int(position)}"
-        is_dated = self._clock.has_dates and (in_full or self.start // times.DAY != self.end // times.DAY)
-        date = "%Y-%m-%d " if self._clock.has_years else "%b %d "
-        return times.moment(position).strftime(f"{date * is_dated}%H:%M:%S")
+        return self._clock.show(position, with_date=in_full or self.start // times.DAY != self.end // times.DAY)
 
     def span(self, start: float, end: float) -> str:
         """Write a span of positions, as in "from 10:00:00 to 10:05:00 (5 minutes)"."""

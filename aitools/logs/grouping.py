@@ -148,8 +148,8 @@ class Grouper:
             self._index(template)
             self._known[len(template.words)].append(template)
 
-    def indexes(self, scan: Scan) -> Places:
-        """Return for each line the index of its template in `templates`, or NO_TEMPLATE or TOO_VARIED."""
+    def indexes(self, scan: Scan) -> tuple[Places, list[int]]:
+        """Return each line's index in `templates`, or NO_TEMPLATE or TOO_VARIED, and the lines with a new outline."""
         if len(self._cache) > _MOST_CACHED:
             self._cache = {}
         distinct, firsts, inverse = np.unique(scan.outlines(), return_index=True, return_inverse=True)
@@ -158,7 +158,7 @@ class Grouper:
         if len(self.templates) >= _MOST_TEMPLATES:
             self._cache |= {key: TOO_VARIED for first, key in new if self._is_stranger(scan.lines[first])}
         self._learn({key: templates.outline(scan.lines[first]) for first, key in new if key not in self._cache})
-        return np.array([self._cache[key] for key in hashes], np.intp)[inverse]
+        return np.array([self._cache[key] for key in hashes], np.intp)[inverse], [first for first, _ in new]
 
     def _is_stranger(self, line: bytes) -> bool:
         """Tell cheaply whether a line is sure to get no template, once there is no room for more."""

@@ -1,6 +1,6 @@
-"""The parser reads a log once, and gives each line its time and its template."""
+"""The parser reads a log once, and gives each line its time, its template and its level."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +8,17 @@ from numpy.typing import NDArray
 
 from aitools.core.errors import LimitError
 from aitools.core.values import show_size
-from aitools.logs.grouping import Grouper, Places, Scan
+from aitools.logs import keys
+from aitools.logs.grouping import TOO_VARIED, Grouper, Places, Scan
+from aitools.logs.stamps import DAY
 from aitools.logs.templates import LONGEST_LINE, Template
-from aitools.logs.times import NO_TIME, Clock
+from aitools.logs.times import FIRST_SLOT, SLOT, Clock
 
 Times = NDArray[np.int64]
 
 _BATCH = 1 << 20
 _LONGEST_HELD = 32 << 20
+_MOST_LEVELS = 256  # Each has a number of one byte.
 
 
 class ParsedLines(NamedTuple):
@@ -26,6 +29,7 @@ class ParsedLines(NamedTuple):
     scan: Scan
     templates: Places  # indexes into `Parser.templates`, or NO_TEMPLATE or TOO_VARIED
     times: Times  # provisional, until they have been through `Parser.final_times`
+    novel: list[int]  # the indexes of the lines that are the first with their fixed words
 
 
 class Parser:
@@ -33,7 +37,9 @@ class Parser:
 
     def __init__(self, known: Iterable[Template] = ()) -> None:
         self.clock = Clock()
+        self.level_names = [""]
         self._grouper = Grouper(known)
+        self._level_indexes: dict[int, int | None] = {}  # which word of each template is the level
 
     @property
     def templates(self) -> list[Template]:
@@ -41,42 +47,65 @@ class Parser:
 
     def forget_templates(self) -> None:
         """Start again with no templates, to make room for those of the next stretch of a very varied log."""
-        self._grouper = Grouper()
+        self._grouper, self._level_indexes = Grouper(), {}
 
     def batches(self, blocks: Iterable[str], most_lines: int = 50_000) -> Iterator[ParsedLines]:
         """Yield the log in batches that are the same however the input arrived."""
-        last = NO_TIME
-        for whole in _batches(blocks, most_lines):
-            lines = [line[:LONGEST_LINE] for line in whole] if max(map(len, whole)) > LONGEST_LINE else whole
-            read = [self.clock.read(line.decode(errors="replace")) for line in lines]
-            self.clock.timed_lines += len(read) - read.count(None)
-            times = [last := last if time is None else time for time in read]
-            scan = Scan(lines)
-            yield ParsedLines(whole, lines, scan, self._grouper.indexes(scan), np.array(times, np.int64))
+        for text, times in self.clock.read(_even_blocks(blocks)):
+            every = text.encode(errors="replace").split(b"\n")[: len(times)]
+            for start in range(0, len(every), most_lines):
+                lines = whole = every[start : start + most_lines]
+                if max(map(len, whole)) > LONGEST_LINE:
+                    lines = [line[:LONGEST_LINE] for line in whole]
+                scan, own_times = Scan(lines), np.array(times[start : start + most_lines], np.int64)
+                indexes, novel = self._grouper.indexes(scan)
+                yield ParsedLines(whole, lines, scan, indexes, own_times, novel)
+
+    def levels(self, batch: ParsedLines) -> NDArray[np.uint8]:
+        """Return each line's level as an index into `level_names`, which is 0 for a line without one."""
+        distinct, firsts, inverse = np.unique(batch.templates, return_index=True, return_inverse=True)
+        for template, first in zip(distinct.tolist(), firsts.tolist(), strict=True):
+            if template >= 0 and template not in self._level_indexes:
+                self._level_indexes[template] = keys.level_index(batch.lines[first])
+        offsets = np.array(list(map(self._level_indexes.get, distinct.tolist())), float)[inverse]
+        for line in np.flatnonzero(batch.templates == TOO_VARIED).tolist():
+            offsets[line] = keys.level_index(batch.lines[line])
+        lines = np.flatnonzero(~np.isnan(offsets))
+        words = batch.scan.first_words[lines] + offsets[lines].astype(np.intp)
+        _, firsts, inverse = np.unique(batch.scan.hashes[words], return_index=True, return_inverse=True)
+        names = [keys.level_name(batch.scan.word(words[first]), is_first=not offsets[lines[first]]) for first in firsts]
+        self.level_names += [name for name in dict.fromkeys(names) if name not in self.level_names]
+        del self.level_names[_MOST_LEVELS:]
+        numbers = {name: number for number, name in enumerate(self.level_names)}
+        levels = np.zeros(len(batch.lines), np.uint8)
+        levels[lines] = np.array([numbers.get(name, 0) for name in names], np.uint8)[inverse]
+        return levels
 
     def final_times(self, times: Times) -> Times:
         """Convert the times of batches to seconds since 1970 on the log's own clock, once the log has been read."""
+        return final_times(times, self.clock.settle())
+
+
+def final_times(times: Times, slots: Sequence[int]) -> Times:
+    """Do for an array what `Clock.final` does for one time, given the day of each slot."""
+    if not slots:
         return times
+    indexes, since_start = np.divmod(times - FIRST_SLOT, SLOT)
+    return np.where(indexes < 0, times, np.take(slots, indexes, mode="clip") + since_start - DAY)
 
 
-def _batches(blocks: Iterable[str], most_lines: int) -> Iterator[list[bytes]]:
-    """Yield the lines without their ends, in batches that are the same however the input arrived."""
-    held = bytearray()
+def _even_blocks(blocks: Iterable[str]) -> Iterator[str]:
+    """Yield the text in blocks of about one size, with a newline alone at the end of each line."""
+    held = ""
     for block in blocks:
-        held += (block if "\n" in block else block.replace("\r", "\n")).encode(errors="replace")
-        while len(held) > _BATCH and (end := held.find(b"\n", _BATCH)) >= 0:
-            yield from _lines(bytes(held[: end + 1]), most_lines)
-            del held[: end + 1]
+        held += block if "\n" in block else block.replace("\r", "\n")
+        start = 0
+        while end := held.find("\n", start + _BATCH) + 1:
+            yield held[start:end].replace("\r\n", "\n")
+            start = end
+        held = held[start:]
         if len(held) > _LONGEST_HELD:
             raise LimitError(
                 f"one line of the log is over {show_size(_LONGEST_HELD)}; use '-f text --split' to ask in parts"
             )
-    yield from _lines(bytes(held), most_lines)
-
-
-def _lines(text: bytes, most: int) -> Iterator[list[bytes]]:
-    lines = (text.replace(b"\r\n", b"\n") if b"\r" in text else text).split(b"\n")
-    if not lines[-1]:
-        lines.pop()
-    for start in range(0, len(lines), most):
-        yield lines[start : start + most]
+    yield held.replace("\r\n", "\n")

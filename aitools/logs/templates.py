@@ -1,13 +1,12 @@
 """Two lines are of one kind if they differ only in values, and have the same level, status and verdict."""
 
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-from aitools.logs import times
-from aitools.logs.times import MONTHS, WEEKDAYS
+from aitools.logs.stamps import MONTHS, WEEKDAYS, ZONE_NAMES
 
 VALUE = b"0"  # stands for a word that varies
 QUOTED = b"\xfe"  # ends the referrer and the agent of an access log. No UTF-8 text has it.
@@ -61,8 +60,11 @@ _IDENTITY_KEY = re.compile(
 _NAME = re.compile(rb"[a-f-]{8,}|[A-F-]{8,}|.+@.+\..+|[\w.-]+\.(?:com|net|org|edu|gov|io|internal|local)")
 _HEX_PAIR = re.compile(rb"[a-f]{2}|[A-F]{2}")
 _UNIT = re.compile(rb"[nmu]?s|\xc2\xb5s|secs?|seconds?|min|minutes?|[kKMGT]i?B|B|bytes")
-_DATE_WORDS = frozenset(word.encode() for word in (*MONTHS, *WEEKDAYS, "AM", "PM"))
-_ZONES = frozenset(name.encode() for name in times.ZONE_NAMES)
+_DATE_WORDS = frozenset(
+    " ".join(WEEKDAYS).encode().split() + b"Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec AM PM".split()
+)
+_MONTHS = frozenset(name.encode() for name in MONTHS)  # Some are English words too, so they count only beside a date.
+_ZONES = frozenset(name.encode() for name in ZONE_NAMES)
 METHODS = frozenset(b"GET HEAD POST PUT PATCH DELETE OPTIONS".split())
 _CODE = re.compile(rb"-?\d{1,3}\.?|[A-Z]{1,5}-?\d{3,5}|0x[\dA-Fa-f]{1,8}|\d[\dA-Z]{3,4}|\d+/[A-Z]+")
 _STATUS = re.compile(rb"[01]|101|20[0-6]|30[1-478]|40\d|41[0-5]|42[29]|499|50[0-4]")
@@ -88,21 +90,6 @@ class Template(NamedTuple):
 
     words: tuple[bytes, ...]  # with VALUE for those that vary
     roles: tuple[Role, ...]
-
-
-def kind_of(line: str) -> Hashable:
-    """Return a key that is equal for lines of one kind. It needs no other line, so it suits a live log.
-
-    Where the digest would list a plain word as a field's value, this makes another kind, since it may be a verdict.
-    """
-    text = line.encode(errors="replace").replace(b"\n", b" ")
-    if len(text) > LONGEST_LINE:
-        return text
-    found = _cached_template(outline(text))
-    return tuple(
-        verdict(word, role) if role in VERDICTS else word if role is Role.SETTING else fixed
-        for word, fixed, role in zip(words(text), *found, strict=True)
-    )
 
 
 def glued(text: bytes) -> bytes:
@@ -156,9 +143,6 @@ def template(outline: bytes) -> Template:
     return Template(tuple(fixed), tuple(roles))
 
 
-_cached_template = lru_cache(4096)(template)
-
-
 @lru_cache(4096)
 def verdict(word: bytes, role: Role) -> bytes:
     """Return the part of a status, code or priority that decides a line's kind.
@@ -199,6 +183,8 @@ def _role(before: bytes, gap: bytes, word: bytes) -> Role:
     if before == VALUE and gap == b" " and _UNIT.fullmatch(word):
         return Role.UNIT
     if word in _DATE_WORDS or (gap == b":" and before == VALUE and _HEX_PAIR.fullmatch(word)):
+        return Role.VALUE
+    if before in (b"", VALUE) and word.lower().rstrip(b".") in _MONTHS:
         return Role.VALUE
     if word in _ZONES and before in (VALUE, b"AM", b"PM") and gap in (b" ", b" ("):
         return Role.VALUE

@@ -18,7 +18,7 @@ from aitools.core.values import show_size
 from aitools.input.decode import Reading
 from aitools.input.pipeline import Input, Pipeline
 from aitools.query import cache
-from aitools.query.lines import LineTable, add_lines
+from aitools.query.lines import LineTable
 from aitools.query.wording import HAS_OUTLIERS, NOT_SEEN, OUTLIERS, table_name
 from aitools.secrets.masker import MAX_JOINED_SECRETS, Masker
 from aitools.tables.records import Hints, Records
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
     _Stage = Callable[[Connection, Path], AbstractContextManager[Staged]]  # This stages rows in a scratch folder.
 
-_DEFINITION_TOKENS = 80  # A digest leaves this much of its budget for the table's definition.
 _MAX_INLINE_CHARACTERS = 500  # More text than this beside a table's rows becomes a table of its own.
 _INLINE_OVERHEAD = 20  # The label of each such line takes about this many characters.
 
@@ -65,6 +64,7 @@ class Keeper:
 
         With no budget, return only what a model that has read the input cannot see there, which may be nothing.
         """
+        from aitools.query.line_writer import add_lines
         from aitools.tables.staging import RowStager
 
         self._has_outline = True
@@ -88,15 +88,14 @@ class Keeper:
     def add_log(self, item: Input, budget: int) -> str:
         """Store a log as a table of lines, and return its digest within `budget` tokens."""
         from aitools.logs.digest import digest
+        from aitools.query.line_writer import LogRecorder
 
         with self._adding(table_name(item.file)) as (name, database):
             table, blocks = LineTable(database), self._counted(name, item.blocks(), item.size)
-            found = digest(blocks, max(budget - _DEFINITION_TOKENS, budget // 2), lookups=True, keep=table.append)
-            if found.is_whole:
-                return found.text
-            table.add_times()
-            table.mark_digested()
-            return f"{table.definition(name)}\n{found.text}"  # A small model answers about what it read last.
+            found = digest(blocks, budget, keep=LogRecorder(table, name))
+            if not found.is_whole:
+                table.mark_digested()
+            return found.text
 
     def finish(self, masker: Masker) -> None:
         """Keep the placeholders of the inputs, so that a follow-up's prompt can spell a secret as the tables do."""
@@ -109,6 +108,7 @@ class Keeper:
 
     def _add_beside(self, table: str, records: Records, budget: int) -> str:
         """Describe what the input held outside its rows. If that is long, store it as a table of its own."""
+        from aitools.query.line_writer import add_lines
         from aitools.tables.staging import RowStager
 
         lines = records.other_lines

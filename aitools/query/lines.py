@@ -1,44 +1,52 @@
 """A text or a log is kept as a table with a row for each line."""
 
 import os
-from array import array
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
-from itertools import chain, islice
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from aitools.config import files
+from aitools.core import codec
 from aitools.core.text import excerpt
-from aitools.logs.detect import looks_like_log
-from aitools.logs.times import Clock, moment
+from aitools.logs.keys import FieldKey
 
-_BATCH_BYTES = 1 << 20
+PARSED_LINE = [("time", "<i8"), ("kind", "<u4"), ("level", "u1")]  # This is a numpy type.
+
+_LOADED_BYTES = 16 << 20  # So much is loaded at once. That takes about six times as much memory.
 _EXAMPLE_LINES = 5  # This many lines are shown from each end of a text.
 _EXAMPLE_LENGTH = 160
-_DATE_TRIAL_LINES = 1000  # If this many lines have no ambiguous date, the rest are not searched for one.
-_LOG_SAMPLE_LINES = 300  # This many lines decide whether a text gets a column of times.
+
+
+class LogFacts(NamedTuple):
+    """LogFacts is what a log's table needs that is known only once the whole log has been parsed."""
+
+    slots: list[int]  # the days that settle the provisional times
+    levels: list[str]  # by their numbers, or none if the log has no levels
+    has_kinds: bool
+    fields: dict[str, list[FieldKey]]  # by the names of their columns
 
 
 class LineTable:
     """A LineTable keeps a text or a log as a table with a row for each line.
 
     The lines go into plain files beside `database`, which is built from them only at the first look-up. A digest often
-    answers the question by itself, and then building the database would have been half of the work.
+    answers the question by itself, and then building the database would have been wasted.
     """
 
     def __init__(self, database: Path) -> None:
         self.count = 0
         self._database = database
-        self._lines, self._kinds, self._timed = (database.with_suffix(end) for end in (".lines", ".kinds", ".timed"))
-        self._digested = database.with_suffix(".digested")
+        self._lines, self._parsed, self._facts, self._digested = (
+            database.with_suffix(end) for end in (".lines", ".parsed", ".facts", ".digested")
+        )
         self._first: list[bytes] = []
         self._last: list[bytes] = []
 
-    def append(self, lines: list[bytes], kinds: Sequence[int] = ()) -> None:
-        """Add lines, and for a log the number that each one's kind has in the digest."""
+    def append(self, lines: list[bytes], parsed: bytes = b"") -> None:
+        """Add lines, and for a log a PARSED_LINE for each."""
         _append(self._lines, b"\n".join([*lines, b""]))
-        if kinds:
-            _append(self._kinds, array("I", kinds).tobytes())
+        if parsed:
+            _append(self._parsed, parsed)
         self.count += len(lines)
         self._first += lines[: 2 * _EXAMPLE_LINES - len(self._first)]
         self._last = (self._last + lines[-_EXAMPLE_LINES:])[-_EXAMPLE_LINES:]
@@ -51,31 +59,28 @@ class LineTable:
         """Note that the model was sent a digest of these lines."""
         _append(self._digested, b"")
 
-    def add_times(self) -> None:
-        """Note that the table is to have a column with each line's time."""
-        _append(self._timed, b"")
+    def write_facts(self, facts: LogFacts) -> None:
+        fields = {name: list(map(list, keys)) for name, keys in facts.fields.items()}
+        _append(self._facts, codec.dumpb(facts._asdict() | {"fields": fields}))
 
-    def definition(self, name: str) -> str:
-        """Return the CREATE TABLE statement that describes the table to the model."""
-        columns = ["line BIGINT, -- from 1", "text VARCHAR,"]
-        if self._timed.exists():
-            remark = f"on the log's own clock{self._assumed_date()}; a line without one has that of the line before"
-            columns.append(f"time TIMESTAMP, -- {remark}")
-        if self._kinds.exists():
-            columns.append("kind INTEGER, -- the #N of the digest")
-        columns[-1] = columns[-1].replace(",", "", 1)  # No comma follows the last column.
+    def facts(self) -> LogFacts | None:
+        """Return the facts of a log, or None for any other table."""
+        if not self._facts.exists():
+            return None
+        facts = LogFacts(**codec.loads(self._facts.read_bytes()))
+        return facts._replace(fields={name: list(map(FieldKey._make, keys)) for name, keys in facts.fields.items()})
+
+    def definition(self, name: str, more: Sequence[tuple[str, str]] = ()) -> str:
+        """Return the CREATE TABLE statement for the model, given `more` columns with their remarks."""
+        columns = [("line BIGINT", "from 1"), ("text VARCHAR", ""), *more]
+        commas = [","] * (len(columns) - 1) + [""]
+        lines = [
+            f"{column}{comma} -- {remark}".removesuffix(" -- ")
+            for (column, remark), comma in zip(columns, commas, strict=True)
+        ]
         # Any other name may be a keyword, which it would take loading DuckDB to know.
         spelt = name if name == "data" else f'"{name}"'
-        heading = f"CREATE TABLE {spelt} ( -- {self.count} rows, one for each line"
-        return "\n  ".join([heading, *columns]) + "\n);\n"
-
-    def _assumed_date(self) -> str:
-        """Return a remark on the date that is assumed for a log without years, which the model could not guess."""
-        clock = Clock()
-        for line in self._first:
-            if (time := clock.read(line.decode())) is not None:
-                return "" if clock.has_years else f", with a date assumed so that it starts at '{moment(time)}'"
-        return ""
+        return "\n  ".join([f"CREATE TABLE {spelt} ( -- {self.count} rows, one for each line", *lines]) + "\n);\n"
 
     def examples(self) -> str:
         """Return the first and last few lines, as SQL comments."""
@@ -95,76 +100,67 @@ class LineTable:
         with files.lock(self._database.with_suffix(".lock")), TemporaryDirectory(dir=folder) as scratch:
             if not self._database.exists():
                 self._load(Path(scratch, "draft.duckdb"), check)
-                for path in (self._lines, self._kinds, self._timed):
-                    path.unlink(missing_ok=True)
-
-    def _clock(self) -> Clock:
-        """Return a clock for the log, after reading ahead for a date that shows whether 03/04 has the day first."""
-        trial = Clock()
-        with open(self._lines, "rb") as source:
-            for number, line in enumerate(source):
-                trial.read(line.decode())
-                if trial.is_day_first is not None or (number > _DATE_TRIAL_LINES and not trial.has_guessed):
-                    break
-        return Clock(is_day_first=trial.is_day_first if trial.has_guessed else None)
+                for end in (".lines", ".parsed", ".kinds", ".timed"):
+                    self._database.with_suffix(end).unlink(missing_ok=True)
 
     def _load(self, draft: Path, check: Callable[[], None]) -> None:
         """Load the lines into the database `draft`, and then move that to its final path."""
-        from aitools.tables import sql
-        from aitools.tables.staging import Staging
+        import numpy as np
 
-        clock = self._clock() if self._timed.exists() else None
-        has_kinds = self._kinds.exists()
-        staging = Staging(draft.with_suffix(""), keeps_empty_text=True)
-        number, time = 0, ""
-        with (
-            closing(staging),
-            open(self._lines, "rb") as source,
-            open(self._kinds if has_kinds else os.devnull, "rb") as ids,
-        ):
-            while batch := source.readlines(_BATCH_BYTES):
-                check()
-                kinds = array("I")
-                kinds.frombytes(ids.read(kinds.itemsize * len(batch)) or bytes(kinds.itemsize * len(batch)))
-                rows = []
-                for line, kind in zip(b"".join(batch).decode().split("\n"), kinds, strict=False):
-                    number += 1
-                    if clock and (found := clock.read(line)) is not None:
-                        time = str(found)
-                    text = line.removesuffix("\r").replace('"', '""')
-                    rows.append(f'{number},"{text}",{time},{kind or ""}\n')
-                staging.write("".join(rows), 4, max(map(len, rows)))
-        columns = [("line BIGINT", "c0"), ("text VARCHAR", "c1")]
-        if clock:
-            columns.append(("time TIMESTAMP", "make_timestamp(c2::BIGINT * 1000000)"))
-        if has_kinds:
-            columns.append(("kind INTEGER", "c3"))
+        from aitools.logs.parser import final_times
+        from aitools.logs.times import NO_TIME
+        from aitools.tables import sql
+
+        is_older = self._database.with_suffix(".timed").exists()
+        facts = self._parse_older(draft.with_suffix(".parsed")) if is_older else self.facts()
+        # Compressing the text would double the time that the first look-up takes.
+        columns = {"line BIGINT": "line", "text VARCHAR USING COMPRESSION uncompressed": "text"}
+        if facts:
+            columns["time TIMESTAMP"] = f"make_timestamp(nullif(time, {NO_TIME}) * 1000000)"
+        if facts and facts.levels:  # A query need not know whether this log writes `error` or `ERROR`.
+            columns["level VARCHAR COLLATE NOCASE"] = f"[{', '.join(map(sql.literal, facts.levels[1:]))}][level]"
+        if facts and facts.has_kinds:
+            columns["kind INTEGER"] = "nullif(kind, 0)"
         with sql.creating(draft) as connection:
-            connection.execute(f"CREATE TABLE {sql.TABLE} ({', '.join(definition for definition, _ in columns)})")
-            for rows_sql in staging.sources():
-                values = ", ".join(value for _, value in columns)
-                connection.execute(f"INSERT INTO {sql.TABLE} SELECT {values} FROM {rows_sql}")
+            connection.execute(f"CREATE TABLE {sql.TABLE} ({', '.join(columns)})")
+            done = 0
+            for text in self._blocks():
                 check()
+                lines = np.array(text.split("\n")[:-1], object)
+                batch = {"line": np.arange(done, done + len(lines)) + 1, "text": lines}
+                if facts:
+                    path = draft.with_suffix(".parsed") if is_older else self._parsed
+                    parsed = np.fromfile(path, PARSED_LINE, len(lines), offset=done * np.dtype(PARSED_LINE).itemsize)
+                    batch |= {name: parsed[name].copy() for name in ("kind", "level")}
+                    batch["time"] = final_times(parsed["time"].copy(), facts.slots)
+                connection.register("batch", batch)
+                connection.execute(f"INSERT INTO {sql.TABLE} SELECT {', '.join(columns.values())} FROM batch")
+                done += len(lines)
+            connection.execute("CHECKPOINT")
         draft.replace(self._database)
+
+    def _blocks(self) -> Iterator[str]:
+        with open(self._lines, "rb") as source:
+            while block := source.read(_LOADED_BYTES) + source.readline():
+                yield block.replace(b"\r\n", b"\n").decode() if b"\r" in block else block.decode()
+
+    def _parse_older(self, parsed: Path) -> LogFacts:
+        """Write a PARSED_LINE for each line of a log that an earlier release kept, which stored only their kinds."""
+        import numpy as np
+
+        from aitools.logs.times import Clock
+
+        clock, kinds, done = Clock(), self._database.with_suffix(".kinds"), 0
+        for _, times in clock.read(self._blocks()):
+            rows = np.zeros(len(times), PARSED_LINE)
+            rows["time"] = times
+            if kinds.exists():
+                rows["kind"] = np.fromfile(kinds, np.uint32, len(rows), offset=done * np.uint32().itemsize)
+            _append(parsed, rows.tobytes())
+            done += len(rows)
+        return LogFacts(clock.settle(), [], kinds.exists(), {})
 
 
 def _append(path: Path, content: bytes) -> None:
     with open(files.open_private(path, os.O_WRONLY | os.O_APPEND), "ab") as file:
         file.write(content)
-
-
-def add_lines(name: str, database: Path, lines: Iterable[str]) -> str:
-    """Store text as a table of lines, and return its definition with a few examples."""
-    table, rest = LineTable(database), iter(lines)
-    first = list(islice(rest, _LOG_SAMPLE_LINES))
-    if looks_like_log("\n".join(first)):
-        table.add_times()
-    batch: list[bytes] = []
-    size = 0
-    for line in chain(first, rest):
-        batch.append(line.encode(errors="backslashreplace"))
-        if (size := size + len(line) + 1) > _BATCH_BYTES:
-            table.append(batch)
-            batch, size = [], 0
-    table.append(batch)
-    return table.definition(name) + table.examples()

@@ -7,12 +7,15 @@ cause as the last line on stderr.
 import re
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import duckdb
 
 from aitools.core import codec
 from aitools.core.messages import CUT_RESULT
+from aitools.query import log_fields
+from aitools.query.lines import LineTable
 from aitools.query.wording import OUTLIERS, QUERY
 from aitools.tables import arithmetic, outline, sql
 from aitools.tables.sql import APART, Connection, identifier, literal, quoted
@@ -24,6 +27,7 @@ _MAX_LINE_LENGTH = 2000  # Of a longer line, a search shows only the part around
 _MAX_COLUMNS_LISTED = 40
 _MIN_ERROR_LENGTH = 1000  # An error is not cut shorter than this, since the model needs it to correct its call.
 _NOTE_BYTES = 150  # This much of a result's size is left for the note that it was cut.
+_NOTES_SHARE = 4  # The notes on the fields of a log take at most one part in so many of a result.
 _MIN_RESULT_BYTES = 100
 _BOUNDS = {"from_line": "number >=", "to_line": "number <=", "since": "time >=", "until": "time <="}
 _NO_VALUE = "[no value was found; text is compared exactly, and ILIKE ignores case]"
@@ -64,7 +68,13 @@ def _answer(connection: Connection, tables: dict[str, str], job: dict[str, Any])
         query = codec.scrub(job["arguments"]["sql"])
         if OUTLIERS in query.lower():  # The view takes a pass over the data, so it is made only on demand.
             outline.create_outliers_view(connection, OUTLIERS, {name: tables[name] for name in job["outlined"]})
-        return _query(connection, _with_quoted_names(connection, tables, query), job["size"]), False
+        notes = ""
+        for name, path in job["tables"].items():
+            if (facts := LineTable(Path(path)).facts()) and facts.fields:
+                notes += log_fields.create_view(connection, name, tables[name], facts.fields, query)
+        notes = notes[: job["size"] // _NOTES_SHARE]
+        query = _with_quoted_names(connection, tables, query)
+        return _query(connection, query, job["size"] - len(notes.encode())) + notes, False
     except (duckdb.OutOfMemoryException, MemoryError):
         return "the query ran out of memory; filter or aggregate more", True
     except _QUERY_ERRORS as error:
@@ -97,12 +107,17 @@ def _has_own_columns(connection: Connection, table: str) -> bool:
     return bool(connection.sql(found).fetchall())
 
 
+def _columns(connection: Connection, table: str) -> list[str]:
+    """Return the columns that a query finds under a table's name, which for a log include its fields."""
+    return connection.sql(f"FROM {'.'.join(map(quoted, table.split('.')))}").columns
+
+
 def _with_quoted_names(connection: Connection, tables: dict[str, str], text: str) -> str:
     """Put quotes around column names that are not identifiers, if the query fails without them.
 
     A small model leaves the quotes out, and does so again however it is told.
     """
-    names = {name for table in tables.values() for name in connection.sql(f"FROM {table}").columns}
+    names = {name for table in tables for name in _columns(connection, table)}
     odd = [name for name in names if not name.isidentifier() and re.search("[A-Za-z]", name) and name in text]
     if not odd:
         return text
@@ -172,7 +187,7 @@ def _search(connection: Connection, tables: dict[str, str], arguments: dict[str,
 def _search_table(connection: Connection, name: str, table: str, arguments: dict[str, Any], size: int) -> str:
     """Search one table, and return the count of matches and then the first ones with their context, as grep would."""
     relation = connection.sql(f"FROM {table}")
-    is_text = relation.columns[:2] == ["line", "text"] and set(relation.columns[2:]) <= {"time", "kind"}
+    is_text = relation.columns[:2] == ["line", "text"] and set(relation.columns[2:]) <= {"time", "level", "kind"}
     is_text = is_text and relation.types[:2] == ["BIGINT", "VARCHAR"] and not _has_own_columns(connection, table)
     time = _time_column(relation)
     if not time and (arguments.get("since") or arguments.get("until")):
@@ -237,8 +252,8 @@ def _explain(connection: Connection, tables: dict[str, str], error: duckdb.Error
     # DuckDB suggests ANY_VALUE, which would put some other row's cell beside a MAX.
     message = re.sub(r"\nEither add it .*ANY_VALUE.*", _WHOLE_ROWS_ADVICE, message)
     if isinstance(error, duckdb.BinderException | duckdb.CatalogException | duckdb.ParserException):
-        for name, table in tables.items():
-            columns = connection.sql(f"FROM {table}").columns
+        for name in tables:
+            columns = _columns(connection, name)
             spelt = ".".join(map(identifier, name.split(".")))
             message += f"\nTable {spelt} has: {', '.join(map(identifier, columns[:_MAX_COLUMNS_LISTED]))}"
     return f"{message}\nCorrect the call and try again."

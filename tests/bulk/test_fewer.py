@@ -57,16 +57,24 @@ def test_a_repeat_shares_a_refusal_but_not_a_temporary_failure(ai, server):
 def test_lines_of_a_kind_share_an_answer(ai, server):
     server.default = lambda seen: "yes" if re.search("ERROR|=503", record_of(seen)) else "no"
     path = ai.write("app.log", log(4000))
-    assert "4 requests" in ai("grep", "--by-kind", "--dry-run", "q", path).err
+    # Order 0 is asked apart from the others, as every zero is.
+    assert "5 requests" in ai("grep", "--by-kind", "--dry-run", "q", path).err
     for _ in range(2):
         ran = ai("grep", "--by-kind", "--resume", "job", "q", path)
-        assert ran.out.splitlines() == log(4000).splitlines()[1::2] and len(server.requests) == 4
+        assert ran.out.splitlines() == log(4000).splitlines()[1::2] and len(server.requests) == 5
+
+
+def test_a_status_that_nothing_labels_sets_a_piped_line_apart(ai, server):
+    server.default = lambda seen: "yes" if " 502 " in record_of(seen) else "no"
+    lines = [f"https 10.0.0.1:{4000 + n} 0.001 {502 if n % 90 == 89 else 200} 34 {n + 1000}" for n in range(300)]
+    assert ai("grep", "--by-kind", "q", stdin="\n".join(lines)).out.splitlines() == lines[89::90]
+    assert len(server.requests) < 12
 
 
 def test_kinds_go_in_packs_and_a_sample_checks_them(ai, server):
-    server.default = each(lambda record: "yes" if " 0 " in record else "no")
-    found = aitools.grep("q", log(12).splitlines(), by_kind=True, pack=10, sample=12)
-    assert len(list(found)) == 3 and (found.totals.agreed, found.totals.compared, len(server.requests)) == (10, 12, 13)
+    server.default = each(lambda record: "yes" if " 4 " in record else "no")
+    found = aitools.grep("q", log(48).splitlines(), by_kind=True, pack=10, sample=48)
+    assert len(list(found)) == 11 and (found.totals.agreed, found.totals.compared, len(server.requests)) == (38, 48, 49)
 
 
 def test_a_line_does_not_get_the_secret_of_the_first_of_its_kind(ai, server):

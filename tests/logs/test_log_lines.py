@@ -1,115 +1,112 @@
-"""The time and the kind of a log's line, and narrowing by time."""
+"""The kind, the level and the fields of a log's line, and what counts as a log."""
 
 import random
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
-from aitools.core.errors import UsageError
-from aitools.logs import templates, times
+from aitools.logs import templates
 from aitools.logs.detect import looks_like_log
 from aitools.logs.grouping import Scan
-from aitools.logs.times import narrowed
+from aitools.logs.line_kinds import LineKinds
+from aitools.logs.parser import Parser
 from tests.logs import incidents
 
-NEAR = times.seconds(datetime(2024, 3, 5))
 
-
-def read(*lines):
-    clock = times.Clock(NEAR)
-    return [time and str(times.moment(time)) for time in map(clock.read, lines)]
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        "Mar  5 14:02:07 gate sshd[9]: closed",
-        "Mar 05 14:02:07.123456 gate kernel: up",
-        "2024-03-05T14:02:07.123456789Z stdout F ready at 09:00:00",
-        "2024-03-05T14:02:07+0530 gate app[1]: up",
-        "2024-03-05 14:02:07,747 - INFO up",
-        "2024/03/05 14:02:07 [error] 7#7: up",
-        '10.0.0.1 - - [05/Mar/2024:14:02:07 -0800] "GET / HTTP/1.1" 200 5',
-        "[Tue Mar 05 14:02:07.123 2024] [notice] up",
-        "E0305 14:02:07.123456       1 main.go:9] down",
-        '{"expires":"2031-01-01T00:00:00Z","time":"2024-03-05T14:02:07Z"}',
-        '{"level":"info","ts":1709647327.25}',
-        '{"__REALTIME_TIMESTAMP":"1709647327250000"}',
-        "1709647327250 up",
-        "type=LOGIN msg=audit(1709647327.250:9): up",
-        "Mar 5, 2024 2:02:07 PM org.app.Main run",
-        "05.03.2024 14:02:07 up",
-        "[14:02:07] up",
-        "bob logged in 14:02:07",
-        "job took 00:21:25 until 14:02:07",
-    ],
-)
-def test_a_time_is_read_as_its_log_writes_it(line):
-    assert read(line) == ["2024-03-05 14:02:07"]
-
-
-@pytest.mark.parametrize("line", ["aa:12:10:11:12:ff up", "order 1709647327", "ratio 12:30", "2024-02-30 10:00:00 x"])
-def test_what_is_no_time(line):
-    assert read(line) == [None]
-
-
-def test_the_order_of_lines_settles_years_days_and_zones():
-    assert read("Dec 31 23:59:59 a", "Jan  1 00:00:01 b") == ["2023-12-31 23:59:59", "2024-01-01 00:00:01"]
-    assert read("12:00:00 a", "23:59:59 a", "00:00:01 b")[1:] == ["2024-03-05 23:59:59", "2024-03-06 00:00:01"]
-    assert read("2024-03-31T01:59:00+01:00", "2024-03-31T03:01:00+02:00")[1] == "2024-03-31 02:01:00"
-
-
-@pytest.mark.parametrize(
-    ("winter", "summer", "hours"),
-    [
-        (" EST", " EDT", -5),
-        (" CET", " CEST", 1),
-        (" GMT", " BST", 0),
-        (" GMT", " IST", 0),
-        (" IST", " IDT", 2),
-        (" PST", " PDT", -8),
-        (" ACST", " ACDT", 9.5),
-        (" -0500 EST", " -0400 EDT", -5),
-        (" GMT+1", " GMT+2", 1),
-        ("Z", "+01:00", 0),
-    ],
-)
-def test_summer_time_changes_neither_the_clock_nor_the_kind(winter, summer, hours):
-    cold, warm = (f"2024-03-05 01:30:00{zone} up" for zone in (winter, summer))
-    assert read(cold, warm, cold) == ["2024-03-05 01:30:00", "2024-03-05 00:30:00", "2024-03-05 01:30:00"]
-    assert read(warm, cold) == ["2024-03-05 01:30:00", "2024-03-05 02:30:00"]
-    assert templates.kind_of(cold) == templates.kind_of(warm)
-    moment = datetime(2024, 3, 5, 0, 30, tzinfo=UTC) - timedelta(hours=hours)
-    assert list(narrowed([f"{cold.replace('-05 ', '-01 ')}\n{warm}\n"], moment, moment)) == [f"{warm}\n"]
-
-
-def test_a_session_id_after_the_zone_is_no_offset():
-    assert read("2024-03-05 14:02:07 UTC-6a1b.3-LOG", "2024-03-05 14:02:08 UTC-7c.1-LOG")[1] == "2024-03-05 14:02:08"
-
-
-def test_a_name_of_several_zones_is_not_guessed():
-    clock = times.Clock()
-    assert clock.read("2024-03-05 00:00:00 CST up") == NEAR
-    assert clock.offset is None
+def kinds(lines, *, is_previewed):
+    found = LineKinds()
+    for line in lines if is_previewed else ():
+        found.preview(line)
+    return [found.of(line, is_previewed=is_previewed) for line in lines]
 
 
 @pytest.mark.parametrize(
     ("form", "alike", "others"),
     [
         ('10.0.0.1 - - [05/Mar/2024:14:02:07] "GET /a/7?b=c HTTP/1.1" {} 17', ["200"], ["404", "500"]),
-        ("Mar 5 14:02:07 gate sshd[9]: Invalid user {} from 10.0.0.1", ["bob", "eve", "test1"], []),
+        ("Mar 5 14:02:07 gate sshd[9]: Invalid user {} from 10.0.0.1", [*"abcdefghi", "bob", "eve", "test1"], []),
         ("job 7 exit code {}", ["0"], ["1", "137"]),
         ("app.service: Main process exited, status={}", ["0/SUCCESS"], ["1/FAILURE"]),
         ('{{"level":{},"msg":"done"}}', ["30"], ["50", '"info"', '"error"']),
         ("{}0305 14:02:07.123 1 a.go:9] done", ["I"], ["E", "W"]),
         ("scan id=7 decision={}", ["pass"], ["quarantine", "review"]),
-        ("request {} took 12 ms", ["7", "3f2a9c", "deadbeefcafe", "/a/b", "db.example.com"], ["failed"]),
+        ("request {} took 12 ms", [*"12345678", "3f2a9c", "deadbeefcafe", "/a/b", "db.example.com"], ["failed"]),
+        ("sync done errors={}", [*map(str, range(1, 40))], ["0"]),
+        ("queue lag={}", [f"{number}.5s" for number in range(40)], ["0.0s"]),
+        ("served status={}", ["2xx"], ["5xx"]),
+        ("sudo: bob : USER=root ; COMMAND={}", ["/bin/ls"], ["/bin/rm"]),
+        ("{} gate cron[9]: up", ["Mar  5 14:02:07", "Apr  6 15:00:00", "mai  7 00:00:00"], []),
     ],
 )
 def test_lines_share_a_kind_only_with_the_same_verdict(form, alike, others):
-    assert len({templates.kind_of(form.format(word)) for word in alike}) == 1
-    assert len({templates.kind_of(form.format(word)) for word in alike + others}) == 1 + len(others)
+    found = kinds([form.format(word) for word in alike + others], is_previewed=True)
+    assert len(set(found[: len(alike)])) == 1 and len(set(found)) == 1 + len(others)
+
+
+REQUESTS = {
+    "balancer": 'https {time} app/a {client}:{port} 0.001 {took} {status} {status} 34 {size} "GET /{port} HTTP/1.1"',
+    "uWSGI": "[pid: 7|req: {port}/9] {client} GET /{port} => generated {size} bytes in 3 msecs (HTTP/1.1 {status})",
+    "Squid": "1709647327.{port} {size} {client} TCP_MISS/{status} {size} GET http://a.example/{port} - text/html",
+    "IIS": "2024-03-05 14:02:07 10.0.0.1 GET /a/{port} - 443 - {client} curl/8 - {status} 0 0 {size}",
+    "quoted": '"{time}" "{client}" "{status}" "/a/{port}" "{size}"',
+    "commas": "{time},{client},/a?page={port},{status},{size}",
+    "JSON": '{{"t":"{time}","c":"{client}","s":{status},"d":{took},"host":"web{host}","shard":{shard},"try":{tries}}}',
+}
+
+
+@pytest.mark.parametrize("is_previewed", [True, False])
+@pytest.mark.parametrize("form", REQUESTS.values(), ids=REQUESTS)
+def test_one_status_never_shares_a_kind_with_another(form, is_previewed):
+    chance = random.Random(0)
+    codes = [200, 201, 204, 301, 302, 304, 400, 401, 403, 404, 499, 500, 502, 503]
+    statuses = codes + chance.choices(codes, [50] + [1] * 13, k=2000)
+    ranges = {"port": 50_000, "size": 9000, "host": 6, "shard": 7, "tries": 5}
+    lines = [
+        form.format(
+            time=f"2024-03-05T14:{number // 60:02}:{number % 60:02}Z",
+            client=f"10.0.{chance.randrange(9)}.{chance.randrange(250)}",
+            took=f"{chance.uniform(0.01, 2):.3f}",
+            status=status,
+            **{name: chance.randint(1, most) for name, most in ranges.items()},
+        )
+        for number, status in enumerate(statuses)
+    ]
+    found = kinds(lines, is_previewed=is_previewed)
+    assert len(set(zip(found, statuses, strict=True))) == len(set(found)) < len(lines) / 8
+
+
+@pytest.mark.parametrize(
+    ("line", "level"),
+    [
+        ("2024-03-05 14:02:07,747 - WARN  [main] retry after ERROR", "WARN"),
+        ("[Tue Mar 05 14:02:07 2024] [core:error] down", "error"),
+        ("2024-03-05T14:02:07Z\tinfo\tmain.go:9\tup", "info"),
+        ("[2024-03-05 14:02:07] production.ERROR: down", "ERROR"),
+        ("E0305 14:02:07.123456       1 main.go:9] down", "ERROR"),
+        ("03-05 14:02:07.123  1702  2395 W Window: slow", "WARNING"),
+        ("<34>1 2024-03-05T14:02:07Z gate su - - up", "CRIT"),
+        ('{"msg":"an ERROR","level":50}', "ERROR"),
+        ('{"level":200,"level_name":"INFO"}', "INFO"),
+        ('{"t":{"$date":"2024-03-05T14:02:07Z"},"s":"W","msg":"slow"}', "WARNING"),
+        ('ts=1709647327 msg="an ERROR" level=debug', "debug"),
+        ("Mar  5 14:02:07 gate app: no error in the info file", ""),
+        ("Mar  5 14:02:07 gate battery: level=50 error=none", ""),
+        ('{"msg":"done","error":null}', ""),
+        ("  at org.app.Main.error(Main.java:9)", ""),
+    ],
+)
+def test_a_level_is_read_as_its_log_writes_it(line, level):
+    parser = Parser()
+    [[number]] = map(parser.levels, parser.batches([line]))
+    assert parser.level_names[number] == level
+
+
+def test_a_known_template_takes_the_lines_that_fit_it():
+    earlier = Parser()
+    list(earlier.batches([f"session opened for {name} today\n" for name in ("ann", "bob", "cy", "di", "ed", "flo")]))
+    later = Parser(earlier.templates)
+    [batch] = later.batches(["session opened for gus today\nsession opened for denied today\n"])
+    assert batch.templates.tolist() == [0, 1]
 
 
 def test_the_scan_agrees_with_the_plain_functions():
@@ -163,64 +160,3 @@ def test_a_tools_output_is_a_log_unless_it_is_only_quoted(step):
 )
 def test_what_only_sounds_like_a_build_is_no_log(text):
     assert not looks_like_log(text)
-
-
-DAYS = "".join(f"2024-03-0{day}T{hour}:00:00+02:00 {day}/{hour}\n  more\n" for day in (4, 5) for hour in (13, 14, 23))
-
-
-@pytest.mark.parametrize(
-    ("since", "until", "wanted"),
-    [
-        ("2024-03-05", None, "5/13 5/14 5/23"),
-        ("2024-03-04 14:00", "2024-03-05 13:00", "4/14 4/23 5/13"),
-        (None, "2024-03-04T12:00:00Z", "4/13 4/14"),
-        ("14:00", None, "5/14 5/23"),
-        ("13:30", "14:30", "5/14"),
-        ("23:30", "13:00", "5/13"),
-        (datetime(2024, 3, 5, 21, tzinfo=UTC), "1h", "5/23"),
-        ("@1709672400", "now", "5/23"),
-    ],
-)
-def test_since_and_until(since, until, wanted):
-    kept = "".join(narrowed([DAYS], since, until)).split()
-    assert (" ".join(kept[1::3]), set(kept[2::3])) == (wanted, {"more"})
-
-
-@pytest.mark.parametrize("age", ["90m", "2h", "2 hours ago", timedelta(hours=2)])
-@pytest.mark.parametrize("form", ["%b %e %T", "%F %T", "%T"])
-def test_an_age_counts_back_from_now(age, form):
-    lines = [f"{datetime.now() - timedelta(hours=hours):{form}} up\n" for hours in (3, 1)]
-    assert list(narrowed(lines, age, None)) == lines[1:]
-
-
-def test_a_later_date_settles_whether_days_come_first():
-    lines = [f"{day}/04/2026 10:00:00 up\n" for day in (11, 12, 13)]
-    assert "".join(narrowed(lines, "2026-04-12", None)) == "".join(lines[1:])
-
-
-def test_a_log_without_years_is_from_the_year_that_is_asked_for():
-    assert list(narrowed(["Jun 14 10:00:00 a\nJun 15 10:00:00 b\n"], "2005-06-15", "2005-07-01")) == [
-        "Jun 15 10:00:00 b\n"
-    ]
-
-
-@pytest.mark.parametrize(
-    ("text", "since", "until", "message"),
-    [
-        (DAYS, "soon", None, "takes a time or an age"),
-        (DAYS, "1h", None, "it runs from 2024-03-04 13:00:00 to 2024-03-05 23:00:00"),
-        (DAYS, "2024-03-05", "2024-03-04", "later than"),
-        ("11/04/2026 10:00:00 a\n", "2026-04-11", None, "day or the month"),
-        ("no times\n", "1h", None, "need a log with times"),
-        ("[   12.345678] usb\n", "1h", None, "from boot"),
-    ],
-)
-def test_what_cannot_be_narrowed_is_refused(text, since, until, message):
-    with pytest.raises(UsageError, match=message):
-        list(narrowed([text], since, until))
-
-
-def test_the_command_narrows_before_it_sends(ai, server):
-    ai("send", "--since", "13:30", "--until", "14:30", "why?", stdin=DAYS)
-    assert "<data>\n2024-03-05T14:00:00+02:00 5/14\n  more\n</data>" in server.last.texts[-1]
-    assert "no line of the log" in ai("send", "--since", "1h", "why?", stdin=DAYS, status=2).err

@@ -350,16 +350,26 @@ def test_more_kinds_than_there_is_room_for_are_counted_and_a_late_failure_is_kep
     assert "fatal: gone" in told([*lines[:600], "fatal: gone", *lines[600:]])
 
 
+class Recorder:
+    def __init__(self):
+        self.lines = []
+
+    def add(self, parser, batch, kinds):
+        self.lines.extend(zip(batch.whole_lines, kinds.tolist(), strict=True))
+
+    def finish(self, parser):
+        return "the table"
+
+
 def test_the_tools_are_named_only_when_they_are_offered():
     text = text_of(requests(()))
-    assert "search_data" in digest([text], 500, lookups=True).text
+    assert "search_data" in digest([text], 500, keep=Recorder()).text
     assert "search_data" not in digest([text], 500).text
 
 
 def test_every_line_is_kept_with_its_kind():
-    kept = []
-    digest(["a 1\r\n\nb 2\n" * 500], 300, keep=lambda *batch: kept.extend(zip(*batch, strict=True)))
-    assert kept == [(b"a 1", 1), (b"", 0), (b"b 2", 2)] * 500
+    digest(["a 1\r\n\nb 2\n" * 500], 300, keep=(kept := Recorder()))
+    assert kept.lines == [(b"a 1", 1), (b"", 0), (b"b 2", 2)] * 500
 
 
 def test_any_text_is_digested_within_its_size_however_it_arrives():

@@ -1,0 +1,118 @@
+"""This module says which lines of a log may share one answer under `--by-kind`.
+
+They must have one template. Where that has few distinct values, as a status or a command has, they must agree too, and
+everywhere they must agree on zero. It learns from the lines that it has seen, so it suits a live log.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Hashable
+from functools import lru_cache
+from http import HTTPStatus
+
+from aitools.logs import fields, templates
+from aitools.logs.templates import LONGEST_LINE, VERDICTS, Role, Template
+
+_FEW = 8  # A location with no more distinct values has few.
+_SOME, _LINES_PER_VALUE = 50, 20  # So has one with up to so many, if they are seen this often on average.
+_MOST_COMBINATIONS = 100  # With more than this in one template, its location with the most values counts as many.
+_MOST_TEMPLATES = 5000  # What was learned of older ones is forgotten, which costs requests but mixes no kinds.
+
+_STATUSES = {b"%d" % code for code in (*HTTPStatus, 444, 460, 463, 499, *range(520, 531), 561, 598, 599)}
+_ZERO = re.compile(rb"[-+$]?0+(?:\.0*)?(?:[^\d\s]*|/.*)")  # such as 0, 0.0, 0ms and 0/12
+# A status must stay a word of its own in `/a?page=12,502`, where it could pass for a part of the query or the number.
+_BEFORE_CODE = re.compile(rb"[,;|](?=\d{3}\b)(?:(?<!:\d\d,)|(?=\d{3},))")
+
+_Values = tuple[bytes, ...]
+
+
+class _TemplateValues:
+    """_TemplateValues has the distinct values at each location of one template, for as long as they are few."""
+
+    def __init__(self, template: Template, example: bytes) -> None:
+        times = fields.time_words(templates.glued(example))
+        self.locations = [
+            index for index, role in enumerate(template.roles) if role is not Role.FIXED and index not in times
+        ]
+        self.count = 0
+        self.few: dict[int, set[bytes]] = {index: set() for index in self.locations}
+        self._statuses: Counter[int] = Counter()  # how often each location holds an HTTP status
+        self._firsts: dict[_Values, _Values] = {}  # For each combination of values, this has the first line's.
+
+    def count_values(self, words: list[bytes]) -> None:
+        self.count += 1
+        for index, seen in self.few.items():
+            self._statuses[index] += _is_status(words[index])
+            if len(seen) <= _SOME:
+                seen.add(words[index])
+
+    def combination(self, words: list[bytes]) -> _Values:
+        """Return the values that decide this line's kind, as the first line of that kind had them."""
+        most = min(_SOME, max(_FEW, self.count // _LINES_PER_VALUE))
+        # Statuses always split a kind, however many there are.
+        sizes = {index: len(seen) for index, seen in self.few.items() if 2 * self._statuses[index] <= self.count}
+        for index in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if sizes[index] > most or (sizes[index] > 1 and len(self._firsts) > _MOST_COMBINATIONS):
+                self._merge(index)
+        values = tuple(words[index] if index in self.few else _class_of(words[index]) for index in self.locations)
+        return self._firsts.setdefault(values, values)
+
+    def _merge(self, index: int) -> None:
+        """Treat a location as one with many values. The kinds that it split become one, with the first one's answer."""
+        del self.few[index]
+        at, earlier, self._firsts = self.locations.index(index), self._firsts, {}
+        for values, first in earlier.items():
+            self._firsts.setdefault((*values[:at], _class_of(values[at]), *values[at + 1 :]), first)
+
+
+class LineKinds:
+    """LineKinds sorts the lines of one log into kinds, one by one."""
+
+    def __init__(self) -> None:
+        self._templates: dict[_Values, _TemplateValues] = {}
+
+    def preview(self, line: str) -> None:
+        """Count the values of a line that is yet to come, so that the first lines need not show which are few."""
+        if found := self._parse(line):
+            found[2].count_values(found[1])
+
+    def of(self, line: str, *, is_previewed: bool = False) -> Hashable:
+        """Return a key that is equal for lines of one kind."""
+        if not (found := self._parse(line)):
+            return line
+        template, words, values = found
+        if not is_previewed:
+            values.count_values(words)
+        # A plain word under a key may be a verdict, and so may a labelled code, however many there are.
+        verdicts = [
+            templates.verdict(word, role) if role in VERDICTS else word
+            for word, role in zip(words, template.roles, strict=True)
+            if role in VERDICTS or role is Role.SETTING
+        ]
+        return template.words, tuple(verdicts), values.combination(words)
+
+    def _parse(self, line: str) -> tuple[Template, list[bytes], _TemplateValues] | None:
+        text = line.encode(errors="replace").replace(b"\n", b" ")
+        if len(text) > LONGEST_LINE:
+            return None
+        text = _BEFORE_CODE.sub(rb"\g<0> ", text)
+        template = _template(templates.outline(text))
+        values = self._templates.pop(template.words, None) or _TemplateValues(template, text)
+        self._templates[template.words] = values
+        if len(self._templates) > _MOST_TEMPLATES:
+            del self._templates[next(iter(self._templates))]
+        return template, templates.words(text), values
+
+
+_template = lru_cache(4096)(templates.template)
+
+
+@lru_cache(4096)
+def _is_status(word: bytes) -> bool:
+    """Tell whether a word is an HTTP status, or ends in one as Squid's TCP_MISS/502 does."""
+    return templates.unglued(word).rpartition(b"/")[2] in _STATUSES
+
+
+def _class_of(word: bytes) -> bytes:
+    """Return what still counts of a value at a location with many. No word is like it, as words have no spaces."""
+    return b"is zero" if _ZERO.fullmatch(word) else b"is other"

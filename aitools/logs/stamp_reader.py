@@ -1,0 +1,205 @@
+"""The stamp reader decides which stamp in a line is the line's own time.
+
+It settles on one layout at the start of the log. Another counts only where a second log was joined to the first, or
+mixed in with it, so a date that a message mentions is never taken for its time.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice, pairwise, product
+from random import Random
+from typing import NamedTuple
+
+from aitools.logs import stamps
+from aitools.logs.stamps import DAY, MAY_HAVE_STAMP, NO_STAMP, UNIX, Layout, Stamp, Standing
+
+_LEAST_LINES = 20  # The first layout is not settled on fewer, unless the log ends.
+_MOST_HELD_LINES = 200  # So many lines without the settled stamp may wait for the lines that show what they are.
+_SEARCHED_LINES, _TRIAL_LINES = 16, 500  # Layouts are sought in few lines, which is slow, and tried on more.
+_LONGEST_SEARCHED, _MOST_STAMPS = 8192, 12  # Only so many characters and stamps of a line are considered.
+_IN_ORDER = 0.8  # Of the steps between a program's own times, at least this share go the same way.
+_LEAST_SHARE = 0.05  # A stamp in fewer of the lines than this is not the log's own, unless it leads them.
+_LONG_RUN = 20  # So many stamps of another layout in a row are another log, wherever they stand in their lines.
+_SHORT_RUN, _SHORTEST_RUN = 4, 2  # These suffice with more evidence: see `_is_other_log`.
+_PAUSE = 60  # Lines may be this many seconds out of order, and a log that goes on within them was not interrupted.
+
+_Guess = list[int]
+"""What a stamp would mean in each order of its date's numbers, or nothing if it is no time."""
+
+
+class StampedLines(NamedTuple):
+    """StampedLines is a block of whole lines, with the stamp of each and its layout."""
+
+    text: str
+    stamps: list[Stamp]  # with NO_STAMP for a line that has none
+    layouts: list[Layout]  # empty while the log has shown none
+
+
+class StampReader:
+    """A StampReader finds the stamps of one log."""
+
+    def __init__(self) -> None:
+        self.has_undated_part = False  # The stamps of one joined log have dates, and those of another have none.
+        self._layout: Layout | None = None
+        self._above: _Guess = []  # the last time of the earlier blocks
+        self._offset: int | None = None  # the zone in which guesses are compared
+        self._today = stamps.today()
+
+    def read(self, blocks: Iterable[str]) -> Iterator[StampedLines]:
+        """Yield the lines as they arrive, but for a few at the end of a block that only later lines can explain."""
+        held = ""
+        for block in filter(None, blocks):
+            found = self._read(held := held + block, is_last=False)
+            held = held[len(found.text) :]
+            if found.text:
+                yield found
+        if held:
+            yield self._read(held, is_last=True)
+
+    def _read(self, text: str, *, is_last: bool) -> StampedLines:
+        self._today = stamps.today()
+        if not self._layout:
+            lines = split_lines(text)
+            if len(lines) < _LEAST_LINES and not is_last:
+                return StampedLines("", [], [])
+            self._layout = self._first_layout([line for line in lines if line.strip()])
+            if not self._layout:
+                return StampedLines(text, [NO_STAMP] * len(lines), [])
+        found = self._layout.stamps(text)
+        block, end = StampedLines(text, found, [self._layout] * len(found)), len(found)
+        if NO_STAMP in found:
+            lines = split_lines(text)
+            self._add_other_logs(block, lines, is_last)
+            end = next((index + 1 for index in reversed(range(end)) if found[index] != NO_STAMP), 0)
+            rest = "".join(lines[end:])
+            if not is_last and len(found) - end <= _MOST_HELD_LINES and re.search(MAY_HAVE_STAMP, rest):
+                block = StampedLines(text[: -len(rest)], found[:end], block.layouts[:end])
+        self._above = self._guess_at(block, end - 1) or self._above
+        return block
+
+    def _first_layout(self, lines: list[str]) -> Layout | None:
+        """Return the layout of the log's own times. A lone date, as in a banner, is not one of them."""
+        least = max(min(_SHORT_RUN, len(lines) / 2), _LEAST_SHARE * min(len(lines), _TRIAL_LINES))
+        candidates = self._candidates(lines).items()
+        return next((one for one, count in candidates if count >= least or one.standing is Standing.LEADING), None)
+
+    def _candidates(self, lines: list[str]) -> dict[Layout, int]:
+        """Return the layouts in some of these lines with their counts, the likeliest to be the lines' own first."""
+        lines = [line[:_LONGEST_SEARCHED].rstrip("\n") for line in _spread(lines, _TRIAL_LINES)]
+        lines = list(filter(re.compile(MAY_HAVE_STAMP).search, lines))
+        spans: dict[Layout, tuple[int, int]] = {}
+        for line in _spread(lines, _SEARCHED_LINES):
+            for layout, found in islice(stamps.layouts(line), _MOST_STAMPS):
+                spans.setdefault(layout, found.span())
+        text = "\n".join(lines)
+        times = {layout: self._guesses(layout, layout.stamps(text)) for layout in spans}
+        most = max(map(len, times.values()), default=0)
+
+        def rank(layout: Layout) -> tuple[int, ...]:
+            count, (start, end) = len(times[layout]), spans[layout]
+            is_running, has_date = _is_running(times[layout]), layout.format.has_date
+            is_likely = layout.standing >= (Standing.IN_HEADER if is_running else Standing.LEADING)
+            is_likely &= is_running or has_date
+            return is_likely, 2 * count >= most, is_running, has_date, layout.standing, count, -start, end
+
+        # Where nothing says that a long number is a time, it is as likely to be a size, unless it runs as times do.
+        doubtful = {one for one in spans if one.format is UNIX and one.standing is Standing.MENTIONED}
+        likely = (one for one in spans if times[one] and (one not in doubtful or _is_running(times[one])))
+        return {layout: len(times[layout]) for layout in sorted(likely, key=rank, reverse=True)}
+
+    def _add_other_logs(self, block: StampedLines, lines: list[str], is_last: bool) -> None:
+        """Give lines without the settled stamp one in another layout, where that is their own."""
+        tried, unread = {self._layout}, _unread(block)
+        while others := [one for one in self._candidates([lines[index] for index in unread]) if one not in tried]:
+            tried.update(others)
+            before = len(unread)
+            for layout in others:
+                found = layout.stamps("".join(lines[index] for index in unread))
+                self._add_layout(block, layout, dict(zip(unread, found, strict=True)), is_last)
+                unread = [index for index in unread if block.stamps[index] == NO_STAMP]
+            if len(unread) == before:
+                return
+
+    def _add_layout(self, block: StampedLines, layout: Layout, found: dict[int, Stamp], is_last: bool) -> None:
+        """Take, gap by gap, those of a layout's stamps that form a log or that fit between their neighbours' times."""
+        assert self._layout
+        is_alike = layout.format.has_date == self._layout.format.has_date
+        may_mix = is_alike and layout.standing >= min(self._layout.standing, Standing.IN_HEADER)
+        for _, run in groupby(enumerate(found), key=lambda pair: pair[1] - pair[0]):
+            gap = [index for _, index in run]
+            if not (own := [index for index in gap if found[index] != NO_STAMP]):
+                continue
+            above, below = self._guess_at(block, gap[0] - 1) or self._above, self._guess_at(block, gap[-1] + 1)
+            goes_on = block.layouts[gap[-1] + 1] == block.layouts[max(gap[0] - 1, 0)] if below else not is_last
+            guesses = {index: self._guess(layout, found[index]) for index in own}
+            if _is_other_log(layout, list(filter(None, guesses.values())), above if goes_on else [], below):
+                self.has_undated_part |= not is_alike
+                if not (is_alike or layout.format.has_date):
+                    continue
+                self._layout = self._layout if below else layout
+            elif goes_on and not below and len(gap) <= _MOST_HELD_LINES:
+                continue  # The next block may show that they start a log.
+            else:
+                own = [index for index in own if may_mix and _is_between(guesses[index], above, below)]
+            for index in own:
+                block.stamps[index], block.layouts[index] = found[index], layout
+
+    def _guess_at(self, block: StampedLines, index: int) -> _Guess:
+        return self._guess(block.layouts[index], block.stamps[index]) if 0 <= index < len(block.stamps) else []
+
+    def _guesses(self, layout: Layout, found: Iterable[Stamp]) -> list[_Guess]:
+        return [guess for stamp in found if (guess := self._guess(layout, stamp))]
+
+    def _guess(self, layout: Layout, stamp: Stamp) -> _Guess:
+        head, second, tail = stamp
+        if not (head and (written := stamps.decode(layout.format, head, tail, self._today))):
+            return []
+        offset = stamps.zone_offset(written.zone, "") if written.zone else None
+        self._offset = offset if self._offset is None else self._offset
+        shift = 0 if offset is None or self._offset is None else self._offset - offset
+        return [written.time(order) + int(second or 0) + shift for order in range(len(written.days))]
+
+
+def split_lines(text: str) -> list[str]:
+    """Return the lines with their ends. Unlike `str.splitlines`, this cuts only at a newline."""
+    return re.findall(r".*\n|.+", text)
+
+
+def _unread(block: StampedLines) -> list[int]:
+    return [index for index, stamp in enumerate(block.stamps) if stamp == NO_STAMP]
+
+
+def _spread(lines: list[str], count: int) -> list[str]:
+    """Return at most `count` of the lines, in their order. They are random, since a stride could miss a whole kind."""
+    return lines if len(lines) <= count else [lines[at] for at in sorted(Random(0).sample(range(len(lines)), count))]
+
+
+def _is_other_log(layout: Layout, guesses: list[_Guess], above: _Guess, below: _Guess) -> bool:
+    """Tell whether the stamps in a gap are a log of their own, and not dates in a message of several lines.
+
+    `above` is empty unless the gap is inside one log, where it takes more stamps to show that.
+    """
+    if above and below and 0 <= below[0] - above[0] <= _PAUSE:
+        return False
+    is_in_header = layout.standing >= Standing.IN_HEADER
+    if above:
+        least = _SHORT_RUN if is_in_header and below else _LONG_RUN
+    else:
+        least = _SHORTEST_RUN if is_in_header else _SHORT_RUN
+    return len(guesses) >= _LONG_RUN or (len(guesses) >= least and _is_running(guesses))
+
+
+def _is_between(guess: _Guess, above: _Guess, below: _Guess) -> bool:
+    """Tell whether a time lies between those of its neighbours, or within a day of the only one."""
+    spans = list(product(above, below)) or [(one, one + DAY) for one in above] + [(one - DAY, one) for one in below]
+    shortest = min((abs(high - low) for low, high in spans), default=0)  # The others mix two orders of a date.
+    return any(low - _PAUSE <= time <= high + _PAUSE for low, high in spans if high - low <= shortest for time in guess)
+
+
+def _is_running(guesses: list[_Guess]) -> bool:
+    """Tell whether times move on as those of a log do, forwards or backwards, in some order of their dates' numbers."""
+    for times in zip(*guesses, strict=True):
+        steps = [later > earlier for earlier, later in pairwise(times) if later != earlier]
+        if steps and max(steps.count(True), steps.count(False)) >= _IN_ORDER * len(steps):
+            return True
+    return False

@@ -1,0 +1,127 @@
+"""This module writes a text or a log to a LineTable. Beside a log's lines go their times, levels and kinds."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from random import Random
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aitools.core import codec
+from aitools.logs import keys, stamps
+from aitools.logs.detect import looks_like_log
+from aitools.logs.keys import FieldKey
+from aitools.logs.parser import ParsedLines, Parser
+from aitools.logs.times import NO_TIME, moment
+from aitools.query.lines import PARSED_LINE, LineTable, LogFacts
+
+_BATCH_CHARACTERS = 1 << 20
+_LOG_SAMPLE_LINES = 300  # This many lines decide whether a text is a log.
+_SAMPLED_LINES = 16  # So many lines of each batch show which fields are common.
+_MOST_NOVEL_LINES = (
+    20_000  # The first line of each new form may have a rare field, but a varied log has no end of them.
+)
+_MOST_FIELDS, _MOST_LISTED = 300, 30
+_COMMON_SHARE = 0.1  # A log has levels, or fields, if this share of its lines do.
+_OWN_COLUMNS = ("line", "text", "time", "level", "kind")
+
+
+class LogRecorder:
+    """A LogRecorder adds a log to a LineTable, batch by batch."""
+
+    def __init__(self, table: LineTable, name: str) -> None:
+        self._table, self._name = table, name
+        self._fields: Counter[FieldKey] = Counter()  # how many of the sampled lines have each
+        self._repeats: set[FieldKey] = set()  # These hold what the column of their name does.
+        self._sampled = self._novel = self._levelled = 0
+        self._first_time = NO_TIME
+        self._has_kinds = False
+        self._chance = Random(0)
+
+    def add(self, parser: Parser, batch: ParsedLines, kinds: NDArray[np.integer] | None = None) -> None:
+        """Add lines, with the number that each one's kind has in the digest, if there is one."""
+        rows = np.zeros(len(batch.lines), PARSED_LINE)
+        rows["time"], rows["level"], rows["kind"] = batch.times, parser.levels(batch), 0 if kinds is None else kinds
+        self._table.append(batch.whole_lines, rows.tobytes())
+        self._has_kinds = kinds is not None
+        self._levelled += int(np.count_nonzero(rows["level"]))
+        if self._first_time == NO_TIME:
+            self._first_time = int(batch.times[np.argmax(batch.times != NO_TIME)])
+        sampled = self._chance.choices(range(len(rows)), k=_SAMPLED_LINES)
+        novel = batch.novel[: max(0, _MOST_NOVEL_LINES - self._novel)]
+        self._sampled, self._novel = self._sampled + len(sampled), self._novel + len(novel)
+        for index, weight in chain(dict.fromkeys(novel, 0).items(), Counter(sampled).items()):
+            for key, value in dict(keys.keys(batch.whole_lines[index].decode())).items():
+                if key.path == ("time",) and key not in self._fields and any(stamps.layouts(str(value))):
+                    self._repeats.add(key)
+                if key in self._fields or len(self._fields) < _MOST_FIELDS:
+                    self._fields[key] += weight
+
+    def finish(self, parser: Parser) -> str:
+        """Write down what holds for the whole log, and return the table's definition."""
+        clock, slots = parser.clock, parser.clock.settle()
+        has_levels = self._levelled >= _COMMON_SHARE * (clock.timed_lines or self._table.count)
+        facts = LogFacts(slots, parser.level_names if has_levels else [], self._has_kinds, self._columns(has_levels))
+        self._table.write_facts(facts)
+        assumed = ""
+        if self._first_time != NO_TIME and not clock.knows_weekdays:
+            assumed = f", with a date assumed so that it starts at '{moment(clock.final(self._first_time))}'"
+        columns = [
+            ("time TIMESTAMP", f"on the log's own clock{assumed}; a line without one has that of the line before")
+        ]
+        if has_levels:
+            columns.append(("level VARCHAR", ", ".join(facts.levels[1:_MOST_LISTED])))
+        if facts.has_kinds:
+            columns.append(("kind INTEGER", "the #N of the digest"))
+        if names := ['"' + name.replace('"', '""') + '"' for name in facts.fields]:
+            more = f"; {len(names) - _MOST_LISTED} rarer ones too" if names[_MOST_LISTED:] else ""
+            columns.append(
+                (", ".join(names[:_MOST_LISTED]), f"the lines' fields; numbers are typed, without units{more}")
+            )
+        return self._table.definition(self._name, columns)
+
+    def _columns(self, has_levels: bool) -> dict[str, list[FieldKey]]:
+        """Return the fields by the names of their columns, the commonest first."""
+        if max(self._fields.values(), default=0) < _COMMON_SHARE * self._sampled:
+            return {}
+        by_name: dict[str, list[FieldKey]] = {}
+        for key, _ in self._fields.most_common():
+            name = ".".join(key.path)
+            if (
+                name
+                and name.isprintable()
+                and key not in self._repeats
+                and not (has_levels and name.lower() == "level")
+            ):
+                by_name.setdefault(name, []).append(key)
+        # SQL ignores the case of a name, so `Host` beside `host` becomes `Host_2`.
+        folded = codec.distinct([*_OWN_COLUMNS, *map(str.lower, by_name)])[len(_OWN_COLUMNS) :]
+        return {
+            name + new[len(name.lower()) :]: found for (name, found), new in zip(by_name.items(), folded, strict=True)
+        }
+
+
+def add_lines(name: str, database: Path, lines: Iterable[str]) -> str:
+    """Store text as a table of lines, and return its definition with a few examples."""
+    table, rest = LineTable(database), iter(lines)
+    first = list(islice(rest, _LOG_SAMPLE_LINES))
+    if looks_like_log("\n".join(first)):
+        parser, recorder = Parser(), LogRecorder(table, name)
+        for parsed in parser.batches("".join(f"{line}\n" for line in batch) for batch in _batches(chain(first, rest))):
+            recorder.add(parser, parsed)
+        return recorder.finish(parser) + table.examples()
+    for batch in _batches(chain(first, rest)):
+        table.append([line.encode(errors="backslashreplace") for line in batch])
+    return table.definition(name) + table.examples()
+
+
+def _batches(lines: Iterable[str]) -> Iterator[list[str]]:
+    batch, size = [], 0
+    for line in lines:
+        batch.append(line)
+        if (size := size + len(line) + 1) > _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    yield batch

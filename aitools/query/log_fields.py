@@ -1,0 +1,80 @@
+"""The fields of a JSON or `key=value` log are columns of a view over its lines.
+
+Loading every field would take longer than the digest did. So a look-up extracts and types only those that it names.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from aitools.logs.keys import BEFORE_KEY, QUOTED_VALUE, FieldKey
+from aitools.tables.column_types import CELL, TEXT, ColumnType
+from aitools.tables.load import RawColumn, choose_types
+from aitools.tables.sql import Connection, identifier, literal, quoted
+
+_NAMES_ALL = r"(?i)\b(?:describe|summarize|show|columns|unpivot)\b|#\d"  # Such SQL uses columns without their names.
+# A bare value ends at a space, at the next key, or at a bracket that it did not open.
+_BARE_VALUE = r"(?:\([^\s()]*\)|\[[^\[\]]*\]|\{[^{}]*\}|\S)*?"
+_VALUE = rf"({QUOTED_VALUE}|'[^']*'|{_BARE_VALUE})(?:[,;|][\w.-]+=|[,;)\]}}]*(?:\s|$))"
+_UNQUOTED = (
+    "CASE WHEN value ^@ '\"' THEN coalesce(try(value ->> '$'), value)"
+    " WHEN value LIKE '''%''' THEN value[2:-2] ELSE nullif(value, '') END"
+)
+_MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "μs": 1e-3, "ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000}
+_DURATION_PART = rf"([0-9]+(?:\.[0-9]+)?)({'|'.join(_MILLISECONDS)})"
+
+
+def create_view(
+    connection: Connection, view: str, table: str, fields: Mapping[str, Sequence[FieldKey]], query: str
+) -> str:
+    """Define `view` as a log's lines with their fields. Return what the model must know of those that `query` names."""
+    values = {name: f"coalesce({', '.join(map(_extraction, keys))})" for name, keys in fields.items()}
+    named = [name for name in fields if re.search(_NAMES_ALL, query) or _is_named(name, query)]
+    notes = []
+    if named:
+        cells = ", ".join(f"{values[name]} AS c{index}" for index, name in enumerate(named))
+        connection.execute(f"CREATE TEMPORARY TABLE _cells AS SELECT {cells} FROM {table}")
+        raw = [RawColumn(name, is_bare=all(key.is_number for key in fields[name])) for name in named]
+        for index, (name, column) in enumerate(zip(named, choose_types(connection, ["_cells"], raw), strict=True)):
+            chosen = column.type
+            if chosen.name == TEXT.name:
+                chosen = _duration(connection, f"c{index}") or chosen
+            # The conversion may mention its cell many times, and a lambda's argument is extracted only once.
+            if chosen.value != CELL:
+                values[name] = f"list_transform([{values[name]}], lambda cell: {chosen.value.replace(CELL, 'cell')})[1]"
+            if chosen.note:
+                notes.append(f"\n[{identifier(name)} {chosen.name}: {chosen.note}]")
+        connection.execute("DROP TABLE _cells")
+    columns = ", ".join(f"{value} AS {quoted(name)}" for name, value in values.items())
+    connection.execute(f"CREATE OR REPLACE VIEW {quoted(view)} AS SELECT *, {columns} FROM {table}")
+    return "".join(notes)
+
+
+def _is_named(name: str, query: str) -> bool:
+    return bool(re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", query.replace('""', '"')))
+
+
+def _extraction(key: FieldKey) -> str:
+    """Return SQL for a field's text in a line, or NULL if the line lacks it."""
+    if key.is_json:
+        pointer = "".join("/" + part.replace("~", "~0").replace("/", "~1") for part in key.path)
+        return f"try(json_extract_string(if(text ^@ '{{', text, text[strpos(text, '{{'):]), {literal(pointer)}))"
+    name = re.escape(key.path[0]) + "="
+    outside_quotes = f'^(?:(?:[^"]|{QUOTED_VALUE})*?{BEFORE_KEY})?'
+    # The exact pattern is slow, so it is used only where the key also occurs inside a quoted value.
+    is_quoted = f"regexp_matches(text, {literal('=' + QUOTED_VALUE[:-1] + name)})"
+    exact, quick = (
+        f"regexp_extract(text, {literal(start + name + _VALUE)}, 1)" for start in (outside_quotes, BEFORE_KEY)
+    )
+    return f"list_transform([if({is_quoted}, {exact}, {quick})], lambda value: {_UNQUOTED})[1]"
+
+
+def _duration(connection: Connection, column: str) -> ColumnType | None:
+    """Return a type for durations in mixed units, as Go writes 800µs, 1.5s and 2m3s, if the column holds those."""
+    fits = f"regexp_full_match({column}, '(?:{_DURATION_PART})+|0')"
+    # A lone `m` may as well mean thousandths or metres.
+    if not connection.sql(f"SELECT bool_and({fits}) AND bool_or({column} LIKE '%s') FROM _cells").fetchall()[0][0]:
+        return None
+    number, unit = (f"regexp_extract(part, '{_DURATION_PART}', {group})" for group in (1, 2))
+    size = f"{number}::DOUBLE * MAP {_MILLISECONDS!r}[{unit}]"
+    parts = f"list_transform(regexp_extract_all({CELL}, '{_DURATION_PART}'), lambda part: {size})"
+    return ColumnType("DOUBLE", value=f"if({CELL} = '0', 0, round(list_sum({parts}), 6))", note="in milliseconds")
