@@ -4,7 +4,7 @@ They are named tuples, since a frozen dataclass costs about a millisecond to def
 estimated with no tokenizer, and callers correct the estimate from the usage that providers report.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from aitools.core import codec
@@ -145,6 +145,7 @@ class Querying(NamedTuple):
     is_log: bool = False  # The model has seen only digests of logs, and no outline of a table.
     is_due: bool = False  # An answer to this turn's question could only be a guess without a query.
     is_optional: bool = False  # The model has read all of the data, so one that takes no tools can still answer.
+    define: Callable[[], str] = str  # This loads the tables that went whole, and returns their CREATE TABLE statements.
 
 
 class Request(NamedTuple):

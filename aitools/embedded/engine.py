@@ -133,6 +133,7 @@ class EmbeddedAdapter(ChatCompletionsAdapter):
         return _window(path, self.params) if path else None
 
     def body(self, request: Request) -> Json:
+        request = prompts.without_hopeless_lookups(request)
         must_query = self._must_query(request)
         if request.querying:
             request = prompts.queries_as_text(request, request.querying)
@@ -148,12 +149,14 @@ class EmbeddedAdapter(ChatCompletionsAdapter):
 
     def enforces(self, request: Request) -> bool:
         """A schema rules out a query, so it is enforced only once one has been made. `body` drops it if one is due."""
+        request = prompts.without_hopeless_lookups(request)
         has_queried = any(message.results for message in request.messages) and not prompts.is_query_due(request)
         if request.querying and (has_queried or self._must_query(request)):
             request = prompts.queries_as_text(request, request.querying)
         return super().enforces(request)
 
     def read(self, events: Iterator[Json], draft: Draft, request: Request) -> Iterator[Delta]:
+        request = prompts.without_hopeless_lookups(request)
         events = with_json_calls(events, [tool.name for tool in request.tools])
         if request.querying:
             events = with_queries(events, request, request.querying.tool)

@@ -15,8 +15,13 @@ ONE_SENTENCE = "\n\nAnswer in one short sentence, with no list."
 
 _DEFAULT_SYSTEM = "You are a helpful assistant in a Unix terminal. Unless asked for more, answer in a few sentences."
 
-_TABLE_GUIDE = """\
-To see the user's data, reply with one DuckDB query in a ```sql block. Examples, for another table:
+_UNSEEN_TABLE = "To see the user's data, reply with one DuckDB query in a ```sql block."
+_WHOLE_TABLE = (
+    "To count, add up or average the user's rows, reply with one DuckDB query in a ```sql block."
+    " Answer other questions in words, from the rows."
+)
+_TABLE_EXAMPLES = """\
+Examples, for another table:
 
 CREATE TABLE pets (species VARCHAR, town VARCHAR, born DATE, fee DECIMAL, note VARCHAR);
 
@@ -84,6 +89,7 @@ _AFTER_MANY_VALUES = (
 _AFTER_ERROR = "The query failed:\n{}\n\nReply with a corrected query."
 
 _MAX_FORCED_REPAIRS = 2  # After these, the model may say that it cannot write the query.
+_MAX_OPTIONAL_REPAIRS = 1  # A second one seldom differs from the first, and reading may still give the answer.
 _MIN_WORDS_IN_ROW = 5  # A line with fewer is a figure with its label.
 _SHOWN_LINES = 6  # Of a long list of values, the model sees the header and the first five.
 
@@ -101,6 +107,27 @@ def is_query_due(request: Request) -> bool:
     return has_just_failed and len(failed) <= _MAX_FORCED_REPAIRS
 
 
+def without_hopeless_lookups(request: Request) -> Request:
+    """Take the look-ups from a model that has read the data, where it does better without them.
+
+    That is so if its answer must fit a schema, or if a query and its repair have failed. It then starts afresh.
+    """
+    querying = request.querying
+    if not (querying and querying.is_optional):
+        return request
+    turn = request.messages[request.turn_start :]
+    failures = sum(result.is_error and result.name == querying.tool for message in turn for result in message.results)
+    if failures <= _MAX_OPTIONAL_REPAIRS and request.schema is None:
+        return request
+    others = [message for message in request.messages if not _is_only_about(message, querying.tool)]
+    return request.without_optional_tools()._replace(messages=others)
+
+
+def _is_only_about(message: Message, tool: str) -> bool:
+    """Tell whether a message holds only calls of `tool`, or only their results."""
+    return {part.name for part in message.calls or message.results} == {tool}
+
+
 def can_answer_from(result: ToolResult) -> bool:
     """Tell whether the model is asked to answer from this result, and not to write another query."""
     return not (result.is_error or _has_many_values(result))
@@ -109,15 +136,23 @@ def can_answer_from(result: ToolResult) -> bool:
 def queries_as_text(request: Request, querying: Querying) -> Request:
     """Return the request with a guide in place of the look-up tools, and with past queries as the model wrote them."""
     return request._replace(
-        system=f"{request.system or _DEFAULT_SYSTEM}\n\n{_LOG_GUIDE if querying.is_log else _TABLE_GUIDE}",
+        system=f"{request.system or _DEFAULT_SYSTEM}\n\n{_guide(querying)}",
         tools=[tool for tool in request.tools if tool.name not in querying.lookups],
         messages=[_as_text(message, querying.tool) for message in request.messages],
     )
 
 
+def _guide(querying: Querying) -> str:
+    """Return the guide. Without the definition of a table that it has read, the model makes up tables and columns."""
+    if querying.is_log:
+        return _LOG_GUIDE
+    guide = f"{_WHOLE_TABLE if querying.is_optional else _UNSEEN_TABLE} {_TABLE_EXAMPLES}"
+    return f"{guide}\n\nThe user's data is:\n\n{definitions}" if (definitions := querying.define()) else guide
+
+
 def _as_text(message: Message, tool: str) -> Message:
     """Rewrite a message as plain text, if it holds only calls of `tool` or only their results."""
-    if {part.name for part in message.calls or message.results} != {tool}:
+    if not _is_only_about(message, tool):
         return message
     if message.results:
         return user_message("\n\n".join(map(_result_prompt, message.results)))

@@ -79,11 +79,15 @@ class Keeper:
             outline = self._add_rows(name, database, rows.stage, budget)
         return outline if budget is None else self._add_beside(name, rows.records, budget // 2) + outline
 
-    def add_whole(self, table: WholeTable, text: str, params: Params) -> tuple[Path, str]:
-        """Store a table that the model has read. Return its database, and what the text does not show of that."""
+    def add_whole(self, name: str, table: WholeTable, text: str, params: Params) -> tuple[Path, str, str]:
+        """Store a table that the model has read. Return its database, its definition, and its cautions."""
+        from aitools.tables.outline import bare_definition
+
         pipeline = Pipeline({**params, "input": table.input}, Masker(False), reading=Reading(header=table.header))
         database = self.kept.next_database
-        return database, self.add_table(Input(table.file or None, text, pipeline), None)
+        cautions = self.add_table(Input(table.file or None, text, pipeline), None)
+        # Text that only looked like a table has become lines, and then the cautions are their definition.
+        return database, bare_definition(database, name) if database.exists() else cautions, cautions
 
     def add_log(self, item: Input, budget: int) -> str:
         """Store a log as a table of lines, and return its digest within `budget` tokens."""

@@ -56,7 +56,7 @@ class LookupCalls:
         self._slots = BoundedSemaphore(_MOST_AT_ONCE)
         self._runner = Runner(Tool(spec, partial(self._call, spec.name)) for spec in specs)
         self._keeper: Keeper | None = None
-        self._cautions = ""
+        self.definitions = self._cautions = ""
         self._databases = {name: self._database(name, table) for name, table in tables.items()}
 
     def run(self, calls: Sequence[ToolCall]) -> Generator[ToolStarted | Outcome, None, None]:
@@ -79,9 +79,10 @@ class LookupCalls:
         if isinstance(table, Path):
             return table
         self._keeper = self._keeper or Keeper(self._params["max_kept"], ignore)
-        database, cautions = self._keeper.add_whole(*table, self._params)
-        if cautions and name in self._outlined:
-            self._cautions += CAUTIONS.format(name, " ".join(cautions.split()))
+        database, definition, cautions = self._keeper.add_whole(name, *table, self._params)
+        if name in self._outlined:
+            self.definitions += definition
+            self._cautions += CAUTIONS.format(name, " ".join(cautions.split())) if cautions else ""
         return database
 
     def _call(self, tool: str, arguments: dict[str, Any], scope: Scope) -> str | Exception:

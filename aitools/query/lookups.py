@@ -57,6 +57,7 @@ class Lookups:
             is_log=not self._outlined,
             is_due=len(self._outlined) > len(whole),
             is_optional=not data[0].kept,
+            define=lambda: self._calls.definitions if whole else "",
         )
         self.specs = [*self._specs, *(own.specs if own else ())]
         for spec in own.specs if own else ():

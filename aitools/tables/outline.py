@@ -3,13 +3,14 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aitools.core import messages
 from aitools.core.text import excerpt
 from aitools.core.values import counted
 from aitools.tables.column_types import NUMERIC
-from aitools.tables.sql import APART, TABLE, Connection, identifier, literal, quoted
+from aitools.tables.sql import APART, TABLE, Connection, connect, identifier, literal, quoted
 
 if TYPE_CHECKING:
     from aitools.tables.load import LoadedTable, TypedColumn
@@ -124,6 +125,14 @@ def cautions(connection: Connection, name: str, table: "LoadedTable") -> str:
     if len(shown) < len(lines):
         shown.append(f"-- and more; DESCRIBE {identifier(name)} gives the types")
     return "".join(f"{line}\n" for line in shown)
+
+
+def bare_definition(database: Path, name: str) -> str:
+    """Return a stored table's CREATE TABLE statement, with no comments."""
+    with connect(str(database), "") as connection:
+        table = connection.table(TABLE)
+        columns = [f"  {identifier(column)} {type_}" for column, type_ in zip(table.columns, table.types, strict=True)]
+    return f"CREATE TABLE {identifier(name)} (\n" + ",\n".join(columns) + "\n);\n"
 
 
 def _about_rows(connection: Connection, name: str, table: "LoadedTable") -> list[str]:

@@ -114,3 +114,18 @@ def test_only_its_row_and_the_first_pick_know_the_name_of_the_embedded_model():
     knowing = [path for path in source.rglob("*.py") if re.search(r'\bLOCAL\b(?! idle)|"local"', path.read_text())]
     outside = {str(path.relative_to(source)) for path in knowing if path.parent.name != "embedded"}
     assert outside == {"config/presets.py", "providers/discovery.py"}
+
+
+def test_a_table_that_it_has_read_is_defined_and_is_answered_from_reading_once_queries_fail():
+    querying = QUERYING._replace(is_optional=True, define=lambda: "CREATE TABLE data (n BIGINT);")
+    adapter = EmbeddedAdapter(PRESETS[LOCAL], "m", params.resolve([]))
+    call = Message("assistant", (ToolCall("1", QUERY.name, ARGUMENTS),))
+    failure = Message("tool", (ToolResult("1", QUERY.name, "no such table", True),))
+
+    def body(failures, schema=None):
+        return adapter.body(Request([user_message("q"), *[call, failure] * failures], None, [QUERY], schema, querying))
+
+    assert body(0)["messages"][0]["content"].endswith("(n BIGINT);") and "grammar" not in body(0)
+    assert "grammar" in body(1)
+    assert body(2)["messages"] == [{"role": "user", "content": "q"}] and "tools" not in body(2)
+    assert "response_format" in body(0, {"type": "object"}) and "tools" not in body(0, {"type": "object"})

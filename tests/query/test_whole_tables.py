@@ -36,6 +36,14 @@ def test_a_small_table_goes_whole_and_is_summed_exactly(ai, server, layout):
     assert kept(ai) == []
 
 
+def test_the_first_result_tells_what_the_text_does_not_show(ai, server):
+    server.script(query(), query(), "the sum")
+    ai("send", "how much?", stdin=SMALL + "Total,,212.00\n")
+    first, second = (seen.texts[-1].splitlines() for seen in server.requests[1:])
+    assert first[:2] == second == ["total", "212.00"]
+    assert "1 totals row" in first[2]
+
+
 def test_with_no_query_nothing_is_loaded_or_written(ai, server):
     ran = ai("send", "anything odd?", stdin=SMALL, env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert tools(server.last) == ["query_data"]
