@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from aitools.ask.checks import AnswerCheck
 from aitools.ask.option_table import Given
 from aitools.ask.send_options import ResolveParams, ToolOptions, check_of, params_of
-from aitools.bulk.sources import Item, Source
+from aitools.bulk.sources import Feed, Item
 from aitools.core.events import Confirm, Notify, ignore
 from aitools.core.messages import ToolCall
 from aitools.core.params import Layer
@@ -40,7 +40,7 @@ class BatchOptions(NamedTuple):
     for_person: bool = False  # An answer may then show a placeholder.
     confirm: Confirm | None = None  # This asks before a large run.
     notify: Notify = ignore
-    on_source: Callable[[Source], None] = lambda source: None  # It is called once the format is known, and may raise.
+    on_source: Callable[[Feed], None] = lambda source: None  # It is called once the format is known, and may raise.
     on_call: Callable[[Item, ToolCall], None] = lambda item, call: None
     on_tick: Callable[[], None] = lambda: None  # It is called a few times a second, and may raise to stop the run.
 

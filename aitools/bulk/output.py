@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from aitools.bulk.packing import Answer
-from aitools.bulk.sources import Source
+from aitools.bulk.sources import Feed
 from aitools.core import codec
 from aitools.core.chat_state import as_text
 from aitools.core.errors import UsageError
@@ -30,7 +30,7 @@ class Sheet:
     With a schema for an object, the answer has a column for each property.
     """
 
-    def __init__(self, first: Source, schema: Mapping[str, Any] | None, notify: Notify) -> None:
+    def __init__(self, first: Feed, schema: Mapping[str, Any] | None, notify: Notify) -> None:
         table = first.records
         self._first, self._table, self._is_json, self._notify = first, table, schema is not None, notify
         self._properties = list(dict.fromkeys(_properties(schema, schema or {}, set())))
@@ -42,7 +42,7 @@ class Sheet:
         self._separator = self._dialect.delimiter + (" " if self._dialect.skipinitialspace else "")
         self._has_warned = False
 
-    def accept(self, source: Source) -> None:
+    def accept(self, source: Feed) -> None:
         """Refuse a further input whose rows could not stand under the same header."""
         ways_out = "use --output jsonl, or a run for each file"
         if source.records.header != self._table.header:
@@ -139,7 +139,7 @@ class Output:
         self._encoder: codecs.IncrementalEncoder | None = None
         self._head = ""
 
-    def accept(self, source: Source) -> None:
+    def accept(self, source: Feed) -> None:
         """Take note of an input whose format is now known, or refuse one that does not go with the first."""
         self._format = self._format or ("csv" if source.records.dialect else "text")
         source.is_copied = self._format != "text"
@@ -179,7 +179,7 @@ class Output:
             return self._encoder.encode(text)
 
 
-def as_it_came(text: str, source: Source) -> bytes:
+def as_it_came(text: str, source: Feed) -> bytes:
     """Return original text byte for byte. UTF-16 and UTF-32, which line-based tools cannot read, become UTF-8."""
     encoding = source.encoding if "\n".encode(source.encoding) == b"\n" else "utf-8"
     return encode_exactly(text, encoding)

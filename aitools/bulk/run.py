@@ -16,7 +16,7 @@ from aitools.bulk.answerer import Answerer, AnswerPolicy, RunTotals
 from aitools.bulk.batch_options import BatchOptions
 from aitools.bulk.packing import Answer, Packer
 from aitools.bulk.prompt import Prompt, Subject, part_size
-from aitools.bulk.sources import FilesAdvice, Item, ReadAhead, Reader, Source, given, grouped, listed, sampled
+from aitools.bulk.sources import Feed, FilesAdvice, Item, ReadAhead, Reader, given, grouped, listed, sampled
 from aitools.config import settings
 from aitools.core.errors import UsageError, WindowError
 from aitools.core.events import Notice, Preview, ignore
@@ -44,7 +44,7 @@ class Batch(ExitStack):
         if options.is_grouped and self._prompt.named:
             raise UsageError(f"a group of records has no one {{{self._prompt.named[0]}}}; pick it with --fields")
         self._is_list = options.whole_files or options.records is not None
-        self.sources = [Source()] if self._is_list else [Source(path) for path in options.files or [stdin.PATH]]
+        self.sources = [Feed()] if self._is_list else [Feed(path) for path in options.files or [stdin.PATH]]
         self._characters = 0
         self._is_open = True
         params = resolve_params((thread or settings).resolve, options.params, self._notify, dry=options.dry_run)

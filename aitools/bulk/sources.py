@@ -53,8 +53,8 @@ _MAX_AHEAD_SECONDS = 2
 _SILENCE_SECONDS = 0.25  # An input that brings nothing for this long is live, and is not waited for.
 
 
-class Source:
-    """A Source is a file, stdin, or with no path a list of records. What is known of it grows as it is read."""
+class Feed:
+    """A Feed is a file, stdin, or with no path a list of records. What is known of it grows as it is read."""
 
     def __init__(self, path: str = "") -> None:
         self.path = path
@@ -93,7 +93,7 @@ def _refuse_output(status: os.stat_result, name: str) -> None:
 class Item(NamedTuple):
     """An Item is what one answer is about: a record, a group of records, or a whole file."""
 
-    source: Source
+    source: Feed
     record: Record  # A group's record has the list of its values, and all of its text.
     is_group: bool = False
     is_file: bool = False  # The record is the path of what is to be sent.
@@ -121,19 +121,19 @@ class Reader(NamedTuple):
 
     pipeline: Pipeline
     names: Sequence[str]  # The records must have these fields.
-    accept: Callable[[Source], None]  # This sees each source as soon as its format is known.
-    inspect: Callable[[Source, bytes], None] = lambda source, start: None  # This sees its first bytes.
+    accept: Callable[[Feed], None]  # This sees each source as soon as its format is known.
+    inspect: Callable[[Feed, bytes], None] = lambda source, start: None  # This sees its first bytes.
 
-    def items(self, sources: Sequence[Source]) -> Iterator[Item]:
+    def items(self, sources: Sequence[Feed]) -> Iterator[Item]:
         """Yield the records. All files are checked first, so that a fault in the last costs no requests."""
         trial = self._replace(pipeline=self.pipeline._replace(masker=Masker(enabled=False), notify=ignore))
         for source in sources:
             if source.size and source.path != stdin.PATH and (sources[1:] or source.format_by_suffix in TABLE_FORMATS):
-                deque(islice(trial._items(Source(source.path)), max(1, _CHECKED_ROWS // len(sources))), 0)
+                deque(islice(trial._items(Feed(source.path)), max(1, _CHECKED_ROWS // len(sources))), 0)
         for source in sources:
             yield from self._items(source)
 
-    def _items(self, source: Source) -> Iterator[Item]:
+    def _items(self, source: Feed) -> Iterator[Item]:
         try:
             descriptor = 0 if source.path == stdin.PATH else os.open(source.path, os.O_RDONLY)
         except OSError as error:
@@ -155,7 +155,7 @@ class Reader(NamedTuple):
             if descriptor:
                 os.close(descriptor)
 
-    def _open(self, source: Source, descriptor: int) -> Records:
+    def _open(self, source: Feed, descriptor: int) -> Records:
         """Begin to read a source, and refuse it if its records lack one of `names`."""
         notify, named = self.pipeline.notify, self.pipeline.reading.encoding
         seen: list[Any] = []  # This holds the records so far, while a field is being looked for.
@@ -188,7 +188,7 @@ class Reader(NamedTuple):
         seen.clear()
         return found._replace(rows=chain(held, found.rows))
 
-    def _hints(self, source: Source) -> Hints:
+    def _hints(self, source: Feed) -> Hints:
         """Say which formats a source may have. Looking for a table delays live input, so that takes a reason."""
         params, _, notify, reading = self.pipeline
         input_format = params["input"]
@@ -201,7 +201,7 @@ class Reader(NamedTuple):
         return Hints(input_format, candidates, self.names, reading.header, notify, sends_records_only=True)
 
 
-def _require_decoded(source: Source, text: str, line: int) -> None:
+def _require_decoded(source: Feed, text: str, line: int) -> None:
     """Refuse text with a byte that was not decoded, if it is to be copied into the output."""
     if source.is_copied and not text.isascii() and re.search(STRAY, text):
         raise UsageError(
@@ -210,11 +210,11 @@ def _require_decoded(source: Source, text: str, line: int) -> None:
         )
 
 
-def _file_item(source: Source, path: str, number: int) -> Item:
+def _file_item(source: Feed, path: str, number: int) -> Item:
     return Item(source, Record(path, f"{path}\n", number, Original(path, f"{path}\n")), is_file=True)
 
 
-def listed(source: Source, paths: Sequence[str], *, null: bool) -> Iterator[Item]:
+def listed(source: Feed, paths: Sequence[str], *, null: bool) -> Iterator[Item]:
     """Return an item for each of `paths`, where `-` stands for those on stdin."""
     each = (found for path in paths for found in (_piped_paths(null) if path == stdin.PATH else [path]) if found)
     return (_file_item(source, path, number) for number, path in enumerate(each, 1))
@@ -264,7 +264,7 @@ class FilesAdvice:
         self._prompt, self._notify = prompt, notify
         self._has_warned = False
 
-    def inspect(self, source: Source, start: bytes) -> None:
+    def inspect(self, source: Feed, start: bytes) -> None:
         is_named = source.path != stdin.PATH
         if is_named and (media := media_type(start[:16])):
             by_line = ", or pipe in its lines from pdftotext" if media.endswith("pdf") else ""
@@ -300,7 +300,7 @@ def _are_paths(start: bytes) -> bool:
     return has_file and 2 * sum(exists.values()) > len(exists)
 
 
-def given(source: Source, values: Iterable[Any], pipeline: Pipeline, *, are_paths: bool) -> Iterator[Item]:
+def given(source: Feed, values: Iterable[Any], pipeline: Pipeline, *, are_paths: bool) -> Iterator[Item]:
     """Yield an item for each of a program's values. They are masked as one text, since a key may span lines."""
 
     def is_path(value: Any) -> bool:

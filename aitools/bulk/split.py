@@ -15,7 +15,7 @@ from aitools.ask.send_options import SendOptions
 from aitools.bulk.answer_store import AnswerFile, AnswerStore, digest, job_digests
 from aitools.bulk.answerer import Answerer, AnswerPolicy, RunTotals
 from aitools.bulk.prompt import ABOUT_PART, PartPrompt, Subject, part_size
-from aitools.bulk.sources import Item, Source
+from aitools.bulk.sources import Feed, Item
 from aitools.config import files
 from aitools.core.errors import LimitError, StoreError, UsageError, WindowError
 from aitools.core.events import Notice, Preview
@@ -163,7 +163,7 @@ class Splitter:
         self, texts: list[str], answers: list[str | None], preamble: str, noun: str, saved: AnswerStore
     ) -> list[tuple[WindowError, int]]:
         """Fill in the missing `answers`, until a request fails. Return each overflow with the tokens of its text."""
-        agent, count, source = self._agent, len(texts), Source()
+        agent, count, source = self._agent, len(texts), Feed()
         prompt, totals = PartPrompt(preamble, self._prompt + self._ending, count), RunTotals(agent.meter)
         policy = AnswerPolicy(self._jobs, needs_all=True, stays_masked=True)
         answerer = Answerer(agent, prompt, self._pipeline, saved, totals, policy)

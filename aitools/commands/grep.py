@@ -14,7 +14,7 @@ from aitools.terminal.console import Console, write, write_bytes
 
 if TYPE_CHECKING:
     from aitools.bulk.run import Batch
-    from aitools.bulk.sources import Item, Source
+    from aitools.bulk.sources import Feed, Item
 
 
 @click.command(
@@ -76,7 +76,7 @@ def _print_matches(batch: "Batch", given: Given, console: Console) -> int:
 class _Printer:
     """A _Printer writes matches and counts as grep does, with a file's name and a line number where they are wanted."""
 
-    def __init__(self, sources: Sequence["Source"], given: Given) -> None:
+    def __init__(self, sources: Sequence["Feed"], given: Given) -> None:
         wants_names = len(sources) > 1 if given["with_filename"] is None else given["with_filename"]
         self._shows_names = wants_names and all(source.name for source in sources)
         self._shows_numbers = given["line_number"]
@@ -94,11 +94,11 @@ class _Printer:
             _print("", source, source.records.original_head)
         _print(prefix, source, record.original.text)
 
-    def print_counts(self, counts: Mapping["Source", int]) -> None:
+    def print_counts(self, counts: Mapping["Feed", int]) -> None:
         for source, count in counts.items():
             write(f"{self._name_prefix(source)}{count}\n")
 
-    def _name_prefix(self, source: "Source") -> str:
+    def _name_prefix(self, source: "Feed") -> str:
         return f"{source.name}:" if self._shows_names else ""
 
 
@@ -109,7 +109,7 @@ def _print_name(path: str, end: str) -> None:
         write_bytes(os.fsencode(path + end))
 
 
-def _print(prefix: str, source: "Source", text: str) -> None:
+def _print(prefix: str, source: "Feed", text: str) -> None:
     """Print a record as one line or more: cleaned for a terminal, and otherwise in the bytes that it came in."""
     from aitools.bulk.output import as_it_came
     from aitools.core.text import clean

@@ -51,7 +51,11 @@ _FORMAT_OF_SUFFIX = {
 _MAIL_FIELDS = (b"\nmessage-id:", b"\nreceived:", b"\nmime-version:", b"\nreturn-path:")  # Only programs write these.
 _MAIL_SAMPLE_BYTES = 1 << 14
 # In an mbox, a line such as "From ann@example.com Mon Jan  4 09:30:00 2027" stands above each message's header.
-MBOX_LINE = rb"(?i:From) [^\n]{0,200}\d:\d\d[^\n]{0,40}\n(?=>?[\w-]+[: ])"
+# This matches what follows "From ".
+MBOX_LINE = rb"""(?ix:
+      [^\n]{0,200}? (?:mon|tue|wed|thu|fri|sat|sun),?[ ] [^\n]{0,20} \d:\d\d [^\n]{0,40} \n (?= >?[\w-]+[: ] )
+    | [^\n]{0,200} \n (?= [\w-]+:[^\n]{0,1000} \n (?:[ \t]|[\w-]+:) )  # with no date, two header lines must follow
+)"""
 
 _MAX_HELD_OPEN = 64  # macOS lets a process have only 256 open files.
 _TICK_NANOSECONDS = 20_000_000  # Linux stamps files by a clock that moves in steps of up to half of this.
@@ -90,8 +94,21 @@ class Source(NamedTuple):
     @property
     def name(self) -> str:
         """Return what a message calls this source, such as "book.xlsx (Sales)"."""
-        name = "stdin" if self.path == STDIN else self.path
+        name = "stdin" if self.path == STDIN else self.path or "the data"
         return f"{name} ({self.part})" if self.part else name
+
+    @property
+    def has_name(self) -> bool:
+        return self.path not in ("", STDIN)
+
+    def start(self, count: int) -> bytes:
+        """Return the first `count` bytes, or all if there are fewer."""
+        content = bytearray()
+        for chunk in self.chunks():
+            content += chunk
+            if len(content) >= count:
+                break
+        return bytes(memoryview(content)[:count])
 
     def converted(self, format: str, chunks: Callable[[], Iterator[bytes]]) -> "Source":
         """Return a source of the same origin, whose `chunks` give UTF-8 text that is made of this one."""
@@ -212,5 +229,5 @@ def _is_mail(start: bytes) -> bool:
         return False
     if start.startswith(b"from "):
         # A patch from `git format-patch` has this fixed date, and is wanted as it is.
-        return bool(re.match(MBOX_LINE, start)) and b" mon sep 17 00:00:00 2001\n" not in header
+        return bool(re.match(b"from " + MBOX_LINE, start)) and b" mon sep 17 00:00:00 2001\n" not in header
     return any(field in header for field in _MAIL_FIELDS) and bool(re.match(rb"[\w-]+:", start))

@@ -9,7 +9,7 @@ import pytest
 from aitools.bulk.output import Output
 from aitools.bulk.packing import Answer
 from aitools.bulk.prompt import Prompt
-from aitools.bulk.sources import Reader, Source
+from aitools.bulk.sources import Feed, Reader
 from aitools.core.events import ignore
 from tests.bulk.replies import record_of
 from tests.input.helpers import pipeline
@@ -19,7 +19,7 @@ from tests.server import Say
 def mapped(path, answers, kind=None, schema=None):
     """ai-map's output for a file, with no model."""
     output = Output(kind, schema, ignore)
-    items = Reader(pipeline(), (), output.accept).items([Source(str(path))])
+    items = Reader(pipeline(), (), output.accept).items([Feed(str(path))])
     lines = [output.line(Answer(item, str(each), each)) for item, each in zip(items, answers, strict=False)]
     return "".join(lines) + output.head()
 
