@@ -41,7 +41,7 @@ def _shape_of_records(item: Input) -> Shape | None:
     from aitools.tables.records import JSON_FORMATS, Hints
 
     named, reading = item.pipeline.params["input"], item.pipeline.reading
-    if item.is_parquet or reading.fields or named not in ("auto", "lines", "json"):
+    if item.is_parquet or reading.fields or named not in ("auto", "lines", "json", "yaml"):
         return "table"
     start = item.start(START_CHARACTERS)
     sample = whole_lines = start[:_SAMPLE_CHARACTERS]

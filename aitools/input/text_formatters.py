@@ -125,7 +125,9 @@ def _cut(blocks: Iterator[str], params: Params, reading: Reading, tokens: int) -
     start = first
     if len(first) > _HEAD_CHARACTERS:
         start = first[: max(first.rfind(end, 0, _HEAD_CHARACTERS) for end in "\r\n") + 1]
-    hints = Hints("lines" if input_format in JSON_FORMATS else input_format, TABLE_FORMATS, header=reading.header)
+    hints = Hints(
+        "lines" if input_format in (*JSON_FORMATS, "yaml") else input_format, TABLE_FORMATS, header=reading.header
+    )
     table = reader.read([start], limit, hints)
     if table.dialect and start.startswith(table.head):
         # A quoted cell may hold line ends, so only the reader knows where a row ends.

@@ -3,8 +3,9 @@
 import json
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from json import JSONDecodeError, JSONDecoder
 from typing import Any, NamedTuple
@@ -28,6 +29,8 @@ _ENVELOPE = (
     r"(?i)^(?:ok|success|status|code|message|errors?|kind|object|api_?version|took|limit|offset|size|_\w+|@.+)$"
     r"|total|count$|pag(?:e|ing|ination)|next|prev|cursor|token$|meta|links?$|more$|truncated|incomplete|timed_out"
 )
+
+_ListReader = Callable[[tuple[str, ...], list[Any]], Iterator[Record]]  # This takes the path to a list, and the list.
 
 _value_at = codec.exact_reader()
 _pass_over = JSONDecoder(parse_int=len, parse_float=len, strict=False).raw_decode  # quicker, if only the end is wanted
@@ -160,36 +163,38 @@ def _read(lines: Lines, hints: Hints) -> Records | None:
     seen = [first]
     is_jsonl = hints.format == "jsonl" or (not is_named and hints.candidates == ("jsonl",) and len(first.lines) == 1)
     # Only what could be one document full of records has to wait for the next line.
-    if not is_jsonl and len(first.documents) == 1 and (path := _path(first.documents[0].value)) is not None:
+    if not is_jsonl and len(first.documents) == 1 and list_path((document := first.documents[0]).value) is not None:
         if second := next(batches, None):
             seen.append(second)
-        elif not _is_one_record(first, found := _unwrapped(first.documents[0], path), hints):
-            if hints.sends_records_only and found.beside and not (hints.fields or _is_envelope(found.beside)):
-                rest = codec.dumps(found.beside)[:200]
-                notify(Notice("warning", f"each item is sent without {rest}; as jsonl, the whole is one record"))
+        elif found := unwrapped(document, partial(_listed, document), hints, is_one_line=len(first.lines) == 1):
             return found
     is_by_line = is_jsonl or (hints.format != "json" and len(first.lines) == len(first.documents) == 1)
     rows = _rows(chain(seen, batches), is_named, notify)
     if not is_by_line:  # pages of one list, as from `gh api --paginate`
-        rows = chain.from_iterable(_elements(row, 0) if _holds_objects(row.value) else [row] for row in rows)
+        rows = chain.from_iterable(_elements(row, 0) if holds_objects(row.value) else [row] for row in rows)
     return Records("jsonl" if is_by_line else "json", rows)
 
 
-def _is_one_record(batch: _Batch, found: Records, hints: Hints) -> bool:
-    """Tell whether an object that seems to wrap a list is itself the record.
+def unwrapped(document: Record, records_of: _ListReader, hints: Hints, *, is_one_line: bool = False) -> Records | None:
+    """Return the records of a lone document's list, with the rest of the document beside them.
 
-    It is if it looks like a line of JSON Lines, or if it holds the fields that the user asks for.
+    Return None if an object that seems to wrap a list is itself the record. It is if it looks like a line of JSON
+    Lines, or if it holds the fields that the user asks for.
     """
-    if not found.beside or hints.is_named:
-        return False
-    if hints.fields:
-        value = batch.documents[0].value
-        for key in _path(value) or ():
-            value = value[key]
-        return any(field_value(value, name) is MISSING for name in hints.fields) and all(
-            field_value(batch.documents[0].value, name) is not MISSING for name in hints.fields
-        )
-    return hints.sends_records_only and len(batch.lines) == 1 and not _is_envelope(found.beside)
+    path, items = list_path(document.value) or (), document.value
+    for key in path:
+        items = items[key]
+    beside = (_without(document.value, path) or None) if path else None
+    if beside and hints.fields and not hints.is_named:
+        is_lacking = any(field_value(items, name) is MISSING for name in hints.fields)
+        if is_lacking and all(field_value(document.value, name) is not MISSING for name in hints.fields):
+            return None
+    elif beside and hints.sends_records_only and not hints.fields and not _is_envelope(beside):
+        if is_one_line and not hints.is_named:
+            return None
+        rest = codec.dumps(beside)[:200]
+        hints.notify(Notice("warning", f"each item is sent without {rest}; as jsonl, the whole is one record"))
+    return Records("json", records_of(path, items), beside=beside)
 
 
 def _is_envelope(rest: dict[str, Any]) -> bool:
@@ -295,11 +300,11 @@ def _skip(text: str, position: int) -> int:
     return blank.end()
 
 
-def _holds_objects(value: Any) -> bool:
+def holds_objects(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
 
 
-def _path(value: Any) -> tuple[str, ...] | None:
+def list_path(value: Any) -> tuple[str, ...] | None:
     """Return the keys that lead to a document's list of records, or None if the document is itself a record."""
     if isinstance(value, list):
         return ()
@@ -308,9 +313,9 @@ def _path(value: Any) -> tuple[str, ...] | None:
     paths = [
         (key, *path)
         for key, item in value.items()
-        if (_holds_objects(item) or (key.lower() in _LIST_NAMES and (item == [] or isinstance(item, dict))))
+        if (holds_objects(item) or (key.lower() in _LIST_NAMES and (item == [] or isinstance(item, dict))))
         or (len(value) == 1 and isinstance(item, dict))
-        if (path := _path(item)) is not None
+        if (path := list_path(item)) is not None
     ]
     usual = [path for path in paths if path[0].lower() in _LIST_NAMES]
     if len(usual) == 1:
@@ -328,8 +333,8 @@ def _without(wrapper: dict[str, Any], path: tuple[str, ...]) -> dict[str, Any]:
     return rest
 
 
-def _unwrapped(document: Record, path: tuple[str, ...]) -> Records:
-    """Return the records of the list at `path`, with the rest of the document beside them."""
+def _listed(document: Record, path: tuple[str, ...], items: list[Any]) -> Iterator[Record]:
+    """Return the records of `items`, which is the list at `path` in the document."""
     value, text, position = document.value, document.text, 0
     for key in path:
         position = _skip(text, position) + 1
@@ -339,8 +344,7 @@ def _unwrapped(document: Record, path: tuple[str, ...]) -> Records:
                 break
             position = _skip(text, _pass_over(text, _skip(text, position))[1]) + 1
         value = value[key]
-    rows = _elements(document._replace(value=value), position)
-    return Records("json", rows, beside=(_without(document.value, path) or None) if path else None)
+    return _elements(document._replace(value=items), position)
 
 
 def _elements(array: Record, position: int) -> Iterator[Record]:

@@ -13,7 +13,13 @@ from aitools.tables.json_records import unrolled
 from aitools.tables.records import Hints, Line, Lines, Original, Record, Records, content, split, whole
 
 # The modules, in the order in which they are tried, and their formats. Input that none of them takes is lines.
-READERS = {"json_records": {"json", "jsonl"}, "boxed": {"columns"}, "delimited": {"csv", "tsv"}, "aligned": {"columns"}}
+READERS = {
+    "json_records": {"json", "jsonl"},
+    "yaml_records": {"yaml"},
+    "boxed": {"columns"},
+    "delimited": {"csv", "tsv"},
+    "aligned": {"columns"},
+}
 
 
 def read(text: Iterable[str], limit: int, hints: Hints) -> Records:
