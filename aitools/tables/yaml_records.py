@@ -178,6 +178,8 @@ class _Builder:
             while self._next():  # An error may still follow.
                 pass
         except yaml.MarkedYAMLError as error:
+            if "nesting depth" in str(error.problem):  # The parser looks ahead, and may meet its own limit first.
+                self._grow(0, MAX_DEPTH + 1)
             offset = error.problem_mark.index if error.problem_mark else 0
             number = lines[0][0] + text.count("\n", 0, min(offset, len(text) - 1))
             return _Document(lines, error=f"{error.problem} at line {number}", is_cut=offset >= len(text))
