@@ -96,16 +96,22 @@ def final_times(times: Times, slots: Sequence[int]) -> Times:
 
 def _even_blocks(blocks: Iterable[str]) -> Iterator[str]:
     """Yield the text in blocks of about one size, with a newline alone at the end of each line."""
-    held = ""
+    held: list[str] = []
+    size = 0
     for block in blocks:
-        held += block if "\n" in block else block.replace("\r", "\n")
-        start = 0
-        while end := held.find("\n", start + _BATCH) + 1:
-            yield held[start:end].replace("\r\n", "\n")
-            start = end
-        held = held[start:]
-        if len(held) > _LONGEST_HELD:
+        held.append(block if "\n" in block else block.replace("\r", "\n"))
+        if (size := size + len(block)) > _BATCH:
+            text, start = "".join(held), 0
+            while end := text.find("\n", start + _BATCH) + 1:
+                yield _without_returns(text[start:end])
+                start = end
+            held, size = [text[start:]], len(text) - start
+        if size > _LONGEST_HELD:
             raise LimitError(
                 f"one line of the log is over {show_size(_LONGEST_HELD)}; use '-f text --split' to ask in parts"
             )
-    yield held.replace("\r\n", "\n")
+    yield _without_returns("".join(held))
+
+
+def _without_returns(text: str) -> str:
+    return text.replace("\r\n", "\n") if "\r" in text else text

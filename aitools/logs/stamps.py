@@ -161,7 +161,7 @@ class Layout(NamedTuple):
 
     def stamps(self, text: str) -> list[Stamp]:
         """Return the stamp of each line of the text. That is NO_STAMP if it has none in this layout."""
-        return _compiled(f"(?:{self.before}{_pattern(self.format)})?.*\n?").findall(text)[:-1]
+        return _compiled(f"(?:{self.before}{_pattern(self.format)}|).*+\n?").findall(text)[:-1]
 
 
 class WrittenTime(NamedTuple):
@@ -193,7 +193,8 @@ def _expanded(pattern: str) -> str:
 def _pattern(form: TimeFormat) -> str:
     """Return the pattern whose three groups are a Stamp."""
     head, tail = (re.sub(r"\(\?P<\w+>", "(?:", _expanded(part)) for part in (form.head, form.tail))
-    return rf"(?<!\d)({head}){form.seconds}({tail})"
+    # Python matches `(?:a|)` much faster than `(?:a)?`, and this pattern runs on every line.
+    return re.sub(r"(?<!\\)\)\?(?!\+)", "|)", rf"(?<!\d)({head}){form.seconds}({tail})")
 
 
 @lru_cache(4096)

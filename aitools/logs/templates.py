@@ -94,9 +94,12 @@ class Template(NamedTuple):
 
 def glued(text: bytes) -> bytes:
     """Make one word each of `1,000`, a URL's query, a referrer and an agent, which would otherwise make new kinds."""
-    if b'" "' in text:
+    # A search for one byte is many times faster than one for several, so it comes first.
+    if b'"' in text and b'" "' in text:
         text = _REFERRER_AND_AGENT.sub(lambda found: _glued_pair(found[1], found[2]), text)
-    text = _THOUSANDS.sub(COMMA, text).replace(_SUMMER, _SUMMER.translate(_GLUING))
+    if b"+" in text:
+        text = text.replace(_SUMMER, _SUMMER.translate(_GLUING))
+    text = _THOUSANDS.sub(COMMA, text)
     return _QUERY.sub(lambda found: found[0].translate(_GLUING), text)
 
 

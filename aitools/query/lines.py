@@ -12,7 +12,7 @@ from aitools.logs.keys import FieldKey
 
 PARSED_LINE = [("time", "<i8"), ("kind", "<u4"), ("level", "u1")]  # This is a numpy type.
 
-_LOADED_BYTES = 16 << 20  # So much is loaded at once. That takes about six times as much memory.
+_LOADED_BYTES = 4 << 20  # So much of the text is loaded at once.
 _EXAMPLE_LINES = 5  # This many lines are shown from each end of a text.
 _EXAMPLE_LENGTH = 160
 
@@ -123,6 +123,7 @@ class LineTable:
             columns["kind INTEGER"] = "nullif(kind, 0)"
         with sql.creating(draft) as connection:
             connection.execute(f"CREATE TABLE {sql.TABLE} ({', '.join(columns)})")
+            connection.begin()  # In one transaction, the rows are written once, and not to a journal first.
             done = 0
             for text in self._blocks():
                 check()
@@ -136,7 +137,7 @@ class LineTable:
                 connection.register("batch", batch)
                 connection.execute(f"INSERT INTO {sql.TABLE} SELECT {', '.join(columns.values())} FROM batch")
                 done += len(lines)
-            connection.execute("CHECKPOINT")
+            connection.execute("COMMIT; CHECKPOINT")
         draft.replace(self._database)
 
     def _blocks(self) -> Iterator[str]:

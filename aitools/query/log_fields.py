@@ -12,6 +12,7 @@ from aitools.tables.load import RawColumn, choose_types
 from aitools.tables.sql import Connection, identifier, literal, quoted
 
 _NAMES_ALL = r"(?i)\b(?:describe|summarize|show|columns|unpivot)\b|#\d"  # Such SQL uses columns without their names.
+_PLAIN_VALUE = r"""[^\s"',;|()\[\]{}]+"""
 # A bare value ends at a space, at the next key, or at a bracket that it did not open.
 _BARE_VALUE = r"(?:\([^\s()]*\)|\[[^\[\]]*\]|\{[^{}]*\}|\S)*?"
 _VALUE = rf"({QUOTED_VALUE}|'[^']*'|{_BARE_VALUE})(?:[,;|][\w.-]+=|[,;)\]}}]*(?:\s|$))"
@@ -29,24 +30,23 @@ def create_view(
     """Define `view` as a log's lines with their fields. Return what the model must know of those that `query` names."""
     values = {name: f"coalesce({', '.join(map(_extraction, keys))})" for name, keys in fields.items()}
     named = [name for name in fields if re.search(_NAMES_ALL, query) or _is_named(name, query)]
-    notes = []
+    source, notes = f"{table} AS lines", ""
     if named:
-        cells = ", ".join(f"{values[name]} AS c{index}" for index, name in enumerate(named))
-        connection.execute(f"CREATE TEMPORARY TABLE _cells AS SELECT {cells} FROM {table}")
+        cells = quoted(f"cells of {view}")
+        extracted = ", ".join(f"{values[name]} AS c{index}" for index, name in enumerate(named))
+        connection.execute(f"CREATE OR REPLACE TABLE {cells} AS SELECT {extracted} FROM {table}")
+        source += f" POSITIONAL JOIN {cells} AS cells"
         raw = [RawColumn(name, is_bare=all(key.is_number for key in fields[name])) for name in named]
-        for index, (name, column) in enumerate(zip(named, choose_types(connection, ["_cells"], raw), strict=True)):
+        for index, (name, column) in enumerate(zip(named, choose_types(connection, [cells], raw), strict=True)):
             chosen = column.type
             if chosen.name == TEXT.name:
-                chosen = _duration(connection, f"c{index}") or chosen
-            # The conversion may mention its cell many times, and a lambda's argument is extracted only once.
-            if chosen.value != CELL:
-                values[name] = f"list_transform([{values[name]}], lambda cell: {chosen.value.replace(CELL, 'cell')})[1]"
+                chosen = _duration(connection, cells, f"c{index}") or chosen
+            values[name] = chosen.value.replace(CELL, f"cells.c{index}")
             if chosen.note:
-                notes.append(f"\n[{identifier(name)} {chosen.name}: {chosen.note}]")
-        connection.execute("DROP TABLE _cells")
+                notes += f"\n[{identifier(name)} {chosen.name}: {chosen.note}]"
     columns = ", ".join(f"{value} AS {quoted(name)}" for name, value in values.items())
-    connection.execute(f"CREATE OR REPLACE VIEW {quoted(view)} AS SELECT *, {columns} FROM {table}")
-    return "".join(notes)
+    connection.execute(f"CREATE OR REPLACE VIEW {quoted(view)} AS SELECT lines.*, {columns} FROM {source}")
+    return notes
 
 
 def _is_named(name: str, query: str) -> bool:
@@ -58,21 +58,25 @@ def _extraction(key: FieldKey) -> str:
     if key.is_json:
         pointer = "".join("/" + part.replace("~", "~0").replace("/", "~1") for part in key.path)
         return f"try(json_extract_string(if(text ^@ '{{', text, text[strpos(text, '{{'):]), {literal(pointer)}))"
-    name = re.escape(key.path[0]) + "="
+    name, escaped = f"{key.path[0]}=", re.escape(f"{key.path[0]}=")
     outside_quotes = f'^(?:(?:[^"]|{QUOTED_VALUE})*?{BEFORE_KEY})?'
-    # The exact pattern is slow, so it is used only where the key also occurs inside a quoted value.
-    is_quoted = f"regexp_matches(text, {literal('=' + QUOTED_VALUE[:-1] + name)})"
-    exact, quick = (
-        f"regexp_extract(text, {literal(start + name + _VALUE)}, 1)" for start in (outside_quotes, BEFORE_KEY)
+    exact = f"regexp_extract(text, {literal(outside_quotes + escaped + _VALUE)}, 1)"
+    # That pattern is slow, so a plain value between spaces is cut out without it, unless it may be inside another.
+    cut = f"split_part(split_part(text, {literal(' ' + name)}, 2), ' ', 1)"
+    is_inside = f"contains(text, '=\"') AND regexp_matches(text, {literal('=' + QUOTED_VALUE[:-1] + escaped)})"
+    is_plain = f"regexp_full_match({cut}, {literal(_PLAIN_VALUE)})"
+    return (
+        f"CASE WHEN NOT contains(text, {literal(name)}) THEN NULL WHEN {is_plain} AND NOT ({is_inside}) THEN {cut}"
+        f" ELSE list_transform([{exact}], lambda value: {_UNQUOTED})[1] END"
     )
-    return f"list_transform([if({is_quoted}, {exact}, {quick})], lambda value: {_UNQUOTED})[1]"
 
 
-def _duration(connection: Connection, column: str) -> ColumnType | None:
+def _duration(connection: Connection, table: str, column: str) -> ColumnType | None:
     """Return a type for durations in mixed units, as Go writes 800µs, 1.5s and 2m3s, if the column holds those."""
     fits = f"regexp_full_match({column}, '(?:{_DURATION_PART})+|0')"
-    # A lone `m` may as well mean thousandths or metres.
-    if not connection.sql(f"SELECT bool_and({fits}) AND bool_or({column} LIKE '%s') FROM _cells").fetchall()[0][0]:
+    has_misfit = f"EXISTS (FROM {table} WHERE NOT {fits})"
+    has_seconds = f"EXISTS (FROM {table} WHERE {column} LIKE '%s')"  # A lone `m` may mean thousandths or metres.
+    if not connection.sql(f"SELECT NOT {has_misfit} AND {has_seconds}").fetchall()[0][0]:
         return None
     number, unit = (f"regexp_extract(part, '{_DURATION_PART}', {group})" for group in (1, 2))
     size = f"{number}::DOUBLE * MAP {_MILLISECONDS!r}[{unit}]"

@@ -20,6 +20,8 @@ RECORDS = [
         "took": "1.5s" if number == 7 else "900ms",
         "code": "007",
         "text": "own",
+        "value": "a part",
+        "part": 1,
     }
     | ({"rare": 5} if number == 2345 else {})
     for number in range(3000)
