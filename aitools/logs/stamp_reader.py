@@ -7,6 +7,7 @@ mixed in with it, so a date that a message mentions is never taken for its time.
 import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice, pairwise, product
+from operator import itemgetter
 from random import Random
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ from aitools.logs.stamps import DAY, MAY_HAVE_STAMP, NO_STAMP, UNIX, Layout, Sta
 _LEAST_LINES = 20  # The first layout is not settled on fewer, unless the log ends.
 _MOST_HELD_LINES = 200  # So many lines without the settled stamp may wait for the lines that show what they are.
 _SEARCHED_LINES, _TRIAL_LINES = 16, 500  # Layouts are sought in few lines, which is slow, and tried on more.
-_LONGEST_SEARCHED, _MOST_STAMPS = 8192, 12  # Only so many characters and stamps of a line are considered.
+_LONGEST_SEARCHED = 8192  # Only so many characters of a line are searched for a layout.
+_MOST_LAYOUTS = 40  # Dates in free text have no end of locations, and each one is tried on all the sampled lines.
 _IN_ORDER = 0.8  # Of the steps between a program's own times, at least this share go the same way.
 _LEAST_SHARE = 0.05  # A stamp in fewer of the lines than this is not the log's own, unless it leads them.
 _LONG_RUN = 20  # So many stamps of another layout in a row are another log, wherever they stand in their lines.
@@ -89,9 +91,9 @@ class StampReader:
         lines = list(filter(re.compile(MAY_HAVE_STAMP).search, lines))
         spans: dict[Layout, tuple[int, int]] = {}
         for line in _spread(lines, _SEARCHED_LINES):
-            for layout, found in islice(stamps.layouts(line), _MOST_STAMPS):
+            for layout, found in stamps.layouts(line):
                 spans.setdefault(layout, found.span())
-        text = "\n".join(lines)
+        spans, text = dict(islice(spans.items(), _MOST_LAYOUTS)), "\n".join(lines)
         times = {layout: self._guesses(layout, layout.stamps(text)) for layout in spans}
         most = max(map(len, times.values()), default=0)
 
@@ -114,35 +116,48 @@ class StampReader:
             tried.update(others)
             before = len(unread)
             for layout in others:
-                found = layout.stamps("".join(lines[index] for index in unread))
-                self._add_layout(block, layout, dict(zip(unread, found, strict=True)), is_last)
-                unread = [index for index in unread if block.stamps[index] == NO_STAMP]
+                found = layout.stamps("".join(map(lines.__getitem__, unread)))
+                # The lines of one gap are all the same distance from their positions in `unread`.
+                stamped = [(unread[at] - at, unread[at], stamp) for at, stamp in enumerate(found) if stamp[0]]
+                gaps = ({index: stamp for _, index, stamp in gap} for _, gap in groupby(stamped, itemgetter(0)))
+                if self._add_layout(block, layout, gaps, is_last):
+                    unread = _unread(block)
             if len(unread) == before:
                 return
 
-    def _add_layout(self, block: StampedLines, layout: Layout, found: dict[int, Stamp], is_last: bool) -> None:
-        """Take, gap by gap, those of a layout's stamps that form a log or that fit between their neighbours' times."""
+    def _add_layout(self, block: StampedLines, layout: Layout, gaps: Iterable[dict[int, Stamp]], is_last: bool) -> bool:
+        """Take a layout's stamps, given by gap and line, where they are their lines' own. Tell whether any were."""
         assert self._layout
-        is_alike = layout.format.has_date == self._layout.format.has_date
-        may_mix = is_alike and layout.standing >= min(self._layout.standing, Standing.IN_HEADER)
-        for _, run in groupby(enumerate(found), key=lambda pair: pair[1] - pair[0]):
-            gap = [index for _, index in run]
-            if not (own := [index for index in gap if found[index] != NO_STAMP]):
-                continue
-            above, below = self._guess_at(block, gap[0] - 1) or self._above, self._guess_at(block, gap[-1] + 1)
-            goes_on = block.layouts[gap[-1] + 1] == block.layouts[max(gap[0] - 1, 0)] if below else not is_last
-            guesses = {index: self._guess(layout, found[index]) for index in own}
-            if _is_other_log(layout, list(filter(None, guesses.values())), above if goes_on else [], below):
-                self.has_undated_part |= not is_alike
-                if not (is_alike or layout.format.has_date):
-                    continue
-                self._layout = self._layout if below else layout
-            elif goes_on and not below and len(gap) <= _MOST_HELD_LINES:
-                continue  # The next block may show that they start a log.
-            else:
-                own = [index for index in own if may_mix and _is_between(guesses[index], above, below)]
-            for index in own:
-                block.stamps[index], block.layouts[index] = found[index], layout
+        may_mix = layout.format.has_date == self._layout.format.has_date
+        may_mix &= layout.standing >= min(self._layout.standing, Standing.IN_HEADER)
+        last_minute = ""  # Further stamps of a minute that was taken need no check, which is slow.
+        for found in gaps:
+            if any(head != last_minute for head, _, _ in found.values()):
+                is_worth_checking = may_mix or len(found) >= _SHORTEST_RUN
+                found = self._own_stamps(block, layout, found, may_mix, is_last) if is_worth_checking else {}
+            for index, stamp in found.items():
+                block.stamps[index], block.layouts[index], last_minute = stamp, layout, stamp[0]
+        return bool(last_minute)
+
+    def _own_stamps(
+        self, block: StampedLines, layout: Layout, found: dict[int, Stamp], may_mix: bool, is_last: bool
+    ) -> dict[int, Stamp]:
+        """Return all of a gap's stamps if they form a log, and else those that fit between their neighbours' times."""
+        assert self._layout
+        start = next((index for index in range(min(found), -1, -1) if block.stamps[index][0]), -1)
+        end = next((index for index in range(max(found), len(block.stamps)) if block.stamps[index][0]), -1)
+        above, below = self._guess_at(block, start) or self._above, self._guess_at(block, end)
+        goes_on = block.layouts[end] == block.layouts[max(start, 0)] if below else not is_last
+        if _is_other_log(layout, self._guesses(layout, found.values()), above if goes_on else [], below):
+            self.has_undated_part |= layout.format.has_date != self._layout.format.has_date
+            if self._layout.format.has_date and not layout.format.has_date:
+                return {}
+            self._layout = self._layout if below else layout
+            return found
+        is_open = goes_on and not below and len(block.stamps) - start <= _MOST_HELD_LINES
+        if is_open or not may_mix:  # The next block may show that the stamps of an open gap start a log.
+            return {}
+        return {index: stamp for index, stamp in found.items() if _is_between(self._guess(layout, stamp), above, below)}
 
     def _guess_at(self, block: StampedLines, index: int) -> _Guess:
         return self._guess(block.layouts[index], block.stamps[index]) if 0 <= index < len(block.stamps) else []
@@ -166,7 +181,7 @@ def split_lines(text: str) -> list[str]:
 
 
 def _unread(block: StampedLines) -> list[int]:
-    return [index for index, stamp in enumerate(block.stamps) if stamp == NO_STAMP]
+    return [index for index, stamp in enumerate(block.stamps) if not stamp[0]]
 
 
 def _spread(lines: list[str], count: int) -> list[str]:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import date, datetime, timedelta
 from enum import IntEnum
 from functools import cache, lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 HOUR, DAY = 3600, 86400
@@ -71,7 +72,7 @@ _PARTS = {
     "%H": r"(?P<hour>[012]\d)",
     "%M": r"(?P<minute>[0-5]\d)",
 }
-_SECONDS = r"(?::([0-6]?\d)(?:[.,]\d++|:\d{1,3}+)?)?(?!:?\d)"
+_SECONDS = r"(?::([0-6]?\d)(?:[.,]\d++|:\d{1,6}+)?)?(?!:?\d)"
 _PACKED_SECONDS = r"([0-6]\d)(?:[.,]\d++|\d{3})?(?!\d)"
 _HALF_AND_ZONE = rf"(?:[ \u202f]?(?P<half>[AaPp])\.?[Mm]\b\.?)?(?: ?(?P<zone>(?x:{_ZONE}))(?: \(?[A-Z]{{2,3}}T\b)?)?"
 
@@ -101,15 +102,15 @@ TIME_OF_DAY = TimeFormat(  # It is stricter than the others, so that a MAC addre
     "14:02:07", r"(?<!\.)(?<![\da-fA-F]{2}:\d\d:)%R", r"(?::([0-6]\d)(?:[.,]\d++|:\d{3})?)?(?!:?\d)"
 )
 FORMATS = (
-    TimeFormat("2024-03-05T14:02:07.123Z", "%a%Y[-/.]%n[-/.]%e%_%R"),
+    TimeFormat("2024-03-05T14:02:07.123Z", "%a%Y[-/.] ?%n[-/.] ?%e%_%R"),
     TimeFormat("2024-03-05-14.02.07.123456", "%Y[-/.]%m[-/.]%d[-_ T]%H[-.]%M", "[-.]" + _PACKED_SECONDS),
     TimeFormat("20240305-14:02:07:123", "%Y%m%d%_%R"),
-    TimeFormat("20240305T140207Z", "%Y%m%d[-_ T.]?%H%M", _PACKED_SECONDS),
+    TimeFormat("20240305T140207Z", "%Y%m%d[-_ T.:]?%H%M", _PACKED_SECONDS),
     TimeFormat("240305 14:02:07", "%y%m%d +%R"),
     TimeFormat("240305 140207", "%y%m%d %H%M", _PACKED_SECONDS),
     TimeFormat("2024年3月5日 14:02:07", "%Y年%n月%e日 ?%R"),
     TimeFormat("2024 Mar  5 14:02:07", "%Y[- /]%b[- /]+%e,? ?%a%_?%R"),
-    TimeFormat("05/Mar/2024:14:02:07 +0100", r"%a%e\.?[- /]?%b[- /]?%Y%_%R"),
+    TimeFormat("05/Mar/2024:14:02:07 +0100", r"%a%e\.?(?: de |[- /])?%b(?: de |[- /])?%Y%_%R"),
     TimeFormat("05-Mar-24 14:02:07", "%a%d[- /]%b[- /]%y%_%R"),
     TimeFormat("Mar 5, 2024 2:02:07 PM", "%a%b[- /]+%e(?:st|nd|rd|th)?,?[- /]%Y%_%R"),
     TimeFormat("Tue Mar  5 14:02:07 CET 2024", "%a%b +%e %R", tail=_HALF_AND_ZONE + r" %Y(?![.:]?\w)"),
@@ -117,6 +118,8 @@ FORMATS = (
     TimeFormat("03/05/2024 2:02:07 PM", "%a%1[-/]%2[-/]%Y%_%R", orders=("md", "dm")),
     TimeFormat("03/05/24 14:02:07", "%a%1[-/]%2[-/]%3%_%R", orders=("mdy", "dmy", "ymd")),
     TimeFormat("05.03.24 14:02:07", r"%1\.%2\.%3%_%R", orders=("dmy", "ymd")),
+    TimeFormat("14:02:07 2024-03-05", "%R", tail=_HALF_AND_ZONE + r",? %Y-%m-%d(?![\w:]| \d\d?:)"),
+    TimeFormat("14:02:07 03/05/2024", "%R", tail=_HALF_AND_ZONE + r",? %1/%2/%Y(?![\w:]| \d\d?:)", orders=("md", "dm")),
     TimeFormat("Mar  5 14:02:07", "%a%b[- /]+%e%_%R"),
     TimeFormat("5 Mar 14:02:07", r"%a%e\.?[- /]%b%_%R"),
     TimeFormat("3月  5 14:02:07", "%n月 *%e日? %R"),
@@ -133,7 +136,7 @@ MAY_HAVE_STAMP = r"\d(?::\d|\d{5}|[-.]\d\d[-.]\d|\.\d{3,}\])"  # This is a cheap
 _KEY = r"""(?x) (?: \\?["'] (?P<quoted>[\w.@$-]+) \\?["'] \ ?:\ ? | (?P<bare>[\w.@$-]+) = ) (?:\\?["'])? $"""
 _USUAL_KEY = r"(?i)[@_$]*(?:time(?:stamp)?|ts?|date(?:_?time)?|asctime|realtime_timestamp)"
 _TIME_KEY = r"(?i)time|date|stamp|epoch|_ts$"
-_FILE_NAME_END = r"[\w.-]*?(?:/|\.[a-z])[\w./-]*[-:]"  # as `grep -H` puts before each line
+_FILE_NAME_END = r"[\w.-]{0,40}?(?:/|\.[a-z])[\w./-]{0,100}[-:]"  # as `grep -H` puts before each line
 _DURATION = r"""(?xi)  # It looks like a time of day, so only the word before it tells, as in `took 00:21:25`.
     (?: (?:took|elapsed|duration|runtime|uptime|spent|waited|lag|delay|latency|(?<![a-z])(?:ran|age))
         (?:[ _]?time)? [\\"':= ]+
@@ -141,6 +144,7 @@ _DURATION = r"""(?xi)  # It looks like a time of day, so only the word before it
     )
     (\d+ (?::[0-5]\d){1,2} (?:\.\d+)?) (?![\d:]|\ ?[AP]M)
 """
+_MOST_STAMPS = 8  # Only so many of one format are considered in a line.
 _LEAP_CYCLE = 8  # A February 29 is never more years ago than this.
 
 
@@ -253,7 +257,7 @@ def layouts(line: str) -> Iterator[tuple[Layout, re.Match[str]]]:
     """Yield each stamp in a line, with the layout that would find it in other lines."""
     dated: list[re.Match[str]] = []
     for form in FORMATS if _compiled(MAY_HAVE_STAMP).search(line) else ():
-        for found in _compiled(_pattern(form)).finditer(line):
+        for found in islice(_compiled(_pattern(form)).finditer(line), _MOST_STAMPS):
             layout = _layout(form, line[: found.start()])
             if decode(form, found[1], found[3], today()) and _is_time(layout, found, dated):
                 dated.append(found)

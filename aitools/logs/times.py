@@ -13,7 +13,7 @@ from itertools import pairwise
 from aitools.logs import stamps
 from aitools.logs.stamp_reader import StampReader
 from aitools.logs.stamps import DAY as DAY
-from aitools.logs.stamps import HOUR, TIME_OF_DAY, UPTIME, Layout, Stamp, TimeFormat, WrittenTime
+from aitools.logs.stamps import HOUR, NO_STAMP, TIME_OF_DAY, UPTIME, Layout, Stamp, TimeFormat, WrittenTime
 
 NO_TIME = -(1 << 62)
 YEAR = 365 * DAY
@@ -26,6 +26,7 @@ _LONGEST_SILENCE = 18 * HOUR  # In a log without dates, a longer step forward is
 # month for two hours across midnight, or a year for a day.
 _ABSURD_STEP = 300
 _BREAK = 300 * DAY  # A log without years that jumps this far has been put in the wrong year.
+_JUMP = 45  # A step of more days than this between two lines is no ordinary pause, nor the next file of a rotation.
 _LEAP_CYCLE = 4
 _SECONDS = {"": 0} | {text: number for number in range(100) for text in (str(number), f"{number:02}")}
 
@@ -42,12 +43,14 @@ def moment(time: float) -> datetime:
 class _Calendar:
     """A _Calendar settles what one format leaves open: the order of day, month and year, and the year itself."""
 
-    def __init__(self, form: TimeFormat, head: str) -> None:
+    def __init__(self, form: TimeFormat, text: str) -> None:
         self.format, self.has_year = form, form.has_year
-        self.separator = "".join(re.findall("[-/.]", head)[:1])  # between the numbers of a date
+        self.separator = "".join(re.findall("[-/.]", text)[:1])  # between the numbers of a date
         self.orders = list(range(len(form.orders)))  # those that are still possible
         self.is_mixed = False  # Some dates fit only one order, and some only another.
         self.slots: list[tuple[int, WrittenTime]] = []  # the open dates in the order of the log, by their slots
+        self._indexes: dict[tuple[int | None, ...], int] = {}  # where each date is in that list, at the latest
+        self._is_unordered = False  # The dates jump back, so their order says nothing about their years.
         self._last: WrittenTime | None = None
 
     def rule_out(self, written: WrittenTime) -> None:
@@ -62,6 +65,17 @@ class _Calendar:
             longest = _ABSURD_STEP * max(min(steps.values()), HOUR)
             days = {order: day for order, day in days.items() if steps[order] <= longest}
         self.orders = list(days) or self.orders
+
+    def slot(self, written: WrittenTime, unused: int) -> int:
+        """Return the slot of an open date. It gets the `unused` one if it is new, or if it has come round again."""
+        index = self._indexes.get(written.days)
+        if self.slots and not self.has_year:
+            step = (written.time(0) - self.slots[-1][1].time(0) + YEAR // 2) % YEAR - YEAR // 2
+            self._is_unordered |= step < -_JUMP * DAY or (step > _JUMP * DAY and index is not None)
+        if index is None or not (self.has_year or self._is_unordered or index >= len(self.slots) - _JUMP):
+            self._indexes[written.days] = index = len(self.slots)
+            self.slots.append((unused, written))
+        return self.slots[index][0]
 
     @property
     def order(self) -> int:
@@ -84,9 +98,20 @@ class _Calendar:
         days = [written.time(order) - written.seconds for _, written in self.slots]
         if self.has_year or not days:
             return days
-        # Where the latest year would put some lines in the future, or lacks their February 29, the log breaks in two.
-        tries = (_in_sequence(days, days[-1] - years * YEAR) for years in range(_LEAP_CYCLE))
-        return next((one for one in tries if all(abs(b - a) < _BREAK for a, b in pairwise(one))), days)
+        if not self._is_unordered:
+            return _as_late_as_possible(days)
+        # The log is taken to start after the longest stretch of the calendar in which it has no line.
+        ordered = sorted(days)
+        pauses = [b - a for a, b in pairwise([ordered[-1] - YEAR, *ordered])]
+        start = pauses.index(max(pauses)) if max(pauses) > _JUMP * DAY else 0
+        ordered = ordered[start:] + ordered[:start]
+        return list(map(dict(zip(ordered, _as_late_as_possible(ordered), strict=True)).__getitem__, days))
+
+
+def _as_late_as_possible(days: list[int]) -> list[int]:
+    """Give a sequence of dates the latest years that put none in the future, and that have any February 29."""
+    tries = (_in_sequence(days, days[-1] - years * YEAR) for years in range(_LEAP_CYCLE))
+    return next((one for one in tries if all(abs(b - a) < _BREAK for a, b in pairwise(one))), days)
 
 
 def _in_sequence(days: list[int], end: int) -> list[int]:
@@ -178,16 +203,19 @@ class Clock:
         for calendar in self._calendars.values():
             if calendar.is_ambiguous:
                 numbers = [f"%{letter}" for letter in calendar.format.orders[calendar.order]]
-                form = calendar.separator.join(numbers + re.findall("%Y", calendar.format.head))
+                form = calendar.separator.join(numbers + re.findall("%Y", calendar.format.head + calendar.format.tail))
         return moment(time).strftime(f"{form} %T")
 
     def _times(self, found: list[Stamp], layouts: list[Layout]) -> list[int]:
         """Convert stamps in the order of their lines. This runs for every line, so it decodes only a new minute."""
         times, time = [], self._time
         minute, last_head, last_tail, untimed = None, "", "", 0
+        recent: dict[TimeFormat, tuple[str, str, int | None]] = {}  # for when the lines of several logs alternate
         for (head, second, tail), layout in zip(found, layouts, strict=True):
             if head and (head != last_head or tail != last_tail):
-                minute, last_head, last_tail = self._minute(layout.format, head, tail, time), head, tail
+                if recent.get(form := layout.format, NO_STAMP)[:2] != (head, tail):
+                    recent[form] = head, tail, self._minute(form, head, tail, time)
+                last_head, last_tail, minute = recent[form]
             if head and minute is not None:
                 time = minute + _SECONDS[second]
             else:
@@ -201,7 +229,7 @@ class Clock:
         if not (written := stamps.decode(form, head, tail, self._today)):
             return None
         if not (calendar := self._calendars.get(form)):
-            calendar = self._calendars[form] = _Calendar(form, head)
+            calendar = self._calendars[form] = _Calendar(form, head + tail)
         if len(form.orders) > 1:
             calendar.rule_out(written)
         time, shift = written.time(calendar.orders[0]), self._shift(written.zone) if written.zone else 0
@@ -209,11 +237,8 @@ class Clock:
             latest = seconds(datetime.now()) + HOUR if last == NO_TIME else self.final(last) + _LONGEST_SILENCE
             time += (latest - time) // DAY * DAY
         elif form.has_date and (len(calendar.orders) > 1 or not calendar.has_year):
-            # Around midnight, lines of two days may alternate.
-            slot = next((slot for slot, other in calendar.slots[-2:] if other.days == written.days), len(self._slots))
-            if slot == len(self._slots):
+            if (slot := calendar.slot(written, len(self._slots))) == len(self._slots):
                 self._slots.append(max(day for day in written.days if day is not None))
-                calendar.slots.append((slot, written))
             time = FIRST_SLOT + slot * SLOT + DAY + written.seconds
         return time + shift
 

@@ -172,6 +172,14 @@ def test_a_log_without_years_ends_before_now(monkeypatch, first, days):
         kept(lines, "2027-01-04 19:00")
 
 
+@pytest.mark.parametrize(("month", "days"), [(1, 90), (3, 300)])
+def test_a_log_without_years_that_is_out_of_order_is_within_one_year(monkeypatch, month, days):
+    set_now(monkeypatch, datetime(2027, 1, 4, 20))
+    wanted = [datetime(2026, month, 1) + timedelta(days=day) for day in range(days)]
+    for order in (wanted * 2, random.Random(0).sample(wanted * 2, 2 * days)):
+        assert moments([f"{time:%b %e %T} up" for time in order]) == order
+
+
 def test_february_29_shows_the_year(monkeypatch):
     set_now(monkeypatch, datetime(2027, 1, 4))
     assert {time.year for time in moments([f"{day} 10:00:00 up" for day in ("Feb 28", "Feb 29", "Mar  1")])} == {2024}
