@@ -8,7 +8,8 @@ from typing import NamedTuple
 from aitools.logs import stamps, templates
 from aitools.logs.templates import Role, Template
 
-_MOST_FIELDS = 40
+_MOST_FIELDS = 40  # A digest would have no room to describe more.
+_AFTER_KEY = re.compile(rb'.*=.*|[\\"]*:(?:\\?")?|":.*')  # the gap between a key and its value
 _DATE_PART = rf"(?<![\d.:])\d\d?:\d\d(?![\d:])|\b(?:{'|'.join(stamps.WEEKDAYS)}|\d{{4}}-\d\d-\d\d)\b"
 
 UNITS = {b"": 1.0, b"ns": 1e-9, b"us": 1e-6, "µs".encode(): 1e-6, b"ms": 1e-3, b"min": 60.0, b"h": 3600.0}
@@ -46,12 +47,12 @@ def field_columns(template: Template, example: bytes) -> list[Column]:
     """Return a column for each value in a kind's lines, except its times."""
     example = templates.glued(example)
     durations = dict(stamps.durations(example.decode("latin-1")))
-    untimed = set(range(len(template.roles))) - time_words(example)
+    times = time_words(example)
     found = list(templates.find_words(example))
     roles = (*template.roles, Role.FIXED)
     result: list[Column] = []
     for index, word in enumerate(found):
-        is_time = index not in untimed or any(start < word.start(2) < end for start, end in durations.items())
+        is_time = index in times or any(start < word.start(2) < end for start, end in durations.items())
         end = durations.get(word.start(2))
         if end or (not is_time and roles[index] not in (Role.FIXED, Role.UNIT, Role.PRIORITY)):
             name = _name(found, roles, index)
@@ -67,7 +68,8 @@ def field_columns(template: Template, example: bytes) -> list[Column]:
 def time_words(glued_line: bytes) -> set[int]:
     """Return the indexes of the words that are part of a time or a date."""
     line = templates.unglued(glued_line.replace(templates.QUOTED, b"_")).decode(errors="surrogateescape")
-    found = [stamp for _, stamp in stamps.layouts(line)] + list(re.finditer(_DATE_PART, line))
+    found = [stamp for layout, stamp in stamps.layouts(line) if not layout.may_be_number]
+    found += re.finditer(_DATE_PART, line)
     spans = [[len(line[:offset].encode(errors="surrogateescape")) for offset in one.span()] for one in found]
     words = enumerate(templates.find_words(glued_line))
     return {index for index, word in words if any(start < word.end() and word.start(2) < end for start, end in spans)}
@@ -77,31 +79,42 @@ def _name(found: list[re.Match[bytes]], roles: Sequence[Role], index: int) -> st
     """Make up a name for the value at a word's index, from its form and the words around it."""
     gap, word = found[index].groups()
     before = found[index - 1][2] if index and roles[index - 1] is Role.FIXED else b""
-    after = found[index + 1] if index + 1 < len(found) and roles[index + 1] is Role.FIXED else None
-    is_named = before[:1].isalpha() and not before.isupper()
     if word.endswith(templates.QUOTED):
         return "agent" if index and found[index - 1][2].endswith(templates.QUOTED) else "referrer"
     if gap == b":" and word.isdigit() and (b"." in before or not before):
         return "line" if before else "port"
-    if before[:1].isalpha() and (b"=" in gap or gap.lstrip(b'\\"') in (b":", b':"', b':\\"') or gap[:2] == b'":'):
+    if before[:1].isalpha() and _AFTER_KEY.fullmatch(gap):
         return before.decode(errors="replace")
+    return _name_by_form(gap, word, roles[index - 1], roles[index]) or _name_in_sentence(found, roles, index, before)
+
+
+def _name_by_form(gap: bytes, word: bytes, role_before: Role, role: Role) -> str | None:
+    """Name a value that its form or its role gives away, as in an access log."""
     if re.fullmatch(rb"\d+(?:\.\d+){3}", word):
         return "address"
-    if word in templates.METHODS or word.startswith(b"/"):
-        return "method" if word in templates.METHODS else "path"
-    if roles[index] is Role.STATUS:
+    if word in templates.METHODS:
+        return "method"
+    if word.startswith(b"/"):
+        return "path"
+    if role is Role.STATUS:
         return "status"
-    if roles[index - 1] is Role.STATUS and word.isdigit():
+    if word.isdigit() and role_before is Role.STATUS:
         return "bytes"
-    if gap.endswith(b"[") and word.isdigit():
-        return "pid"
-    if after and after[1] == b" " and field_number(word) is not None and (not is_named or len(before) < 3):
-        return after[2].decode(errors="replace")
+    return "pid" if word.isdigit() and gap.endswith(b"[") else None
+
+
+def _name_in_sentence(found: list[re.Match[bytes]], roles: Sequence[Role], index: int, before: bytes) -> str:
+    """Name a value after its neighbour, as in `retry 3` and `in 12 rows`, or else by what it is."""
+    word, is_last = found[index][2], index == len(found) - 1
+    is_named, is_number = before[:1].isalpha() and not before.isupper(), field_number(word) is not None
+    has_noun = not is_last and roles[index + 1] is Role.FIXED and found[index + 1][1] == b" "
+    if has_noun and is_number and not (is_named and len(before) > len("in")):
+        return found[index + 1][2].decode(errors="replace")
     if is_named:
         return before.decode(errors="replace")
-    if field_number(word) is None:
+    if not is_number:
         return "value"
-    return "duration" if word.endswith(b"s") else "last number" if index == len(found) - 1 else "number"
+    return "duration" if word.endswith(b"s") else "last number" if is_last else "number"
 
 
 @lru_cache(1 << 14)

@@ -35,8 +35,9 @@ NO_TEMPLATE = -1  # a blank line, or a frame of a stack trace
 TOO_VARIED = -2  # a line that came when there was no room for another template
 
 _MOST_TEMPLATES = 10_000  # and as many again for failures
-_MOST_CACHED = 500_000
+_MOST_CACHED = 500_000  # Each of the two caches has at most so many entries, which bounds memory.
 _SIBLINGS = 5  # templates that must differ in one word alone for that word to be a value
+_LEAST_FIXED, _LONG_TEMPLATE = 2, 10  # A template keeps so many fixed words, unless its length tells it from others.
 _LEARNED_WORDS = 60  # the words of a line among which to look
 _FRAME = re.compile(rb'\s+(?:at |File "|from 0:0|\.\.\. 0 |0:0 0$|0: )|Traceback \(most|(?:\t|    )[^0]*$')
 
@@ -92,8 +93,8 @@ class Scan:
     def outlines(self) -> Hashes:
         """Return for each line a hash of its indentation and its `templates.outline`."""
         counts = np.diff(self.first_words)
-        places = np.arange(len(self.hashes)) - np.repeat(self.first_words[:-1], counts)
-        terms = (self.hashes * ~self._is_varying + np.uint64(1)) * _weights()[places]
+        indexes = np.arange(len(self.hashes)) - np.repeat(self.first_words[:-1], counts)
+        terms = (self.hashes * ~self._is_varying + np.uint64(1)) * _weights()[indexes]
         totals = np.concatenate((np.zeros(1, np.uint64), np.cumsum(terms)))[self.first_words]
         starts = self._line_starts[:-1]
         indents = (self._bytes[starts] <= ord(" ")) * (1 + (self._bytes[starts + 3] == ord(" ")))
@@ -130,7 +131,7 @@ def groups(keys: Hashes | Places) -> Iterator[Places]:
         return iter([np.arange(len(keys))])
     order = np.argsort(keys, kind="stable")
     edges = [0, *(np.flatnonzero(np.diff(keys[order])) + 1).tolist(), len(keys)]
-    return iter(sorted((order[start:end] for start, end in pairwise(edges)), key=lambda places: int(places[0])))
+    return iter(sorted((order[start:end] for start, end in pairwise(edges)), key=lambda indexes: int(indexes[0])))
 
 
 class Grouper:
@@ -140,7 +141,7 @@ class Grouper:
         self.templates: list[Template] = []
         self._indexes: dict[Words, int] = {}
         self._siblings: Counter[int] = Counter()
-        # By their length, the places of the templates' last two fixed words, and the words that some have there.
+        # By their length, the indexes of the templates' last two fixed words, and the words that some have there.
         self._marks: dict[int, dict[tuple[int, ...], set[Words]]] = defaultdict(lambda: defaultdict(set))
         self._cache: dict[int, int] = {}  # by the hash of an outline
         self._known: dict[int, list[Template]] = defaultdict(list)  # by their length
@@ -169,7 +170,7 @@ class Grouper:
             or (len(self.templates) < 2 * _MOST_TEMPLATES and templates.FAILURE.search(line))
         ):
             return False
-        return not any(tuple(picked(words, places)) in known for places, known in self._marks[len(words)].items())
+        return not any(tuple(picked(words, indexes)) in known for indexes, known in self._marks[len(words)].items())
 
     def _learn(self, outlines: dict[int, bytes]) -> None:
         """Assign a template to each new outline.
@@ -186,7 +187,7 @@ class Grouper:
             fresh := {found.words for found in pending.values() if found.words not in self._indexes} - counted
         ):
             counted |= fresh
-            if len(self._siblings) < 50 * _MOST_TEMPLATES:
+            if len(self._siblings) < _MOST_CACHED:
                 self._siblings.update(hash(blank) for words in fresh for _, blank in _blanks(words))
                 # Where some lines have a word with digits, such as web1, a few plain ones are likely to be names too.
                 self._siblings.update(dict.fromkeys(map(hash, fresh), _SIBLINGS - 2))
@@ -201,9 +202,9 @@ class Grouper:
             for known in self._known[len(template.words)]:
                 if all(map(_covers, known.words, known.roles, template.words)):
                     return known
-            for place, blank in _blanks(template.words):
+            for index, blank in _blanks(template.words):
                 if self._siblings.get(hash(blank), 0) >= _SIBLINGS:
-                    roles = (*template.roles[:place], Role.SETTING, *template.roles[place + 1 :])
+                    roles = (*template.roles[:index], Role.SETTING, *template.roles[index + 1 :])
                     return self._widened(Template(blank, roles))
         return template
 
@@ -215,8 +216,8 @@ class Grouper:
                 return TOO_VARIED
             self._indexes[template.words] = known
             self.templates.append(template)
-            places = tuple(place for place, word in enumerate(template.words) if word != VALUE)[-2:]
-            self._marks[len(template.words)][places].add(tuple(picked(template.words, places)))
+            indexes = tuple(index for index, word in enumerate(template.words) if word != VALUE)[-2:]
+            self._marks[len(template.words)][indexes].add(tuple(picked(template.words, indexes)))
         return self._indexes[template.words]
 
 
@@ -227,22 +228,22 @@ def _covers(known: bytes, role: Role, word: bytes) -> bool:
 
 def _blanks(words: Words) -> Iterator[tuple[int, Words]]:
     """Yield the words with each in turn replaced by a value, if enough are left to tell one kind from another."""
-    if len(words) - words.count(VALUE) > 2 or len(words) > 10:
-        for place, word in enumerate(islice(words, _LEARNED_WORDS)):
+    if len(words) - words.count(VALUE) > _LEAST_FIXED or len(words) > _LONG_TEMPLATE:
+        for index, word in enumerate(islice(words, _LEARNED_WORDS)):
             if word != VALUE and not templates.is_outcome(word):
-                yield place, (*words[:place], VALUE, *words[place + 1 :])
+                yield index, (*words[:index], VALUE, *words[index + 1 :])
 
 
 def grouped(keys: Iterable[Item]) -> dict[Item, list[int]]:
     """Return the indexes at which each key occurs."""
     groups = defaultdict(list)
-    for place, key in enumerate(keys):
-        groups[key].append(place)
+    for index, key in enumerate(keys):
+        groups[key].append(index)
     return groups
 
 
-def picked(items: Sequence[Item], places: Sequence[int]) -> Sequence[Item]:
-    """Return the items at the indexes `places`, which must be in order."""
-    if len(places) == len(items):
+def picked(items: Sequence[Item], indexes: Sequence[int]) -> Sequence[Item]:
+    """Return the items at these `indexes`, which must be in order."""
+    if len(indexes) == len(items):
         return items
-    return itemgetter(*places)(items) if len(places) > 1 else [items[place] for place in places]
+    return itemgetter(*indexes)(items) if len(indexes) > 1 else [items[index] for index in indexes]

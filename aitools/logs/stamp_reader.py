@@ -12,7 +12,7 @@ from random import Random
 from typing import NamedTuple
 
 from aitools.logs import stamps
-from aitools.logs.stamps import DAY, MAY_HAVE_STAMP, NO_STAMP, UNIX, Layout, Stamp, Standing
+from aitools.logs.stamps import DAY, MAY_HAVE_STAMP, NO_STAMP, Layout, Stamp, Standing
 
 _LEAST_LINES = 20  # The first layout is not settled on fewer, unless the log ends.
 _MOST_HELD_LINES = 200  # So many lines without the settled stamp may wait for the lines that show what they are.
@@ -72,7 +72,7 @@ class StampReader:
         if NO_STAMP in found:
             lines = split_lines(text)
             self._add_other_logs(block, lines, is_last)
-            end = next((index + 1 for index in reversed(range(end)) if found[index] != NO_STAMP), 0)
+            end = _first_stamped(block, reversed(range(end))) + 1
             rest = "".join(lines[end:])
             if not is_last and len(found) - end <= _MOST_HELD_LINES and re.search(MAY_HAVE_STAMP, rest):
                 block = StampedLines(text[: -len(rest)], found[:end], block.layouts[:end])
@@ -104,9 +104,7 @@ class StampReader:
             is_likely &= is_running or has_date
             return is_likely, 2 * count >= most, is_running, has_date, layout.standing, count, -start, end
 
-        # Where nothing says that a long number is a time, it is as likely to be a size, unless it runs as times do.
-        doubtful = {one for one in spans if one.format is UNIX and one.standing is Standing.MENTIONED}
-        likely = (one for one in spans if times[one] and (one not in doubtful or _is_running(times[one])))
+        likely = (one for one in spans if times[one] and (not one.may_be_number or _is_running(times[one])))
         return {layout: len(times[layout]) for layout in sorted(likely, key=rank, reverse=True)}
 
     def _add_other_logs(self, block: StampedLines, lines: list[str], is_last: bool) -> None:
@@ -144,8 +142,8 @@ class StampReader:
     ) -> dict[int, Stamp]:
         """Return all of a gap's stamps if they form a log, and else those that fit between their neighbours' times."""
         assert self._layout
-        start = next((index for index in range(min(found), -1, -1) if block.stamps[index][0]), -1)
-        end = next((index for index in range(max(found), len(block.stamps)) if block.stamps[index][0]), -1)
+        start = _first_stamped(block, range(min(found), -1, -1))
+        end = _first_stamped(block, range(max(found), len(block.stamps)))
         above, below = self._guess_at(block, start) or self._above, self._guess_at(block, end)
         goes_on = block.layouts[end] == block.layouts[max(start, 0)] if below else not is_last
         if _is_other_log(layout, self._guesses(layout, found.values()), above if goes_on else [], below):
@@ -178,6 +176,11 @@ class StampReader:
 def split_lines(text: str) -> list[str]:
     """Return the lines with their ends. Unlike `str.splitlines`, this cuts only at a newline."""
     return re.findall(r".*\n|.+", text)
+
+
+def _first_stamped(block: StampedLines, indexes: Iterable[int]) -> int:
+    """Return the first of these lines that has a stamp, or -1."""
+    return next((index for index in indexes if block.stamps[index][0]), -1)
 
 
 def _unread(block: StampedLines) -> list[int]:

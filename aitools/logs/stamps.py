@@ -163,6 +163,11 @@ class Layout(NamedTuple):
     before: str  # the pattern for the line up to the stamp
     standing: Standing
 
+    @property
+    def may_be_number(self) -> bool:
+        """Tell whether this is a long number of which nothing in the line says that it is a time, and not a size."""
+        return self.format is UNIX and self.standing is Standing.MENTIONED
+
     def stamps(self, text: str) -> list[Stamp]:
         """Return the stamp of each line of the text. That is NO_STAMP if it has none in this layout."""
         return _compiled(f"(?:{self.before}{_pattern(self.format)}|).*+\n?").findall(text)[:-1]
@@ -206,20 +211,20 @@ def decode(form: TimeFormat, head: str, tail: str, today: int) -> WrittenTime | 
     """Return what a stamp says, or None if there is no such time. Without a year, it is no later than `today`."""
     if form in (UNIX, UPTIME):
         return WrittenTime((0,), 100 * int(head.lstrip("[ ") or 0), "Z" if form is UNIX else "")
-    found = _compiled(_expanded(form.head.replace("%R", "%R:") + form.tail)).match(
-        f"{head}:{tail}" if "%R" in form.head else head + tail
-    )
-    if not found or (hour := int(found["hour"])) >= 24:
+    parts: dict[str, str] = {}
+    for pattern, text in ((form.head, f"{head}:"), (form.tail, tail)):  # A minute of one digit needs its colon.
+        found = _compiled(_expanded(pattern)).match(text)
+        parts |= found.groupdict("") if found else {}
+    if (hour := int(parts["hour"])) >= DAY // HOUR:
         return None
-    parts = found.groupdict()
     if parts["half"] and hour <= 12:
         hour = hour % 12 + (12 if parts["half"] in "Pp" else 0)
-    numbers = [parts.get(name) for name in ("first", "second", "third")]
+    numbers = [parts.get(name, "") for name in ("first", "second", "third")]
     dates = (parts | dict(zip(order, numbers, strict=False)) for order in form.orders)
     days = tuple(_day(one.get("y"), one["m"], one["d"], today) for one in dates) if form.has_date else (0,)
     if days.count(None) == len(days):
         return None
-    return WrittenTime(days, hour * HOUR + int(parts["minute"]) * 60, parts["zone"] or "")
+    return WrittenTime(days, hour * HOUR + int(parts["minute"]) * 60, parts["zone"])
 
 
 @lru_cache(4096)

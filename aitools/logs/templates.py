@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-from aitools.logs.stamps import MONTHS, WEEKDAYS, ZONE_NAMES
+from aitools.logs.stamps import MONTHS, ZONE_NAMES
 
 VALUE = b"0"  # stands for a word that varies
 QUOTED = b"\xfe"  # ends the referrer and the agent of an access log. No UTF-8 text has it.
@@ -60,9 +60,7 @@ _IDENTITY_KEY = re.compile(
 _NAME = re.compile(rb"[a-f-]{8,}|[A-F-]{8,}|.+@.+\..+|[\w.-]+\.(?:com|net|org|edu|gov|io|internal|local)")
 _HEX_PAIR = re.compile(rb"[a-f]{2}|[A-F]{2}")
 _UNIT = re.compile(rb"[nmu]?s|\xc2\xb5s|secs?|seconds?|min|minutes?|[kKMGT]i?B|B|bytes")
-_DATE_WORDS = frozenset(
-    " ".join(WEEKDAYS).encode().split() + b"Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec AM PM".split()
-)
+_DATE_WORDS = frozenset(b"Mon Tue Wed Thu Fri Sat Sun Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec AM PM".split())
 _MONTHS = frozenset(name.encode() for name in MONTHS)  # Some are English words too, so they count only beside a date.
 _ZONES = frozenset(name.encode() for name in ZONE_NAMES)
 METHODS = frozenset(b"GET HEAD POST PUT PATCH DELETE OPTIONS".split())
@@ -135,11 +133,11 @@ def template(outline: bytes) -> Template:
     found = _WORD.findall(outline.rstrip(_GAP))
     plain = [word for _, word in found]
     roles = [_role(before, gap, word) for before, (gap, word) in zip([b"", *plain], found, strict=False)]
-    for place in _statuses(found):
-        roles[place] = Role.STATUS if plain[place] == VALUE else roles[place]
-    for place, role in enumerate(roles):
+    for index in _statuses(found):
+        roles[index] = Role.STATUS if plain[index] == VALUE else roles[index]
+    for index, role in enumerate(roles):
         if role is Role.UNIT:
-            roles[place - 1] = Role.VALUE
+            roles[index - 1] = Role.VALUE
     if outline.startswith((b"0 0:0:0 ", b"<0>")):
         roles[0] = Role.PRIORITY
     fixed = (word if role is Role.FIXED else VALUE for word, role in zip(plain, roles, strict=True))
@@ -178,21 +176,30 @@ def is_outcome(word: bytes) -> bool:
 def _role(before: bytes, gap: bytes, word: bytes) -> Role:
     """Return a word's role, given the word before it and the gap between them."""
     if word == VALUE:
-        if set(gap) & set(b",;]}") or (gap == b" " and before.endswith(b"level")):
-            return Role.VALUE
-        if _CODE_KEY.fullmatch(before):
-            return Role.CODE
-        return Role.STATUS if _STATUS_KEY.fullmatch(before) or gap.endswith(b"> ") else Role.VALUE
+        return _role_of_number(before, gap)
     if before == VALUE and gap == b" " and _UNIT.fullmatch(word):
         return Role.UNIT
-    if word in _DATE_WORDS or (gap == b":" and before == VALUE and _HEX_PAIR.fullmatch(word)):
+    if _is_in_date(before, gap, word) or (gap == b":" and before == VALUE and _HEX_PAIR.fullmatch(word)):
         return Role.VALUE
-    if before in (b"", VALUE) and word.lower().rstrip(b".") in _MONTHS:
+    return Role.FIXED if is_outcome(word) else _role_of_plain_word(before, gap, word)
+
+
+def _role_of_number(before: bytes, gap: bytes) -> Role:
+    if set(gap) & set(b",;]}") or (gap == b" " and before.endswith(b"level")):
         return Role.VALUE
-    if word in _ZONES and before in (VALUE, b"AM", b"PM") and gap in (b" ", b" ("):
-        return Role.VALUE
-    if is_outcome(word):
-        return Role.FIXED
+    if _CODE_KEY.fullmatch(before):
+        return Role.CODE
+    return Role.STATUS if _STATUS_KEY.fullmatch(before) or gap.endswith(b"> ") else Role.VALUE
+
+
+def _is_in_date(before: bytes, gap: bytes, word: bytes) -> bool:
+    """Tell whether a word is the name of a day, a month or a zone."""
+    if word in _ZONES:
+        return before in (VALUE, b"AM", b"PM") and gap in (b" ", b" (")
+    return word in _DATE_WORDS or (before in (b"", VALUE) and word.lower().rstrip(b".") in _MONTHS)
+
+
+def _role_of_plain_word(before: bytes, gap: bytes, word: bytes) -> Role:
     if word in METHODS:
         return Role.SETTING
     if _NAME.fullmatch(word) or (before.lower() in (b"user", b"host") and gap == b" " and not word.endswith(b"ed")):
@@ -205,6 +212,6 @@ def _role(before: bytes, gap: bytes, word: bytes) -> Role:
 
 def _statuses(found: list[tuple[bytes, bytes]]) -> list[int]:
     """Return the index of an access log's status, which follows the request in quotes, or else the path."""
-    method = next((place for place, (_, word) in enumerate(found) if word in METHODS), len(found))
+    method = next((index for index, (_, word) in enumerate(found) if word in METHODS), len(found))
     after = range(method + 2, len(found))
-    return [place for place in after if found[place][0].lstrip(b"\\") == b'" '][:1] or list(after[:1])
+    return [index for index in after if found[index][0].lstrip(b"\\") == b'" '][:1] or list(after[:1])

@@ -100,10 +100,10 @@ class _Calendar:
             return days
         if not self._is_unordered:
             return _as_late_as_possible(days)
-        # The log is taken to start after the longest stretch of the calendar in which it has no line.
+        # A log with lines on both sides of today's date is taken to start after its longest pause.
         ordered = sorted(days)
         pauses = [b - a for a, b in pairwise([ordered[-1] - YEAR, *ordered])]
-        start = pauses.index(max(pauses)) if max(pauses) > _JUMP * DAY else 0
+        start = pauses.index(max(pauses)) if pauses[0] <= _JUMP * DAY < max(pauses) else 0
         ordered = ordered[start:] + ordered[:start]
         return list(map(dict(zip(ordered, _as_late_as_possible(ordered), strict=True)).__getitem__, days))
 
