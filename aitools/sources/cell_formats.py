@@ -5,7 +5,6 @@ That is a percentage, an id with leading zeros, a merged cell, a formula with no
 
 import io
 import re
-import threading
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +25,7 @@ _TABLE, _OFFICE = f"{_OPEN_DOCUMENT}table:1.0}}", f"{_OPEN_DOCUMENT}office:1.0}}
 _CALC_TYPE = "{urn:org:documentfoundation:names:experimental:calc:xmlns:calcext:1.0}value-type"
 # This matches a formula that has no result after it, as in <c r="B2"><f>A2*2</f><v/></c>.
 _UNSAVED_FORMULA = rb"""(?x)
-    f (?: [ ][^<>]*+(?<=/)> | (?:[ ][^<>]*+)?> (?P<formula>[^<]*+) </(?:\w+:)?f> )
+    <(?:\w+:)?f (?: [ ][^<>]*+(?<=/)> | (?:[ ][^<>]*+)?> (?P<formula>[^<]*+) </(?:\w+:)?f> )
     \s*+ (?: <(?:\w+:)?v (?: [ ]?/> | ></(?:\w+:)?v> ) \s*+ )?
     </(?:\w+:)?c>
 """
@@ -39,7 +38,7 @@ class Looks:
         self.by_column: defaultdict[int, dict[int, Look]] = defaultdict(dict)
         self.corners: list[tuple[int, int]] = []  # These are the cells that the library may take to be empty.
         self.formulas = 0
-        self._merged: defaultdict[int, set[int]] = defaultdict(set)
+        self._merged: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)  # Each is a top and a bottom row.
         self._above: dict[int, Any] = {}
 
     def replace(self, row: int, column: int, text: str) -> None:
@@ -47,7 +46,8 @@ class Looks:
         self.corners.append((row, column))
 
     def merge(self, top: int, column: int, bottom: int) -> None:
-        self._merged[column].update(range(top + 1, bottom + 1))
+        if bottom > top:
+            self._merged[column].append((top, bottom))
 
     def applied(self, values: Sequence[Any], top: int, column: int) -> Sequence[Any]:
         """Return the values of a column from the row `top` on, as the user sees them. Rows must come in order."""
@@ -55,9 +55,14 @@ class Looks:
             values = [look(value) if (look := looks.get(row)) else value for row, value in enumerate(values, top)]
         if merged := self._merged.get(column):
             values = list(values)
+            if not top:
+                merged.sort(reverse=True)
             for index, value in enumerate(values):
+                while merged and merged[-1][1] < top + index:
+                    merged.pop()
+                is_covered = merged and merged[-1][0] < top + index and value == ""
                 # A label is true of each row that it spans, but an amount that was repeated would be counted twice.
-                if top + index in merged and value == "" and not isinstance(self._above[column], float | int):
+                if is_covered and not isinstance(self._above[column], float | int):
                     values[index] = self._above[column]
                 self._above[column] = values[index]
         return values
@@ -68,37 +73,16 @@ def number_text(number: float) -> str:
     return str(int(number)) if abs(number) <= _MAX_EXACT and number == int(number) else f"{number:.15g}"
 
 
-def read_looks(content: bytes) -> tuple[Callable[[str], Callable[[], Looks]], bool]:
-    """Return what starts to find the looks of a named sheet, and whether the library knows the merged cells."""
+def read_looks(content: bytes) -> tuple[Callable[[str], Looks], bool]:
+    """Return what finds the looks of a named sheet, and whether its merged cells are left to the library."""
     if not content.startswith(b"PK"):
-        return partial(_in_background, _Xls(content).looks), True
+        return _Xls(content).looks, True
     archive = zipfile.ZipFile(io.BytesIO(content))
     if "content.xml" in archive.namelist():
-        return partial(_in_background, _ods_looks(archive).__getitem__), False
+        return _ods_looks(archive).__getitem__, False
     if "xl/workbook.xml" in archive.namelist():
-        return partial(_in_background, _Xlsx(archive).looks), True
-    return partial(_in_background, lambda _: Looks()), True  # This is xlsb.
-
-
-def _in_background(find: Callable[[str], Looks], sheet: str) -> Callable[[], Looks]:
-    """Start a search that runs while the library reads the same sheet, and return what waits for its result."""
-    outcome: list[Looks | BaseException] = []
-
-    def run() -> None:
-        try:
-            outcome.append(find(sheet))
-        except BaseException as error:
-            outcome.append(error)
-
-    def wait() -> Looks:
-        thread.join()
-        if isinstance(outcome[0], BaseException):
-            raise outcome[0]
-        return outcome[0]
-
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
-    return wait
+        return _Xlsx(archive).looks, False
+    return lambda sheet: Looks(), True  # This is xlsb.
 
 
 @cache
@@ -149,8 +133,10 @@ class _Xlsx:
         for xml in self._pieces(self._members[sheet]):
             if self._styles:
                 self._find_styled(xml, looks)
-            if b"</f>" in xml or b":f>" in xml or b"<f " in xml:
+            if b"f>" in xml or b' si="' in xml:  # The second marks a cell that shares another's formula.
                 self._find_formulas(xml, looks)
+        for letters, top, bottom in re.findall(rb'mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"', xml):
+            looks.merge(int(top) - 1, _column(letters), int(bottom) - 1)
         return looks
 
     def _find_styled(self, xml: bytes, looks: Looks) -> None:
@@ -164,7 +150,7 @@ class _Xlsx:
     def _find_formulas(self, xml: bytes, looks: Looks) -> None:
         from html import unescape
 
-        for found in re.finditer(rb"<(?:\w+:)?" + _UNSAVED_FORMULA.removeprefix(b"(?x)"), xml, re.VERBOSE):
+        for found in re.finditer(_UNSAVED_FORMULA, xml):
             cell = xml[xml.rfind(b"<", 0, found.start()) : found.start()]
             position = re.search(rb' r="([A-Z]+)(\d+)"', cell)
             if position and b't="str"' not in cell:  # With that type, the result was saved, and is empty text.
@@ -173,7 +159,7 @@ class _Xlsx:
                 looks.formulas += 1
 
     def _pieces(self, member: str) -> Iterator[bytes]:
-        """Yield a sheet's XML in pieces of whole rows, in which every cell says where it is."""
+        """Yield a sheet's XML in pieces of whole rows, in which every cell says where it is, and then the rest."""
         names = {name.lower(): name for name in self._archive.namelist()}
         positions, rest = None, b""
         with self._archive.open(names[member.lower()]) as file:
@@ -182,6 +168,7 @@ class _Xlsx:
                 if not positions and (first := re.search(rb"<(?:\w+:)?c(?: [^<>]*)?>", xml)):
                     positions = _Positions(are_given=b' r="' in first[0])
                 yield positions.added(xml + end) if positions else b""
+        yield rest
 
     def _parsed(self, member: str) -> Element:
         return ElementTree.fromstring(self._archive.read(member) if member in self._archive.namelist() else "<none/>")

@@ -12,7 +12,9 @@ from aitools.sources.source import Source
 
 BODY = "word/document.xml"
 
-_MAX_BLOCK_BYTES = 1 << 25  # A paragraph or a row is held in memory, where it takes ten times the size of its XML.
+_STYLES, _NUMBERING = "word/styles.xml", "word/numbering.xml"
+_MAX_XML_BYTES = 100 << 20  # This is some ten thousand pages.
+_MAX_BLOCK_BYTES = 1 << 23  # A paragraph or a row is held in memory, where it takes ten times the size of its XML.
 _MAX_DEPTH = 200
 _CHARACTERS = {"tab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 # Tracked deletions and moves are no longer there, a fallback repeats a text box, and the others hold only settings.
@@ -33,10 +35,12 @@ class _Level(NamedTuple):
 
 def markdown(archive: ArchiveTree) -> Iterator[bytes]:
     """Yield the text of a Word file, and then its notes and comments, and its pages' headers and footers."""
-    writer = _Writer(archive)
     margins = [name for name in sorted(archive.entries(("word",))) if re.fullmatch(r"(?:head|foot)er\d*\.xml", name)]
     names = [BODY, *(f"word/{name}.xml" for name in _NOTES.values()), *(f"word/{name}" for name in margins)]
+    _require_small(archive.origin, _length(archive, names) <= _MAX_XML_BYTES)
+    _require_small(archive.origin, _length(archive, [_STYLES, _NUMBERING]) <= _MAX_BLOCK_BYTES)  # These are held whole.
     try:
+        writer = _Writer(archive)
         for name in names:
             for block in _blocks(archive, name, {"p", "tr", "tblPr", *_NOTES}):
                 if text := writer.block(block):
@@ -74,9 +78,13 @@ def _blocks(archive: ArchiveTree, name: str, tags: set[str]) -> Iterator[Element
         parser.close()
 
 
+def _length(archive: ArchiveTree, names: list[str]) -> int:
+    return sum(member.length or 0 for member in map(archive.member, names) if member)
+
+
 def _require_small(source: Source, is_small: bool) -> None:
     if not is_small:
-        raise LimitError(f"cannot read {source.name}: a paragraph or a row is too long, or nested too deeply")
+        raise LimitError(f"cannot read {source.name}: it is far longer, or more deeply nested, than a real document")
 
 
 def _attribute(element: Element | None, name: str = "val") -> str:
@@ -93,12 +101,12 @@ class _Writer:
     """A _Writer writes one block after another, and counts the items of lists as Word does when it shows them."""
 
     def __init__(self, archive: ArchiveTree) -> None:
-        self._styles = {_attribute(each, "styleId"): each for each in _blocks(archive, "word/styles.xml", {"style"})}
+        self._styles = {_attribute(each, "styleId"): each for each in _blocks(archive, _STYLES, {"style"})}
         self._levels: dict[tuple[str, int], _Level] = {}
         self._lists: dict[str, tuple[str, str]] = {}  # Each has its definition, and the name of its counts.
         self._counts: dict[str, Counter[int]] = {}
         self._rows = 0
-        for each in _blocks(archive, "word/numbering.xml", {"abstractNum", "num"}):
+        for each in _blocks(archive, _NUMBERING, {"abstractNum", "num"}):
             self._add_numbering(each)
 
     def block(self, element: Element) -> str:

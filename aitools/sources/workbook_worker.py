@@ -6,6 +6,7 @@ import re
 import resource
 import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from itertools import islice
@@ -44,11 +45,12 @@ def _convert(content: bytes) -> None:
     for sheet in workbook.sheets_metadata:
         if sheet.typ != SheetTypeEnum.WorkSheet:
             continue
-        pending = looks_of(sheet.name)
-        cells = workbook.get_sheet_by_name(sheet.name, load_merged_cells=has_merges)
-        looks = pending()
+        with ThreadPoolExecutor(1) as thread:  # The library lets go of the interpreter's lock while it reads.
+            pending = thread.submit(looks_of, sheet.name)
+            cells = workbook.get_sheet_by_name(sheet.name, load_merged_cells=has_merges)
+        looks = pending.result()
         for (top, left), (bottom, _) in cells.merged_cell_ranges if has_merges else ():
-            looks.merge(top, left, min(bottom, cells.end[0] if cells.end else 0))
+            looks.merge(top, left, bottom)
         for block in _blocks(cells, looks):
             _send("rows", sheet.name, block)
         if looks.formulas:
@@ -57,7 +59,7 @@ def _convert(content: bytes) -> None:
 
 
 def _blocks(sheet: CalamineSheet, looks: Looks) -> Iterator[bytes]:
-    """Yield a sheet as CSV, from its first column with a cell. Of each run of empty rows, only one is kept."""
+    """Yield a sheet as CSV, from its first row and column with a cell. A long run of empty rows is shortened."""
     corners = [*filter(None, [sheet.start, sheet.end]), *looks.corners]
     if not corners:
         return
@@ -71,9 +73,7 @@ def _blocks(sheet: CalamineSheet, looks: Looks) -> Iterator[bytes]:
         top += len(batch)
         if not has_begun:
             block = re.sub(rb"\A(?:%s)++" % blank, b"", block)
-        if block == blank * len(batch):
-            continue
-        if block:
+        if block and block != blank * len(batch):
             has_begun = True
             yield block
 
