@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from aitools.logs.grouping import Places
     from aitools.logs.parser import ParsedLines, Parser
 
+_FRAME_TOKENS = 20  # The words that a request puts around kept data take about this many.
 _SMALL_BATCH = _KINDS_IN_STRETCH = 5000  # together within the kinds that one tally can hold
 
 
@@ -50,7 +51,8 @@ def digest(blocks: Iterable[str], tokens: int, *, keep: Recorder | None = None) 
             keep.add(parser, batch, numbers)
     # The table's definition comes first, since a small model answers about what it read last.
     head, reach = (f"{keep.finish(parser)}\n", "; search_data and query_data reach every line") if keep else ("", "")
-    return Digest(head + report.Report(counted, max(tokens - estimate_tokens(head), tokens // 2), reach).write(), False)
+    room = max(tokens - estimate_tokens(head) - _FRAME_TOKENS, tokens // 2) if keep else tokens
+    return Digest(head + report.Report(counted, room, reach).write(), False)
 
 
 def with_every_kind(blocks: Iterable[str], tokens: int) -> Iterator[str]:

@@ -72,8 +72,8 @@ _PARTS = {
     "%H": r"(?P<hour>[012]\d)",
     "%M": r"(?P<minute>[0-5]\d)",
 }
-_SECONDS = r"(?::([0-6]?\d)(?:[.,]\d++|:\d{1,6}+)?)?(?!:?\d)"
-_PACKED_SECONDS = r"([0-6]\d)(?:[.,]\d++|\d{3})?(?!\d)"
+_SECONDS = r"(?::([0-6]?[0-9])(?:[.,]\d++|:\d{1,6}+)?)?(?!:?\d)"
+_PACKED_SECONDS = r"([0-6][0-9])(?:[.,]\d++|\d{3})?(?!\d)"
 _HALF_AND_ZONE = rf"(?:[ \u202f]?(?P<half>[AaPp])\.?[Mm]\b\.?)?(?: ?(?P<zone>(?x:{_ZONE}))(?: \(?[A-Z]{{2,3}}T\b)?)?"
 
 
@@ -96,10 +96,10 @@ class TimeFormat(NamedTuple):
 
 
 # The head of these two is the number without its last two digits, which take the part of the seconds.
-UNIX = TimeFormat("1709647327.25", r"(?<![.-])[12]\d{7}", r"(\d\d)(?:\d{3}){0,3}+(?:\.\d++)?+(?![\w-])", "")
-UPTIME = TimeFormat("[50527.250000]", r"\[ *\d{0,8}?", r"(\d\d?)\.\d{3,}\]", "")
+UNIX = TimeFormat("1709647327.25", r"(?<![.-])[12]\d{7}", r"([0-9][0-9])(?:\d{3}){0,3}+(?:\.\d++)?+(?![\w-])", "")
+UPTIME = TimeFormat("[50527.250000]", r"\[ *\d{0,8}?", r"([0-9][0-9]?)\.\d{3,}\]", "")
 TIME_OF_DAY = TimeFormat(  # It is stricter than the others, so that a MAC address does not pass for it.
-    "14:02:07", r"(?<!\.)(?<![\da-fA-F]{2}:\d\d:)%R", r"(?::([0-6]\d)(?:[.,]\d++|:\d{3})?)?(?!:?\d)"
+    "14:02:07", r"(?<!\.)(?<![\da-fA-F]{2}:\d\d:)%R", r"(?::([0-6][0-9])(?:[.,]\d++|:\d{3})?)?(?!:?\d)"
 )
 FORMATS = (
     TimeFormat("2024-03-05T14:02:07.123Z", "%a%Y[-/.] ?%n[-/.] ?%e%_%R"),

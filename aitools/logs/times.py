@@ -8,7 +8,8 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
-from itertools import pairwise
+from itertools import groupby, pairwise
+from operator import itemgetter
 
 from aitools.logs import stamps
 from aitools.logs.stamp_reader import StampReader
@@ -207,25 +208,23 @@ class Clock:
         return moment(time).strftime(f"{form} %T")
 
     def _times(self, found: list[Stamp], layouts: list[Layout]) -> list[int]:
-        """Convert stamps in the order of their lines. This runs for every line, so it decodes only a new minute."""
-        times, time = [], self._time
-        minute, last_head, last_tail, untimed = None, "", "", 0
-        recent: dict[TimeFormat, tuple[str, str, int | None]] = {}  # for when the lines of several logs alternate
-        for (head, second, tail), layout in zip(found, layouts, strict=True):
-            if head and (head != last_head or tail != last_tail):
-                if recent.get(form := layout.format, NO_STAMP)[:2] != (head, tail):
-                    recent[form] = head, tail, self._minute(form, head, tail, time)
-                last_head, last_tail, minute = recent[form]
-            if head and minute is not None:
-                time = minute + _SECONDS[second]
+        """Convert stamps in the order of their lines. Decoding is slow, so it is done only for a new minute."""
+        times: list[int] = []
+        recent: dict[TimeFormat, tuple[str, str, int | None]] = {}  # The lines of several logs may alternate.
+        for (head, tail), run in groupby(found, itemgetter(0, 2)):
+            form = layouts[len(times)].format
+            if head and recent.get(form, NO_STAMP)[:2] != (head, tail):
+                recent[form] = head, tail, self._minute(form, head, tail)
+            if head and (minute := recent[form][2]) is not None:
+                own = [minute + _SECONDS[second] for _, second, _ in run]
+                self._time, self.timed_lines = own[-1], self.timed_lines + len(own)
+                times += own
             else:
-                untimed += 1
-            times.append(time)
-        self._time, self.timed_lines = time, self.timed_lines + len(found) - untimed
+                times += [self._time for _ in run]
         return times
 
-    def _minute(self, form: TimeFormat, head: str, tail: str, last: int) -> int | None:
-        """Return the provisional time of a stamp without its seconds, given that of the line above."""
+    def _minute(self, form: TimeFormat, head: str, tail: str) -> int | None:
+        """Return the provisional time of a stamp without its seconds."""
         if not (written := stamps.decode(form, head, tail, self._today)):
             return None
         if not (calendar := self._calendars.get(form)):
@@ -234,7 +233,8 @@ class Clock:
             calendar.rule_out(written)
         time, shift = written.time(calendar.orders[0]), self._shift(written.zone) if written.zone else 0
         if form is TIME_OF_DAY:  # The log starts within the last day, and a step far back is midnight.
-            latest = seconds(datetime.now()) + HOUR if last == NO_TIME else self.final(last) + _LONGEST_SILENCE
+            is_first = self._time == NO_TIME
+            latest = seconds(datetime.now()) + HOUR if is_first else self.final(self._time) + _LONGEST_SILENCE
             time += (latest - time) // DAY * DAY
         elif form.has_date and (len(calendar.orders) > 1 or not calendar.has_year):
             if (slot := calendar.slot(written, len(self._slots))) == len(self._slots):
