@@ -170,7 +170,12 @@ class Layout(NamedTuple):
 
     def stamps(self, text: str) -> list[Stamp]:
         """Return the stamp of each line of the text. That is NO_STAMP if it has none in this layout."""
-        return _compiled(f"(?:{self.before}{_pattern(self.format)}|).*+\n?").findall(text)[:-1]
+        found: list[Stamp] = []
+        for head, second, tail, repeats in _line_pattern(self.format, self.before).findall(text):
+            found.append((head, second, tail))
+            if repeats:
+                found += found[-1:] * repeats.count("\n")
+        return found[:-1]  # The pattern also matches the empty end of the text.
 
 
 class WrittenTime(NamedTuple):
@@ -185,7 +190,7 @@ class WrittenTime(NamedTuple):
         return next(day for day in (self.days[order], *self.days) if day is not None) + self.seconds
 
 
-_compiled = lru_cache(1024)(re.compile)
+_compiled = cache(re.compile)
 
 
 def today() -> int:
@@ -204,6 +209,13 @@ def _pattern(form: TimeFormat) -> str:
     head, tail = (re.sub(r"\(\?P<\w+>", "(?:", _expanded(part)) for part in (form.head, form.tail))
     # Python matches `(?:a|)` much faster than `(?:a)?`, and this pattern runs on every line.
     return re.sub(r"(?<!\\)\)\?(?!\+)", "|)", rf"(?<!\d)({head}){form.seconds}({tail})")
+
+
+@lru_cache(1024)
+def _line_pattern(form: TimeFormat, before: str) -> re.Pattern[str]:
+    """Return the pattern for a line's Stamp, and for the lines below that repeat it, as most in a busy log do."""
+    same_seconds = re.sub(r"\((?!\?)[^()]*\)", r"\\2", form.seconds)
+    return re.compile(rf"(?:{before}{_pattern(form)}|).*+\n?((?:{before}\1{same_seconds}\3.*+\n)*+)")
 
 
 @lru_cache(4096)

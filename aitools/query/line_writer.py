@@ -72,7 +72,9 @@ class LogRecorder:
             ("time TIMESTAMP", f"on the log's own clock{assumed}; a line without one has that of the line before")
         ]
         if has_levels:
-            columns.append(("level VARCHAR", ", ".join({name.upper(): name for name in facts.levels[1:_MOST_LISTED]}.values())))
+            columns.append(
+                ("level VARCHAR", ", ".join({name.upper(): name for name in facts.levels[1:_MOST_LISTED]}.values()))
+            )
         if facts.has_kinds:
             columns.append(("kind INTEGER", "the #N of the digest"))
         if names := ['"' + name.replace('"', '""') + '"' for name in facts.fields]:

@@ -63,6 +63,11 @@ def test_real_layouts_are_read_and_narrowed(form, in_2024):
     lines = [line(form, number) for number in range(16)]
     assert moments(lines) == moments(lines, 1) == every(range(16))
     assert kept(lines, "2024-04-01") == lines[8:]
+    busy = [START + timedelta(days=1, seconds=number // 3 * 25) for number in range(30)]
+    assert (
+        moments(lines[:5] + [line(form, 5 + number, time) for number, time in enumerate(busy)] + lines[8:])[5:35]
+        == busy
+    )
 
 
 @pytest.mark.parametrize(
