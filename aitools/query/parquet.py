@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from aitools.tables.load import RawColumn, Staged
 from aitools.tables.records import require_fields
 from aitools.tables.sql import Connection
 
-_BATCH = 8192  # rows
+_BATCH, _BATCH_CHARACTERS = 8192, 1 << 19  # the most rows that are fetched at once, and their usual size
 _AS_CELL = r"""if(regexp_matches({0}, '[",\r\n]'), '"' || replace({0}, '"', '""') || '"', coalesce({0}, ''))"""
 _NESTED = r"STRUCT|MAP|UNION|JSON|VARIANT|.*\]$"
 _TEXTUAL = "VARCHAR|BLOB|ENUM|GEOMETRY"
@@ -74,11 +74,11 @@ class Parquet:
         """Tell from a column's distinct values, which are often few, that the pipeline would change nothing for it."""
         quiet = self._pipeline._replace(notify=ignore)
         header = self._header([index])
-        for batch in self._lines([index], f"(SELECT DISTINCT p{index} FROM {self._source})"):
-            text = header + batch
-            if "".join(quiet.blocks(text)) != text or _names_a_secret(to_bytes(batch)):
-                return False
-        return True
+        batches = self._lines([index], f"(SELECT DISTINCT p{index} FROM {self._source})")
+        with suppress(duckdb.OutOfMemoryException):  # Values that are many and long must be read by rows.
+            texts = (header + batch for batch in batches)
+            return all("".join(quiet.blocks(text)) == text and not _names_a_secret(to_bytes(text)) for text in texts)
+        return False
 
     def _masked(self, columns: Sequence[int]) -> str:
         """Write these columns to a CSV file through the masker, and return SQL that reads it."""
@@ -97,9 +97,11 @@ class Parquet:
         """Yield batches of rows as CSV. An extra first column keeps an empty row from being a blank line."""
         connection, cells = self._connection, ", ".join(_AS_CELL.format(self._text(index)) for index in columns)
         sql.interruptibly(connection, lambda: connection.execute(f"SELECT concat_ws(',', '1', {cells}) FROM {source}"))
-        while batch := sql.interruptibly(connection, lambda: connection.fetchmany(_BATCH)):
+        rows = 1  # The batches grow once it is known how long the rows are.
+        while batch := sql.interruptibly(connection, lambda: connection.fetchmany(rows)):
             text = "".join([f"{line}\n" for (line,) in batch])
             self._count(len(text))
+            rows = max(1, min(_BATCH, len(batch) * _BATCH_CHARACTERS // len(text)))
             yield text
 
     def _text(self, index: int) -> str:

@@ -21,6 +21,7 @@ _Result = TypeVar("_Result")
 TABLE = "kept"  # each table has a database file of its own, in which this is its name
 APART = "apart"  # beside it, this table has what the input held among its rows but is no row
 
+_USUAL_LINE, _BUFFER = 1 << 20, 8 << 20  # bytes of CSV; threads lose their way unless a buffer holds several lines
 _MOST_THREADS = 4  # each has buffers of its own, which must fit the memory below
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "memory_limit": "512MB",
@@ -81,13 +82,13 @@ def path(file: Path) -> str:
 
 def read_csv(file: Path, width: int, longest: int, delimiter: str = ",", keeps_empty_text: bool = False) -> str:
     """Return SQL that reads our own CSV as the text columns c0, c1 and so on. No row has more than `longest` bytes."""
-    line = max(longest + 16 * width, 1 << 20)
+    line = max(longest + 16 * width, _USUAL_LINE)
     columns = ", ".join(f"c{index}: 'VARCHAR'" for index in range(width))
     return (
         f"read_csv({path(file)}, columns = {{{columns}}}, auto_detect = false, header = true,"
         f" delim = {literal(delimiter)}, quote = '\"', escape = '\"', new_line = '\\n',"
         f" allow_quoted_nulls = {not keeps_empty_text}, hive_partitioning = false,"
-        f" max_line_size = {line}, buffer_size = {max(line + 1, 8 << 20)})"
+        f" max_line_size = {line}, buffer_size = {max(line + 1, _BUFFER)}, parallel = {4 * line <= _BUFFER})"
     )
 
 
