@@ -31,6 +31,8 @@ SCENARIOS = {
     "prompt-file": sends.prompt_file,
     "large-input": volume.large_input,
     "large-table": tables.large_table,
+    "table-formats": tables.table_formats,
+    "wide-table": tables.wide_table,
     "bulk": volume.bulk,
     "fewer-requests": volume.fewer_requests,
     "caps": costs.caps,

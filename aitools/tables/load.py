@@ -97,7 +97,7 @@ def _set_apart(connection: Connection, staged: Staged, counts: list[int], roles:
             numbered = f"(SELECT *, {role} AS role FROM {source})"
             text = f"concat_ws(', ', {', '.join(cells)})"
             connection.execute(f"INSERT INTO {APART} SELECT role, NULL, {text} FROM {numbered} WHERE role NOTNULL")
-            source = f"(FROM {numbered} WHERE role IS NULL)"
+            source = f"(SELECT * EXCLUDE (role) FROM {numbered} WHERE role IS NULL)"
         sources.append(source)
         start += count
     return sources

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import pytest
 
+from aitools.tables import staging
 from tests.query.helpers import Loaded
 
 
@@ -37,6 +38,12 @@ def test_totals_are_kept_apart(lines, rows, total, apart):
     figures = "SELECT count(*), sum(amount), (SELECT count(*) FROM apart) FROM data"
     assert loaded.sql(figures) == [(rows, Decimal(total), apart)]
     assert "may hold totals" not in loaded.outline
+
+
+def test_totals_are_found_in_any_chunk_of_a_long_input(monkeypatch):
+    monkeypatch.setattr(staging, "_CHUNK", 2000)
+    loaded = Loaded("item,amount\n" + "a,3\n" * 3000 + "Total,9000\n", lines=200)
+    assert loaded.sql("SELECT count(*), sum(amount) FROM data") == [(3000, 9000)]
 
 
 def test_a_totals_row_spoils_no_type_and_is_given_as_it_came():
