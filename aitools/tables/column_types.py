@@ -39,19 +39,22 @@ NUMERIC = "DECIMAL|DOUBLE|FLOAT|U?(?:TINY|SMALL|BIG|HUGE)?INT(?:EGER)?$"  # This
 _NULL = "NULL"  # as mysql and many exports print it
 _PADDING = " \xa0"
 FILLED = f"nullif(nullif(trim({CELL}, '{_PADDING}'), ''), '{_NULL}')"
-_EMPTY = ColumnType(test=f"{FILLED} IS NULL")
 _BOOLEAN = ColumnType("BOOLEAN", f"lower({CELL}) IN ('true', 'false')", f"CAST({CELL} AS BOOLEAN)")
 _SAY_WHICH = "; say which you took"
 _LONGEST_TYPED = 80  # characters
 
-# Spaces at the end of a text, a single one at its start, and the way its accents are stored cannot be seen, so they
-# must not part one value into two. More spaces at the start are indentation.
-_IS_PADDED = f"(suffix({CELL}, ' ') OR suffix({CELL}, '\xa0') OR (prefix({CELL}, ' ') AND NOT prefix({CELL}, '  ')))"
-_UNPADDED = f"nullif(regexp_replace(rtrim({CELL}, '{_PADDING}'), '^ ([^ ])', '\\1'), '')"
-_TRIMMED = f"if({_IS_PADDED}, {_UNPADDED}, {CELL})"
-# nfc_normalize would end a text at its first NUL.
-TIDIED = ColumnType(value=f"if(contains({CELL}, chr(0)), {CELL}, nfc_normalize({_TRIMMED}))")
-TIDY = ColumnType(test=f"NOT {_IS_PADDED} AND nfc_normalize({CELL}) = {CELL}")
+# Spaces at the end of a text, a single one at its start, no-break spaces and the way its accents are stored cannot be
+# seen, so they must not part one value into two. More spaces at the start are indentation.
+_HAS_SPACES = f"(suffix({CELL}, ' ') OR contains({CELL}, '\xa0') OR (prefix({CELL}, ' ') AND NOT prefix({CELL}, '  ')))"
+_TRIMMED = f"nullif(regexp_replace(rtrim(replace({CELL}, '\xa0', ' '), ' '), '^ ([^ ])', '\\1'), '')"
+_COMPOSED = f"nfc_normalize(if({_HAS_SPACES}, {_TRIMMED}, {CELL}))"
+TIDIED = ColumnType(value=f"if(contains({CELL}, chr(0)), {CELL}, {_COMPOSED})")  # nfc_normalize would stop at a NUL.
+TIDY = ColumnType(test=f"NOT {_HAS_SPACES} AND nfc_normalize({CELL}) = {CELL}")
+_EMPTY = TIDIED._replace(test=f"{FILLED} IS NULL")
+
+# Chinese and Japanese keyboards type these in full width.
+_NARROW = "0123456789+-.,/:"
+_WIDE = "".join(chr(ord(character) + 0xFEE0) for character in _NARROW)
 
 _NO_VALUE = r"""(?ix)
       [-\u2010-\u2015\u2212_.?*/:]{1,5}                                 # -  --  ..  ?
@@ -64,6 +67,15 @@ _WORD = r"(?i)(?!inf(?:inity)?$)[^\W\d_]{2}(?:[^\W\d_]|[ .]){0,18}"  # A single 
 
 def propose(name: str, cells: Collection[str], marks: Marks) -> ColumnType:
     """Return the type that at least half of the distinct `cells` fit, so that the outline can name the others."""
+    narrow = [cell if cell.isascii() else cell.translate(str.maketrans(_WIDE, _NARROW)) for cell in cells]
+    best = _proposed(name, narrow, marks)
+    if narrow == list(cells) or best.name == TEXT.name:
+        return best
+    narrowed = f"translate({CELL}, '{_WIDE}', '{_NARROW}')"
+    return best._replace(test=best.test.replace(CELL, narrowed), value=best.value.replace(CELL, narrowed))
+
+
+def _proposed(name: str, cells: list[str], marks: Marks) -> ColumnType:
     is_no_value = re.compile(_NO_VALUE).fullmatch
     filled = [text for cell in dict.fromkeys(cells) if (text := cell.strip(_PADDING)) and not is_no_value(text)]
     if not filled:
@@ -250,6 +262,7 @@ _DIRECTIVES = {
     "%p": "[AaPp][Mm]",
     "%z": "[-+][0-9]{2}(?::?[0-9]{2})?",
 }
+_NAMED_MONTH = r"[^\W\d]{3}\W+(?:19|20)[0-9]{2}\b"  # as in 3 Okt 2025
 _ORDERS = ("dmy", "mdy", "ymd")  # Of two that fit equally well, the first is taken, unless that leaves a doubt.
 _USUAL_SPAN = timedelta(days=3653)  # Dates that spread over more than ten years may have been misread.
 _MICROSECOND_DIGITS = 6
@@ -271,7 +284,7 @@ def _date(name: str, cells: list[str]) -> tuple[int, ColumnType]:
         found = [moment for moment in found if re.search("[0-9]{4}", moment[0])]
     readings = [{moment[0]: date for moment in found if (date := _read(moment, order))} for order in _ORDERS]
     best = max(readings, key=len)
-    foreign = [moment[0] for moment in found if moment["second"].isalpha() and moment[0] not in best]
+    foreign = [moment[0] for moment in found if moment[0] not in best and re.search(_NAMED_MONTH, moment[0])]
     if len(foreign) > 1:
         return len(found), TIDIED._replace(note=f"dates like {literal(foreign[0])} are text, and do not sort by time")
     if not best:

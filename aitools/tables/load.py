@@ -219,7 +219,7 @@ def _typed(name: str, note: str, tried: ColumnType, misfits: _Misfits, *, has_ma
         mark = f"CASE WHEN NOT ({tried.test}) THEN {TIDIED.value} END"
         missing = ColumnType(value=mark, note=f"has those cells of {identifier(name)}")
     elif misfits.total and tried == TIDY:
-        chosen = TIDIED._replace(note=f"spaces around {misfits.total} cells were trimmed, or their accents composed")
+        chosen = TIDIED._replace(note=f"{misfits.total} cells had odd spaces or accents, which were evened out")
     elif misfits.total and tried.name in (TEXT.name, "JSON"):
         chosen = TIDIED._replace(note=tried.note)
     elif misfits.total:

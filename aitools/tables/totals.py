@@ -5,7 +5,7 @@ A real row may equal such a sum too, by chance or because the books balance. So 
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from aitools.tables.column_types import NUMERIC
@@ -45,24 +45,27 @@ class _Run(NamedTuple):
         return _Run(self.rows + sign * other.rows, filled, sums)
 
 
+class _Looks(NamedTuple):
+    """_Looks says what a row has besides its numbers."""
+
+    labels: list[str | None]  # its cells of text
+    has_date: bool
+    is_blank: bool  # It has no label or date, as most rows do.
+    is_bare: bool  # A label is a word for a total and nothing else.
+    is_named: bool  # A label has such a word.
+    is_statistic: bool  # A label has a word for an average or a count.
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.is_blank or self.is_named or self.is_statistic
+
+
 class _Part(NamedTuple):
-    """A _Part is a row that could hold totals, or all the rows between two such, which have no `labels`."""
+    """A _Part is a row that could hold totals, or all the rows between two such, which have no `looks`."""
 
     start: int
     run: _Run
-    labels: list[str | None] | None = None  # its cells of text
-    has_date: bool = False
-    is_bare: bool = False  # A label is a word for a total and nothing else.
-    is_named: bool = False  # A label has such a word.
-    is_statistic: bool = False  # A label has a word for an average or a count.
-
-    @property
-    def has_numbers(self) -> bool:
-        return any(self.run.filled[: len(self.run.sums)])
-
-    @property
-    def is_blank(self) -> bool:
-        return bool(self.labels) and not any(self.run.filled[len(self.run.sums) :])
+    looks: _Looks | None
 
 
 def find(connection: Connection) -> FoundTotals:
@@ -74,21 +77,18 @@ def find(connection: Connection) -> FoundTotals:
     texts = [index for index in others if types[index] == "VARCHAR"]
     units = [10.0 ** -int(types[index].partition(",")[2][:-1] or 0) for index in numbers]
     parts = _parts(connection, len(types), numbers, others, texts)
-    roles: dict[int, str] = {}
-    doubtful = None
-    for ordered in (parts, parts[::-1]):
-        found, last = _walk([part for part in ordered if part.start not in roles], units)
-        roles, doubtful = roles | found, doubtful or last
-    if not doubtful or doubtful.start in roles:
-        return FoundTotals(roles, "")
-    cells = dict(zip(texts, doubtful.labels or (), strict=False))
-    shown = [f"{identifier(table.columns[index])} = {literal(cell)}" for index, cell in cells.items() if cell][:2]
-    for index, value in zip(numbers, doubtful.run.sums, strict=True):
-        if value and not doubtful.is_bare and len(shown) < 3:
-            shown.append(f"{identifier(table.columns[index])} = {value:.15g}")
-    return FoundTotals(
-        roles, f"a row may hold totals, and is counted; if it does, add WHERE ({' AND '.join(shown)}) IS NOT TRUE"
-    )
+    roles, doubts = dict[int, str](), list[_Part]()
+    for ordered in (parts, parts[::-1]) if parts else ():
+        found, suspects = _walk([part for part in ordered if part.start not in roles], units)
+        roles, doubts = roles | found, doubts + suspects[::-1]
+    for start, run, looks in doubts:
+        if start not in roles and looks:
+            cells = [(index, literal(label)) for index, label in zip(texts, looks.labels, strict=True) if label][:2]
+            values = [(index, f"{value:.15g}") for index, value in zip(numbers, run.sums, strict=True) if value]
+            cells += [] if looks.is_bare else values[:2]
+            where = " AND ".join(f"{identifier(table.columns[index])} = {cell}" for index, cell in cells)
+            return FoundTotals(roles, f"a counted row may hold totals; if it does, add WHERE ({where}) IS NOT TRUE")
+    return FoundTotals(roles, "")
 
 
 def _parts(connection: Connection, width: int, numbers: list[int], others: list[int], texts: list[int]) -> list[_Part]:
@@ -101,17 +101,20 @@ def _parts(connection: Connection, width: int, numbers: list[int], others: list[
         f"regexp_matches({joined}, '(^|{_GAP})({words})($|{_GAP})')" for words in (_SUM, _STATISTIC)
     )
     has_date = " OR ".join(f"c{index} NOTNULL" for index in others if index not in texts) or "false"
-    is_labelled = f"{is_named} OR {is_statistic} OR ({bool(texts)} AND {joined} = '' AND NOT ({has_date}))"
-    [(count,)] = connection.sql(f"SELECT count(*) FROM {TABLE}").fetchall()
+    counts = ", ".join(f"count(c{index})" for index in others)
+    [(count, *filled_counts)] = connection.sql(f"SELECT count(*), {counts} FROM {source}").fetchall()
+    has_labels = 2 * max(filled_counts, default=0) > count
+    is_blank = f"({has_labels} AND {joined} = '' AND NOT ({has_date}))"
 
-    def rows(condition: str) -> dict[int, tuple[list[str | None], bool, bool, bool, bool, bool]]:
-        facts = f"rowid, [{labels}], {has_date}, {is_bare}, {is_named}, {is_statistic}, {is_labelled}"
+    def rows(condition: str) -> dict[int, _Looks]:
+        facts = f"rowid, [{labels}], {has_date}, {is_blank}, {is_bare}, {is_named}, {is_statistic}"
         found = connection.sql(f"SELECT {facts} FROM {source} WHERE {condition} LIMIT {_MOST_LABELLED}").fetchall()
-        return {row[0]: row[1:] for row in found}
+        return {index: _Looks(*looks) for index, *looks in found}
 
     suspects = rows(f"rowid < {_EDGE}") | rows(f"rowid >= {count - _EDGE}")
-    if any(facts[-1] for facts in suspects.values()) and len(inner := rows(is_labelled)) < _MOST_LABELLED:
-        suspects |= inner
+    if any(looks.is_labelled for looks in suspects.values()):
+        inner = rows(f"{is_blank} OR {is_named} OR {is_statistic}")
+        suspects |= inner if len(inner) < _MOST_LABELLED else {}
     # A part starts at each suspect, and right after it.
     starts = sorted({0, *suspects, *(index + 1 for index in suspects)})
     part = f"sum((rowid IN {starts})::INT) OVER (ROWS UNBOUNDED PRECEDING)"
@@ -121,67 +124,74 @@ def _parts(connection: Connection, width: int, numbers: list[int], others: list[
     sums = ", ".join(f"coalesce(fsum(c{index}), 0)" for index in numbers)
     parted = f"SELECT *, rowid AS index, {part} AS part FROM {source}"
     runs = connection.sql(f"SELECT min(index), count(*), [{filled}], [{sums}] FROM ({parted}) GROUP BY part ORDER BY 1")
-    return [_Part(start, _Run(*run), *suspects.get(start, ())[:-1]) for start, *run in runs.fetchall()]
+    return [_Part(start, _Run(*run), suspects.get(start)) for start, *run in runs.fetchall()]
 
 
-def _walk(parts: list[_Part], units: list[float]) -> tuple[dict[int, str], _Part | None]:
-    """Return the roles of the rows that sum up those before them, or else the last row if it might be one."""
-    roles: dict[int, str] = {}
-    points, doubtful = 0, None
-    # These are the data so far, and as it was at the start and after each total that no later one has taken in.
-    data = _Run(0, [0] * len(parts[0].run.filled), [0] * len(units)) if parts else _Run(0, (), ())
-    openings = [data]
-    last_data = last_total = -1
+def _walk(parts: list[_Part], units: list[float]) -> tuple[dict[int, str], list[_Part]]:
+    """Return the roles of the rows that surely sum up those before them, and the rows that perhaps do."""
+    data = parts[0].run.plus(parts[0].run, -1)
+    openings = [data]  # This is the data as it was at the start, and after each total that no later one has taken in.
+    last = max((index for index, part in enumerate(parts) if any(part.run.filled[: len(units)])), default=-1)
+    points: dict[int, int] = {}
+    doubts = []
     for index, part in enumerate(parts):
         depth, evidence = _best_match(part, data, openings, units)
-        if evidence is not None and (evidence >= _SURE or part.is_named or part.is_blank or part.is_statistic):
-            roles[part.start], points, last_total = "totals", points + max(evidence, 0), index
-            openings[depth + 1 :] = [data]
+        if part.looks and (part.looks.is_bare or (evidence is not None and index == last and data.rows >= _FEW_ROWS)):
+            doubts.append(part)
+        if part.looks and evidence is not None and (evidence >= _SURE or part.looks.is_labelled):
+            points[index], openings[depth + 1 :] = max(evidence, 0), [data]
         else:
             data = data.plus(part.run)
-            last_data = index if part.has_numbers else last_data
-        if part.is_bare or (evidence is not None and data.rows > _FEW_ROWS - (part.start in roles)):
-            doubtful = part if part.is_bare or part.is_named or index >= len(parts) - 1 else doubtful
-    # A label that is on a row of data too is a category, all of whose rows must stay together.
-    labels = {tuple(part.labels) for part in parts if part.start in roles and part.labels and part.is_named}
-    is_category = any(tuple(part.labels or ()) in labels for part in parts if part.start not in roles)
-    if points < _SURE or last_data > last_total or is_category:
-        return {}, doubtful
-    return {part.start: "note" for part in parts[last_total:] if part.labels is not None} | roles, None
+    if last not in points or sum(points.values()) < _SURE or _splits_a_category(parts, points):
+        return {}, doubts
+    notes = {part.start: "note" for part in parts[last:] if part.looks}
+    return notes | {parts[index].start: "totals" for index in points}, doubts
+
+
+def _splits_a_category(parts: list[_Part], found: Collection[int]) -> bool:
+    """Tell whether the label of a total is on a row of data too. All the rows of such a category must stay."""
+    named = {index: tuple(part.looks.labels) for index, part in enumerate(parts) if part.looks and part.looks.is_named}
+    return not {named.get(index) for index in found}.isdisjoint(named[index] for index in named.keys() - found)
 
 
 def _best_match(part: _Part, data: _Run, openings: list[_Run], units: list[float]) -> tuple[int, int | None]:
     """Return the latest opening since which `part` sums up the data, and the evidence, or None for that."""
-    if part.labels is not None:
-        for depth in dict.fromkeys([*range(len(openings))[:-_MOST_GROUPS:-1], 0]):
-            if (evidence := _evidence(part, data.plus(openings[depth], -1), units)) is not None:
+    if part.looks:
+        for depth in [*range(len(openings))[:-_MOST_GROUPS:-1], 0]:
+            if (evidence := _evidence(part.run, part.looks, data.plus(openings[depth], -1), units)) is not None:
                 return depth, evidence
     return 0, None
 
 
-def _evidence(part: _Part, summed: _Run, units: list[float]) -> int | None:
+def _evidence(row: _Run, looks: _Looks, summed: _Run, units: list[float]) -> int | None:
     """Return the points that speak for a row being the total of `summed`, or None if none of its numbers fits."""
+    sums, statistics, unexplained = _explained(row, summed, units, may_be_rounded=looks.is_labelled)
+    if not sums:
+        return 0 if looks.is_statistic and statistics > unexplained else None
+    has_gap = any(not own and count == summed.rows for own, count in zip(row.filled, summed.filled, strict=True))
+    points = 2 if looks.is_bare or looks.is_blank else int(looks.is_named or has_gap)
+    if summed.rows >= _FEW_ROWS:
+        digits = max(len(f"{abs(value):.15g}".replace(".", "").strip("0")) for value in sums)
+        points += (digits >= _MANY_DIGITS) + (len(sums) > 1)
+    signs_of_data = [
+        looks.has_date,
+        not has_gap and sum(map(bool, looks.labels)) > 1,
+        not looks.is_bare and unexplained >= (len(sums) if has_gap else 1),  # such as an id
+        summed.rows < (2 if looks.is_bare else _FEW_ROWS),
+    ]
+    return points - sum(signs_of_data)
+
+
+def _explained(row: _Run, summed: _Run, units: list[float], *, may_be_rounded: bool) -> tuple[set[float], int, int]:
+    """Return those of a row's numbers that are sums, how many are averages or counts, and how many are neither."""
     sums, statistics, unexplained = set(), 0, 0
-    for value, total, count, unit in zip(part.run.sums, summed.sums, summed.filled, units, strict=False):
-        # Only a row that says what it is may be off by the rounding of its parts, or by its own.
-        slack = min(max(unit * (count + 1), 1) / 2, _ROUNDING_SHARE * abs(value))
-        if value and math.isclose(value, total, rel_tol=1e-12, abs_tol=slack if part.is_named or part.is_blank else 0):
+    for value, total, count, unit in zip(row.sums, summed.sums, summed.filled, units, strict=False):
+        # Each part may have been rounded to its last place, and the total to a whole number.
+        slack = min(max(unit * (count + 1), 1) / 2, _ROUNDING_SHARE * abs(value)) if may_be_rounded else 0
+        if value and math.isclose(value, total, rel_tol=1e-12, abs_tol=slack):
             sums.add(value)
         elif value and count and (value == count or abs(value - total / count) <= unit / 2):
             statistics += 1
         elif value:
             unexplained += 1
-    if not sums:
-        return 0 if part.is_statistic and statistics > unexplained else None
-    has_gap = any(not own and count == summed.rows for own, count in zip(part.run.filled, summed.filled, strict=True))
-    points = 2 if part.is_bare or part.is_blank else int(part.is_named or has_gap)
-    if summed.rows >= _FEW_ROWS:
-        digits = max(len(f"{abs(value):.15g}".replace(".", "").strip("0")) for value in sums)
-        points += (digits >= _MANY_DIGITS) + (len(sums) > 1)
-    signs_of_data = [
-        part.has_date,
-        not has_gap and sum(map(bool, part.labels or ())) > 1,
-        not part.is_bare and unexplained >= (len(sums) if has_gap else 1),  # such as an id
-        summed.rows < (2 if part.is_bare else _FEW_ROWS),
-    ]
-    return points - sum(signs_of_data)
+    return sums, statistics, unexplained

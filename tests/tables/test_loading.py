@@ -41,6 +41,7 @@ def column(cells, delimiter=",", name="amount"):
         (["1" * 30, "2"], "HUGEINT", [int("1" * 30), 2]),
         (["1.5e-27", "2"], "DOUBLE", [1.5e-27, 2]),
         (["1.2345E+3", "1e-02"], "DECIMAL(38,2)", decimals("1234.5", "0.01")),
+        (["\uff11\uff0e\uff15", "2"], "DECIMAL(18,1)", decimals("1.5", "2")),
         (["true", "FALSE"], "BOOLEAN", [True, False]),
         (["2024-01-05", "13/02/2024", "1 Mar 2024"], "DATE", [date(2024, 1, 5), date(2024, 2, 13), date(2024, 3, 1)]),
         (["1/2/2024", "2/13/2024"], "DATE", [date(2024, 1, 2), date(2024, 2, 13)]),
@@ -366,7 +367,10 @@ def test_broken_rows_are_read_as_the_reader_reads_them(seed):
     loaded = Loaded(text, lines=pick.choice([1, 2, 3]))
     records = [record.value for record in reader.read([text], 1 << 20, Hints()).rows]
     assert loaded.sql("SELECT * FROM data") == [
-        tuple(re.sub("^ (?! )", "", record.get(name, "")).rstrip(" \xa0") or None for name in loaded.types)
+        tuple(
+            re.sub("^ (?! )", "", record.get(name, "").replace("\xa0", " ")).rstrip(" ") or None
+            for name in loaded.types
+        )
         for record in records
         if isinstance(record, dict)
     ]

@@ -63,6 +63,7 @@ def test_a_totals_row_spoils_no_type_and_is_given_as_it_came():
         ("id,item,qty,amount / 1,a,3,9.99 / 2,b,4,13.32 / 3,c,5,16.65 / 4,d,12,39.96", "39.96"),
         ("day,note,amount / 2024-01-01,a,10.25 / 2024-01-02,b,20.5 / 2024-01-03,c,1 / 2024-01-04,,31.75", "31.75"),
         ("id,item,amount / 1,a,10 / 2,b,20 / 3,c,40 / 4,,70", 70),
+        ("note,amount / x,1 / ,2 / ,4 / ,7", 7),
         ("item,amount / a,1 / b,2 / c,4 / Total,9", 7),
         ("firm,amount / Shell,1 / BP,2 / Total,3 / Eni,7", 10),
         ("sex,amount / m,1 / f,2 / Total,4 / m,5 / f,6 / Total,11", 14),
