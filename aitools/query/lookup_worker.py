@@ -187,8 +187,7 @@ def _search(connection: Connection, tables: dict[str, str], arguments: dict[str,
 def _search_table(connection: Connection, name: str, table: str, arguments: dict[str, Any], size: int) -> str:
     """Search one table, and return the count of matches and then the first ones with their context, as grep would."""
     relation = connection.sql(f"FROM {table}")
-    is_text = relation.columns[:2] == ["line", "text"] and set(relation.columns[2:]) <= {"time", "level", "kind"}
-    is_text = is_text and relation.types[:2] == ["BIGINT", "VARCHAR"] and not _has_own_columns(connection, table)
+    is_text = _is_lines(relation) and not _has_own_columns(connection, table)
     time = _time_column(relation)
     if not time and (arguments.get("since") or arguments.get("until")):
         raise _Refusal(f"{name} has no times; use from_line and to_line")
@@ -207,6 +206,12 @@ def _search_table(connection: Connection, name: str, table: str, arguments: dict
     if not is_text:
         heading += "\n" + "\t".join(map(_cell, relation.columns))
     return "\n".join([heading, *shown])
+
+
+def _is_lines(relation: duckdb.DuckDBPyRelation) -> bool:
+    """Tell whether a table has the columns of a text or a log."""
+    has_lines = relation.columns[:2] == ["line", "text"] and relation.types[:2] == ["BIGINT", "VARCHAR"]
+    return has_lines and set(relation.columns[2:]) <= {"time", "level", "kind"}
 
 
 def _time_column(relation: duckdb.DuckDBPyRelation) -> str | None:

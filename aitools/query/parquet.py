@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -98,7 +99,7 @@ class Parquet:
         connection, cells = self._connection, ", ".join(_AS_CELL.format(self._text(index)) for index in columns)
         sql.interruptibly(connection, lambda: connection.execute(f"SELECT concat_ws(',', '1', {cells}) FROM {source}"))
         rows = 1  # The batches grow once it is known how long the rows are.
-        while batch := sql.interruptibly(connection, lambda: connection.fetchmany(rows)):
+        while batch := sql.interruptibly(connection, partial(connection.fetchmany, rows)):
             text = "".join([f"{line}\n" for (line,) in batch])
             self._count(len(text))
             rows = max(1, min(_BATCH, len(batch) * _BATCH_CHARACTERS // len(text)))

@@ -4,11 +4,10 @@ The patterns mean the same to Python and to DuckDB. In the SQL, CELL stands for 
 """
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime, timedelta
 from decimal import Decimal
-from functools import cache
 from typing import NamedTuple
 
 from aitools.tables.sql import literal
@@ -120,6 +119,8 @@ _SIGNS = _PLAIN_SIGNS | {("+", "", ""), (_MINUS, "", ""), ("", "-", ""), ("", ""
 # The decimal mark and the thousands separator. Of two that fit equally well, the first is taken.
 _STYLES = [(".", ""), (",", ""), (".", ","), (",", "."), *((mark, gap) for gap in "'" + _SPACES for mark in ".,")]
 _DOUBLE_DIGITS = 17
+_QUICK_DIGITS, _MOST_DIGITS = 18, 38  # DuckDB holds so many in 64 and in 128 bits.
+_MOST_SCIENTIFIC_PLACES = 12  # Numbers with exponents that need more are measurements, not amounts.
 # Only the last word of a name says what it is: a `release_cost` is a number, and a `tax_period` is not.
 _LAST_WORD = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:%s)$"
 _CODE_NAME = _LAST_WORD % "(?:version|ver|release|section|chapter|code)(?:[ _]?(?:no|number))?"
@@ -138,7 +139,7 @@ def may_be_labels(name: str, cells: Collection[str], column_type: ColumnType, *,
     return is_quoted or not (column_type.name.endswith(",1)") or re.search(QUANTITY_CELL, shown))
 
 
-def _digits(mark: str, separator: str, whole: int = 38, scale: int = 38) -> str:
+def _digits(mark: str, separator: str, whole: int = _MOST_DIGITS, scale: int = _MOST_DIGITS) -> str:
     """Return a pattern for numbers with up to `whole` and `scale` digits on either side of the mark.
 
     It allows no leading zero, since 007 is a code.
@@ -152,34 +153,43 @@ def _digits(mark: str, separator: str, whole: int = 38, scale: int = 38) -> str:
 
 def _number(name: str, cells: list[str], marks: Marks) -> tuple[int, ColumnType]:
     """Return how many cells are numbers of one spelling, and their type."""
-    parse = re.compile(_NUMBER).fullmatch
-    found = [match for cell in cells if (match := parse(cell)) and _sign(match) in _SIGNS]
-    if not found:
+    found = _with_usual_unit(cells)
+    numbers, (mark, separator) = _in_usual_style(found)
+    if not numbers or _are_codes(name, numbers, mark, separator):
         return 0, TEXT
-    units = Counter(match.group("currency", "unit") for match in found).most_common(1)[0][0]
-    found = [match for match in found if match.group("currency", "unit") == units]
-
-    @cache
-    def fitting(style: tuple[str, str]) -> list[re.Match[str]]:
-        fits = re.compile(_digits(*style)).fullmatch
-        return [match for match in found if fits(match["digits"])]
-
-    fits_all = (style for style in _STYLES if len(fitting(style)) == len(found))
-    style = next(fits_all, None) or max(_STYLES, key=lambda style: len(fitting(style)))
-    numbers = fitting(style)
-    if not numbers or _are_codes(name, numbers, *style):
-        return 0, TEXT
-    mark = style[0]
     marked = [match[0] for match in numbers if mark in match["digits"]]
     other = ("," if mark == "." else ".", mark)
-    if marked and not style[1] and len(fitting(other)) == len(numbers):
-        is_decimal = marks.is_point_decimal if mark == "." else marks.is_comma_decimal
-        column = _numeric(numbers, *(style if is_decimal else other))
-        if is_decimal is None:
-            doubt = f"kept as text: in {literal(marked[0])}, '{mark}' may mark decimals or thousands"
-            column = ColumnType(test=column.test, note=doubt + _SAY_WHICH)
-        return len(numbers), column
-    return len(numbers), _numeric(numbers, *style)._replace(decimal_mark=mark if marked or style[1] else "")
+    if separator or not marked or len(_in_style(found, other)) < len(numbers):
+        return len(numbers), _numeric(numbers, mark, separator)._replace(
+            decimal_mark=mark if marked or separator else ""
+        )
+    is_decimal = marks.is_point_decimal if mark == "." else marks.is_comma_decimal
+    column = _numeric(numbers, mark, "") if is_decimal else _numeric(numbers, *other)
+    doubt = f"kept as text: in {literal(marked[0])}, '{mark}' may mark decimals or thousands{_SAY_WHICH}"
+    return len(numbers), ColumnType(test=column.test, note=doubt) if is_decimal is None else column
+
+
+def _with_usual_unit(cells: list[str]) -> list[re.Match[str]]:
+    """Return the cells that look like numbers, and have the commonest currency and unit among those."""
+    by_unit = defaultdict(list)
+    for match in map(re.compile(_NUMBER).fullmatch, cells):
+        if match and _sign(match) in _SIGNS:
+            by_unit[match.group("currency", "unit")].append(match)
+    return max(by_unit.values(), key=len, default=[])
+
+
+def _in_usual_style(found: list[re.Match[str]]) -> tuple[list[re.Match[str]], tuple[str, str]]:
+    """Return the numbers that are written in the style which fits most of them, and that style."""
+    best = _in_style(found, _STYLES[0]), _STYLES[0]
+    for style in _STYLES[1:]:
+        if len(best[0]) < len(found) and len(numbers := _in_style(found, style)) > len(best[0]):
+            best = numbers, style
+    return best
+
+
+def _in_style(found: list[re.Match[str]], style: tuple[str, str]) -> list[re.Match[str]]:
+    fits = re.compile(_digits(*style)).fullmatch
+    return [match for match in found if fits(match["digits"])]
 
 
 def _sign(number: re.Match[str]) -> tuple[str, str, str]:
@@ -199,27 +209,35 @@ def _are_codes(name: str, numbers: list[re.Match[str]], mark: str, separator: st
     )
 
 
-def _numeric(numbers: list[re.Match[str]], mark: str, separator: str) -> ColumnType:
-    """Return the narrowest type that holds these numbers exactly, with a test for cells that are spelt like them."""
+def _narrowest(numbers: list[re.Match[str]], mark: str, separator: str) -> tuple[str, str] | None:
+    """Return the narrowest type that holds these numbers exactly, if any does, and a pattern for what it holds."""
     parts = [match["digits"].replace(separator, "").partition(mark) for match in numbers]
     whole, scale = max(len(part[0]) for part in parts), max(len(part[2]) for part in parts)
     whole = max(1, -(-whole // 3) * 3 if separator else whole)
-    has_exponents = any(match["exponent"] for match in numbers)
-    if has_exponents:
-        values = [
-            Decimal(f"{part[0]}.{part[2]}{match['exponent']}") for part, match in zip(parts, numbers, strict=True)
-        ]
-        if any(len(value.as_tuple().digits) > _DOUBLE_DIGITS for value in values):
-            return TEXT
-        digits = _digits(mark, separator, _DOUBLE_DIGITS, scale) + "(?:[eE][-+]?[0-9]{1,2})?"
-        places = max(0, *(-int(value.as_tuple().exponent) for value in values))
-        name = f"DECIMAL(38,{places})" if places <= 12 and max(values) < 10**18 else "DOUBLE"
-    elif whole + scale > 38:
+    if any(match["exponent"] for match in numbers):
+        spelt = (f"{part[0]}.{part[2]}{match['exponent']}" for part, match in zip(parts, numbers, strict=True))
+        name = _scientific(list(map(Decimal, spelt)))
+        return (name, _digits(mark, separator, _DOUBLE_DIGITS, scale) + "(?:[eE][-+]?[0-9]{1,2})?") if name else None
+    if whole + scale > _MOST_DIGITS:
+        return None
+    width, integer = (_QUICK_DIGITS, "BIGINT") if whole + scale <= _QUICK_DIGITS else (_MOST_DIGITS, "HUGEINT")
+    return f"DECIMAL({width},{scale})" if scale else integer, _digits(mark, separator, width - scale, scale)
+
+
+def _scientific(values: list[Decimal]) -> str | None:
+    """Return the type for numbers of which some have exponents, or None if it would lose digits."""
+    if any(len(value.as_tuple().digits) > _DOUBLE_DIGITS for value in values):
+        return None
+    places = max(0, *(-int(value.as_tuple().exponent) for value in values))
+    is_modest = places <= _MOST_SCIENTIFIC_PLACES and max(values) < 10**_QUICK_DIGITS
+    return f"DECIMAL({_MOST_DIGITS},{places})" if is_modest else "DOUBLE"
+
+
+def _numeric(numbers: list[re.Match[str]], mark: str, separator: str) -> ColumnType:
+    """Return the type for these numbers, with a test for cells that are spelt like them."""
+    if not (narrowest := _narrowest(numbers, mark, separator)):
         return TEXT
-    else:
-        width = 18 if whole + scale <= 18 else 38
-        name = f"DECIMAL({width},{scale})" if scale else "BIGINT" if width == 18 else "HUGEINT"
-        digits = _digits(mark, separator, width - scale, scale)
+    name, digits = narrowest
     currency, unit = numbers[0].group("currency", "unit")
     signs = sorted(_PLAIN_SIGNS | set(map(_sign, numbers)))
     spellings = [
@@ -233,7 +251,7 @@ def _numeric(numbers: list[re.Match[str]], mark: str, separator: str) -> ColumnT
     example = max((match[0] for match in numbers), key=len)
     note = "" if text == CELL else f"was written like {literal(example)}"
     test = _matches("|".join(spellings))
-    if has_exponents:  # no pattern can tell how many places such a number needs
+    if any(match["exponent"] for match in numbers):  # no pattern can tell how many places such a number needs
         test += f" AND TRY_CAST({text} AS {name})::VARCHAR::DOUBLE IS NOT DISTINCT FROM TRY_CAST({text} AS DOUBLE)"
     return ColumnType(name, test, f"CAST({text} AS {name})", note)
 
@@ -264,7 +282,8 @@ _DIRECTIVES = {
 }
 _NAMED_MONTH = r"[^\W\d]{3}\W+(?:19|20)[0-9]{2}\b"  # as in 3 Okt 2025
 _ORDERS = ("dmy", "mdy", "ymd")  # Of two that fit equally well, the first is taken, unless that leaves a doubt.
-_USUAL_SPAN = timedelta(days=3653)  # Dates that spread over more than ten years may have been misread.
+# Dates may have been misread if they spread over more than ten years, or ten times as far as in another reading.
+_USUAL_SPAN, _FAR_WIDER = timedelta(days=3653), 10
 _MICROSECOND_DIGITS = 6
 
 
@@ -277,47 +296,56 @@ class _Date(NamedTuple):
 
 def _date(name: str, cells: list[str]) -> tuple[int, ColumnType]:
     """Return how many cells are dates or times, and their type."""
-    found = list(filter(None, map(re.compile(_MOMENT).fullmatch, cells)))
-    has_zones = 2 * sum(bool(moment["zone"]) for moment in found) > len(found)
-    found = [moment for moment in found if bool(moment["zone"]) == has_zones]
     if re.search(_CODE_NAME, name):  # 22.04.10 may be a version.
-        found = [moment for moment in found if re.search("[0-9]{4}", moment[0])]
-    readings = [{moment[0]: date for moment in found if (date := _read(moment, order))} for order in _ORDERS]
-    best = max(readings, key=len)
-    foreign = [moment[0] for moment in found if moment[0] not in best and re.search(_NAMED_MONTH, moment[0])]
+        cells = list(filter(re.compile("[0-9]{4}").search, cells))
+    by_zone = defaultdict(list)  # Times with a zone cannot be compared with those that have none.
+    for moment in filter(None, map(re.compile(_MOMENT).fullmatch, cells)):
+        by_zone[bool(moment["zone"])].append(moment)
+    found = max(by_zone.values(), key=len, default=[])
+    readings = {order: {each[0]: date for each in found if (date := _read(each, order))} for order in _ORDERS}
+    best = max(readings.values(), key=len)
+    foreign = [each[0] for each in found if each[0] not in best and re.search(_NAMED_MONTH, each[0])]
     if len(foreign) > 1:
         return len(found), TIDIED._replace(note=f"dates like {literal(foreign[0])} are text, and do not sort by time")
-    if not best:
-        return 0, TEXT
-    for order, rival in zip(_ORDERS, readings, strict=True):
+    return len(best), _unless_ambiguous(best, readings) if best else TEXT
+
+
+def _unless_ambiguous(best: dict[str, _Date], readings: dict[str, dict[str, _Date]]) -> ColumnType:
+    """Return the type for the best reading of some dates, or text if another order of their parts fits as well."""
+    for order, rival in readings.items():
         if rival != best and rival.keys() == best.keys() and (order != "ymd" or _is_more_likely(rival, best)):
             example = next(cell for cell in best if best[cell] != rival[cell])
             doubt = f"kept as text: {literal(example)} may have the day or the {'year' if order == 'ymd' else 'month'}"
-            test = f"{_dated(best).test} AND {_dated(rival).test}"
-            return len(best), ColumnType(test=test, note=f"{doubt} first{_SAY_WHICH}")
-    return len(best), _dated(best)
+            return ColumnType(test=f"{_dated(best).test} AND {_dated(rival).test}", note=f"{doubt} first{_SAY_WHICH}")
+    return _dated(best)
 
 
 def _is_more_likely(rival: dict[str, _Date], usual: dict[str, _Date]) -> bool:
     """Tell whether a rare reading puts the dates closer together than the usual one, which scatters them."""
     rival_days, usual_days = (sorted(date.day for date in reading.values()) for reading in (rival, usual))
-    return usual_days[-1] - usual_days[0] > max(rival_days[-1] - rival_days[0], _USUAL_SPAN)
+    rival_span, usual_span = rival_days[-1] - rival_days[0], usual_days[-1] - usual_days[0]
+    return usual_span > min(max(rival_span, _USUAL_SPAN), _FAR_WIDER * rival_span)
+
+
+def _shown_order(moment: re.Match[str], order: str) -> str:
+    """Return the order of day, month and year that a cell's shape shows, or `order` if its shape allows that."""
+    if moment["first"].isalpha():
+        return "mdy"
+    if len(moment["first"]) == len("2024"):
+        return "ymd"
+    if order == "mdy" and (moment["second"].isalpha() or "." in moment["gap1"]):
+        return "dmy"
+    return "dmy" if order == "ymd" and len(moment["third"]) == len("2024") else order
 
 
 def _read(moment: re.Match[str], order: str) -> _Date | None:
-    """Read a cell with its day, month and year in `order`, or in the one that its shape shows. None means no date."""
+    """Read a cell with its day, month and year in `order` if it can be, and return None if it is no date."""
     parts, gap1, gap2 = moment.group("first", "second", "third"), moment["gap1"], moment["gap2"]
-    if parts[0].isalpha():
-        order = "mdy"
-    elif len(parts[0]) == len("2024"):
-        order = "ymd"
-    elif (order == "mdy" and (parts[1].isalpha() or "." in gap1)) or (order == "ymd" and len(parts[2]) == len("2024")):
-        order = "dmy"
     is_numeric = "".join(parts).isdigit()
     # 1.2.10 is more often a version than a date, and 10 11 12 three numbers.
     if is_numeric and (gap1 != gap2 or gap1 == " " or (gap1 != "/" and len("".join(parts)) < len("010224"))):
         return None
-    first, second, third = map(_directive, order, parts)
+    first, second, third = map(_directive, _shown_order(moment, order), parts)
     try:
         day = datetime.strptime(" ".join(parts), f"{first} {second} {third}")
     except ValueError:

@@ -1,6 +1,5 @@
 """This reader takes JSON: an array of any size, a list inside an object, several documents, or JSON Lines."""
 
-import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -18,7 +17,7 @@ from aitools.core.events import Notice, Notify
 from aitools.core.text import too_big
 from aitools.tables.records import MISSING, Hints, Line, Lines, Record, Records, field_value, whole
 
-_BATCH = 100  # items
+_BATCH = 100  # items in a block
 _STRETCH = 1 << 16  # characters of an array that are cut into items at once
 _BEFORE_ITEM = r"\s*+(?:\]\s*+\[\s*+)?+,?+\s*+"  # also between pages of one list, as from `gh api --paginate`
 
@@ -68,30 +67,12 @@ def unrolled(text: Iterable[str], limit: int, eagerly_from: int | None = None) -
 
 def _items(text: str, chunks: Iterator[str], limit: int) -> Iterator[str]:
     """Yield a line for each item of an array, given the text after its opening bracket."""
-    decode = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
-    gap = re.compile(_BEFORE_ITEM).match
-    count = done = 0
-    lines: list[str] = []
-    has_more = is_regular = True
+    count, has_more = 0, True
     while True:
-        start = found.end() if (found := gap(text, done)) else done
-        try:
-            end = decode(text, start)[1]
-        except (ValueError, RecursionError):
-            end = len(text)
-        if end < len(text):  # so nothing of it is still to come
-            items, length = _like_items(text, start, end) if is_regular else ([], 0)
-            is_regular = items is not None
-            lines += items or [_on_one_line(text[start:end])]
-            done = start + length if items else end
-            if len(lines) < _BATCH:
-                continue
-        if lines:
-            yield "\n".join([*lines, ""])
-            count, lines = count + len(lines), []
-        if end < len(text):
-            continue
-        text, done = text[done:], 0
+        lines, done = _whole_items(text)
+        for start in range(0, len(lines), _BATCH):
+            yield "\n".join([*lines[start : start + _BATCH], ""])
+        text, count = text[done:], count + len(lines)
         if not has_more:
             if text.strip() == "]":
                 return
@@ -102,6 +83,21 @@ def _items(text: str, chunks: Iterator[str], limit: int) -> Iterator[str]:
         while has_more and len(text) <= wanted:
             more = next(chunks, None)
             text, has_more = text + (more or ""), more is not None
+
+
+def _whole_items(text: str) -> tuple[list[str], int]:
+    """Return the items in a part of an array of which nothing is still to come, and the offset at which they end."""
+    decode = JSONDecoder(parse_int=str, parse_float=str).raw_decode
+    gap = re.compile(_BEFORE_ITEM).match
+    lines: list[str] = []
+    done, is_regular = 0, True
+    with suppress(ValueError, RecursionError):
+        while (found := gap(text, done)) and (end := decode(text, start := found.end())[1]) < len(text):
+            items, length = _like_items(text, start, end) if is_regular else (None, 0)
+            is_regular = items is not None
+            lines += items or [_on_one_line(text[start:end])]
+            done = start + length if items else end
+    return lines, done
 
 
 def _like_items(text: str, start: int, end: int) -> tuple[list[str] | None, int]:
@@ -160,19 +156,25 @@ def _read(lines: Lines, hints: Hints) -> Records | None:
         if re.match(r'\s*(?:\[\s*)?\{\s*"', "".join(text[:80] for _, text in first.lines[:5])):
             notify(Notice("warning", f"the input is read as lines, since it is not valid JSON: {first.error}"))
         return None
+    return _records(first, batches, hints)
+
+
+def _records(first: _Batch, batches: Iterator[_Batch], hints: Hints) -> Records:
+    """Return the items of a lone document's list, or else the documents themselves."""
     seen = [first]
-    is_jsonl = hints.format == "jsonl" or (not is_named and hints.candidates == ("jsonl",) and len(first.lines) == 1)
+    is_jsonl = hints.format == "jsonl" or (hints.formats == ("jsonl",) and len(first.lines) == 1)
     # Only what could be one document full of records has to wait for the next line.
     if not is_jsonl and len(first.documents) == 1 and list_path((document := first.documents[0]).value) is not None:
         if second := next(batches, None):
             seen.append(second)
         elif found := unwrapped(document, partial(_listed, document), hints, is_one_line=len(first.lines) == 1):
             return found
-    is_by_line = is_jsonl or (hints.format != "json" and len(first.lines) == len(first.documents) == 1)
-    rows = _rows(chain(seen, batches), is_named, notify)
-    if not is_by_line:  # pages of one list, as from `gh api --paginate`
-        rows = chain.from_iterable(_elements(row, 0) if holds_objects(row.value) else [row] for row in rows)
-    return Records("jsonl" if is_by_line else "json", rows)
+    rows = _rows(chain(seen, batches), hints.is_named, hints.notify)
+    if is_jsonl or (hints.format != "json" and len(first.lines) == len(first.documents) == 1):
+        return Records("jsonl", rows)
+    # These may be the pages of one list, as from `gh api --paginate`.
+    pages = (_elements(row, 0) if holds_objects(row.value) else [row] for row in rows)
+    return Records("json", chain.from_iterable(pages))
 
 
 def unwrapped(document: Record, records_of: _ListReader, hints: Hints, *, is_one_line: bool = False) -> Records | None:
@@ -313,15 +315,20 @@ def list_path(value: Any) -> tuple[str, ...] | None:
     paths = [
         (key, *path)
         for key, item in value.items()
-        if (holds_objects(item) or (key.lower() in _LIST_NAMES and (item == [] or isinstance(item, dict))))
-        or (len(value) == 1 and isinstance(item, dict))
-        if (path := list_path(item)) is not None
+        if _may_lead_on(key, item, value) and (path := list_path(item)) is not None
     ]
     usual = [path for path in paths if path[0].lower() in _LIST_NAMES]
     if len(usual) == 1:
         return usual[0]
     others = sum(isinstance(item, dict | list) for item in value.values()) - 1
     return paths[0] if len(paths) == 1 and others <= 1 else None
+
+
+def _may_lead_on(key: str, item: Any, wrapper: dict[str, Any]) -> bool:
+    """Tell whether a member of an object could be the list of records, or hold that."""
+    if isinstance(item, dict):
+        return key.lower() in _LIST_NAMES or len(wrapper) == 1
+    return holds_objects(item) or (item == [] and key.lower() in _LIST_NAMES)
 
 
 def _without(wrapper: dict[str, Any], path: tuple[str, ...]) -> dict[str, Any]:

@@ -113,14 +113,36 @@ class _Misfits(NamedTuple):
 def choose_types(
     connection: Connection, sources: Sequence[str], columns: Sequence[RawColumn], marks: Marks = _POINT_IS_DECIMAL
 ) -> list[TypedColumn]:
-    """Propose types from a sample, add the cells that do not fit them to the sample, and repeat until none changes."""
+    """Return a type for each column that all of its cells fit."""
     source = f"({' UNION ALL '.join(f'FROM {source}' for source in sources)})"
+    samples = _samples(connection, sources[0], columns)
+    tried, misfits = _converge(connection, source, columns, samples, marks)
+    marked = _with_missing_values(connection, source, tried, misfits)
+    typed, suspects = [], {}
+    for index, name in enumerate(distinct_names(column.name for column in columns)):
+        _, declared, note, is_quoted, is_bare = columns[index]
+        typed.append(_typed(name, note, tried[index], misfits[index], has_marks=index in marked))
+        numbers = set(samples.get(index, ())).difference(misfits[index].counts)
+        if not (declared or is_bare) and column_types.may_be_labels(name, numbers, typed[-1].type, is_quoted=is_quoted):
+            suspects[index] = typed[-1].type.value
+    for index, cell, has_merges, is_padded in _spellings(connection, source, suspects):
+        if is_padded or (has_merges and columns[index].is_quoted):
+            typed[index] = _as_labels(typed[index], cell)
+    return typed
+
+
+def _samples(connection: Connection, source: str, columns: Sequence[RawColumn]) -> dict[int, list[str]]:
+    """Return the first filled cells of each column that has no declared type."""
+    indexes = [index for index, column in enumerate(columns) if not column.declared]
     count = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(columns) + 10)
-    samples: dict[int, list[str]] = {index: [] for index, column in enumerate(columns) if not column.declared}
-    for row in connection.sql(f"FROM {sources[0]} LIMIT {count}").fetchall() if samples else ():
-        for index, sample in samples.items():
-            if row[index] is not None:
-                sample.append(row[index])
+    rows = connection.sql(f"FROM {source} LIMIT {count}").fetchall() if indexes else []
+    return {index: [row[index] for row in rows if row[index] is not None] for index in indexes}
+
+
+def _converge(
+    connection: Connection, source: str, columns: Sequence[RawColumn], samples: dict[int, list[str]], marks: Marks
+) -> tuple[dict[int, ColumnType], dict[int, _Misfits]]:
+    """Propose types from the samples, add the cells that do not fit to those, and repeat until no type changes."""
     declared = {index: column.declared for index, column in enumerate(columns) if column.declared}
     checked: dict[int, ColumnType] = {}
     misfits: dict[int, _Misfits] = {}
@@ -133,21 +155,7 @@ def choose_types(
         misfits |= _find_misfits(connection, source, changed)
         for index in changed.keys() & samples.keys():
             samples[index] += misfits[index].counts
-    marked = _with_missing_values(connection, source, checked, misfits)
-    typed = [
-        _typed(name, column.note, checked[index], misfits[index], has_marks=index in marked)
-        for index, (name, column) in enumerate(zip(distinct_names(each.name for each in columns), columns, strict=True))
-    ]
-    suspects = {}
-    for index, sample in samples.items():
-        name, _, _, is_quoted, is_bare = columns[index]
-        numbers = [cell for cell in sample if cell not in misfits[index].counts]
-        if not is_bare and column_types.may_be_labels(name, numbers, typed[index].type, is_quoted=is_quoted):
-            suspects[index] = typed[index].type.value
-    for index, cell, has_merges, is_padded in _spellings(connection, source, suspects):
-        if is_padded or (has_merges and columns[index].is_quoted):
-            typed[index] = _as_labels(typed[index], cell)
-    return typed
+    return checked, misfits
 
 
 def _cells(source: str, expressions: Mapping[int, str]) -> str:

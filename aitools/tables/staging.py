@@ -264,19 +264,12 @@ class RowStager:
                 if not _has_exact_doubles(raw):
                     return False
                 file.write(raw)
-        # Only the reader can tell what a column's first value is, or a list or an object among numbers.
-        known = {index for index, _ in self._seen}
-        open_ended = {index for index, value_type in self._seen if value_type in (str, list)}
-        signs = [
-            f"c{index}[1] IN ('[', '{{')" if index in known else f"c{index} IS NOT NULL"
-            for index in set(range(len(paths))) - open_ended
-        ]
         # DuckDB takes the fields from the first line alone, and refuses any later line with another or a repeated one.
         reading = (
             f"CREATE TEMPORARY TABLE {table} AS SELECT {', '.join(cells)} FROM read_json({sql.path(path)},"
             " format = 'newline_delimited', records = false, sample_size = 1, hive_partitioning = false,"
             " map_inference_threshold = -1, field_appearance_threshold = 0) OFFSET 1;"
-            f" SELECT 1 FROM {table} WHERE {' OR '.join(signs) or 'false'} LIMIT 1"
+            f" SELECT 1 FROM {table} WHERE {self._news()} LIMIT 1"
         )
         try:
             if sql.interruptibly(self._connection, lambda: self._connection.execute(reading).fetchall()):
@@ -288,6 +281,16 @@ class RowStager:
             self._flush()
         self._staging.add(table, len(paths))
         return True
+
+    def _news(self) -> str:
+        """Return SQL that is true of a row with a column's first value, or with a list or an object among numbers."""
+        known = {index for index, _ in self._seen}
+        open_ended = {index for index, value_type in self._seen if value_type in (str, list)}
+        signs = [
+            f"c{index}[1] IN ('[', '{{')" if index in known else f"c{index} NOTNULL"
+            for index in set(self._positions.values()) - open_ended
+        ]
+        return " OR ".join(signs) or "false"
 
 
 def _is_row(record: Record) -> bool:

@@ -5,7 +5,7 @@ A real row may equal such a sum too, by chance or because the books balance. So 
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from aitools.tables.column_types import NUMERIC
@@ -20,7 +20,7 @@ _GAP = "[[:space:][:punct:][:digit:]€£]"
 _EDGE = 5  # This many rows at each end are looked at. Those between are only if one of them is labelled as a total.
 _MOST_LABELLED = 5000  # rows
 _MOST_GROUPS = 100  # that a subtotal of subtotals may take in
-_MOST_COLUMNS = 30  # of numbers, and of others
+_MOST_COLUMNS = 30  # of each type
 _FEW_ROWS = 3  # Fewer rows than this often add up to the next one by chance.
 _MANY_DIGITS = 4  # A sum with this many significant digits is seldom met by chance.
 _ROUNDING_SHARE = 0.01  # Rounded parts miss their total by no more, as 33, 33 and 33 miss 100.
@@ -68,60 +68,81 @@ class _Part(NamedTuple):
     looks: _Looks | None
 
 
+class _Columns(NamedTuple):
+    """_Columns has the indexes of the columns that are looked at, and SQL for the table with c0, c1 and so on."""
+
+    source: str
+    numbers: list[int]
+    texts: list[int]
+    dates: list[int]
+
+
 def find(connection: Connection) -> FoundTotals:
     """Find the rows of TABLE that hold totals or subtotals, below the rows that they sum up or above them."""
     table = connection.sql(f"FROM {TABLE}")
     types = list(map(str, table.types))
-    numbers = [index for index, name in enumerate(types) if re.match(NUMERIC, name)][:_MOST_COLUMNS]
-    others = [index for index, name in enumerate(types) if re.match("VARCHAR|DATE|TIME", name)][:_MOST_COLUMNS]
-    texts = [index for index in others if types[index] == "VARCHAR"]
-    units = [10.0 ** -int(types[index].partition(",")[2][:-1] or 0) for index in numbers]
-    parts = _parts(connection, len(types), numbers, others, texts)
+
+    def having(pattern: str) -> list[int]:
+        return [index for index, name in enumerate(types) if re.match(pattern, name)][:_MOST_COLUMNS]
+
+    renamed = f"{TABLE} AS renamed({_listed('c{}', range(len(types)))})"  # One of its columns may be called rowid.
+    columns = _Columns(renamed, having(NUMERIC), having("VARCHAR"), having("DATE|TIME"))
+    units = [10.0 ** -int(types[index].partition(",")[2][:-1] or 0) for index in columns.numbers]
+    parts = _parts(connection, columns, _suspects(connection, columns))
     roles, doubts = dict[int, str](), list[_Part]()
     for ordered in (parts, parts[::-1]) if parts else ():
         found, suspects = _walk([part for part in ordered if part.start not in roles], units)
         roles, doubts = roles | found, doubts + suspects[::-1]
     for start, run, looks in doubts:
         if start not in roles and looks:
-            cells = [(index, literal(label)) for index, label in zip(texts, looks.labels, strict=True) if label][:2]
-            values = [(index, f"{value:.15g}") for index, value in zip(numbers, run.sums, strict=True) if value]
-            cells += [] if looks.is_bare else values[:2]
-            where = " AND ".join(f"{identifier(table.columns[index])} = {cell}" for index, cell in cells)
-            return FoundTotals(roles, f"a counted row may hold totals; if it does, add WHERE ({where}) IS NOT TRUE")
+            return FoundTotals(roles, _doubt(run, looks, columns, table.columns))
     return FoundTotals(roles, "")
 
 
-def _parts(connection: Connection, width: int, numbers: list[int], others: list[int], texts: list[int]) -> list[_Part]:
-    """Cut the table into the rows that could hold totals and the runs between them. Columns are given by index."""
-    source = f"{TABLE} AS renamed({', '.join(f'c{index}' for index in range(width))})"  # A column may be called rowid.
-    labels = ", ".join(f"c{index}" for index in texts)
-    joined = f"lower(concat_ws(chr(9), {labels or 'NULL'}))"
-    is_bare = f"regexp_matches({joined}, '(^|\\t){_GAP}*({_SUM}){_GAP}*($|\\t)')"
+def _doubt(row: _Run, looks: _Looks, columns: _Columns, names: list[str]) -> str:
+    """Say how to leave out a row that may hold totals."""
+    cells = [(index, literal(label)) for index, label in zip(columns.texts, looks.labels, strict=True) if label][:2]
+    if not looks.is_bare:
+        cells += [(index, f"{value:.15g}") for index, value in zip(columns.numbers, row.sums, strict=True) if value][:2]
+    where = " AND ".join(f"{identifier(names[index])} = {cell}" for index, cell in cells)
+    return f"a counted row may hold totals; if it does, add WHERE ({where}) IS NOT TRUE"
+
+
+def _listed(form: str, indexes: Iterable[int]) -> str:
+    return ", ".join(map(form.format, indexes))
+
+
+def _suspects(connection: Connection, columns: _Columns) -> dict[int, _Looks]:
+    """Return the rows that could hold totals, by their indexes."""
+    source, _, texts, dates = columns
+    counting = f"SELECT count(*), [{_listed('count(c{})', texts + dates)}] FROM {source}"
+    [(count, filled)] = connection.sql(counting).fetchall()
+    text = f"lower(concat_ws(chr(9), {_listed('c{}', texts) or 'NULL'}))"
+    has_date = " OR ".join(f"c{index} NOTNULL" for index in dates) or "false"
+    is_blank = f"({2 * max(filled, default=0) > count} AND {text} = '' AND NOT ({has_date}))"
+    is_bare = f"regexp_matches({text}, '(^|\\t){_GAP}*({_SUM}){_GAP}*($|\\t)')"
     is_named, is_statistic = (
-        f"regexp_matches({joined}, '(^|{_GAP})({words})($|{_GAP})')" for words in (_SUM, _STATISTIC)
+        f"regexp_matches({text}, '(^|{_GAP})({words})($|{_GAP})')" for words in (_SUM, _STATISTIC)
     )
-    has_date = " OR ".join(f"c{index} NOTNULL" for index in others if index not in texts) or "false"
-    counts = ", ".join(f"count(c{index})" for index in others)
-    [(count, *filled_counts)] = connection.sql(f"SELECT count(*), {counts} FROM {source}").fetchall()
-    has_labels = 2 * max(filled_counts, default=0) > count
-    is_blank = f"({has_labels} AND {joined} = '' AND NOT ({has_date}))"
 
     def rows(condition: str) -> dict[int, _Looks]:
-        facts = f"rowid, [{labels}], {has_date}, {is_blank}, {is_bare}, {is_named}, {is_statistic}"
+        facts = f"rowid, [{_listed('c{}', texts)}], {has_date}, {is_blank}, {is_bare}, {is_named}, {is_statistic}"
         found = connection.sql(f"SELECT {facts} FROM {source} WHERE {condition} LIMIT {_MOST_LABELLED}").fetchall()
         return {index: _Looks(*looks) for index, *looks in found}
 
-    suspects = rows(f"rowid < {_EDGE}") | rows(f"rowid >= {count - _EDGE}")
-    if any(looks.is_labelled for looks in suspects.values()):
-        inner = rows(f"{is_blank} OR {is_named} OR {is_statistic}")
-        suspects |= inner if len(inner) < _MOST_LABELLED else {}
-    # A part starts at each suspect, and right after it.
+    edges = rows(f"rowid < {_EDGE}") | rows(f"rowid >= {count - _EDGE}")
+    if not any(looks.is_labelled for looks in edges.values()):
+        return edges
+    labelled = rows(f"{is_blank} OR {is_named} OR {is_statistic}")
+    return edges | labelled if len(labelled) < _MOST_LABELLED else edges
+
+
+def _parts(connection: Connection, columns: _Columns, suspects: dict[int, _Looks]) -> list[_Part]:
+    """Cut the table into the suspects and the runs between them."""
+    source, numbers, texts, dates = columns
     starts = sorted({0, *suspects, *(index + 1 for index in suspects)})
     part = f"sum((rowid IN {starts})::INT) OVER (ROWS UNBOUNDED PRECEDING)"
-    if len(suspects) <= 2 * _EDGE:  # This is quicker.
-        part = " + ".join(f"(rowid >= {start})::INT" for start in starts)
-    filled = ", ".join(f"count(c{index})" for index in numbers + others)
-    sums = ", ".join(f"coalesce(fsum(c{index}), 0)" for index in numbers)
+    filled, sums = _listed("count(c{})", numbers + texts + dates), _listed("coalesce(fsum(c{}), 0)", numbers)
     parted = f"SELECT *, rowid AS index, {part} AS part FROM {source}"
     runs = connection.sql(f"SELECT min(index), count(*), [{filled}], [{sums}] FROM ({parted}) GROUP BY part ORDER BY 1")
     return [_Part(start, _Run(*run), suspects.get(start)) for start, *run in runs.fetchall()]
@@ -142,10 +163,15 @@ def _walk(parts: list[_Part], units: list[float]) -> tuple[dict[int, str], list[
             points[index], openings[depth + 1 :] = max(evidence, 0), [data]
         else:
             data = data.plus(part.run)
+    return _roles(parts, points, last), doubts
+
+
+def _roles(parts: list[_Part], points: dict[int, int], last: int) -> dict[int, str]:
+    """Return the roles of the parts that have `points`, if they are sure and end the numbers at the part `last`."""
     if last not in points or sum(points.values()) < _SURE or _splits_a_category(parts, points):
-        return {}, doubts
+        return {}
     notes = {part.start: "note" for part in parts[last:] if part.looks}
-    return notes | {parts[index].start: "totals" for index in points}, doubts
+    return notes | {parts[index].start: "totals" for index in points}
 
 
 def _splits_a_category(parts: list[_Part], found: Collection[int]) -> bool:

@@ -97,3 +97,27 @@ def test_a_query_cannot_outlive_its_time():
 def test_one_large_value_cannot_outgrow_the_memory():
     [outcome] = call(Loaded(TABLE), "SELECT length(repeat(name || 'x', 200000000)) FROM data LIMIT 1")
     assert (outcome.is_error, "memory" in outcome.value) == (True, True)
+
+
+@pytest.mark.parametrize("names", ["line,text", "rowid,unparsed", "number,time", "kept,apart"])
+def test_columns_that_are_named_like_ours_are_searched_as_any_are(names):
+    [found] = call(Loaded(f"{names}\n70,red\n8,blue\n9,70 shades\n", input="csv"), {"pattern": "70"})
+    assert found.value.splitlines() == [
+        "data: 2 matching rows",
+        names.replace(",", "\t"),
+        "1: 70\tred",
+        "3: 9\t70 shades",
+    ]
+
+
+def test_what_is_kept_apart_can_be_queried_and_searched():
+    loaded = Loaded('item,amount\na,1\n"b"x,,,\nc,4\nTotal,5\n')
+    rows, found = call(loaded, "SELECT role, line FROM apart.data", {"pattern": "total"})
+    assert rows.value.splitlines()[1:] == ["misfit\t3", "totals\tNULL"]
+    assert "apart.data: 1 matching row" in found.value
+
+
+def test_the_outline_names_the_masked_columns(ai):
+    ran = ai("send", "--dry-run", "-f", "query", "q", stdin="user,password\nann,hunter2-Xq9z\nbob,correct-Horse7\n")
+    lines = ran.json["messages"][-1]["content"].splitlines()
+    assert [line.split()[0] for line in lines if "masked: 2 cells" in line] == ["password"]
