@@ -126,8 +126,10 @@ class StampReader:
     def _add_layout(self, block: StampedLines, layout: Layout, gaps: Iterable[dict[int, Stamp]], is_last: bool) -> bool:
         """Take a layout's stamps, given by gap and line, where they are their lines' own. Tell whether any were."""
         assert self._layout
-        may_mix = layout.format.has_date == self._layout.format.has_date
-        may_mix &= layout.standing >= min(self._layout.standing, Standing.IN_HEADER)
+        # Where words precede the settled stamp, their number may vary, as a thread's name may have a space.
+        is_shifted = layout.format == self._layout.format and self._layout.standing is not Standing.LEADING
+        is_alike = layout.format.has_date == self._layout.format.has_date
+        may_mix = is_shifted or (is_alike and layout.standing >= Standing.IN_HEADER)
         last_minute = ""  # Further stamps of a minute that was taken need no check, which is slow.
         for found in gaps:
             if any(head != last_minute for head, _, _ in found.values()):

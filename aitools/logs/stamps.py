@@ -144,6 +144,7 @@ _DURATION = r"""(?xi)  # It looks like a time of day, so only the word before it
     )
     (\d+ (?::[0-5]\d){1,2} (?:\.\d+)?) (?![\d:]|\ ?[AP]M)
 """
+_LONGEST_KEY = 80
 _MOST_STAMPS = 8  # Only so many of one format are considered in a line.
 _LEAP_CYCLE = 8  # A February 29 is never more years ago than this.
 
@@ -297,26 +298,39 @@ def _is_time(layout: Layout, found: re.Match[str], earlier: list[re.Match[str]])
 
 
 def _layout(form: TimeFormat, before: str) -> Layout:
-    """Return the layout of a stamp that follows the text `before`: it has a key, or else so many words before it."""
-    is_indented = before[:1].isspace()
-    if key := _compiled(_KEY).search(before, max(0, len(before) - 80)):
+    """Return the layout of a stamp that follows the text `before`: a key, or so many cells, or so many words."""
+    if key := _compiled(_KEY).search(before, max(0, len(before) - _LONGEST_KEY)):
         name, first = key["quoted"] or key["bare"], re.escape(key[0][0])
         standing = Standing.IN_HEADER if re.search(_TIME_KEY, name) else Standing.MENTIONED
         standing = Standing.LEADING if re.fullmatch(_USUAL_KEY, name) else standing
         # Stepping from one occurrence of the key's first character to the next is several times faster than `.*?`.
         pattern = rf"(?:[^{first}\n]*+{first})+?(?<![\w\\].){re.escape(key[0][1:])}"
-        return Layout(form, pattern, Standing.MENTIONED if is_indented else standing)
-    *words, joined = re.split(r"[ \t]+", before.lstrip())
-    pattern = (r"[ \t]*+" if is_indented else "") + r"\S++[ \t]++" * len(words)
-    if words:  # A label such as `Expires:` must not pass for a level.
-        pattern = pattern.removesuffix(r"[ \t]++") + ("(?<=:)" if words[-1].endswith(":") else "(?<!:)") + r"[ \t]++"
-    if re.search(r"\w", joined):
-        pattern += r"\S*?" + (r"[^\W\d]" if joined[-1].isalpha() else re.escape(joined[-1]))
+    elif delimiter := re.search(r'([,;|\t])"?$', before.lstrip()[-2:]):
+        cell = rf'(?:"(?:[^"\n]|"")*+"|[^{delimiter[1]}\n]*+)[{delimiter[1]}]'
+        cells = re.findall(cell, before)
+        pattern, standing = f'(?:{cell}){{{len(cells)}}}"?', _standing_after(cells[0])
     else:
-        pattern += re.escape(joined)
-    if is_indented or sum(word.rstrip(":,").isalpha() for word in words) > 1:
-        return Layout(form, pattern, Standing.MENTIONED)
-    return Layout(form, pattern, Standing.IN_HEADER if re.search(r"[\w#]", before) else Standing.LEADING)
+        pattern, standing = _words_pattern(before), _standing_after(before)
+    return Layout(form, pattern, Standing.MENTIONED if before[:1].isspace() else standing)
+
+
+def _words_pattern(before: str) -> str:
+    """Return a pattern for as many words as `before` has, and for the punctuation with which it ends."""
+    *words, joined = re.split(r"[ \t]+", before.lstrip())
+    pattern = r"[ \t]*+" if before[:1].isspace() else ""
+    if words:  # A label such as `Expires:` must not pass for a level.
+        colon = "(?<=:)" if words[-1].endswith(":") else "(?<!:)"
+        pattern += r"\S++[ \t]++" * (len(words) - 1) + rf"\S++{colon}[ \t]++"
+    if not re.search(r"\w", joined):
+        return pattern + re.escape(joined)
+    return pattern + r"\S*?" + (r"[^\W\d]" if joined[-1].isalpha() else re.escape(joined[-1]))
+
+
+def _standing_after(before: str) -> Standing:
+    """Judge a stamp by the text before it, in which two plain words are taken for a sentence."""
+    if sum(word.rstrip(":,").isalpha() for word in before.split(" ")[:-1]) > 1:
+        return Standing.MENTIONED
+    return Standing.IN_HEADER if re.search(r"[\w#]", before) else Standing.LEADING
 
 
 def durations(line: str) -> list[tuple[int, int]]:

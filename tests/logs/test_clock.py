@@ -158,6 +158,19 @@ def test_logs_that_are_mixed_keep_their_own_times(in_2024):
     assert moments([line(chance.choice(forms), number) for number in range(100)]) == every(range(100))
 
 
+@pytest.mark.parametrize("form", ['{0},"{1}",{2},2019-05-05 10:00:00', "{0}\t{1}\t{2}", '"{1}";"{2}"', "{1}|{2}|ok"])
+def test_the_rows_of_a_table_need_no_order(form):
+    chance = random.Random(0)
+    wanted, names = every(chance.sample(range(50), 50)), ["Ann", "Bo Lee", "Cy van der Berg, Jr", ""]
+    assert moments([form.format(number, chance.choice(names), time) for number, time in enumerate(wanted)]) == wanted
+
+
+def test_the_words_before_the_time_may_vary_in_number():
+    threads = ["main", "Service Thread", "the pool of workers"]
+    lines = [f"INFO [{threads[number % 5 // 2]}] {time} up" for number, time in enumerate(every(range(50)))]
+    assert moments(lines) == every(range(50))
+
+
 def test_the_order_of_lines_settles_years_days_and_zones(in_2024):
     assert read("Dec 31 23:59:59 a", "Jan  1 00:00:01 b") == ["2023-12-31 23:59:59", "2024-01-01 00:00:01"]
     assert read("12:00:00 a", "23:59:59 a", "00:00:01 b")[1:] == ["2024-06-01 23:59:59", "2024-06-02 00:00:01"]

@@ -1,12 +1,16 @@
 """A log's level and fields are columns of its table."""
 
 import json
+import random
 from array import array
 
 import duckdb
 import pytest
 
+from aitools.logs.keys import FieldKey
 from aitools.query.lines import LineTable
+from aitools.query.log_fields import create_view
+from tests.query.helpers import Loaded
 from tests.server import Say
 
 RECORDS = [
@@ -71,6 +75,22 @@ def test_a_key_is_text_to_sql_and_a_value_ends_where_it_should(ai, server):
     lines[-1] = lines[-1].replace("1999", "nan")
     [rows] = ask(ai, server, lines, 'SELECT DISTINCT a, f, b, "it\'s.a""/b" + Line_2, max(loss) OVER () FROM data')
     assert rows[0] == ["1", "g(x)", "c d", "5", "1998"] and "made NULL" in rows[1][0]
+
+
+def test_any_value_comes_back_from_a_line_of_pairs():
+    chance = random.Random(0)
+    pieces = ["a", "b=", " a=", " b=1", '"', "\\", " ", ",", "é", "(", "]", "'", "{"]
+    rows = [["".join(chance.choices(pieces, k=chance.randint(1, 5))) for _ in "ab"] for _ in range(500)]
+    lines = [f"a={json.dumps(a)} c=3 b={json.dumps(b)}" for a, b in rows]
+    connection = duckdb.connect()
+    connection.execute("CREATE TABLE kept AS SELECT unnest(?) AS text", [lines])
+    create_view(connection, "data", "kept", {name: [FieldKey((name,), is_json=False)] for name in "ab"}, "")
+    assert connection.sql("SELECT a, b FROM data").fetchall() == list(map(tuple, rows))
+
+
+def test_odd_lines_are_loaded_as_they_are():
+    lines = [f"2024-03-05 10:00:00 INFO {text}" for text in ["a\0b", '"', "a\rb", "x" * 9000]] + ["", "NULL", "nan"]
+    assert Loaded("\n".join(lines), input="lines").sql("SELECT text FROM data") == [(line,) for line in lines]
 
 
 def test_a_log_without_levels_or_fields_has_no_such_columns(ai, server):
