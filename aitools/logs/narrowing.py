@@ -84,7 +84,7 @@ class _Span:
                 if self._first_line:
                     raise UsageError("--since and --until need a log with times, and no line of the input has one")
                 return
-            clock.settle(min((one.seconds for one in self._bounds if one.scale == "clock"), default=None))
+            clock.settle(self._asked_time())
             if doubt := self._doubt():
                 raise UsageError(doubt)
             yield from self._within(_emptied(held))
@@ -103,6 +103,11 @@ class _Span:
     def _extent(self) -> tuple[int, int]:
         times = list(map(self._clock.final, self._extremes))
         return min(times), max(times)
+
+    def _asked_time(self) -> int | None:
+        """Return a typed time that shows which year the log is from. A January 1 may only mean "all of it"."""
+        typed = (one.seconds for one in self._bounds if one.scale == "clock")
+        return next((one for one in typed if f"{moment(one):%j %T}" != "001 00:00:00"), None)
 
     def _can_select(self) -> bool:
         """Tell whether no later line can change which of the lines so far are in the span."""

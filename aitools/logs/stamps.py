@@ -144,7 +144,7 @@ _DURATION = r"""(?xi)  # It looks like a time of day, so only the word before it
     )
     (\d+ (?::[0-5]\d){1,2} (?:\.\d+)?) (?![\d:]|\ ?[AP]M)
 """
-_LONGEST_KEY = 80
+_LONGEST_KEY = 80  # Only so many characters before a stamp are searched for its key.
 _MOST_STAMPS = 8  # Only so many of one format are considered in a line.
 _LEAP_CYCLE = 8  # A February 29 is never more years ago than this.
 

@@ -28,7 +28,7 @@ _LONGEST_SILENCE = 18 * HOUR  # In a log without dates, a longer step forward is
 _ABSURD_STEP = 300
 _BREAK = 300 * DAY  # A log without years that jumps this far has been put in the wrong year.
 _JUMP = 45  # A step of more days than this between two lines is no ordinary pause, nor the next file of a rotation.
-_LEAP_CYCLE = 4
+_LEAP_CYCLE = 4  # One of so many years has a February 29.
 _SECONDS = {"": 0} | {text: number for number in range(100) for text in (str(number), f"{number:02}")}
 
 

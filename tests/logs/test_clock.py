@@ -325,3 +325,8 @@ def test_the_command_narrows_before_it_sends(ai, server):
     ai("send", "--since", "13:30", "--until", "14:30", "why?", stdin=DAYS)
     assert "<data>\n2024-03-05T14:00:00+02:00 5/14\n  more\n</data>" in server.last.texts[-1]
     assert "no line of the log" in ai("send", "--since", "1h", "why?", stdin=DAYS, status=2).err
+
+
+def test_a_new_year_long_ago_asks_for_the_whole_log():
+    lines = ["Dec 31 10:00:00 a", "Jan  1 10:00:00 b"]
+    assert kept(lines, "2000-01-01") == lines
