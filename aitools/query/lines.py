@@ -137,6 +137,7 @@ class LineTable:
                 connection.register("batch", batch)
                 connection.execute(f"INSERT INTO {sql.TABLE} SELECT {', '.join(columns.values())} FROM batch")
                 done += len(lines)
+                batch.clear()  # The transaction holds on to all that was registered.
             connection.execute("COMMIT; CHECKPOINT")
         draft.replace(self._database)
 
