@@ -5,13 +5,13 @@ quotients, and stops at a product that outgrows its factors' type. The syntax tr
 of an aggregate could take no FILTER, DISTINCT or WITHIN GROUP.
 """
 
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import duckdb
 
-from aitools.core import codec
 from aitools.tables.sql import Connection, literal, quoted
 
 Relation = duckdb.DuckDBPyRelation
@@ -46,10 +46,13 @@ def run(connection: Connection, query: str, consume: Callable[[Relation], _Resul
     Products are first computed as written, which is quickest. Then they get 38 digits, and last floating point.
     """
     connection.execute(_MACROS)
-    for widening in ("", "_wide"):
-        with suppress(duckdb.OutOfRangeException):
-            return consume(_relation(connection, query, widening))
-    return consume(_relation(connection, query, "_double"))
+    try:
+        for widening in ("", "_wide"):
+            with suppress(duckdb.OutOfRangeException):
+                return consume(_relation(connection, query, widening))
+        return consume(_relation(connection, query, "_double"))
+    except (RecursionError, duckdb.SerializationException):  # A tree of some eighty levels cannot be rewritten.
+        return consume(connection.sql(query))
 
 
 def _relation(connection: Connection, query: str, widening: str) -> Relation:
@@ -61,10 +64,10 @@ def _relation(connection: Connection, query: str, widening: str) -> Relation:
             raise
         written = None
     [(serialized,)] = connection.sql(f"SELECT json_serialize_sql({literal(query)})").fetchall()
-    tree = codec.loads(serialized)
+    tree = json.loads(serialized)  # The tree may be too deep for orjson.
 
     def bound(mended_tree: _Node) -> Relation:
-        spelling = f"SELECT json_deserialize_sql({literal(codec.dumps(mended_tree))})"
+        spelling = f"SELECT json_deserialize_sql({literal(json.dumps(mended_tree))})"
         return connection.sql(query if mended_tree == tree else connection.sql(spelling).fetchall()[0][0])
 
     try:
@@ -100,7 +103,10 @@ def _without_noise(node: _Node, name: str) -> _Node:
         # A deviation is a difference of numbers that are as large as the median.
         sizes = [node, _named(node, "median")] if name == "mad" else [node]
         return _denoised(node, node, _call("greatest", *(_call("_size", size) for size in sizes)))
-    if name == "/" and node["arguments"][0]["expression"].get("function_name") == "_denoised":  # sum(cents) / 100
+    if name == "/" and (dividend := node["arguments"][0]["expression"]).get("function_name") == "_denoised":
+        # Of sum(bytes) / 1024 / 1024, only the last quotient is denoised, since each step copies all before it.
+        if (plain := dividend["arguments"][0])["expression"]["function_name"] == "/":
+            node = node | {"arguments": [plain, node["arguments"][1]]}
         return _denoised(node, node, node)
     return node
 

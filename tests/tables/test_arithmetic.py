@@ -54,6 +54,8 @@ def rows(connection, query):
         ("sum(d) FILTER (x < 5)", 3001.2),
         ("sum(x / 100)", 0.17),
         ("sum(price) / 100", 4938.2712),
+        ("sum(price) / 10 / 10 / 10 / 10 / 10 / 10 / 10 / 10", 0.0049382712),
+        pytest.param(f"sum({' + '.join('x' * 300)})", 5100, id="deep"),
         ("sum(x - x)", 0),
         ("sum(d - d)", 0),
         ("sum(d) FILTER (false)", None),
