@@ -25,7 +25,9 @@ from aitools.tables.records import require_fields
 from aitools.tables.sql import Connection
 
 _BATCH, _BATCH_CHARACTERS = 8192, 1 << 19  # the most rows that are fetched at once, and their usual size
-_AS_CELL = r"""if(regexp_matches({0}, '[",\r\n]'), '"' || replace({0}, '"', '""') || '"', coalesce({0}, ''))"""
+# A lone return becomes a line end. Cleaning would take it for a progress bar's, and drop the start of the row.
+_QUOTED = r"""'"' || regexp_replace(replace({0}, '"', '""'), '\r+([^\r\n]|$)', chr(10) || '\1', 'g') || '"' """
+_AS_CELL = rf"""if(regexp_matches({{0}}, '[",\r\n]'), {_QUOTED}, coalesce({{0}}, ''))"""
 _NESTED = r"STRUCT|MAP|UNION|JSON|VARIANT|.*\]$"
 _TEXTUAL = "VARCHAR|BLOB|ENUM|GEOMETRY"
 
@@ -61,6 +63,7 @@ class Parquet:
         source = self._source
         if exposed and (rows <= _BATCH or not all(map(self._is_harmless, exposed))):
             source += f" POSITIONAL JOIN {self._masked(exposed)} AS masked"
+            source += " WHERE masked.c0 NOTNULL OR error('masking ran some of its rows together')"
             for number, index in enumerate(exposed, 1):
                 cells[index] = f"masked.c{number}"
         columns = [

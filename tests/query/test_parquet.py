@@ -1,0 +1,56 @@
+"""A Parquet file keeps its rows and types, and gives up no secret, whichever way it is loaded."""
+
+import duckdb
+import pytest
+
+from aitools.core import params
+from aitools.input.pipeline import Input, Pipeline
+from aitools.query import parquet
+from aitools.query.keeper import Keeper
+from aitools.secrets.masker import Masker
+
+SECRET = "hunter2-Xq9zLm4"
+KEY = "-----BEGIN PRIVATE KEY-----\n" + "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7\n" * 3
+
+
+@pytest.fixture(params=[10, 1000], ids=["by values", "by rows"])
+def loaded(request, bare, monkeypatch):
+    """This writes the rows of a query as Parquet, keeps that, and returns what was kept."""
+    monkeypatch.setattr(parquet, "_BATCH", request.param)
+
+    def load(query, *values):
+        path = bare.folder / "t.parquet"
+        duckdb.connect().sql(query, params=values).write_parquet(str(path))
+        settings = params.resolve([])
+        keeper = Keeper(settings["max_kept"], lambda notice: None)
+        keeper.add_table(Input(None, iter([path.read_bytes()]), Pipeline(settings, Masker()), is_parquet=True), 1200)
+        with duckdb.connect(str(keeper.kept.tables["data"]), read_only=True) as connection:
+            return connection.sql("FROM kept").fetchall()
+
+    return load
+
+
+@pytest.mark.parametrize(
+    ("columns", "secret"),
+    [
+        ("if(range = 40, $1, 'x') AS password", SECRET),
+        ("if(range = 40, 'DB_PASSWORD', 'HOST') AS name, if(range = 40, $1, 'x') AS value", SECRET),
+        ("if(range = 40, 'see postgres://ann:' || $1 || '@db/x', 'x') AS note", SECRET),
+        ("{'password': if(range = 40, $1, 'x')} AS login", SECRET),
+        ("if(range = 40, $1, '5')::BIGINT AS password", "48151623420"),
+        ("if(range = 40, $1 || '-----END PRIVATE KEY-----', 'x') AS note, 'y' AS other", KEY),
+    ],
+    ids=["column", "name and value", "in text", "nested", "number", "private key"],
+)
+def test_a_secret_is_masked_in_its_own_row(loaded, columns, secret):
+    rows = loaded(f"SELECT range AS id, {columns} FROM range(50)", secret)
+    assert (len(rows), rows[40][0], "MASKED_" in str(rows[40])) == (50, 40, True)
+    assert secret.split()[-1] not in str(rows)
+
+
+def test_odd_text_stays_with_its_row(loaded):
+    cells = ['a "b", c', "two\nlines", "two\r\nlines", "", None, "\n", '"', "1,2", "é", "back\rover"] * 3
+    rows = loaded("SELECT unnest(range(30)) AS id, unnest($1) AS note, 7 AS input_tokens", cells)
+    assert [(number, note and note.split(), count) for number, note, count in rows] == [
+        (number, cell.split() if cell else None, 7) for number, cell in enumerate(cells)
+    ]
