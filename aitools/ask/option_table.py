@@ -51,6 +51,12 @@ def _paths(value: Any) -> tuple[str, ...]:
     return tuple(_path(path) for path in (value if is_many else [value]) if path is not None)
 
 
+def _attached(value: Any) -> tuple[str | tuple[str, ...], ...]:
+    """Parse what is attached, where a list inside the list holds files that are given together."""
+    every = value if isinstance(value, Iterable) and not isinstance(value, str | Mapping) else [value]
+    return tuple(_paths(each) if isinstance(each, list | tuple) else _path(each) for each in every if each is not None)
+
+
 def _items(value: Any) -> list[str]:
     if isinstance(value, str):
         return [item.strip() for item in value.split(",")]
@@ -98,6 +104,7 @@ _SWITCH = ValueType("switch", values.boolean)
 _TEXT = ValueType("text", _text)
 _TIME = ValueType("text", _time)
 _PATHS = ValueType("path", _paths, repeats=True)
+_ATTACHED = ValueType("path", _attached, repeats=True)
 _ASSIGNMENTS = ValueType("text", lambda value: value, repeats=True)  # `assigned` reads them.
 
 
@@ -227,8 +234,8 @@ SEND: Sections = {
         Option("until", "Only a log's lines up to this time or age.", _TIME, "TIME", keyword="until"),
         Option(
             "attach",
-            "Attach text, an image or a PDF; - is stdin; repeatable.",
-            _PATHS,
+            "Attach a file, a folder or a pattern, with NAME= for its table; - is stdin; repeatable.",
+            _ATTACHED,
             "FILE",
             "-a",
             keyword="attachments",

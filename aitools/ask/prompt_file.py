@@ -14,6 +14,7 @@ from aitools.core.chat_state import hide_braces
 from aitools.core.errors import UsageError, unknown
 from aitools.core.params import Layer, Params
 from aitools.input import stdin
+from aitools.input.attached import split_name
 from aitools.input.decode import decode
 
 _MAX_FILE_BYTES = 1 << 20  # A larger file is data that was named by mistake.
@@ -234,7 +235,7 @@ class PromptFile:
     def _with_paths_located(self, option: Option, value: Any) -> Any:
         """Return an option's value with any paths in it made relative to this file."""
         if option.takes.form == "path" and option.takes.repeats:
-            return tuple(path if path == stdin.PATH else self._located(path) for path in value)
+            return tuple(map(self._attached if option.name == "attach" else self._located, value))
         is_schema_path = option.name == "schema" and isinstance(value, str) and checks.is_schema_path(value)
         return self._located(value) if option.takes.form == "path" or is_schema_path else value
 
@@ -314,8 +315,15 @@ class PromptFile:
 
         return re.sub(_VARIABLE, value, text)
 
-    def _located(self, path: str) -> RelativePath:
-        located = RelativePath(os.path.join(self._base, os.path.expanduser(path)))
+    def _attached(self, attached: str | tuple[str, ...]) -> str | tuple[str, ...]:
+        if isinstance(attached, tuple):
+            return tuple(map(self._located, attached))
+        name, path = ("", attached) if os.path.lexists(self._located(attached)) else split_name(attached)
+        return self._located(path, f"{name}=" if name else "")
+
+    def _located(self, path: str, prefix: str = "") -> RelativePath:
+        is_stdin = path == stdin.PATH
+        located = RelativePath(prefix + (path if is_stdin else os.path.join(self._base, os.path.expanduser(path))))
         located.label = path
         return located
 

@@ -49,7 +49,7 @@ class SendOptions(NamedTuple):
     remark: str = ""  # The model reads this after the prompt, but it is not stored as part of it.
     messages: Any = None  # A list of {role, content}, or the chunks of one in JSON, replaces the prompt.
     data: Any = None  # It is text, bytes, a path, a JSON value, or an iterator over chunks of bytes.
-    attachments: Sequence[str] = ()  # These are paths, and "-" stands for `data`.
+    attachments: Sequence[str | tuple[str, ...]] = ()  # A tuple holds files given together, and "-" is `data`.
     reading: Reading = AS_IT_IS
     stdin_was_empty: bool = False  # Data was meant to come, and did not.
     params: Layer = MappingProxyType({})  # They are checked already, and win over every stored one.

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Self
 
 from aitools.ask.agent import Agent, AgentRun, StoredThread, open_toolbox, resolve_params
 from aitools.ask.context import History, answer_room, cut_text
-from aitools.ask.question import Inputs, Question, Written, needs_tools, read_messages, read_question
+from aitools.ask.fitting import Inputs, Written, needs_tools
+from aitools.ask.question import Question, read_messages, read_question
 from aitools.ask.send_options import SendOptions
 from aitools.config import files, settings
 from aitools.core import messages
@@ -416,9 +417,11 @@ class _Send:
         has_tools = "tools" in agent.client.provider.supports
         refusal: AitoolsError | None = None
         refused: Kept | None = None
-        with closing(Inputs(pipeline, options.data, options.attachments)) as inputs:
+        with closing(Inputs(pipeline, options.data, options.attachments, reuses=options.save)) as inputs:
             while True:
-                written = inputs.write(self._room, has_tools=has_tools)
+                written = inputs.write(
+                    self._room, has_tools=has_tools, takes_pdf="pdf" in agent.client.provider.supports
+                )
                 if not (question := read_question(options, written, agent.params, self._masker)):
                     return
                 if refusal and question.messages == self._recorder.question.messages:

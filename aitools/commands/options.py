@@ -192,3 +192,14 @@ def approver(yes: bool) -> Approve:
         return "yes" if yes and not call.foreign else ask_approval(call)
 
     return approve
+
+
+def prompt_and_files(arguments: tuple[str, ...]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return the words of the prompt, and the files beside it.
+
+    Any word may be a file's name by chance, so there are files only if the rest is one quoted prompt of several words.
+    """
+    words = tuple(argument for argument in arguments if not os.path.exists(argument))
+    if len(words) != 1 or not any(map(str.isspace, words[0])):
+        return arguments, ()
+    return words, tuple(argument for argument in arguments if argument not in words)

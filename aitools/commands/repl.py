@@ -284,7 +284,7 @@ class Repl:
         if not paths:
             raise UsageError("name the files to attach")
         for path in paths:
-            if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+            if not os.access(path, os.R_OK):
                 raise UsageError(f"there is no readable file at {path}; nothing was attached")
         self._for_data["attach"] = (*self._for_data.get("attach", ()), *map(os.path.abspath, paths))
         self._console.note(f"{', '.join(paths)} will go with your next question")

@@ -40,12 +40,14 @@ class SendCommand(options.RequestCommand):
     """A SendCommand joins its arguments into the prompt."""
 
     def read_arguments(self, ctx: click.Context, args: list[str]) -> None:
-        words = ctx.params.get("prompt", ())
+        words, files = options.prompt_and_files(ctx.params.get("prompt", ()))
         # In `ai-send what does rm -r do`, -r was meant as a word, and as an option it would send nothing.
         if "\0".join(word for word in words if word != "--") not in "\0".join(word for word in args if word != "--"):
             raise UsageError("an option stands between the words of the prompt; put the prompt in quotes")
         # Only the options that were typed are in `ctx.params`.
         _refuse_file_names(words, names_files="attach" in ctx.params or "prompt_file" in ctx.params)
+        if files:
+            ctx.params["attach"] = (*ctx.params.get("attach", ()), files)
         ctx.params["prompt"] = " ".join(words)
 
 
@@ -61,8 +63,8 @@ def _refuse_file_names(words: tuple[str, ...], *, names_files: bool) -> None:
             name = shlex.quote(word)
             raise UsageError(
                 f"{name} is a file, and as a word of the prompt it would not be read.\n"
-                f"Give each file its own -a ('-a {name}'), or use '< {name}'. To send only its name, put the whole"
-                " prompt in quotes."
+                f"Put the prompt in quotes and the files after it, or give each its own -a ('-a {name}')."
+                " To send only its name, put it inside the quotes."
             )
 
 
@@ -73,17 +75,19 @@ def _refuse_file_names(words: tuple[str, ...], *, names_files: bool) -> None:
     examples=[
         'ps aux | ai-send "which are unusual"',
         'ai-send "why that one?"',
+        'ai-send "why did payments fail?" api/app.log* pay/app.log*',
         'journalctl -b | ai-send -f logs "what went wrong?"',
         'df -h | ai-send --temp --test "is every disk under 90% full?" || echo look',
         'while read -r word; do ai-send -n --temp "define $word"; done < words.txt',
     ],
 )
-@click.argument("prompt", nargs=-1)
+@click.argument("prompt", nargs=-1, metavar="[PROMPT]... [FILE]...")
 @pass_console
 def cli(console: Console, /, **typed: Any) -> int:
     """Ask a language model, with stdin as context.
 
     The words of PROMPT are the question, and piped data is what it is about. With no PROMPT, the data is the question.
+    Files and folders beside a quoted PROMPT are attached.
     The answer goes to stdout, and the turn is saved, so the next ai-send can follow up.
     """
     from aitools.ask.send_options import SendOptions

@@ -39,14 +39,12 @@ class Cut(NamedTuple):
 class WholeTable(NamedTuple):
     """A WholeTable says where a turn's messages hold a table that went whole, and how to read it for a query."""
 
+    name: str  # Those of one turn that share a name are one table.
     file: str  # This is empty for the question's own data.
     start: int  # These are offsets in the text of all the messages together.
     end: int
     input: str  # These two are the parameter `input`, and the choice of --header or --no-header.
     header: bool | None
-
-    def text_in(self, messages: Sequence[Message]) -> str:
-        return "".join(message.text for message in messages)[self.start : self.end]
 
 
 class Turn(NamedTuple):

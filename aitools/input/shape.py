@@ -1,64 +1,105 @@
 """The start of an input shows whether it is a table, one JSON document, a log or other text."""
 
 import re
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from aitools.core.errors import AitoolsError
-from aitools.input.pipeline import START_CHARACTERS, Input
+from aitools.core.events import ignore
+from aitools.input.attached import START_CHARACTERS, Input, naming
+from aitools.secrets.masker import Masker
 from aitools.tables.glance import is_plain_table
 
 Shape = Literal["table", "json", "log", "text"]
 
 _SAMPLE_CHARACTERS = 1 << 18  # No more than this of the start is looked at.
+_TEXT_SAMPLE_CHARACTERS = 1 << 13  # Among many files, less is looked at of one whose name suggests no format.
 _OPENS_JSON = r'\s*(?:\[\s*)*(?:\{\s*"(?:[^"\\\n]|\\.)*"\s*:|\[\s*(?:"[^"\n]*"|-?[0-9.]+)\s*,)'  # {"a":  or  [1,
 _LOG_FIELDS = {"level", "severity", "lvl", "log.level", "levelname", "priority", "msg", "log"}
 _MESSAGE_FIELDS = {"msg", "message", "log"}
 
 
+class Survey(NamedTuple):
+    """A Survey is what the start of an input shows."""
+
+    shape: Shape
+    columns: frozenset[str] = frozenset()  # These are its own names for its columns, in one case.
+    head: str = ""  # This is the text above a table's rows.
+
+
+class Surveyor:
+    """A Surveyor looks at many inputs. A table whose header it has seen before needs no reader."""
+
+    def __init__(self) -> None:
+        self._by_header: dict[bytes, Survey] = {}
+
+    def survey(self, item: Input) -> Survey:
+        source = item.source
+        if not source or source.is_pipe:
+            return _surveyed(item, _SAMPLE_CHARACTERS)
+        first_line = next(source.chunks(), b"").partition(b"\n")[0] if item.format in ("csv", "tsv") else b""
+        if first_line in self._by_header:
+            return self._by_header[first_line]
+        # A copy is looked at, so that the starts of thousands of files are not all held.
+        copy = Input(item.file, source, item.pipeline._replace(masker=Masker(False), notify=ignore))
+        with naming(item.file):
+            found = _surveyed(copy, _TEXT_SAMPLE_CHARACTERS if item.format == "text" else _SAMPLE_CHARACTERS)
+        if first_line and found.head.count("\n") == 1:
+            self._by_header[first_line] = found
+        return found
+
+
 def shape_of(item: Input) -> Shape:
     """Return an input's shape. A table has rows and columns, and `json` is a document that is no list of records."""
-    if shape := _shape_of_records(item):
-        return shape
-    sample, pipeline = item.start(START_CHARACTERS)[:_SAMPLE_CHARACTERS], item.pipeline
-    is_log = _looks_like_log(sample)
-    if pipeline.params["input"] == "auto" and re.match(_OPENS_JSON, sample) and not is_log:
-        return "json"  # The document goes on past the sample.
-    return "log" if pipeline.reading.is_narrowed or is_log else "text"
+    return _surveyed(item, _SAMPLE_CHARACTERS).shape
 
 
 def is_table(item: Input) -> bool:
     """Tell whether an input is a table, without the work of telling a log from other text."""
-    start, pipeline = item.start(START_CHARACTERS), item.pipeline
-    if pipeline.params["input"] == "auto" and not pipeline.reading.is_narrowed and is_plain_table(start):
+    start, pipeline = item.start(START_CHARACTERS).strip(), item.pipeline
+    if pipeline.params["input"] == "auto" and not pipeline.reading.is_narrowed and is_plain_table(start + "\n"):
         return True  # This spares the commonest send the import of the readers.
-    has_rows = "\n" in start.strip() or "\r" in start.strip() or start.lstrip().startswith(("[", "{"))
-    return has_rows and _shape_of_records(item) == "table"
+    found = ("\n" in start or "\r" in start or start.startswith(("[", "{"))) and _of_records(item, _SAMPLE_CHARACTERS)
+    return bool(found and found.shape == "table")
 
 
-def _shape_of_records(item: Input) -> Shape | None:
-    """Return the shape of an input in whose start a reader finds records, and None for any other."""
+def _surveyed(item: Input, length: int) -> Survey:
+    """Survey an input by the first `length` characters."""
+    if found := _of_records(item, length):
+        return found
+    sample, pipeline = item.start(min(length, START_CHARACTERS))[:length], item.pipeline
+    is_log = _looks_like_log(sample)
+    if pipeline.params["input"] == "auto" and re.match(_OPENS_JSON, sample) and not is_log:
+        return Survey("json")  # The document goes on past the sample.
+    return Survey("log" if pipeline.reading.is_narrowed or is_log else "text")
+
+
+def _of_records(item: Input, length: int) -> Survey | None:
+    """Survey an input in whose start a reader finds records, and return None for any other."""
     from aitools.tables import reader
-    from aitools.tables.records import JSON_FORMATS, Hints
+    from aitools.tables.records import JSON_FORMATS, Hints, folded
 
     named, reading = item.pipeline.params["input"], item.pipeline.reading
-    if item.is_parquet or reading.fields or named not in ("auto", "lines", "json", "yaml"):
-        return "table"
-    start = item.start(START_CHARACTERS)
-    sample = whole_lines = start[:_SAMPLE_CHARACTERS]
+    if item.is_parquet:
+        return Survey("table")
+    is_called_a_table = bool(reading.fields) or named not in ("auto", "lines", "json", "yaml")
+    start = item.start(min(length, START_CHARACTERS))
+    sample = whole_lines = start[:length]
     if len(start) > len(sample) and "\n" in sample:
         whole_lines = sample[: sample.rfind("\n") + 1]
     try:
         records = reader.read([whole_lines], _SAMPLE_CHARACTERS, Hints(named, header=reading.header))
         first, second = next(records.rows, None), next(records.rows, None)
     except AitoolsError:  # The cut may be to blame. If it is not, loading the input will say what is wrong.
-        return "json"
+        return Survey("table" if is_called_a_table else "json")
+    names = reading.fields or records.header or (first.value if first and isinstance(first.value, dict) else ())
+    table = Survey("table", frozenset(map(folded, names)), records.head)
+    if is_called_a_table or records.format not in ("lines", *JSON_FORMATS):
+        return table
     if records.format == "lines":
         return None
-    if records.format not in JSON_FORMATS:
-        return "table"
     if records.format == "jsonl" and first and _is_log_entry(first.value) and _looks_like_log(sample):
-        return "log"
-    return "table" if second else "json"
+        return Survey("log")
+    return table if second else table._replace(shape="json")
 
 
 def _is_log_entry(value: object) -> bool:

@@ -9,10 +9,10 @@ import re
 import shutil
 import time
 import weakref
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Mapping
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from aitools.config import files
 from aitools.core import codec
@@ -24,6 +24,17 @@ from aitools.store.protocol import Store
 _LIFETIME_SECONDS = 7 * 24 * 3600
 _TABLES, _OWNER, _SAVED, _PLACEHOLDERS = "tables.json", "owner", "saved", "placeholders"
 _NAME = "[0-9a-f]+"
+_LOADED = "loaded-"
+
+
+class Loaded(NamedTuple):
+    """This is all that loading a dataset has given, which a later question about the same files can reuse."""
+
+    tables: list[str]
+    text: str  # This is the outline or the digest.
+    has_outliers: bool
+    size: int
+    warnings: list[str]
 
 
 class Kept:
@@ -67,6 +78,11 @@ class Kept:
         with suppress(OSError):
             return (self.folder / _PLACEHOLDERS).read_bytes()
         return b""
+
+    def offer(self, loaded: Mapping[str, Loaded]) -> None:
+        """Let later questions reuse what was loaded here, by its key."""
+        for key, each in loaded.items():
+            files.write_cached(self.folder / f"{_LOADED}{key}", each._asdict())
 
     def save(self, store: Store) -> None:
         """Make the folder last as long as `store` does, now that a turn there refers to it."""
@@ -112,6 +128,38 @@ def find(name: str) -> Kept | None:
     except OSError:
         return None
     return found if found.is_whole and not _is_expired(folder) else None
+
+
+def reuse(key: str, into: Kept) -> Loaded | None:
+    """Add to a folder the tables that another has loaded under `key`, if there is one.
+
+    The files are linked, so they take no more room, and either turn can be erased without the other.
+    """
+    for note in files.kept_dir().glob(f"*/{_LOADED}{key}"):
+        if not (stored := files.read_cached(note)) or not (other := find(note.parent.name)):
+            continue
+        with closing(other):
+            loaded, first = Loaded(**stored), len(into.tables)
+            try:
+                for number, name in enumerate(loaded.tables, first):
+                    _link(other.tables[name], into.folder / f"{number}.duckdb")
+            except (OSError, KeyError):  # It is being built or erased just now, or the file system has no links.
+                for number in range(first, first + len(loaded.tables)):
+                    for path in into.folder.glob(f"{number}.*"):
+                        path.unlink()
+                continue
+        for name in loaded.tables:
+            into.add_table(name)
+        return loaded
+    return None
+
+
+def _link(database: Path, target: Path) -> None:
+    """Link all the files of a table. The lock keeps a table of lines from becoming a database meanwhile."""
+    with files.lock(database.with_suffix(".lock")):
+        for path in database.parent.glob(f"{database.stem}.*"):
+            if path.suffix != ".lock":
+                os.link(path, target.with_suffix(path.suffix))
 
 
 def clear_stale() -> None:
@@ -222,7 +270,7 @@ def _is_expired(folder: Path) -> bool:
 
 def _size(folder: Path) -> int:
     try:
-        return sum(path.stat().st_size for path in folder.iterdir())
+        return sum(each.st_size // each.st_nlink for each in map(os.stat, folder.iterdir()))  # Folders share files.
     except OSError:  # Another run is changing it, and will make its own room.
         return 0
 

@@ -1,12 +1,13 @@
 """The keeper stores a question's large inputs as tables, and returns the outline or digest that is sent for each."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, AnyStr
 
+from aitools import __version__
 from aitools.config import files
 from aitools.core import codec
 from aitools.core.errors import LimitError
@@ -15,11 +16,14 @@ from aitools.core.params import Params
 from aitools.core.records import WholeTable
 from aitools.core.text import excerpt
 from aitools.core.values import show_size
+from aitools.input.attached import Input, BlockSpool
+from aitools.input.datasets import Dataset
 from aitools.input.decode import Reading
-from aitools.input.pipeline import Input, Pipeline
+from aitools.input.pipeline import Pipeline
 from aitools.query import cache
+from aitools.query.cache import Loaded
 from aitools.query.lines import LineTable
-from aitools.query.wording import HAS_OUTLIERS, NOT_SEEN, OUTLIERS, table_name
+from aitools.query.wording import HAS_OUTLIERS, NOT_SEEN, OUTLIERS
 from aitools.secrets.masker import MAX_JOINED_SECRETS, Masker
 from aitools.tables.records import Hints, Records
 
@@ -41,13 +45,18 @@ _TYPICAL_PIPE_BYTES = 50 * _PROGRESS_STEP_BYTES  # For an input of unknown size,
 class Keeper:
     """A Keeper stores the inputs of one question, up to `limit` bytes, which is the parameter `max_kept`.
 
+    If it `reuses`, it takes what an earlier question has loaded of the same unchanged files.
     It imports DuckDB only for a table that has columns of its own.
     """
 
-    def __init__(self, limit: int, notify: Notify) -> None:
+    def __init__(self, limit: int, notify: Notify, *, reuses: bool = False) -> None:
+        self.has_reused = False
+        self._reuses = reuses
+        self._loaded: dict[str, Loaded] = {}  # By their keys, a later question may reuse these.
+        self._notices: list[Notice] = []
         self._has_outline = self._has_outliers = False
-        self._limit, self._notify = limit, notify
-        self._kept_bytes = 0
+        self._limit, self._tell = limit, notify
+        self._kept_bytes = self._read_bytes = self._shown_bytes = 0
         self._shows_progress = False
         with _reporting_disk_errors():
             self.kept = cache.create()
@@ -59,56 +68,102 @@ class Keeper:
             return ""
         return NOT_SEEN.format(HAS_OUTLIERS if self._has_outliers else "")
 
-    def add_table(self, item: Input, budget: int | None) -> str:
-        """Store an input as a table, and return its outline within `budget` tokens.
+    def add_table(self, dataset: Dataset, budget: int | None) -> str:
+        """Store a dataset as a table, and return its outline within `budget` tokens.
 
         With no budget, return only what a model that has read the input cannot see there, which may be nothing.
         """
+        self._has_outline = True
+        return self._once(dataset, ("table", budget), partial(self._add_table, dataset, budget))
+
+    def _add_table(self, dataset: Dataset, budget: int | None) -> str:
         from aitools.query.line_writer import add_lines
         from aitools.tables.staging import RowStager
 
-        self._has_outline = True
+        item = dataset.items[0]
         params, reading = item.pipeline.params, item.pipeline.reading
-        with self._adding(table_name(item.file)) as (name, database):
+        with self._adding(dataset.name) as (name, database):
             if item.is_parquet:
                 return self._add_rows(name, database, partial(self._staged_parquet, name, item), budget)
             hints = Hints(params["input"], fields=reading.fields, header=reading.header, notify=self._notify)
-            rows = RowStager(self._counted(name, item.blocks(), item.size), params["max_input"], hints)
+            blocks = (block for each in dataset.items for block in each.blocks())
+            rows = RowStager(self._counted(name, blocks, dataset.size), params["max_input"], hints)
             if rows.records.format == "lines":
                 return add_lines(name, database, (row.value for row in rows.records.rows))
             outline = self._add_rows(name, database, rows.stage, budget)
         return outline if budget is None else self._add_beside(name, rows.records, budget // 2) + outline
 
-    def add_whole(self, name: str, table: WholeTable, text: str, params: Params) -> tuple[Path, str, str]:
-        """Store a table that the model has read. Return its database, its definition, and its cautions."""
+    def add_whole(self, name: str, files: Sequence[tuple[WholeTable, str]], params: Params) -> tuple[Path, str, str]:
+        """Store a table whose files the model has read. Return its database, its definition, and its cautions."""
         from aitools.tables.outline import bare_definition
 
-        pipeline = Pipeline({**params, "input": table.input}, Masker(False), reading=Reading(header=table.header))
+        def item(table: WholeTable, text: str) -> Input:
+            pipeline = Pipeline({**params, "input": table.input}, Masker(False), reading=Reading(header=table.header))
+            return Input(table.file or None, text + "\n", pipeline)
+
         database = self.kept.next_database
-        cautions = self.add_table(Input(table.file or None, text, pipeline), None)
+        cautions = self.add_table(Dataset(name, [item(*file) for file in files], "table"), None)
         # Text that only looked like a table has become lines, and then the cautions are their definition.
         return database, bare_definition(database, name) if database.exists() else cautions, cautions
 
-    def add_log(self, item: Input, budget: int) -> str:
+    def add_log(self, log: Dataset, budget: int) -> str:
         """Store a log as a table of lines, and return its digest within `budget` tokens."""
+        return self._once(log, ("log", budget), partial(self._add_log, log, budget))
+
+    def _add_log(self, log: Dataset, budget: int) -> str:
         from aitools.logs.digest import digest
         from aitools.query.line_writer import LogRecorder
 
-        with self._adding(table_name(item.file)) as (name, database):
-            table, blocks = LineTable(database), self._counted(name, item.blocks(), item.size)
+        with self._adding(log.name) as (name, database):
+            blocks = self._counted(name, (block for item in log.items for block in item.blocks()), log.size)
+            table = LineTable(database)
             found = digest(blocks, budget, keep=LogRecorder(table, name))
             if not found.is_whole:
                 table.mark_digested()
             return found.text
 
     def finish(self, masker: Masker) -> None:
-        """Keep the placeholders of the inputs, so that a follow-up's prompt can spell a secret as the tables do."""
+        """Keep what later questions need, such as the placeholders by which their prompts spell a secret alike."""
         if masker.has_forgotten:
             problem = f"the data holds over {MAX_JOINED_SECRETS:,} secrets, too many to mask every copy of each alike"
             self._notify(Notice("warning", f"{problem}; a join on a masked column may miss rows"))
         if masker.placeholders:
             with _reporting_disk_errors():
                 self.kept.add_placeholders(bytes(masker.placeholders))
+        # Secrets are put back into an answer only by the masker that has read them, so such data is always read again.
+        if not masker.count:
+            self.kept.offer(self._loaded)
+
+    def new_spool(self) -> BlockSpool:
+        with _reporting_disk_errors():
+            return BlockSpool(self.kept.folder)
+
+    def _once(self, dataset: Dataset, asked: object, load: Callable[[], str]) -> str:
+        """Return what `load` gives, or what it gave an earlier question with the same files that `asked` alike."""
+        key = _key(dataset, asked) if self._reuses else None
+        with _reporting_disk_errors():
+            loaded = cache.reuse(key, self.kept) if key else None
+        if key and loaded:
+            self.has_reused = True
+            self._has_outliers |= loaded.has_outliers
+            self._count(loaded.size)
+            for warning in loaded.warnings:
+                self._tell(Notice("warning", warning))
+        else:
+            tables, size, self._notices = len(self.kept.tables), self._kept_bytes, []
+            text = load()
+            warnings = [notice.text for notice in self._notices if notice.level == "warning"]
+            loaded = Loaded(
+                list(self.kept.tables)[tables:], text, self._has_outliers, self._kept_bytes - size, warnings
+            )
+        if key:
+            self._loaded[key] = loaded
+        return loaded.text
+
+    def _notify(self, notice: Notice) -> None:
+        if notice.level != "progress":
+            self._notices.append(notice)
+        self._tell(notice)
 
     def _add_beside(self, table: str, records: Records, budget: int) -> str:
         """Describe what the input held outside its rows. If that is long, store it as a table of its own."""
@@ -133,7 +188,7 @@ class Keeper:
 
         path, before = folder / "input.parquet", self._kept_bytes  # Its index is at its end, so it cannot be streamed.
         with open(files.open_private(path, os.O_WRONLY), "wb") as file:
-            file.writelines(self._counted(name, item.data, item.size))
+            file.writelines(self._counted(name, item.data(), item.size))
         self._kept_bytes = before  # What counts is the size that it unpacks to.
         with parquet.reporting_errors(path):
             yield parquet.Parquet(connection, path, item.pipeline, self._count).stage()
@@ -152,6 +207,7 @@ class Keeper:
         finally:
             self._progress("", 1)
             self._shows_progress = False
+            self._read_bytes = self._shown_bytes = 0
 
     def _add_rows(self, name: str, database: Path, stage: "_Stage", budget: int | None) -> str:
         """Load rows into a database, and return the table's outline, or with no budget its cautions."""
@@ -185,14 +241,13 @@ class Keeper:
             raise cache.too_much(self._limit)
 
     def _counted(self, name: str, pieces: Iterator[AnyStr], size: int | None) -> Iterator[AnyStr]:
-        """Pass pieces on, count them against the limit, and show progress. `size` is their total, if known."""
-        read, shown = 0, 0
+        """Pass pieces on, count them against the limit, and show progress. `size` is that of the dataset, if known."""
         for piece in pieces:
             length = len(piece) if isinstance(piece, bytes) or piece.isascii() else len(piece.encode(errors="replace"))
-            read += length
+            read = self._read_bytes = self._read_bytes + length
             self._count(length)
-            if read > shown + _PROGRESS_STEP_BYTES:
-                shown, self._shows_progress = read, True
+            if read > self._shown_bytes + _PROGRESS_STEP_BYTES:
+                self._shown_bytes, self._shows_progress = read, True
                 # A pipe does not say how long it is, so then the bar creeps towards the end of its share.
                 share = min(1, read / size) if size else read / (read + _TYPICAL_PIPE_BYTES)
                 self._progress(f"reading {name}: {show_size(read)}", _READING_SHARE * share)
@@ -201,6 +256,19 @@ class Keeper:
     def _progress(self, text: str, share: float) -> None:
         if self._shows_progress:
             self._notify(Notice("progress", text, share))
+
+
+def _key(dataset: Dataset, asked: object) -> str | None:
+    """Return a text that is the same whenever loading would give the same, or None if nobody can tell."""
+    from hashlib import blake2s
+
+    facts: list[object] = [__version__, dataset.name, dataset.is_merged, asked]
+    for item in dataset.items:
+        params, _, _, reading = item.pipeline
+        if not (item.source and item.source.identity) or dataset.span != (None, None):
+            return None
+        facts += item.source.identity, item.format, item.file, reading, params["input"], params["mask_secrets"]
+    return blake2s(ascii(facts).encode()).hexdigest()
 
 
 @contextmanager

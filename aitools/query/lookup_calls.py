@@ -30,8 +30,8 @@ from aitools.query.lines import LineTable
 from aitools.query.wording import CAUTIONS
 from aitools.tools.runner import Runner, Tool
 
-Table = Path | tuple[WholeTable, str]
-"""A Table is a database among the kept data, or a table that went whole together with its text."""
+Table = Path | list[tuple[WholeTable, str]]
+"""A Table is a database among the kept data, or the files of a table that went whole, each with its text."""
 
 _MEMORY_BYTES = 900 * 1024**2
 _SMALLEST_RESULT_BYTES = 2000
@@ -79,7 +79,7 @@ class LookupCalls:
         if isinstance(table, Path):
             return table
         self._keeper = self._keeper or Keeper(self._params["max_kept"], ignore)
-        database, definition, cautions = self._keeper.add_whole(name, *table, self._params)
+        database, definition, cautions = self._keeper.add_whole(name, table, self._params)
         if name in self._outlined:
             self.definitions += definition
             self._cautions += CAUTIONS.format(name, " ".join(cautions.split())) if cautions else ""

@@ -33,8 +33,11 @@ class TurnData(NamedTuple):
 
     def tables(self) -> list[tuple[str, "Table"]]:
         """Return each table with its name, and the kept ones first."""
-        whole = [(wording.table_name(table.file), (table, table.text_in(self.messages))) for table in self.whole]
-        return [*(self.kept.tables.items() if self.kept else ()), *whole]
+        sent = "".join(message.text for message in self.messages) if self.whole else ""
+        whole: dict[str, list[tuple[WholeTable, str]]] = {}
+        for table in self.whole:
+            whole.setdefault(table.name, []).append((table, sent[table.start : table.end]))
+        return [*(self.kept.tables.items() if self.kept else ()), *whole.items()]
 
 
 class Lookups:
@@ -45,7 +48,7 @@ class Lookups:
         latest, *earlier = (turn.tables() for turn in data)
         self._tables = _by_distinct_names([*latest, *chain.from_iterable(earlier)])
         newest = dict(islice(self._tables.items(), len(latest)))
-        whole = [name for name, table in newest.items() if isinstance(table, tuple)]
+        whole = [name for name, table in newest.items() if isinstance(table, list)]
         self._outlined = [name for name, table in newest.items() if not _is_digested(table)]
         # A model that has read all of the data has no need to search it.
         query = wording.query_tool(whole, has_kept=bool(data[0].kept), has_earlier=bool(earlier))
@@ -92,7 +95,7 @@ def _by_distinct_names(tables: list[tuple[str, "Table"]]) -> dict[str, "Table"]:
 
 def _is_digested(table: "Table") -> bool:
     """Tell whether a table is a log. A digest says what is in a log, but an outline does not say what is in a table."""
-    if isinstance(table, tuple):
+    if isinstance(table, list):
         return False
     from aitools.query.lines import LineTable
 

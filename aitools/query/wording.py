@@ -3,14 +3,11 @@
 A small model's share of right answers moves with each of these words.
 """
 
-import os
-import re
 from collections.abc import Sequence
 
 from aitools.core.messages import ToolSpec
 
 OUTLIERS = "unusual_rows"  # This is the name of a view.
-_MAX_NAME_LENGTH = 60
 
 # These follow the question, since a small model heeds only what it read last.
 NOT_SEEN = "(You have seen only an outline and a sample. Query the data, or say that you answer from a sample.{})"
@@ -54,11 +51,3 @@ def query_tool(whole: Sequence[str], *, has_kept: bool, has_earlier: bool) -> To
     if whole:
         description += _WHOLE_NAMES.format(("the table " if len(whole) == 1 else "the tables ") + ", ".join(whole))
     return QUERY._replace(description=description + _EARLIER if has_earlier else description)
-
-
-def table_name(file: str | None) -> str:
-    """Return the name for a file's table, which SQL can spell without quotes unless it is a keyword."""
-    if not file:
-        return "data"
-    name = re.sub(r"\W+", "_", os.path.splitext(os.path.basename(file))[0].lower()).strip("_")[:_MAX_NAME_LENGTH]
-    return name if name[:1].isalpha() else f"file_{name}".rstrip("_")

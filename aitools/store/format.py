@@ -120,7 +120,8 @@ def read_archive(stored: Any, where: str, chat: str | None = None) -> Archive:
 def _read_table(stored: dict[str, Any]) -> WholeTable:
     start, end = _typed(int, stored["start"]), _typed(int, stored["end"])
     header = None if stored["header"] is None else _typed(bool, stored["header"])
-    return WholeTable(_typed(str, stored["file"]), start, end, _among(INPUTS, stored["input"]), header)
+    name, file = _typed(str, stored["name"]), _typed(str, stored["file"])
+    return WholeTable(name, file, start, end, _among(INPUTS, stored["input"]), header)
 
 
 def _read_message(stored: dict[str, Any]) -> Message:

@@ -253,9 +253,9 @@ def test_attachments_are_told_apart_by_content(ai, server):
     assert all(piece in text for piece in ["DB_PASSWORD=MASKED_", "notes.png", "from a pipe", "what are these?"])
 
 
-def test_an_image_on_stdin_is_pointed_to_attach(ai, server):
-    assert "-a -" in ai("send", "q", stdin=PNG, status=2).err
-    ai("send", "-a", "-", "q", stdin=PNG)
+@pytest.mark.parametrize("options", [[], ["-a", "-"]])
+def test_an_image_on_stdin_is_attached(ai, server, options):
+    ai("send", *options, "q", stdin=PNG)
     assert server.last.texts[0][0]["type"] == "image_url"
 
 

@@ -4,7 +4,9 @@ from functools import cached_property
 import duckdb
 
 from aitools.core import params
-from aitools.input.pipeline import Input, Pipeline
+from aitools.input.attached import Input
+from aitools.input.datasets import Dataset
+from aitools.input.pipeline import Pipeline
 from aitools.query.keeper import Keeper, LineTable
 from aitools.secrets.masker import Masker
 
@@ -21,7 +23,7 @@ class Loaded:
         blocks = ("".join(every[at : at + lines]) for at in range(0, len(every), lines))
         item = Input(None, text, Pipeline(self.params, Masker(False)))
         item.blocks = lambda: blocks
-        self.outline = keeper.add_table(item, budget)
+        self.outline = keeper.add_table(Dataset("data", [item]), budget)
         self.kept = keeper.kept
 
     def sql(self, query, table="data"):

@@ -136,7 +136,7 @@ def test_a_damaged_database_ends_the_send(ai, server, start):
 
 @pytest.mark.parametrize(
     ("data", "harm"),
-    [(SALES, "rm 0.duckdb"), (SALES, ": > tables.json"), (LOG, "rm 0.kinds"), (LOG, "echo line > 0.lines")],
+    [(SALES, "rm 0.duckdb"), (SALES, ": > tables.json"), (LOG, "rm 0.parsed"), (LOG, "echo line > 0.lines")],
     ids=range(4),
 )
 def test_a_missing_or_short_file_is_found_before_anything_is_paid(ai, server, data, harm):

@@ -1,0 +1,302 @@
+"""A question's data and attachments are fitted to the model: each goes whole, or as an outline or a digest."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from aitools.core.errors import LimitError
+from aitools.core.events import Notice, ignore
+from aitools.core.messages import Attachment, Message, estimate_messages, estimate_tokens
+from aitools.core.params import Params
+from aitools.core.text import too_big
+from aitools.input.attached import LARGEST_WINDOW, Argument, Attached, Input, BlockSpool, naming, open_arguments
+from aitools.input.datasets import Dataset, datasets
+from aitools.input.pipeline import Pipeline
+from aitools.input.shape import is_table, shape_of
+from aitools.query.wording import OUTLIERS
+
+if TYPE_CHECKING:
+    from aitools.query.cache import Kept
+    from aitools.query.keeper import Keeper
+
+Room = Callable[[int], int]
+"""A Room says how many of the tokens that are wanted the model's window has room for."""
+
+_FITTED_FORMATS = ("auto", "query", "logs")
+_FORMAT_OF_SHAPE = {"table": "query", "json": "query", "log": "logs", "text": "auto"}
+_NOTES = {
+    "query": "the model gets an outline of it, and queries it",
+    "logs": "the model gets a digest of it",
+    "auto": "'-f query' would save tokens; being neither a table nor a log, it goes whole",
+}
+_OUTLINE_TOKENS = 1200
+_FULL_OUTLINES = 3  # More tables than this share the tokens of this many outlines.
+# With fewer tokens than these, an outline or a digest says too little to be of use.
+_SMALLEST_OUTLINE = 400
+_SMALLEST_DIGEST = 200
+_LABEL_TOKENS = 25  # A file that goes whole costs this much for its name and the tags around it.
+_MAX_PDF_PAGES = 100  # Some providers refuse more pages, so more go as they are only into a window that is known.
+
+
+class Piece(NamedTuple):
+    """A Piece is what is sent of one file, or of one dataset."""
+
+    content: str | Attachment
+    label: str = ""  # This tells the model what it is. The question's own data has none.
+    table: tuple[str, Input] | None = None  # If it is a whole table that can be queried, these are its name and input.
+
+
+class Written(NamedTuple):
+    """This is a send's data and attachments, masked and written as the model will read them."""
+
+    pieces: list[Piece]
+    kept: "Kept | None" = None
+    remark: str = ""  # This tells the model what it has not seen.
+
+
+class _Fit(NamedTuple):
+    """A _Fit is what the model can take, and the form that is chosen for each dataset."""
+
+    room: Room
+    has_tools: bool
+    formats: Mapping[str, str] = {}  # By their names, these datasets do not go whole under `auto`.
+    spare: int = 0  # So many tokens are left for merged logs to go whole.
+    shares: int = 1  # So many datasets share the room.
+
+
+class Inputs:
+    """This reads a send's piped `data` and what is `attached`, and fits them to the model. It starts on `write`.
+
+    If it `reuses`, what an earlier question has loaded of unchanged files is not loaded again.
+    """
+
+    def __init__(self, pipeline: Pipeline, data: Any, attached: Sequence[Attached], *, reuses: bool = False) -> None:
+        self._pipeline, self._params, self._reuses = pipeline, pipeline.params, reuses
+        self._unopened = open_arguments(attached, data, pipeline)
+        self._arguments: list[Argument] = []
+        self._keeper: Keeper | None = None
+        self._spool: BlockSpool | None = None
+        self._noticed: set[Notice] = set()
+
+    @property
+    def can_write_again(self) -> bool:
+        """Tell whether `write` could do better for a model that has turned out smaller, or to have no tools."""
+        items = [item for argument in self._arguments for item in argument.items]
+        return self._params["format"] in _FITTED_FORMATS and bool(items) and all(i.can_be_read_again for i in items)
+
+    def write(self, room: Room, *, has_tools: bool, takes_pdf: bool = False) -> Written:
+        """Write each dataset whole if there is room for it, and else as an outline or a digest."""
+        fit, media = _Fit(room, has_tools), list[Piece]()
+        arguments = self._as_texts(media, room, takes_pdf)
+        format_name, reading = self._params["format"], self._pipeline.reading
+        if format_name in _FITTED_FORMATS or reading.is_narrowed:
+            found = datasets(list(arguments), format_name, reading, reserved=OUTLIERS)
+            fit = self._chosen(found, fit._replace(shares=len(found)))
+            pieces = self._pieces(found, fit)
+            if self._has_two_spellings(found):
+                self._reuses = False
+                pieces = self._pieces(found, fit)
+        else:
+            pieces = self._pieces((Dataset("", [i], is_data=a.is_data) for a in arguments for i in a.items), fit)
+        masker = self._pipeline.masker
+        pieces = media + [piece._replace(content=masker.mask_repeats(str(piece.content))) for piece in pieces]
+        self._require_room(pieces)
+        if not (self._keeper and self._keeper.kept.tables):
+            return Written(pieces)
+        self._keeper.finish(masker)
+        return Written(pieces, self._keeper.kept, self._keeper.remark)
+
+    def close(self) -> None:
+        self._stop_keeping()
+        if self._spool:
+            self._spool.close()
+
+    def _opened(self) -> Iterator[Argument]:
+        yield from self._arguments
+        for argument in self._unopened:
+            self._arguments.append(argument)
+            yield argument
+
+    def _as_texts(self, media: list[Piece], room: Room, takes_pdf: bool) -> Iterator[Argument]:
+        """Yield the arguments with only their texts. Images, and PDFs that can go as they are, are added to `media`."""
+        for argument in self._opened():
+            texts = []
+            for item in argument.items:
+                with naming(item.file):
+                    is_pdf_taken = item.format == "pdf" and takes_pdf
+                    if item.format == "image" or (is_pdf_taken and self._pdf_fits(item, media, room)):
+                        media.append(Piece(item.attachment))
+                        self._require_room(media)
+                    elif item.format == "pdf" or (item.format == "html" and not self._html_fits(item, room)):
+                        texts.append(item.as_text(self._notify_once))
+                    else:
+                        texts.append(item)
+            yield argument._replace(items=texts)
+
+    def _pdf_fits(self, item: Input, media: Sequence[Piece], room: Room) -> bool:
+        """Tell whether a PDF can go as it is, beside the other `media`. It cannot be masked, so not with a secret."""
+        from aitools.core import pdf
+
+        assert item.source
+        text = item.as_text(ignore)  # This refuses one that is damaged or encrypted.
+        if self._params["format"] == "query" or (item.source.size or 0) > self._params["max_input"]:
+            return False
+        parts = (*(piece.content for piece in media if isinstance(piece.content, Attachment)), item.attachment)
+        tokens, size = estimate_messages([Message("user", parts)]), pdf.measure(item.attachment.data, estimate_tokens)
+        is_long = not size or size.pages > _MAX_PDF_PAGES
+        if tokens > room(tokens) or (is_long and room(LARGEST_WINDOW) == LARGEST_WINDOW):
+            return False
+        masker = self._pipeline.masker
+        if masker.enabled and any(map(masker.holds_placeholder, text.blocks())):
+            self._notify_once(Notice("note", f"{item.file or 'stdin'} holds a secret, so only its masked text is sent"))
+            return False
+        return True
+
+    def _html_fits(self, item: Input, room: Room) -> bool:
+        if self._params["format"] != "auto":
+            return self._params["format"] != "query"
+        tokens = item.tokens(LARGEST_WINDOW)
+        return tokens <= room(min(tokens, LARGEST_WINDOW))
+
+    def _chosen(self, found: Sequence[Dataset], fit: _Fit) -> _Fit:
+        """Choose, for `auto`, the format of each dataset that there is no room for. The smallest get the room first."""
+        if self._params["format"] != "auto":
+            return fit._replace(spare=0 if self._params["format"] in _FITTED_FORMATS else LARGEST_WINDOW)
+        most = self._params["max_data"] if fit.has_tools else LARGEST_WINDOW
+        # Only merging shows how much of a merged log is within --since.
+        sized = sorted(((_tokens(each, most), each) for each in found if not each.is_merged), key=lambda pair: pair[0])
+        wanted = sum(size for size, _ in sized)
+        budget = fit.room(min(wanted, most) if len(sized) == len(found) else most)
+        if wanted <= budget:
+            return fit._replace(spare=budget - wanted)
+        shapes = {each.name: each.shape or shape_of(each.items[0]) for _, each in sized}
+        formats, left = {}, budget
+        for size, each in sized:
+            if size <= left:
+                left -= size
+                continue
+            formats[each.name] = _FORMAT_OF_SHAPE[shapes[each.name]]
+            if fit.has_tools or formats[each.name] == "logs":
+                self._note_size(each, budget, formats[each.name])
+        if fit.has_tools and "query" in formats.values():  # Small tables are kept too, to be joined with the large.
+            formats |= {name: "query" for name, shape in shapes.items() if shape == "table"}
+        return fit._replace(formats=formats, spare=left)
+
+    def _note_size(self, dataset: Dataset, budget: int, format_name: str) -> None:
+        what = dataset.file or (f"{len(dataset.items):,} files" if len(dataset.items) > 1 else "stdin")
+        if format_name == "auto" and dataset.shape:  # One note does for all the files of a source tree.
+            what = "text files"
+        self._notify_once(Notice("note", f"{what}: the input is over {budget:,} tokens, so {_NOTES[format_name]}"))
+
+    def _has_two_spellings(self, found: Sequence[Dataset]) -> bool:
+        """Tell whether a secret may have been kept in clear before it was recognised, so that a join would miss it."""
+        if not (self._keeper and self._pipeline.masker.count):
+            return False
+        return self._keeper.has_reused or any(item.has_missed_secrets() for each in found for item in each.items)
+
+    def _pieces(self, found: Iterable[Dataset], fit: _Fit) -> list[Piece]:
+        """Return what is sent of the datasets. Whatever was kept of them before is let go."""
+        self._stop_keeping()
+        pieces, left = [], self._params["max_input"]
+        for dataset in found:
+            for piece in self._of_dataset(dataset, fit):
+                pieces.append(piece)
+                if (left := left - _size(piece)) < 0:
+                    raise self._too_big()
+        return pieces
+
+    def _of_dataset(self, dataset: Dataset, fit: _Fit) -> Iterator[Piece]:
+        format_name = fit.formats.get(dataset.name) or self._params["format"]
+        if format_name == "query" and not fit.has_tools:
+            if (wanted := _tokens(dataset, LARGEST_WINDOW)) > LARGEST_WINDOW or wanted > fit.room(wanted):
+                raise needs_tools(self._params)
+        elif format_name == "query" and not (len(dataset.items) == 1 and dataset.items[0].is_blank()):
+            budget = max(fit.room(_OUTLINE_TOKENS * min(fit.shares, _FULL_OUTLINES)) // fit.shares, _SMALLEST_OUTLINE)
+            with naming(dataset.file):
+                outline = self._keeper_for(dataset).add_table(dataset, budget)
+            yield Piece(outline, _label(dataset))
+            return
+        if format_name == "logs" or dataset.is_merged:
+            with naming(dataset.file):
+                digest = self._digest(dataset, fit)
+            yield Piece(digest, _label(dataset))
+            return
+        is_offered = fit.has_tools and self._params["format"] == "auto" and dataset.name not in fit.formats
+        is_offered = is_offered and (dataset.shape == "table" if dataset.shape else is_table(dataset.items[0]))
+        for item in dataset.items:
+            with naming(item.file):
+                text = item.whole if format_name in _FITTED_FORMATS else item.pipeline.value(item.data())
+            yield Piece(text, _label(dataset._replace(items=[item])), (dataset.name, item) if is_offered else None)
+
+    def _digest(self, log: Dataset, fit: _Fit) -> str:
+        """Return a log's digest. A log that does not fit is kept for look-ups too, if the model has tools."""
+        budget = max(fit.room(self._params["digest_size"]) // fit.shares, _SMALLEST_DIGEST)
+        reading = self._pipeline.reading
+        if fit.has_tools and not reading.fields and (log.is_merged or _tokens(log, budget) > budget):
+            return self._keeper_for(log).add_log(log, budget)
+        alone = self._pipeline._replace(params={**self._params, "format": "logs", "digest_size": budget})
+        return alone.formatted(block for item in log.items for block in item.blocks())
+
+    def _require_room(self, pieces: Iterable[Piece]) -> None:
+        if sum(map(_size, pieces)) > self._params["max_input"]:
+            raise self._too_big()
+
+    def _too_big(self) -> LimitError:
+        return too_big("what is attached", self._params["max_input"], "attach less")
+
+    def _keeper_for(self, dataset: Dataset) -> "Keeper":
+        if not self._keeper:
+            from aitools.query.keeper import Keeper
+
+            self._keeper = Keeper(self._params["max_kept"], self._notify_once, reuses=self._reuses)
+        if self._pipeline.masker.enabled:
+            self._spool = self._spool or self._keeper.new_spool()
+            for item in dataset.items:
+                item.hold_in(self._spool)
+        return self._keeper
+
+    def _stop_keeping(self) -> None:
+        if self._keeper:
+            self._keeper.kept.close()
+            self._keeper = None
+
+    def _notify_once(self, notice: Notice) -> None:
+        """Pass on a notice, unless an earlier reading of the same input gave it."""
+        if notice not in self._noticed:
+            self._pipeline.notify(notice)
+        if notice.level != "progress":
+            self._noticed.add(notice)
+
+
+def _tokens(dataset: Dataset, most: int) -> int:
+    """Estimate the tokens of a dataset, or return more than `most` without reading on if it has plainly more."""
+    total = 0
+    for item in dataset.items:
+        with naming(item.file):
+            total += item.tokens(most) + (0 if dataset.is_data else _LABEL_TOKENS)
+        if total > most:
+            break
+    return total
+
+
+def _size(piece: Piece) -> int:
+    """Return the bytes that a piece counts against `max_input`. The question's own data has that limit to itself."""
+    if isinstance(piece.content, Attachment):
+        return len(piece.content.data) * 3 // 4  # The data is in base64.
+    return len(piece.content.encode(errors="replace")) if piece.label else 0
+
+
+def _label(dataset: Dataset) -> str:
+    files = [item.file or "stdin" for item in dataset.items]
+    if dataset.is_data:
+        return ""
+    if len(files) == 1:
+        return f"It is the file {files[0]}."
+    return f"It is {len(files):,} files, from {files[0]} to {files[-1]}."
+
+
+def needs_tools(params: Params) -> LimitError:
+    """Return the error for input that is too large for a model without tools."""
+    return LimitError(
+        f"{params['model']} cannot read this input whole, and has no tools to query it with.\n"
+        "Choose a model with tools (-m), send less (--fields), or ask in parts with --split."
+    )

@@ -1,0 +1,301 @@
+"""A question's data and attachments are opened as inputs, which can be looked at and then read more than once."""
+
+import os
+import re
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from aitools.core import codec, messages
+from aitools.core.errors import LimitError, UsageError
+from aitools.core.events import Notice, Notify
+from aitools.core.messages import Attachment
+from aitools.core.text import MOST_CHARACTERS_PER_TOKEN, gather
+from aitools.input import stdin
+from aitools.input.pipeline import DATA_TYPES, Pipeline
+from aitools.secrets.masker import Masker
+from aitools.sources.finder import Finder
+from aitools.sources.source import STDIN, Source
+
+START_CHARACTERS = 1 << 16  # This much of an input shows what it is.
+LARGEST_WINDOW = 4 << 20  # No model could read more characters, so no more are held in memory to be read again.
+_NAMED = r"(?s)([^\W\d]\w*)=(.+)"  # pods=dumps/*.yaml
+_TWO_FORMS = ("pdf", "html", "image")  # These are read once to choose their form, and again to be sent.
+
+Attached = str | tuple[str, ...]
+"""What is attached is a path, a pattern or `-`, perhaps after NAME=, or a list of paths that were given together."""
+
+
+class BlockSpool:
+    """A BlockSpool holds the blocks of any number of inputs in one file in `folder`, which has no name."""
+
+    def __init__(self, folder: Path) -> None:
+        from tempfile import TemporaryFile
+
+        self._file = TemporaryFile(dir=folder)  # noqa: SIM115
+
+    def add(self, block: str) -> tuple[int, int]:
+        """Store a block, and return its offset and size."""
+        return self._file.seek(0, os.SEEK_END), self._file.write(block.encode(errors="surrogatepass"))
+
+    def read(self, offset: int, size: int) -> str:
+        self._file.seek(offset)
+        return self._file.read(size).decode(errors="surrogatepass")
+
+    def close(self) -> None:
+        with suppress(OSError):  # On a full disk the last bytes cannot be written, and nobody wants them.
+            self._file.close()
+
+
+class _HeldBlocks:
+    """_HeldBlocks holds masked blocks to be read again. They then come with the copies of later secrets masked too."""
+
+    def __init__(self, masker: Masker) -> None:
+        self.start: list[str] = []
+        self.length = 0
+        self.is_whole = True
+        self.spool: BlockSpool | None = None
+        self._masker = masker
+        self._spooled: list[tuple[int, int]] = []
+        self._known: list[int] = []  # For each block, this is how many secrets were known when it was masked.
+
+    def add(self, block: str, *, is_start: bool = False) -> None:
+        """Hold a block. With no spool, those past LARGEST_WINDOW are lost, unless they are of the start."""
+        self.length += len(block)
+        if self.spool and self.is_whole and (self._spooled or not is_start):
+            self._spooled.append(self.spool.add(block))
+        elif is_start or self.length <= LARGEST_WINDOW:
+            self.start.append(block)
+        else:
+            self.is_whole = False
+            return
+        self._known.append(self._masker.count)
+
+    def __iter__(self) -> Iterator[str]:
+        for known, block in zip(self._known, self._blocks(), strict=False):
+            yield block if known == self._masker.count else self._masker.mask_repeats(block)
+
+    def has_missed_secrets(self) -> bool:
+        early = takewhile(lambda known: known < self._masker.count, self._known)
+        return any(self._masker.mask_repeats(block) != block for _, block in zip(early, self._blocks(), strict=False))
+
+    def _blocks(self) -> Iterator[str]:
+        yield from self.start
+        if self.spool:
+            yield from (self.spool.read(*extent) for extent in self._spooled)
+
+
+class Input:
+    """An Input is a source, text or a JSON value, whose start can be looked at before it is read in full.
+
+    `file` is what the model is told that it is, or None for stdin and for the question's own data.
+    """
+
+    def __init__(self, file: str | None, data: Any, pipeline: Pipeline) -> None:
+        self.file = file and pipeline.masker.mask(codec.scrub(file))
+        self.source = data if isinstance(data, Source) else None
+        self.format = self.source.format if self.source else "text"
+        self.is_value = not isinstance(data, (Source, *DATA_TYPES))
+        self.pipeline = _for_source(pipeline, self.source) if self.source else pipeline
+        if self.is_value:
+            self.pipeline = pipeline._replace(params={**pipeline.params, "input": "json"})
+        self._data, self._given_pipeline = data, pipeline
+        self._held = _HeldBlocks(pipeline.masker)
+        self._known_secrets = 0  # So many were known when a Parquet file began to be read.
+
+    @property
+    def is_parquet(self) -> bool:
+        return self.format == "parquet"
+
+    @property
+    def size(self) -> int | None:
+        """Return how many bytes there are to read, if that is known."""
+        with suppress(OSError):
+            if self.source and self.source.path == STDIN and self.source.is_pipe and not self.source.encoding:
+                return os.fstat(0).st_size or None
+        return self.source.length if self.source else None
+
+    @property
+    def can_be_read_again(self) -> bool:
+        return not (self.source and self.source.is_pipe) if self.is_parquet else self._held.is_whole
+
+    def data(self) -> Any:
+        """Return the input as it came, for a reader that does its own masking."""
+        self._known_secrets = self.pipeline.masker.count
+        return self.source.chunks() if self.source else self._data
+
+    def blocks(self) -> Iterator[str]:
+        """Yield all of the input, cleaned and masked. Past LARGEST_WINDOW, only a spool lets it be read again."""
+        yield from self._held
+        for block in self._unread:
+            self._held.add(block)
+            yield block
+
+    def start(self, length: int) -> str:
+        """Return the start of the input, with more than `length` characters unless that is all of it."""
+        while self._held.length <= length and (block := next(self._unread, None)) is not None:
+            self._held.add(block, is_start=True)
+        start = ""
+        for block in self._held:
+            if len(start := start + block) > length:
+                break
+        return start
+
+    def hold_in(self, spool: BlockSpool) -> None:
+        """Hold the rest of the input as it is read, in case a secret in it is recognised too late."""
+        self._held.spool = spool
+
+    def has_missed_secrets(self) -> bool:
+        """Tell whether a secret that was recognised later, here or in another input, may have been read in clear."""
+        if self.is_parquet:
+            return self.can_be_read_again and self._known_secrets < self.pipeline.masker.count
+        return self._held.has_missed_secrets()
+
+    def is_blank(self) -> bool:
+        return not self.is_parquet and not self.start(START_CHARACTERS).strip()
+
+    def tokens(self, budget: int) -> int:
+        """Estimate the tokens of the whole input, or return `budget + 1` without reading on if it has plainly more."""
+        has_fields, limit = bool(self.pipeline.reading.fields), self.pipeline.params["max_input"]
+        max_length = limit if has_fields else budget * MOST_CHARACTERS_PER_TOKEN
+        if self.is_parquet or len(start := self.start(max_length)) > max_length:
+            return budget + 1
+        return messages.estimate_tokens(self.whole if has_fields else start)
+
+    @cached_property
+    def whole(self) -> str:
+        """Return the input as it came, or as a table of the fields that were picked."""
+        if self.pipeline.reading.fields:
+            text = self.pipeline.formatted(self.blocks())
+        else:
+            text = gather(self.blocks(), self.pipeline.params["max_input"])
+        return text.removesuffix("\n") if self.is_value else text
+
+    @cached_property
+    def attachment(self) -> Attachment:
+        """Return an image or a PDF as it is."""
+        assert self.source
+        content = stdin.read_whole(self.source.chunks(), self.pipeline.params["max_input"], "it")
+        return Attachment(self.source.media_type, b64encode(content).decode(), os.path.basename(self.file or "stdin"))
+
+    def as_text(self, notify: Notify) -> "Input":
+        """Return the text of a PDF or of a web page."""
+        from aitools.sources.documents import as_text
+
+        assert self.source
+        return Input(self.file, as_text(self.source, notify, self.pipeline.reading.encoding), self._given_pipeline)
+
+    @cached_property
+    def _unread(self) -> Iterator[str]:
+        with naming(self.file):
+            yield from self.pipeline.blocks(codec.dumps_data(self._data) if self.is_value else self.data())
+
+
+def _for_source(pipeline: Pipeline, source: Source) -> Pipeline:
+    """Return the pipeline that reads a source, of which more may be known than the user has said."""
+    params, reading = pipeline.params, pipeline.reading
+    if source.part or source.format == "mail":
+        params = {**params, "input": "csv" if source.part else "jsonl"}
+    header = reading.header if source.header is None else source.header
+    reading = reading._replace(encoding=source.encoding or reading.encoding, header=header)
+    return pipeline._replace(params=params, reading=reading)
+
+
+class Argument(NamedTuple):
+    """An Argument is the question's own data, one attachment or one list of files, with the inputs found in it."""
+
+    items: list[Input]
+    name: str = ""  # The user has chosen this for its table.
+    path: str = ""  # This is its only path or pattern, if it has one.
+    is_data: bool = False  # It is the question's own data, and holds one input.
+
+
+def split_name(attached: str) -> tuple[str, str]:
+    """Return the NAME of NAME=PATH, or an empty one, and the path. A path that exists is never split."""
+    named = re.fullmatch(_NAMED, attached) if "=" in attached and not os.path.lexists(attached) else None
+    return (named[1], named[2]) if named else ("", attached)
+
+
+def open_arguments(attached: Sequence[Attached], data: Any, pipeline: Pipeline) -> Iterator[Argument]:
+    """Yield each argument, opened only when it is reached, since one writer may fill several pipes in turn.
+
+    `-` stands for `data`, which otherwise comes last. Where there are several inputs, --since and --until are left to
+    whoever joins them.
+    """
+    finder, empty = Finder(pipeline.params, pipeline.notify), list[str]()
+    given: list[Attached | None] = [*attached]
+    if data is not None and not any(isinstance(each, str) and split_name(each)[1] == STDIN for each in attached):
+        given.append(None)
+    whole_span = pipeline._replace(reading=pipeline.reading._replace(since=None, until=None))
+    has_input = False
+    for each in given:
+        name, paths = _name_and_paths(each)
+        found = []
+        for path in paths:
+            label = getattr(each, "label", None) or getattr(path, "label", path)  # A prompt file's paths have one.
+            of_path = (
+                _of_data(data, finder, is_named=each is not None) if path == STDIN else _of_path(path, label, finder)
+            )
+            found += of_path
+            empty += [] if of_path else ["stdin" if path == STDIN else label]
+        reader = whole_span if len(given) > 1 or len(found) > 1 else pipeline
+        items = [Input(file, _rereadable(content, pipeline), reader) for file, content in found]
+        has_input |= bool(items)
+        yield Argument(items, name, paths[0] if len(paths) == 1 else "", each is None and len(items) == 1)
+    if empty and not has_input:
+        raise UsageError(f"cannot attach {empty[0]}: it is empty")
+    if empty:
+        pipeline.notify(Notice("note", f"skipped what is empty: {', '.join(empty)}"))
+
+
+def _name_and_paths(attached: Attached | None) -> tuple[str, Sequence[str]]:
+    if isinstance(attached, tuple):
+        return "", attached
+    name, path = split_name(STDIN if attached is None else attached)
+    return name, [path]
+
+
+def _of_path(path: str, label: str, finder: Finder) -> list[tuple[str | None, Any]]:
+    """Return each source at a path, under a name that is spelt as the path's `label` is."""
+    located, shown = (os.path.join(os.path.dirname(each), "") for each in (path, label))
+    return [
+        (shown + source.name.removeprefix(located) if source.name.startswith(located) else source.name, source)
+        for source in finder.find(path)
+    ]
+
+
+def _of_data(data: Any, finder: Finder, *, is_named: bool) -> list[tuple[str | None, Any]]:
+    """Return the sources in the question's own data, with their names if there are several."""
+    if isinstance(data, os.PathLike):
+        sources = finder.find(os.fspath(data))
+    elif isinstance(data, bytes | Iterator):
+        sources = finder.stream(iter([data]) if isinstance(data, bytes) else data)
+    else:
+        return [] if is_named else [(None, data)]
+    if not sources:
+        return [] if is_named else [(None, "")]
+    return [(source.name if len(sources) > 1 else None, source) for source in sources]
+
+
+def _rereadable(content: Any, pipeline: Pipeline) -> Any:
+    if not (isinstance(content, Source) and content.is_pipe and content.format in _TWO_FORMS):
+        return content
+    if content.format == "html" and pipeline.params["format"] not in ("auto", "query"):
+        return content
+    whole = stdin.read_whole(content.chunks(), pipeline.params["max_input"], content.name)
+    return content._replace(chunks=lambda: iter([whole]), is_pipe=False, length=len(whole))
+
+
+@contextmanager
+def naming(file: str | None) -> Iterator[None]:
+    """Add an attachment's name to any error about it that is raised inside the block, and does not name it yet."""
+    try:
+        yield
+    except (UsageError, LimitError) as error:
+        if file is None or f" {file}:" in str(error):
+            raise
+        raise type(error)(f"cannot attach {file}: {error}") from None
