@@ -285,9 +285,14 @@ def pdf_of(pages, line):
 
 def test_a_pdf_is_counted_by_its_pages(ai, server, vendor):
     path = ai.write("long.pdf", pdf_of(300, "the quick brown fox jumps over the lazy dog and runs far away"))
-    estimate = aitools.complete("q", attachments=[path], dry_run=True, context_window=1_000_000).preview.tokens
+    estimate = aitools.complete(
+        "q", attachments=[path], dry_run=True, params={"context_window": 1_000_000}
+    ).preview.tokens
     assert 300 * (1500 + 400) < estimate < 300 * (1500 + 700)
-    assert "could exceed the max_cost" in ai("send", "-a", path, "-p", "max_cost=0.1", "-p", "context_window=1000000", "q", status=6).err
+    assert (
+        "could exceed the max_cost"
+        in ai("send", "-a", path, "-p", "max_cost=0.1", "-p", "context_window=1000000", "q", status=6).err
+    )
     assert "context_window is 128,000" in ai("send", "-a", path, "-p", "context_window=128000", "q", status=6).err
     assert not server.requests
     server.default = "ok"
