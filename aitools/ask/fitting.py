@@ -8,7 +8,7 @@ from aitools.core.events import Notice, ignore
 from aitools.core.messages import Attachment, Message, estimate_messages, estimate_tokens
 from aitools.core.params import Params
 from aitools.core.text import too_big
-from aitools.input.attached import LARGEST_WINDOW, Argument, Attached, Input, BlockSpool, naming, open_arguments
+from aitools.input.attached import LARGEST_WINDOW, Argument, Attached, BlockSpool, Input, naming, open_arguments
 from aitools.input.datasets import Dataset, datasets
 from aitools.input.pipeline import Pipeline
 from aitools.input.shape import is_table, shape_of

@@ -15,13 +15,33 @@ ONE_SENTENCE = "\n\nAnswer in one short sentence, with no list."
 
 _DEFAULT_SYSTEM = "You are a helpful assistant in a Unix terminal. Unless asked for more, answer in a few sentences."
 
-_UNSEEN_TABLE = "To see the user's data, reply with one DuckDB query in a ```sql block."
-_WHOLE_TABLE = (
-    "To count, add up or average the user's rows, reply with one DuckDB query in a ```sql block."
-    " Answer other questions in words, from the rows."
-)
-_TABLE_EXAMPLES = """\
-Examples, for another table:
+# With the guide below, the model queries a table that it has read for everything, and is then wrong more often.
+_WHOLE_TABLE_GUIDE = """\
+Answer in words, from the user's rows. But never add up or count rows yourself: for that, reply with one DuckDB query \
+in a ```sql block. The rows are in this table:
+
+{}
+
+Examples, for other rows:
+
+Which pet comes after Rex?
+Bella comes after Rex.
+
+What do all the dogs cost?
+```sql
+SELECT SUM(fee) FROM data WHERE species = 'dog'
+```
+
+Is Tom older than Bella?
+Yes, Tom is 7 and Bella is 4.
+
+How many were born in March?
+```sql
+SELECT COUNT(*) FROM data WHERE MONTH(born) = 3
+```"""
+
+_TABLE_GUIDE = """\
+To see the user's data, reply with one DuckDB query in a ```sql block. Examples, for another table:
 
 CREATE TABLE pets (species VARCHAR, town VARCHAR, born DATE, fee DECIMAL, note VARCHAR);
 
@@ -144,10 +164,10 @@ def queries_as_text(request: Request, querying: Querying) -> Request:
 
 def _guide(querying: Querying) -> str:
     """Return the guide. Without the definition of a table that it has read, the model makes up tables and columns."""
-    if querying.is_log:
-        return _LOG_GUIDE
-    guide = f"{_WHOLE_TABLE if querying.is_optional else _UNSEEN_TABLE} {_TABLE_EXAMPLES}"
-    return f"{guide}\n\nThe user's data is:\n\n{definitions}" if (definitions := querying.define()) else guide
+    if querying.is_optional:
+        return _WHOLE_TABLE_GUIDE.format(querying.define())
+    guide = _LOG_GUIDE if querying.is_log else _TABLE_GUIDE
+    return f"{guide}\n\nThe user's data also has:\n\n{definitions}" if (definitions := querying.define()) else guide
 
 
 def _as_text(message: Message, tool: str) -> Message:

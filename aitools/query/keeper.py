@@ -16,7 +16,7 @@ from aitools.core.params import Params
 from aitools.core.records import WholeTable
 from aitools.core.text import excerpt
 from aitools.core.values import show_size
-from aitools.input.attached import Input, BlockSpool
+from aitools.input.attached import BlockSpool, Input
 from aitools.input.datasets import Dataset
 from aitools.input.decode import Reading
 from aitools.input.pipeline import Pipeline

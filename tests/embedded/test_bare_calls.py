@@ -125,7 +125,7 @@ def test_a_table_that_it_has_read_is_defined_and_is_answered_from_reading_once_q
     def body(failures, schema=None):
         return adapter.body(Request([user_message("q"), *[call, failure] * failures], None, [QUERY], schema, querying))
 
-    assert body(0)["messages"][0]["content"].endswith("(n BIGINT);") and "grammar" not in body(0)
+    assert "(n BIGINT);" in body(0)["messages"][0]["content"] and "grammar" not in body(0)
     assert "grammar" in body(1)
     assert body(2)["messages"] == [{"role": "user", "content": "q"}] and "tools" not in body(2)
     assert "response_format" in body(0, {"type": "object"}) and "tools" not in body(0, {"type": "object"})
