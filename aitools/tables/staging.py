@@ -287,7 +287,7 @@ class RowStager:
         known = {index for index, _ in self._seen}
         open_ended = {index for index, value_type in self._seen if value_type in (str, list)}
         signs = [
-            f"c{index}[1] IN ('[', '{{')" if index in known else f"c{index} NOTNULL"
+            f"prefix(c{index}, '[') OR prefix(c{index}, '{{')" if index in known else f"c{index} NOTNULL"
             for index in set(self._positions.values()) - open_ended
         ]
         return " OR ".join(signs) or "false"

@@ -3,28 +3,25 @@
 import duckdb
 import pytest
 
-from aitools.core import params
-from aitools.input.pipeline import Input, Pipeline
+import aitools
 from aitools.query import parquet
-from aitools.query.keeper import Keeper
-from aitools.secrets.masker import Masker
+from tests.query.test_sending import kept
 
 SECRET = "hunter2-Xq9zLm4"
 KEY = "-----BEGIN PRIVATE KEY-----\n" + "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7\n" * 3
 
 
 @pytest.fixture(params=[10, 1000], ids=["by values", "by rows"])
-def loaded(request, bare, monkeypatch):
+def loaded(request, ai, monkeypatch):
     """This writes the rows of a query as Parquet, keeps that, and returns what was kept."""
     monkeypatch.setattr(parquet, "_BATCH", request.param)
 
     def load(query, *values):
-        path = bare.folder / "t.parquet"
+        path = ai.folder / "t.parquet"
         duckdb.connect().sql(query, params=values).write_parquet(str(path))
-        settings = params.resolve([])
-        keeper = Keeper(settings["max_kept"], lambda notice: None)
-        keeper.add_table(Input(None, iter([path.read_bytes()]), Pipeline(settings, Masker()), is_parquet=True), 1200)
-        with duckdb.connect(str(keeper.kept.tables["data"]), read_only=True) as connection:
+        aitools.Chat.open("work").send("q", data=path)
+        [folder] = kept(ai)
+        with duckdb.connect(str(folder / "0.duckdb"), read_only=True) as connection:
             return connection.sql("FROM kept").fetchall()
 
     return load
