@@ -43,6 +43,8 @@ class Surveyor:
         copy = Input(item.file, source, item.pipeline._replace(masker=Masker(False), notify=ignore))
         with naming(item.file):
             found = _surveyed(copy, _TEXT_SAMPLE_CHARACTERS if item.format == "text" else _SAMPLE_CHARACTERS)
+            if found.shape == "json" and item.format == "text":  # It may be a list that the short sample has cut.
+                found = _surveyed(copy, _SAMPLE_CHARACTERS)
         if first_line and found.head.count("\n") == 1:
             self._by_header[first_line] = found
         return found

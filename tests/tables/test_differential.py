@@ -166,7 +166,8 @@ def test_known_figures_come_out_of_every_format(ai, server, form, is_masked, see
     server.script(query(FIGURES), "ok")
     flags = ["-f", pick.choice(["auto", "query"]), *([] if is_masked else ["-p", "mask_secrets=false"])]
     ai("send", *flags, "-a", "sales", "-a", "cards", "what are the figures?")
-    cells = server.last.texts[-1].partition("count_star()")[2].splitlines()[1].split("\t")
+    assert server.last.texts[-1].startswith("count_star()"), server.last.texts[-1]
+    cells = server.last.texts[-1].splitlines()[1].split("\t")
     found = [date.fromisoformat(cell) if cell.count("-") == 2 else Decimal(cell) for cell in cells]
     expected = figures(sales, cards)
     if form == "parquet of doubles":  # A double has too few digits for this sum of products.
