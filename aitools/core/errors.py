@@ -42,6 +42,10 @@ class NoToolsError(UsageError):
     """The server says that this model takes no tools."""
 
 
+class EmptySpanError(UsageError):
+    """No line of a log is within --since and --until."""
+
+
 class RefusedError(AitoolsError):
     """The provider refused the request, its key or its content, and asking again will not help."""
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pypdfium2  # type: ignore[import-untyped]
 
+MAX_PAGES_SENT = 100  # Some providers refuse more pages, so more go as they are only into a window that is known.
 _MAX_PAGES_READ = 100  # Of a longer document, this many pages are read, evenly spread.
 _MAX_REMEMBERED = 1024
 

@@ -3,20 +3,21 @@
 import marshal
 import math
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from itertools import chain, compress
+from itertools import chain, compress, count
 from typing import IO, Literal, NamedTuple
 
 from aitools.config import files
 from aitools.core import moments
-from aitools.core.errors import UsageError
+from aitools.core.errors import EmptySpanError, UsageError
 from aitools.core.values import When
 from aitools.logs.stamp_reader import split_lines
 from aitools.logs.stamps import DAY, HOUR
 from aitools.logs.times import FIRST_SLOT, NO_TIME, Clock, moment, seconds
 
-_TimedBlock = tuple[str, list[int]]
+_TimedBlock = tuple[str, list[int], int]  # This has some lines, their times, and the number of the first.
 
 
 class Bound(NamedTuple):
@@ -50,18 +51,23 @@ def _as_in_a_log(typed: str) -> datetime:
     return moment(times[0]) if clock.offset is None else moment(times[0] - clock.offset).replace(tzinfo=UTC)
 
 
-def narrowed(blocks: Iterable[str], since: When | None, until: When | None) -> Iterator[str]:
-    """Yield the lines in the span, both ends included. A line without a time goes with the line above it."""
+def narrowed(
+    blocks: Iterable[str], since: When | None, until: When | None, numbers: deque[int] | None = None
+) -> Iterator[str]:
+    """Yield the lines in the span, both ends included. A line without a time goes with the line above it.
+
+    The number that each line has in the whole log is added to `numbers` before the line is yielded.
+    """
     start = None if since is None else bound(since, "--since")
     end = None if until is None else bound(until, "--until")
-    return _Span(start, end).select(blocks)
+    return _Span(start, end, numbers).select(blocks)
 
 
 class _Span:
     """A _Span selects lines as they arrive. It holds them back while their dates are in doubt."""
 
-    def __init__(self, start: Bound | None, end: Bound | None) -> None:
-        self._start, self._end = start, end
+    def __init__(self, start: Bound | None, end: Bound | None, numbers: deque[int] | None) -> None:
+        self._start, self._end, self._numbers = start, end, numbers
         self._bounds = [one for one in (start, end) if one]
         self._clock = Clock()
         self._extremes: set[int] = set()  # provisional times, among which are the log's earliest and latest
@@ -69,17 +75,18 @@ class _Span:
         self._has_output = False
 
     def select(self, blocks: Iterable[str]) -> Iterator[str]:
-        clock = self._clock
+        clock, next_number = self._clock, 1
         with files.spool() as held:
             for text, times in clock.read(blocks):
+                block, next_number = (text, times, next_number), next_number + len(times)
                 self._note(text, times)
                 if times[-1] == NO_TIME:
                     continue
                 if self._can_select():
                     clock.settle()
-                    yield from self._within(chain(_emptied(held), [(text, times)]))
+                    yield from self._within(chain(_emptied(held), [block]))
                 elif not self._is_too_early(times):
-                    marshal.dump((text, times), held)
+                    marshal.dump(block, held)
             if not self._extremes:
                 if self._first_line:
                     raise UsageError("--since and --until need a log with times, and no line of the input has one")
@@ -90,7 +97,7 @@ class _Span:
             yield from self._within(_emptied(held))
         if not self._has_output:
             extent = " to ".join(clock.show(one, with_date=True) for one in self._extent())
-            raise UsageError(f"no line of the log is within --since and --until; it runs from {extent}")
+            raise EmptySpanError(f"no line of the log is within --since and --until; it runs from {extent}")
 
     def _note(self, text: str, times: list[int]) -> None:
         """Remember the log's first line and its extent."""
@@ -139,7 +146,7 @@ class _Span:
 
     def _within(self, blocks: Iterable[_TimedBlock]) -> Iterator[str]:
         low, high = self._limits()
-        for text, times in blocks:
+        for text, times, number in blocks:
             inside = {one for one in set(times) if one != NO_TIME and low <= self._clock.final(one) <= high}
             if not inside:
                 continue
@@ -148,6 +155,9 @@ class _Span:
             has_first_line = self._has_output or (times[0] == NO_TIME and NO_TIME in inside)
             kept = "".join(compress(split_lines(text), map(inside.__contains__, times)))
             self._has_output = True
+            if self._numbers is not None:
+                self._numbers += [1] if self._first_line and not has_first_line else []
+                self._numbers += compress(count(number), map(inside.__contains__, times))
             yield kept if has_first_line else self._first_line + kept
 
     def _limits(self) -> tuple[float, float]:

@@ -9,6 +9,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
+from itertools import product
 from typing import Any
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -261,6 +262,5 @@ def _add_ods_cell(looks: Looks, cell: Element, rows: range, columns: range) -> N
         looks.formulas += 1
     elif not (is_id or cell.get(_CALC_TYPE) == "error" or (formula and shown.startswith(("#", "Err:")))):
         return
-    for row in rows:
-        for column in columns:
-            looks.replace(row, column, shown)
+    for row, column in product(rows, columns):
+        looks.replace(row, column, shown)

@@ -14,6 +14,8 @@ from aitools.core.errors import LimitError
 from aitools.core.values import show_size
 from aitools.sources.source import MBOX_LINE, Source
 
+FIELDS = ("from", "to", "cc", "date", "subject", "text", "attachments")
+
 _MAX_MESSAGE_BYTES = 1 << 27  # No mail server takes as much, and parsing needs several times a message's size.
 _OVERLAP_BYTES = 2048  # The line between two messages may be cut by the end of a chunk, this far back.
 # Every header is read as plain text, because the parsers of addresses are slow and drop what breaks their grammar.
@@ -54,14 +56,11 @@ def _unescaped(message: bytes) -> bytes:
 
 def _record(message: Message) -> dict[str, object]:
     attachments: list[str] = []
-    text = _text(message, attachments)
+    record = dict.fromkeys(FIELDS, "") | {name: _header(message, name) for name in ("from", "to", "cc", "subject")}
     return {
-        "from": _header(message, "from"),
-        "to": _header(message, "to"),
-        "cc": _header(message, "cc"),
+        **record,
         "date": _date(_header(message, "date")),
-        "subject": _header(message, "subject"),
-        "text": text,
+        "text": _text(message, attachments),
         "attachments": attachments,
     }
 
@@ -95,9 +94,13 @@ def _text(part: Message, attachments: list[str]) -> str:
     if not is_text or part.get_content_disposition() == "attachment":
         attachments.append(codec.scrub(name or content_type))
         return ""
+    return _body(part)
+
+
+def _body(part: Message) -> str:
     content = part.get_payload(decode=True)
     text = _decoded(content, part.get_content_charset(), "utf-8") if isinstance(content, bytes) else ""
-    if content_type == "text/html":
+    if part.get_content_type() == "text/html":
         from aitools.sources.web_pages import html_text
 
         text = html_text(text)

@@ -90,12 +90,18 @@ class Source(NamedTuple):
     identity: str | None = None  # This changes whenever the content may have. With None, nobody can tell.
     file: str | None = None  # This is the path of a regular file that holds just what `chunks` gives.
     is_pipe: bool = False
+    compressed_path: str = ""  # This is `path` with its suffix like .gz, if it has lost one.
 
     @property
     def name(self) -> str:
         """Return what a message calls this source, such as "book.xlsx (Sales)"."""
         name = "stdin" if self.path == STDIN else self.path or "the data"
         return f"{name} ({self.part})" if self.part else name
+
+    @property
+    def stored_path(self) -> str:
+        """Return the path by which other programs know the file."""
+        return self.compressed_path or self.path
 
     @property
     def has_name(self) -> bool:

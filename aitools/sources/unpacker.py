@@ -5,8 +5,9 @@ import os
 import stat
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import accumulate, chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from aitools.core.errors import LimitError, UsageError
@@ -15,7 +16,7 @@ from aitools.core.params import Params
 from aitools.core.values import show_size
 from aitools.sources import compressed
 from aitools.sources.ignores import Parts
-from aitools.sources.source import STDIN, Source, file_source, identified
+from aitools.sources.source import CHUNK_BYTES, STDIN, Source, file_source, identified
 from aitools.sources.spool import Extent, Spool
 from aitools.sources.trees import MAX_FILES, FolderTree, LeftOut, Tree, natural_order, too_deep, too_many
 
@@ -131,7 +132,9 @@ class Unpacker:
         if visit.depth > MAX_NESTING:
             raise too_deep(source.name)
         if source.format in compressed.FORMATS:
-            return self._opened(self._decompressed(source), visit.deeper())
+            return self._opened(
+                self._decompressed(self._measured(source, head) if source.is_pipe else source), visit.deeper()
+            )
         if source.format in ("zip", "tar"):
             return self._archive(source, visit)
         if source.format == "ole":
@@ -163,7 +166,29 @@ class Unpacker:
                 deque(inner.chunks(), 0)
 
         inner = self._limited(source._replace(chunks=partial(compressed.decompressed, source, watch)))
-        return inner._replace(path=compressed.inner_path(source.path), length=None, file=None)
+        path = compressed.inner_path(source.path)
+        return inner._replace(path=path, compressed_path=source.stored_path, length=None, file=None)
+
+    def _measured(self, pipe: Source, head: bytes) -> Source:
+        """Return a compressed pipe. If its start looks like a bomb, it is first read ahead and counted."""
+
+        def reaches(chunks: list[bytes], length: int) -> bool:
+            with suppress(UsageError):  # These chunks may be only a part of it.
+                pieces = compressed.decompressed(pipe._replace(chunks=partial(iter, chunks)))
+                return any(total >= length for total in accumulate(map(len, pieces)))
+            return False
+
+        if not reaches([head], max(len(head), CHUNK_BYTES // 4) * _SUSPECT_RATIO):
+            return pipe
+        rest, ahead, limit = pipe.chunks(), list[bytes](), self._params["max_kept"]
+        size = 0
+        for chunk in rest:
+            ahead.append(chunk)
+            if (size := size + len(chunk)) > min(limit // _SUSPECT_RATIO, self._params["max_input"]):
+                break
+        if reaches(ahead, limit + 1):
+            self._check(pipe, limit + 1)
+        return pipe._replace(chunks=partial(chain, ahead, rest))
 
     def _archive(self, source: Source, visit: _Visit) -> Iterable[Source]:
         from aitools.sources import archives, word

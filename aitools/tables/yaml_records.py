@@ -47,7 +47,7 @@ class _Document(NamedTuple):
 
 def read(lines: Lines, hints: Hints) -> Records | None:
     """Read the input as YAML if the user or the file's name says that it is, or if its start leaves no doubt."""
-    if not (hints.is_named or hints.file.lower().endswith(_SUFFIXES) or _is_surely_yaml(lines)):
+    if not (hints.is_named or hints.file.lower().endswith(_SUFFIXES) or is_surely_yaml(lines)):
         return None
     documents = _documents(lines)
     if not (first := next(documents, None)):
@@ -66,16 +66,11 @@ def read(lines: Lines, hints: Hints) -> Records | None:
     return Records("json", _rows(chain(seen, documents), hints))
 
 
-def _is_surely_yaml(lines: Lines) -> bool:
+def is_surely_yaml(lines: Lines) -> bool:
     """Tell whether the input begins with nothing but keys and items, and has a structure that headers and logs lack."""
     keys: set[str] = set()
     has_structure, previous = False, ""
-    for count in range(1, _SAMPLE_LINES + 1):
-        if len(ahead := lines.peek(count)) < count:
-            break
-        line = ahead[-1][1]
-        if not line.strip() or line.lstrip().startswith("#") or line.startswith("%YAML"):
-            continue
+    for line in _sample(lines):
         key = re.match(_KEY, line)
         if re.match(_MARKER, line):
             has_structure |= len(keys) > 1
@@ -87,11 +82,27 @@ def _is_surely_yaml(lines: Lines) -> bool:
         elif not previous or not line.startswith((" ", "- ")):
             if not (key and key[1] == "- "):
                 return False
-        elif key and (above := re.match(_KEY, previous)):
-            opens_block = not previous[above.end() :].strip() and len(key[1]) > len(above[1])
-            has_structure |= opens_block or (above[1].endswith("- ") and key[1] == " " * len(above[1]))
+        elif key:
+            has_structure |= _is_nested(key, previous)
         previous = line
     return has_structure
+
+
+def _sample(lines: Lines) -> Iterator[str]:
+    """Yield the first lines that are not blank or comments. None is consumed, or waited for before it is wanted."""
+    for count in range(1, _SAMPLE_LINES + 1):
+        if len(ahead := lines.peek(count)) < count:
+            return
+        if (line := ahead[-1][1]).strip() and not line.lstrip().startswith(("#", "%YAML")):
+            yield line
+
+
+def _is_nested(key: re.Match[str], previous: str) -> bool:
+    """Tell whether a key is the first in a block that the previous line opens, or the second in a list's item."""
+    if not (above := re.match(_KEY, previous)):
+        return False
+    opens_block = not previous[above.end() :].strip() and len(key[1]) > len(above[1])
+    return opens_block or (above[1].endswith("- ") and key[1] == " " * len(above[1]))
 
 
 def _rows(documents: Iterator[_Document], hints: Hints) -> Iterator[Record]:

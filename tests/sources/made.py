@@ -17,7 +17,7 @@ PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 
 
 def finder(notify=ignore, max_kept=1 << 32, **options):
-    return Finder({"input": "auto", "max_kept": max_kept}, notify, **options)
+    return Finder({"input": "auto", "max_input": 1 << 25, "max_kept": max_kept}, notify, **options)
 
 
 def contents(sources):

@@ -65,6 +65,14 @@ def test_a_bomb_is_refused_before_most_of_it_is_passed_on(write):
     assert passed < 10 << 20
 
 
+def test_a_piped_bomb_is_refused_at_once_and_what_only_looks_like_one_is_whole():
+    content = gzip.compress(b"a\n" * (1 << 19)) * 30
+    with pytest.raises(LimitError, match="max_kept"):
+        finder(max_kept=29 << 20).stream(pieces(content, 5000))
+    [source] = finder(max_kept=30 << 20).stream(pieces(content, 5000))
+    assert sum(map(len, source.chunks())) == 30 << 20
+
+
 def test_the_limit_is_on_all_that_is_unpacked_and_a_second_reading_does_not_count(write):
     for name in "abc":
         write(f"logs/{name}.gz", gzip.compress(ROWS))
