@@ -13,7 +13,8 @@ from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
 from aitools.core.text import to_bytes
 from aitools.input.decode import encode_exactly
-from aitools.tables.records import Dialect, Original
+from aitools.tables.delimited import Delimited
+from aitools.tables.records import Dialect, Record
 
 _USUAL_DIALECT = Dialect(",", "\n", False)
 # A spreadsheet runs a cell that starts like =1+1 as a formula, and some take the full-width signs too.
@@ -72,22 +73,23 @@ class Sheet:
                 self._has_warned = True
                 lost = f"{answer.item.label}: {min(others)!r} is not in the schema, so it has no column"
                 self._notify(Notice("warning", f"{lost}; --output jsonl keeps it"))
-        before, after = self._input(answer.item.record.original, answer.item.source.records.dialect)
+        before, after = self._input(answer.item.record)
         return self._line([*before, *map(self._cell, values), *after])
 
-    def _input(self, record: Original, dialect: Dialect | None) -> tuple[list[str], list[str]]:
+    def _input(self, record: Record) -> tuple[list[str], list[str]]:
         """Return the record's cells that go before the answer, and any beyond the header, which go after it."""
-        from aitools.tables.delimited import cells_of
-
-        if not dialect:
-            is_row = self._table.header and isinstance(record.value, dict)
-            values = [record.value.get(name) for name in self._table.header] if is_row else [record.value]
-            return [*map(self._cell, values), *[""] * (self._width - len(values))], []
-        found, is_sound = cells_of(record.text, dialect)
+        layout, value, text, header = record.layout, record.original.value, record.original.text, self._table.header
+        if not isinstance(layout, Delimited):
+            values = [value.get(name) for name in header] if header and isinstance(value, dict) else [value]
+            added = [value[name] for name in value if name not in header] if header and isinstance(value, dict) else []
+            return [*map(self._cell, values), *[""] * (self._width - len(values))], list(map(self._cell, added))
+        found, is_sound = layout.cells(text), layout.is_sound(text) or layout.delimiter == "\t"
+        if layout.fields != header and isinstance(value, dict):  # A later header has put the columns in another order.
+            found = [*(value.get(name, "") for name in header), *[""] * (self._width - len(header))]
+            found, is_sound = found + [value[name] for name in value if name not in header], False
         padding = [""] * (self._width - len(found))
-        is_alike = dialect.delimiter == self._dialect.delimiter and (is_sound or dialect.delimiter == "\t")
-        if is_alike and len(found) <= self._width:
-            return [record.text.rstrip("\r\n"), *padding], []
+        if is_sound and layout.delimiter == self._dialect.delimiter and len(found) <= self._width:
+            return [text.rstrip("\r\n"), *padding], []
         quoted = list(map(_quoted, found))
         return [*quoted[: self._width], *padding], quoted[self._width :] if any(found[self._width :]) else []
 

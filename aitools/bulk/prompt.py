@@ -117,7 +117,7 @@ class Prompt:
             params={**formatting.params, "input": "auto" if table.format in JSON_FORMATS else table.format},
             notify=ignore,
             reading=Reading(fields=self.fields, header=bool(table.width) if table.dialect else None),
-        ).text(table.head + item.record.text)
+        ).text(item.record.text)
         return Subject(text, text, item.record.original.text) if text.strip() else None
 
     def _of_file(self, path: str, pipeline: Pipeline) -> Subject | None:
@@ -133,10 +133,10 @@ class Prompt:
 
     def _values(self, item: Item) -> dict[str, Any]:
         """Return the record's value for each of `fields`. Of picked fields it needs one, and of named ones all."""
-        header, value = item.source.records.header, item.record.value
-        if header and isinstance(value, dict):
+        header, value, layout = item.source.records.header, item.record.value, item.record.layout
+        if layout and isinstance(value, dict):
             # Cells under the empty ones at a header's end are columns without names.
-            if not set(list(value)[len(header) :]) <= set(map(unnamed_columns, range(item.source.records.width))):
+            if not value.keys() - layout.fields <= set(map(unnamed_columns, range(len(layout.names)))):
                 raise Unusable("the row has more cells than the header, so its fields cannot be told apart")
             value = dict.fromkeys(header, "") | value
         found = {

@@ -24,7 +24,8 @@ from aitools.input.decode import STRAY, decode, marked_encoding, media_type
 from aitools.input.pipeline import Pipeline
 from aitools.secrets.masker import Masker
 from aitools.tables import records
-from aitools.tables.records import JSON_FORMATS, TABLE_FORMATS, Hints, Original, Record, Records, content
+from aitools.tables.layout import content
+from aitools.tables.records import JSON_FORMATS, TABLE_FORMATS, Hints, Original, Record, Records, with_heads
 
 _FORMATS_BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _MAX_SEARCHED_RECORDS = 1000  # A field that the first JSON records lack is looked for in this many.
@@ -100,7 +101,9 @@ class Item(NamedTuple):
 
     @property
     def is_blank(self) -> bool:
-        return not self.record.text.strip() or (self.record.value == "" and not self.is_group)
+        """Tell whether there is nothing to ask about. A misfit may be a row, but a title, a note or units are not."""
+        is_aside = self.record.role not in ("row", "misfit")
+        return is_aside or not self.record.text.strip() or (self.record.value == "" and not self.is_group)
 
     @property
     def label(self) -> str:
@@ -144,7 +147,8 @@ class Reader(NamedTuple):
             _require_decoded(source, source.records.original_head, 1)
             for record in source.records.rows:
                 _require_decoded(source, record.original.text, record.line)
-                yield Item(source, record)
+                if record.role != "header":
+                    yield Item(source, record)
                 if source.is_dropped:
                     return
         except AitoolsError as error:
@@ -359,8 +363,8 @@ def _joined(group: list[Item]) -> Item:
     records = [item.record for item in group]
     own = [record.original for record in records]
     original = Original([each.value for each in own], _lines(each.text for each in own))
-    text = _lines(record.text for record in records)
-    return Item(group[0].source, Record([record.value for record in records], text, records[0].line, original), True)
+    joined = Record([record.value for record in records], with_heads(records), records[0].line, original)
+    return Item(group[0].source, joined, True)
 
 
 def _lines(texts: Iterable[str]) -> str:

@@ -81,7 +81,7 @@ class _Printer:
         self._shows_names = wants_names and all(source.name for source in sources)
         self._shows_numbers = given["line_number"]
         self._name_end = "\0" if given["print0"] else "\n"
-        self._shown_header: tuple[str, ...] = ()
+        self._shown_shape: tuple[tuple[str, ...], str] = ((), "")
 
     def print_match(self, item: "Item") -> None:
         source, record = item.source, item.record
@@ -89,9 +89,12 @@ class _Printer:
             _print_name(record.value, self._name_end)
             return
         prefix = self._name_prefix(source) + (f"{record.line}:" if self._shows_numbers else "")
-        if not prefix and source.records.header != self._shown_header:  # With a prefix, the output is no table.
-            self._shown_header = source.records.header
-            _print("", source, source.records.original_head)
+        header = record.layout.fields if record.layout else ()
+        # Columns that are padded may stand elsewhere under a later header. With a prefix, the output is no table.
+        shape = (header, "" if source.records.dialect else record.original_head)
+        if not prefix and shape != self._shown_shape:
+            self._shown_shape = shape
+            _print("", source, record.original_head)
         _print(prefix, source, record.original.text)
 
     def print_counts(self, counts: Mapping["Feed", int]) -> None:

@@ -100,7 +100,10 @@ class Input:
         self.source = data if isinstance(data, Source) else None
         self.format = self.source.format if self.source else "text"
         self.is_value = not isinstance(data, (Source, *DATA_TYPES))
-        self.pipeline = _for_source(pipeline, self.source) if self.source else pipeline
+        named = pipeline._replace(
+            reading=pipeline.reading._replace(file=self.source.path if self.source else file or "")
+        )
+        self.pipeline = _for_source(named, self.source) if self.source else named
         if self.is_value:
             self.pipeline = pipeline._replace(params={**pipeline.params, "input": "json"})
         self._data, self._given_pipeline = data, pipeline

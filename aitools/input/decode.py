@@ -4,11 +4,15 @@ import codecs
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify, ignore
+from aitools.core.params import Params
 from aitools.core.values import When
+
+if TYPE_CHECKING:
+    from aitools.tables.records import Hints
 
 STRAY = "[\udc00-\udcff]"  # A byte that cannot be decoded becomes a lone surrogate, which no real text holds.
 PARQUET = b"PAR1\x15"  # A Parquet file begins with this.
@@ -54,11 +58,18 @@ class Reading(NamedTuple):
     header: bool | None = None  # This says whether a table's first row holds its names. With None, it is guessed.
     since: When | None = None  # Only the lines of a log between these two times are read.
     until: When | None = None
+    file: str = ""  # This is the name of the input's file, whose extension may tell its format.
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
         """Make one from a command's options or a call's keywords, which have the same names."""
-        return cls(**{name: given[name] for name in cls._fields if name in given})
+        return cls(**{name: given[name] for name in cls._fields if name in given and name != "file"})
+
+    def hints(self, params: Params, notify: Notify = ignore) -> "Hints":
+        """Return what the reader of records is told."""
+        from aitools.tables.records import Hints
+
+        return Hints(params["input"], fields=self.fields, header=self.header, notify=notify, file=self.file)
 
     @property
     def is_narrowed(self) -> bool:

@@ -76,12 +76,15 @@ class Pipeline(NamedTuple):
 
     def blocks(self, data: Data) -> Iterator[str]:
         """Return cleaned and masked blocks of whole lines, as they arrive and with no limit on their total size."""
-        blocks = self.masker.stream(self._cleaned(self._decoded(data)))
+        blocks = self.masker.stream(self._cleaned(self._decoded(data)), self.hints)
         if not self.reading.is_narrowed:
             return blocks
         from aitools.logs.narrowing import narrowed
 
         return narrowed(blocks, self.reading.since, self.reading.until)
+
+    def hints(self) -> "Hints":
+        return self.reading.hints(self.params, self.notify)
 
     def records(self, data: Data, hints: "Hints") -> "Records":
         """Return masked records as they arrive, each with its unmasked `original`."""
@@ -93,7 +96,7 @@ class Pipeline(NamedTuple):
         limit = self.params["max_input"]
         exact, as_it_came = tee(reader.by_item(self._decoded(data), limit, hints))
         cleaned, unmasked = tee(self._cleaned(exact))
-        found = reader.read(self.masker.stream(cleaned), limit, hints)
+        found = reader.read(self.masker.stream(cleaned, lambda: hints), limit, hints)
         unmasked_rows = None
         if found.format in JSON_FORMATS:
             unmasked_rows = reader.read(unmasked, limit, hints._replace(notify=ignore)).rows
@@ -107,7 +110,7 @@ class Pipeline(NamedTuple):
         elif self.reading.is_narrowed:
             blocks = checked(self.blocks(data), limit)
         else:  # The size is checked first, since a refusal should not wait for the masking.
-            blocks = self.masker.stream(checked(self._cleaned(self._decoded(data)), limit))
+            blocks = self.masker.stream(checked(self._cleaned(self._decoded(data)), limit), self.hints)
         return self.formatted(blocks)
 
     def formatted(self, blocks: Iterator[str]) -> str:

@@ -12,7 +12,7 @@ from aitools.core.text import gather, too_big
 from aitools.input.decode import Reading
 from aitools.input.text_formatters import parts_of_records
 from aitools.tables import reader, records
-from aitools.tables.records import JSON_FORMATS, Hints, Records
+from aitools.tables.records import JSON_FORMATS, Records
 
 Write = Callable[[Sequence[Any]], Iterable[str]]
 
@@ -50,8 +50,8 @@ class ByRecord(NamedTuple):
 
 
 def _read(blocks: Iterator[str], params: Params, reading: Reading, notify: Notify) -> Records:
-    hints = Hints(params["input"], fields=reading.fields, header=reading.header, notify=notify)
-    found = reader.read(blocks, params["max_input"], hints)
+    found = reader.read(blocks, params["max_input"], reading.hints(params, notify))
+    found = found._replace(rows=(row for row in found.rows if row.role != "header"))
     return records.select_fields(found, reading.fields) if reading.fields else found
 
 

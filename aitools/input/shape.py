@@ -78,7 +78,8 @@ def _surveyed(item: Input, length: int) -> Survey:
 def _of_records(item: Input, length: int) -> Survey | None:
     """Survey an input in whose start a reader finds records, and return None for any other."""
     from aitools.tables import reader
-    from aitools.tables.records import JSON_FORMATS, Hints, folded
+    from aitools.tables.headers import folded
+    from aitools.tables.records import JSON_FORMATS
 
     named, reading = item.pipeline.params["input"], item.pipeline.reading
     if item.is_parquet:
@@ -89,7 +90,7 @@ def _of_records(item: Input, length: int) -> Survey | None:
     if len(start) > len(sample) and "\n" in sample:
         whole_lines = sample[: sample.rfind("\n") + 1]
     try:
-        records = reader.read([whole_lines], _SAMPLE_CHARACTERS, Hints(named, header=reading.header))
+        records = reader.read([whole_lines], _SAMPLE_CHARACTERS, reading.hints(item.pipeline.params))
         first, second = next(records.rows, None), next(records.rows, None)
     except AitoolsError:  # The cut may be to blame. If it is not, loading the input will say what is wrong.
         return Survey("table" if is_called_a_table else "json")

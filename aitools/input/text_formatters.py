@@ -62,10 +62,8 @@ class _WrittenSize(Generic[Item]):
         return int(self._count * _TARGET_SHARE * self._tokens / self.cost)
 
 
-def _parts_of_text(blocks: Iterable[str], tokens: int, head: str = "") -> Iterator[str]:
-    """Yield the text in parts that fit in `tokens`, cut between lines if possible, each under `head`."""
-    if 2 * estimate_tokens(head) > tokens:  # Repeating it would leave too little room for the rest.
-        blocks, head = chain([head], blocks), ""
+def _parts_of_text(blocks: Iterable[str], tokens: int) -> Iterator[str]:
+    """Yield the text in parts that fit in `tokens`, cut between lines if possible."""
     window = tokens * MOST_CHARACTERS_PER_TOKEN
     held = ""
     for block in chain(filter(None, blocks), [""]):
@@ -73,11 +71,11 @@ def _parts_of_text(blocks: Iterable[str], tokens: int, head: str = "") -> Iterat
         start = 0
         while len(held) - start > (window if block else 0):
             text = held[start : start + window]
-            while (cost := estimate_tokens(head + text)) > tokens and len(text) > 1:
+            while (cost := estimate_tokens(text)) > tokens and len(text) > 1:
                 text = text[: max(1, int(len(text) * _TARGET_SHARE * tokens / cost))]
             if start + len(text) < len(held):
                 text = text[: _boundary(text)]
-            yield head + text
+            yield text
             start += len(text)
         held = held[start:]
 
@@ -114,9 +112,9 @@ def _text_parts(blocks: Iterator[str], params: Params, reading: Reading, notify:
 
 
 def _cut(blocks: Iterator[str], params: Params, reading: Reading, tokens: int) -> Iterator[str]:
-    """Cut between the rows of a CSV or TSV table, and any other input between its lines."""
+    """Cut between the rows of a table, and any other input between its lines."""
     from aitools.tables import reader
-    from aitools.tables.records import JSON_FORMATS, TABLE_FORMATS, Hints
+    from aitools.tables.records import JSON_FORMATS, TABLE_FORMATS, Hints, with_heads
 
     input_format, limit = params["input"], params["max_input"]
     first = ""
@@ -125,16 +123,13 @@ def _cut(blocks: Iterator[str], params: Params, reading: Reading, tokens: int) -
     start = first
     if len(first) > _HEAD_CHARACTERS:
         start = first[: max(first.rfind(end, 0, _HEAD_CHARACTERS) for end in "\r\n") + 1]
-    hints = Hints(
-        "lines" if input_format in (*JSON_FORMATS, "yaml") else input_format, TABLE_FORMATS, header=reading.header
-    )
+    hints = Hints("lines" if input_format in (*JSON_FORMATS, "yaml") else input_format, TABLE_FORMATS)
+    hints = hints._replace(header=reading.header, file=reading.file)
     table = reader.read([start], limit, hints)
-    if table.dialect and start.startswith(table.head):
-        # A quoted cell may hold line ends, so only the reader knows where a row ends.
-        rows = reader.read(chain([first], blocks), limit, hints).rows
-        return parts_of_records((row.text for row in rows), lambda texts: table.head + "".join(texts), tokens)
-    head = table.head if start.startswith(table.head) else ""
-    return _parts_of_text(chain([first.removeprefix(head)], blocks), tokens, head)
+    if table.header and start.startswith(table.head):
+        # Only the reader knows where a row ends, and which header it stands under.
+        return parts_of_records(reader.read(chain([first], blocks), limit, hints).rows, with_heads, tokens)
+    return _parts_of_text(chain([first], blocks), tokens)
 
 
 TEXT = SimpleNamespace(render=_render_text, parts=_text_parts)

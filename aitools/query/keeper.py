@@ -85,7 +85,7 @@ class Keeper:
         with self._adding(dataset.name) as (name, database):
             if item.is_parquet:
                 return self._add_rows(name, database, partial(self._staged_parquet, name, item), budget)
-            hints = Hints(params["input"], fields=reading.fields, header=reading.header, notify=self._notify)
+            hints = reading.hints(params, self._notify)
             blocks = (block for each in dataset.items for block in each.blocks())
             rows = RowStager(self._counted(name, blocks, dataset.size), params["max_input"], hints)
             if rows.records.format == "lines":

@@ -1,29 +1,40 @@
-"""These classes mask the secret cells in the rows of a table, and leave every other byte as it is."""
+"""These classes replace the secret cells that a table's layout gives, and leave every other byte as it is.
+
+Where a row could be read in several ways, every cell that could be the secret is masked.
+"""
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from copy import copy
+from itertools import islice, pairwise, takewhile, tee
+from typing import NamedTuple
 
-from aitools.secrets.names import LIKELY, NONE, Hint, hint_of, is_secret, secrets_among
+from aitools.secrets.names import KEY, LIKELY, NONE, Hint, hint_of, is_secret, secrets_among
 from aitools.secrets.restore import PLACEHOLDER_SIZE
-from aitools.secrets.search import Hide, Span, line_end, regex, replace
+from aitools.secrets.search import Hide, line_end, regex
+from aitools.tables.aligned import Aligned
+from aitools.tables.boxed import Boxed
+from aitools.tables.delimited import Delimited
+from aitools.tables.layout import SAMPLE_LINES, Span, TableLayout, screen_width
 
-RULE = rb"(?:[-+=|: \t]|\xe2[\x94\x95].)*+\r?$"  # This matches a drawn rule, or an empty line.
-# A Markdown fence, the next file or diff, a shell's prompt, the end of COPY or psql's count ends a table.
-_BOUNDARY = rb"```|==> |diff |\$ |\\\.\r?$|\([0-9]+ rows?\)"
-_DASHES = rb"-++(?:  ++-++)++ *+\r?\n"  # These stand beneath the names of aligned columns.
-_MAX_STRAY_LINES = 3  # A table ends after more lines than this in a row that are not its rows.
-_BATCH_BYTES = 1 << 15
+_NO_STRAY = r"[-+=|: \t\u2500-\u257f]*+\r?$|@@|-\[ RECORD|#"  # A rule, an empty line or a comment may stand in a table.
+_MAX_STRAY_LINES = 3  # A table in other text ends after more lines than this in a row that are not its rows.
+_BATCH_BYTES = 1 << 16
+_SAMPLE_BYTES = 1 << 13
+_SAMPLE_ROWS = 20  # This many aligned rows show which words of the header make one name.
+_MIN_RANDOM_CELLS = 8  # Once a column has so many random cells, and few others, those are secrets too.
+_RANDOM_SHARE = 0.8
 
+TableAt = Callable[[int, int], "Rows | Tuples | None"]
+"""A TableAt returns a masker for the table that the line between two offsets heads, if it heads one."""
 
-IsHeader = Callable[[int, int], bool]
-"""An IsHeader tells whether the line between two offsets heads a table."""
+Progress = tuple[int, "Rows | Tuples | None"]
+"""A Progress is the offset up to which a block has been masked, and the masker for what follows, if any."""
 
 
 class Columns(NamedTuple):
-    """Columns says how many columns a table has, and which of them may hold secrets."""
+    """Columns says which columns of a table may hold secrets."""
 
-    size: int
     hints: dict[int, Hint]  # Only the secret columns are in it, by their indexes.
     label: int | None = None  # In a table of names and values, this column holds the names that give the hints.
 
@@ -33,246 +44,326 @@ class Columns(NamedTuple):
         return hint if self.label is None else min(hint, hint_of(label.strip(b" \"'`")))
 
 
-class Rows(Protocol):
-    """Rows masks the rows of one table, which may run on over several blocks."""
+class Heading(NamedTuple):
+    """A Heading says how a table's header was found, which holds for any repeat of it too."""
 
-    def mask(self, data: bytes, start: int, pieces: list[bytes], is_header: IsHeader) -> int:
-        """Add the masked rows from `start` on to `pieces`. Return the offset where the table or the data ends."""
+    judge: Callable[[TableLayout], Columns]
+    is_first: bool = False  # The reader takes the input for this table, so stray lines do not end it.
+    margin: bytes = b""  # This is a pattern for what stands before each row: a diff's sign, or the line's number.
+    needs_rule: bool = False  # The header is trusted only if a rule stands beneath it.
 
 
-class Delimited:
-    """Delimited masks the rows of CSV, TSV and pg_dump's COPY, and of a diff of any of these."""
+def decoded(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
 
-    def __init__(self, columns: Columns, separator: bytes, hide: Hide, margin: bytes = b"") -> None:
-        """`margin` is a pattern for what stands before each row: a diff's sign, or the number of the line."""
-        self._columns, self._separator, self._hide, self._margin = columns, separator, hide, margin
-        self._has_quotes = separator in b",;\t"
-        self._stray_lines = 0
-        self._is_paused = False  # A line that is not a row has come, so another table may begin.
-        self._open_column: int | None = None  # A quoted cell in this column runs on from the previous line.
+
+def encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def rows_under(layout: TableLayout, heading: Heading, hide: Hide, size: int) -> "Rows":
+    """Return a masker for a table whose header takes `size` bytes."""
+    return (AlignedRows if isinstance(layout, Aligned) else Rows)(layout, heading, hide, size)
+
+
+class Rows:
+    """Rows masks one table from its header on. The table may run on over several blocks."""
+
+    def __init__(self, layout: TableLayout, heading: Heading, hide: Hide, heading_size: int) -> None:
+        self.layout, self.heading, self._hide, self._heading_size = layout, heading, hide, heading_size
+        self.columns = heading.judge(layout)
+        self._outer: Rows | None = None  # This table has interrupted that one.
+        self._row = ""  # The next line may continue this.
+        self._above = layout.heading
         self._label = b""
+        self._stray_lines = 0
+        self._is_paused = False  # A line that is no row has come, so another table may begin.
+        self._batch_size = _BATCH_BYTES
 
-    def mask(self, data: bytes, start: int, pieces: list[bytes], is_header: IsHeader) -> int:
-        size = _BATCH_BYTES
+    def in_place_of(self, other: "Rows | Tuples | None", size_seen: int) -> "Rows":
+        """Take over from any masker that has seen this table's start, which is `size_seen` bytes with the header."""
+        rows = other if size_seen > 0 and isinstance(other, type(self)) else copy(self)
+        rows.layout, rows.heading, rows.columns = self.layout, self.heading, self.columns
+        rows._heading_size = max(0, self._heading_size - max(0, size_seen))
+        return rows
+
+    def repeated_by(self, line: bytes) -> "Rows | None":
+        """Return a masker for the rows below a line, if that repeats this table's header in any order."""
+        text = decoded(line[self._margin_end(line, 0) :])
+        return self._under(text, len(line)) if self.layout.header_offset(text) == 0 else None
+
+    def mask(self, data: bytes, start: int, pieces: list[bytes], table_at: TableAt) -> Progress:
+        """Add the masked rows from `start` on to `pieces`, until the table or the block ends."""
+        if not self.columns.hints:
+            return start, None
+        self._emit(decoded(data[start : start + self._heading_size]), [], pieces)
+        start, self._heading_size = start + self._heading_size, 0
         while start < len(data):
-            if self._open_column is None and not self._is_paused and not self._margin and len(self._separator) == 1:
-                stop = line_end(data, start + size)
-                start += self._regular_rows(data[start:stop], pieces)
-                # After an odd row the batch is small, or each such row would cost a whole batch.
-                size = _BATCH_BYTES if start == stop else _BATCH_BYTES // 32
-                if start == stop:
-                    continue
-            end = line_end(data, start)
-            line = data[start:end]
-            may_be_header = self._may_be_header(line)
-            if self._open_column is None and (self._ends_table(line) or (may_be_header and is_header(start, end))):
-                return start
-            pieces.append(self._row(line))
-            start = end
-        return start
+            first, end = self._margin_end(data, start), line_end(data, start)
+            line = decoded(data[first:end])
+            carried = self.layout.carried(self._row, line)
+            if not carried and (size := self._plain_rows(data, start, pieces)):
+                start, self._row = start + size, ""
+                continue
+            if not carried:
+                line = self._whole_row(line, data, end)
+                end = first + len(encoded(line))
+            if progress := self._ending(carried, line, data, (start, end), pieces, table_at):
+                return progress
+            pieces.append(data[start:first])
+            is_rule = not carried and (self.layout.take_rule(line) or line.startswith(("@@", "sep=")))
+            self._emit(line, [] if is_rule else self._secrets(carried, line), pieces)
+            start, self._row = end, carried + line
+            self._above = self._above[-len(self.layout.heading) :] + line if carried else line
+        return start, self
 
-    def _regular_rows(self, batch: bytes, pieces: list[bytes]) -> int:
-        """Mask in one pass the leading rows that are whole on one line each, and return their size in bytes."""
-        columns = self._columns
-        wanted = sorted({*columns.hints, *([] if columns.label is None else [columns.label])})
-        parts = _row_pattern(self._separator, columns.size, wanted, batch).split(batch)
-        left, step = parts[-2], 2 * len(wanted) + 3
-        if left:
-            del parts[-step:]
-        slices = {index: slice(2 * order + 2, None, step) for order, index in enumerate(wanted)}
-        for index, hint in columns.hints.items():
-            cells = parts[slices[index]]
-            if columns.label is None:
-                parts[slices[index]] = self._hidden(cells, hint)
-            else:
-                parts[slices[index]] = [
-                    self._hide([cell])[0] if is_secret(cell, columns.hint(index, label)) else cell
-                    for cell, label in zip(cells, parts[slices[columns.label]], strict=True)
-                ]
-        del parts[step - 1 :: step]
-        pieces.append(b"".join(parts))
-        return len(batch) - len(left or b"")
+    def _ending(
+        self, carried: str, line: str, data: bytes, span: Span, pieces: list[bytes], table_at: TableAt
+    ) -> Progress | None:
+        """If the table ends at or in the line that has this span in the block, say where, and what comes next."""
+        start, end = span
+        # A name may hold a line end, but the quote that is carried may also be a stray one.
+        row = self._above + line if carried and self.layout.header_offset(line) is None else line
+        if (offset := self.layout.header_offset(row)) is not None:
+            if last_row := line[: max(0, offset - len(row) + len(line))]:
+                self._emit(last_row, self._secrets(carried, last_row), pieces)
+                start += len(encoded(last_row))
+            return start, self._under(row[offset:], end - start)
+        if carried:
+            return None
+        if self._ends_at(line, decoded(data[end : line_end(data, end)])):
+            return start, self._outer
+        other = self._interruption(line, table_at, start, line_end(data, start))
+        return (start, other) if other else None
 
-    def _hidden(self, cells: list[bytes], hint: Hint) -> list[bytes]:
-        """Return the cells of a column with a placeholder for each secret."""
-        secrets = secrets_among(cells, hint)
-        placeholders = self._hide(secrets)
-        if len(secrets) == len(cells):
-            return placeholders
-        return list(map(dict(zip(secrets, placeholders, strict=True)).get, cells, cells))
+    def _under(self, heading: str, size: int) -> "Rows":
+        return rows_under(self.layout.under(heading), self.heading._replace(needs_rule=False), self._hide, size)
 
-    def _is_row(self, line: bytes) -> bool:
-        return self._separator in line or (self._has_quotes and line.startswith(b'"'))
+    def _margin_end(self, data: bytes, start: int) -> int:
+        margin = self.heading.margin and regex(self.heading.margin).match(data, start)
+        return margin.end() if margin else start
 
-    def _may_be_header(self, line: bytes) -> bool:
-        return self._is_paused or not self._is_row(line) or bool(self._margin and line.startswith(b"+"))
-
-    def _ends_table(self, line: bytes) -> bool:
+    def _ends_at(self, line: str, below: str) -> bool:
         """Tell whether the table ends before this line, and keep count of the lines that are not rows."""
-        if self._is_row(line):
-            if line.count(self._separator) >= self._columns.size - 1:
+        layout, outer = self.layout, self._outer and self._outer.layout
+        if layout.is_end(self._above, line, below) or (outer and len(outer.spans(line)) == len(outer.names) > 1):
+            return True
+        if layout.is_row(line):
+            if self._is_paused and len(layout.spans(line)) == len(layout.names):
                 self._stray_lines, self._is_paused = 0, False
             return False
         self._is_paused = True
-        if not regex(RULE).match(line) and not line.startswith((b"@@", b"-[ RECORD", b"#")):
-            self._stray_lines += 1
-        is_end_of_box = line.isspace() and not self._has_quotes
-        return is_end_of_box or self._stray_lines > _MAX_STRAY_LINES or bool(regex(_BOUNDARY).match(line))
+        self._stray_lines += not re.match(_NO_STRAY, line)
+        if isinstance(layout, Boxed) and line.isspace():  # People leave empty lines in Markdown.
+            return bool(layout.widths) or not self.heading.is_first
+        return self._stray_lines > _MAX_STRAY_LINES and not self.heading.is_first
 
-    def _row(self, line: bytes) -> bytes:
-        """Mask one line that `_regular_rows` could not take."""
-        if self._open_column is None and (regex(RULE).match(line) or line.startswith(b"@@") or not self._is_row(line)):
-            return line
-        opened, is_stray = self._open_column, False
-        if opened is not None and b'"' not in line and line.count(self._separator) == self._columns.size - 1:
-            # The line looks like a whole row, so the quote that opened the cell may be a stray one.
-            self._open_column, is_stray = None, self._separator != b"\t"
-        cells, first = self._cells(line)
-        self._open_column = opened if is_stray else self._open_column
-        is_stray = is_stray or bool(self._stray_lines and len(cells) != self._columns.size)
-        if self._columns.label is not None and 0 <= self._columns.label - first < len(cells):
-            self._label = line[slice(*cells[self._columns.label - first])]
-        hints = {index: LIKELY if is_stray else self._columns.hint(index, self._label) for index in self._columns.hints}
-        if (extra := first + len(cells) - self._columns.size) > 0:  # An unquoted separator may have moved the secret.
-            hints = {index + extra: min(hint, LIKELY) for index, hint in hints.items()} | hints
-        spans = [
-            part.span()
-            for index, (start, end) in enumerate(cells, first)
-            if index in hints and is_secret(line[start:end], hints[index])
-            for part in regex(rb"[^\r]++").finditer(line, start, end)
+    def _interruption(self, line: str, table_at: TableAt, start: int, end: int) -> "Rows | Tuples | None":
+        """Return a masker for another table that starts at this line. If it may be a row, mask for both tables."""
+        other = table_at(start, end)
+        if not isinstance(other, Rows) or other.heading.is_first:
+            return None if self.layout.is_row(line) and not self._is_paused and not isinstance(other, Rows) else other
+        if not self.layout.is_row(line) or (self._is_paused and not self.heading.is_first):
+            other._outer = self if self.heading.is_first and isinstance(self.layout, Delimited) else self._outer
+            return other
+        if other.layout.delimiter == self.layout.delimiter and other.columns.label is self.columns.label is None:
+            self.columns = Columns(other.columns.hints | self.columns.hints)
+        return None
+
+    def _whole_row(self, line: str, data: bytes, end: int) -> str:
+        """Return a line with the rest of its row, which starts at `end`, if the block leaves no doubt of it."""
+        following, again = tee(decoded(found[0]) for found in regex(rb".*+\n|.++").finditer(data, end))
+        row = line + "".join(islice(again, self.layout.further_lines(line, following)))
+        return row if row != line and not self.heading.margin and self.layout.is_one_row(row) else line
+
+    def _secrets(self, carried: str, line: str) -> list[Span]:
+        """Return the spans in `line` of all that could be secret cells."""
+        layout, row = self.layout, carried + line
+        if not (carried or self.heading.is_first or isinstance(layout, Aligned) or layout.is_row(line)):
+            return []
+        readings = layout.readings(carried, line)
+        likeliest, size, label = readings[0], len(layout.names), self.columns.label
+        if label is not None and label < len(likeliest):  # A row's further lines do not repeat its name.
+            self._label = encoded(row[slice(*likeliest[label])]) or self._label
+        # After lines that are no rows, one that does not fit may be prose, where only a random value is a secret.
+        is_stray = self._stray_lines > (_MAX_STRAY_LINES if self.heading.is_first else 0)
+        found = []
+        for index in self.columns.hints:
+            hint = self.columns.hint(index, self._label)
+            for cells in readings:
+                # An unquoted delimiter in an earlier cell moves the secret to the right.
+                for moved, (start, end) in enumerate(cells[index : index + 1 + max(0, len(cells) - size)]):
+                    is_weak = is_stray or (self._stray_lines and (moved or cells is not likeliest))
+                    span = max(0, start - len(carried)), max(0, end - len(carried))
+                    found += self._parts(
+                        line, span, min(hint, LIKELY) if is_weak else hint, len(readings) > 1 or len(cells) < size
+                    )
+        return _merged(found)
+
+    def _parts(self, line: str, span: Span, hint: Hint, is_in_doubt: bool) -> list[Span]:
+        """Return the spans to replace for one cell: none if it is no secret, and otherwise one on each of its lines."""
+        layout, cell = self.layout, line[slice(*span)]
+        # Quotes and delimiters must stay where they may be what holds the rows together.
+        keeps_signs = isinstance(layout, Delimited) and (is_in_doubt or not layout.is_sound(line))
+        signs = '"' + re.escape(layout.delimiter) if keeps_signs else ""
+        value = cell.strip(" \r\n" + signs[:1])
+        value = value[1:-1] if len(value) > 2 and value[0] == value[-1] == "`" else value
+        is_name = is_in_doubt and value in layout.heading  # The line may begin a repeated header.
+        # Under a sure header, a sentence is a passphrase. Elsewhere the table may be one that explains some settings.
+        may_be_prose = is_in_doubt or not self.heading.is_first or self.columns.label is not None
+        if is_name or not is_secret(encoded(value), hint, may_be_prose=may_be_prose):
+            return []
+        start = span[0] + cell.find(value)
+        part = re.compile(rf"[^ \r\n{signs}]++(?: ++[^ \r\n{signs}]++)*+")
+        return [found.span() for found in part.finditer(line, start, start + len(value))]
+
+    def _emit(self, line: str, secrets: list[Span], pieces: list[bytes]) -> None:
+        done = 0
+        for (start, end), placeholder in zip(secrets, self._placeholders(line, secrets), strict=True):
+            pieces += encoded(line[done:start]), placeholder
+            done = end
+        pieces.append(encoded(line[done:]))
+
+    def _placeholders(self, line: str, secrets: list[Span]) -> list[bytes]:
+        return self._hide([encoded(line[start:end]) for start, end in secrets])
+
+    def _plain_rows(self, data: bytes, start: int, pieces: list[bytes]) -> int:
+        """Mask in one pass the rows from `start` on that can be read in only one way, and return their size."""
+        layout, columns = self.layout, self.columns
+        wanted = sorted({*columns.hints, *([] if columns.label is None else [columns.label])})
+        if self._is_paused or self.heading.margin or wanted[-1] >= len(layout.names):
+            return 0
+        if isinstance(layout, Boxed) and columns.label is not None:  # A row's further lines do not repeat its name.
+            return 0
+        batch = self._above_any_header(data[start : line_end(data, start + self._batch_size)])
+        if not batch or not (pattern := layout.plain_row(wanted, batch)):
+            return 0
+        parts = regex(rb"(%s)|((?s:.+))" % pattern).split(batch)
+        left, step = parts[-2] or b"", 2 * len(wanted) + 3
+        if left:
+            del parts[-step:]
+        # After an odd row the batch is small, or each such row would cost a whole batch.
+        self._batch_size = min(_BATCH_BYTES, 4 * (len(batch) - len(left)))
+        slices = {index: slice(2 * order + 2, None, step) for order, index in enumerate(wanted)}
+        for index in columns.hints:
+            labels = None if columns.label is None else parts[slices[columns.label]]
+            parts[slices[index]] = self._hidden(parts[slices[index]], index, labels)
+        del parts[step - 1 :: step]
+        pieces.append(b"".join(parts))
+        return len(batch) - len(left)
+
+    def _above_any_header(self, batch: bytes) -> bytes:
+        """Return the lines above the first that has a secret column's name for a cell."""
+        lower, sign = batch.lower(), re.escape(self.layout.delimiter.encode())
+        for index in self.columns.hints:
+            name = encoded(self.layout.names[index]).lower().replace(b'"', b'""')
+            if name in lower and (found := regex(rb'%s[ "]*+[%s\r\n]' % (re.escape(name), sign)).search(lower)):
+                lower = lower[: lower.rfind(b"\n", 0, found.start()) + 1]
+        return batch[: len(lower)]
+
+    def _hidden(self, cells: list[bytes], index: int, labels: list[bytes] | None) -> list[bytes]:
+        """Return the cells of a column with a placeholder for each secret."""
+        if labels is not None:
+            hints = (self.columns.hint(index, label) for label in labels)
+            return [self._hide([cell])[0] if is_secret(cell, next(hints)) else cell for cell in cells]
+        secrets = secrets_among(cells, hint := self.columns.hints[index])
+        if hint < KEY and len(secrets) >= max(_MIN_RANDOM_CELLS, _RANDOM_SHARE * (len(cells) - cells.count(b""))):
+            self.columns.hints[index] = KEY
+            secrets = list({*secrets, *secrets_among(cells, KEY)})
+        elif len(secrets) == len(cells):
+            return self._hide(secrets)
+        return list(map(dict(zip(secrets, self._hide(secrets), strict=True)).get, cells, cells))
+
+
+def _merged(spans: list[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start < merged[-1][1]:
+            start, end = merged[-1][0], max(end, merged.pop()[1])
+        merged.append((start, end))
+    return merged
+
+
+class AlignedRows(Rows):
+    """AlignedRows also widens a secret column to hold a placeholder, so that the table still lines up."""
+
+    layout: Aligned
+
+    def __init__(self, layout: TableLayout, heading: Heading, hide: Hide, heading_size: int) -> None:
+        super().__init__(layout, heading, hide, heading_size)
+        self._held: list[tuple[str, list[Span]]] = []  # These are the lines of this block, with their secrets.
+        self._sample: list[str] = []
+        self._widened: set[int] | None = None  # The names of the widened columns end at these offsets.
+
+    def mask(self, data: bytes, start: int, pieces: list[bytes], table_at: TableAt) -> Progress:
+        if not self._heading_size and len(self._sample) < _SAMPLE_ROWS:  # The first block showed too few rows.
+            self.layout = self.layout.refitted([*self._sample, *lines_from(data, start)])
+            self.columns = self.heading.judge(self.layout)
+        end, following = super().mask(data, start, pieces, table_at)
+        held, self._held = [(line, secrets) for line, secrets in self._held if line], []
+        if self._widened is None:
+            self._widened = self._narrow_columns(
+                held, has_no_rows=following is self and len(held) == 1 + self.layout.is_ruled
+            )
+        self._sample += [line for line, _ in held if line.rstrip() != self.layout.heading.rstrip()][
+            : _SAMPLE_ROWS - len(self._sample)
         ]
-        return replace(line, spans, self._hide)
+        pieces += [encoded(self._masked(line, secrets, self._widened)) for line, secrets in held]
+        return end, following
 
-    def _cells(self, line: bytes) -> tuple[list[Span], int]:
-        """Return the inside of each cell on a line, and the column of the first."""
-        separator, size = re.escape(self._separator), len(line.rstrip(b"\r\n"))
-        plain = rb" *+(`?)(?P<plain>(?:\\\||(?!`? *+(?:%s|$)) *+.)*+)`? *+(?:%s|$)" % (separator, separator)
-        inside = rb'(?P<quoted>(?:[^"]|"")*+)(?:(?P<closed>") *+(?:%s|$)|$)' % separator
-        cells: list[Span] = []
-        margin = regex(self._margin).match(line)
-        offset, first = margin.end() if margin else 0, self._open_column or 0
-        while offset <= size:
-            pattern = inside if self._open_column is not None else rb' *+"%s' % inside
-            match = regex(pattern).match(line, offset, size) if self._has_quotes else None
-            self._open_column = first + len(cells) if match and not match["closed"] else None
-            match = match or regex(plain).match(line, offset, size)
-            if not match:
-                break
-            cells.append(match.span("plain" if "plain" in match.re.groupindex else "quoted"))
-            if self._open_column is not None:
-                break
-            offset = match.end() + (not line.endswith(self._separator, offset, match.end()))
-        return cells, first
-
-
-def _row_pattern(separator: bytes, size: int, wanted: list[int], batch: bytes) -> re.Pattern[bytes]:
-    """Return a pattern that splits a row into each wanted cell and the text between them.
-
-    At the first line that is no such row, its last group takes all that is left.
-    """
-    sign = re.escape(separator)
-    other = last = rb'(?:[^%s"\n]*+|"[^"\n]*+(?:""[^"\n]*+)*+")' % sign
-    cell = rb' *+(?:"(?=[^%s"\n]*+"))?+)([^%s"`\\\t-\r ]*+)("?+ *+' % (sign, sign)
-    outline = batch.translate(None, bytes(range(256)).translate(None, separator + b'"\n'))
-    if not outline.replace(separator * (size - 1) + b"\n", b""):  # Without quotes or odd rows, this is quicker.
-        other, last, cell = rb"[^%s]*+" % sign, rb".*+", rb" *+)([^%s`\\\t-\r ]*+)( *+" % sign
-    elif b'"' not in outline:
-        other = last = rb"[^%s\n]*+" % sign
-    cells = [cell if index in wanted else other if index < size - 1 else last for index in range(size)]
-    return re.compile(rb"(%s\r?\n)|((?s:.+))" % sign.join(cells))
-
-
-class Aligned:
-    """Aligned masks columns that are lined up with spaces. It widens a secret column to hold a placeholder."""
-
-    def __init__(self, columns: Columns, spans: list[Span], hide: Hide, *, needs_rule: bool = False) -> None:
-        """With `needs_rule`, the header is trusted only if a line of dashes stands beneath it."""
-        self._columns, self._spans, self._hide, self._needs_rule = columns, spans, hide, needs_rule
-        self._line_count = 0
-        self._gaps: list[int] = []  # These are the offsets of the gaps in the rule, if there is one.
-        self._follows_blank = False
-        self._label = b""
-        self._padding: dict[int, int] | None = None  # Each secret column is widened by this many spaces.
-
-    def mask(self, data: bytes, start: int, pieces: list[bytes], is_header: IsHeader) -> int:
-        rows: list[tuple[bytes, dict[int, Span]]] = []
-        while start < len(data):
-            end = line_end(data, start)
-            line = data[start:end]
-            if self._ends_table(line) or (self._line_count > 2 and regex(_DASHES).match(data, end)):
-                break
-            rows.append((line, {} if self._padding is None and not rows else self._secrets(line)))
-            start = end
-        if self._padding is None:
-            starts = [first for first, _ in self._spans]
-            self._padding = {
-                index: max(0, PLACEHOLDER_SIZE + 2 - starts[index + 1] + starts[index])
-                for index in self._columns.hints
-                if index + 1 < len(starts) and any(index in secrets for _, secrets in rows)
-            }
-        pieces += [self._masked(line, secrets, self._padding) for line, secrets in rows]
-        return start
-
-    def _ends_table(self, line: bytes) -> bool:
-        """Tell whether the table ends before this line.
-
-        An empty line does not end a table that has a rule, because sqlite3 puts one between all rows once a cell has
-        several lines.
-        """
-        self._line_count += 1
-        if self._line_count == 2:
-            if regex(_DASHES).match(line):
-                self._gaps = [gap.start() for gap in regex(rb"  -").finditer(line)]
-            elif self._needs_rule:
-                return True
-        follows_blank, self._follows_blank = self._follows_blank, not line.strip()
-        if self._follows_blank:
-            return not self._gaps
-        if follows_blank and line.isascii() and any(line[at : at + 2].strip() for at in self._gaps):
+    def _ends_at(self, line: str, below: str) -> bool:
+        layout = self.layout
+        if self.heading.needs_rule and not layout.is_ruled and not layout.take_rule(line):
             return True
-        return bool(regex(_BOUNDARY).match(line))
+        if line.strip():  # An empty line is no end: sqlite3 puts one between all rows once a cell has several lines.
+            self._stray_lines = 0 if self._may_be_row(line) else self._stray_lines + 1
+        is_other_text = self._above.isspace() and line.strip() and not layout.is_row(line)
+        is_over = not self.heading.is_first and (is_other_text or self._stray_lines > _MAX_STRAY_LINES)
+        return bool(is_over) or layout.is_end(self._above, line, below)
 
-    def _cell(self, line: bytes, index: int) -> Span:
-        """Return the span of the cell that a line has in the column at `index`."""
-        first, last = self._spans[index]
-        after = self._spans[index + 1][0] if index + 1 < len(self._spans) else last
-        if not line.isascii():  # The header's offsets count characters.
-            shown = line.decode(errors="surrogateescape")
-            first, last, after = (len(shown[:at].encode(errors="surrogateescape")) for at in (first, last, after))
-        if not first or line[first - 2 : first] == b"  ":
-            lined_up = regex(rb"\S++(?: \S++)*+").match(line, first)
-            if lined_up and (index + 1 == len(self._spans) or lined_up.end() < after):
-                return lined_up.span()
-        for cell in (rb"\S++(?: \S++)*+", rb"\S++"):  # A long value may have pushed the row out of line.
-            cells = [match.span() for match in regex(cell).finditer(line)]
-            if len(cells) == len(self._spans):
-                return cells[index]
-        return next(((start, end) for start, end in cells if start < last and end > first), (0, 0))
+    def _may_be_row(self, line: str) -> bool:
+        """Tell a row, which may be out of line, from prose, which has many words and no padding."""
+        words, size = len(line.split()), len(self.layout.names)
+        is_padded = "  " in line.strip() and (self.heading.is_first or words <= 2 * size)
+        return words == size or is_padded or (self.layout.is_ruled and words == 1) or self.layout.is_row(line)
 
-    def _secrets(self, line: bytes) -> dict[int, Span]:
-        """Return the spans of a line's secret cells, by their columns."""
-        columns = self._columns
-        if columns.label is not None:  # A row's further lines do not repeat its name.
-            self._label = line[slice(*self._cell(line, columns.label))] or self._label
-        label = self._label
-        cells = {index: self._cell(line, index) for index in columns.hints}
-        return {index: at for index, at in cells.items() if is_secret(line[at[0] : at[1]], columns.hint(index, label))}
+    def _interruption(self, line: str, table_at: TableAt, start: int, end: int) -> "Rows | Tuples | None":
+        return table_at(start, end) if self._above.isspace() and not self.layout.spans(line) else None
 
-    def _masked(self, line: bytes, secrets: dict[int, Span], extra: dict[int, int]) -> bytes:
-        """Return the line with its secrets replaced, and each secret column widened by its `extra` spaces."""
-        for index in reversed(self._columns.hints):
-            more = extra.get(index, 0)
-            if index in secrets:
-                start, end = secrets[index]
-                rest = line[end:].lstrip(b" ")
-                width = len(line[start : len(line) - len(rest)].decode(errors="surrogateescape")) + more
-                [placeholder] = self._hide([line[start:end]])
-                line = line[:start] + (
-                    placeholder.ljust(width - 2) + b"  " + rest if rest.strip() else placeholder + line[end:]
-                )
-            elif more and (gap := line.rfind(b" ", 0, self._spans[index + 1][0])) >= 0 and line[gap:].strip():
-                line = line[:gap] + b" " * more + line[gap:]
+    def _emit(self, line: str, secrets: list[Span], pieces: list[bytes]) -> None:
+        self._held.append((line, secrets))
+
+    def _narrow_columns(self, held: list[tuple[str, list[Span]]], has_no_rows: bool) -> set[int]:
+        """Return where the names end of the secret columns that may be too narrow, as far as this block shows."""
+        is_narrow = any(end - start < PLACEHOLDER_SIZE for _, secrets in held for start, end in secrets)
+        must_guess = has_no_rows and not self.heading.needs_rule and "  " in self.layout.heading
+        return {
+            end
+            for index, ((start, end), (following, _)) in enumerate(pairwise(self.layout.columns))
+            if (hint := self.columns.hints.get(index))
+            and (is_narrow or (must_guess and hint >= KEY and following - start < PLACEHOLDER_SIZE))
+        }
+
+    def _masked(self, line: str, secrets: list[Span], widened: set[int]) -> str:
+        """Return a line with its secrets replaced, and what follows each widened column moved to the right."""
+        columns = self.layout.columns
+        cells = zip(self.layout.spans(line), columns, strict=False) if widened else ()
+        extra = {cell: PLACEHOLDER_SIZE for cell, (start, end) in cells if any(start < at <= end for at in widened)}
+        new = dict(zip(secrets, map(decoded, self._placeholders(line, secrets)), strict=True))
+        for start, end in sorted({*new, *extra}, reverse=True):
+            cell, rest = new.get((start, end), line[start:end]), line[end:].lstrip(" ")
+            width, gap = screen_width(line[start:end]), len(line) - len(rest) - end
+            if width > PLACEHOLDER_SIZE and screen_width(line[:start]) not in dict(columns):  # It is right-aligned.
+                cell = " " * (width - screen_width(cell)) + cell
+            room = width + gap + extra.get((start, end), 0) - screen_width(cell)
+            line = line[:start] + cell + " " * ((room if room > 0 else min(gap, 2)) if rest.strip() else gap) + rest
         return line
+
+
+def lines_from(data: bytes, start: int) -> list[str]:
+    """Return enough of the lines from `start` on to fit aligned columns to, up to any empty line."""
+    lines = decoded(data[start : line_end(data, start + _SAMPLE_BYTES)]).split("\n")
+    return list(takewhile(str.strip, lines[:SAMPLE_LINES]))
 
 
 class Tuples:
@@ -280,15 +371,15 @@ class Tuples:
 
     _ITEM = rb"""'((?:[^'\\\n]|''|\\.)*+)'|"((?:[^"\\\n]|\\.)*+)"|[,()\[\];}]|\n(?![\s(\['"0-9]|(?i:values)|\Z)"""
 
-    def __init__(self, columns: Columns, hide: Hide) -> None:
-        self._columns, self._hide = columns, hide
+    def __init__(self, columns: Columns, hide: Hide, heading_size: int) -> None:
+        self._columns, self._hide, self._heading_size = columns, hide, heading_size
         self._indexes: list[int] = []  # This holds the index of the current item in each open bracket.
         self._is_in_list = False  # This is false in the arguments of an SQL function.
         self._label = b""
 
-    def mask(self, data: bytes, start: int, pieces: list[bytes], is_header: IsHeader) -> int:
-        indexes = self._indexes
-        for match in regex(self._ITEM).finditer(data, start):
+    def mask(self, data: bytes, start: int, pieces: list[bytes], table_at: TableAt) -> "Progress":
+        indexes, first, self._heading_size = self._indexes, start + self._heading_size, 0
+        for match in regex(self._ITEM).finditer(data, first):
             sign = match[0]
             if match.lastindex and indexes:
                 value = match[match.lastindex]
@@ -306,6 +397,9 @@ class Tuples:
                 indexes.pop()
             elif not match.lastindex and sign != b",":
                 pieces.append(data[start : match.start()])
-                return match.start()
+                return match.start(), None
         pieces.append(data[start:])
-        return len(data)
+        return len(data), self
+
+    def repeated_by(self, line: bytes) -> None:
+        return None

@@ -1,180 +1,168 @@
 """A column is secret if its name in the table's header suggests so, however the table is printed.
 
-Each line that holds a secret word is tried as a header: of SQL or JSON rows, of delimited cells, or of aligned columns.
-If it is one, a class from `cells` or `boxed_cells` masks the rows below it. If the line could also be a row, prose or
-code, the hints are lowered to LIKELY, so that only random-looking cells are masked.
+A line that names a secret is tried as a header: of SQL or JSON rows, of delimited or boxed cells, or of aligned
+columns. If it could also be a row, prose or code, the hints are lowered to LIKELY, so that only random-looking cells
+are masked.
 """
 
-from aitools.secrets.cells import RULE, Aligned, Columns, Delimited, Rows, Tuples
-from aitools.secrets.names import ANCHORS, KEY, LIKELY, NONE, PASSWORD, Hint, hint_of, is_foreign, looks_random
-from aitools.secrets.search import Hide, SearchText, Span, hits, line_before, regex
+from collections.abc import Callable, Sequence
+from functools import partial
+from io import BytesIO
+from itertools import islice
 
-_ANCHORS = (*ANCHORS, b"value", b"-[ record ")
+from aitools.core.errors import AitoolsError
+from aitools.core.events import ignore
+from aitools.secrets.cells import Columns, Heading, Rows, Tuples, decoded, encoded, lines_from, rows_under
+from aitools.secrets.names import KEY, LIKELY, NONE, PASSWORD, Hint, hint_of, is_foreign, looks_random
+from aitools.secrets.search import Hide, regex
+from aitools.tables import table_records
+from aitools.tables.aligned import Aligned, are_words_names
+from aitools.tables.boxed import Boxed
+from aitools.tables.delimited import Delimited
+from aitools.tables.layout import SAMPLE_LINES, TableLayout
+from aitools.tables.records import TABLE_FORMATS, Hints, Lines
+
+_RULE = rb"(?:[-+=|: \t]|\xe2[\x94\x95].)*+\r?$"  # This matches a drawn rule, or an empty line.
+_WORDS_IN_NAME = 4
 # In a table of names and values, the two columns are headed by one of each of these.
 _LABEL_COLUMNS = (
     b"name key variable variablename setting settingname parameter parameterkey option optionname field property"
     b" metakey configkey"
 ).split()
 _VALUE_COLUMNS = b"value parametervalue optionvalue metavalue configvalue settingvalue setting".split()
-_SEPARATORS = (b"\t", b"|", "│".encode(), b",", b";")
+_BARS = (b"|", "│".encode())
+_SEPARATORS = (b"\t", *_BARS, b",", b";")
 _MAX_HEADER_LENGTH = 20_000
 # A brace, an assignment, a time, JSON, an address or a method call shows that a line is not a header.
 _NOT_A_HEADER = rb'\{|=(?![^(),]{0,20}\))|[0-9]:[0-9]|":|://|\.\w++\('
 # This matches CSV that starts with a plain name and has no time or address for a cell. It overrules the above.
 _CSV_HEADER = rb'(?:"[^"]*+"|[\w\x80-\xff #.-]*+)(?:[,;\t](?![0-9][-0-9 T/.]*+:|\w++://)(?:"[^"]*+"|[^",;\t]*+))++'
-_LINE_NUMBER = rb"^ ++[0-9]++\t"  # `cat -n` and `nl` put this before each line.
+# No name is a number other than a year, a mail address, the path of a file or a placeholder.
+_VALUE = rb"^(?!(?:19|20)..$)[0-9]++$|@[\w-]++\.|/[\w.-]*\.[a-z]++$|MASKED_"
+_LINE_NUMBER = rb" ++[0-9]++\t"  # `cat -n` and `nl` put this before each line.
 _NOTE = rb"(?: ?(?:\([^()=]++\)|\[[^\[\]]++\]))?"  # A column's name may end in a note, such as (required).
 _COPY = rb"(?i)COPY \S++ \(([^()]++)\) FROM stdin"
 _INSERT = rb"(?i)(?:INSERT|REPLACE) (?:\w++ ){0,2}?INTO [^\s(]++ ?\(([^()]{1,4000}+)\)"
 _JSON_ROWS = rb"""(?:\[\s*+|"columns": ?)\[((?:"[^"\n]{0,80}+",? ?){2,200}+)\],"""
 
 
-class Tables:
-    """Tables masks the secret columns of every table in an input, one block after another."""
-
-    def __init__(self, hide: Hide) -> None:
-        self._hide = hide
-        self._rows: Rows | None = None  # This masks the table that the last block ended in.
-        self._above = [b"", b""]  # These are the last two lines of that block.
-
-    def mask(self, data: bytes, separator: bytes) -> bytes:
-        """Return the next block with its secret cells masked. `separator` is empty unless the whole input is CSV."""
-        pieces: list[bytes] = []
-        done = seen = self._read(data, 0, pieces)
-        text = SearchText(data if done < len(data) else b"", 0, separator)
-        is_assigned = regex(rb'[\w.-]{0,64}+(?:"?=|":|:(?!"? *+[,;\t|\r\n]))').match
-        for _, hit, _ in hits(_ANCHORS, text.lower):
-            if hit < seen or is_assigned(data, hit):
-                continue
-            start, seen = text.line(hit)
-            table = self._table_at(data, start, seen) if start >= done else None
-            if table and not (separator and text.cell(start)):  # A quoted cell is searched by itself.
-                self._rows, first = table
-                pieces.append(data[done:first])
-                done = self._read(data, first, pieces)
-                seen = max(seen, done)
-        self._above = self._lines_above(data, len(data))
-        return b"".join([*pieces, data[done:]]) if pieces else data
-
-    def _read(self, data: bytes, start: int, pieces: list[bytes]) -> int:
-        """Add the masked rows of the open table, if any, to `pieces`. Return the offset at which they end."""
-        if not self._rows:
-            return start
-        end = self._rows.mask(data, start, pieces, lambda first, last: bool(self._table_at(data, first, last)))
-        if end < len(data):
-            self._rows = None
-        return end
-
-    def _lines_above(self, data: bytes, start: int) -> list[bytes]:
-        """Return the two lines above `start`, which may lie in the previous block."""
-        last = line_before(data, start)
-        higher = line_before(data, start - len(last))
-        return [*self._above, *filter(None, [higher, last])][-2:]
-
-    def _table_at(self, data: bytes, start: int, end: int) -> tuple[Rows, int] | None:
-        """If this line heads a table with a secret column, return a masker for its rows and the offset to start at."""
-        line = data[start : min(end, start + _MAX_HEADER_LENGTH)].rstrip(b"\r\n")
-        if line.startswith(b"-[ RECORD "):  # This is psql's expanded display.
-            return self._barred(Columns(2, {1: PASSWORD}, label=0), b"|", b"name | value"), end
-        if line[:5].upper() == b"COPY " and (copy := regex(_COPY).match(line)):
-            columns = _secret_columns(copy[1].split(b","))
-            return columns and (Delimited(columns, b"\t", self._hide), end)
-        if (b"INTO " in line or b"into " in line or b'["' in line) and (table := self._tuples(line, start)):
-            return table
-        if not line.strip():
-            return None
-        higher, above = self._lines_above(data, start)
-        if line.count(b'"') % 2 and regex(rb'(?:^|[,;\t])"[^"]*+\Z').search(above):  # A name is wrapped.
-            line, above, higher = above.rstrip() + b" " + line, higher, b""
-        if line.startswith(b"@@ "):  # Git repeats a line from above the hunk here, which may be the header.
-            line, above = b" " + line.rpartition(b"@@ ")[2], b"@@"
-        elif regex(_NOT_A_HEADER).search(line) and not regex(_CSV_HEADER).fullmatch(line):
-            return None
-        elif above.strip() and regex(RULE).match(above) and not regex(RULE).match(higher):
-            above = higher  # This is the first row, and the header stands above the rule.
-        is_first = not above
-        if delimited := self._delimited(line, above, is_second=not higher):
-            return delimited, end
-        aligned = self._aligned(line, above, is_first)
-        return (aligned, start) if aligned else None
-
-    def _tuples(self, line: bytes, start: int) -> tuple[Rows, int] | None:
-        """Try the line as the start of an SQL INSERT, or of a JSON list of lists whose first list holds the names."""
-        header = regex(_INSERT).search(line) or regex(_JSON_ROWS).search(line)
-        if header and (columns := _secret_columns(header[1].split(b","))):
-            return Tuples(columns, self._hide), start + header.end()
-        return None
-
-    def _delimited(self, line: bytes, above: bytes, *, is_second: bool) -> Rows | None:
-        """Try the line as a header whose names are parted by commas, semicolons, tabs or bars."""
-        is_diff = (
-            above.startswith((b"@@", b"-")) and line.startswith((b" ", b"+", b"-")) and not regex(RULE).match(above)
+def first_table(start: bytes, hints: Hints | None, hide: Hide) -> tuple[Rows, int] | None:
+    """Return a masker for the table that the reader finds at the start of an input, and the offset of its header."""
+    lines = list(islice(BytesIO(start), SAMPLE_LINES))
+    try:
+        table = table_records.find(
+            Lines(enumerate(map(decoded, lines), 1), len(start)),
+            (hints or Hints())._replace(candidates=TABLE_FORMATS, notify=ignore),
         )
-        margin = b"^." if is_diff else _LINE_NUMBER if regex(_LINE_NUMBER).match(line) else b""
-        if margin:
-            line, above = regex(margin).sub(b"", line), regex(_LINE_NUMBER).sub(b"", above)
-        unquoted = regex(rb'"[^"]*+"').sub(b"", line)
-        tight = unquoted.strip().replace(b", ", b"")  # A name may hold commas of its own.
-        separator = max(_SEPARATORS, key=lambda sign: (tight.count(sign), unquoted.count(sign)))
-        if separator not in unquoted and (unquoted or above):  # One quoted name on the first line is a header too.
-            return None
-        cells = regex(rb'(?:^|%s)((?:"[^"]*+"|(?!%s).)*+)' % ((b"\\" + separator,) * 2)).findall(line)
-        is_boxed = separator in (b"|", "│".encode())
-        is_loose = not is_boxed and separator + b" " in unquoted
-        is_indented = line.startswith((b"  ", b"\t", b"#")) and not is_boxed
-        if is_boxed and sum(map(bool, map(bytes.strip, cells))) == 1 and not line.lstrip().startswith(separator):
-            return None  # This is a command that is piped into the next line.
-        if is_indented and (is_loose or not cells[-1].strip()):
-            return None  # This is code.
-        is_csv = bool(regex(_CSV_HEADER).fullmatch(line))
-        if not is_csv and any(map(_is_code, cells)):
-            return None
-        is_prose = is_loose and bool(above)
-        # A cell of a row may happen to say "password". But group names or another table may stand above a header too.
-        is_doubtful = is_prose or (not is_diff and _follows_row(cells, above, separator, is_second))
-        if is_doubtful and not (is_csv and max(map(_hint_of_column, cells[1:]), default=NONE) >= KEY):
-            return None
-        is_doubtful = is_doubtful or (is_loose and b" " in b"".join(map(bytes.strip, cells)))
-        columns = _secret_columns(cells, LIKELY if is_doubtful else PASSWORD)
-        if columns and is_boxed:
-            return self._barred(columns, separator, line, margin)
-        return columns and Delimited(columns, separator, self._hide, margin)
-
-    def _barred(self, columns: Columns, bar: bytes, header: bytes, margin: bytes = b"") -> Rows:
-        from aitools.secrets.boxed_cells import Barred  # It loads the table readers, which is slow.
-
-        return Barred(columns, bar, self._hide, header, margin)
-
-    def _aligned(self, line: bytes, above: bytes, is_first: bool) -> Rows | None:
-        """Try the line as a header whose names are lined up with spaces."""
-        name = rb"\S++(?: \S++)*+" if b"  " in line.strip() or not line.isupper() else rb"\S++"
-        spans: list[Span] = [match.span() for match in regex(name).finditer(line)]
-        cells = [line[start:end] for start, end in spans]
-        if not all(regex(rb"[A-Za-z%#][\w%#/.()-]*+(?: [\w()]++){0,3}").fullmatch(cell) for cell in cells):
-            return None
-        is_clear = line.isupper() or all(cell[:1].isupper() for cell in cells) or (is_first and not hint_of(cells[0]))
-        needs_rule = False
-        if len(cells) == 1:  # A word alone on its line is more often a heading.
-            is_clear = False
-            if b" " in cells[0] or not (is_first or line.startswith(b" ")) or line.startswith(b"    "):
-                return None
-        elif not line.isupper() and len(regex(name).findall(above)) == len(cells) and not regex(RULE).match(above):
-            needs_rule = is_clear = True
-        if not is_clear and max(map(hint_of, cells)) < KEY:
-            return None
-        columns = _secret_columns(cells, PASSWORD if is_clear else LIKELY)
-        return columns and Aligned(columns, spans, self._hide, needs_rule=needs_rule)
+    except AitoolsError:  # The reader will say so itself, if it is asked.
+        return None
+    if not table or table.has_header is False:
+        return None
+    heading = Heading(partial(_columns_of, max_hint=PASSWORD, is_sure=True), is_first=True)
+    rows = rows_under(table.layout, heading, hide, len(encoded(table.layout.heading)))
+    return rows, sum(map(len, lines[: table.titles]))
 
 
-def _is_code(cell: bytes) -> bool:
-    """Tell whether a cell looks like a piece of a call's arguments or of a regular expression."""
-    return cell.count(b"(") != cell.count(b")") or cell.lstrip().startswith((b"r'", b'r"'))
+def table_under(data: bytes, start: int, end: int, lines_above: list[bytes], hide: Hide) -> Rows | Tuples | None:
+    """Return a masker for the table that the line between two offsets heads, if it has a secret column."""
+    line = data[start : min(end, start + _MAX_HEADER_LENGTH)].rstrip(b"\r\n")
+    if b"INTO " in line or b"into " in line or b'["' in line:
+        header = regex(_INSERT).search(line) or regex(_JSON_ROWS).search(line)
+        if header and not _is_data(names := header[1].split(b",")) and (columns := _secret_columns(names)).hints:
+            return Tuples(columns, hide, header.end())
+    found = _dump(line) or _printed(line, lines_above[0], lines_above[1], lambda: lines_from(data, end))
+    rows = rows_under(*found, hide, end - start) if found else None
+    return rows if rows and rows.columns.hints else None
+
+
+def _heading(max_hint: Hint, margin: bytes = b"", needs_rule: bool = False) -> Heading:
+    return Heading(partial(_columns_of, max_hint=max_hint), margin=margin, needs_rule=needs_rule)
+
+
+def _dump(line: bytes) -> tuple[TableLayout, Heading] | None:
+    """Try the line as the start of a record in psql's expanded display, or of pg_dump's COPY."""
+    if line.startswith(b"-[ RECORD "):
+        return Boxed("name | value", "-+-"), _heading(PASSWORD)
+    if line[:5].upper() == b"COPY " and (copy := regex(_COPY).match(line)):
+        return Delimited(decoded(copy[1].replace(b", ", b",").replace(b",", b"\t")), "\t"), _heading(PASSWORD)
+    return None
+
+
+def _printed(
+    line: bytes, higher: bytes, above: bytes, below: Callable[[], list[str]]
+) -> tuple[TableLayout, Heading] | None:
+    """Try the line as a header of names, given the two lines above it."""
+    if line.count(b'"') % 2 and regex(rb'(?:^|[,;\t])"[^"]*+\Z').search(above):  # A name is wrapped.
+        line, above, higher = above.rstrip() + b" " + line, higher, b""
+    if line.startswith(b"@@ "):  # Git repeats a line from above the hunk here, which may be the header.
+        line, above = b" " + line.rpartition(b"@@ ")[2], b"@@"
+    elif not line.strip() or (regex(_NOT_A_HEADER).search(line) and not regex(_CSV_HEADER).fullmatch(line)):
+        return None
+    elif above.strip() and regex(_RULE).match(above) and not regex(_RULE).match(higher):
+        above = higher  # This is the first row, and the header stands above the rule.
+    is_diff = above.startswith((b"@@", b"-")) and line.startswith((b" ", b"+", b"-")) and not regex(_RULE).match(above)
+    margin = b"." if is_diff else _LINE_NUMBER if regex(_LINE_NUMBER).match(line) else b""
+    own, over = (regex(b"^" + margin).sub(b"", text) for text in (line, above))
+    if found := _divided(own, b"@@" if is_diff else over, is_second=not higher):
+        return found[0], _heading(found[1], margin)
+    return _aligned(line, above, below)
+
+
+def _divided(line: bytes, above: bytes, *, is_second: bool) -> tuple[TableLayout, Hint] | None:
+    """Try the line as names that are parted by commas, semicolons, tabs or bars. Return the strongest hint too."""
+    unquoted = regex(rb'"[^"]*+"').sub(b"", line)
+    tight = unquoted.strip().replace(b", ", b"")  # A name may hold commas of its own.
+    separator = max(_SEPARATORS, key=lambda sign: (tight.count(sign), unquoted.count(sign)))
+    if separator not in unquoted and (unquoted or above):  # One quoted name on the first line is a header too.
+        return None
+    layout = Delimited(decoded(line), decoded(separator))
+    cells, is_barred = list(map(encoded, layout.names)), separator in _BARS
+    is_loose = not is_barred and separator + b" " in unquoted
+    is_csv = bool(regex(_CSV_HEADER).fullmatch(line))
+    if not _secret_columns(cells).hints or _is_data(cells) or _is_code(line, cells, is_barred, is_loose, is_csv):
+        return None
+    # A cell of a row may happen to say "password". But group names or another table may stand above a header too.
+    is_doubtful = (is_loose and bool(above)) or _follows_row(cells, above, separator, is_second)
+    if is_doubtful and not (is_csv and max(map(_hint_of_column, cells[1:]), default=NONE) >= KEY):
+        return None
+    max_hint = LIKELY if is_doubtful or (is_loose and b" " in b"".join(cells)) else PASSWORD
+    is_boxed = is_barred and (b" " + separator in line or line.startswith(separator))
+    return Boxed(decoded(line)) if is_boxed else layout, max_hint
+
+
+def _aligned(line: bytes, above: bytes, below: Callable[[], list[str]]) -> tuple[TableLayout, Heading] | None:
+    """Try the line as a header whose names are lined up with spaces."""
+    name = regex(rb"\S++(?: \S++)*+" if b"  " in line.strip() or not line.isupper() else rb"\S++")
+    cells = name.findall(line)
+    are_brief = all(cell.count(b" ") < _WORDS_IN_NAME and not regex(rb"[0-9(\[_]").match(cell) for cell in cells)
+    if not are_brief or b"\t" in line or not are_words_names(decoded(line)) or _is_data(cells):
+        return None
+    is_clear = line.isupper() or all(cell[:1].isupper() for cell in cells) or not (above or hint_of(cells[0]))
+    needs_rule = False
+    if len(cells) == 1:  # A word alone on its line is more often a heading.
+        is_clear = False
+        if b" " in cells[0] or (above and not line.startswith(b" ")) or line.startswith(b"    "):
+            return None
+    elif not line.isupper() and len(name.findall(above)) == len(cells) and not regex(_RULE).match(above):
+        needs_rule = is_clear = True
+    if not is_clear and max(map(hint_of, cells)) < KEY:
+        return None
+    return Aligned.fitted(decoded(line), below()), _heading(PASSWORD if is_clear else LIKELY, needs_rule=needs_rule)
+
+
+def _is_code(line: bytes, cells: list[bytes], is_barred: bool, is_loose: bool, is_csv: bool) -> bool:
+    """Tell whether a line is a command that is piped into the next, a list of arguments or a regular expression."""
+    if is_barred and sum(map(bool, cells)) == 1 and cells[0]:
+        return True
+    if not is_barred and line.startswith((b"  ", b"\t", b"#")) and (is_loose or not cells[-1]):
+        return True
+    return not is_csv and any(cell.count(b"(") != cell.count(b")") or cell.startswith((b"r'", b'r"')) for cell in cells)
 
 
 def _follows_row(cells: list[bytes], above: bytes, separator: bytes, is_second: bool) -> bool:
     """Tell whether the line above has as many cells, and is too full to be a title or the names of column groups."""
     filled = sum(bool(cell.strip(b'-+=: \r\n"')) for cell in above.split(separator))
-    are_names = is_second and all(regex(rb'"?[A-Za-z\x80-\xff]').match(cell) for cell in cells)
+    are_names = is_second and all(regex(rb"[A-Za-z\x80-\xff]").match(cell) for cell in cells)
     return above.count(separator) == len(cells) - 1 and filled > max(1, len(cells) // 2 * are_names)
 
 
@@ -184,24 +172,43 @@ def _column_name(cell: bytes) -> bytes:
     return name.strip(b"[]\"'") if name.startswith(b"[") or b"[" not in name else name
 
 
-def _secret_columns(cells: list[bytes], max_hint: Hint = PASSWORD) -> Columns | None:
-    """Return the secret columns under this header, or None if it has none or is not a header."""
+def _secret_columns(
+    cells: Sequence[bytes], max_hint: Hint = PASSWORD, hint_for: Callable[[bytes], Hint] | None = None
+) -> Columns:
+    """Return the secret columns under a header. There may be none."""
     names = list(map(_column_name, cells))
     colons = [name.endswith(b":") for name in names if name]
     if any(colons) and (all(colons) or not colons[0]):  # This is no form, in which a value follows each label.
         names = [name.removesuffix(b":") if name[:1].isupper() else name for name in names]
-    hints = {index: min(max_hint, hint) for index, name in enumerate(names) if (hint := _hint_of_column(name))}
+    hints = {
+        index: min(max_hint, hint) for index, name in enumerate(names) if (hint := (hint_for or _hint_of_column)(name))
+    }
     plain = [name.lower().translate(None, b"_ -") for name in names]
     label = next((plain.index(name) for name in _LABEL_COLUMNS if name in plain), None)
     value = next((plain.index(name) for name in _VALUE_COLUMNS if name in plain), None)
-    if not hints and label is not None and value not in (None, label):
-        return Columns(len(cells), {value: max_hint}, label)
-    is_numbered = names[0].isdigit() and not regex(rb"(?:19|20)..").fullmatch(names[0])  # A year may head a column.
-    if not hints or is_numbered or any(regex(rb"@[\w-]++\.|MASKED_").search(name) for name in names):
-        return None
-    if len(names) == 2 and 0 in hints and (looks_random(names[1]) or (names[0].isupper() and names[1].islower())):
-        return None  # This is a name and its value.
-    return Columns(len(cells), hints)
+    if not hints and label is not None and value is not None and value != label:
+        return Columns({value: max_hint}, label)
+    return Columns(hints)
+
+
+def _columns_of(layout: TableLayout, max_hint: Hint, is_sure: bool = False) -> Columns:
+    """Return the secret columns of a layout. With `is_sure`, its header is surely one, whatever its names are like."""
+
+    def hint_for(name: bytes) -> Hint:
+        # What seems one name of aligned columns may turn out to be two, once more rows have come.
+        words = name.split() if isinstance(layout, Aligned) and name != name.capitalize() else []
+        return max(_hint_of_column(name), min(hint_of(name), LIKELY) if is_sure else NONE, *map(_hint_of_column, words))
+
+    return _secret_columns(list(map(encoded, layout.names)), max_hint, hint_for)
+
+
+def _is_data(cells: Sequence[bytes]) -> bool:
+    """Tell whether a line with a secret's name is rather a row, or that name and its value."""
+    names = list(map(_column_name, cells))
+    if any(map(regex(_VALUE).search, names)):
+        return True
+    is_pair = len(names) == 2 and _hint_of_column(names[0])
+    return bool(is_pair) and (looks_random(names[1]) or (names[0].isupper() and names[1].islower()))
 
 
 def _hint_of_column(cell: bytes) -> Hint:

@@ -3,7 +3,7 @@
 Each block of lines goes through these finders, in this order:
 
 - `patterns.PrivateKeys` masks the lines of private keys.
-- `columns.Tables` masks the secret columns of tables.
+- `tables.Tables` masks the secret columns of tables.
 - The rules of `patterns` find secrets by their form, such as a vendor's token or the password in a URL. Those of
   `pairs` find values beside a name that suggests a secret, and `blocks.Blocks` finds them in the lines below one.
 - `Repeats` finds the secrets that are known by now, wherever else they appear.
@@ -26,11 +26,11 @@ from aitools.core.text import has_mac_line_ends
 from aitools.secrets import pairs, patterns, restore
 from aitools.secrets.automaton import Automaton
 from aitools.secrets.blocks import Blocks
-from aitools.secrets.columns import Tables
 from aitools.secrets.names import looks_random
 from aitools.secrets.patterns import PrivateKeys
 from aitools.secrets.restore import PREFIX, Quoting, Restorer, Secret
 from aitools.secrets.search import Hide, SearchText, Span, hits, regex, replace
+from aitools.secrets.tables import GetHints, Tables
 
 _ANCHORS, _RULES = zip(*patterns.RULES, *pairs.RULES, strict=True)
 _OVERLAP = 2000  # This many bytes of a block are read again before the next, for a name whose value is yet to come.
@@ -39,6 +39,7 @@ _LONG_SECRET = 200  # Anchors inside a longer secret are skipped, or each would 
 _MAX_HEADER_LENGTH = 20_000  # A longer first line is not taken for the header of a CSV file.
 _COLUMN_NAME = rb'(?:"[^"\n]*+"|[\w\x80-\xff][\w\x80-\xff .%#/()?-]*+|)'
 _CSV_HEADER = rb"%s([,;\t])%s(?:\1%s)*+\r?\n" % (_COLUMN_NAME, _COLUMN_NAME, _COLUMN_NAME)
+_DECLARED_HEADER = rb"sep=[:=]\r?\n.*+"  # With such a separator, each name would seem to be assigned the next.
 _ESCAPED_COLOUR = rb"[\xf8-\xfc]u001[bB]\[[0-9;]{0,32}+[mK]"  # This is JSON's \u001b[31m, as `_unescaped` leaves it.
 _MAX_COLOURED_SECRETS = 20  # Keeping a string's colours costs a pass over it for each secret.
 _ESCAPES = ((b'\\"', b'"'), (b"\\n", b"\n"), (b"\\r", b"\r"), (b"\\t", b"\t"))
@@ -84,9 +85,9 @@ _SWAPPED_ENDS = bytes.maketrans(b"\r\n", b"\n\r")
 class SecretScanner:
     """A SecretScanner masks the blocks of one document, and starts another scanner for a document inside a string."""
 
-    def __init__(self, hide: Hide, depth: int = 0) -> None:
+    def __init__(self, hide: Hide, depth: int = 0, hints: GetHints | None = None) -> None:
         self._hide, self._depth = hide, depth
-        self._tables, self._blocks = Tables(hide), Blocks()
+        self._tables, self._blocks = Tables(hide, hints), Blocks()
         self._overlap = b""
         self._separator: bytes | None = None
 
@@ -99,7 +100,8 @@ class SecretScanner:
         text = SearchText(data, len(self._overlap), self._separator)
         self._overlap = data if len(data) <= _OVERLAP else data[-_OVERLAP:].partition(b"\n")[2]
         spans, strings = self._find(text)
-        spans = [span for span in (*spans, *self._find_in_blocks(text)) if span[0] >= text.start]
+        declared = found.end() if (found := regex(_DECLARED_HEADER).match(data)) else 0
+        spans = [span for span in (*spans, *self._find_in_blocks(text)) if span[0] >= max(text.start, declared)]
         if strings:  # A string in which a secret has been found from outside needs no look inside.
             taken = {self._string_to_unescape(text, start) for start, _ in sorted(spans)}
             strings = {string for string in strings - taken if string[0] >= text.start}
@@ -307,14 +309,14 @@ class Masker:
         """Return `text` with a placeholder for each secret. Masking it again changes nothing."""
         return "".join(self.stream([text])) if text else text
 
-    def stream(self, blocks: Iterable[str]) -> Iterator[str]:
+    def stream(self, blocks: Iterable[str], hints: GetHints = lambda: None) -> Iterator[str]:
         """Mask the blocks of one input, which hold whole lines. Each keeps the lines and line ends that it had."""
         if not self.enabled:
             yield from blocks
             return
         found: dict[bytes, bytes] = {}  # This maps placeholders to the secrets of the current block.
         hide = self._hider(found)
-        keys, scanner = PrivateKeys(hide), SecretScanner(hide)
+        keys, scanner = PrivateKeys(hide), SecretScanner(hide, hints=hints)
         starts_as_mac = None
         for block in blocks:
             raw = block.encode(errors="surrogatepass")
@@ -326,7 +328,7 @@ class Masker:
                 self._repeats.add(found.values())
                 data = replace(data, self._repeats.find(data), hide)
                 self._remember(found, data, keys.further_lines)
-            if not found:
+            if not found and len(data) == len(raw):  # A table's column may have been widened for secrets to come.
                 yield block
                 continue
             found.clear()

@@ -1,200 +1,252 @@
-"""This reader takes a table that is drawn with bars and a rule: by psql, mysql or sqlite3, or in Markdown."""
+"""This module finds and lays out a table that is drawn with bars: by psql, mysql or sqlite3, or in Markdown."""
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain, groupby
-from typing import NamedTuple
+from itertools import groupby, pairwise, takewhile
+from typing import Self
 
 from aitools.core.errors import UsageError
-from aitools.tables import records
-from aitools.tables.aligned import MOST_TITLE_LINES, SAMPLE_LINES, WRAPPED, noting_misfits, on_screen
-from aitools.tables.records import FOOTER, Hints, Lines, Record, Records, content, whole
+from aitools.tables.headers import PLACEHOLDER
+from aitools.tables.layout import (
+    MARK,
+    MOST_TITLE_LINES,
+    SAMPLE_LINES,
+    WRAPPED,
+    FoundTable,
+    Span,
+    TableLayout,
+    content,
+    screen_width,
+    unpadded,
+)
+from aitools.tables.records import Hints, Lines
 
-RULE = r"(?!│)[-+=\u2500-\u257f]{3,}+"  # unlike Markdown's, it is as wide as the columns
-# psql's marks stand in place of the padding: at the right edge of a cell that goes on, and at the left where it wraps.
-LINE_ENDS, WRAPS = ("+", "↵"), (".", "…")
-PADDED = r"(?<![^ +↵.…])[|│](?![^ .…])"  # any other is part of a cell
-UNESCAPED = r"(?<!\\)[|│]"
-
+DRAWN_RULE = r"(?!│)[-+=\u2500-\u257f]{3,}+"  # Unlike Markdown's, it is as wide as the columns.
 _MARKDOWN_RULE = r" *+\|?(?: *+:?-++:? *+\|)++(?: *+:?-++:?)?"
-_UNESCAPED_BAR = r"(?<!\\)\|"
-_MARKS = LINE_ENDS + WRAPS
-_MARKED = r"[+↵.…](?:[|│]|$)"
-_MASKED = r"^.MASKED_\w{12} *+.$"  # which is no longer as wide as its column
+# psql's marks stand in place of the padding: at the right edge of a cell that goes on, and at the left where it wraps.
+_LINE_ENDS, _WRAPS = ("+", "↵"), (".", "…")
+_MOST_OVERFLOW = 2000  # A boxed row that is this much longer than its rule has lost its end.
 
 
-# Which of the bars in a row of a boxed table part its cells. The reader and the masker must agree on that.
+class Boxed(TableLayout):
+    """Boxed is the layout of such a table. A cell's own bars and line ends are told by the columns' widths."""
 
+    def __init__(self, heading: str, rule: str = "") -> None:
+        self.delimiter = "│" if "│" in heading else "|"
+        self.is_framed = heading.lstrip(f" {MARK}").startswith(self.delimiter)  # There are bars at both ends too.
+        self.widths: list[int] = []  # These include the padding. Markdown has none, since it need not line up.
+        super().__init__(heading)
+        self.take_rule(rule)
 
-def widths_of(rule: str) -> list[int]:
-    """Return the widths of the columns that a rule shows, with their padding."""
-    return list(map(len, re.findall("[-=─━═:]+", rule)))
+    def take_rule(self, line: str) -> bool:
+        is_drawn = re.fullmatch(DRAWN_RULE, line.strip())
+        if not is_drawn and not re.fullmatch(_MARKDOWN_RULE, line.rstrip()):
+            return False
+        if not self.is_ruled:
+            widths = list(map(len, re.findall("[-=─━═:]+", line)))
+            self.is_ruled = len(widths) == len(self.names)
+            self.widths = widths if is_drawn and self.is_ruled else []
+        return bool(is_drawn or not self.widths)
 
+    def spans(self, row: str) -> list[Span]:
+        return [unpadded(row, *piece) for piece in self._marked_off(content(row))]
 
-def screen_width(piece: str) -> int:
-    """Return how many columns a piece of text takes on a terminal, with any spaces at its end."""
-    return len(on_screen(piece + "|")) - 1
+    def cells(self, row: str) -> list[str]:
+        lines = content(row).split("\n")
+        if len(lines) > 1 and self._goes_on(lines[0]):
+            return self._joined(list(map(content, lines)))
+        return [cell if self.widths else cell.replace("\\|", "|") for cell in super().cells(row)]
 
+    def under(self, heading: str) -> Self:
+        return type(self)(heading)
 
-def cut_at_bars(row: str, widths: Sequence[int]) -> list[str]:
-    """Cut a row at its padded bars, except those that the columns' widths show to be inside a cell."""
-    pieces = re.split(PADDED, row)
-    sizes = [screen_width(piece) + 1 for piece in pieces]
-    cells: list[str] = []
-    at = start = 0
-    while at < len(pieces):
-        count = 1
-        if len(cells) < len(widths):
-            room = widths[len(cells)] + 1
-            ends = list(accumulate(sizes[at : at + room + 1]))
-            count = len(ends) if ends[-1] < room else ends.index(room) + 1 if room in ends else 1
-        size = sum(map(len, pieces[at : at + count])) + count
-        cells.append(row[start : start + size - 1])
-        at, start = at + count, start + size
-    return cells
-
-
-class _Box(NamedTuple):
-    """A _Box knows how one table is drawn, and reads its rows."""
-
-    header: tuple[str, ...]
-    is_markdown: bool
-    is_framed: bool  # there are bars at both ends of a row too
-    widths: list[int]
-
-    def pieces(self, line: str) -> list[str]:
-        """Return what stands between the bars of a line, with its padding."""
-        found = self._unframed(re.split(_UNESCAPED_BAR if self.is_markdown else PADDED, content(line)))
-        if len(found) > len(self.widths):  # a bar in a cell, if the others stand where the columns end
-            fitted = self._unframed(cut_at_bars(content(line), [0] * self.is_framed + self.widths))
-            closed = zip(fitted if self.is_framed else fitted[:-1], self.widths, strict=False)
-            if all(piece in found or screen_width(piece) == width for piece, width in closed):
-                return fitted
-        return found
-
-    def _unframed(self, pieces: list[str]) -> list[str]:
-        if not self.is_framed:
-            return pieces
-        return [] if pieces[0].strip() or pieces[-1].strip() else pieces[1:-1]
+    def fits(self, row: str, count: int) -> bool:
+        return count == len(self.names) and (not self.is_framed or row.rstrip().endswith(self.delimiter))
 
     def is_row(self, line: str) -> bool:
-        if self.is_markdown:
-            return "|" in line
-        return line.startswith(("|", "│") if self.is_framed else " ")
+        return self.delimiter in line or (len(self.names) == 1 and line.startswith(" "))
 
-    def is_unfinished(self, held: list[str]) -> bool:
-        """Tell whether the row goes on in the next line. psql marks such a cell, and mysql just prints the line end."""
-        line = content(held[-1])
-        if self.is_markdown:
-            return False
-        if self.is_framed and not line.rstrip().endswith(("|", "│")):
-            return True
-        if self.is_framed and line.endswith(" ") and 0 < len(self.pieces("".join(held))) < len(self.header):
-            return True
-        return bool(re.search(_MARKED, line)) and any(self._marks(self.pieces(line)))
+    def is_end(self, above: str, line: str, below: str) -> bool:
+        # In a frame, a rule stands below the last row too.
+        may_begin = above.isspace() or (bool(self.widths) and not self.is_framed)
+        return (may_begin and _begins_table(line, below)) or super().is_end(above, line, below)
 
-    def value(self, text: str) -> dict[str, str] | str:
-        """Return a row as a dict, or as its text if it does not fit the columns."""
-        cells = self.pieces(text)
-        if self.is_markdown:
-            cells = [cell.replace("\\|", "|") for cell in cells]
-        elif "\n" in content(text):
-            cells = self._joined([self.pieces(line) for line in content(text).split("\n")]) or cells
-        if len(cells) != len(self.header):
-            return content(text)
-        return {name: cell.strip(" ") for name, cell in zip(self.header, cells, strict=True)}
+    def further_lines(self, line: str, following: Iterator[str]) -> int:
+        row, count = line, 0
+        while (goes_on := self._goes_on(line)) or (self.is_framed and self.widths and not self._is_full(row)):
+            line = next(following, "")
+            if not line or not (goes_on or self.carried(row, line)):
+                break
+            row, count = row + line, count + 1
+        return count
 
-    def _marks(self, pieces: list[str]) -> list[bool]:
-        marks = [piece.endswith(_MARKS) for piece in pieces]
-        if not self.is_framed and screen_width(pieces[-1]) != self.widths[-1] and not re.search(_MASKED, pieces[-1]):
-            marks[-1] = False  # a value such as A+
+    def is_one_row(self, row: str) -> bool:
+        return self.is_framed and self._is_full(row)
+
+    def carried(self, row: str, line: str) -> str:
+        """mysql just prints a line end in a cell, so a row goes on until it has filled its columns."""
+        if not (self.is_framed and self.widths and row.startswith(self.delimiter)) or self._is_full(row):
+            return ""
+        if self._is_full(row + line) or (self._open_cell(row + line) and not self._is_full(line)):
+            return row
+        # The row is out of line, so it ends where the next one or a rule begins.
+        is_next = self._is_closed(line) or self._open_cell(line)[1:] or re.fullmatch(DRAWN_RULE, line.strip())
+        is_over = (line.isspace() and self._is_closed(row)) or len(row) > sum(self.widths) + _MOST_OVERFLOW
+        return "" if is_next or is_over else row
+
+    def readings(self, carried: str, line: str) -> list[list[Span]]:
+        row = content(carried + line)
+        if self.is_framed and self.widths and (edges := self._open_cell(row)):
+            end = len(row.removesuffix(f" {self.delimiter}"))  # The row may be whole after all, and needs that bar.
+            unfinished = [unpadded(row, left + 1, right) for left, right in pairwise([*edges, end])]
+            return (
+                [unfinished, self.spans(row)]
+                if self._is_closed(row) and row[-1] == content(self.heading)[-1]
+                else [unfinished]
+            )
+        spans = self.spans(row)
+        return [spans] if len(spans) >= len(self.names) or carried else [spans, Boxed(self.heading).spans(row)]
+
+    def plain_row(self, wanted: Sequence[int], batch: bytes) -> bytes:
+        if not self.is_ruled or self.delimiter != "|" or b"\\|" in batch:
+            return b""
+        cell = rb" *+(?![.\x80-\xff]))([^|`\t-\r ]*+)((?<![+.\x80-\xff]) *+"  # It has none of psql's marks.
+        cells = rb"\|".join(cell if index in wanted else rb"[^|\n]*+" for index in range(len(self.names)))
+        # A line of a row that mysql has spread over several is too short.
+        is_full = rb"(?=[^\r\n]{%d}\r?\n)" % (sum(self.widths) + len(self.widths) + 1) if self.widths else b""
+        return (is_full + rb"\|%s\|" % cells if self.is_framed else cells) + rb"\r?\n"
+
+    def _edges(self, row: str) -> list[int]:
+        """Return the offsets of the bars that could part cells, and of the row's ends where no bar stands there."""
+        bar = re.escape(self.delimiter)
+        pattern = rf"(?<![^ +↵.…]){bar}(?![^ .…])" if self.widths else rf"(?<!\\){bar}"
+        bars = [found.start() for found in re.finditer(pattern, row)]
+        if not self.is_framed:
+            return [-1, *bars, len(row)]
+        if not bars or row[: bars[0]].strip():
+            return []
+        return [*bars, len(row)] if row[bars[-1] + 1 :].strip() or len(bars) == 1 else bars
+
+    def _pieces(self, row: str) -> list[Span]:
+        """Return what stands between the bars of a row, with its padding."""
+        edges = self._edges(row)
+        if len(edges) > len(self.widths) + 1 > 1:
+            # Some bars are inside cells. If all columns but one line up from either side, that one has the rest.
+            left = _lined_up(row, edges, self.widths[:-1])
+            later = edges[edges.index(left[-1]) + 1 :]
+            right = _lined_up(row, later[::-1], self.widths[len(left) :][::-1] if self.is_framed else [])
+            is_settled = len(left) + len(right) > len(self.widths)
+            edges = left + (right[::-1] if is_settled else later[: later.index(right[-1])] + right[::-1])
+        return [(left + 1, right) for left, right in pairwise(edges)]
+
+    def _marked_off(self, row: str) -> list[Span]:
+        """Return the pieces of a row without the marks by which psql says that a cell goes on."""
+        pieces = self._pieces(row)
+        if not self.widths:
+            return pieces
+        marks = self._marks(row, pieces)
+        return [
+            (start + row.startswith(_WRAPS, start), end - mark)
+            for (start, end), mark in zip(pieces, marks, strict=True)
+        ]
+
+    def _marks(self, row: str, pieces: list[Span]) -> list[bool]:
+        marks = [row.endswith(_LINE_ENDS + _WRAPS, *piece) for piece in pieces]
+        if marks and marks[-1] and pieces[-1][1] == len(row):  # No bar follows, so it may be a value such as A+.
+            last = row[pieces[-1][0] :]
+            is_full = screen_width(last) == self.widths[-1] or re.fullmatch(f".{PLACEHOLDER} *+.", last)
+            marks[-1] = bool(is_full) and not self.is_framed
         return marks
 
-    def _joined(self, lines: list[list[str]]) -> list[str]:
+    def _goes_on(self, line: str) -> bool:
+        line = content(line)
+        return bool(self.widths and re.search(r"[+↵.…](?:[|│]|$)", line)) and any(self._marks(line, self._pieces(line)))
+
+    def _joined(self, lines: list[str]) -> list[str]:
         """Return the cells of a row that psql has spread over several lines."""
-        if any(len(pieces) != len(self.header) for pieces in lines):
-            return []
-        cells = [""] * len(self.header)
-        for pieces in lines:
-            for at, (piece, goes_on) in enumerate(zip(pieces, self._marks(pieces), strict=True)):
-                if goes_on and piece.endswith(WRAPS):
-                    cells[at] += piece[1:-1]
-                else:
-                    cells[at] += piece[1:-1].rstrip(" ") + "\n" if goes_on else piece[1:].rstrip(" ")
-        return cells
+        cells = [""] * len(self.names)
+        for line in lines:
+            if len(pieces := self._pieces(line)) != len(cells):
+                return []
+            for index, ((start, end), goes_on) in enumerate(zip(pieces, self._marks(line, pieces), strict=True)):
+                text = line[start + 1 : end - goes_on]
+                is_wrapped = goes_on and line.endswith(_WRAPS, start, end)
+                cells[index] += text if is_wrapped else text.rstrip(" ") + ("\n" if goes_on else "")
+        return [cell.strip(" ") for cell in cells]
+
+    def _is_closed(self, row: str) -> bool:
+        """Tell whether a framed row has a bar at both ends, and enough between them."""
+        return len(self._edges(content(row))) > len(self.names) and row.rstrip().endswith(self.delimiter)
+
+    def _is_full(self, row: str) -> bool:
+        """Tell whether a framed row fills all its columns exactly."""
+        edges = _lined_up(row, self._edges(content(row)), self.widths)
+        return len(edges) > len(self.widths) and row[edges[-1] :].rstrip() == self.delimiter
+
+    def _open_cell(self, row: str) -> list[int]:
+        """If a framed row lines up, but ends in a cell that has room left, return the bars up to that cell."""
+        row = content(row)
+        edges = _lined_up(row, [edge for edge in self._edges(row) if edge < len(row)], self.widths)
+        has_room = (
+            0 < len(edges) <= len(self.widths) and _cell_width(row[edges[-1] + 1 :]) < self.widths[len(edges) - 1]
+        )
+        return edges if has_room else []
 
 
-def read(lines: Lines, hints: Hints) -> Records | None:
-    """Read the input as a table drawn with bars, or return None if it is not one."""
-    top = [text.rstrip() for _, text in lines.peek(MOST_TITLE_LINES + 2)]
-    found = next(((at, box) for at in range(len(top) - 1) if (box := _box(top[at], top[at + 1]))), None)
-    if not found or hints.header is False:
+def _cell_width(piece: str) -> int:
+    return screen_width(piece) - piece.count("\r\n")
+
+
+def _lined_up(row: str, edges: list[int], widths: Sequence[int]) -> list[int]:
+    """Return the first of the edges, and each later one that ends a column, for as long as the columns line up."""
+    kept, later = edges[:1], iter(edges[1:])
+    for width in widths:
+        for count, edge in enumerate(later):
+            piece = row[min(kept[-1], edge) + 1 : max(kept[-1], edge)]
+            # A masked cell is no longer as wide as its column.
+            if _cell_width(piece) == width or (not count and re.search(PLACEHOLDER, piece)):
+                kept.append(edge)
+                break
+            if _cell_width(piece) > width:
+                return kept
+    return kept
+
+
+def find(lines: Lines, hints: Hints) -> FoundTable | None:
+    """Find the header and its rule, or return None if the input is no boxed table."""
+    top = [text for _, text in lines.peek(MOST_TITLE_LINES + 2)]
+    index = next((index for index, pair in enumerate(pairwise(top)) if _begins_table(*pair)), None)
+    if index is None or hints.header is False:
         return None
-    at, box = found
-    titles = [line for line in top[:at] if line and not re.fullmatch(RULE, line)]
-    if any("|" in line or "│" in line for line in titles):  # the header has several lines
+    layout = Boxed(top[index], top[index + 1])
+    if any(layout.delimiter in line for line in top[:index]):  # The header has several lines.
         return None
-    below = lines.peek(SAMPLE_LINES)[at + 2 :]
-    if _is_wrapped([text.rstrip() for _, text in below], box):
-        if hints.is_named:
-            raise UsageError(WRAPPED)
-        return None
-    sample = [row.value for row in _rows(Lines(iter(below), lines.limit), box)]
-    strays = sum(isinstance(value, str) for value in sample)
-    if not hints.is_named and (5 * strays > len(sample) + 3 or len(titles) > len(sample) + 1):
-        return None  # a document with a table in it
-    rows = noting_misfits(_rows(lines, box), hints.notify)
-    null = "NULL" if box.is_framed and not box.is_markdown else None
-    return Records(
-        "columns", rows, box.header, lines.take(at + 2), "\n".join(titles) or None, parse=box.value, null=null
-    )
+    below = [text for _, text in lines.peek(SAMPLE_LINES)[index + 2 :]]
+    if not _is_wrapped(below, layout):
+        rows = takewhile(lambda line: layout.is_row(line) and layout.header_offset(line) is None, below)
+        return FoundTable(layout, index, index + 2, list(map(layout.cells, rows)))
+    if hints.is_named:
+        raise UsageError(WRAPPED)
+    return None
 
 
-def _box(heading: str, rule: str) -> _Box | None:
-    """Return the table that begins with these two lines, if one does."""
-    is_markdown = bool(re.fullmatch(_MARKDOWN_RULE, rule))
-    if not is_markdown and not re.fullmatch(RULE, rule):
-        return None
-    box = _Box((), is_markdown, heading.lstrip().startswith(("|", "│")), widths_of(rule))
-    names = box.pieces(heading)
-    if not names or len(names) != len(box.widths):
-        return None
-    is_centred = heading.startswith(" ") and "  " not in heading.strip() and len(rule) > len(heading)
-    if len(names) == 1 and not box.is_framed and not is_centred:
-        return None  # an underlined title, or the header of aligned columns
-    return box._replace(header=records.column_names(names))
+def _begins_table(heading: str, rule: str) -> bool:
+    if not rule.lstrip(" |:").startswith(("-", "+", "=")) and rule.isascii():
+        return False
+    layout, text = Boxed(heading, rule), heading.rstrip()
+    # psql centres a lone name. Otherwise it is an underlined title, or the header of aligned columns.
+    is_centred = text.startswith(" ") and "  " not in text.strip() and len(rule.rstrip()) > len(text)
+    return layout.is_ruled and (len(layout.names) > 1 or layout.is_framed or is_centred)
 
 
-def _is_wrapped(lines: list[str], box: _Box) -> bool:
+def _is_wrapped(lines: list[str], layout: Boxed) -> bool:
     """Tell whether cells take several lines, in which case sqlite3 rules off every row."""
     groups: list[list[str]] = []
-    for is_row, group in groupby(lines, box.is_row):
+    for is_row, group in groupby(lines, layout.is_row):
         found = list(group)
         if is_row:
             groups.append(found)
-        elif len(found) > 1 or not re.fullmatch(RULE, found[0]):
+        elif len(found) > 1 or not re.fullmatch(DRAWN_RULE, found[0].rstrip()):
             break
-    further = ([box.pieces(line) for line in group[1:]] for group in groups)
-    return len(groups) > 1 and any(rows and not any(all(map(str.strip, row)) for row in rows) for rows in further)
-
-
-def _goes_on(lines: Lines, box: _Box) -> bool:
-    """Tell whether the next line is a row, and not the header of another table."""
-    first, second, *_ = [*(text.rstrip() for _, text in lines.peek(2)), "", ""]
-    return box.is_row(first) and not _box(first, second)
-
-
-def _rows(lines: Lines, box: _Box) -> Iterator[Record]:
-    """Yield a record for each row. Whatever follows the table is kept whole, since it may be another table."""
-    for number, text in lines:
-        if box.is_markdown and text.isspace() and _goes_on(lines, box):
-            continue
-        if not box.is_row(text):
-            rest = chain([(number, text)], lines)
-            yield from (whole(line) for line in rest if not re.fullmatch(f"|{RULE}|{FOOTER}", line[1].strip()))
-            return
-        held, size = [text], len(text)
-        while box.is_unfinished(held) and size < lines.limit and (line := next(lines, None)):
-            held.append(line[1])
-            size += len(line[1])
-        yield Record(box.value(text := "".join(held)), text, number)
+    further = ([layout.cells(line) for line in group[1:]] for group in groups)
+    return len(groups) > 1 and any(rows and not any(map(all, rows)) for rows in further)

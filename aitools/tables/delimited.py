@@ -1,35 +1,126 @@
-"""This reader takes CSV and TSV, as people and spreadsheets save them.
+"""This module finds and lays out CSV and TSV, as people and spreadsheets save them."""
 
-Every cell stays text.
-"""
-
-import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
 
-from aitools.core import codec
-from aitools.core.errors import UsageError
-from aitools.core.events import Notice
-from aitools.tables import records
-from aitools.tables.aligned import noting_misfits
-from aitools.tables.records import FOOTER, ROW_COUNT, Dialect, Hints, Line, Lines, Record, Records, content, whole
+from aitools.tables import headers
+from aitools.tables.headers import is_header
+from aitools.tables.layout import FOOTER, MARK, ROW_COUNT, FoundTable, Span, TableLayout, content
+from aitools.tables.records import Hints, Lines
 
+DELIMITERS = "\t;,|"  # On a tie the first wins, since a file with semicolons has decimal commas.
+COMMENT = r'"?(?:# |##|// )'
 _SAMPLE_LINES = 100
-_LONGEST_SAMPLED = 1 << 18
+_LONGEST_SAMPLED = 1 << 18  # A longer first line is more likely JSON or a script than a header.
 _MOST_TITLE_ROWS = 20
-_DELIMITERS = "\t;,|"  # on a tie the first wins: a file with semicolons has decimal commas
-_RETURN = "\ud800"  # half a surrogate pair, which no decoded text holds
-_PLAIN = r"[^\W\d][\w .,%/()#?&$€£'-]{0,30}|" + records.YEAR
-_CHOICE = "say --header if it does, or --no-header if it is data"
+_EVEN = 0.9  # With this share of rows as wide as the first, the delimiters are no accident.
+_MOSTLY = 0.8
+_FEW_ROWS = 4  # This many lines of prose may have one comma each by chance.
+_QUOTED = r'"[^"]*+(?:""[^"]*+)*+'  # This matches a quoted cell up to its closing quote.
+_PLAIN = r"[^\W\d][\w .,%/()#?&$€£'-]{0,30}|" + headers.YEAR
+
+
+class Delimited(TableLayout):
+    """Delimited is the layout of CSV and TSV. A quote that is out of place is part of its cell, as is usual in TSV."""
+
+    def __init__(self, heading: str, delimiter: str) -> None:
+        _, *others = re.sub(_QUOTED + '"', "", heading).split(delimiter)
+        self.delimiter = delimiter
+        self.is_spaced = bool(others) and all(cell.startswith(" ") for cell in others)
+        sign, space = re.escape(delimiter), " *+" if self.is_spaced else ""
+        self._cell = rf'{sign}{space}(?:"([^"]*+(?:""[^"]*+)*+)"(?={sign}|\Z)|([^{sign}]*+))'
+        sound = rf'{space}(?:{_QUOTED}"|(?!")[^{sign}]*+)'
+        self._row = rf"(?:{sound}{sign})*+(?:{sound}|{space}(?P<open>{_QUOTED}))"
+        super().__init__(heading)
+
+    def spans(self, row: str) -> list[Span]:
+        # The pattern expects a delimiter before every cell.
+        found = re.finditer(self._cell, self.delimiter + content(row))
+        return [(cell.start(cell.lastindex or 0) - 1, cell.end(cell.lastindex or 0) - 1) for cell in found]
+
+    def cells(self, row: str) -> list[str]:
+        if '"' not in row and not self.is_spaced:
+            return content(row).split(self.delimiter)
+        return [
+            plain or quoted.replace('""', '"')
+            for quoted, plain in re.findall(self._cell, self.delimiter + content(row))
+        ]
+
+    def under(self, heading: str) -> Self:
+        return type(self)(heading, next((sign for sign in self.delimiter + DELIMITERS if sign in heading), ","))
+
+    def is_sound(self, row: str) -> bool:
+        """Tell whether a row's quotes are in order and closed."""
+        return self.is_open(row) is False
+
+    def fits(self, row: str, count: int) -> bool:
+        return count == len(self.names) or self.is_sound(row)
+
+    def is_row(self, line: str) -> bool:
+        return self.delimiter in line or line.startswith('"') or len(self.names) == 1
+
+    def is_end(self, above: str, line: str, below: str) -> bool:
+        if above.isspace() and self.delimiter in line and len(cells := self.cells(line)) != len(self.names):
+            return all(cells) and self.is_sound(line) and is_header(cells, [], ())
+        return super().is_end(above, line, below)
+
+    def further_lines(self, line: str, following: Iterator[str]) -> int:
+        if not self.is_open(line):
+            return 0
+        for count, below in enumerate(following, 1):
+            if '"' in below and not (is_open := self.is_open('"' + below)):
+                return 0 if is_open is None else count
+        return 0
+
+    def carried(self, row: str, line: str) -> str:
+        if self.is_open(row):
+            return "" if self.is_open('"' + line) is None else self.delimiter * (len(self.spans(row + '"')) - 1) + '"'
+        # `psql -A` and sqlite3 print a cell's line ends without quotes.
+        is_cut = self.delimiter == "|" and "|" in row and (row + line).count("|") < len(self.names)
+        return "|" * row.count("|") if is_cut and row.count("|") < len(self.names) - 1 else ""
+
+    def readings(self, carried: str, line: str) -> list[list[Span]]:
+        is_open = self.is_open(carried + line)
+        joined = self.spans(carried + line + '"' if is_open else carried + line)
+        if not is_open or (carried and '"' in line):
+            return [joined]
+        # If the quote turns out to be a stray one, each line is a row.
+        alone = [(start + len(carried), end + len(carried)) for start, end in self.spans(line)]
+        return [alone] if carried and len(alone) == len(self.names) else [joined, alone]
+
+    def plain_row(self, wanted: Sequence[int], batch: bytes) -> bytes:
+        if not self.delimiter.isascii():
+            return b""
+        sign, size = re.escape(self.delimiter.encode()), len(self.names)
+        other = last = rb'(?:[^%s"\n]*+|"[^"\n]*+(?:""[^"\n]*+)*+")' % sign
+        cell = rb' *+(?:"(?=[^%s"\n]*+"))?+)([^%s"`\t-\r ]*+)("?+ *+' % (sign, sign)
+        outline = batch.translate(None, bytes(range(256)).translate(None, self.delimiter.encode() + b'"\n'))
+        if not outline.replace(self.delimiter.encode() * (size - 1) + b"\n", b""):  # With no odd rows, this is quicker.
+            other, last, cell = rb"[^%s]*+" % sign, rb".*+", rb" *+)([^%s`\t-\r ]*+)( *+" % sign
+        elif b'"' not in outline:
+            other = last = rb"[^%s\n]*+" % sign
+        cells = [other] * (size - 1) + [last]
+        return sign.join(cell if index in wanted else each for index, each in enumerate(cells)) + rb"\r?\n"
+
+    def is_one_row(self, row: str) -> bool:
+        """If most of its lines could be rows, the quotes may be stray ones."""
+        counts = [line.count(self.delimiter) + 1 for line in content(row).split("\n")]
+        return len(self.names) == 1 or 2 * counts.count(len(self.names)) <= len(counts)
+
+    def is_open(self, row: str) -> bool | None:
+        """Tell whether a row ends inside quotes, or return None if a quote is out of place."""
+        if '"' not in row:
+            return False
+        found = re.fullmatch(self._row, content(row))
+        return found["open"] is not None if found else None
 
 
 class _Row(NamedTuple):
+    text: str
+    line: int  # counted from 0
     cells: list[str]
-    lines: list[Line]
-    is_misquoted: bool = False
 
     @property
     def filled(self) -> int:
@@ -39,155 +130,147 @@ class _Row(NamedTuple):
 class _Guess(NamedTuple):
     """A _Guess says how well one delimiter explains the start of the input."""
 
-    is_sure: bool  # that this is a table at all
-    is_divided: bool  # into columns, by this delimiter
-    fit: float  # the share of rows that are as wide as the first
-    dialect: Dialect
-    first: _Row  # the header, or the first row of a table that has none
-    has_header: bool | None  # None if its looks do not tell
+    rank: tuple[float, ...]  # A better guess sorts higher.
+    is_sure: bool  # This is surely a table.
+    table: FoundTable
 
 
-def read(lines: Lines, hints: Hints) -> Records | None:
-    """Read the input with the delimiter that fits best, or return None if it is not surely a table."""
-    csv.field_size_limit(max(csv.field_size_limit(), min(lines.limit, 2**31 - 1)))
-    sample = lines.peek(_SAMPLE_LINES)
-    if len(sample[0][1]) > _LONGEST_SAMPLED and not hints.is_named:
+def find(lines: Lines, hints: Hints) -> FoundTable | None:
+    """Find the delimiter that fits best, and the header. Return None if the input is not surely a table."""
+    sample = [text for _, text in lines.peek(_SAMPLE_LINES)]
+    if len(sample[0]) > _LONGEST_SAMPLED and not hints.delimited_format:
         return None
-    sample[1:] = [(number, text[:_LONGEST_SAMPLED]) for number, text in sample[1:]]
-    declared = re.fullmatch(r"sep=(.)", content(sample[0][1]))  # Excel's way to name the delimiter
-    body = sample[bool(declared) :]
-    guesses = [_guess(body, delimiter, hints) for delimiter in (declared[1] if declared else _DELIMITERS)]
-    best = max(filter(None, guesses), key=_rank, default=None)
-    if not best or not (best.is_sure or hints.is_named or declared or _has_fields(best.first, hints)):
-        return None
-    if best.has_header is None and hints.is_named:
-        number, text = best.first.lines[0]
-        raise UsageError(f"cannot tell whether line {number}, {content(text)[:60]!r}, names the columns; {_CHOICE}")
-    declaration = lines.take(bool(declared))
-    title = lines.take(best.first.lines[0][0] - body[0][0])
-    head = declaration + title + lines.take(len(best.first.lines) if best.has_header else 0)
-    cells = best.first.cells if best.has_header else [""] * len(best.first.cells)
-    if not best.has_header and hints.header is None:
-        hints.notify(Notice("note", "the first row is taken as data, in column1, column2 and so on; see --header"))
-    width = len(cells) if best.has_header else 0
-    # Spreadsheets pad rows with separators. A column that has no name counts only where it has a value.
-    while best.has_header and not cells[-1].strip():
-        cells.pop()
-    header, dialect = records.column_names(cells), best.dialect
-    beside = "\n".join(filter(None, (line.rstrip(dialect.delimiter + " ") for line in title.splitlines())))
-    name = "tsv" if dialect.delimiter == "\t" else "csv"
-    rows, parse = (
-        _records(lines, header, dialect, hints, best.first.lines[-1][0]),
-        partial(_parse, header=header, dialect=dialect),
+    sample[1:] = [text[:_LONGEST_SAMPLED] for text in sample[1:]]
+    declared = re.fullmatch(r"sep=(.)", content(sample[0]))  # This is Excel's way to name the delimiter.
+    if declared:
+        sample[0] = "\n"
+    # Any delimiter that is absent gives one column, so one of those is enough.
+    absent = next((sign for sign in "," + DELIMITERS if not any(sign in line for line in sample)), "")
+    present = [sign for sign in DELIMITERS if sign == absent or any(sign in line for line in sample)]
+    signs = declared[1] if declared else present
+    best = max(
+        filter(None, (_guess(sample, sign, hints) for sign in signs)), key=lambda guess: guess.rank, default=None
     )
-    return Records(name, rows, header, head, beside or None, dialect, parse, width, columns_of=lambda block: header)
+    if not best:
+        return None
+    # Only the names that the user asks for can show a table of one column, or of no rows.
+    has_fields = hints.fields and set(map(headers.folded, hints.fields)) <= set(best.table.layout.keys)
+    is_table = best.is_sure or hints.delimited_format or declared or (has_fields and hints.header is not False)
+    return best.table if is_table else None
 
 
-def cells_of(text: str, dialect: Dialect) -> tuple[list[str], bool]:
-    """Return a row's cells, and whether its quotes are in order."""
-    try:
-        return next(_reader([text], dialect)), True
-    except csv.Error:
-        return content(text).split(dialect.delimiter), False
-
-
-def _has_fields(row: _Row, hints: Hints) -> bool:
-    """Tell whether a row has all the names that the user asks for. Only that shows a table of one column or no rows."""
-    names = set(map(records.folded, hints.fields))
-    return bool(names) and hints.header is not False and names <= set(map(records.folded, row.cells))
-
-
-def _rank(guess: _Guess) -> tuple[bool, bool, float, int]:
-    """Return a key by which a better guess sorts higher."""
-    width = len(guess.first.cells)
-    weight = 2 if guess.dialect.delimiter == "\t" and width > 1 else 1
-    if width == 1:  # the delimiter must cut no cell, and a comma is what most programs would have used
-        return False, False, guess.fit, guess.dialect.delimiter == ","
-    return guess.is_sure, guess.is_divided, round(guess.fit, 1), weight * width
-
-
-def _guess(sample: list[Line], delimiter: str, hints: Hints) -> _Guess | None:
+def _guess(sample: list[str], delimiter: str, hints: Hints) -> _Guess | None:
     """Read the sample with one delimiter, and judge whether that makes it a table."""
-    rows = list(_rows(Lines(iter(sample), 0), Dialect(delimiter, "\n", False)))
-    end = next(
-        (at for at, row in enumerate(rows) if at and _is_footer(row, rows[0].lines[-1][0], len(rows[0].cells))), None
-    )
-    is_alone = end is None or all(re.fullmatch(FOOTER, content(row.lines[0][1])) for row in rows[end:])
-    rows = rows[:end]
+    rows = list(_rows(sample, 0, Delimited("", delimiter)))
     if not rows:
         return None
-    at = 0 if hints.header is False else _header_position(rows, hints)
-    first = rows[at]
-    last_line = first.lines[-1][1]
-    is_spaced = len(first.cells) > 1 and all(cell.startswith(" ") for cell in first.cells[1:])
-    dialect = Dialect(delimiter, last_line[len(content(last_line)) :] or "\n", is_spaced)
-    if is_spaced:
-        first, *below = _rows(Lines((line for line in sample if line >= first.lines[0]), 0), dialect)
-    else:
-        below = rows[at + 1 :]
-    if len(sample) == _SAMPLE_LINES and below:
-        below = [row for row in below[:-1] if not row.is_misquoted] or below  # the sample may end inside quotes
-    width, data = len(first.cells), [row.cells for row in below]
+    top = rows[0 if hints.header is False else _header_index(rows, hints)]
+    layout = Delimited(top.text, delimiter)
+    first, *below = [*_rows(sample, top.line, layout)] or [top]
+    data, is_alone = _body([row for row in below if row.text not in sample[: top.line]], first, layout)
+    layout.is_plainly_named = bool(data) and headers.are_values(data)
+    data = [cells for cells in data if cells != first.cells or not layout.is_plainly_named]
+    has_header = hints.header
+    if has_header is None:
+        body = data[1:] if data and headers.is_units(data[0], data[1:]) else data
+        has_header = is_header(first.cells, body, hints.fields) or None
+        has_header = False if headers.is_data(first.cells, body, hints.fields) else has_header
+    head = first.line + (0 if has_header is False else content(first.text).count("\n") + 1)
+    table = FoundTable(layout, first.line, head, data, has_header)
+    is_regular, rank = _regularity(first, table, hints)
+    is_sound = layout.is_sound(first.text.removeprefix(MARK))
+    is_sure = is_sound and is_regular and is_alone and bool(data) and bool(has_header or hints.header is False)
+    return _Guess((rank[0], is_sure and len(first.cells) > 1, rank[1], is_sound, *rank[2:]), is_sure, table)
+
+
+def _regularity(first: _Row, table: FoundTable, hints: Hints) -> tuple[bool, tuple[float, ...]]:
+    """Tell whether the rows are divided too regularly for prose or code, and rank how well the delimiter fits."""
+    delimiter, width, data = table.layout.delimiter, len(first.cells), table.sample
     fit = sum(len(cells) == width for cells in data) / len(data) if data else 1
     divided = sum(len(cells) > 1 for cells in data) / len(data) if data else 0
-    has_header = hints.header
-    if has_header is None and records.is_header(first.cells, data, hints.fields):
-        has_header = True
-    elif has_header is None and records.is_data(first.cells, data, hints.fields):
-        has_header = False
-    is_plain = all(re.fullmatch(_PLAIN, records.folded(cell)) for cell in _looks(first) if cell.strip())
-    is_tidy = has_header and is_plain and not is_spaced and all(cell.strip().count(" ") < 3 for cell in first.cells)
-    # Prose and code have commas too. The less the first row looks like names, the more regular the rest must be.
-    if is_tidy:
-        is_regular = divided >= 0.5 or width == 1
-    else:
-        is_regular = fit >= 0.9 and (width > 2 or is_plain or len(below) > 4) and not _is_code_or_prose(_looks(first))
-    is_sure = (
-        is_regular
-        and is_alone
-        and bool(below)
-        and (first.filled > 1 or (bool(is_tidy) and records.are_values(data)))
-        and not first.is_misquoted
-        and not (
-            delimiter == "|" and any(cell != cell.strip() for cell in first.cells)
-        )  # a boxed table without its rule
-        and (bool(has_header) or hints.header is False)
+    looks, is_spaced = _looks(first), Delimited(first.text, delimiter).is_spaced
+    is_plain = all(re.fullmatch(_PLAIN, headers.folded(cell)) for cell in looks if cell.strip())
+    is_tidy = bool(table.has_header) and is_plain and not is_spaced and all(len(cell.split()) < 4 for cell in looks)
+    if width == 1:  # The delimiter must cut no cell, and a comma is what most programs would have used.
+        return is_tidy and table.layout.is_plainly_named, (False, False, fit, delimiter == ",")
+    # The less the first row looks like names, the more regular the rest must be.
+    is_long = len(data) > _FEW_ROWS
+    is_even = fit >= _EVEN and (width > 2 or is_plain or is_long) and not _is_code_or_prose(first, is_spaced, is_long)
+    is_box = delimiter == "|" and any(cell != cell.strip() for cell in first.cells)  # It has lost its rule.
+    is_regular = (
+        (divided >= 0.5 if is_tidy else is_even)
+        and (first.filled > 1 or (is_tidy and table.layout.is_plainly_named))
+        and not is_box
     )
-    is_divided = width > 1 and bool(is_tidy or fit >= 0.8 or (divided >= 0.8 and not is_spaced))
-    return _Guess(is_sure, is_divided, fit, dialect, first, has_header)
+    # Cells often hold commas, but hardly ever the same number of tabs.
+    is_tabbed = delimiter == "\t" and first.filled > 1 and (fit >= _EVEN or hints.delimited_format == "tsv")
+    is_divided = is_tidy or fit >= _MOSTLY or (not is_spaced and (divided >= _MOSTLY or (width > 2 and divided > 0)))
+    return is_regular, (is_tabbed and bool(divided), is_divided, round(fit, 1), width * (2 if delimiter == "\t" else 1))
 
 
-def _is_footer(row: _Row, header_line: int, width: int) -> bool:
-    """Tell whether a row is the count of rows that `psql -A` prints.
+def _rows(sample: list[str], start: int, layout: Delimited) -> Iterator[_Row]:
+    """Yield the rows that are not empty, from the line with the index `start` on."""
+    lines = Lines(enumerate(sample[start:], start), _LONGEST_SAMPLED)
+    for number, line in lines:
+        text = lines.row(line, layout)
+        if "".join(cells := layout.cells(text.removeprefix(MARK))).strip():
+            yield _Row(text, number, cells)
 
-    In a table of one column it could be a cell, so there the count must be right.
-    """
-    number, text = row.lines[0]
-    found = re.fullmatch(ROW_COUNT, content(text)) if len(row.cells) == 1 else None
-    return bool(found and (width > 1 or found[1] == str(number - header_line - 1)))
+
+def _body(rows: list[_Row], first: _Row, layout: Delimited) -> tuple[list[list[str]], bool]:
+    """Return the rows' cells in the order of the first header, and whether no other table follows psql's count."""
+    data: list[list[str]] = []
+    current, follows_header = layout, False
+    for index, row in enumerate(rows):
+        if is_row_count(row.text, layout, row.line - first.line - 1):
+            return data, all(re.fullmatch(FOOTER, content(later.text)) for later in rows[index:])
+        offset = layout.header_offset(row.text)
+        cells = current.cells(row.text[:offset])
+        if current.keys != layout.keys:
+            named = dict(zip(map(headers.folded, current.names), cells, strict=False))
+            cells = [named.get(headers.folded(name), "") for name in layout.names]
+        # The sample may end inside quotes.
+        if current.is_open(row.text) and data:
+            break
+        if offset != 0 and not (follows_header and data[:1] == [cells]):  # Units are repeated with their header.
+            data.append(cells)
+        follows_header = offset is not None
+        if offset is not None:
+            current = layout.under(row.text[offset:])
+    return data, True
+
+
+def is_row_count(line: str, layout: TableLayout, count: int) -> bool:
+    """Tell whether a line is the count of rows that `psql -A` prints. In a lone column, the count must be right."""
+    found = line.startswith("(") and re.fullmatch(ROW_COUNT, content(line))
+    return bool(found and (len(layout.names) > 1 or found[1] == str(count)))
 
 
 def _looks(row: _Row) -> list[str]:
     """Return the cells without the quotes that CSV has doubled in them, so that those are not taken for code."""
-    text = row.lines[0][1]
-    return [cell.replace('"', "") if '"' + cell.replace('"', '""') + '"' in text else cell for cell in row.cells]
+    return [cell.replace('"', "") if '"' + cell.replace('"', '""') + '"' in row.text else cell for cell in row.cells]
 
 
-def _is_code_or_prose(cells: list[str]) -> bool:
-    is_sentence = all(cell.startswith(" ") for cell in cells[1:]) and any(cell.count(" ") > 3 for cell in cells)
-    return is_sentence or any(
+def _is_code_or_prose(row: _Row, is_spaced: bool = False, is_long: bool = False) -> bool:
+    """Tell whether a row has signs of code, or is a sentence: `We need a name, a city` or `SELECT a, b`."""
+    first, *others = cells = _looks(row)
+    is_wordy = any(len(cell.split()) > 4 for cell in cells) and not is_long
+    has_verb = " " in first.strip() and not first.islower() and all(map(str.islower, others)) and not is_long
+    return (is_spaced and (is_wordy or has_verb)) or any(
         cell.count("(") != cell.count(")") or cell.count("[") != cell.count("]") or re.search(r'[={}"]|: ', cell)
         for cell in cells
     )
 
 
-def _header_position(rows: list[_Row], hints: Hints) -> int:
+def _header_index(rows: list[_Row], hints: Hints) -> int:
     """Return the index of the header's row. Comments, titles and group names may stand above a sure header."""
     usual_width = Counter(len(row.cells) for row in rows[::-1]).most_common(1)[0][0]
     best = widest = 0
     for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
-        if _is_comment(row) and index + 1 < len(rows):
+        if re.match(COMMENT, row.text) and index + 1 < len(rows):
             continue
+        if rows[best].filled > 1 and set(rows[best].cells) < set(row.cells):  # The header is repeated with more names.
+            break
         if index and row.filled >= widest and _stands_over(rows[index:], rows[index - 1], row.filled > widest, hints):
             best = index
         widest = max(widest, row.filled)
@@ -196,109 +279,18 @@ def _header_position(rows: list[_Row], hints: Hints) -> int:
     return best
 
 
-def _is_comment(row: _Row) -> bool:
-    return row.cells[0].startswith(("# ", "##", "// "))
-
-
 def _stands_over(rows: list[_Row], above: _Row, is_wider: bool, hints: Hints) -> bool:
     """Tell whether the first of `rows` is the header of the others."""
-    cells, data = rows[0].cells, [row.cells for row in rows[1:]]
-    is_apart = _is_comment(above) or rows[0].lines[0][0] > above.lines[-1][0] + 1
-    if not is_wider:  # in one column, only a title that is no name, and a blank line, set a name apart
-        is_title = not records.is_header(above.cells, [], hints.fields) and above.lines[0][0] == 1
-        return is_apart and is_title and records.is_header(cells, [], hints.fields)
-    fitting = sum(len(row) == len(cells) for row in data)
-    if not is_apart and (2 * fitting <= len(data) or _is_code_or_prose(_looks(rows[0]))):
+    first = rows[0]
+    is_apart = bool(re.match(COMMENT, above.text)) or first.line > above.line + above.text.count("\n")
+    if not is_wider:  # In one column, only a title that is no name, and a blank line, set a name apart.
+        is_title = is_apart and above.line == 0 and not is_header(above.cells, [], hints.fields)
+        return is_title and is_header(first.cells, [], hints.fields)
+    data = [row.cells for row in rows[1:] if row.cells != above.cells and set(row.cells) != set(first.cells)]
+    fitting = [cells for cells in data if len(cells) == len(first.cells)]
+    is_spaced = all(cell.startswith(" ") for cell in first.cells[1:])
+    if not is_apart and (2 * len(fitting) <= len(data) or _is_code_or_prose(first, is_spaced)):
         return False
-    return records.is_header(cells, data, hints.fields) or (is_apart and bool(hints.header))
-
-
-def _reader(lines: Iterable[str], dialect: Dialect) -> Iterator[list[str]]:
-    """Read rows as csv.reader does, except that a carriage return inside a line does not end the row."""
-    has_returns = False
-
-    def shielded(line: str) -> str:
-        nonlocal has_returns
-        if not (count := line.rstrip("\r\n").count("\r")):
-            return line
-        has_returns = True
-        return line.replace("\r", _RETURN, count)
-
-    delimiter, _, is_spaced = dialect
-    for cells in csv.reader(map(shielded, lines), delimiter=delimiter, skipinitialspace=is_spaced, strict=True):
-        yield [cell.replace(_RETURN, "\r") for cell in cells] if has_returns else cells
-
-
-def _rows(lines: Lines, dialect: Dialect) -> Iterator[_Row]:
-    """Yield the rows that are not empty."""
-    taken: list[Line] = []
-
-    def source() -> Iterator[str]:
-        for line in lines:
-            taken.append(line)
-            yield line[1]
-
-    while True:
-        try:
-            for cells in _reader(source(), dialect):
-                if "".join(cells).strip():
-                    yield _Row(cells, taken[:])
-                taken.clear()
-            return
-        except csv.Error:
-            # The quotes are then part of the text, as is usual in TSV, and the row ends with its line.
-            lines.give_back(taken[1:])
-            yield _Row(content(taken[0][1]).split(dialect.delimiter), taken[:1], is_misquoted=True)
-            taken.clear()
-
-
-def _swallows_rows(row: _Row, width: int, delimiter: str) -> bool:
-    """Tell whether each line of a row with a quoted line end could be a row itself, so that its quotes may be stray."""
-    naive = [text.split(delimiter) for _, text in row.lines]
-    if width < 2 or any(len(cells) != width for cells in naive):
-        return False
-    return all(records.is_number(cells[0]) for cells in naive) or (delimiter == "\t" and len(naive) > 2)
-
-
-def _records(lines: Lines, header: tuple[str, ...], dialect: Dialect, hints: Hints, top: int) -> Iterator[Record]:
-    """Yield a record for each row, and warn once of each way in which rows are malformed."""
-    warned: set[str] = set()
-    for row in _rows(lines, dialect):
-        if len(row.cells) == 1 and _is_footer(row, top, len(header)):  # what follows may be another table
-            rest = (whole(line) for line in lines if not re.fullmatch(f"|{FOOTER}", line[1].strip()))
-            yield from noting_misfits(rest, hints.notify)
-            return
-        number, text = row.lines[0][0], "".join([text for _, text in row.lines])
-        value = _value(row.cells, row.is_misquoted, text, header)
-        problem = None
-        if isinstance(value, str):
-            if hints.is_named:
-                raise UsageError(f"line {number} has a quote out of place; mend it, or use '-i lines'")
-            problem = "has a quote out of place; such lines are kept whole"
-        elif len(value) > len(header):
-            problem = f"has more cells than the header; is a {dialect.delimiter!r} in it unquoted? The rest are kept"
-        elif len(row.lines) > 1 and _swallows_rows(row, len(header), dialect.delimiter):
-            problem = "opens a quote that takes in lines which look like rows"
-            if dialect.delimiter == "\t" and hints.format != "csv":  # much TSV knows no quotes
-                advice = "mend it, use '-i csv' if they are one cell, or '-i lines'"
-                raise UsageError(f"line {number} {problem}, up to line {row.lines[-1][0]}; {advice}")
-        if problem and problem not in warned:
-            warned.add(problem)
-            hints.notify(Notice("warning", f"line {number} {problem}"))
-        yield Record(value, text, number, role="misfit" if isinstance(value, str) else "row")
-
-
-def _parse(text: str, header: tuple[str, ...], dialect: Dialect) -> dict[str, str] | str:
-    cells, is_sound = cells_of(text, dialect)
-    return _value(cells, not is_sound, text, header)
-
-
-def _value(cells: list[str], is_misquoted: bool, text: str, header: tuple[str, ...]) -> dict[str, str] | str:
-    """Return a row as a dict, or as its text if a stray quote keeps it from fitting the columns."""
-    if is_misquoted and len(cells) != len(header):
-        return content(text)
-    if extra := [
-        (records.unnamed_columns(at), cells[at]) for at in range(len(header), len(cells)) if cells[at].strip()
-    ]:
-        return codec.keeping_repeats([*zip(header, cells, strict=False), *extra])
-    return dict(zip(header, cells, strict=False))
+    is_said = hints.header or (hints.delimited_format and above.filled == 1)
+    is_said = is_said and (is_apart or len(first.cells) > 2) and not headers.is_data(first.cells, data, hints.fields)
+    return is_header(first.cells, data, hints.fields) or bool(is_said) or (is_apart and bool(hints.header))

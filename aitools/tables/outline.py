@@ -25,7 +25,13 @@ _MOST_DESCRIBED = 120  # columns
 _DEFINITION_SHARE = 0.7  # of the budget; the rest is for some rows
 _CAUTION_TOKENS = 400
 _PLACEHOLDER = "MASKED_"
-_ROLES = {"totals": "totals row", "misfit": "unparsed line", "header": "repeated header", "units": "units row"}
+_ROLES = {
+    "totals": "totals row",
+    "misfit": "unparsed line",
+    "header": "repeated header",
+    "units": "units row",
+    "note": "remark",
+}
 
 
 # Numbers that lie far from the rest of their column. Asked what is unusual, a model would make up thresholds.

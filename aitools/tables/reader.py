@@ -10,16 +10,22 @@ from itertools import chain
 
 from aitools.core.errors import UsageError
 from aitools.tables.json_records import unrolled
-from aitools.tables.records import Hints, Line, Lines, Original, Record, Records, content, split, whole
+from aitools.tables.layout import content
+from aitools.tables.records import (
+    JSON_FORMATS,
+    TABLE_FORMATS,
+    Hints,
+    Line,
+    Lines,
+    Original,
+    Record,
+    Records,
+    split,
+    whole,
+)
 
-# The modules, in the order in which they are tried, and their formats. Input that none of them takes is lines.
-READERS = {
-    "json_records": {"json", "jsonl"},
-    "yaml_records": {"yaml"},
-    "boxed": {"columns"},
-    "delimited": {"csv", "tsv"},
-    "aligned": {"columns"},
-}
+# These are the modules, in the order in which they are tried, and their formats.
+READERS = {"json_records": JSON_FORMATS, "yaml_records": ("yaml",), "table_records": TABLE_FORMATS}
 
 
 def read(text: Iterable[str], limit: int, hints: Hints) -> Records:
@@ -46,14 +52,13 @@ def read_lines(numbered: Iterator[Line], limit: int, hints: Hints) -> Records:
 def _structured(lines: Lines, hints: Hints) -> Records | None:
     """Return the records of the first reader that takes the input, or None if none does."""
     for module, formats in READERS.items():
-        if formats.intersection(hints.formats) and lines.peek(1):
+        if set(formats).intersection(hints.formats) and lines.peek(1):
             found: Records | None = import_module(f"{__package__}.{module}").read(lines, hints)
             if found:
                 return found
     if hints.header and hints.format == "lines":
         raise UsageError("--header is for tables, and the input is read as lines; use '-i csv'")
-    is_called_a_table = hints.header or (hints.header is False and hints.fields)
-    return _structured(lines, hints._replace(format="csv")) if is_called_a_table and not hints.is_named else None
+    return None
 
 
 def _opens_fence(lines: Lines) -> bool:
@@ -83,12 +88,13 @@ def with_originals(found: Records, lines: Lines, unmasked: Iterator[Record] | No
         is_fenced = lines.peek(1)[0][1].startswith("```") and not found.head.startswith("```")
         lines.take(is_fenced)
         head = _same_lines(found.head, lines)
-    return found._replace(rows=_paired(found, lines, unmasked), original_head=head)
+    found = found._replace(original_head=head)
+    return found._replace(rows=_paired(found, lines, unmasked))
 
 
 def _paired(found: Records, lines: Lines, unmasked: Iterator[Record] | None) -> Iterator[Record]:
     """Yield each record with its original, and an empty record for each blank line among JSON Lines."""
-    keeps_blanks = found.format == "jsonl"
+    keeps_blanks, head = found.format == "jsonl", found.original_head
     for record in found.rows:
         for line in lines:
             if line[0] >= record.line:
@@ -97,16 +103,31 @@ def _paired(found: Records, lines: Lines, unmasked: Iterator[Record] | None) -> 
             if keeps_blanks and line[1].isspace():
                 yield _blank(line)
         if unmasked is None:
-            text = _same_lines(record.text, lines)
-            original = Original(record.value if text == record.text else found.parse(text), text)
+            original = _original(record, lines, head)
+            head = original.text if record.layout and record.text == record.layout.head else head
         elif (own := next(unmasked, None)) and own.line == record.line:
             is_whole = own.text.endswith(("\n", "\r")) or own.value == own.text
             original = Original(own.value, _same_lines(own.text, lines) if is_whole else own.text)
         else:
             raise UsageError(f"line {record.line} is no longer JSON with its secrets masked; use '-i lines'")
-        yield record._replace(original=original)
+        yield record._replace(original=original, original_head=head)
     if keeps_blanks:
         yield from (_blank(line) for line in lines if line[1].isspace())
+
+
+def _original(record: Record, lines: Lines, head: str) -> Original:
+    """Take the original of a line or a row from `lines`. `head` is the header above it, as that came."""
+    text, layout = _same_lines(record.text, lines), record.layout
+    if layout and record.text == content(record.text) and (offset := layout.header_offset(text)):
+        lines.give_back([(record.line + text.count("\n", 0, offset), text[offset:])])
+        text = text[:offset]
+    if text == record.text:
+        return Original(record.value, text)
+    if not layout or record.role != "row":
+        return Original(content(text), text)
+    from aitools.tables.table_records import reread
+
+    return Original(reread(layout, text, head), text)
 
 
 def _same_lines(text: str, lines: Lines) -> str:

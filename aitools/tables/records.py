@@ -1,11 +1,10 @@
-"""All readers share these types, and these ways to tell a header from data, to name columns and to find a field."""
+"""All readers share these types, and these ways to take lines, to name columns and to find a field."""
 
 import io
 import re
-import unicodedata
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 from typing import Any, Literal, NamedTuple
 
 from aitools.core import codec
@@ -13,39 +12,21 @@ from aitools.core.errors import UsageError, unknown
 from aitools.core.events import Notify, ignore
 from aitools.core.params import INPUTS
 from aitools.core.text import HEAD, has_mac_line_ends, too_big
+from aitools.tables.headers import folded
+from aitools.tables.layout import TableLayout, content
 
 JSON_FORMATS = ("json", "jsonl")
 TABLE_FORMATS = ("csv", "tsv", "columns")
-ROW_COUNT = r"\((\d+) rows?\)"  # psql's last line
-FOOTER = rf"{ROW_COUNT}|\d+ rows? in set\b.*|Time: [\d.,]+ ms.*"
 
 Line = tuple[int, str]
 """A line's number, from 1, and its text with its line end."""
 
-Rows = Sequence[Sequence[str]]
+Role = Literal["row", "title", "header", "units", "note", "misfit"]
+"""A Role says what some lines are to their table. Only a row is data.
 
-Role = Literal["row", "title", "header", "units", "misfit"]
-"""A Role says what some lines are to their table. Only a row is data, and a misfit is a line that fits no columns."""
-
-# Words that name a column far more often than they fill a cell.
-_USUAL_WORDS = (
-    "account address age amount answer article author body brand caption category city class code color colour"
-    " comment company complaint content cost count country created currency customer date department description"
-    " details division document duration email employee event feedback field file first full gender group headline"
-    " host id input ip issue item key kind label lang language last level line link location login manager message"
-    " method model month name note number order output owner password path person phone phrase post prediction price"
-    " priority product prompt qty quantity query question rating reason region remark request response result review"
-    " role score sentence sentiment size sku source state status subject summary supplier surname tag target task team"
-    " term text ticket time timestamp title topic total transcript translation tweet type unit url user username"
-    " utterance value vendor version website word year"
-)
-_SURE_NAMES = ("id", "name", "email", "date", "description", "title", "text", "url")  # even among unknown ones
-_NUMBER_OR_DATE = r"[-+$€£(\[]?\d[-+\d.,:/ TZ]*+[%)\]]?|0x[\da-fA-F]+|\[?\d{2,4}[-/:.]\d\d.*"
-_LONE_VALUE = (  # unlike a line of a log, which may only begin with one
-    r"[-+(]?[$€£]?\d[-+\d.,:/TZeE]*+(?: \d\d?:[-+\d.:Z]++)?(?: ?[^\d\s,;|]{1,3})?|[\w.+-]++@[\w.-]++|\w++://\S++"
-)
-_NO_VALUE = r"(?i)n/?a|nan|null|none|unknown"
-YEAR = r"(?:19|20)\d\d(?:-\d\d)?"
+A header repeats the first one, and a title stands above it. A note is a comment or a footer. A misfit may be meant as
+a row, but fits the columns in no way, or in two.
+"""
 
 MISSING: Any = object()
 _MOST_NAMES = 2000
@@ -70,6 +51,12 @@ class Hints(NamedTuple):
     def formats(self) -> Collection[str]:
         return (self.format,) if self.is_named else self.candidates
 
+    @property
+    def delimited_format(self) -> str:
+        """Return "csv" or "tsv" if the user or the file's name says so, and otherwise nothing."""
+        named = self.format if self.is_named else self.file.lower().rpartition(".")[2] if "." in self.file else ""
+        return named if named in ("csv", "tsv") else ""
+
 
 class Original(NamedTuple):
     """An Original is a record as the user has it, neither cleaned nor masked."""
@@ -86,6 +73,8 @@ class Record(NamedTuple):
     line: int  # where it starts
     original: Original = Original(None, "")  # kept only for bulk work
     role: Role = "row"  # in a table, the value of anything but a row is its text
+    layout: TableLayout | None = None  # that of the header which a row stands under
+    original_head: str = ""  # that header as it came, kept only for bulk work
 
 
 class Dialect(NamedTuple):
@@ -94,11 +83,6 @@ class Dialect(NamedTuple):
     delimiter: str
     lineterminator: str
     skipinitialspace: bool
-
-
-def content(line: str) -> str:
-    """Return a line without its line end."""
-    return line.removesuffix("\n").removesuffix("\r")
 
 
 class Records(NamedTuple):
@@ -110,7 +94,6 @@ class Records(NamedTuple):
     head: str = ""  # all the text above a table's first row, as it came
     beside: Any = None  # what is no record: the title above a table, or the rest of the object around a JSON list
     dialect: Dialect | None = None
-    parse: Callable[[str], Any] = content  # the value of a line or row of this input, given its text
     width: int = 0  # the cells of a delimited header as it was written, with any empty ones at its end
     null: str | None = None  # the word that the program which printed this table has for no value
     original_head: str = ""  # kept only for bulk work
@@ -158,6 +141,27 @@ class Lines:
     def give_back(self, lines: list[Line]) -> None:
         self._ahead.extendleft(reversed(lines))
 
+    def row(self, line: str, layout: TableLayout) -> str:
+        """Return the row that starts with `line`, and consume any further lines of it."""
+        seen: list[Line] = []
+
+        def following() -> Iterator[str]:
+            size = 0
+            while size <= self.limit and (below := next(self, None)):
+                seen.append(below)
+                size += len(below[1])
+                yield below[1]
+
+        count = layout.further_lines(line, following())
+        if not seen:
+            return line
+        self.give_back(seen)
+        return line + self.take(count)
+
+    def below(self) -> str:
+        """Return the next line without consuming it, or nothing at the end."""
+        return "".join(text for _, text in self.peek(1))
+
     def take(self, count: int) -> str:
         """Consume the next `count` lines, and return their text."""
         return "".join(text for _, text in islice(self, count))
@@ -195,70 +199,15 @@ def _batches(text: Iterable[str], limit: int) -> Iterator[list[str]]:
     yield io.StringIO("".join(held), newline).readlines()
 
 
-def is_number(cell: str) -> bool:
-    """Tell whether a cell is a number, or is made of digits as a date, a time or an IP address is."""
-    return bool(re.fullmatch(_NUMBER_OR_DATE, cell.strip()[:100]))
-
-
-def are_values(rows: Rows) -> bool:
-    """Tell whether the rows are one column of numbers, dates or addresses. Any other column looks like lines."""
-    fitting = sum(not any(row[1:]) and bool(re.fullmatch(_LONE_VALUE, row[0].strip())) for row in rows)
-    is_underline = any(re.fullmatch("[-=]{3,}", row[0]) for row in rows[:1])
-    return fitting >= 0.8 * len(rows) and not is_underline
-
-
-def is_data(cells: Sequence[str], rows: Rows, expected: Collection[str]) -> bool:
-    """Tell whether a first row is surely data.
-
-    It is if it holds a number, unless the other cells are plainly names, or the number is a year above other numbers.
-    """
-    numbers = [index for index, cell in enumerate(cells) if is_number(cell)]
-    if not numbers or _is_expected(cells, expected):
-        return False
-    below = [cell for index in numbers for cell in _column(rows[:2], index)]
-    are_years = all(re.fullmatch(YEAR, cells[index].strip()) for index in numbers)
-    are_years = are_years and not (below and all(re.fullmatch(YEAR, cell) for cell in below))
-    are_names = _usual(cells) > len(numbers) or (are_years and (len(numbers) > 1 or _usual(cells) > 0))
-    return len(numbers) == len(cells) or not are_names
-
-
-def is_header(cells: Sequence[str], rows: Rows, expected: Collection[str]) -> bool:
-    """Tell whether a first row is surely a header.
-
-    It is if it has a name that the user expects, or usual names, or cells that are written unlike all those below them.
-    """
-    if _is_expected(cells, expected):
-        return True
-    if is_data(cells, rows, expected):
-        return False
-    named = {index: cell.strip() for index, cell in enumerate(cells) if cell.strip()}
-    styles = {index: _style(cell) for index, cell in named.items()}
-    below = {index: [_style(cell) for cell in _column(rows, index)] for index in named}
-    if "address" in styles.values():
-        return False
-    if _are_years(named, rows):
-        return True
-    for index, found in below.items():
-        is_word = re.search(r"[^\W\d]|[#%]", named[index]) and not re.fullmatch(_NO_VALUE, named[index])
-        if is_word and styles[index] not in found and _share(found, "digits", "address") >= 0.8:
-            return True
-    if any(cell in _column(rows, index) for index, cell in named.items()) and not _is_repeated(cells, rows):
-        return False
-    is_usual = 2 * _usual(cells) >= len(named) > 0 or any(cell.lower() in _SURE_NAMES for cell in named.values())
-    if is_usual and all(cell.count(" ") < 4 for cell in named.values()):
-        return True
-    kinds = set(styles.values())
-    is_uniform = len(kinds) == 1 and kinds.isdisjoint(("digits", "other")) and all(map(_is_brief, named.values()))
-    if len(named) == 1:  # one cell may be written differently by chance
-        least = 5 if "title" not in kinds else len(rows) + 1
-    else:
-        least = 1 if "upper" in kinds else 2 if "lower" in kinds else 3
-    return is_uniform and any(kinds.isdisjoint(found) and len(found) >= least for found in below.values())
-
-
-def column_names(cells: Sequence[str]) -> tuple[str, ...]:
-    """Return a distinct name for each cell of a header, and make one up for an empty cell."""
-    return tuple(codec.distinct(cell.strip() or unnamed_columns(index) for index, cell in enumerate(cells)))
+def with_heads(rows: Iterable[Record]) -> str:
+    """Join some records' text, with each header that they stand under. A repeated header itself is left out."""
+    texts: list[str] = []
+    layout = None
+    for row in rows:
+        if row.role != "header":
+            texts += [row.layout.head, row.text] if row.layout and row.layout is not layout else [row.text]
+            layout = row.layout
+    return "".join(text if text.endswith(("\n", "\r")) else f"{text}\n" for text in texts if text)
 
 
 def unnamed_columns(index: int) -> str:
@@ -266,62 +215,9 @@ def unnamed_columns(index: int) -> str:
     return f"column{index + 1}"
 
 
-def folded(name: str) -> str:
-    """Return a name in a form that ignores its case and how its accents are stored."""
-    return unicodedata.normalize("NFC", name.strip()).casefold()
-
-
-def _are_years(named: dict[int, str], rows: Rows) -> bool:
-    """Tell whether years head columns of other numbers, either one year after another or beside a usual name."""
-    years = {index: cell for index, cell in named.items() if re.fullmatch(YEAR, cell)}
-    below = [cell for index in years for cell in _column(rows, index)]
-    steps = {int(right[:4]) - int(left[:4]) for left, right in pairwise(years.values())}
-    others = sum(is_number(cell) and not re.fullmatch(YEAR, cell) for cell in below)
-    return (steps in ({1}, {-1}) or _usual(list(named.values())) > 0) and others >= 0.8 * len(below) > 0
-
-
-def _column(rows: Rows, index: int) -> list[str]:
-    return [row[index].strip() for row in rows if index < len(row) and row[index].strip()]
-
-
-def _share(styles: list[str], *wanted: str) -> float:
-    return sum(map(styles.count, wanted)) / len(styles) if styles else 0
-
-
-def _is_expected(cells: Sequence[str], expected: Collection[str]) -> bool:
-    return not set(map(folded, expected)).isdisjoint(map(folded, cells))
-
-
-def _is_repeated(cells: Sequence[str], rows: Rows) -> bool:
-    """Tell whether the cells recur only as a whole row, as a header does in files that were joined with `cat`."""
-    return len(cells) > 1 and all(row == cells for row in rows if any(map(str.__eq__, row, cells)))
-
-
-def _is_brief(cell: str) -> bool:
-    return cell.count(" ") < (1 if cell.islower() else 3) and not cell.endswith((".", "!", "?"))
-
-
-def _usual(cells: Sequence[str]) -> int:
-    """Count the cells that are spelt as usual names are, such as `name`, `Customer Names`, `order_ref` or `orderId`."""
-    known = set(_USUAL_WORDS.split())
-    count = 0
-    for cell in cells:
-        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+|[^\W\d_]", cell[:100])
-        found = [word.lower() in known or word.lower().removesuffix("s") in known for word in words]
-        count += any(found) and (all(found) or bool(re.fullmatch("[A-Za-z_]+", cell.strip())))
-    return count
-
-
-def _style(cell: str) -> str:
-    """Classify how a cell is written: as digits, as an address, or by the case of its letters."""
-    cell = cell.strip()[:100]
-    if is_number(cell) or cell[:1].isdigit():
-        return "digits"
-    if re.search(r"\w@\w|://|^/\w", cell):
-        return "address"
-    if not cell[:1].isalpha():
-        return "other"
-    return "upper" if cell.isupper() and len(cell) > 1 else "title" if cell[0].isupper() else "lower"
+def column_names(cells: Sequence[str]) -> tuple[str, ...]:
+    """Return a distinct name for each cell of a header, and make one up for an empty cell."""
+    return tuple(codec.distinct(cell.strip() or unnamed_columns(index) for index, cell in enumerate(cells)))
 
 
 def field_value(value: Any, name: str) -> Any:

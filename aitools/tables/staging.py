@@ -19,8 +19,9 @@ from aitools.core import codec
 from aitools.core.text import to_bytes
 from aitools.tables import json_records, reader, sql
 from aitools.tables.column_types import JSON, Marks
+from aitools.tables.layout import content
 from aitools.tables.load import RawColumn, Staged
-from aitools.tables.records import JSON_FORMATS, Hints, Line, Record, content, select_fields, split, unnamed_columns
+from aitools.tables.records import JSON_FORMATS, Hints, Line, Record, select_fields, split, unnamed_columns
 from aitools.tables.sql import Connection, identifier
 
 _CHUNK = 48 << 20  # bytes that are loaded by one statement, which bounds DuckDB's memory
@@ -143,8 +144,6 @@ class RowStager:
                 cells = self._cells(record.value)
                 self._batch.append([None if cell == null else cell for cell in cells] if null else cells)
             else:
-                if not self._is_json and '"' not in record.text:  # The table has ended.
-                    self._can_bypass = False
                 role = "misfit" if record.role == "row" else record.role
                 apart.write_rows([[role, str(record.line), content(record.text)]], 3)
             self._consumed = record.line + record.text.count("\n") - 1

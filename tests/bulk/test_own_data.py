@@ -19,14 +19,14 @@ def test_a_semicolon_in_the_only_column_costs_no_row(ai, server):
 
 
 @pytest.mark.parametrize("command", ["map", "grep"])
-def test_a_doubtful_first_row_is_for_the_user_to_settle(ai, server, command):
+def test_a_doubtful_first_row_is_a_header_with_a_warning_until_the_user_settles_it(ai, server, command):
     server.default, path = "yes", ai.write("a.csv", NO_HEADER)
-    assert "--no-header" in ai(command, "q", path, status=2).err
-    assert not server.requests
+    assert "--no-header" in ai(command, "q", path).err
+    assert len(server.requests) == 2
     assert ai(command, "--no-header", "q", path).out.replace(",yes", "") == NO_HEADER
-    assert len(server.requests) == 3
-    assert ai(command, "--header", "q", stdin=NO_HEADER).out.replace(",yes", "").replace(",answer", "") == NO_HEADER
     assert len(server.requests) == 5
+    assert ai(command, "--header", "q", stdin=NO_HEADER).out.replace(",yes", "").replace(",answer", "") == NO_HEADER
+    assert len(server.requests) == 7
 
 
 def test_a_comment_is_not_the_header(ai, server):
@@ -117,3 +117,18 @@ def test_a_file_that_is_also_the_output_is_refused(ai, server):
 )
 def test_what_is_not_text_is_named_with_a_command_that_reads_it(ai, content, advice):
     assert advice in ai("map", "q", ai.write("a.bin", content), status=2).err
+
+
+JOINED = "Sales\n\nid,debit,credit\n,EUR,EUR\n1,10,0\n2,20,0\nSales\n\ncredit,id,debit\n5,3,30\nEnd of report\n"
+
+
+def test_only_the_rows_of_joined_files_are_asked_about_and_they_come_back_under_one_header(ai, server):
+    out = ai("map", "is {debit} much?", ai.write("a.csv", JOINED)).out
+    assert out == "Sales\n\nid,debit,credit,answer\n,EUR,EUR,\n1,10,0,ok\n2,20,0,ok\n3,30,5,ok\nEnd of report,,,\n"
+    assert sorted(request.texts[-1].split('"')[1] for request in server.requests) == ["10", "20", "30"]
+
+
+def test_a_match_is_printed_under_its_own_header(ai, server):
+    server.default = "yes"
+    out = ai("grep", "q", ai.write("a.csv", JOINED)).out
+    assert out == "Sales\n\nid,debit,credit\n1,10,0\n2,20,0\ncredit,id,debit\n5,3,30\n"

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from aitools.core.messages import estimate_tokens
-from tests.input.helpers import parts
+from tests.input.helpers import parts, records
 
 ROWS = [{"id": str(index), "note": f"line one\nline two {index}"} for index in range(300)]
 CSV = "id,note\n" + "".join(f'{row["id"]},"{row["note"]}"\n' for row in ROWS)
@@ -80,3 +80,9 @@ def test_a_record_larger_than_a_part_is_cut_rather_than_dropped():
 def test_parts_come_lazily_from_input_of_any_size(format, line):
     found = parts(itertools.repeat(line * 100), 100, format, max_input=5000)
     assert len(list(itertools.islice(found, 200))) == 200
+
+
+def test_each_row_of_a_part_stands_under_its_own_header():
+    found = cut("id,size\n" + "1,200\n" * 300 + "size,id\n" + "200,1\n" * 300)
+    rows = [row for part in found for row in records(part)]
+    assert (len(found) > 2, rows) == (True, [{"id": "1", "size": "200"}] * 600)

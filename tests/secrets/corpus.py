@@ -156,6 +156,7 @@ _BY_SECRET = {
         "user\tpassword\trole\nann\t§\n",
         "name,value\nPORT,web\nDB_PASSWORD,§\n",
         "USER   API_KEY\nann    §\n",
+        "USER PASSWORD\nann §\n",
         " id | password  | role\n----+-----------+------\n  1 | § | dev\n(1 row)\n",
         "-[ RECORD 1 ]-------\nname     | ann\npassword | §\nrole     | dev\n",
         "+------+-----------+\n| user | password  |\n+------+-----------+\n| ann  | § |\n+------+-----------+\n",
@@ -578,6 +579,8 @@ HARMLESS = [
     'Password string `json:"password"`',
     "UPDATE users SET password = ? WHERE id = ?",
     "INSERT INTO users (name, password) VALUES (%s, %s)",
+    "a/b.py,sha256=x,10\na/c.pyc,,\na/password.py,,\na/words.py,,\n",
+    "Options\n.br\nPASSWORD NULL\n.br\nVALID UNTIL tomorrow\n.br\n",
     "SELECT name, password, role\nFROM users, roles, teams\n",
     'if line == "-----BEGIN RSA PRIVATE' + ' KEY-----":',
 ]

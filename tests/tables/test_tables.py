@@ -6,9 +6,11 @@ import random
 import pytest
 
 from aitools.core.errors import UsageError
+from aitools.tables.glance import is_plain_table
 from aitools.tables.reader import read
 from aitools.tables.records import Hints
 from tests.input.helpers import pipeline, records, rendered
+from tests.tables.printing import DELIMITED, PRINTERS, aligned, delimited
 
 CSV = "id,name,total\n007,José,1.50\n8,Ann Lee,20\n"
 ROWS = [{"id": "007", "name": "José", "total": "1.50"}, {"id": "8", "name": "Ann Lee", "total": "20"}]
@@ -65,13 +67,13 @@ def test_a_stray_quote_swallows_no_rows():
 def test_a_first_row_of_data_is_not_taken_for_names():
     assert records("1,Ann\n2,Bob\n") == ["1,Ann", "2,Bob"]
     assert cells("1,Ann\n2,Bob\n", input="csv") == [["column1", "column2"], ["1", "Ann"], ["2", "Bob"]]
+    assert cells("a@example.com\nb@example.com\n", input="csv") == [["column1"], ["a@example.com"], ["b@example.com"]]
 
 
 @pytest.mark.parametrize(
     "text",
     [
         "The parcel never came,Ann\nGreat service,Bob\nWrong size sent,Cy\n",
-        "ann@example.com\nbob@example.com\n",
         "12 High St,Leeds\n4 Mill Lane,York\n",
         "Ann,Paris\nBob,Oslo\nCy,Rome\nDi,Bern\n",
         "Great product,Ann\nToo small,Bob\n",
@@ -80,11 +82,13 @@ def test_a_first_row_of_data_is_not_taken_for_names():
         "Good\nArrived late\nToo small; sent it back\nLoved it\n",
     ],
 )
-def test_a_first_row_that_may_be_data_needs_the_users_word(text):
-    lines = text.splitlines()
+def test_a_first_row_that_may_be_data_is_a_header_only_in_a_csv_file_and_with_a_warning(text):
+    lines, notices = text.splitlines(), []
     assert records(text) == lines
-    with pytest.raises(UsageError, match=r"line 1.*--header.*--no-header"):
-        records(text, input="csv")
+    assert [",".join(row) for row in cells(text, input="csv", notices=notices)] == lines
+    assert [(notice.level, lines[0] in notice.text, "--no-header" in notice.text) for notice in notices] == [
+        ("warning", True, True)
+    ]
     assert [",".join(row) for row in cells(text, input="csv", header=False)[1:]] == lines
     assert [",".join(row) for row in cells(text, input="csv", header=True)] == lines
 
@@ -98,7 +102,6 @@ def test_a_first_row_that_may_be_data_needs_the_users_word(text):
         "fruit,stock\nlime,4\n",
         "product,2023\nink,5\n",
         "satz,sprache\nGuten Tag,de\nGood day,en\n",
-        "name,city\nAnn,Oslo\nname,city\nBob,Rome\n",
         "#id,name\n1,Ann\n",
         "# id,name\n1,Ann\n2,Bob\n",
     ],
@@ -392,3 +395,96 @@ def test_no_text_crashes_a_reader_or_loses_a_word(kind):
             assert kind != "auto"
         else:
             assert all(word in output for word in words), repr(text)
+
+
+SALES = [["ID", "DEBIT", "CREDIT"], ["1", "10", "0"], ["2", "200", "0"], ["3", "30", "5"]]
+REORDERED = [["CREDIT", "ID", "DEBIT"], ["7", "4", "40000"], ["0", "5", "50"]]
+BOTH = [dict(zip(table[0], row, strict=True)) for table in (SALES, REORDERED) for row in table[1:]]
+
+
+def roles(text, **hints):
+    return [(record.role, record.value) for record in read([text], 1 << 20, Hints(**hints)).rows]
+
+
+@pytest.mark.parametrize("title", ["", "Sales\n\n"])
+@pytest.mark.parametrize("layout", PRINTERS)
+def test_the_rows_under_a_later_header_are_matched_by_name(layout, title):
+    text = "".join(title + PRINTERS[layout](table) for table in (SALES, SALES, REORDERED))
+    found = records(text)
+    assert found == [*title.split(), *BOTH[:3], *BOTH]
+    assert list(found[-1]) == SALES[0]
+
+
+@pytest.mark.parametrize("joint", ["", "\ufeff", "\n\ufeff", "\n\n==> b.csv <==\n"])
+@pytest.mark.parametrize("layout", DELIMITED)
+def test_files_may_be_joined_with_a_mark_or_with_no_line_end(layout, joint):
+    text = PRINTERS[layout](SALES).rstrip() + joint + PRINTERS[layout](REORDERED)
+    found = pipeline().records(text, Hints()).rows
+    assert [(row.value, row.original.value) for row in found if row.role == "row"] == list(zip(BOTH, BOTH, strict=True))
+
+
+def test_a_later_header_may_add_or_lack_columns_and_change_case_or_delimiter():
+    assert records("id,a,b\n1,2,3\nB;ID\n4;5\nid,c,a,b\n6,7,8,9\n") == [
+        {"id": "1", "a": "2", "b": "3"},
+        {"id": "5", "b": "4"},
+        {"id": "6", "a": "8", "b": "9", "c": "7"},
+    ]
+
+
+def test_a_row_that_holds_some_of_the_names_is_a_row():
+    text = "name,type,label\nid,int,Number\nname,text,label\ntype,,name\n"
+    assert [role for role, _ in roles(text, format="csv")] == ["row"] * 3
+    assert [role for role, _ in roles("word\nsome\nword\n", format="csv")] == ["row"] * 2
+    assert [role for role, _ in roles("amount\n1\n2\n3\n4\namount\n5\n")].count("row") == 5
+
+
+@pytest.mark.parametrize("units", [["", "kg", "cm"], ["-", "°C", "m/s"], ["(name)", "[g]", ""]], ids=str)
+@pytest.mark.parametrize("layout", ["csv", "tsv", "aligned", "mysql", "markdown"])
+def test_units_under_the_header_are_no_row(layout, units):
+    text = PRINTERS[layout]([["probe", "mass", "reach"], units, ["ann", "61", "170"], ["bob", "80", "182"]])
+    assert [role for role, _ in roles(text + text)] == ["units", "row", "row", "header", "header", "row", "row"]
+
+
+@pytest.mark.parametrize("first", ["Cy,absent,sick", "Cy,n/a,n/a", ",n/a,NaN", "Cy,,"])
+def test_a_first_row_with_missing_values_is_no_row_of_units(first):
+    assert roles(f"name,mass,size\n{first}\nAnn,61,170\nBob,80,182\n")[0][0] == "row"
+
+
+@pytest.mark.parametrize("footer", ["End of the report", "# made on Monday, by hand", ",,\nSource: the shop's books,,"])
+@pytest.mark.parametrize("rows", ["1,5,6\n2,7,8\n3\nA4,,\n", "Ann,5,6\nBob,7,8\nCy\nDi Lee van Dam,,\n"])
+def test_a_footer_is_kept_apart_but_a_short_row_is_a_row(rows, footer):
+    found = roles(f"id,mass,size\n{rows}{footer}\n")
+    assert [role for role, _ in found] == ["row"] * 4 + ["note"]
+    assert found[-1][1] == footer.splitlines()[-1]
+
+
+@pytest.mark.parametrize("hints", [{}, {"format": "tsv"}, {"file": "a.tsv"}], ids=str)
+def test_even_tabs_win_over_commas_in_a_key(hints):
+    text = "freq,unit,place\t2021 \t2022 \nA,KG,north\t1 \t5 p\nA,KG,south\t: \t7 \n"
+    assert read([text], 1000, Hints(**hints)).header == ("freq,unit,place", "2021", "2022")
+
+
+@pytest.mark.parametrize("names", ["Vorname,Ort", "col1,col2"])
+def test_a_file_named_csv_has_a_header_unless_that_is_plainly_data(names):
+    text = f"{names}\nAnn,Oslo\nBob,Rome\n"
+    assert read([text], 1000, Hints(file="D.CSV")).header == tuple(names.split(","))
+    assert read(["1,Ann\n2,Bob\n"], 1000, Hints(file="d.csv")).header == ("column1", "column2")
+
+
+def test_a_block_that_may_hold_more_than_rows_is_left_to_the_reader():
+    found = read([delimited(SALES) + delimited(REORDERED)], 1000, Hints())
+    blocks = ["8,9,0\n", "8,9,0\nid,debit,credit\n", '"CREDIT",ID,DEBIT\n', "8,9,0\nThe end,,\n"]
+    assert list(map(found.columns_of, blocks)) == [found.header, None, None, None]
+    list(found.rows)
+    assert found.columns_of(blocks[0]) == tuple(REORDERED[0])
+
+
+def test_a_row_that_a_placeholder_has_pushed_out_of_line_is_still_cut():
+    text = aligned([["NAME", "CARD", "ROLE"], *[["ann lee", "x", "team lead"]] * 5, ["bob ray", "t0k", "ops"]])
+    masked = text.replace("t0k", "MASKED_3f9a1c07be42")
+    assert cells(masked)[-1] == ["bob ray", "MASKED_3f9a1c07be42", "ops"]
+
+
+def test_a_glance_sees_only_tables():
+    assert is_plain_table(aligned(SALES)) and is_plain_table(delimited(SALES))
+    assert not any(map(is_plain_table, ["", "one line\n", "Hello, world\nGoodbye, moon\nSee you, sun\n"]))

@@ -1,0 +1,141 @@
+"""The masker hides whatever the reader takes for a secret's column, and leaves the table as it was."""
+
+import random
+import re
+from contextlib import suppress
+from functools import partial
+
+import pytest
+
+from aitools.core.errors import UsageError
+from aitools.secrets.masker import Masker
+from aitools.tables.reader import read
+from aitools.tables.records import Hints
+from tests.input.helpers import pipeline, rendered
+from tests.tables.printing import DELIMITED, PRINTERS, aligned, delimited
+
+LAYOUTS = {
+    **PRINTERS,
+    "bars": partial(delimited, delimiter="|"),
+    "single-spaced": partial(aligned, gap=" "),
+    "declared": lambda rows: "sep=:\n" + delimited(rows, ":"),
+}
+QUOTING = [*DELIMITED, "bars", "declared"]
+SECRET_NAMES = ["PASSWORD", "DB_PASS", "API_KEY"]
+NAMES = ["NAME", "HOST:PORT", "TIME+", "GRÖSSE", "%CPU", "ROLE", "NOTE", "SIZE(MB)", "A/B"]
+QUOTED_NAMES = ["x=y", "Full\nname", 'Size (5" box)', "price, net", "at 10:00", "{a}"]
+WORDS = ["ann", "Zoë", "db:5432", "x", "ops", "a-very-long-value-indeed", "12"]
+SIGNS = {"aligned": [" b"], "underlined": [" b"], "psql": [" | b", "|b", " b"], "markdown": [" | b", "|"]}
+SIGNS["mysql"] = [" | b", "|b", "\nb", " |\nb", "\n\nb"]
+SIGNS |= dict.fromkeys(QUOTING, (",", ";", "\t", "|", '"', "\n", "\nb,c,d\n", " b", ',"'))
+
+
+def make(layout, chance):
+    """Return a table's text, perhaps with a second header, and its rows. Each secret holds `zq`."""
+    names = chance.sample(NAMES + (QUOTED_NAMES if layout in QUOTING else []), chance.randint(1, 3))
+    names = [*names, "ID", chance.choice(SECRET_NAMES)]
+
+    def cell(name):
+        if name in SECRET_NAMES:
+            return chance.choice(["zqab", "zqswordfish", "zq7" + "Xk9w" * chance.randint(1, 8)])
+        if name == "ID":
+            return str(chance.randrange(10 ** chance.randint(1, 5)))
+        return chance.choice(WORDS) + (chance.choice(SIGNS.get(layout, [""])) if chance.random() < 0.3 else "")
+
+    text, rows = chance.choice(["", "", "Staff\n\n"]) if layout != "declared" else "", []
+    for _ in range(1 if layout == "declared" else chance.randint(1, 2)):
+        chance.shuffle(names)
+        section = [{name: cell(name) for name in names} for _ in range(chance.randint(3, 9))]
+        text += LAYOUTS[layout]([names, *(list(row.values()) for row in section)])
+        rows += section
+    return text, rows
+
+
+def in_blocks(text, chance):
+    lines, size = text.splitlines(keepends=True), chance.choice([1, 2, 3, 7, 1000, 1000])
+    return ["".join(lines[start : start + size]) for start in range(0, len(lines), size)]
+
+
+def rows_of(text, hints):
+    return [record.value for record in read([text], 1 << 20, hints).rows if isinstance(record.value, dict)]
+
+
+def secrets_in(rows):
+    return [value for row in rows for name, value in row.items() if name in SECRET_NAMES]
+
+
+def check_masking(layout, seed, is_flawed):
+    chance = random.Random(f"{layout}{seed}")
+    text, rows = make(layout, chance)
+    for _ in range(2 if is_flawed else 0):
+        flaws = ['"', '"', ",", "\n", "|"] if layout in QUOTING else [" | ", "      "]
+        before, flaw = chance.choice([("ann|ops|Zoë|db:", chance.choice(flaws)), (r"(?<=\n)\d|$", "the end\n")])
+        offset = chance.choice([word.start() for word in re.finditer(f"{before}|$", text)])
+        text = text[:offset] + flaw + text[offset:]
+    hints = Hints(file="a.csv" if layout in QUOTING else "")
+    blocks = in_blocks(text, chance)
+    masked = "".join(Masker().stream(blocks, lambda: hints))
+    found = rows_of(masked, hints)
+    assert not [value for value in secrets_in(found) if "zq" in value], masked
+    if not is_flawed and secrets_in(plain := rows_of(text, hints)) == secrets_in(rows):
+        assert "zq" not in masked, masked
+        assert all(re.fullmatch(r"MASKED_\w{12}", value) for value in secrets_in(found)), masked
+        assert [row["ID"] for row in found] == [row["ID"] for row in plain], masked
+        return 1
+    return 0
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_secrets_column_holds_only_placeholders_and_the_rows_stay(layout):
+    assert sum(check_masking(layout, seed, is_flawed=False) for seed in range(40)) >= 25
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_no_flaw_lets_a_secret_through_under_its_name(layout):
+    for seed in range(25):
+        with suppress(UsageError):  # TSV with stray quotes is refused.
+            check_masking(layout, seed, is_flawed=True)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "NAME  HOST:PORT  TIME+  Größe  PASSWORD\nann   db:5432    0:01   12     §\n",
+        "ID USER PASSWORD\n 1 ann  §\n 2 bob  §\n",
+        "sep=:\nuser:password:role\nann:§:dev\n",
+        "id,note,password\n1,a,§\nid,password,note\n2,§,b\n",
+        "id,note,password\n1,a,§id,password,note\n2,§,b\n",
+        "id,note\n1,a\n\ufeffID,Password,Note\n2,§,b\n",
+        'id,note,password\n1,"open,§\n2,b,§\n',
+        'id,note,password\n1,"a,§\n2,b,§\n3,c",§\n',
+        "id,note,password\n1,a,§,§\n",
+        "+---+--------+-----------+\n| n | note   | password  |\n+---+--------+-----------+\n| 1 | a |\nb  | § |\n",
+    ],
+)
+def test_all_that_could_be_the_secret_is_masked(form):
+    text = form.replace("§", "swordfish")
+    for blocks in ([text], text.splitlines(keepends=True)):
+        assert re.sub(r"MASKED_\w{12}", "§", "".join(Masker().stream(blocks))) == form
+
+
+def test_a_cell_that_looks_like_the_end_of_its_row_stays_in_it():
+    rows = [["id", "note", "password"], ["1", "a | b |\n| c", "swordfish"], ["2", "a long note that fits", "marlin"]]
+    found = rows_of(Masker().mask(PRINTERS["mysql"](rows)), Hints())
+    assert [(row["note"], row["password"][:7]) for row in found] == [(row[1], "MASKED_") for row in rows[1:]]
+
+
+def test_the_masker_is_told_what_the_reader_is():
+    text = "We ask for a name, password, and email\nann, swordfish, none\n"
+    assert ("swordfish" in rendered(text), "swordfish" in rendered(text, "json", header=True)) == (True, False)
+
+
+def test_a_column_of_random_tokens_is_masked_whole():
+    chance = random.Random(0)
+    tokens = [f"tok_{chance.getrandbits(64):016x}" for _ in range(50)] + ["tok_onlyplainwords"]
+    assert "tok_" not in Masker().mask("id,token\n" + "".join(f"1,{token}\n" for token in tokens))
+
+
+def test_the_originals_of_a_widened_table_are_cut_as_they_came():
+    rows = [["NAME", "PASSWORD", "ROLE", "AGE"], ["ann lee", "x1y2z3", "", "5"], ["bob", "hunter", "team lead", "17"]]
+    found = pipeline().records(aligned(rows), Hints()).rows
+    assert [list(record.original.value.values()) for record in found] == rows[1:]
