@@ -1,7 +1,6 @@
 """The output of ai-map and ai-grep has a line or a row for each record, as text, JSON or CSV."""
 
 import codecs
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,15 +11,11 @@ from aitools.core.chat_state import as_text
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
 from aitools.core.text import to_bytes
-from aitools.input.decode import encode_exactly
+from aitools.tables.csv_cells import quoted_cell, safe_cell
 from aitools.tables.delimited import Delimited
 from aitools.tables.records import Dialect, Record
 
 _USUAL_DIALECT = Dialect(",", "\n", False)
-# A spreadsheet runs a cell that starts like =1+1 as a formula, and some take the full-width signs too.
-_FORMULA = r"[\t\r]|\s*+[-+=@\uff0d\uff0b\uff1d\uff20]"
-# A signed number such as -1.5e3 or +20% starts like a formula, but is harmless.
-_NUMBER = r"[-+][0-9]++(?:[.,][0-9]++)?(?:[eE][-+]?[0-9]++)?%?"
 
 _ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r"})
 
@@ -90,25 +85,15 @@ class Sheet:
         padding = [""] * (self._width - len(found))
         if is_sound and layout.delimiter == self._dialect.delimiter and len(found) <= self._width:
             return [text.rstrip("\r\n"), *padding], []
-        quoted = list(map(_quoted, found))
+        quoted = list(map(quoted_cell, found))
         return [*quoted[: self._width], *padding], quoted[self._width :] if any(found[self._width :]) else []
 
     def _cell(self, value: Any) -> str:
         """Write a value as one cell, which no spreadsheet will run as a formula."""
-        text = "" if value is None else as_text(value)
-        if re.match(_FORMULA, text) and not re.fullmatch(_NUMBER, text):
-            text = f"'{text}"
-        if self._dialect.delimiter == "\t" and not re.search(r'^"|[\t\r\n]|[,;]\s*+[-+=@]', text):
-            return text  # Most readers of TSV know no quotes.
-        return _quoted(text, self._dialect.delimiter)
+        return safe_cell("" if value is None else as_text(value), self._dialect.delimiter)
 
     def _line(self, pieces: Sequence[str]) -> str:
         return self._separator.join(pieces) + self._dialect.lineterminator
-
-
-def _quoted(text: str, delimiter: str = "|") -> str:
-    """Quote a cell that holds any usual delimiter, since a spreadsheet may split on another and find a formula."""
-    return '"' + text.replace('"', '""') + '"' if delimiter in text or re.search(r'[",;\t\r\n]|^ ', text) else text
 
 
 def _properties(schema: Any, root: Mapping[str, Any], followed: set[str]) -> Iterator[str]:
@@ -179,12 +164,6 @@ class Output:
             self._notify(Notice("warning", f"{lacks}; --output jsonl is UTF-8"))
             self._encoder.errors = "backslashreplace"  # No later text can fail, so the warning comes once.
             return self._encoder.encode(text)
-
-
-def as_it_came(text: str, source: Feed) -> bytes:
-    """Return original text byte for byte. UTF-16 and UTF-32, which line-based tools cannot read, become UTF-8."""
-    encoding = source.encoding if "\n".encode(source.encoding) == b"\n" else "utf-8"
-    return encode_exactly(text, encoding)
 
 
 def cause(error: Exception) -> str:

@@ -114,8 +114,8 @@ def _print_name(path: str, end: str) -> None:
 
 def _print(prefix: str, source: "Feed", text: str) -> None:
     """Print a record as one line or more: cleaned for a terminal, and otherwise in the bytes that it came in."""
-    from aitools.bulk.output import as_it_came
     from aitools.core.text import clean
+    from aitools.input.decode import as_it_came
 
     if not text:
         return
@@ -123,7 +123,7 @@ def _print(prefix: str, source: "Feed", text: str) -> None:
     if os.isatty(1):
         write(prefix + "".join(clean([text])) + end)
     else:
-        write_bytes(os.fsencode(prefix) + as_it_came(text + end, source))
+        write_bytes(os.fsencode(prefix) + as_it_came(text + end, source.encoding))
 
 
 def main() -> None:

@@ -110,9 +110,9 @@ def decode_exactly(chunks: Iterable[bytes], encoding: str | None, notify: Notify
             yield text
 
 
-def encode_exactly(text: str, encoding: str) -> bytes:
-    """Return the bytes that `decode_exactly` made this text of."""
-    return text.encode(encoding, _KEEP_STRAYS)
+def as_it_came(text: str, encoding: str) -> bytes:
+    """Return the bytes that `decode_exactly` made this text of. UTF-16 and UTF-32 become UTF-8, as line tools need."""
+    return text.encode(encoding if "\n".encode(encoding) == b"\n" else "utf-8", _KEEP_STRAYS)
 
 
 def marked_encoding(head: bytes, named: str | None) -> str | None:

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from aitools.input.decode import encode_exactly
+from aitools.input.decode import as_it_came
 from aitools.tables.records import Hints
 from tests.bulk.replies import calls, question, record_of
 from tests.input.helpers import pieces, pipeline
@@ -83,7 +83,7 @@ def test_any_bytes_in_any_chunks_come_back():
             chance.choices([b"a", b"\n", b"\r\n", b"\xe9", b"\xc3\xa9", b"\\xe9", b"\r", b"\x1b[1m"], k=40)
         )
         rows = pipeline().records(pieces(data + b".", chance.randint(1, 9)), Hints("lines")).rows
-        assert b"".join(encode_exactly(row.original.text, "utf-8") for row in rows) == data + b"."
+        assert b"".join(as_it_came(row.original.text, "utf-8") for row in rows) == data + b"."
 
 
 def test_a_table_keeps_its_header_and_whole_rows(ai, server):
