@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
+from aitools.tables.needs import DATE_ORDERS, DECIMAL_MARKS, UNIT, Need
 from aitools.tables.sql import literal
 
 CELL = "<cell>"
@@ -23,6 +24,7 @@ class ColumnType(NamedTuple):
     value: str = CELL  # SQL for such a cell's value
     note: str = ""  # for the outline
     decimal_mark: str = ""  # where the cells leave no doubt about it
+    spelling: tuple[str, ...] = ()  # for a saved query, as in a Need
 
 
 class Marks(NamedTuple):
@@ -34,7 +36,6 @@ class Marks(NamedTuple):
 
 TEXT = ColumnType()
 JSON = ColumnType("JSON", f"json_valid({CELL})", f"CAST({CELL} AS JSON)")
-NUMERIC = "DECIMAL|DOUBLE|FLOAT|U?(?:TINY|SMALL|BIG|HUGE)?INT(?:EGER)?$"  # This matches the names of number types.
 _NULL = "NULL"  # as mysql and many exports print it
 _PADDING = " \xa0"
 FILLED = f"nullif(nullif(trim({CELL}, '{_PADDING}'), ''), '{_NULL}')"
@@ -64,24 +65,31 @@ _NO_VALUE = r"""(?ix)
 _WORD = r"(?i)(?!inf(?:inity)?$)[^\W\d_]{2}(?:[^\W\d_]|[ .]){0,18}"  # A single letter is a code, as the X of 21, 22, X.
 
 
-def propose(name: str, cells: Collection[str], marks: Marks) -> ColumnType:
-    """Return the type that at least half of the distinct `cells` fit, so that the outline can name the others."""
+def propose(name: str, cells: Collection[str], marks: Marks, need: Need | None = None) -> ColumnType:
+    """Return the type that at least half of the distinct `cells` fit, so that the outline can name the others.
+
+    What a saved query `need`s settles all that the cells leave open.
+    """
+    if need and need.type == TEXT.name:
+        return TIDY
+    if need and (mark := need.choice(DECIMAL_MARKS)):
+        marks = Marks(mark == ".", mark == ",")
     narrow = [cell if cell.isascii() else cell.translate(str.maketrans(_WIDE, _NARROW)) for cell in cells]
-    best = _proposed(name, narrow, marks)
+    best = _proposed(name, narrow, marks, need)
     if narrow == list(cells) or best.name == TEXT.name:
         return best
     narrowed = f"translate({CELL}, '{_WIDE}', '{_NARROW}')"
     return best._replace(test=best.test.replace(CELL, narrowed), value=best.value.replace(CELL, narrowed))
 
 
-def _proposed(name: str, cells: list[str], marks: Marks) -> ColumnType:
+def _proposed(name: str, cells: list[str], marks: Marks, need: Need | None) -> ColumnType:
     is_no_value = re.compile(_NO_VALUE).fullmatch
     filled = [text for cell in dict.fromkeys(cells) if (text := cell.strip(_PADDING)) and not is_no_value(text)]
     if not filled:
-        return _EMPTY
+        return _EMPTY._replace(name=need.type, value="NULL") if need else _EMPTY
     short = [cell for cell in filled if len(cell) <= _LONGEST_TYPED]
     booleans = sum(cell.lower() in ("true", "false") for cell in short)
-    options = [_number(name, short, marks), _date(name, short), (booleans, _BOOLEAN)]
+    options = [_number(name, short, marks, need), _date(name, short, need), (booleans, _BOOLEAN)]
     fitting, best = max(options, key=lambda option: option[0])
     if 2 * fitting < len(filled) or best == TEXT:
         return TIDY
@@ -151,20 +159,21 @@ def _digits(mark: str, separator: str, whole: int = _MOST_DIGITS, scale: int = _
     return f"(?:(?:{integer})(?:{fraction})?|{fraction})" if scale else f"(?:{integer})"
 
 
-def _number(name: str, cells: list[str], marks: Marks) -> tuple[int, ColumnType]:
+def _number(name: str, cells: list[str], marks: Marks, need: Need | None) -> tuple[int, ColumnType]:
     """Return how many cells are numbers of one spelling, and their type."""
     found = _with_usual_unit(cells)
-    numbers, (mark, separator) = _in_usual_style(found)
-    if not numbers or _are_codes(name, numbers, mark, separator):
+    numbers, (mark, separator) = _in_usual_style(found, need.choice(DECIMAL_MARKS) if need else "")
+    if not numbers or (not need and _are_codes(name, numbers, mark, separator)):
         return 0, TEXT
+    scale = need.scale if need else 0
     marked = [match[0] for match in numbers if mark in match["digits"]]
     other = ("," if mark == "." else ".", mark)
     if separator or not marked or len(_in_style(found, other)) < len(numbers):
-        return len(numbers), _numeric(numbers, mark, separator)._replace(
+        return len(numbers), _numeric(numbers, mark, separator, scale)._replace(
             decimal_mark=mark if marked or separator else ""
         )
     is_decimal = marks.is_point_decimal if mark == "." else marks.is_comma_decimal
-    column = _numeric(numbers, mark, "") if is_decimal else _numeric(numbers, *other)
+    column = _numeric(numbers, mark, "", scale) if is_decimal else _numeric(numbers, *other, scale)
     doubt = f"kept as text: in {literal(marked[0])}, '{mark}' may mark decimals or thousands{_SAY_WHICH}"
     return len(numbers), ColumnType(test=column.test, note=doubt) if is_decimal is None else column
 
@@ -178,10 +187,11 @@ def _with_usual_unit(cells: list[str]) -> list[re.Match[str]]:
     return max(by_unit.values(), key=len, default=[])
 
 
-def _in_usual_style(found: list[re.Match[str]]) -> tuple[list[re.Match[str]], tuple[str, str]]:
+def _in_usual_style(found: list[re.Match[str]], likely_mark: str) -> tuple[list[re.Match[str]], tuple[str, str]]:
     """Return the numbers that are written in the style which fits most of them, and that style."""
-    best = _in_style(found, _STYLES[0]), _STYLES[0]
-    for style in _STYLES[1:]:
+    first, *others = sorted(_STYLES, key=lambda style: style[0] != likely_mark)
+    best = _in_style(found, first), first
+    for style in others:
         if len(best[0]) < len(found) and len(numbers := _in_style(found, style)) > len(best[0]):
             best = numbers, style
     return best
@@ -209,10 +219,10 @@ def _are_codes(name: str, numbers: list[re.Match[str]], mark: str, separator: st
     )
 
 
-def _narrowest(numbers: list[re.Match[str]], mark: str, separator: str) -> tuple[str, str] | None:
+def _narrowest(numbers: list[re.Match[str]], mark: str, separator: str, least_scale: int) -> tuple[str, str] | None:
     """Return the narrowest type that holds these numbers exactly, if any does, and a pattern for what it holds."""
     parts = [match["digits"].replace(separator, "").partition(mark) for match in numbers]
-    whole, scale = max(len(part[0]) for part in parts), max(len(part[2]) for part in parts)
+    whole, scale = max(len(part[0]) for part in parts), max(least_scale, *(len(part[2]) for part in parts))
     whole = max(1, -(-whole // 3) * 3 if separator else whole)
     if any(match["exponent"] for match in numbers):
         spelt = (f"{part[0]}.{part[2]}{match['exponent']}" for part, match in zip(parts, numbers, strict=True))
@@ -233,9 +243,9 @@ def _scientific(values: list[Decimal]) -> str | None:
     return f"DECIMAL({_MOST_DIGITS},{places})" if is_modest else "DOUBLE"
 
 
-def _numeric(numbers: list[re.Match[str]], mark: str, separator: str) -> ColumnType:
+def _numeric(numbers: list[re.Match[str]], mark: str, separator: str, least_scale: int) -> ColumnType:
     """Return the type for these numbers, with a test for cells that are spelt like them."""
-    if not (narrowest := _narrowest(numbers, mark, separator)):
+    if not (narrowest := _narrowest(numbers, mark, separator, least_scale)):
         return TEXT
     name, digits = narrowest
     currency, unit = numbers[0].group("currency", "unit")
@@ -253,7 +263,9 @@ def _numeric(numbers: list[re.Match[str]], mark: str, separator: str) -> ColumnT
     test = _matches("|".join(spellings))
     if any(match["exponent"] for match in numbers):  # no pattern can tell how many places such a number needs
         test += f" AND TRY_CAST({text} AS {name})::VARCHAR::DOUBLE IS NOT DISTINCT FROM TRY_CAST({text} AS DOUBLE)"
-    return ColumnType(name, test, f"CAST({text} AS {name})", note)
+    remarks = [DECIMAL_MARKS[mark]] if name.startswith(("DECIMAL", "DOUBLE")) or separator else []
+    remarks += [UNIT + (currency + unit).strip()] if currency or unit else []
+    return ColumnType(name, test, f"CAST({text} AS {name})", note, spelling=tuple(remarks))
 
 
 def _verbatim(text: str) -> str:
@@ -294,7 +306,7 @@ class _Date(NamedTuple):
     day: datetime
 
 
-def _date(name: str, cells: list[str]) -> tuple[int, ColumnType]:
+def _date(name: str, cells: list[str], need: Need | None) -> tuple[int, ColumnType]:
     """Return how many cells are dates or times, and their type."""
     if re.search(_CODE_NAME, name):  # 22.04.10 may be a version.
         cells = list(filter(re.compile("[0-9]{4}").search, cells))
@@ -307,6 +319,8 @@ def _date(name: str, cells: list[str]) -> tuple[int, ColumnType]:
     foreign = [each[0] for each in found if each[0] not in best and re.search(_NAMED_MONTH, each[0])]
     if len(foreign) > 1:
         return len(found), TIDIED._replace(note=f"dates like {literal(foreign[0])} are text, and do not sort by time")
+    if need and best and len(as_needed := readings.get(need.choice(DATE_ORDERS), {})) == len(best):
+        return len(best), _dated(as_needed)
     return len(best), _unless_ambiguous(best, readings) if best else TEXT
 
 
@@ -392,4 +406,11 @@ def _dated(dates: dict[str, _Date]) -> ColumnType:
         parsed = CELL if form == "%Y-%m-%d" else f"try_strptime({CELL}, {literal(form)})"  # A cast is quicker.
         values[pattern] = f"TRY_CAST({parsed} AS {name})"
     checked = f"CASE {' '.join(f'WHEN {_matches(pattern)} THEN {value}' for pattern, value in values.items())} END"
-    return ColumnType(name, f"{checked} IS NOT NULL", checked if len(values) > 1 else values[pattern], note)
+    # A date that starts with a month's name or with all of its year can be read in only one way.
+    spelling = tuple(
+        remark
+        for order, remark in DATE_ORDERS.items()
+        if any(re.match(f"(?:%[aA],? )?%{order[0]}", form) for form in forms)
+    )
+    value = checked if len(values) > 1 else values[pattern]
+    return ColumnType(name, f"{checked} IS NOT NULL", value, note, spelling=spelling)

@@ -1,12 +1,14 @@
 """Staged rows are loaded into a table, where a column gets a type only if every cell fits it."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from aitools.core import codec
 from aitools.core.text import excerpt
 from aitools.tables import column_types, totals
-from aitools.tables.column_types import CELL, FILLED, NUMERIC, QUANTITY_CELL, TEXT, TIDIED, TIDY, ColumnType, Marks
+from aitools.tables.column_types import CELL, FILLED, QUANTITY_CELL, TEXT, TIDIED, TIDY, ColumnType, Marks
+from aitools.tables.needs import NUMERIC, WORD_FOR_NULL, Need, TableNeeds, of_column
 from aitools.tables.sql import APART, TABLE, Connection, distinct_names, identifier, literal, quoted
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 400, 20_000
@@ -25,6 +27,7 @@ class RawColumn(NamedTuple):
     note: str = ""
     is_quoted: bool = False  # Its cells are JSON strings, which a program would not write for 250 and 250.0 alike.
     is_bare: bool = False  # Its cells are JSON numbers, which are numbers however they are spelt.
+    need: Need | None = None  # A saved query was written for this.
 
 
 class Staged(NamedTuple):
@@ -34,6 +37,7 @@ class Staged(NamedTuple):
     sources: Sequence[str]
     apart: Sequence[str] = ()  # the sources of what is no row, each with its role, line and text
     marks: Marks = _POINT_IS_DECIMAL
+    is_json: bool = False
 
 
 class TypedColumn(NamedTuple):
@@ -49,24 +53,48 @@ class LoadedTable(NamedTuple):
     doubt: str  # about a row that was kept though it may hold totals
 
 
-def load(connection: Connection, staged: Staged, progress: Callable[[float], None]) -> LoadedTable:
-    """Load the rows into TABLE, and what is no row into APART."""
+class TableFacts(NamedTuple):
+    """TableFacts is what a stored table's types do not show. It is kept as the comment of TABLE."""
+
+    is_json: bool = False
+    spellings: Mapping[str, Sequence[str]] = {}  # These and the notes are by the names of the columns.
+    notes: Mapping[str, str] = {}
+    with_gaps: Sequence[str] = ()  # In these columns, some cells were made NULL.
+    doubt: str = ""
+
+
+def load(
+    connection: Connection, staged: Staged, progress: Callable[[float], None], needs: TableNeeds | None = None
+) -> LoadedTable:
+    """Load the rows into TABLE, and what is no row into APART. The columns get the types in `needs` if they can."""
+    if needs:
+        names = distinct_names(column.name for column in staged.columns)
+        pairs = zip(names, staged.columns, strict=True)
+        staged = staged._replace(columns=[column._replace(need=of_column(needs, name)) for name, column in pairs])
     connection.execute(f"CREATE TABLE {APART} (role VARCHAR, line BIGINT, text VARCHAR)")
     for source in staged.apart:
         connection.execute(f"INSERT INTO {APART} FROM {source}")
-    columns, counts = _load_rows(connection, staged, progress)
+    columns, counts = _load_rows(connection, staged, progress, needs or {})
     found = totals.find(connection)
     if found.roles:
         # Only numbers show which rows are totals, but such a row's label or average may have spoilt a column's type.
         connection.execute(f"DROP TABLE {TABLE}")
         sources = _set_apart(connection, staged, counts, found.roles)
-        columns, _ = _load_rows(connection, staged._replace(sources=sources), lambda share: None)
+        columns, _ = _load_rows(connection, staged._replace(sources=sources), lambda share: None, needs or {})
+    facts = TableFacts(
+        staged.is_json,
+        {column.name: column.type.spelling for column in columns if column.type.spelling},
+        {column.name: column.type.note for column in columns if column.type.note},
+        [column.name for column in columns if column.missing],
+        found.doubt,
+    )
+    connection.execute(f"COMMENT ON TABLE {TABLE} IS {literal(codec.dumps(facts._asdict()))}")
     connection.execute("CHECKPOINT")
     return LoadedTable(columns, found.doubt)
 
 
 def _load_rows(
-    connection: Connection, staged: Staged, progress: Callable[[float], None]
+    connection: Connection, staged: Staged, progress: Callable[[float], None], needs: TableNeeds
 ) -> tuple[list[TypedColumn], list[int]]:
     """Make the table. Return its columns, and the number of rows from each source."""
     typed = choose_types(connection, staged.sources, staged.columns, staged.marks)
@@ -74,6 +102,8 @@ def _load_rows(
     for index, (name, _, missing) in enumerate(typed):
         if missing:
             cells.append((index, TypedColumn(f"{name}_missing", missing)))
+        elif f"{name}_missing" in needs and all(column.name != f"{name}_missing" for column in typed):
+            cells.append((index, TypedColumn(f"{name}_missing", ColumnType(value="NULL"))))
     names = distinct_names(column.name for _, column in cells)
     columns = [column._replace(name=name) for name, (_, column) in zip(names, cells, strict=True)]
     connection.execute(
@@ -118,17 +148,19 @@ def choose_types(
     samples = _samples(connection, sources[0], columns)
     tried, misfits = _converge(connection, source, columns, samples, marks)
     marked = _with_missing_values(connection, source, tried, misfits)
+    _settle_words(columns, tried, marked)
     typed, suspects = [], {}
     for index, name in enumerate(distinct_names(column.name for column in columns)):
-        _, declared, note, is_quoted, is_bare = columns[index]
+        _, declared, note, is_quoted, is_bare, need = columns[index]
         typed.append(_typed(name, note, tried[index], misfits[index], has_marks=index in marked))
         numbers = set(samples.get(index, ())).difference(misfits[index].counts)
-        if not (declared or is_bare) and column_types.may_be_labels(name, numbers, typed[-1].type, is_quoted=is_quoted):
+        is_open = not (declared or is_bare or need)
+        if is_open and column_types.may_be_labels(name, numbers, typed[-1].type, is_quoted=is_quoted):
             suspects[index] = typed[-1].type.value
     for index, cell, has_merges, is_padded in _spellings(connection, source, suspects):
         if is_padded or (has_merges and columns[index].is_quoted):
             typed[index] = _as_labels(typed[index], cell)
-    return typed
+    return [_widened(each, column.need) for each, column in zip(typed, columns, strict=True)]
 
 
 def _samples(connection: Connection, source: str, columns: Sequence[RawColumn]) -> dict[int, list[str]]:
@@ -158,6 +190,25 @@ def _converge(
     return checked, misfits
 
 
+def _settle_words(columns: Sequence[RawColumn], tried: dict[int, ColumnType], marked: dict[int, int]) -> None:
+    """Note where a word marks a missing value. For a saved query that knows of none, it may stand for a number."""
+    for index in [index for index, words in marked.items() if words]:
+        if (need := columns[index].need) and WORD_FOR_NULL not in need.spelling:
+            del marked[index]
+        else:
+            tried[index] = tried[index]._replace(spelling=(*tried[index].spelling, WORD_FOR_NULL))
+
+
+def _widened(column: TypedColumn, need: Need | None) -> TypedColumn:
+    """Return a column with the type that is needed, where that holds all the values of the one that it has."""
+    found = Need(column.type.name).family
+    if need and ((found, need.type) == ("number", "DOUBLE") or (found, need.family) == ("DATE", "TIMESTAMP")):
+        return column._replace(
+            type=column.type._replace(name=need.type, value=f"CAST({column.type.value} AS {need.type})")
+        )
+    return column
+
+
 def _cells(source: str, expressions: Mapping[int, str]) -> str:
     """Return SQL for each filled `cell` of some columns, with the column's `index` and its expression's `result`.
 
@@ -175,7 +226,10 @@ def _cells(source: str, expressions: Mapping[int, str]) -> str:
 def _propose_all(columns: Sequence[RawColumn], samples: Mapping[int, list[str]], marks: Marks) -> dict[int, ColumnType]:
     def proposed(marks: Marks) -> dict[int, ColumnType]:
         names = {index: "" if columns[index].is_bare else columns[index].name for index in samples}
-        return {index: column_types.propose(name, samples[index], marks) for index, name in names.items()}
+        return {
+            index: column_types.propose(name, samples[index], marks, columns[index].need)
+            for index, name in names.items()
+        }
 
     # Where one column shows how this file writes decimals, that settles 1.234 in another.
     first = proposed(marks)
@@ -202,9 +256,9 @@ def _find_misfits(connection: Connection, source: str, types: Mapping[int, Colum
 
 def _with_missing_values(
     connection: Connection, source: str, types: Mapping[int, ColumnType], misfits: Mapping[int, _Misfits]
-) -> Collection[int]:
-    """Return the columns of numbers or dates whose misfits are all marks for a missing value."""
-    worded = {}  # This has the number of cells that hold a word, which is a mark only among more numbers than that.
+) -> dict[int, int]:
+    """Return the columns of numbers or dates whose misfits all mark a missing value, each with its count of words."""
+    worded = {}  # A word is a mark only among more numbers than there are cells with it.
     for index, (total, counts) in misfits.items():
         is_ordered = total and re.match(f"{NUMERIC}|DATE|TIME", types[index].name)
         if is_ordered and total == sum(counts.values()) and (words := column_types.words_among(counts)) is not None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from aitools.core import messages
 from aitools.core.text import excerpt
 from aitools.core.values import counted
-from aitools.tables.column_types import NUMERIC
+from aitools.tables.needs import NUMERIC
 from aitools.tables.sql import APART, TABLE, Connection, connect, identifier, literal, quoted
 
 if TYPE_CHECKING:

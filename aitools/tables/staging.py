@@ -132,7 +132,8 @@ class RowStager:
             self._stage_records(apart)
         dialect = self.records.dialect
         marks = _USUAL_MARKS.get(dialect.delimiter if dialect and len(self._positions) > 1 else "", Marks(True, None))
-        yield Staged(list(map(self._column, self._positions)), self._staging.sources(), apart.sources(), marks)
+        columns = list(map(self._column, self._positions))
+        yield Staged(columns, self._staging.sources(), apart.sources(), marks, self._is_json)
 
     def _stage_records(self, apart: Staging) -> None:
         null, size = self.records.null, 0

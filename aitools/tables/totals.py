@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from aitools.tables.column_types import NUMERIC
+from aitools.tables.needs import NUMERIC
 from aitools.tables.sql import TABLE, Connection, identifier, literal
 
 _SUM = (
