@@ -3,14 +3,17 @@
 Every command imports this package, so each public name is loaded only when it is first used.
 """
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 __version__ = "0.2.0"
 
 _EXPORTS = {
-    "api": "complete grep map run_tools",
+    "api": "complete grep map query run_tools",
     "bulk.library": "RecordResult Results",
+    "chats.row_library": "QueryRows",
     "chats.threads": "Chat Thread",
     "core.errors": (
         "AitoolsError CapError IncompleteError LimitError RefusedError StoreError TemporaryError UsageError"
@@ -25,8 +28,9 @@ _EXPORTS = {
 }
 
 if TYPE_CHECKING:
-    from aitools.api import complete, grep, map, run_tools
+    from aitools.api import complete, grep, map, query, run_tools
     from aitools.bulk.library import RecordResult, Results
+    from aitools.chats.row_library import QueryRows
     from aitools.chats.threads import Chat, Thread
     from aitools.core.errors import (
         AitoolsError,
@@ -66,10 +70,19 @@ else:
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]
 
+    class _Package(ModuleType):
+        def __setattr__(self, name: str, value: object) -> None:
+            """Keep a subpackage from taking the place of the function of its name, as `query` would when imported."""
+            if not (name in __all__ and isinstance(value, ModuleType)):
+                super().__setattr__(name, value)
+
+    sys.modules[__name__].__class__ = _Package
+
 
 __all__ = [
     "AitoolsError", "CapError", "Chat", "Event", "IncompleteError", "JsonStore", "LimitError", "MemoryStore", "Message",
-    "Notice", "Preview", "ReasoningDelta", "RecordResult", "RefusedError", "Reply", "Result", "Results", "SqliteStore",
-    "Store", "StoreError", "TemporaryError", "TextDelta", "Thread", "ToolCall", "ToolFinished", "ToolResult",
-    "ToolStarted", "Turn", "Usage", "UsageError", "complete", "grep", "map", "open_store", "run_tools",
+    "Notice", "Preview", "QueryRows", "ReasoningDelta", "RecordResult", "RefusedError", "Reply", "Result", "Results",
+    "SqliteStore", "Store", "StoreError", "TemporaryError", "TextDelta", "Thread", "ToolCall", "ToolFinished",
+    "ToolResult", "ToolStarted", "Turn", "Usage", "UsageError", "complete", "grep", "map", "open_store", "query",
+    "run_tools",
 ]  # fmt: skip

@@ -4,13 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from aitools.ask.agent import collect
-from aitools.ask.keywords import WITHOUT_CHAT, Keywords, options_from_keywords
+from aitools.ask.keywords import WITHOUT_CHAT, Keywords, QueryKeywords, options_from_keywords
 from aitools.ask.send_options import Function, Resolve
 from aitools.chats.sending import send
 from aitools.core.events import Result
 
 if TYPE_CHECKING:
     from aitools.bulk.library import GrepKeywords, MapKeywords, RecordResult, Results
+    from aitools.chats.row_library import QueryRows
 
 
 T = TypeVar("T")
@@ -31,6 +32,16 @@ def run_tools(
     """
     options = options_from_keywords(prompt, keywords, WITHOUT_CHAT)
     return collect(send(None, options._replace(tools=options.tools._replace(functions=tools, resolve=resolve))))
+
+
+def query(question: str = "", **keywords: Unpack[QueryKeywords]) -> "QueryRows":
+    """Return the rows that answer a question about `data` or `attachments`, as ai-query does, or those of `sql`.
+
+    The model is asked at once. The rows come lazily, as dicts of exact values such as `Decimal` and `date`.
+    """
+    from aitools.chats.row_library import QueryRows
+
+    return QueryRows(question, keywords)
 
 
 def map(prompt: str, records: Iterable[Any], **keywords: "Unpack[MapKeywords]") -> "Results[RecordResult]":

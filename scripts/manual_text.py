@@ -45,12 +45,12 @@ for a single call.
 SLASHES = "In ai-chat talk, these run the shell commands' own code, and take their options. Tab completes them."
 STATUSES: dict[int | str, str] = {
     Status.OK: "The whole job was done.",
-    Status.NO: "No: the answer to --test, or nothing matched in ai-grep or a search.",
+    Status.NO: "No: the answer to --test, no rows in ai-query, or nothing matched in ai-grep or a search.",
     Status.USAGE: "Wrong usage, input or configuration.",
     Status.REFUSED: "The provider refused: the key, billing, an unknown model or a content filter.",
     Status.TEMPORARY: "A temporary failure outlasted the retries: a rate limit, overload, no connection or a time-out.",
-    Status.INCOMPLETE: "Incomplete: the token cap, a broken stream, max_interactions, a schema that was not met, a "
-    "tool that needed a terminal to ask on, or an answer that was printed but not saved.",
+    Status.INCOMPLETE: "Incomplete: the token cap, a broken stream, max_interactions, a schema that was not met, no "
+    "query that runs, a tool that needed a terminal to ask on, or an answer that was printed but not saved.",
     Status.LIMIT: "Over a limit: the input or the chat does not fit, or a cap on money would be passed.",
     Status.BUG: "A bug in aitools; --traceback shows where.",
     "130, 141, 143": "Interrupted, stdout closed, or terminated. The command ends quietly, by the signal itself.",

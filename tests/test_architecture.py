@@ -22,7 +22,7 @@ LEVELS = [
     {"core"},
 ]
 SOURCE = Path(aitools.__file__).parent
-COMMANDS = ["chat", "grep", "map", "param", "provider", "reset", "send", "state", "tool"]
+COMMANDS = ["chat", "grep", "map", "param", "provider", "query", "reset", "send", "state", "tool"]
 HEAVY = {"httpx", "pydantic", "rich", "prompt_toolkit", "jsonschema", "psycopg", "duckdb", "genai_prices"}
 
 

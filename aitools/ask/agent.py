@@ -29,6 +29,7 @@ from aitools.core.events import (
     ignore,
 )
 from aitools.core.messages import (
+    FINAL_TOOL,
     Message,
     Querying,
     Request,
@@ -73,6 +74,13 @@ def _run_loop(
             yield event
         if not reply.message.calls:
             return reply
+        if FINAL_TOOL in lookups and any(each.name == FINAL_TOOL for each in reply.message.calls):
+            yield from _answer_calls(messages, toolbox, present, lookups)
+            for result in messages[-1].results:
+                if result.name == FINAL_TOOL and not result.is_error:
+                    # Some providers refuse a history in which a question follows a result, so the turn gets an answer.
+                    messages.append(Message("assistant", (Text(result.text),)))
+                    return Reply(messages[-1], "stop", reply.model)
     raise IncompleteError(
         "the model was still calling tools when max_interactions was used up.\n"
         f"Go on with 'ai-send --retry', or raise it with 'ai-param set max_interactions {max(2 * limit, 20)}'."

@@ -1,6 +1,6 @@
 """A question's data and attachments are fitted to the model: each goes whole, or as an outline or a digest."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aitools.core.errors import LimitError
@@ -11,12 +11,14 @@ from aitools.core.text import too_big
 from aitools.input.attached import LARGEST_WINDOW, Argument, Attached, BlockSpool, Input, naming, open_arguments
 from aitools.input.datasets import Dataset, datasets
 from aitools.input.pipeline import Pipeline
-from aitools.input.shape import is_table, shape_of
+from aitools.input.shape import is_table, settle_for_query, shape_of
 from aitools.query.wording import OUTLIERS
+from aitools.secrets.masker import Masker
 
 if TYPE_CHECKING:
     from aitools.query.cache import Kept
     from aitools.query.keeper import Keeper
+    from aitools.tables.needs import Needs
 
 Room = Callable[[int], int]
 """A Room says how many of the tokens that are wanted the model's window has room for."""
@@ -66,11 +68,22 @@ class _Fit(NamedTuple):
 class Inputs:
     """This reads a send's piped `data` and what is `attached`, and fits them to the model. It starts on `write`.
 
-    If it `reuses`, what an earlier question has loaded of unchanged files is not loaded again.
+    If it `reuses`, what an earlier question has loaded of unchanged files is not loaded again. Inputs that are
+    `for_rows` can be read once more afterwards, since a final query needs their real values.
     """
 
-    def __init__(self, pipeline: Pipeline, data: Any, attached: Sequence[Attached], *, reuses: bool = False) -> None:
-        self._pipeline, self._params, self._reuses = pipeline, pipeline.params, reuses
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        data: Any,
+        attached: Sequence[Attached],
+        *,
+        reuses: bool = False,
+        for_rows: bool = False,
+    ) -> None:
+        self._pipeline, self._params, self._reuses, self._for_rows = pipeline, pipeline.params, reuses, for_rows
+        self._datasets: list[Dataset] = []
+        self._needs: Needs | None = None
         self._unopened = open_arguments(attached, data, pipeline)
         self._arguments: list[Argument] = []
         self._keeper: Keeper | None = None
@@ -89,7 +102,7 @@ class Inputs:
         arguments = self._as_texts(media, room, takes_pdf)
         format_name, reading = self._params["format"], self._pipeline.reading
         if format_name in _FITTED_FORMATS or reading.is_narrowed:
-            found = datasets(list(arguments), format_name, reading, reserved=OUTLIERS)
+            found = self._grouped(arguments)
             fit = self._chosen(found, fit._replace(shares=len(found)))
             pieces = self._pieces(found, fit)
             if self._has_two_spellings(found):
@@ -105,14 +118,49 @@ class Inputs:
         self._keeper.finish(masker)
         return Written(pieces, self._keeper.kept, self._keeper.remark)
 
+    def load(self, needs: "Needs") -> "Kept | None":
+        """Keep every dataset as a table, with the types that a query `needs`, and describe none of them."""
+        self._needs = needs
+        for dataset in self._grouped(self._as_texts([], lambda wanted: wanted, takes_pdf=False)):
+            if len(dataset.items) > 1 or not dataset.items[0].is_blank():
+                with naming(dataset.file):
+                    self._keeper_for(dataset).add_table(dataset, None)
+        return self._keeper.kept if self._keeper else None
+
+    def remasked(self, masker: Masker) -> "Inputs":
+        """Return the same inputs, to be read from their start with another masker."""
+        again = Inputs(self._pipeline._replace(masker=masker, notify=ignore), None, (), for_rows=self._for_rows)
+        again._arguments = [
+            each._replace(items=[item.remasked(masker) for item in each.items]) for each in self._arguments
+        ]
+        return again
+
+    def items(self, names: Collection[str]) -> list[Input]:
+        """Return the inputs that were kept in the tables of these names, or all if it is by no such name."""
+        named = [dataset for dataset in self._datasets if dataset.name in names]
+        return [item for dataset in named or self._datasets for item in dataset.items if not item.is_parquet]
+
     def close(self) -> None:
         self._stop_keeping()
         if self._spool:
             self._spool.close()
 
+    def _grouped(self, arguments: Iterable[Argument]) -> list[Dataset]:
+        self._datasets = datasets(list(arguments), self._params["format"], self._pipeline.reading, reserved=OUTLIERS)
+        if self._for_rows:
+            from aitools.tables.needs import of_table
+
+            for dataset in self._datasets:
+                for item in dataset.items:
+                    with naming(item.file):
+                        settle_for_query(item, of_table(self._needs or {}, dataset.name))
+        return self._datasets
+
     def _opened(self) -> Iterator[Argument]:
         yield from self._arguments
         for argument in self._unopened:
+            if self._for_rows:
+                argument = argument._replace(items=[item.replayable() for item in argument.items])
             self._arguments.append(argument)
             yield argument
 
@@ -210,7 +258,10 @@ class Inputs:
             if (wanted := _tokens(dataset, LARGEST_WINDOW)) > LARGEST_WINDOW or wanted > fit.room(wanted):
                 raise needs_tools(self._params)
         elif format_name == "query" and not (len(dataset.items) == 1 and dataset.items[0].is_blank()):
-            budget = max(fit.room(_OUTLINE_TOKENS * min(fit.shares, _FULL_OUTLINES)) // fit.shares, _SMALLEST_OUTLINE)
+            full_outlines = (
+                1 if self._for_rows else _FULL_OUTLINES
+            )  # A query needs the columns more than their figures.
+            budget = max(fit.room(_OUTLINE_TOKENS * min(fit.shares, full_outlines)) // fit.shares, _SMALLEST_OUTLINE)
             with naming(dataset.file):
                 outline = self._keeper_for(dataset).add_table(dataset, budget)
             yield Piece(outline, _label(dataset))
@@ -247,7 +298,7 @@ class Inputs:
         if not self._keeper:
             from aitools.query.keeper import Keeper
 
-            self._keeper = Keeper(self._params["max_kept"], self._notify_once, reuses=self._reuses)
+            self._keeper = Keeper(self._params["max_kept"], self._notify_once, reuses=self._reuses, needs=self._needs)
         if self._pipeline.masker.enabled:
             self._spool = self._spool or self._keeper.new_spool()
             for item in dataset.items:

@@ -61,12 +61,13 @@ def _value_of(option: Option, value: Any) -> Any:
 
 WITHOUT_CHAT = KeywordSet(option_table.SEND, own=("data",), lacks=("history", "save", "retry"))
 ON_THREAD = KeywordSet(option_table.SEND, own=("data", "tools", "resolve", "approve"))
+FOR_ROWS = KeywordSet(option_table.QUERY, own=("data",))
 
 
 # These types are for callers' type checkers. A test holds them to the sets above.
 
 
-class Keywords(TypedDict, total=False):
+class _SharedKeywords(TypedDict, total=False):
     model: str
     system: str
     temperature: float
@@ -79,13 +80,21 @@ class Keywords(TypedDict, total=False):
     header: bool  # It tells whether a table's first row holds its names.
     since: When
     until: When
-    split: bool
     dry_run: bool  # Nothing is sent or stored, and the request is in `Result.preview`.
-    schema: Mapping[str, Any] | str | type  # The answer is JSON of this shape, in `Result.value`. {} is any JSON.
-    choices: Sequence[str]  # The answer is exactly one of these.
     prompt_file: str | os.PathLike[str]
     vars: Mapping[str, Any]  # These fill in the prompt file.
     notify: Notify  # It gets notes and warnings. By default, warnings go to the `warnings` module.
+
+
+class Keywords(_SharedKeywords, total=False):
+    split: bool
+    schema: Mapping[str, Any] | str | type  # The answer is JSON of this shape, in `Result.value`. {} is any JSON.
+    choices: Sequence[str]  # The answer is exactly one of these.
+
+
+class QueryKeywords(_SharedKeywords, total=False):
+    sql: str | os.PathLike[str]  # This query, or the one in this file, is run with no model.
+    save: str | os.PathLike[str]  # The query is written to this file.
 
 
 class ThreadKeywords(Keywords, total=False):

@@ -1,4 +1,4 @@
-"""Each option of ai-send, ai-map and ai-grep is declared here once, with its parser, its help and its conflicts.
+"""Each option of ai-send, ai-query, ai-map and ai-grep is declared here once, with its parser, help and conflicts.
 
 The commands' click options, the checks of the library's keywords and the keys of prompt files all come from this table.
 """
@@ -266,6 +266,38 @@ SEND: Sections = {
     "Other": (Option("dry_run", "Print the request body; send and store nothing.", keyword="dry_run"), QUIET, VERBOSE),
 }
 
+
+def _of_send(*names: str) -> tuple[Option, ...]:
+    return tuple(option for options in SEND.values() for option in options if option.name in names)
+
+
+QUERY: Sections = {
+    "Query": (
+        Option(
+            "sql",
+            "Run this saved query, or this SQL, with no model.",
+            ValueType("path", _path),
+            "FILE|SQL",
+            keyword="sql",
+        ),
+        Option("save", "Write the query to FILE, for --sql.", ValueType("path", _path), "FILE", keyword="save"),
+        Option(
+            "output",
+            "The default is table on a terminal, lines for a log's own lines, jsonl for JSON input, and else csv.",
+            _one_of("csv", "tsv", "jsonl", "table", "lines", "chart"),
+        ),
+    ),
+    "Prompt and model": (PROMPT_FILE, VAR, MODEL, SYSTEM, PARAM),
+    "Conversation": tuple(
+        option._replace(keyword="")  # The library asks in no chat, and its `save` is the query's file.
+        for option in _of_send("chat", "thread", "continue", "new", "no_history", "no_save", "temp")
+    ),
+    "Data": _of_send(
+        "input", "fields", "encoding", "header", "since", "until", "attach", "no_stdin", "no_run_if_empty"
+    ),
+    "Other": _of_send("yes", "dry_run", "quiet", "verbose"),
+}
+
 MAP: Sections = {
     "Prompt and model": (PROMPT_FILE, VAR, CHAT, THREAD, MODEL, SYSTEM, PARAM),
     "Records": (
@@ -355,6 +387,7 @@ CONFLICTS = (
     *_not_with("messages", "prompt", "data", *CHOOSE_A_CHAT, "attach", "split", "no_stdin"),
     *_not_with("messages", "fields", "format", "input", "since", "until", "tool", "prompt_file"),
     *_not_with("split", "attach"),
+    *_not_with("sql", "prompt", "dry_run", reason="since no model is asked"),
     *_not_with("output csv", "window", "every", reason="since it has no row for each group; use text or jsonl"),
     *_not_with("resume", "every", reason="whose groups differ from run to run; use --window"),
     *_not_with("pack", "tools", reason="since a tool call must belong to one record"),

@@ -38,7 +38,7 @@ _LIMITS = (
     "deadline",
     "tool_timeout",
 )
-_THE_USERS_OWN = ("yes", "budget", "price", "prompt_file", "var", "param")
+_THE_USERS_OWN = ("yes", "budget", "price", "prompt_file", "var", "param", "save")
 # Without a chat, these ignore the user's global values, so that a file runs the same for everyone.
 _PART_OF_THE_PROMPT = ("system", "format", "input", "context_format", "temperature", "top_p", "seed", "stop")
 

@@ -26,7 +26,7 @@ Resolve = Callable[[str], Callable[..., Any]]
 # An option that the caller cannot take is unset too, so that one function makes the request for every caller.
 _UNSET = {"prompt": "", "data": None, "paths": ()} | {
     name: option.unset
-    for sections in (option_table.SEND, option_table.MAP)
+    for sections in (option_table.QUERY, option_table.SEND, option_table.MAP)
     for name, option in option_table.by_name(sections).items()
 }
 
@@ -42,6 +42,14 @@ class ToolOptions(NamedTuple):
     private: bool = False  # A send that a tool starts saves nothing, even if the tool may change the state.
 
 
+class RowOptions(NamedTuple):
+    """RowOptions says what becomes of a query whose rows are the answer."""
+
+    sql: str | None  # This is the user's own query, or its path. With None, the model writes one.
+    save: str | None
+    output: str | None
+
+
 class SendOptions(NamedTuple):
     """SendOptions says what one send is to do."""
 
@@ -55,6 +63,7 @@ class SendOptions(NamedTuple):
     params: Layer = MappingProxyType({})  # They are checked already, and win over every stored one.
     tools: ToolOptions = ToolOptions()
     check: AnswerCheck | None = None
+    rows: RowOptions | None = None  # The send is to end in a query, and not in words.
     history: bool = True
     save: bool = True
     retry: bool = False
@@ -164,3 +173,13 @@ def send_options(given: Given, resolve: ResolveParams | None = None) -> SendOpti
         split=given["split"],
         dry_run=given["dry_run"],
     )
+
+
+def query_options(given: Given, resolve: ResolveParams | None = None) -> SendOptions:
+    """Return the request for rows that merged values ask for. A wrong --save is refused before any cost."""
+    if given["save"] is not None:
+        from aitools.query.saved import require_savable
+
+        require_savable(given["save"])
+    rows = RowOptions(given["sql"], given["save"], given["output"])
+    return send_options(given, resolve)._replace(rows=rows, skip_empty=given["no_run_if_empty"])

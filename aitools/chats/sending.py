@@ -12,7 +12,7 @@ from aitools.ask.agent import Agent, AgentRun, StoredThread, open_toolbox, resol
 from aitools.ask.context import History, answer_room, cut_text
 from aitools.ask.fitting import Inputs, Written, needs_tools
 from aitools.ask.question import Question, read_messages, read_question
-from aitools.ask.send_options import SendOptions
+from aitools.ask.send_options import RowOptions, SendOptions
 from aitools.config import files, settings
 from aitools.core import messages
 from aitools.core.errors import AitoolsError, DataTooLargeError, NoToolsError, StoreError, UsageError, WindowError
@@ -28,6 +28,7 @@ from aitools.secrets.masker import Masker
 
 if TYPE_CHECKING:
     from aitools.query.cache import Kept
+    from aitools.query.row_job import QueryTables
 
 _SLOW_READ_SECONDS = 0.25  # If the data takes longer to read, the turn is put on record without waiting for it.
 _MAX_SAVES_PER_REPLY = 32  # A save writes the whole turn, so with more tool calls than this, not each gets its own.
@@ -36,6 +37,9 @@ _MAX_EARLIER_DATA = 8  # A follow-up can look things up in the data of this many
 _LARGE_QUESTION_TOKENS = 30_000  # A smaller question is not worth loading the table of prices for.
 
 _NOT_QUERIED = "the model ran no query, so it answered from the outline and its few rows alone"
+_WAS_CUT = (
+    "the model saw only the first rows of its query's result; ai-query prints all the rows that answer a question"
+)
 _UNSEEN = "(The data of my last message never reached you. If this is about that data, say that you do not have it.)"
 
 
@@ -223,6 +227,13 @@ def _turns_with_data(thread: StoredThread) -> list[Turn]:
     return [turn for turn in islice(turns, _MAX_EARLIER_DATA) if turn.status in ANSWERED]
 
 
+def _rests_on_cut_result(result: Result) -> bool:
+    """Tell whether the last query of a turn had more rows than the model was shown. An earlier one only explored."""
+    queries = [[each for each in message.results if each.name == QUERY.name] for message in result.messages]
+    last = next((found for found in reversed(queries) if any(not each.is_error for each in found)), [])
+    return any(each.text.startswith(messages.CUT_RESULT) for each in last)
+
+
 def _can_query(agent: Agent) -> bool:
     """Tell whether the agent could query a whole table. If not, it answers from reading the table."""
     has_namesake = agent.toolbox and any(spec.name == QUERY.name for spec in agent.toolbox.specs)
@@ -239,31 +250,48 @@ def _open_data(source: Question | Turn, stack: ExitStack) -> TurnData | None:
     return TurnData(stack.enter_context(closing(kept)), source.tables, source.messages) if kept else None
 
 
-@contextmanager
-def _looking_up(
-    agent: Agent, about: Question | Turn, thread: StoredThread | None, replaces: Turn | None
-) -> Iterator[None]:
-    """Let the agent reach the data of the question or turn that it is asked `about`, and the thread's earlier data."""
-    if about.kept and "tools" not in agent.client.provider.supports:
-        raise needs_tools(agent.params)
+def _reachable_data(
+    about: Question | Turn, thread: StoredThread | None, replaces: Turn | None, stack: ExitStack
+) -> list[TurnData]:
+    """Open the data of the question or turn that is asked `about`, and then the thread's earlier data."""
     latest_turn = about if isinstance(about, Turn) else replaces
     answered = _turns_with_data(thread) if thread else ()
     earlier = [turn for turn in answered if not (latest_turn and turn.id == latest_turn.id)]
+    if not (latest := _open_data(about, stack)):
+        raise UsageError(
+            "the data that this question is about is no longer kept: "
+            "it expired, made room for other data, or was removed or damaged.\n"
+            "Pipe it in again, or start afresh with --new."
+        )
+    return [latest, *filter(None, (_open_data(turn, stack) for turn in earlier))]
+
+
+def thread_tables(thread: StoredThread, params: Params) -> "QueryTables | None":
+    """Return the tables that a follow-up on this thread could query, if there are any."""
+    about = _read_history(thread).pinned
+    if not about or not (about.kept or about.tables):
+        return None
+    with ExitStack() as stack, closing(Lookups(_reachable_data(about, thread, None, stack), params, None)) as lookups:
+        return lookups.tables()
+
+
+@contextmanager
+def _looking_up(
+    agent: Agent, about: Question | Turn, thread: StoredThread | None, replaces: Turn | None, rows: RowOptions | None
+) -> Iterator[Lookups]:
+    """Let the agent reach the data that it is asked `about`, and with `rows` end its turn with a query."""
+    if about.kept and "tools" not in agent.client.provider.supports:
+        raise needs_tools(agent.params)
     own = agent.toolbox
     with ExitStack() as stack:
-        if not (latest := _open_data(about, stack)):
-            raise UsageError(
-                "the data that this question is about is no longer kept: "
-                "it expired, made room for other data, or was removed or damaged.\n"
-                "Pipe it in again, or start afresh with --new."
-            )
-        data = [latest, *filter(None, (_open_data(turn, stack) for turn in earlier))]
-        agent.toolbox = lookups = stack.enter_context(closing(Lookups(data, agent.params, own)))
+        data = _reachable_data(about, thread, replaces, stack)
+        lookups = Lookups(data, agent.params, own, prints=bool(rows), output=rows.output if rows else None)
+        agent.toolbox = stack.enter_context(closing(lookups))
         # A follow-up may need no query, but one whose answer has a fixed form could not choose to make one.
         is_new = isinstance(about, Question)
         agent.querying = lookups.querying if is_new or agent.check else lookups.querying._replace(is_due=False)
         try:
-            yield
+            yield lookups
         finally:
             agent.toolbox, agent.querying = own, None
 
@@ -279,6 +307,8 @@ def send(
         return
     _require_question(options)
     params = resolve_params((thread or settings).resolve, options.params, options.notify, dry=options.dry_run)
+    if options.rows:  # A query needs all of the data kept as tables, however small it is.
+        params["format"] = "query"
     _clear_stale_data(options.notify)
     masker = Masker(params["mask_secrets"], for_joins=True)
     replaces, question = _last_question(thread) if options.retry else (None, None)
@@ -335,10 +365,7 @@ def _clear_stale_data(notify: Notify) -> None:
         if any(files.kept_dir().iterdir()):
             from aitools.query.cache import clear_stale
 
-            try:
-                clear_stale()
-            except StoreError as error:
-                notify(Notice("warning", f"kept data that is no longer wanted remains in the cache: {error}"))
+            clear_stale(notify)
 
 
 def _after_failure(thread: StoredThread, options: SendOptions) -> SendOptions:
@@ -390,6 +417,7 @@ class _Send:
         self._thread, self._options, self._agent = thread, options, agent
         self._masker, self._recorder, self._replaces = masker, recorder, replaces
         self._has_looked_up = False
+        self._inputs: Inputs | None = None
 
     def events(self, question: Question | None) -> Iterator[Event]:
         """Yield the events of the answer to `question`, or with None to the question that the options describe."""
@@ -403,7 +431,7 @@ class _Send:
                 yield from self._read_and_ask()
         except WindowError as error:
             asked = self._recorder.question
-            if options.split or options.attachments or not (asked.data and asked.prompt):
+            if options.split or options.rows or options.attachments or not (asked.data and asked.prompt):
                 raise WindowError(f"{error}\nSend less, or choose a model with a larger window (-m).") from error
             raise DataTooLargeError(str(error), self._recorder.location) from error
         finally:
@@ -415,9 +443,13 @@ class _Send:
         options, agent = self._options, self._agent
         pipeline = Pipeline(agent.params, self._masker, options.notify, options.reading)
         has_tools = "tools" in agent.client.provider.supports
+        if options.rows and not has_tools:
+            raise UsageError(f"{agent.params['model']} has no tools to give a query with; choose another model (-m)")
         refusal: AitoolsError | None = None
         refused: Kept | None = None
-        with closing(Inputs(pipeline, options.data, options.attachments, reuses=options.save)) as inputs:
+        inputs = Inputs(pipeline, options.data, options.attachments, reuses=options.save, for_rows=bool(options.rows))
+        self._inputs = inputs if options.has_data else None
+        with closing(inputs):
             while True:
                 written = inputs.write(
                     self._room, has_tools=has_tools, takes_pdf="pdf" in agent.client.provider.supports
@@ -444,10 +476,10 @@ class _Send:
         if self._recorder.has_paid or self._options.dry_run or type(error) is type(earlier):
             return False
         # Only the look-up tools can be done without.
-        return isinstance(error, WindowError) or bool(kept and not self._agent.toolbox)
+        return isinstance(error, WindowError) or bool(kept and not (self._agent.toolbox or self._options.rows))
 
     def _note_if_unqueried(self, written: Written) -> None:
-        if written.remark and self._recorder.has_paid and not self._has_looked_up:
+        if written.remark and self._recorder.has_paid and not (self._has_looked_up or self._options.rows):
             self._options.notify(Notice("note", _NOT_QUERIED))
 
     def _room(self, wanted: int) -> int:
@@ -491,13 +523,30 @@ class _Send:
         if thread and options.history:
             history = _read_history(thread, self._replaces.id if self._replaces else "")
         about = question if question.has_data or not history else history.pinned
-        if not about or not (about.kept or (about.tables and _can_query(self._agent))):
+        if not about or not (about.kept or (about.tables and (options.rows or _can_query(self._agent)))):
+            if options.rows:
+                raise UsageError("there is no table or log to query; name a file, or pipe one in")
             yield from self._run(question, history)
             return
-        with _looking_up(self._agent, about, thread if history else None, self._replaces):
-            yield from self._run(question, history, fresh)
+        with (
+            _looking_up(self._agent, about, thread if history else None, self._replaces, options.rows) as lookups,
+            closing(self._run(question, history, fresh)) as events,
+        ):
+            for event in events:
+                yield self._with_query(event, lookups) if isinstance(event, Result) else event
 
-    def _run(self, question: Question, history: History | None, fresh: "Kept | None" = None) -> Iterator[Event]:
+    def _with_query(self, result: Result, lookups: Lookups) -> Result:
+        """Return the result with the model's final query as its value, if there is one."""
+        if not lookups.final:
+            return result
+        from aitools.ask.rows import Prepared
+
+        query = lookups.final._replace(question=self._recorder.question.prompt)
+        return result._replace(value=Prepared(query, lookups.tables(), self._agent.params, self._masker, self._inputs))
+
+    def _run(
+        self, question: Question, history: History | None, fresh: "Kept | None" = None
+    ) -> Generator[Event, None, None]:
         """Yield the events of one question as the caller is to see them, or the preview of a dry run."""
         thread, options = self._thread, self._options
         run = self._agent.start(question.messages, self._masker, history or History())
@@ -514,6 +563,8 @@ class _Send:
                     # The meter has also counted the parts of a split, and the tries that failed.
                     result = event._replace(usage=meter.usage)
                     yield result._replace(chat=thread.chat.name, thread=thread.name) if thread else result
+                    if not options.rows and _rests_on_cut_result(result):
+                        options.notify(Notice("warning", _WAS_CUT))
                 elif isinstance(event, ToolStarted | ToolFinished):
                     is_lookup = event[0].name in self._agent.lookups
                     self._has_looked_up |= is_lookup

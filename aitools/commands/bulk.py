@@ -31,13 +31,17 @@ paths_argument = click.argument(
 )
 
 
+def is_spelt_like_a_path(argument: str) -> bool:
+    return bool(re.fullmatch(_SPELT_LIKE_A_PATH, argument))
+
+
 class BulkCommand(options.RequestCommand):
     """A BulkCommand takes a prompt and then files. With a prompt file, the prompt may be left out."""
 
     def read_arguments(self, ctx: click.Context, args: list[str]) -> None:
         typed, first = ctx.params, ctx.params.get("prompt")
         if "prompt_file" in typed:
-            if first and (os.path.exists(first) or re.fullmatch(_SPELT_LIKE_A_PATH, first)):
+            if first and (os.path.exists(first) or is_spelt_like_a_path(first)):
                 typed["paths"] = (typed.pop("prompt"), *typed.get("paths", ()))
         elif first is None and "var" not in typed:
             raise click.MissingParameter(ctx=ctx, param=self.params[0])

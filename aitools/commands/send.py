@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from aitools.ask.option_table import SEND, Given
 from aitools.commands import boundary, options
 from aitools.commands.base import pass_console
 from aitools.core.errors import AitoolsError, DataTooLargeError, Status, UsageError, WindowError
+from aitools.core.events import Event
 from aitools.terminal.console import Console
 
 if TYPE_CHECKING:
@@ -172,15 +173,20 @@ def misses_data(is_verdict: bool = False) -> bool:
     return is_verdict or is_made_by_shell()
 
 
-def ask(selection: "Selection | None", asked: "SendOptions", given: Given, typed: Given, console: Console) -> int:
-    """Send the request, show what happens, and return the exit status."""
+def events(selection: "Selection | None", asked: "SendOptions", given: Given) -> "Generator[Event, None, None]":
+    """Return the events of a send on the caller's thread, or with no `selection` in no chat."""
     from aitools.chats.sending import send
     from aitools.chats.thread_choice import send_as_caller
+
+    return send_as_caller(selection, asked, _placement(given)) if selection else send(None, asked)
+
+
+def ask(selection: "Selection | None", asked: "SendOptions", given: Given, typed: Given, console: Console) -> int:
+    """Send the request, show what happens, and return the exit status."""
     from aitools.terminal import answer
 
-    events = send_as_caller(selection, asked, _placement(given)) if selection else send(None, asked)
     try:
-        result = answer.show(events, console, given["output"], live=not asked.check)
+        result = answer.show(events(selection, asked, given), console, given["output"], live=not asked.check)
     except DataTooLargeError as error:
         raise WindowError(f"{error}\n{_way_out(error.chat_and_thread, typed)}") from error
     return Status.NO if given["test"] and result and not result.value else Status.OK

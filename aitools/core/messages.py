@@ -135,6 +135,7 @@ class ToolSpec(NamedTuple):
 
 
 CUT_RESULT = "[only the first"  # A query's result begins with this if it lacks some rows.
+FINAL_TOOL = "print_rows"  # This look-up takes `sql` too. Once a call of it has succeeded, the turn is over.
 
 
 class Querying(NamedTuple):

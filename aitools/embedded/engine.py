@@ -159,7 +159,7 @@ class EmbeddedAdapter(ChatCompletionsAdapter):
         request = prompts.without_hopeless_lookups(request)
         events = with_json_calls(events, [tool.name for tool in request.tools])
         if request.querying:
-            events = with_queries(events, request, request.querying.tool)
+            events = with_queries(events, request, prompts.called_by_block(request.querying))
         return super().read(events, draft, request)
 
     @property

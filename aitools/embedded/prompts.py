@@ -6,7 +6,7 @@ the look-up tools, and past calls and their results are rewritten as plain messa
 """
 
 from aitools.core import codec
-from aitools.core.messages import CUT_RESULT, Message, Querying, Request, Text, ToolResult, user_message
+from aitools.core.messages import CUT_RESULT, FINAL_TOOL, Message, Querying, Request, Text, ToolResult, user_message
 
 SQL_FENCE = "```sql\n"
 
@@ -14,6 +14,39 @@ SQL_FENCE = "```sql\n"
 ONE_SENTENCE = "\n\nAnswer in one short sentence, with no list."
 
 _DEFAULT_SYSTEM = "You are a helpful assistant in a Unix terminal. Unless asked for more, answer in a few sentences."
+
+_ROWS_GUIDE = """\
+Reply with one DuckDB query in a ```sql block. The user gets all of its rows. Examples, for other tables:
+
+CREATE TABLE pets (species VARCHAR, town VARCHAR, born DATE, fee DECIMAL, note VARCHAR);
+CREATE TABLE towns (town VARCHAR, county VARCHAR);
+CREATE TABLE diary (line BIGINT, text VARCHAR);
+
+the ones that mention fleas
+```sql
+SELECT * FROM pets WHERE note ILIKE '%flea%'
+```
+
+fees for dogs in each town
+```sql
+SELECT town, SUM(fee) AS total FROM pets WHERE species = 'dog' GROUP BY town ORDER BY total DESC
+```
+
+count by month of birth
+```sql
+SELECT strftime(born, '%Y-%m') AS month, COUNT(*) AS count FROM pets GROUP BY month ORDER BY month
+```
+
+the 3 counties with the most pets born in 2019
+```sql
+SELECT county, COUNT(*) AS count FROM pets JOIN towns ON pets.town = towns.town WHERE YEAR(born) = 2019 \
+GROUP BY county ORDER BY count DESC LIMIT 3
+```
+
+lines about the vet
+```sql
+SELECT text FROM diary WHERE text ILIKE '%vet%' ORDER BY line
+```"""
 
 # With the guide below, the model queries a table that it has read for everything, and is then wrong more often.
 _WHOLE_TABLE_GUIDE = """\
@@ -114,6 +147,11 @@ _MIN_WORDS_IN_ROW = 5  # A line with fewer is a figure with its label.
 _SHOWN_LINES = 6  # Of a long list of values, the model sees the header and the first five.
 
 
+def called_by_block(querying: Querying) -> str:
+    """Return the tool that a block of SQL calls. The model cannot explore and then print, so it prints at once."""
+    return FINAL_TOOL if FINAL_TOOL in querying.lookups else querying.tool
+
+
 def is_query_due(request: Request) -> bool:
     """Tell whether the reply must be a query: the first of a turn that needs one, or the repair of one that failed."""
     if not request.querying:
@@ -121,7 +159,7 @@ def is_query_due(request: Request) -> bool:
     turn = request.messages[request.turn_start :]
     results = [result for message in turn for result in message.results]
     if not results:
-        return request.querying.is_due
+        return request.querying.is_due or FINAL_TOOL in request.querying.lookups
     failed = [result for result in results if result.is_error and result.name in request.querying.lookups]
     has_just_failed = any(result in failed for result in turn[-1].results)
     return has_just_failed and len(failed) <= _MAX_FORCED_REPAIRS
@@ -167,12 +205,14 @@ def _guide(querying: Querying) -> str:
     if querying.is_optional:
         return _WHOLE_TABLE_GUIDE.format(querying.define())
     guide = _LOG_GUIDE if querying.is_log else _TABLE_GUIDE
+    if FINAL_TOOL in querying.lookups:
+        guide = _ROWS_GUIDE
     return f"{guide}\n\nThe user's data also has:\n\n{definitions}" if (definitions := querying.define()) else guide
 
 
 def _as_text(message: Message, tool: str) -> Message:
-    """Rewrite a message as plain text, if it holds only calls of `tool` or only their results."""
-    if not _is_only_about(message, tool):
+    """Rewrite a message as plain text, if it holds only queries or only their results."""
+    if not (_is_only_about(message, tool) or _is_only_about(message, FINAL_TOOL)):
         return message
     if message.results:
         return user_message("\n\n".join(map(_result_prompt, message.results)))
@@ -183,6 +223,8 @@ def _as_text(message: Message, tool: str) -> Message:
 def _result_prompt(result: ToolResult) -> str:
     if result.is_error:
         return _AFTER_ERROR.format(result.text)
+    if result.name == FINAL_TOOL:
+        return result.text
     if _has_many_values(result):
         _, *lines = result.text.splitlines()
         return _AFTER_MANY_VALUES.format("\n".join(lines[:_SHOWN_LINES]))

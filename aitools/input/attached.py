@@ -2,24 +2,26 @@
 
 import os
 import re
+import weakref
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from aitools.config import files
 from aitools.core import codec, messages
 from aitools.core.errors import LimitError, UsageError
-from aitools.core.events import Notice, Notify
+from aitools.core.events import Notice, Notify, ignore
 from aitools.core.messages import Attachment
 from aitools.core.text import MOST_CHARACTERS_PER_TOKEN, gather
 from aitools.input import stdin
 from aitools.input.pipeline import DATA_TYPES, Pipeline
 from aitools.secrets.masker import Masker
 from aitools.sources.finder import Finder
-from aitools.sources.source import STDIN, Source
+from aitools.sources.source import CHUNK_BYTES, STDIN, Source
 
 START_CHARACTERS = 1 << 16  # This much of an input shows what it is.
 LARGEST_WINDOW = 4 << 20  # No model could read more characters, so no more are held in memory to be read again.
@@ -89,6 +91,31 @@ class _HeldBlocks:
             yield from (self.spool.read(*extent) for extent in self._spooled)
 
 
+class _Replay:
+    """A _Replay keeps a nameless copy of what a pipe gives, so that `chunks` can start anew."""
+
+    def __init__(self, unread: Iterator[bytes]) -> None:
+        self._unread, self._stack = unread, ExitStack()
+        self._copy = self._stack.enter_context(files.spool())
+        weakref.finalize(self, self._stack.close)
+
+    def chunks(self) -> Iterator[bytes]:
+        offset = 0
+        while chunk := self._chunk_at(offset):
+            offset += len(chunk)
+            yield chunk
+
+    def _chunk_at(self, offset: int) -> bytes:
+        try:
+            self._copy.seek(offset)
+            if not (chunk := self._copy.read(CHUNK_BYTES)):
+                self._copy.write(chunk := next(filter(None, self._unread), b""))
+        except OSError:
+            with self._stack:  # The spool says what to do about a full disk.
+                raise
+        return chunk
+
+
 class Input:
     """An Input is a source, text or a JSON value, whose start can be looked at before it is read in full.
 
@@ -106,7 +133,7 @@ class Input:
         self.pipeline = _for_source(named, self.source) if self.source else named
         if self.is_value:
             self.pipeline = pipeline._replace(params={**pipeline.params, "input": "json"})
-        self._data, self._given_pipeline = data, pipeline
+        self._given_file, self._data, self._given_pipeline = file, data, pipeline
         self._held = _HeldBlocks(pipeline.masker)
         self._known_secrets = 0  # So many were known when a Parquet file began to be read.
 
@@ -184,6 +211,17 @@ class Input:
         assert self.source
         content = stdin.read_whole(self.source.chunks(), self.pipeline.params["max_input"], "it")
         return Attachment(self.source.media_type, b64encode(content).decode(), os.path.basename(self.file or "stdin"))
+
+    def replayable(self) -> "Input":
+        """Return an unread input as one whose `data` can be had again, even if it comes from a pipe."""
+        if not (self.source and self.source.is_pipe):
+            return self
+        source = self.source._replace(chunks=_Replay(self.source.chunks()).chunks)
+        return Input(self._given_file, source, self._given_pipeline)
+
+    def remasked(self, masker: Masker) -> "Input":
+        """Return the input to be read from its start with another masker. Its notices have been given already."""
+        return Input(self._given_file, self._data, self._given_pipeline._replace(masker=masker, notify=ignore))
 
     def as_text(self, notify: Notify) -> "Input":
         """Return the text of a PDF or of a web page."""

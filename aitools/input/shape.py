@@ -1,6 +1,7 @@
 """The start of an input shows whether it is a table, one JSON document, a log or other text."""
 
 import re
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
 from aitools.core.errors import AitoolsError
@@ -53,6 +54,23 @@ class Surveyor:
 def shape_of(item: Input) -> Shape:
     """Return an input's shape. A table has rows and columns, and `json` is a document that is no list of records."""
     return _surveyed(item, _SAMPLE_CHARACTERS).shape
+
+
+def settle_for_query(item: Input, columns: Collection[str]) -> None:
+    """Have an input read as a query expects it, which needs these `columns` if it has been written already.
+
+    A log in JSON is a table of lines, as any other log is. A first line with all the columns' names is a header, even
+    if no row follows.
+    """
+    params, _, _, reading = item.pipeline
+    first = "" if item.is_parquet else item.start(START_CHARACTERS).lstrip().partition("\n")[0]
+    if first.startswith("{"):
+        if params["input"] == "auto" and shape_of(item) == "log":
+            item.pipeline = item.pipeline._replace(params={**params, "input": "lines"})
+    elif columns and reading.header is None:
+        cells = {cell.strip('"\r ').lower() for cell in re.split("[,;|\t]", first)}
+        if cells.issuperset(map(str.lower, columns)):
+            item.pipeline = item.pipeline._replace(reading=reading._replace(header=True))
 
 
 def is_table(item: Input) -> bool:

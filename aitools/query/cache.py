@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from aitools.config import files
 from aitools.core import codec
 from aitools.core.errors import LimitError, StoreError, UsageError
+from aitools.core.events import Notice, Notify
 from aitools.core.records import new_id
 from aitools.core.values import counted, show_size
 from aitools.store.protocol import Store
@@ -92,6 +93,10 @@ class Kept:
         else:
             files.write_whole(self.folder / _SAVED, b"", durable=False)
 
+    def reopened(self) -> "Kept":
+        """Open the folder once more, to be closed apart from this."""
+        return Kept(self.folder, _share(self.folder))
+
     def discard(self) -> None:
         with suppress(OSError):  # The next send or erasure tries again, and reports it.
             _remove(self.folder)
@@ -162,9 +167,12 @@ def _link(database: Path, target: Path) -> None:
                 os.link(path, target.with_suffix(path.suffix))
 
 
-def clear_stale() -> None:
-    """Remove what has expired, and what killed runs left. Raise a StoreError if some of it stays."""
-    _clear(())
+def clear_stale(notify: Notify) -> None:
+    """Remove what has expired, and what killed runs left. Warn if some of it stays."""
+    try:
+        _clear(())
+    except StoreError as error:
+        notify(Notice("warning", f"kept data that is no longer wanted remains in the cache: {error}"))
 
 
 def referred_to(store: Store) -> set[str]:

@@ -25,6 +25,7 @@ from aitools.query.cache import Loaded
 from aitools.query.lines import LineTable
 from aitools.query.wording import HAS_OUTLIERS, NOT_SEEN, OUTLIERS
 from aitools.secrets.masker import MAX_JOINED_SECRETS, Masker
+from aitools.tables.needs import Needs, of_table
 from aitools.tables.records import Hints, Records
 
 if TYPE_CHECKING:
@@ -46,10 +47,12 @@ class Keeper:
     """A Keeper stores the inputs of one question, up to `limit` bytes, which is the parameter `max_kept`.
 
     If it `reuses`, it takes what an earlier question has loaded of the same unchanged files.
+    With `needs`, the tables are for a query that has been written already, so no model needs their outlines.
     It imports DuckDB only for a table that has columns of its own.
     """
 
-    def __init__(self, limit: int, notify: Notify, *, reuses: bool = False) -> None:
+    def __init__(self, limit: int, notify: Notify, *, reuses: bool = False, needs: Needs | None = None) -> None:
+        self._needs = needs
         self.has_reused = False
         self._reuses = reuses
         self._loaded: dict[str, Loaded] = {}  # By their keys, a later question may reuse these.
@@ -91,7 +94,9 @@ class Keeper:
             if rows.records.format == "lines":
                 return add_lines(name, database, (row.value for row in rows.records.rows))
             outline = self._add_rows(name, database, rows.stage, budget)
-        return outline if budget is None else self._add_beside(name, rows.records, budget // 2) + outline
+        if budget is None and self._needs is None:
+            return outline
+        return self._add_beside(name, rows.records, (budget or 0) // 2) + outline
 
     def add_whole(self, name: str, files: Sequence[tuple[WholeTable, str]], params: Params) -> tuple[Path, str, str]:
         """Store a table whose files the model has read. Return its database, its definition, and its cautions."""
@@ -221,7 +226,9 @@ class Keeper:
             self._progress(f"loading {name}", _READING_SHARE + (_LOADED_SHARE - _READING_SHARE) * share)
 
         def fill() -> str:
-            table = load(connection, staged, progress)
+            table = load(connection, staged, progress, of_table(self._needs or {}, name))
+            if self._needs is not None:
+                return ""
             if budget is None:
                 return cautions(connection, name, table)
             text, has_outliers = outline(connection, name, table, budget)

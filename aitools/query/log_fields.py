@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from aitools.logs.keys import BEFORE_KEY, QUOTED_VALUE, FieldKey
 from aitools.tables.column_types import CELL, TEXT, ColumnType
 from aitools.tables.load import RawColumn, choose_types
+from aitools.tables.needs import Need, TableNeeds, of_column
 from aitools.tables.sql import Connection, identifier, literal, quoted
 
 _NAMES_ALL = r"(?i)\b(?:describe|summarize|show|columns|unpivot)\b|#\d"  # Such SQL uses columns without their names.
@@ -25,7 +26,12 @@ _DURATION_PART = rf"([0-9]+(?:\.[0-9]+)?)({'|'.join(_MILLISECONDS)})"
 
 
 def create_view(
-    connection: Connection, view: str, table: str, fields: Mapping[str, Sequence[FieldKey]], query: str
+    connection: Connection,
+    view: str,
+    table: str,
+    fields: Mapping[str, Sequence[FieldKey]],
+    query: str,
+    needs: TableNeeds,
 ) -> str:
     """Define `view` as a log's lines with their fields. Return what the model must know of those that `query` names."""
     values = {name: f"coalesce({', '.join(map(_extraction, keys))})" for name, keys in fields.items()}
@@ -36,10 +42,13 @@ def create_view(
         extracted = ", ".join(f"{values[name]} AS c{index}" for index, name in enumerate(named))
         connection.execute(f"CREATE OR REPLACE TABLE {cells} AS SELECT {extracted} FROM {table}")
         source += f" POSITIONAL JOIN {cells} AS cells"
-        raw = [RawColumn(name, is_bare=all(key.is_number for key in fields[name])) for name in named]
+        raw = [
+            RawColumn(name, is_bare=all(key.is_number for key in fields[name]), need=of_column(needs, name))
+            for name in named
+        ]
         for index, (name, column) in enumerate(zip(named, choose_types(connection, [cells], raw), strict=True)):
             chosen = column.type
-            if chosen.name == TEXT.name:
+            if chosen.name == TEXT.name and raw[index].need != Need(TEXT.name):
                 chosen = _duration(connection, cells, f"c{index}") or chosen
             values[name] = chosen.value.replace(CELL, f"cells.c{index}")
             if chosen.note:

@@ -25,20 +25,24 @@ from aitools.core.records import WholeTable
 from aitools.core.toolbox import Outcome
 from aitools.process.child import Launch, Limits, Ran, ending, run
 from aitools.process.scope import CallError, Scope
+from aitools.query.cache import Kept
 from aitools.query.keeper import Keeper
 from aitools.query.lines import LineTable
-from aitools.query.wording import CAUTIONS
+from aitools.query.row_job import MEMORY_BYTES
+from aitools.query.saved import FinalQuery
+from aitools.query.wording import CAUTIONS, ONE_RESULT, PRINT, TRY_AGAIN
+from aitools.tables.needs import Need
 from aitools.tools.runner import Runner, Tool
 
 Table = Path | list[tuple[WholeTable, str]]
 """A Table is a database among the kept data, or the files of a table that went whole, each with its text."""
 
-_MEMORY_BYTES = 900 * 1024**2
 _SMALLEST_RESULT_BYTES = 2000
 # The worker's output is its result in JSON, where a byte may become an escape, or else an error.
 _JSON_GROWTH = 8
 _SPARE_OUTPUT_BYTES = 1024**2
 _MOST_AT_ONCE = 2  # A reply may hold dozens of calls, and each may take all of that memory.
+_MAX_FAILED_FINALS = 4  # A model that has not mended its query by then only repeats it.
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -50,24 +54,50 @@ class LookupCalls:
     """
 
     def __init__(
-        self, specs: Sequence[ToolSpec], tables: Mapping[str, Table], outlined: Sequence[str], params: Params
+        self,
+        specs: Sequence[ToolSpec],
+        tables: Mapping[str, Table],
+        outlined: Sequence[str],
+        params: Params,
+        output: str | None,
     ) -> None:
-        self._outlined, self._params = outlined, params
+        self.final: FinalQuery | None = None
+        self._outlined, self._params, self._output = outlined, params, output
+        self._takes_final, self._failed_finals = PRINT in specs, 0
         self._slots = BoundedSemaphore(_MOST_AT_ONCE)
         self._runner = Runner(Tool(spec, partial(self._call, spec.name)) for spec in specs)
         self._keeper: Keeper | None = None
         self.definitions = self._cautions = ""
-        self._databases = {name: self._database(name, table) for name, table in tables.items()}
+        self.databases = {name: self._database(name, table) for name, table in tables.items()}
+
+    @property
+    def kept(self) -> list[Kept]:
+        """Return the folder of the tables that went whole, if there are any."""
+        return [self._keeper.kept] if self._keeper else []
 
     def run(self, calls: Sequence[ToolCall]) -> Generator[ToolStarted | Outcome, None, None]:
+        if len(finals := [call for call in calls if call.name == PRINT.name]) > 1:
+            yield from (Outcome(call, ONE_RESULT, is_error=True) for call in finals)
+            calls = [call for call in calls if call not in finals]
         with closing(self._runner.run(calls)) as happenings:
             for happening in happenings:
                 if isinstance(happening, Outcome):
                     if isinstance(happening.value, Exception):
                         raise happening.value
-                    happening = happening._replace(value=happening.value + self._cautions)
-                    self._cautions = ""
+                    happening = self._noted(happening)
                 yield happening
+
+    def _noted(self, outcome: Outcome) -> Outcome:
+        """Return an outcome with any cautions that are due, or end the send if too many final queries have failed."""
+        if outcome.call.name == PRINT.name and self._takes_final:
+            if not outcome.is_error:
+                return outcome
+            self._failed_finals += 1
+            if self._failed_finals >= _MAX_FAILED_FINALS:
+                cause = outcome.value.removesuffix(TRY_AGAIN)
+                raise IncompleteError(f"the model gave no query that runs; its last one failed with:\n{cause}")
+        cautions, self._cautions = self._cautions, ""
+        return outcome._replace(value=outcome.value + cautions)
 
     def close(self) -> None:
         self._runner.close()
@@ -87,17 +117,23 @@ class LookupCalls:
 
     def _call(self, tool: str, arguments: dict[str, Any], scope: Scope) -> str | Exception:
         """Run one look-up. A failure of ours is returned for `run` to raise, since the model sees what this raises."""
-        job = {"tool": tool, "arguments": arguments, "outlined": self._outlined}
+        job = {"tool": tool, "arguments": arguments, "outlined": self._outlined, "output": self._output}
         try:
             with self._slots:
-                ran = _look_up(job, self._databases, self._params, scope)
+                ran = _look_up(job, self.databases, self._params, scope)
             reply = _reply(ran)
         except (OSError, StoreError, CallError) as error:
             return _failure(str(error))
         except Exception as error:
             return error
-        if reply["is_error"]:
+        if reply.get("is_error"):
             raise CallError(reply["text"])
+        if tool == PRINT.name:
+            needs = {
+                table: {name: Need(type_name, tuple(spelling)) for name, type_name, spelling in columns}
+                for table, columns in reply["needs"].items()
+            }
+            self.final = FinalQuery(reply["sql"], needs)
         return str(reply["text"])
 
 
@@ -112,7 +148,7 @@ def _look_up(job: dict[str, Any], tables: dict[str, Path], params: Params, scope
         job |= {"tables": {name: str(path) for name, path in tables.items()}, "size": size}
         job |= {"spill": spill, "most_spilled": params["max_kept"]}
         # With -P, a file in the working directory cannot stand in for a module.
-        launch = Launch([sys.executable, "-P", "-m", "aitools.query.lookup_worker"], memory=_MEMORY_BYTES)
+        launch = Launch([sys.executable, "-P", "-m", "aitools.query.lookup_worker"], memory=MEMORY_BYTES)
         return run(
             launch, codec.dumpb(job), Limits(params["tool_timeout"], _JSON_GROWTH * size + _SPARE_OUTPUT_BYTES), scope
         )

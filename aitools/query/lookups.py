@@ -17,11 +17,14 @@ from aitools.core.params import Params
 from aitools.core.records import WholeTable
 from aitools.core.toolbox import Outcome, Toolbox
 from aitools.query import wording
-from aitools.query.wording import QUERY, SEARCH
+from aitools.query.wording import PRINT, QUERY, SEARCH
+from aitools.secrets.restore import holds_placeholder
 
 if TYPE_CHECKING:
     from aitools.query.cache import Kept
     from aitools.query.lookup_calls import LookupCalls, Table
+    from aitools.query.row_job import QueryTables
+    from aitools.query.saved import FinalQuery
 
 
 class TurnData(NamedTuple):
@@ -41,10 +44,21 @@ class TurnData(NamedTuple):
 
 
 class Lookups:
-    """This is a toolbox of the look-ups over `data`, which is newest first, beside the user's `own` tools."""
+    """This is a toolbox of the look-ups over `data`, which is newest first, beside the user's `own` tools.
 
-    def __init__(self, data: Sequence[TurnData], params: Params, own: Toolbox | None) -> None:
-        self._params, self._own = params, own
+    If it `prints`, it also takes the final query, whose rows are to be shown in the form `output`.
+    """
+
+    def __init__(
+        self,
+        data: Sequence[TurnData],
+        params: Params,
+        own: Toolbox | None,
+        *,
+        prints: bool = False,
+        output: str | None = None,
+    ) -> None:
+        self._data, self._params, self._own, self._output = data, params, own, output
         latest, *earlier = (turn.tables() for turn in data)
         self._tables = _by_distinct_names([*latest, *chain.from_iterable(earlier)])
         newest = dict(islice(self._tables.items(), len(latest)))
@@ -53,13 +67,14 @@ class Lookups:
         # A model that has read all of the data has no need to search it.
         query = wording.query_tool(whole, has_kept=bool(data[0].kept), has_earlier=bool(earlier))
         self._specs = [query, SEARCH] if data[0].kept else [query]
+        self._specs += [PRINT] if prints else []
         self._names = frozenset(spec.name for spec in self._specs)
         self.querying = Querying(
             self._names,
             QUERY.name,
             is_log=not self._outlined,
             is_due=len(self._outlined) > len(whole),
-            is_optional=not data[0].kept,
+            is_optional=not (data[0].kept or prints),
             define=lambda: self._calls.definitions if whole else "",
         )
         self.specs = [*self._specs, *(own.specs if own else ())]
@@ -75,6 +90,30 @@ class Lookups:
             with closing(self._calls.run(lookups)) as happenings:
                 yield from happenings
 
+    @property
+    def final(self) -> "FinalQuery | None":
+        """Return the query that the model has ended with, if it has."""
+        return self._calls.final if "_calls" in vars(self) else None
+
+    def tables(self) -> "QueryTables":
+        """Return all the tables, opened so that they outlast this toolbox."""
+        from aitools.query.row_job import QueryTables
+
+        kept = [turn.kept for turn in self._data if turn.kept]
+        with_secrets = {each.folder for each in kept if each.placeholders()}
+        masked = frozenset(
+            name
+            for name, table in self._tables.items()
+            if (
+                any(holds_placeholder(text) for _, text in table)
+                if isinstance(table, list)
+                else table.parent in with_secrets
+            )
+        )
+        return QueryTables(
+            self._calls.databases, [each.reopened() for each in (*kept, *self._calls.kept)], self._outlined, masked
+        )
+
     def close(self) -> None:
         """Stop the look-ups, but leave the user's own toolbox open."""
         if "_calls" in vars(self):
@@ -84,7 +123,7 @@ class Lookups:
     def _calls(self) -> "LookupCalls":
         from aitools.query.lookup_calls import LookupCalls
 
-        return LookupCalls(self._specs, self._tables, self._outlined, self._params)
+        return LookupCalls(self._specs, self._tables, self._outlined, self._params, self._output)
 
 
 def _by_distinct_names(tables: list[tuple[str, "Table"]]) -> dict[str, "Table"]:

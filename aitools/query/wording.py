@@ -5,7 +5,7 @@ A small model's share of right answers moves with each of these words.
 
 from collections.abc import Sequence
 
-from aitools.core.messages import ToolSpec
+from aitools.core.messages import FINAL_TOOL, ToolSpec
 
 OUTLIERS = "unusual_rows"  # This is the name of a view.
 
@@ -43,6 +43,25 @@ SEARCH = ToolSpec(
         "required": ["pattern"],
     },
 )
+
+PRINT = ToolSpec(
+    FINAL_TOOL,
+    "Print the whole result of one DuckDB SELECT for the user, however many rows it has, and end your turn."
+    " Name its columns well, and add no LIMIT that was not asked for."
+    " To print lines of a log or a text, select text alone. Look things up first only if you must.",
+    QUERY.parameters,
+)
+PRINTED = "The rows were printed for the user."  # This is the result of a call, and also the turn's last message.
+_ROWS_WANTED = "(Answer with print_rows, or say why the data cannot answer.{})"
+_FOR_A_CHART = " For my chart, select a label or a time, and then numbers."
+ONE_RESULT = "Only one result can be printed. Join the queries into one, and call print_rows once."
+TRY_AGAIN = "\nCorrect the call and try again."
+CALL_IT = "Nothing was printed. Call print_rows with that query."
+
+
+def rows_wanted(output: str | None) -> str:
+    """Return the remark that follows a question whose answer is rows."""
+    return _ROWS_WANTED.format(_FOR_A_CHART if output == "chart" else "")
 
 
 def query_tool(whole: Sequence[str], *, has_kept: bool, has_earlier: bool) -> ToolSpec:

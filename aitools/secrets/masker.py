@@ -357,7 +357,7 @@ class Masker:
         if not self.count:
             return Restorer({})
         digests = {digest for text in sent for digest in restore.digests(text)} - restore.digests(typed)
-        return Restorer({digest: secret for digest in digests if (secret := self._look_up(digest))})
+        return Restorer({digest: secret for digest in digests if (secret := self.secret_of(digest))})
 
     def holds_placeholder(self, text: str) -> bool:
         """Tell whether masking is on and `text` holds a placeholder."""
@@ -384,7 +384,8 @@ class Masker:
             self._remember(found, data, set())
         return data.decode(errors="surrogatepass") if found else text
 
-    def _look_up(self, digest: str) -> Secret | None:
+    def secret_of(self, digest: str) -> Secret | None:
+        """Return the secret whose placeholder has these digits, unless it is unknown or forgotten."""
         placeholder = _PREFIX + digest.encode()
         with self._lock:
             spelt = self._current.get(placeholder) or self._older.get(placeholder)

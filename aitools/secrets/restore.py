@@ -13,7 +13,7 @@ from aitools.core import codec
 PREFIX = "MASKED_"
 DIGITS = 12
 PLACEHOLDER_SIZE = len(PREFIX) + DIGITS
-_PLACEHOLDER = r"(?i)MASKED\\?_([0-9a-f]{12})"  # A model may change its case, or escape it for Markdown.
+PLACEHOLDER = r"(?i)MASKED\\?_([0-9a-f]{12})"  # A model may change its case, or escape it for Markdown.
 _PARTIAL_PLACEHOLDER = r"(?i)(?:m|ma|mas|mask|maske|masked\\?(?:_[0-9a-f]{0,11})?)\Z"
 
 QUOTING_REACH = 2000  # This many characters before a placeholder, on its line, decide its quoting.
@@ -36,7 +36,7 @@ _OPEN_SINGLE_QUOTE = r"""(?x)
 
 def digests(text: str) -> set[str]:
     """Return the digits of every placeholder in a text, in lower case."""
-    return {digest.lower() for digest in re.findall(_PLACEHOLDER, text)} if "masked" in text.lower() else set()
+    return {digest.lower() for digest in re.findall(PLACEHOLDER, text)} if "masked" in text.lower() else set()
 
 
 def holds_placeholder(text: str) -> bool:
@@ -127,6 +127,11 @@ class Secret(NamedTuple):
     spelt: str
     quotings: tuple[Quoting, ...] = ()  # These are noted only if the secret has a character that quoting changes.
 
+    def as_cell(self) -> str:
+        """Return the secret as a table holds it, without the escapes of the CSV cell or the JSON string it was in."""
+        outermost = self.quotings[0][:1] if self.quotings else ()
+        return value_of(self.spelt, outermost) if outermost in (("csv",), ("json",)) else self.spelt
+
     def spelt_for(self, quoting: Quoting) -> str:
         """Return the secret as it must be spelt inside `quoting`."""
         if quoting in self.quotings:
@@ -167,7 +172,7 @@ class Restorer:
     def _restore(self, text: str, start: int) -> str:
         """Restore `text` from `start` on. What precedes `start` serves only to tell the quoting."""
         pieces: list[str] = []
-        for match in re.compile(_PLACEHOLDER).finditer(text, start) if self else ():
+        for match in re.compile(PLACEHOLDER).finditer(text, start) if self else ():
             if secret := self._secrets.get(match[1].lower()):
                 is_plain = secret.spelt.isalnum()
                 spelt = secret.spelt if is_plain else secret.spelt_for(quoting_at(text, match.start()))

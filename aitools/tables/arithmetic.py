@@ -40,19 +40,31 @@ CREATE OR REPLACE TEMP MACRO _wide(x) AS 1::HUGEINT * x;
 """
 
 
-def run(connection: Connection, query: str, consume: Callable[[Relation], _Result]) -> _Result:
+def run(
+    connection: Connection, query: str, consume: Callable[[Relation], _Result], *, starts_wide: bool = False
+) -> _Result:
     """Return what `consume` makes of a SELECT's result. After an overflow, it is called again from the first row.
 
     Products are first computed as written, which is quickest. Then they get 38 digits, and last floating point.
+    `starts_wide` is for rows that are printed as they come, and so cannot be taken back after a late overflow.
     """
     connection.execute(_MACROS)
     try:
+        if starts_wide:
+            with suppress(duckdb.OutOfRangeException, duckdb.BinderException):  # Not every function takes 38 digits.
+                return consume(_relation(connection, query, "_wide"))
         for widening in ("", "_wide"):
             with suppress(duckdb.OutOfRangeException):
                 return consume(_relation(connection, query, widening))
         return consume(_relation(connection, query, "_double"))
     except (RecursionError, duckdb.SerializationException):  # A tree of some eighty levels cannot be rewritten.
         return consume(connection.sql(query))
+
+
+def syntax_tree(connection: Connection, query: str) -> _Node:
+    [(serialized,)] = connection.sql(f"SELECT json_serialize_sql({literal(query)})").fetchall()
+    tree: _Node = json.loads(serialized)  # The tree may be too deep for orjson.
+    return tree
 
 
 def _relation(connection: Connection, query: str, widening: str) -> Relation:
@@ -63,8 +75,7 @@ def _relation(connection: Connection, query: str, widening: str) -> Relation:
         if not widening:
             raise
         written = None
-    [(serialized,)] = connection.sql(f"SELECT json_serialize_sql({literal(query)})").fetchall()
-    tree = json.loads(serialized)  # The tree may be too deep for orjson.
+    tree = syntax_tree(connection, query)
 
     def bound(mended_tree: _Node) -> Relation:
         spelling = f"SELECT json_deserialize_sql({literal(json.dumps(mended_tree))})"

@@ -63,12 +63,15 @@ def first_line(error: Exception) -> str:
     return str(error).partition("\n")[0]
 
 
-def interruptibly(connection: Connection, work: Callable[[], _Result]) -> _Result:
-    """Do `work` in another thread. In the main one, DuckDB would turn Ctrl-C and SIGTERM into an error of its own."""
+def interruptibly(connection: Connection, work: Callable[[], _Result], seconds: float | None = None) -> _Result:
+    """Do `work` in another thread. In the main one, DuckDB would turn Ctrl-C and SIGTERM into an error of its own.
+
+    After `seconds`, the work is interrupted, and a TimeoutError is raised.
+    """
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(work)
         try:
-            return running.result()
+            return running.result(seconds)
         finally:
             while not running.done():
                 connection.interrupt()

@@ -102,7 +102,10 @@ class _TextWriter:
 
 
 def show(events: Generator[Event, None, None], console: Console, output: str, *, live: bool) -> Result | None:
-    """Show a send to its end. Unless `live`, text is shown only as the final result, and never as Markdown."""
+    """Show a send to its end. Unless `live`, text is shown only as the final result, and never as Markdown.
+
+    With the `output` "none", nothing is printed on stdout but a dry run's request.
+    """
     text, result = _TextWriter(), None
     with ExitStack() as stack:
         stack.callback(_end_quietly, text)
@@ -163,7 +166,7 @@ def _print(event: Event, output: str, text: _TextWriter) -> None:
     elif isinstance(event, Result):
         if output == "json":
             write_json(_result_json(event))
-        elif event.text and not text.has_begun:
+        elif output == "text" and event.text and not text.has_begun:
             write_line(event.text)
     elif output == "text" and isinstance(event, TextDelta):
         text.add(event.text)

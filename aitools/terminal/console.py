@@ -32,6 +32,7 @@ RED, GREEN, YELLOW, BLUE, MAGENTA, CYAN = (31,), (32,), (33,), (34,), (35,), (36
 _BAR_DELAY_SECONDS = 0.3  # Work that is over sooner needs no progress bar.
 _BAR_WIDTH = 20
 _DEFAULT_COLUMNS, _DEFAULT_LINES = 80, 24  # A terminal that was never given a size reports zeros.
+_EIGHTHS = " ▏▎▍▌▋▊▉"
 _ERASE = "\r\x1b[K"
 
 indicators: list[Callable[[], None]] = []
@@ -90,6 +91,12 @@ def _character_cells(character: str) -> int:
     if unicodedata.category(character) in ("Mn", "Me", "Cf"):
         return 0
     return 2 if unicodedata.east_asian_width(character) in "WF" else 1
+
+
+def bar(length: float) -> str:
+    """Return a bar of so many columns, to the nearest eighth."""
+    full, eighths = divmod(round(length * len(_EIGHTHS)), len(_EIGHTHS))
+    return ("█" * full + _EIGHTHS[eighths]).rstrip()
 
 
 class ProgressBar:

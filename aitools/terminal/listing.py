@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 
@@ -11,7 +11,7 @@ import click
 from aitools.core import codec, json_documents
 from aitools.core.values import show_dollars
 from aitools.terminal import console
-from aitools.terminal.console import BOLD, DIM, PLAIN, cells, one_line, paint
+from aitools.terminal.console import BOLD, DIM, PLAIN, bar, cells, one_line, paint
 
 _BUFFER_CHARACTERS = 8192
 
@@ -24,7 +24,6 @@ _BATCH_ROWS = 200  # Rows are aligned in batches so that a long listing streams.
 _COUNTS = ("calls", "input", "cached", "output")
 _BAR_COLUMN = ""  # The column of bars has no heading.
 _BAR_WIDTH = 8
-_EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
 def show_document(blocks: Iterable[str]) -> None:
@@ -103,32 +102,34 @@ def _wrapped(lead: str, text: str, width: int) -> list[str]:
 
 def show(rows: Iterable[Mapping[str, Any]], columns: Sequence[str], as_json: bool) -> None:
     """Print `columns` of each row under a header, with a star on an `active` row. JSON has all the keys of each row."""
-    rows, on_terminal = iter(rows), os.isatty(1)
+    rows = iter(rows)
     if as_json:
-        write_json(rows, indent=on_terminal)
-        return
+        write_json(rows, indent=os.isatty(1))
+    elif (first := next(rows, None)) is not None:
+        has_stars = "active" in first and "active" not in columns
+        header = [*([""] if has_stars else []), *map(str.upper, columns)]
+        show_aligned(header, (_cells(row, columns, has_stars=has_stars) for row in chain([first], rows)))
+
+
+def show_aligned(header: Sequence[str], lines: Iterable[Sequence[str]], numbers: Collection[int] = ()) -> None:
+    """Print lines of printable cells under a header. The columns whose indexes are in `numbers` are set flush right."""
+    rest, on_terminal = chain([header], lines), os.isatty(1)
     widths: list[int] = []
-    while batch := list(islice(rows, _BATCH_ROWS)):
-        lines, is_first = _lines(batch, columns), not widths
-        needed = [max(map(cells if on_terminal else len, column)) for column in zip(*lines, strict=True)]
+    while batch := list(islice(rest, _BATCH_ROWS)):
+        is_first = not widths
+        needed = [max(map(cells if on_terminal else len, column)) for column in zip(*batch, strict=True)]
         widths = list(map(max, needed, widths or needed))
-        if not is_first:
-            del lines[0]
+        if numbers:
+            batch = [[c.rjust(widths[i]) if i in numbers else c for i, c in enumerate(line)] for line in batch]
         if on_terminal:
-            console.write_bytes(_fit(lines, widths, has_header=is_first).encode())
+            console.write_bytes(_fit(batch, widths, has_header=is_first).encode())
         else:
-            console.write_line("\n".join(_GAP.join(map(str.ljust, line, widths)).rstrip() for line in lines))
+            console.write("".join(_GAP.join(map(str.ljust, line, widths)).rstrip() + "\n" for line in batch))
 
 
-def _lines(rows: Sequence[Mapping[str, Any]], columns: Sequence[str]) -> list[list[str]]:
-    """Return the cells of the header and of each row, led by a column of stars if the rows say which is `active`."""
-    header = [column.upper() for column in columns]
-    lines = [[_cell(row[column]) for column in columns] for row in rows]
-    if "active" in rows[0] and "active" not in columns:
-        header.insert(0, "")
-        for row, line in zip(rows, lines, strict=True):
-            line.insert(0, "*" if row["active"] else "")
-    return [header, *lines]
+def _cells(row: Mapping[str, Any], columns: Sequence[str], *, has_stars: bool) -> list[str]:
+    star = ["*" if row["active"] else ""] if has_stars else []
+    return [*star, *(_cell(row[column]) for column in columns)]
 
 
 def _cell(value: Any) -> str:
@@ -145,8 +146,7 @@ def show_spending(rows: Sequence[Mapping[str, Any]], total: Mapping[str, Any], *
         sizes = [_known_cost(row) if _known_cost(total) else row["input"] + row["output"] for row in rows]
         largest = max(sizes) or 1
         for line, size in zip(lines, sizes, strict=False):
-            full, eighths = divmod(round(max(0, size / largest) * _BAR_WIDTH * len(_EIGHTHS)), len(_EIGHTHS))
-            line[_BAR_COLUMN] = ("█" * full + _EIGHTHS[eighths]).rstrip()
+            line[_BAR_COLUMN] = bar(max(0, size / largest) * _BAR_WIDTH)
     show(lines, columns, as_json=False)
 
 

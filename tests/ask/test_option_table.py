@@ -7,7 +7,7 @@ import pytest
 import aitools
 from aitools.ask import keywords, option_table
 from aitools.bulk import library
-from aitools.commands import boundary, grep, send
+from aitools.commands import boundary, grep, query, send
 from aitools.commands import map as map_command
 from aitools.terminal.console import Console
 
@@ -23,13 +23,14 @@ VALUES = {
     "until": "1h",
     "encoding": "utf-8",
     "prompt_file": "./empty",
-    **dict.fromkeys(["chat", "thread", "attach", "tool", "fields", "resume"], "a"),
+    **dict.fromkeys(["chat", "thread", "attach", "tool", "fields", "resume", "sql"], "a"),
     **dict.fromkeys(["window", "every", "pack"], 2),
 }
 COMMANDS = {
     "send": (send.cli, keywords.ON_THREAD, lambda prompt="", **given: aitools.Chat.open().send(prompt, **given)),
     "map": (map_command.cli, library.MAP, lambda **given: aitools.map("q", ["row"], **given)),
     "grep": (grep.cli, library.GREP, lambda **given: aitools.grep("q", ["row"], **given)),
+    "query": (query.cli, keywords.FOR_ROWS, lambda prompt="", **given: aitools.query(prompt, **given)),
 }
 ROUTES = ["command line", "command's file", "keywords", "library's file"]
 
@@ -37,6 +38,8 @@ ROUTES = ["command line", "command's file", "keywords", "library's file"]
 def can_give(route, keyword_set, name):
     option = option_table.by_name(keyword_set.sections).get(name)
     is_send = keyword_set is keywords.ON_THREAD
+    if keyword_set is keywords.FOR_ROWS and name == "prompt":
+        return route in ("command line", "keywords")
     match route:
         case "command line":
             return bool(option) or (is_send and name == "prompt")
@@ -80,7 +83,7 @@ def test_every_route_refuses_a_conflict(ai, server, capfd, monkeypatch, conflict
     ai.write("p", "---\n" + "".join(f"{name}: {VALUES.get(name, 'true')}\n" for name in names) + "---\nq")
     if route.startswith("command"):
         typed = [word for name in names for word in as_arguments(name)] if route == "command line" else ["-P", "./p"]
-        assert boundary.invoke(cli, typed if command == "send" else [*typed, "q"], Console("ai")) == 2
+        assert boundary.invoke(cli, typed if command in ("send", "query") else [*typed, "q"], Console("ai")) == 2
         said = capfd.readouterr().err.removeprefix("ai: ").strip()
     else:
         with pytest.raises(aitools.UsageError) as raised:
@@ -101,6 +104,7 @@ def test_every_conflict_is_between_options_that_can_be_given():
     [
         (keywords.Keywords, keywords.WITHOUT_CHAT),
         (keywords.ThreadKeywords, keywords.ON_THREAD),
+        (keywords.QueryKeywords, keywords.FOR_ROWS),
         (library.MapKeywords, library.MAP),
         (library.GrepKeywords, library.GREP),
     ],

@@ -84,7 +84,7 @@ def test_any_value_comes_back_from_a_line_of_pairs():
     lines = [f"a={json.dumps(a)} c=3 b={json.dumps(b)}" for a, b in rows]
     connection = duckdb.connect()
     connection.execute("CREATE TABLE kept AS SELECT unnest(?) AS text", [lines])
-    create_view(connection, "data", "kept", {name: [FieldKey((name,), is_json=False)] for name in "ab"}, "")
+    create_view(connection, "data", "kept", {name: [FieldKey((name,), is_json=False)] for name in "ab"}, "", {})
     assert connection.sql("SELECT a, b FROM data").fetchall() == list(map(tuple, rows))
 
 
