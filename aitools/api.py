@@ -10,6 +10,8 @@ from aitools.chats.sending import send
 from aitools.core.events import Result
 
 if TYPE_CHECKING:
+    from os import PathLike
+
     from aitools.bulk.library import GrepKeywords, MapKeywords, RecordResult, Results
     from aitools.chats.row_library import QueryRows
 
@@ -44,10 +46,13 @@ def query(question: str = "", **keywords: Unpack[QueryKeywords]) -> "QueryRows":
     return QueryRows(question, keywords)
 
 
-def map(prompt: str, records: Iterable[Any], **keywords: "Unpack[MapKeywords]") -> "Results[RecordResult]":
+def map(
+    prompt: str, records: "Iterable[Any] | PathLike[str]", **keywords: "Unpack[MapKeywords]"
+) -> "Results[RecordResult]":
     """Ask about each record, as ai-map does: text, a JSON value such as a dict, or the file at a `Path`.
 
-    The results come lazily and in order. `records` is read in other threads, a little ahead of them.
+    A `Path` in place of the records is read as ai-map reads a FILE. The results come lazily and in order. `records` is
+    read in other threads, a little ahead of them.
     """
     from aitools.bulk.library import map_records
 
@@ -55,7 +60,7 @@ def map(prompt: str, records: Iterable[Any], **keywords: "Unpack[MapKeywords]") 
 
 
 def grep(
-    question: str, records: Iterable[T], *, invert: bool = False, **keywords: "Unpack[GrepKeywords]"
+    question: str, records: "Iterable[T] | PathLike[str]", *, invert: bool = False, **keywords: "Unpack[GrepKeywords]"
 ) -> "Results[T]":
     """Yield the records for which the answer is yes, or with `invert` no.
 

@@ -36,7 +36,6 @@ _FULL_OUTLINES = 3  # More tables than this share the tokens of this many outlin
 _SMALLEST_OUTLINE = 400
 _SMALLEST_DIGEST = 200
 _LABEL_TOKENS = 25  # A file that goes whole costs this much for its name and the tags around it.
-_MAX_PDF_PAGES = 100  # Some providers refuse more pages, so more go as they are only into a window that is known.
 
 
 class Piece(NamedTuple):
@@ -190,7 +189,7 @@ class Inputs:
             return False
         parts = (*(piece.content for piece in media if isinstance(piece.content, Attachment)), item.attachment)
         tokens, size = estimate_messages([Message("user", parts)]), pdf.measure(item.attachment.data, estimate_tokens)
-        is_long = not size or size.pages > _MAX_PDF_PAGES
+        is_long = not size or size.pages > pdf.MAX_PAGES_SENT
         if tokens > room(tokens) or (is_long and room(LARGEST_WINDOW) == LARGEST_WINDOW):
             return False
         masker = self._pipeline.masker

@@ -156,6 +156,10 @@ ENCODING = Option("encoding", "The data's encoding, if it is not UTF-8.", _TEXT,
 HEADER = Option(
     "header", "Whether a table's first row holds the names of its columns.", opposite="no_header", keyword="header"
 )
+SINCE = Option(
+    "since", "Only a log's lines from this time or age on: 14:00, 2026-03-01, 2h.", _TIME, "TIME", keyword="since"
+)
+UNTIL = Option("until", "Only a log's lines up to this time or age.", _TIME, "TIME", keyword="until")
 YES = Option("yes", "Do not ask before a run of over $1, or a tool that was added on this host.", short="-y")
 SCHEMA = Option(
     "schema",
@@ -171,11 +175,13 @@ QUIET = Option("quiet", "Show neither notes nor tool calls.", short="-q")
 VERBOSE = Option("verbose", "Show notes even when stderr is not a terminal.", short="-v")
 
 _RECORDS = (
-    Option("files", "Each FILE, or each path on stdin, is one record: text, image or PDF.", keyword="files"),
+    Option("files", "Each FILE, or each path on stdin, is one record.", keyword="files"),
     Option("null", "As --files, with NULs between the paths on stdin.", short="-0", needs_command=True),
     FIELDS,
     ENCODING,
     HEADER,
+    SINCE,
+    UNTIL,
     Option("limit", "Take only the first N records.", _count(), "N", keyword="limit"),
     Option(
         "sample",
@@ -224,14 +230,8 @@ SEND: Sections = {
         FIELDS,
         ENCODING,
         HEADER,
-        Option(
-            "since",
-            "Only a log's lines from this time or age on: 14:00, 2026-03-01, 2h.",
-            _TIME,
-            "TIME",
-            keyword="since",
-        ),
-        Option("until", "Only a log's lines up to this time or age.", _TIME, "TIME", keyword="until"),
+        SINCE,
+        UNTIL,
         Option(
             "attach",
             "Attach a file, a folder or a pattern, with NAME= for its table; - is stdin; repeatable.",
@@ -392,6 +392,8 @@ CONFLICTS = (
     *_not_with("resume", "every", reason="whose groups differ from run to run; use --window"),
     *_not_with("pack", "tools", reason="since a tool call must belong to one record"),
     *_not_with("by_kind", "files", "null", "window", "every", reason="since it is for the single lines of a log"),
+    *_not_with("files", "since", "until", reason="since those choose the lines of a log"),
+    *_not_with("null", "since", "until", reason="since those choose the lines of a log"),
     *_not_with("files", "window", "every", reason="but --pack N sends N files at once"),
     *_not_with("null", "window", "every", reason="but --pack N sends N files at once"),
 )

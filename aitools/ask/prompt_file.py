@@ -16,6 +16,7 @@ from aitools.core.params import Layer, Params
 from aitools.input import stdin
 from aitools.input.attached import split_name
 from aitools.input.decode import decode
+from aitools.sources.source import STDIN, file_chunks
 
 _MAX_FILE_BYTES = 1 << 20  # A larger file is data that was named by mistake.
 _SUFFIX = ".md"
@@ -123,7 +124,7 @@ def names() -> list[str]:
 
 def read_text(path: str | os.PathLike[str]) -> str:
     """Return the text of a small Unicode file, with Unix line ends."""
-    content = stdin.read_whole(stdin.file_chunks(path), _MAX_FILE_BYTES, os.fspath(path))
+    content = stdin.read_whole(file_chunks(path), _MAX_FILE_BYTES, os.fspath(path))
 
     def refuse(notice: object) -> None:
         raise UsageError(f"{path} is not UTF-8; save it as that")
@@ -322,7 +323,7 @@ class PromptFile:
         return self._located(path, f"{name}=" if name else "")
 
     def _located(self, path: str, prefix: str = "") -> RelativePath:
-        is_stdin = path == stdin.PATH
+        is_stdin = path == STDIN
         located = RelativePath(prefix + (path if is_stdin else os.path.join(self._base, os.path.expanduser(path))))
         located.label = path
         return located

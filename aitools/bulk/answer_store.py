@@ -18,8 +18,8 @@ from aitools.bulk.packing import Task
 from aitools.core import codec
 from aitools.core.errors import AitoolsError, UsageError
 from aitools.core.params import API_PREFIX, PARAMS
-from aitools.input import stdin
 from aitools.secrets.masker import Masker
+from aitools.sources.source import STDIN
 
 _MAY_CHANGE = ("max_tokens", "service_tier")  # Changing one of these parameters is a reason to resume.
 
@@ -281,7 +281,7 @@ class AnswerFile:
 
 def refuse_other_uses(path: str, inputs: Sequence[str]) -> None:
     """Refuse a resume file that the run also reads or prints to, under any name. Each use would ruin the other."""
-    uses = {_identity(each): "an input" for each in inputs if each != stdin.PATH}
+    uses = {_identity(each): "an input" for each in inputs if each != STDIN}
     uses |= {_identity(descriptor): name for descriptor, name in _STREAMS.items()}
     uses.pop(None, None)
     for suffix in _SQLITE_SUFFIXES:

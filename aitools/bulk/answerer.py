@@ -285,7 +285,7 @@ class Answerer:
     def _prepare(self, task: Task) -> bool:
         """Give a task its subject, and tell whether there is something to ask. If not, the task is finished."""
         try:
-            subject = self._prompt.subject(task.item, self._pipeline)
+            subject = self._prompt.subject(task.item, self._pipeline, self._agent)
             if subject and subject.attachment and (need := capability_for(subject.attachment)) not in self._supports:
                 raise Unusable(f"{self._agent.client.model} does not support {need}; choose another model")
         except _RECORD_ERRORS as error:

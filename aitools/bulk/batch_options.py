@@ -40,7 +40,7 @@ class BatchOptions(NamedTuple):
     for_person: bool = False  # An answer may then show a placeholder.
     confirm: Confirm | None = None  # This asks before a large run.
     notify: Notify = ignore
-    on_source: Callable[[Feed], None] = lambda source: None  # It is called once the format is known, and may raise.
+    on_feed: Callable[[Feed], None] = lambda feed: None  # It is called once the format is known, and may raise.
     on_call: Callable[[Item, ToolCall], None] = lambda item, call: None
     on_tick: Callable[[], None] = lambda: None  # It is called a few times a second, and may raise to stop the run.
 

@@ -16,6 +16,7 @@ from aitools.core.errors import AitoolsError, UsageError
 from aitools.core.events import Notify, Preview
 from aitools.core.params import Layer
 from aitools.core.shutdown import closed_at_exit
+from aitools.core.values import When
 
 T = TypeVar("T")
 
@@ -35,6 +36,8 @@ class GrepKeywords(TypedDict, total=False):
     fields: Sequence[str]
     encoding: str  # This and `header` are for records that are files.
     header: bool
+    since: When  # This and `until` are for records that are given as one Path.
+    until: When
     files: bool  # Text is then a path too, as a `Path` always is.
     jobs: int
     dedup: bool
@@ -111,12 +114,16 @@ def _run(batch: Batch, select: Callable[[Iterator[Answer]], Iterator[T]]) -> Gen
         yield from select(batch.answers())
 
 
-def map_records(prompt: str, records: Iterable[Any], keywords: Mapping[str, Any]) -> Results[RecordResult]:
+def map_records(
+    prompt: str, records: Iterable[Any] | os.PathLike[str], keywords: Mapping[str, Any]
+) -> Results[RecordResult]:
     """Start the run behind `aitools.map`."""
     return Results(_options(prompt, records, keywords, MAP), lambda answers: map(RecordResult, answers))
 
 
-def grep_records(prompt: str, records: Iterable[T], keywords: Mapping[str, Any], *, invert: bool) -> Results[T]:
+def grep_records(
+    prompt: str, records: Iterable[T] | os.PathLike[str], keywords: Mapping[str, Any], *, invert: bool
+) -> Results[T]:
     """Start the run behind `aitools.grep`."""
 
     def select(answers: Iterator[Answer]) -> Iterator[T]:
@@ -135,11 +142,20 @@ def grep_records(prompt: str, records: Iterable[T], keywords: Mapping[str, Any],
     return Results(_options(prompt, records, keywords, GREP)._replace(check=VERDICT, for_person=True), select)
 
 
-def _options(prompt: str, records: Iterable[Any], keywords: Mapping[str, Any], keyword_set: KeywordSet) -> BatchOptions:
+def _options(
+    prompt: str, records: Iterable[Any] | os.PathLike[str], keywords: Mapping[str, Any], keyword_set: KeywordSet
+) -> BatchOptions:
     """Return the run that a call asks for."""
-    if isinstance(records, str | bytes | os.PathLike | Mapping) or not isinstance(records, Iterable):
-        raise UsageError(f"the records must be a list or another iterable of them, not one {type(records).__name__}")
+    if isinstance(records, str | bytes | Mapping) or not isinstance(records, Iterable | os.PathLike):
+        raise UsageError(
+            f"the records must be a list or another iterable of them, or a Path, not one {type(records).__name__}"
+        )
     functions = keywords.get("tools")
     given = keyword_set.merge({"prompt": prompt, "tools": bool(functions)}, keywords, as_plain_text)
     tools = ToolOptions(functions=functions) if functions else None
-    return batch_options(given)._replace(records=records, tools=tools, notify=notify_of(keywords))
+    options = batch_options(given)._replace(tools=tools, notify=notify_of(keywords))
+    if isinstance(records, os.PathLike):
+        return options._replace(files=[os.fsdecode(records)])
+    if options.reading.is_narrowed:
+        raise UsageError("since and until are for a log; give its Path as the records")
+    return options._replace(records=records)

@@ -33,17 +33,17 @@ class Sheet:
         self._dialect = table.dialect or _USUAL_DIALECT
         self._width = table.width or len(table.header) or 1
         # A file of one column shows no delimiter, so the reader's guess is not followed.
-        if self._width == 1 and first.format_by_suffix != "tsv" and "," not in table.head:
+        if self._width == 1 and not (first.source and first.source.format == "tsv") and "," not in table.head:
             self._dialect = self._dialect._replace(delimiter=",")
         self._separator = self._dialect.delimiter + (" " if self._dialect.skipinitialspace else "")
         self._has_warned = False
 
-    def accept(self, source: Feed) -> None:
+    def accept(self, feed: Feed) -> None:
         """Refuse a further input whose rows could not stand under the same header."""
         ways_out = "use --output jsonl, or a run for each file"
-        if source.records.header != self._table.header:
+        if set(feed.records.header) != set(self._table.header):
             raise UsageError(f"its columns are not those of the first file; {ways_out}")
-        if source.has_mark and not self._first.encoding.lower().startswith("utf"):
+        if feed.has_mark and not self._first.encoding.lower().startswith("utf"):
             raise UsageError(f"its encoding is not that of the first file; {ways_out}")
 
     def head(self) -> str:
@@ -126,15 +126,15 @@ class Output:
         self._encoder: codecs.IncrementalEncoder | None = None
         self._head = ""
 
-    def accept(self, source: Feed) -> None:
+    def accept(self, feed: Feed) -> None:
         """Take note of an input whose format is now known, or refuse one that does not go with the first."""
-        self._format = self._format or ("csv" if source.records.dialect else "text")
-        source.is_copied = self._format != "text"
+        self._format = self._format or ("csv" if feed.records.dialect else "text")
+        feed.is_copied = self._format != "text"
         if self._sheet:
-            self._sheet.accept(source)
+            self._sheet.accept(feed)
         elif self._format == "csv":
-            self._sheet = Sheet(source, self._schema, self._notify)
-            self._encoder = codecs.getincrementalencoder(source.encoding)()
+            self._sheet = Sheet(feed, self._schema, self._notify)
+            self._encoder = codecs.getincrementalencoder(feed.encoding)()
             self._head = self._sheet.head()
 
     def head(self) -> str:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from aitools.ask.agent import Agent
 from aitools.ask.context import answer_room
 from aitools.ask.question import compose, make_question, with_instruction
-from aitools.bulk.sources import Item, Unusable, read_file
+from aitools.bulk.sources import Item, Unusable
+from aitools.bulk.whole_files import FileReader
 from aitools.core import codec
 from aitools.core.chat_state import as_text
 from aitools.core.errors import UsageError
@@ -66,11 +67,11 @@ class Prompt:
         """Return the prompt with any fields left as they are written."""
         return self.text if self.named else self._filled({})
 
-    def subject(self, item: Item, pipeline: Pipeline) -> Subject | None:
+    def subject(self, item: Item, pipeline: Pipeline, agent: Agent) -> Subject | None:
         """Return what to ask about an item, or None for a blank line or an empty file."""
         value, typed = item.record.value, item.record.original.text
         if item.is_file:
-            return self._of_file(value, pipeline)
+            return self._of_file(item, pipeline, agent)
         if item.is_blank:
             return None
         if self.named:
@@ -111,7 +112,7 @@ class Prompt:
         return Subject(text, values if is_packable else None, item.record.original.text)
 
     def _of_group(self, item: Item, formatting: Pipeline) -> Subject | None:
-        table = item.source.records
+        table = item.feed.records
         # Each group is read anew, and the reader has given its warnings about these lines already.
         text = formatting._replace(
             params={**formatting.params, "input": "auto" if table.format in JSON_FORMATS else table.format},
@@ -120,11 +121,11 @@ class Prompt:
         ).text(item.record.text)
         return Subject(text, text, item.record.original.text) if text.strip() else None
 
-    def _of_file(self, path: str, pipeline: Pipeline) -> Subject | None:
+    def _of_file(self, item: Item, pipeline: Pipeline, agent: Agent) -> Subject | None:
         if self.named:
             name = self.named[0]
             raise UsageError(f"a file is sent whole, and has no field {{{name}}}; write {{{{{name}}}}} for the braces")
-        content, typed = read_file(path, pipeline)
+        path, (content, typed) = item.record.value, FileReader(agent, pipeline).read(item)
         name, typed = pipeline.masker.mask(codec.scrub(path)), f"{path}\n{typed}"
         if isinstance(content, Attachment):
             return Subject(f"File: {name}", None, typed, content._replace(name=os.path.basename(name)))
@@ -133,7 +134,7 @@ class Prompt:
 
     def _values(self, item: Item) -> dict[str, Any]:
         """Return the record's value for each of `fields`. Of picked fields it needs one, and of named ones all."""
-        header, value, layout = item.source.records.header, item.record.value, item.record.layout
+        header, value, layout = item.feed.records.header, item.record.value, item.record.layout
         if layout and isinstance(value, dict):
             # Cells under the empty ones at a header's end are columns without names.
             if not value.keys() - layout.fields <= set(map(unnamed_columns, range(len(layout.names)))):
@@ -166,7 +167,7 @@ class PartPrompt(Prompt):
         super().__init__(as_plain_text(preamble + question), ())
         self._preamble, self._question, self._count = preamble, question, count
 
-    def subject(self, item: Item, pipeline: Pipeline) -> Subject:
+    def subject(self, item: Item, pipeline: Pipeline, agent: Agent) -> Subject:
         return Subject(item.record.text, number=item.record.line)
 
     def messages(self, subject: Subject, instruction: str, pipeline: Pipeline) -> list[Message]:

@@ -16,14 +16,17 @@ from aitools.bulk.answerer import Answerer, AnswerPolicy, RunTotals
 from aitools.bulk.batch_options import BatchOptions
 from aitools.bulk.packing import Answer, Packer
 from aitools.bulk.prompt import Prompt, Subject, part_size
-from aitools.bulk.sources import Feed, FilesAdvice, Item, ReadAhead, Reader, given, grouped, listed, sampled
+from aitools.bulk.reading import Reader, feeds_of
+from aitools.bulk.sources import Feed, Item, ReadAhead, given, grouped, sampled
+from aitools.bulk.whole_files import listed, opened
 from aitools.config import settings
 from aitools.core.errors import UsageError, WindowError
 from aitools.core.events import Notice, Preview, ignore
 from aitools.core.messages import estimate_tokens
 from aitools.core.pool import in_order
-from aitools.input import stdin
 from aitools.input.pipeline import Pipeline
+from aitools.sources.finder import Finder
+from aitools.sources.source import STDIN, Source
 
 _AHEAD_OF_A_STOP = 2  # What is asked beyond the last wanted answer is wasted, so each job asks no further ahead.
 _SPARE_DESCRIPTORS = 32  # These are left for files other than connections.
@@ -44,10 +47,12 @@ class Batch(ExitStack):
         if options.is_grouped and self._prompt.named:
             raise UsageError(f"a group of records has no one {{{self._prompt.named[0]}}}; pick it with --fields")
         self._is_list = options.whole_files or options.records is not None
-        self.sources = [Feed()] if self._is_list else [Feed(path) for path in options.files or [stdin.PATH]]
-        self._characters = 0
+        self._characters = self._file_count = 0
         self._is_open = True
         params = resolve_params((thread or settings).resolve, options.params, self._notify, dry=options.dry_run)
+        self._resume_file = os.path.realpath(options.resume) if options.resume else ""
+        self._finder = Finder(params, self._notify, takes_images=True)
+        self.feeds = [Feed()] if self._is_list else feeds_of(options.files or [STDIN], self._find)
         tools = options.tools and options.tools._replace(private=True)
         self._agent = Agent(
             params,
@@ -76,7 +81,7 @@ class Batch(ExitStack):
         ahead = _AHEAD_OF_A_STOP if options.may_end_early else None
         tasks = self.enter_context(closing(answerer.tasks(items, self._tick, is_live=self._is_live, ahead=ahead)))
         sample: list[Answer] = []
-        for answer in (answerer.settle(task) for task in tasks if not task.item.source.is_dropped):
+        for answer in (answerer.settle(task) for task in tasks if not task.item.feed.is_dropped):
             self.totals.count_answer(answer)
             self._characters += len(answer.item.record.text)
             if self._compares and answer.text:
@@ -97,7 +102,9 @@ class Batch(ExitStack):
         pipeline = Pipeline(agent.params, agent.masker(), ignore, options.reading)
         with self._open_answerer(pipeline, 1, dry=True) as answerer:
             # A named pipe can be read only once.
-            found = self._weigh((each for each in ahead.start if not each.is_file or isfile(each.label)), answerer)
+            found = self._weigh(
+                (each for each in ahead.start if each.sources or not each.is_file or isfile(each.label)), answerer
+            )
         read = sum(len(item.record.text) for item in ahead.start)
         share = 1 if ahead.is_whole else self._share(len(ahead.start), read)
         scale = 1 / min(share or 1, 1)
@@ -182,8 +189,8 @@ class Batch(ExitStack):
         if options.sample or isinstance(options.records, list | tuple):
             return False
         if options.whole_files and options.records is None:
-            return stdin.PATH in (options.files or [stdin.PATH])
-        return any(source.size is None for source in self.sources)
+            return STDIN in (options.files or [STDIN])
+        return any(feed.size is None and (feed.is_pipe or not feed.path) for feed in self.feeds)
 
     def _items(self) -> Iterator[Item]:
         """Return what is to be asked about: the records, limited, grouped and sampled as the options say."""
@@ -201,16 +208,23 @@ class Batch(ExitStack):
         return sampled(items, options.sample, seed) if options.sample else items
 
     def _records(self) -> Iterator[Item]:
-        options, source = self._options, self.sources[0]
+        options, feed = self._options, self.feeds[0]
         if not self._is_list:
-            reader = Reader(self._pipeline, self._prompt.fields, options.on_source)
-            if self._agent.params["input"] == "auto" and not (self._prompt.fields or options.is_grouped):
-                reader = reader._replace(inspect=FilesAdvice(self._prompt.text, self._notify).inspect)
-            return reader.items(self.sources)
-        options.on_source(source)
-        if options.records is None:
-            return listed(source, options.files or [stdin.PATH], null=options.null)
-        return given(source, options.records, self._pipeline, are_paths=options.whole_files)
+            return Reader(self._pipeline, self._prompt.fields, options.on_feed).items(self.feeds)
+        feed.resume_file = self._resume_file
+        options.on_feed(feed)
+        if options.records is not None:
+            return opened(given(feed, options.records, self._pipeline, are_paths=options.whole_files), self._find)
+        items = listed(feed, options.files or [STDIN], self._find, null=options.null)
+        if self._is_live:
+            return items
+        self._file_count = len(files := list(items))
+        return iter(files)
+
+    def _find(self, path: str) -> list[Source]:
+        """Return the sources at a path. A folder may hold the resume file, which is a database and no input."""
+        resume = self._resume_file
+        return [each for each in self._finder.find(path) if not (resume and os.path.realpath(each.path) == resume)]
 
     def _compare(self, sample: list[Answer]) -> None:
         """Ask about each record of a sample alone, and count the answers that are the same."""
@@ -231,8 +245,8 @@ class Batch(ExitStack):
 
     def _share(self, records: int, characters: int) -> float | None:
         """Return the share of the whole input that this much is, or None if its size is unknown."""
-        options, sizes = self._options, [source.size for source in self.sources]
-        count = options.sample or options.limit or (options.whole_files and not self._is_live and len(options.files))
+        options, sizes = self._options, [feed.size for feed in self.feeds]
+        count = options.sample or options.limit or self._file_count
         if count:
             return records / count
         return characters / sum(filter(None, sizes)) if any(sizes) and None not in sizes else None

@@ -163,11 +163,11 @@ class Splitter:
         self, texts: list[str], answers: list[str | None], preamble: str, noun: str, saved: AnswerStore
     ) -> list[tuple[WindowError, int]]:
         """Fill in the missing `answers`, until a request fails. Return each overflow with the tokens of its text."""
-        agent, count, source = self._agent, len(texts), Feed()
+        agent, count, feed = self._agent, len(texts), Feed()
         prompt, totals = PartPrompt(preamble, self._prompt + self._ending, count), RunTotals(agent.meter)
         policy = AnswerPolicy(self._jobs, needs_all=True, stays_masked=True)
         answerer = Answerer(agent, prompt, self._pipeline, saved, totals, policy)
-        items = [Item(source, Record(text, text, at + 1)) for at, text in enumerate(texts) if answers[at] is None]
+        items = [Item(feed, Record(text, text, at + 1)) for at, text in enumerate(texts) if answers[at] is None]
 
         def tick() -> None:
             done = min(count, count - len(items) + totals.resumed + totals.requests)

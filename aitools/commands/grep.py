@@ -1,6 +1,7 @@
 """ai-grep prints the records for which the model answers yes."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +37,7 @@ def cli(console: Console, /, **typed: Any) -> int:
     """Print the records of the FILEs or of stdin for which the answer to QUESTION is yes.
 
     Records are read as by ai-map, and QUESTION may name a {FIELD}. A table's header is printed above its first match.
-    With --files, the names of the files are printed.
+    With --files, and for a PDF, a Word file or an image, the name of the file is printed.
 
     The status is 0 if a record was selected and 1 if none was. A record that could not be judged is named on stderr,
     is selected neither with nor without -v, and makes the status 2 or more.
@@ -55,18 +56,18 @@ def cli(console: Console, /, **typed: Any) -> int:
 
 def _print_matches(batch: "Batch", given: Given, console: Console) -> int:
     """Print the selected records, or their counts, and return the exit status."""
-    printer, max_count = _Printer(batch.sources, given), given["max_count"]
-    found = dict.fromkeys(batch.sources, 0)
+    printer, max_count = _Printer(batch.feeds, given), given["max_count"]
+    found: Counter[Feed] = Counter()
     for answer in bulk.answers(batch, console) if max_count != 0 else ():
-        source = answer.item.source
+        feed = answer.item.feed
         if not answer.error and bool(answer.value) != given["invert_match"]:
             if given["quiet"]:
                 return Status.OK
-            found[source] += 1
+            found[feed] += 1
             if not given["count"]:
                 printer.print_match(answer.item)
-        source.is_dropped = found[source] == max_count
-        if source.is_dropped and source is batch.sources[-1]:
+        feed.is_dropped = found[feed] == max_count
+        if feed.is_dropped and feed is batch.feeds[-1]:
             break
     if given["count"] and not given["quiet"]:
         printer.print_counts(found)
@@ -76,33 +77,33 @@ def _print_matches(batch: "Batch", given: Given, console: Console) -> int:
 class _Printer:
     """A _Printer writes matches and counts as grep does, with a file's name and a line number where they are wanted."""
 
-    def __init__(self, sources: Sequence["Feed"], given: Given) -> None:
-        wants_names = len(sources) > 1 if given["with_filename"] is None else given["with_filename"]
-        self._shows_names = wants_names and all(source.name for source in sources)
+    def __init__(self, feeds: Sequence["Feed"], given: Given) -> None:
+        self._feeds, self._wants_names = feeds, given["with_filename"]
         self._shows_numbers = given["line_number"]
         self._name_end = "\0" if given["print0"] else "\n"
         self._shown_shape: tuple[tuple[str, ...], str] = ((), "")
 
     def print_match(self, item: "Item") -> None:
-        source, record = item.source, item.record
+        feed, record = item.feed, item.record
         if item.is_file:
             _print_name(record.value, self._name_end)
             return
-        prefix = self._name_prefix(source) + (f"{record.line}:" if self._shows_numbers else "")
+        prefix = self._name_prefix(feed) + (f"{record.line}:" if self._shows_numbers else "")
         header = record.layout.fields if record.layout else ()
         # Columns that are padded may stand elsewhere under a later header. With a prefix, the output is no table.
-        shape = (header, "" if source.records.dialect else record.original_head)
+        shape = (header, "" if feed.records.dialect else record.original_head)
         if not prefix and shape != self._shown_shape:
             self._shown_shape = shape
-            _print("", source, record.original_head)
-        _print(prefix, source, record.original.text)
+            _print("", feed, record.original_head)
+        _print(prefix, feed, record.original.text)
 
     def print_counts(self, counts: Mapping["Feed", int]) -> None:
-        for source, count in counts.items():
-            write(f"{self._name_prefix(source)}{count}\n")
+        for feed in self._feeds:
+            write(f"{self._name_prefix(feed)}{counts.get(feed, 0)}\n")
 
-    def _name_prefix(self, source: "Feed") -> str:
-        return f"{source.name}:" if self._shows_names else ""
+    def _name_prefix(self, feed: "Feed") -> str:
+        is_wanted = len(self._feeds) > 1 if self._wants_names is None else self._wants_names
+        return f"{feed.name}:" if is_wanted and feed.name else ""
 
 
 def _print_name(path: str, end: str) -> None:
@@ -112,7 +113,7 @@ def _print_name(path: str, end: str) -> None:
         write_bytes(os.fsencode(path + end))
 
 
-def _print(prefix: str, source: "Feed", text: str) -> None:
+def _print(prefix: str, feed: "Feed", text: str) -> None:
     """Print a record as one line or more: cleaned for a terminal, and otherwise in the bytes that it came in."""
     from aitools.core.text import clean
     from aitools.input.decode import as_it_came
@@ -123,7 +124,7 @@ def _print(prefix: str, source: "Feed", text: str) -> None:
     if os.isatty(1):
         write(prefix + "".join(clean([text])) + end)
     else:
-        write_bytes(os.fsencode(prefix) + as_it_came(text + end, source.encoding))
+        write_bytes(os.fsencode(prefix) + as_it_came(text + end, feed.encoding))
 
 
 def main() -> None:

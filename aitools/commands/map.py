@@ -29,7 +29,8 @@ from aitools.terminal.console import Console, write, write_bytes
 def cli(console: Console, /, **typed: Any) -> int:
     """Ask PROMPT about each record of the FILEs or of stdin, and print the answers in the same order.
 
-    Records are lines, unless the input is JSON or JSON Lines, a file is named .csv or .tsv, or -i says otherwise.
+    Records are the rows of a table, the items of JSON or YAML, the messages of mail, or else lines. A PDF, a Word
+    file or an image is one record. A FILE may be compressed, or be a folder or an archive.
     Where PROMPT names a {FIELD}, only the named fields are sent; write {{WORD}} for the braces themselves.
     Equal records are asked about once.
 
@@ -43,7 +44,7 @@ def cli(console: Console, /, **typed: Any) -> int:
     default_format = "text" if asked.is_grouped else None
     output = Output(given["output"] or default_format, asked.check.schema if asked.check else None, console.notify)
     show = write if os.isatty(1) else lambda text: write_bytes(output.encode(text))
-    with bulk.open_batch(thread, asked._replace(for_person=os.isatty(1), on_source=output.accept), console) as batch:
+    with bulk.open_batch(thread, asked._replace(for_person=os.isatty(1), on_feed=output.accept), console) as batch:
         if asked.dry_run:
             return bulk.show_preview(batch, console)
         for answer in bulk.answers(batch, console):

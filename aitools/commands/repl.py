@@ -24,6 +24,7 @@ from aitools.core import params
 from aitools.core.errors import AitoolsError, LimitError, Status, UsageError, unknown
 from aitools.core.records import ANSWERED, DEFAULT_CHAT, MAIN_THREAD, check_name
 from aitools.input import stdin
+from aitools.sources.source import descriptor_chunks
 from aitools.terminal import line_editor
 from aitools.terminal.console import Console, write_line
 
@@ -177,7 +178,7 @@ class Repl:
         for chunk in piped or ():
             self._head.append(chunk)
             if (size := size + len(chunk)) > most:
-                self._rest = stdin.chunks(os.dup(0))
+                self._rest = descriptor_chunks(os.dup(0))
                 break
         if piped:
             amount = f"over {size:,} bytes" if self._rest else f"{size:,} bytes"

@@ -75,12 +75,13 @@ def unset(console: Console, key: str, chat: str | None, thread: str | None) -> N
 def merge(console: Console, chat: str | None, thread: str | None) -> None:
     """Apply the JSON merge patch on stdin: objects merge, and null removes a key."""
     from aitools.input import stdin
+    from aitools.sources.source import descriptor_chunks
 
     selected = select(chat, thread)
     if os.isatty(0):
         raise UsageError("pipe in the patch, as in: echo '{\"key\": 1}' | ai-state merge")
     patch = chat_state.read_object(
-        stdin.read_whole(stdin.chunks(), selected.resolve()["max_input"], "stdin"), "the patch"
+        stdin.read_whole(descriptor_chunks(), selected.resolve()["max_input"], "stdin"), "the patch"
     )
     with selected.chat.edit_state() as kept:
         merged = codec.merge_patch(kept, patch)

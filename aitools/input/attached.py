@@ -127,10 +127,8 @@ class Input:
         self.source = data if isinstance(data, Source) else None
         self.format = self.source.format if self.source else "text"
         self.is_value = not isinstance(data, (Source, *DATA_TYPES))
-        named = pipeline._replace(
-            reading=pipeline.reading._replace(file=self.source.path if self.source else file or "")
-        )
-        self.pipeline = _for_source(named, self.source) if self.source else named
+        named = pipeline._replace(reading=pipeline.reading._replace(file=file or ""))
+        self.pipeline = named.for_source(self.source) if self.source else named
         if self.is_value:
             self.pipeline = pipeline._replace(params={**pipeline.params, "input": "json"})
         self._given_file, self._data, self._given_pipeline = file, data, pipeline
@@ -234,16 +232,6 @@ class Input:
     def _unread(self) -> Iterator[str]:
         with naming(self.file):
             yield from self.pipeline.blocks(codec.dumps_data(self._data) if self.is_value else self.data())
-
-
-def _for_source(pipeline: Pipeline, source: Source) -> Pipeline:
-    """Return the pipeline that reads a source, of which more may be known than the user has said."""
-    params, reading = pipeline.params, pipeline.reading
-    if source.part or source.format == "mail":
-        params = {**params, "input": "csv" if source.part else "jsonl"}
-    header = reading.header if source.header is None else source.header
-    reading = reading._replace(encoding=source.encoding or reading.encoding, header=header)
-    return pipeline._replace(params=params, reading=reading)
 
 
 class Argument(NamedTuple):

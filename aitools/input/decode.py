@@ -10,12 +10,12 @@ from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify, ignore
 from aitools.core.params import Params
 from aitools.core.values import When
+from aitools.sources.source import holds_compressed, signature
 
 if TYPE_CHECKING:
     from aitools.tables.records import Hints
 
 STRAY = "[\udc00-\udcff]"  # A byte that cannot be decoded becomes a lone surrogate, which no real text holds.
-PARQUET = b"PAR1\x15"  # A Parquet file begins with this.
 _KEEP_STRAYS = "aitools-strays"
 _SIGNATURE_BYTES = 16  # This much of a file's start is enough to tell its format.
 _MAX_HOLE_BYTES = 1 << 30  # An input that starts with more NULs than this may be endless, as /dev/zero is.
@@ -25,29 +25,6 @@ _NUL_SAMPLE = 100  # This many characters show whether NULs come as regularly as
 # These map each byte-order mark to its encoding.
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _UTF_32_MARKS = {codecs.BOM_UTF32_LE: "utf-32-le", codecs.BOM_UTF32_BE: "utf-32-be"}
-
-_MEDIA_SIGNATURES = {
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a.{0,8}[\x00\x80-\xff]",  # The signature alone could begin a sentence.
-    "image/webp": rb"RIFF....WEBP",
-    "application/pdf": rb"%PDF-\d",
-}
-_MEDIA_PREFIXES = (b"\x89", b"\xff", b"GIF", b"RIFF", b"%PDF")
-# This maps how a file begins to what it is, and to advice on how to get at its text.
-_BINARY_FORMATS = {
-    b"\x1f\x8b": ("gzip data", "pipe it from 'gzip -dc FILE'"),
-    b"BZh91AY&SY": ("bzip2 data", "pipe it from 'bzip2 -dc FILE'"),
-    b"\xfd7zXZ\0": ("xz data", "pipe it from 'xz -dc FILE'"),
-    b"\x28\xb5\x2f\xfd": ("zstd data", "pipe it from 'zstd -dc FILE'"),
-    b"PK\x03\x04": (
-        "a zip archive, such as an xlsx or docx file",
-        "pipe it from 'xlsx2csv FILE', 'pandoc -t plain FILE' or 'unzip -p FILE'",
-    ),
-    b"\xd0\xcf\x11\xe0\xa1\xb1": ("an xls or doc file", "convert it with 'soffice --convert-to csv FILE' (or txt)"),
-    b"SQLite format 3\0": ("an SQLite database", "pipe it from 'sqlite3 -csv -header FILE \"SELECT ...\"'"),
-    PARQUET: ("a Parquet file", "ask about it with 'ai-send -f query PROMPT < FILE'"),
-}
 
 
 class Reading(NamedTuple):
@@ -80,13 +57,6 @@ class Reading(NamedTuple):
 AS_IT_IS = Reading()
 
 
-def media_type(head: bytes) -> str | None:
-    """Return the media type of the image or PDF that begins with `head`, or None for anything else."""
-    if not head.startswith(_MEDIA_PREFIXES):
-        return None
-    return next((name for name, signature in _MEDIA_SIGNATURES.items() if re.match(signature, head, re.DOTALL)), None)
-
-
 def decode(chunks: Iterable[bytes], encoding: str | None = None, notify: Notify = ignore) -> Iterator[str]:
     """Decode as a byte-order mark says, or else as `encoding`, or else as UTF-8. No piece of the result is empty."""
     return spell_strays(decode_exactly(chunks, encoding, notify), encoding, notify)
@@ -95,7 +65,7 @@ def decode(chunks: Iterable[bytes], encoding: str | None = None, notify: Notify 
 def decode_exactly(chunks: Iterable[bytes], encoding: str | None, notify: Notify) -> Iterator[str]:
     """Decode as `decode` does, but keep each undecodable byte as a STRAY character, so that it can be written back."""
     decoder = _Decoder(encoding or "utf-8")
-    head = b""
+    head = previous = b""
     for chunk in chain(_skip_leading_nuls(filter(None, chunks), notify), [b""]):
         if len(head) < _SIGNATURE_BYTES:
             head += chunk[:_SIGNATURE_BYTES]
@@ -105,7 +75,8 @@ def decode_exactly(chunks: Iterable[bytes], encoding: str | None, notify: Notify
         except UnicodeError as error:
             raise UsageError(f"the input is not {encoding} ({error}); name another --encoding") from None
         if "\0" in text:
-            raise _holds_nuls(text[:_NUL_SAMPLE])
+            raise _holds_nuls(text[:_NUL_SAMPLE], previous + chunk)
+        previous = chunk
         if text:
             yield text
 
@@ -152,19 +123,18 @@ def _skip_leading_nuls(chunks: Iterator[bytes], notify: Notify) -> Iterator[byte
 
 
 def _require_text(head: bytes) -> None:
-    """Raise a UsageError with advice if the input begins as an image, a PDF or another binary format does."""
-    if media := media_type(head):
-        advice = "attach it with 'ai-send -a - PROMPT < FILE'"
-        if media == "application/pdf":
-            raise UsageError(f"the input is a PDF, not text; pipe it from 'pdftotext FILE -', or {advice}")
-        raise UsageError(f"the input is an image ({media}), not text; {advice}")
-    for signature, (name, advice) in _BINARY_FORMATS.items():
-        if head.startswith(signature):
-            raise UsageError(f"the input is {name}, not text; {advice}")
+    """Refuse an input that begins as a binary format does, where it has reached a stage that takes only text."""
+    if (found := signature(head)) == "parquet":
+        raise UsageError("the input is a Parquet file, not text; ask about it with 'ai-send -f query PROMPT < FILE'")
+    if found:
+        raise UsageError(f"the input is {found}, not text; attach it with 'ai-send -a - PROMPT < FILE'")
 
 
-def _holds_nuls(sample: str) -> UsageError:
-    """Return the error for text with NULs. If a third of its start is NULs, it is probably UTF-16 without a mark."""
+def _holds_nuls(sample: str, recent: bytes) -> UsageError:
+    """Return the error for text with NULs, which begins with `sample` and has just had the bytes `recent`."""
+    if holds_compressed(recent):
+        return UsageError("the input is text with a compressed file joined to it; name the files rather than cat them")
+    # If a third of the start is NULs, it is probably UTF-16 without a mark.
     is_wide = sample.count("\0") >= len(sample) // 3 and _HOLE.decode() not in sample
     advice = "name its --encoding, such as utf-16-le" if is_wide else "pipe it through tr -s '\\0' '\\n'"
     return UsageError(f"the input is binary (it holds NUL bytes); if it is text, {advice}")

@@ -6,6 +6,7 @@ Masking comes before anything that takes the text apart, so no reader or formatt
 """
 
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator
 from importlib import import_module
 from itertools import tee
@@ -16,11 +17,12 @@ from aitools.core.errors import UsageError
 from aitools.core.events import Notify, ignore
 from aitools.core.params import Params
 from aitools.core.text import MOST_CHARACTERS_PER_TOKEN, checked, clean
-from aitools.input import stdin
 from aitools.input.decode import AS_IT_IS, Reading, decode_exactly, spell_strays
 from aitools.secrets.masker import Masker
+from aitools.sources.source import file_chunks
 
 if TYPE_CHECKING:
+    from aitools.sources.source import Source
     from aitools.tables.records import Hints, Records
 
 Data = str | bytes | os.PathLike[str] | Iterator[bytes]
@@ -83,6 +85,15 @@ class Pipeline(NamedTuple):
 
         return narrowed(blocks, self.reading.since, self.reading.until)
 
+    def for_source(self, source: "Source") -> "Pipeline":
+        """Return the pipeline that reads a source, of which more may be known than the user has said."""
+        params, reading = self.params, self.reading
+        if source.part or source.format == "mail":
+            params = {**params, "input": "csv" if source.part else "jsonl"}
+        header = reading.header if source.header is None else source.header
+        reading = reading._replace(encoding=source.encoding or reading.encoding, header=header, file=source.path)
+        return self._replace(params=params, reading=reading)
+
     def hints(self) -> "Hints":
         return self.reading.hints(self.params, self.notify)
 
@@ -90,17 +101,22 @@ class Pipeline(NamedTuple):
         """Return masked records as they arrive, each with its unmasked `original`."""
         from aitools.tables import reader
         from aitools.tables.reader import with_originals
-        from aitools.tables.records import JSON_FORMATS, Lines, split
+        from aitools.tables.records import JSON_FORMATS, Lines, line_batches, split
 
         # The text is read masked, for the model, and as it came, for the output. Only JSON needs parsing twice.
-        limit = self.params["max_input"]
-        exact, as_it_came = tee(reader.by_item(self._decoded(data), limit, hints))
+        limit, text, numbers = self.params["max_input"], self._decoded(data), deque[int]()
+        if self.reading.is_narrowed:
+            from aitools.logs.narrowing import narrowed
+
+            text = narrowed(map("".join, line_batches(text, limit)), self.reading.since, self.reading.until, numbers)
+        exact, as_it_came = tee(reader.by_item(text, limit, hints))
         cleaned, unmasked = tee(self._cleaned(exact))
         found = reader.read(self.masker.stream(cleaned, lambda: hints), limit, hints)
         unmasked_rows = None
         if found.format in JSON_FORMATS:
             unmasked_rows = reader.read(unmasked, limit, hints._replace(notify=ignore)).rows
-        return with_originals(found, Lines(enumerate(split(as_it_came, limit), 1), limit), unmasked_rows)
+        found = with_originals(found, Lines(enumerate(split(as_it_came, limit), 1), limit), unmasked_rows)
+        return found._replace(rows=reader.renumbered(found.rows, numbers)) if self.reading.is_narrowed else found
 
     def text(self, data: Data) -> str:
         """Return the whole input, formatted. An empty input gives an empty text."""
@@ -143,7 +159,7 @@ class Pipeline(NamedTuple):
     def _decoded(self, data: Data) -> Iterator[str]:
         if isinstance(data, str):
             return (data[start : start + _CHUNK_CHARACTERS] for start in range(0, len(data), _CHUNK_CHARACTERS))
-        chunks = stdin.file_chunks(data) if isinstance(data, os.PathLike) else data
+        chunks = file_chunks(data) if isinstance(data, os.PathLike) else data
         return decode_exactly([chunks] if isinstance(chunks, bytes) else chunks, self.reading.encoding, self.notify)
 
     def _cleaned(self, text: Iterable[str]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Stdin and files are read in chunks, and each chunk is handed on as soon as it arrives."""
+"""This module tells whether stdin brings data, and waits for it."""
 
 import os
 import select
@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
 
-from aitools.core.errors import LimitError, UsageError
+from aitools.core.errors import LimitError
 from aitools.core.events import Notice, Notify
 from aitools.core.values import show_size
 from aitools.process import callers
+from aitools.sources.source import descriptor_chunks
 
-PATH = "-"
 HINT_SECONDS = 3  # After a silence this long, the user is told that the command is waiting for input.
-_CHUNK_BYTES = 1 << 16
 _MAX_BLANK_CHUNKS = 64  # More white space than this counts as data, since it may be endless.
 
 _WRAPPERS = {"sudo", "doas"}  # These hand their stdin on, but run as root, whose descriptors cannot be seen.
@@ -29,36 +28,13 @@ def is_piped() -> bool:
     return not (stat.S_ISCHR(status.st_mode) and (os.isatty(0) or status.st_rdev == os.stat(os.devnull).st_rdev))
 
 
-def chunks(descriptor: int = 0, name: str = "stdin") -> Iterator[bytes]:
-    """Yield what a descriptor gives until its end. `name` is for error messages."""
-    while True:
-        try:
-            chunk = os.read(descriptor, _CHUNK_BYTES)
-        except BlockingIOError:  # A parent may have left the pipe non-blocking.
-            select.select([descriptor], [], [])
-            continue
-        except OSError as error:
-            raise UsageError(f"cannot read {name}: {error.strerror}") from error
-        if not chunk:
-            return
-        yield chunk
-
-
-def file_chunks(path: str | os.PathLike[str]) -> Iterator[bytes]:
-    try:
-        with open(path, "rb") as file:
-            yield from chunks(file.fileno(), os.fspath(path))
-    except OSError as error:
-        raise UsageError(f"cannot read {os.fspath(path)}: {error.strerror}") from error
-
-
 def wait_for_data(notify: Notify, meanwhile: Callable[[], None]) -> Iterator[bytes] | None:
     """Return all the chunks of stdin, or None if it holds only white space. Call `meanwhile` if there is a wait."""
     if not is_ready(0):
         meanwhile()
         if not is_ready(HINT_SECONDS):
             notify(Notice("warning", "waiting for data on stdin; if none is coming, use -n"))
-    rest, seen = chunks(), []
+    rest, seen = descriptor_chunks(), []
     for chunk in rest:
         seen.append(chunk)
         if not chunk.isspace() or len(seen) > _MAX_BLANK_CHUNKS:

@@ -8,8 +8,6 @@ from typing import Protocol
 
 from aitools.sources.source import Source
 
-FORMATS = ("gzip", "bzip2", "xz", "zstd")
-
 _SUFFIXES = {"gz": "", "bz2": "", "xz": "", "zst": "", "zstd": "", "tgz": ".tar", "tbz2": ".tar", "txz": ".tar"}
 _FIRST_PIECE_BYTES = 1 << 16  # Pieces start small, since many files may be open side by side, or read only in part.
 _PIECE_BYTES = 1 << 20  # A thread waits for the interpreter's lock after each piece, so it needs large ones.

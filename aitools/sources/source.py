@@ -13,20 +13,22 @@ from aitools.core.errors import UsageError
 
 STDIN = "-"
 CHUNK_BYTES = 1 << 16
-PACKED = ("gzip", "bzip2", "xz", "zstd", "zip", "tar", "ole", "sqlite", "mime")  # These never leave this package.
-PARQUET = b"PAR1\x15"
+COMPRESSED = ("gzip", "bzip2", "xz", "zstd")
+PACKED = (*COMPRESSED, "zip", "tar", "ole", "sqlite", "mime")  # These never leave this package.
 _HEAD_BYTES = 512  # This much of a file's start holds any signature. That of tar is the furthest in.
 
 # Each row has the bytes that a format begins with, any pattern that the start must match too, and the format.
-_SIGNATURES: list[tuple[bytes | tuple[bytes, ...], bytes | None, str]] = [
+_SIGNATURES: list[tuple[bytes, bytes | None, str]] = [
     (b"\x1f\x8b\x08", None, "gzip"),
     (b"BZh", rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)", "bzip2"),
     (b"\xfd7zXZ\0", None, "xz"),
-    ((b"\x28\xb5\x2f\xfd", b"P*M\x18"), None, "zstd"),  # pzstd begins with a frame that is to be skipped.
-    ((b"PK\x03\x04", b"PK\x05\x06"), None, "zip"),
+    (b"\x28\xb5\x2f\xfd", None, "zstd"),
+    (b"P*M\x18", None, "zstd"),  # pzstd begins with a frame that is to be skipped.
+    (b"PK\x03\x04", None, "zip"),
+    (b"PK\x05\x06", None, "zip"),  # This one is empty.
     (b"\xd0\xcf\x11\xe0\xa1\xb1", None, "ole"),  # This holds xls, and any Office file with a password.
     (b"SQLite format 3\0", None, "sqlite"),
-    (PARQUET, None, "parquet"),
+    (b"PAR1\x15", None, "parquet"),
     (b"%PDF-", rb"%PDF-\d", "application/pdf"),
     (b"\x89PNG\r\n\x1a\n", None, "image/png"),
     (b"\xff\xd8\xff", None, "image/jpeg"),
@@ -217,6 +219,11 @@ def signature(head: bytes) -> str | None:
         if head.startswith(start) and (not pattern or re.match(pattern, head, re.DOTALL)):
             return name
     return None
+
+
+def holds_compressed(content: bytes) -> bool:
+    """Tell whether a compressed file begins anywhere in `content`."""
+    return any(start in content for start, _, name in _SIGNATURES if name in COMPRESSED)
 
 
 def _text_format(path: str, head: bytes) -> str:

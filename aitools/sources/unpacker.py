@@ -16,7 +16,7 @@ from aitools.core.params import Params
 from aitools.core.values import show_size
 from aitools.sources import compressed
 from aitools.sources.ignores import Parts
-from aitools.sources.source import CHUNK_BYTES, STDIN, Source, file_source, identified
+from aitools.sources.source import CHUNK_BYTES, COMPRESSED, STDIN, Source, file_source, identified
 from aitools.sources.spool import Extent, Spool
 from aitools.sources.trees import MAX_FILES, FolderTree, LeftOut, Tree, natural_order, too_deep, too_many
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 MAX_NESTING = 8  # Each archive and each compression is one level, so a tar.gz is two.
 
 _SUSPECT_RATIO = 100  # Real data rarely shrinks as much, so such a file is measured before more of it is passed on.
-_BINARY_FORMATS = ("gzip", "bzip2", "xz", "zstd", "zip", "tar", "ole", "sqlite", "parquet", "pdf", "image")
+_BINARY_FORMATS = (*COMPRESSED, "zip", "tar", "ole", "sqlite", "parquet", "pdf", "image")
 _WORKBOOK_MEMBERS = ("xl/workbook.xml", "xl/workbook.bin")
 _ODS_TYPE = b"application/vnd.oasis.opendocument.spreadsheet"
 _WIDE_MARKS = (b"\xff\xfe", b"\xfe\xff")  # Text in UTF-16 begins with one of these, and is full of NULs.
@@ -131,7 +131,7 @@ class Unpacker:
     def _unpacked(self, source: Source, head: bytes, visit: _Visit) -> Iterable[Source]:
         if visit.depth > MAX_NESTING:
             raise too_deep(source.name)
-        if source.format in compressed.FORMATS:
+        if source.format in COMPRESSED:
             return self._opened(
                 self._decompressed(self._measured(source, head) if source.is_pipe else source), visit.deeper()
             )

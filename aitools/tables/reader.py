@@ -4,6 +4,7 @@ Each reader is a module whose `read` returns None when it is not sure. Input tha
 """
 
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from importlib import import_module
 from itertools import chain
@@ -64,7 +65,8 @@ def _structured(lines: Lines, hints: Hints) -> Records | None:
 def _opens_fence(lines: Lines) -> bool:
     """Tell whether the input starts with a code fence, as data from a chat or a README does."""
     return any(
-        re.fullmatch(r"```(?:jsonl?|ndjson|[ct]sv|te?xt|md|markdown)?", content(text)) for _, text in lines.peek(1)
+        re.fullmatch(r"```(?:jsonl?|ndjson|ya?ml|[ct]sv|te?xt|md|markdown)?", content(text))
+        for _, text in lines.peek(1)
     )
 
 
@@ -90,6 +92,15 @@ def with_originals(found: Records, lines: Lines, unmasked: Iterator[Record] | No
         head = _same_lines(found.head, lines)
     found = found._replace(original_head=head)
     return found._replace(rows=_paired(found, lines, unmasked))
+
+
+def renumbered(rows: Iterator[Record], numbers: deque[int]) -> Iterator[Record]:
+    """Give each record the number of its line in a larger input. `numbers` has that of every line that was read."""
+    taken = number = 0
+    for record in rows:
+        while taken < record.line and numbers:
+            taken, number = taken + 1, numbers.popleft()
+        yield record._replace(line=number + record.line - taken)
 
 
 def _paired(found: Records, lines: Lines, unmasked: Iterator[Record] | None) -> Iterator[Record]:

@@ -42,6 +42,7 @@ class Hints(NamedTuple):
     notify: Notify = ignore
     sends_records_only: bool = False  # what stands beside the records would reach no model
     file: str = ""  # the name of the input's file, whose extension may tell the format
+    sample_lines: int | None = None  # only this many lines are waited for, to find the layout of a live table
 
     @property
     def is_named(self) -> bool:
@@ -169,10 +170,10 @@ class Lines:
 
 def split(text: Iterable[str], limit: int) -> Iterator[str]:
     """Yield each line with its line end, as soon as that has arrived."""
-    return chain.from_iterable(_batches(text, limit))
+    return chain.from_iterable(line_batches(text, limit))
 
 
-def _batches(text: Iterable[str], limit: int) -> Iterator[list[str]]:
+def line_batches(text: Iterable[str], limit: int) -> Iterator[list[str]]:
     """Yield the whole lines that each chunk completes. The start of the text decides what ends a line."""
     chunks = filter(None, text)
     head = ""

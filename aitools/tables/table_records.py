@@ -51,7 +51,8 @@ def _is_document(table: FoundTable, lines: Lines) -> bool:
 
 def read(lines: Lines, hints: Hints) -> Records | None:
     """Read the input as a table, or return None if it is not surely one."""
-    if not (table := find(lines, hints)):
+    sample = Lines(iter(lines.peek(hints.sample_lines)), lines.limit) if hints.sample_lines else lines
+    if not (table := find(sample, hints)):
         return None
     layout = table.layout
     if table.has_header is None:

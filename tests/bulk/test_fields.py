@@ -9,17 +9,18 @@ import pytest
 from aitools.bulk.output import Output
 from aitools.bulk.packing import Answer
 from aitools.bulk.prompt import Prompt
-from aitools.bulk.sources import Feed, Reader
+from aitools.bulk.reading import Reader, feeds_of
 from aitools.core.events import ignore
 from tests.bulk.replies import record_of
 from tests.input.helpers import pipeline
 from tests.server import Say
+from tests.sources.made import finder
 
 
 def mapped(path, answers, kind=None, schema=None):
     """ai-map's output for a file, with no model."""
     output = Output(kind, schema, ignore)
-    items = Reader(pipeline(), (), output.accept).items([Feed(str(path))])
+    items = Reader(pipeline(), (), output.accept).items(feeds_of([str(path)], finder().find))
     lines = [output.line(Answer(item, str(each), each)) for item, each in zip(items, answers, strict=False)]
     return "".join(lines) + output.head()
 
@@ -110,9 +111,9 @@ def test_a_secret_field_is_masked_by_its_name(ai, server):
         assert b"sunshine" not in server.last.raw and b"MASKED_" in server.last.raw
 
 
-def test_commas_make_no_table_of_stdin_unless_it_is_said_to_be_one(ai, server):
-    assert ai("map", "q", stdin="id,name\n1,a\n").out == "ok\nok\n"
-    assert ai("map", "-i", "csv", "q", stdin="id,name\n1,a\n").out == "id,name,answer\n1,a,ok\n"
+def test_a_piped_table_is_rows_unless_it_is_said_to_be_lines(ai, server):
+    assert ai("map", "-i", "lines", "q", stdin="id,name\n1,a\n").out == "ok\nok\n"
+    assert ai("map", "q", stdin="id,name\n1,a\n").out == "id,name,answer\n1,a,ok\n"
     assert record_of(server.last) == '{"id":"1","name":"a"}'
 
 

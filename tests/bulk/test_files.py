@@ -5,8 +5,9 @@ import socket
 import pytest
 
 from tests.bulk.replies import each, record_of
+from tests.sources.made import PNG, pdf
 
-PDF, PNG = b"%PDF-1.7\n1 0 obj\n", b"\x89PNG\r\n\x1a\n" + bytes(20)
+PDF = pdf(["A report"])
 
 
 @pytest.fixture(autouse=True)
@@ -31,15 +32,20 @@ def test_images_and_pdfs_follow_the_prompt_and_a_changed_one_is_asked_again(ai, 
         ["text", "file"],
         ["text", "image_url"],
     ]
-    ai.write("r.pdf", PDF + b"more")
+    ai.write("r.pdf", pdf(["Another"]))
     ai(*command)
     assert len(server.requests) == 3
 
 
 def test_a_file_that_cannot_be_sent_fails_alone(ai, server):
-    for name, content in {"big.pdf": PDF * 200, "program": b"\x7fELF\0\0\0\1", "empty.txt": ""}.items():
+    for name, content in {
+        "big.png": PNG * 200,
+        "cut.pdf": PDF[:50],
+        "program": b"\x7fELF\0\0\0\1",
+        "empty.txt": "",
+    }.items():
         ai.write(name, content)
-    names = ["missing.txt", "docs", "big.pdf", "program", "empty.txt", "r.pdf"]
+    names = ["missing.txt", "cut.pdf", "big.png", "program", "empty.txt", "r.pdf"]
     ran = ai("map", "--files", "-p", "max_input=1k", "q", *names, status=6)
     assert ran.out == "\n\n\n\n\nok\n" and len(server.requests) == 1
     assert [name for name in names if f"ai-map: {name}: " in ran.err] == names[:4]
@@ -66,17 +72,9 @@ def test_text_files_are_packed_and_masked_and_a_pdf_goes_alone(ai, server):
 
 @pytest.mark.parametrize(
     "command",
-    [
-        "find docs -name '*.py' | ai-map 'review this file'",
-        "find docs | ai-grep 'is it an invoice?'",
-        "find docs -print0 | ai-map summarise",
-        "ai-map 'summarise this file' docs/*.py",
-        "ai-map summarise r.pdf",
-        "ai-map --files --by-kind q r.pdf",
-        "ai-map --files --window 2 q r.pdf",
-    ],
+    ["find docs -print0 | ai-map summarise", "ai-map --files --by-kind q r.pdf", "ai-map --files --window 2 q r.pdf"],
 )
-def test_what_was_meant_for_whole_files_stops_before_any_request(ai, server, command):
+def test_what_cannot_work_for_whole_files_stops_before_any_request(ai, server, command):
     assert "--files" in ai.sh(command, status=2).err and not server.requests
 
 
@@ -84,10 +82,8 @@ def test_what_was_meant_for_whole_files_stops_before_any_request(ai, server, com
     ("command", "warns"),
     [
         ("ls docs/* | ai-map 'suggest a better file name'", True),
-        ("ai-map 'is this a TODO?' docs/a.py", True),
-        ("seq 2 > app.log; ai-map 'is the config file at fault?' app.log", False),
         ("ls docs/* | ai-map -i lines 'review this file'", False),
-        ("ai-map 'explain this line of the file' docs/a.py", False),
+        ("ai-map 'Translate this document title to French' docs/a.py", False),
         ("printf 'docs\\nplain words\\n' | ai-map summarise", False),
     ],
 )

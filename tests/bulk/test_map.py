@@ -208,7 +208,7 @@ def test_a_terminal_shows_progress_and_no_control_sequence_of_the_model(ai, serv
     ("command", "complaint"),
     [
         ("ai-map q in.txt missing.txt", "cannot read missing.txt"),
-        ("ai-map q in.txt .", "is a folder"),
+        ("mkdir none; ai-map q in.txt none", "nothing in it"),
         ("ai-map q in.txt >> in.txt", "is also the output"),
         ("ai-map q in.txt /bin/sh", "/bin/sh: the input is binary"),
         ("ai-map '' in.txt", "prompt is empty"),

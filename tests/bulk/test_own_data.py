@@ -1,6 +1,5 @@
 """What ai-map and ai-grep take for records, and how the user's own text comes back."""
 
-import gzip
 import json
 
 import pytest
@@ -110,13 +109,6 @@ def test_every_property_of_a_combined_schema_has_a_column(ai):
 def test_a_file_that_is_also_the_output_is_refused(ai, server):
     ai.write("x.csv", "id\n1\n")
     assert "x.csv is also the output" in ai.sh("ai-map q x.csv > x.csv", status=2).err
-
-
-@pytest.mark.parametrize(
-    ("content", "advice"), [(gzip.compress(b"a\n", mtime=0), "gzip -dc"), (b"%PDF-1.7\n", "pdftotext")]
-)
-def test_what_is_not_text_is_named_with_a_command_that_reads_it(ai, content, advice):
-    assert advice in ai("map", "q", ai.write("a.bin", content), status=2).err
 
 
 JOINED = "Sales\n\nid,debit,credit\n,EUR,EUR\n1,10,0\n2,20,0\nSales\n\ncredit,id,debit\n5,3,30\nEnd of report\n"

@@ -10,7 +10,8 @@ from aitools.ask.question import compose
 from aitools.core.errors import LimitError, UsageError
 from aitools.core.messages import estimate_tokens
 from aitools.core.params import resolve
-from aitools.input.decode import decode, media_type
+from aitools.input.decode import decode
+from aitools.sources.source import signature
 from tests.input.helpers import pieces, pipeline, rendered
 
 PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
@@ -61,10 +62,11 @@ def test_undecodable_bytes_are_spelt_out_with_one_warning():
         (b"\0" * 100, None, "only NUL"),
         ("text".encode("utf-16-be"), None, "utf-16"),
         (b"a.txt\0b.txt\0", None, "tr -s"),
-        (gzip.compress(b"text", mtime=0), None, "gzip -dc"),
-        (bz2.compress(b"text"), None, "bzip2 -dc"),
-        (lzma.compress(b"text"), None, "xz -dc"),
-        (b"PK\3\4\24\0", None, "xlsx"),
+        (gzip.compress(b"text", mtime=0), None, "gzip"),
+        (b"text\n" * 9 + gzip.compress(b"text", mtime=0), None, "name the files"),
+        (bz2.compress(b"text"), None, "bzip2"),
+        (lzma.compress(b"text"), None, "xz"),
+        (b"PK\3\4\24\0", None, "zip"),
         (b"text", "hex", "no encoding named"),
         (b"text", "klingon", "no encoding named"),
     ],
@@ -89,7 +91,7 @@ def test_codes_that_are_taken_from_quoted_text_get_a_warning():
 
 def test_media_is_known_by_content():
     heads = [PNG, b"\xff\xd8\xff\xe0", b"GIF89a\1\0\1\0", b"RIFF\n\0\0\0WEBPVP8", b"GIF89a is a format", b""]
-    assert list(map(media_type, heads)) == ["image/png", "image/jpeg", "image/gif", "image/webp", None, None]
+    assert list(map(signature, heads)) == ["image/png", "image/jpeg", "image/gif", "image/webp", None, None]
 
 
 @pytest.mark.parametrize("size", [1, 5, 1000])
