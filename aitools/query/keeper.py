@@ -1,7 +1,7 @@
 """The keeper stores a question's large inputs as tables, and returns the outline or digest that is sent for each."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
@@ -80,7 +80,6 @@ class Keeper:
         return self._once(dataset, ("table", budget), partial(self._add_table, dataset, budget))
 
     def _add_table(self, dataset: Dataset, budget: int | None) -> str:
-        from aitools.query.line_writer import add_lines
         from aitools.tables.staging import RowStager
 
         item = dataset.items[0]
@@ -92,7 +91,7 @@ class Keeper:
             blocks = (block for each in dataset.items for block in each.blocks())
             rows = RowStager(self._counted(name, blocks, dataset.size), params["max_input"], hints)
             if rows.records.format == "lines":
-                return add_lines(name, database, (row.value for row in rows.records.rows))
+                return _add_lines(name, database, (row.value for row in rows.records.rows))
             outline = self._add_rows(name, database, rows.stage, budget)
         if budget is None and self._needs is None:
             return outline
@@ -172,7 +171,6 @@ class Keeper:
 
     def _add_beside(self, table: str, records: Records, budget: int) -> str:
         """Describe what the input held outside its rows. If that is long, store it as a table of its own."""
-        from aitools.query.line_writer import add_lines
         from aitools.tables.staging import RowStager
 
         lines = records.other_lines
@@ -184,7 +182,7 @@ class Keeper:
                 rows = RowStager([text], len(text), Hints("jsonl"))
                 outline = self._add_rows(name, database, rows.stage, budget)
             else:
-                outline = add_lines(name, database, lines)
+                outline = _add_lines(name, database, lines)
         return f"-- What the input holds beside the rows of {table}:\n{outline}\n"
 
     @contextmanager
@@ -263,6 +261,13 @@ class Keeper:
     def _progress(self, text: str, share: float) -> None:
         if self._shows_progress:
             self._notify(Notice("progress", text, share))
+
+
+def _add_lines(name: str, database: Path, lines: Iterable[str]) -> str:
+    """Store lines as a table. That imports numpy, which would take longer than loading a small table of rows."""
+    from aitools.query.line_writer import add_lines
+
+    return add_lines(name, database, lines)
 
 
 def _key(dataset: Dataset, asked: object) -> str | None:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import NamedTuple
 
 from aitools.tables.needs import DATE_ORDERS, DECIMAL_MARKS, UNIT, Need
@@ -296,6 +297,7 @@ _NAMED_MONTH = r"[^\W\d]{3}\W+(?:19|20)[0-9]{2}\b"  # as in 3 Okt 2025
 _ORDERS = ("dmy", "mdy", "ymd")  # Of two that fit equally well, the first is taken, unless that leaves a doubt.
 # Dates may have been misread if they spread over more than ten years, or ten times as far as in another reading.
 _USUAL_SPAN, _FAR_WIDER = timedelta(days=3653), 10
+_MOST_DAYS = 4096  # This many parsed days are remembered, which is more than a sample has.
 _MICROSECOND_DIGITS = 6
 
 
@@ -360,12 +362,19 @@ def _read(moment: re.Match[str], order: str) -> _Date | None:
     if is_numeric and (gap1 != gap2 or gap1 == " " or (gap1 != "/" and len("".join(parts)) < len("010224"))):
         return None
     first, second, third = map(_directive, _shown_order(moment, order), parts)
-    try:
-        day = datetime.strptime(" ".join(parts), f"{first} {second} {third}")
-    except ValueError:
+    if not (day := _day(" ".join(parts), f"{first} {second} {third}")):
         return None
     weekday = re.sub("[A-Za-z]+", lambda name: "%a" if len(name[0]) == len("Mon") else "%A", moment["weekday"] or "")
     return _Date(f"{weekday}{first}{gap1}{second}{gap2}{third}{moment['stop']}{_time_form(moment)}", day)
+
+
+@lru_cache(_MOST_DAYS)
+def _day(text: str, form: str) -> datetime | None:
+    """Parse a day, or return None. This is slow, and asked for each order of the parts and in each round of typing."""
+    try:
+        return datetime.strptime(text, form)
+    except ValueError:
+        return None
 
 
 def _directive(field: str, text: str) -> str:
