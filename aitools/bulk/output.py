@@ -40,9 +40,10 @@ class Sheet:
 
     def accept(self, feed: Feed) -> None:
         """Refuse a further input whose rows could not stand under the same header."""
-        ways_out = "use --output jsonl, or a run for each file"
+        other_way = "name the {FIELD}s of one table" if feed.source and feed.source.part else "a run for each file"
+        ways_out = f"use --output jsonl, or {other_way}"
         if set(feed.records.header) != set(self._table.header):
-            raise UsageError(f"its columns are not those of the first file; {ways_out}")
+            raise UsageError(f"its columns are not those of the first input; {ways_out}")
         if feed.has_mark and not self._first.encoding.lower().startswith("utf"):
             raise UsageError(f"its encoding is not that of the first file; {ways_out}")
 

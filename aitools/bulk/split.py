@@ -4,10 +4,12 @@ Answers that do not fit one request are grouped and mapped over in the same way,
 """
 
 import copy
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from aitools.ask.agent import Agent
 from aitools.ask.question import Question, make_question
@@ -17,6 +19,7 @@ from aitools.bulk.answerer import Answerer, AnswerPolicy, RunTotals
 from aitools.bulk.prompt import ABOUT_PART, PartPrompt, Subject, part_size
 from aitools.bulk.sources import Feed, Item
 from aitools.config import files
+from aitools.core import codec
 from aitools.core.errors import LimitError, StoreError, UsageError, WindowError
 from aitools.core.events import Notice, Preview
 from aitools.core.messages import estimate_tokens
@@ -26,6 +29,7 @@ from aitools.input.pipeline import Pipeline
 from aitools.input.text_formatters import parts_of_records
 from aitools.query import cache
 from aitools.secrets.masker import Masker
+from aitools.sources.finder import Finder
 from aitools.store.protocol import Store
 from aitools.tables.records import Record
 
@@ -66,7 +70,26 @@ class Splitter:
         if self._agent.params["format"] in ("auto", "query", "text") and not options.reading.fields:
             self._header = options.reading.header
         pipeline = Pipeline(self._agent.params, self._masker, options.notify, options.reading)
-        return self._within_limit(pipeline.parts(options.data, self.size))
+        return self._within_limit(self._parts(options.data, pipeline))
+
+    def _parts(self, data: Any, pipeline: Pipeline) -> Iterator[str]:
+        """Yield the parts of each source in the data. If there are several sources, each part says which it is of."""
+        finder = Finder(pipeline.params, pipeline.notify)
+        if isinstance(data, os.PathLike):
+            sources = finder.find(os.fspath(data))
+        elif isinstance(data, bytes | Iterator):
+            sources = finder.stream(iter([data]) if isinstance(data, bytes) else data)
+        else:
+            yield from pipeline.parts(data, self.size)
+            return
+        for source in sources:
+            title = self._masker.mask(codec.scrub(f"File: {source.name}\n")) if sources[1:] else ""
+            if source.format == "pdf":
+                from aitools.sources.documents import as_text
+
+                source = as_text(source, pipeline.notify)
+            parts = pipeline.for_source(source).parts(source.chunks(), self.size - estimate_tokens(title))
+            yield from (title + part for part in parts)
 
     def cut_stored(self, question: Question, was_refused: bool) -> list[str]:
         """Return the parts of a question's data. If it `was_refused` whole, it is cut whatever the estimate says."""

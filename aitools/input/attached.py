@@ -325,6 +325,6 @@ def naming(file: str | None) -> Iterator[None]:
     try:
         yield
     except (UsageError, LimitError) as error:
-        if file is None or f" {file}:" in str(error):
+        if file is None or f" {file}:" in str(error) or str(error).startswith("cannot read "):
             raise
         raise type(error)(f"cannot attach {file}: {error}") from None

@@ -1,6 +1,7 @@
 """The unpacker opens folders, patterns and packed files, down to the sources in them, within one limit on it all."""
 
 import glob
+import math
 import os
 import stat
 from collections import deque
@@ -16,7 +17,7 @@ from aitools.core.params import Params
 from aitools.core.values import show_size
 from aitools.sources import compressed
 from aitools.sources.ignores import Parts
-from aitools.sources.source import CHUNK_BYTES, COMPRESSED, STDIN, Source, file_source, identified
+from aitools.sources.source import COMPRESSED, STDIN, Source, file_source, identified
 from aitools.sources.spool import Extent, Spool
 from aitools.sources.trees import MAX_FILES, FolderTree, LeftOut, Tree, natural_order, too_deep, too_many
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 MAX_NESTING = 8  # Each archive and each compression is one level, so a tar.gz is two.
 
 _SUSPECT_RATIO = 100  # Real data rarely shrinks as much, so such a file is measured before more of it is passed on.
+_MIN_JUDGED_BYTES = 1 << 14  # A shorter start is judged as if it were this long, since it may be of a live pipe.
 _BINARY_FORMATS = (*COMPRESSED, "zip", "tar", "ole", "sqlite", "parquet", "pdf", "image")
 _WORKBOOK_MEMBERS = ("xl/workbook.xml", "xl/workbook.bin")
 _ODS_TYPE = b"application/vnd.oasis.opendocument.spreadsheet"
@@ -132,9 +134,7 @@ class Unpacker:
         if visit.depth > MAX_NESTING:
             raise too_deep(source.name)
         if source.format in COMPRESSED:
-            return self._opened(
-                self._decompressed(self._measured(source, head) if source.is_pipe else source), visit.deeper()
-            )
+            return self._opened(self._decompressed(source, head), visit.deeper())
         if source.format in ("zip", "tar"):
             return self._archive(source, visit)
         if source.format == "ole":
@@ -150,43 +150,38 @@ class Unpacker:
             return [source.converted("mail", partial(mail.records, source))]
         return [source]
 
-    def _decompressed(self, source: Source) -> Source:
+    def _decompressed(self, source: Source, head: bytes) -> Source:
         """Return what is inside a compressed source.
 
-        Decompressing is many times faster than all that is then done with the text. So once a file shows that it
-        may well unpack past the limit, it is first decompressed only to be counted, and a bomb is refused in seconds.
+        Decompressing is many times faster than all that is then done with the text. So once a file shows that it may
+        well unpack past the limit, it is first decompressed only to be counted, and a bomb is refused in seconds.
         """
+        is_suspect = _reaches(source, [head], max(len(head), _MIN_JUDGED_BYTES) * _SUSPECT_RATIO)
+        if is_suspect and source.is_pipe:
+            source = self._counted_ahead(source)
         is_measured = source.is_pipe
 
         def watch(ratio: float) -> None:
             nonlocal is_measured
-            may_exceed = ratio * source.length > self._params["max_kept"] if source.length else False
-            if not is_measured and (may_exceed or ratio > _SUSPECT_RATIO):
+            if not is_measured and (ratio > _SUSPECT_RATIO or ratio * (source.length or 0) > self._params["max_kept"]):
                 is_measured = True
                 deque(inner.chunks(), 0)
 
         inner = self._limited(source._replace(chunks=partial(compressed.decompressed, source, watch)))
+        if is_suspect:
+            watch(math.inf)
         path = compressed.inner_path(source.path)
         return inner._replace(path=path, compressed_path=source.stored_path, length=None, file=None)
 
-    def _measured(self, pipe: Source, head: bytes) -> Source:
-        """Return a compressed pipe. If its start looks like a bomb, it is first read ahead and counted."""
-
-        def reaches(chunks: list[bytes], length: int) -> bool:
-            with suppress(UsageError):  # These chunks may be only a part of it.
-                pieces = compressed.decompressed(pipe._replace(chunks=partial(iter, chunks)))
-                return any(total >= length for total in accumulate(map(len, pieces)))
-            return False
-
-        if not reaches([head], max(len(head), CHUNK_BYTES // 4) * _SUSPECT_RATIO):
-            return pipe
+    def _counted_ahead(self, pipe: Source) -> Source:
+        """Hold as much of a compressed pipe as a bomb would need to pass the limit, and refuse it if that does."""
         rest, ahead, limit = pipe.chunks(), list[bytes](), self._params["max_kept"]
         size = 0
         for chunk in rest:
             ahead.append(chunk)
             if (size := size + len(chunk)) > min(limit // _SUSPECT_RATIO, self._params["max_input"]):
                 break
-        if reaches(ahead, limit + 1):
+        if _reaches(pipe, ahead, limit + 1):
             self._check(pipe, limit + 1)
         return pipe._replace(chunks=partial(chain, ahead, rest))
 
@@ -272,6 +267,14 @@ def _counted(chunks: Callable[[], Iterator[bytes]], reach: Callable[[int], None]
     for chunk in chunks():
         reach(length := length + len(chunk))
         yield chunk
+
+
+def _reaches(source: Source, start: list[bytes], length: int) -> bool:
+    """Tell whether the start of a compressed source unpacks to `length` bytes or more."""
+    with suppress(UsageError):  # The start is not whole.
+        pieces = compressed.decompressed(source._replace(chunks=partial(iter, start)))
+        return any(total >= length for total in accumulate(map(len, pieces)))
+    return False
 
 
 def _redirected(source: Source, head: bytes) -> Source | None:

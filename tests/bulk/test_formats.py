@@ -169,6 +169,12 @@ def test_a_damaged_file_is_named_before_any_request(ai, server):
     assert "b.log.gz: it is damaged" in ai("map", "q", "a.log", "b.log.gz", status=2).err and not server.requests
 
 
+@pytest.mark.parametrize("name", ["t.env.gz", "t.docx", "t.pdf", "t.xlsx"])
+def test_split_takes_the_text_of_any_format(ai, server, name):
+    ai("send", "--split", "q", stdin=WITH_SECRET[name])
+    assert "password" in server.last.texts[-1] and SECRET not in server.last.texts[-1]
+
+
 def test_the_library_opens_a_folder_among_its_records(ai, server):
     paths = [ai.write("in/a.txt", "one\ntwo\n"), ai.write("in/b.eml", message("three"))]
     assert [result.input for result in aitools.map("q", ["text", Path(ai.folder, "in")])] == ["text", *paths]

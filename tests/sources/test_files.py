@@ -56,13 +56,14 @@ def test_a_long_stream_is_whole_and_its_damage_is_found(write):
         read(write("b.gz", content[:-8] + bytes(8)))
 
 
-def test_a_bomb_is_refused_before_most_of_it_is_passed_on(write):
-    [source] = finder(max_kept=100 << 20).find(write("b.gz", gzip.compress(b"a\n" * (1 << 19)) * 101))
+@pytest.mark.parametrize("start", [b"", random.Random(1).randbytes(50_000).hex().encode()], ids=["bare", "disguised"])
+def test_a_bomb_is_refused_before_most_of_it_is_passed_on(write, start):
+    content = gzip.compress(start * 2) + gzip.compress(b"a\n" * (1 << 19)) * 101
     passed = 0
     with pytest.raises(LimitError, match=r"b\.gz.*max_kept"):
-        for chunk in source.chunks():
+        for chunk in finder(max_kept=100 << 20).find(write("b.gz", content))[0].chunks():
             passed += len(chunk)
-    assert passed < 10 << 20
+    assert passed <= (30 << 20 if start else 0)
 
 
 def test_a_piped_bomb_is_refused_at_once_and_what_only_looks_like_one_is_whole():
