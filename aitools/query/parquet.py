@@ -28,6 +28,7 @@ _BATCH, _BATCH_CHARACTERS = 8192, 1 << 19  # the most rows that are fetched at o
 # A lone return becomes a line end. Cleaning would take it for a progress bar's, and drop the start of the row.
 _QUOTED = r"""'"' || regexp_replace(replace({0}, '"', '""'), '\r+([^\r\n]|$)', chr(10) || '\1', 'g') || '"' """
 _AS_CELL = rf"""if(regexp_matches({{0}}, '[",\r\n]'), {_QUOTED}, coalesce({{0}}, ''))"""
+_MOST_NAMES = 500  # In a batch with more words like "key", judging each would take longer than masking the rows.
 _NESTED = r"STRUCT|MAP|UNION|JSON|VARIANT|.*\]$"
 _TEXTUAL = "VARCHAR|BLOB|ENUM|GEOMETRY"
 
@@ -81,7 +82,7 @@ class Parquet:
         batches = self._lines([index], f"(SELECT DISTINCT p{index} FROM {self._source})")
         with suppress(duckdb.OutOfMemoryException):  # Values that are many and long must be read by rows.
             texts = (header + batch for batch in batches)
-            return all("".join(quiet.blocks(text)) == text and not _names_a_secret(to_bytes(text)) for text in texts)
+            return all(not _names_a_secret(to_bytes(text)) and "".join(quiet.blocks(text)) == text for text in texts)
         return False
 
     def _masked(self, columns: Sequence[int]) -> str:
@@ -131,7 +132,9 @@ def reporting_errors(path: Path) -> Iterator[None]:
 
 def _names_a_secret(lines: bytes) -> bool:
     """Tell whether a cell could be the name of a secret, whose value would be in another cell of its row."""
-    for _, start, _ in hits(ANCHORS, lines.lower()):
+    if len(found := hits(ANCHORS, lines.lower())) > _MOST_NAMES:
+        return True
+    for _, start, _ in found:
         if hint_of(lines[lines.rfind(b"\n", 0, start) + 1 : line_end(lines, start)].removeprefix(b"1,").strip(b'"\n')):
             return True
     return False
