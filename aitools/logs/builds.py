@@ -11,10 +11,45 @@ from typing import NamedTuple
 from aitools.core.messages import estimate_tokens
 from aitools.core.text import without_colours
 from aitools.logs import templates
-from aitools.logs.findings import shown
 from aitools.logs.grouping import grouped
+from aitools.logs.wording import shown
 
-VERDICT, ERROR = 14, 10  # a tool's word that a test or a file failed, and any other line that is marked as an error
+# A line's own sign scores by how surely it tells of the failure. The scores and weights here were fitted to CI logs.
+VERDICT = 14  # A tool says that a test or a file failed.
+ERROR = 10  # The line is marked as an error.
+_FAILED, _COMPLAINED, _FAILURE_WORD = 8, 7, 6  # It says "failed", is about a line of a file, or has another such word.
+_LOUD_WARNING, _TROUBLED, _WARNING = 4, 3, 1
+_STEP_MARK = 20  # The name and the end of the step that failed are always wanted.
+_LOGGED_WEIGHT = 0.6  # What the program under test logs may be an error that a test provoked.
+
+_ALIKE_FLOORS = {True: 0.6, False: 0.35}  # Of many lines alike, each keeps this share, by whether they are verdicts.
+_ALIKE_DECAY, _LAST_ALIKE = 0.8, 0.9  # The rest fades with each line from the first, or from the last.
+_FIRST_ALIKE = 1.1  # A list's first line is not to lose to those that are nearer the end.
+_RARE_NAME, _NAME_DECAY, _NAME_FLOOR = 10, 0.98, 0.5  # A test's name is in few lines, and says less if many failed.
+
+# A report is mostly below its failure. Common lines end it sooner.
+_DECAYS_DOWN, _DECAYS_UP = (0.95, 0.85), (0.8, 0.65)
+_COMMON_SHAPE, _FINE_DECAY = 20, 0.4  # A shape is common in more lines than this. A success ends a report soonest.
+_FRAME_WEIGHT, _FRAME_DECAY, _FADED = 0.3, 0.98, 0.1  # A library's frames say little, but the user's may be below them.
+_HEADING_WEIGHT = 0.7  # An indented error needs the line above that names its file.
+
+_OTHER_STEP = 0.35  # A step that passed, or that cleans up, seldom has the cause.
+_LAST_LINE, _LAST_DECAY = 2, 0.7  # The log's very last lines show how it ended.
+_BOTH_WEIGHT = 0.2  # A line gains this share of the lesser of its own score and its neighbours', and this much anyway.
+_NEAR_END, _FINE_NEAR_END, _END_DECAY = 8, 3, 0.96  # Summaries come just before the end of the failed step.
+_EARLY_FLOOR, _EARLY_DECAY = 0.75, 0.998  # What is thousands of lines before that counts for a little less.
+_OWN_CODE, _LIBRARY_CODE = 1.3, 0.4  # A file and line is worth more in the user's code than in a library's.
+
+_WORD_DECAY = 0.8  # A word is worth this share each time that it is shown again.
+_WORDLESS = 3  # A line without words counts as one whose words were shown so often.
+_FRESH_SHAPE, _FRESH_DECAY = 0.8, 0.6  # The first lines of a shape are worth this much even in words already shown.
+_SHAPE_FLOOR, _SHAPE_DECAY = 0.4, 0.95  # Many lines of one shape fade to this share.
+_NORMAL_LENGTH = 120  # A longer line must be worth more, by the root of its length.
+_STALE = 0.98  # A line is queued again if it has fallen below this share of the next one's worth.
+_NEARLY_FULL = 100  # With fewer tokens left, it is not worth searching for a line that fits.
+_SIGN_WIDTH, _SHAPE_WIDTH, _SHAPE_LENGTH = 1000, 200, 12  # Signs and shapes are at the start of a line.
+_SKIPPED = 20  # A jump over more lines than this is marked, even if they were only noise.
+_MARKED_ENDS = 3  # So many first and last marks of a failed step are kept.
 
 _PREFIX = re.compile(  # of docker build, compose, turbo, pnpm, and boxes
     r"#\d+ (?:\d+\.\d+ )?|[\w.-]+-\d+ +\| |[\w@/.-]+:[a-z][\w:-]*: |[\w@/.-]+ (?:test|build|lint)[\w:-]*: |│ "
@@ -56,14 +91,14 @@ _WORD = re.compile(r"[^\W\d]\w+")
 _STEP = re.compile(r"##\[(?:group\]Run |section\]Starting)|section_start:|\[Pipeline\] \{ \(")
 _STEP_FAILED = re.compile(r"##\[error\]|ERROR: Job failed|Finished: FAILURE|Exited with code")
 _NAME = re.compile(r"\b(?=\w*?(?:[a-z]_[a-z]|[a-z][A-Z]))\w{8,}")  # as of a test
-_PLACE = re.compile(r"[\w/]\.[a-z]{1,5}(?::\d|\(\d+,|\", line \d)")
+_LOCATION = re.compile(r"[\w/]\.[a-z]{1,5}(?::\d|\(\d+,|\", line \d)")
 _LIBRARY = re.compile(
     r"node_modules|site-packages|node:internal|/rustc/|\.cargo/|/usr/lib|hostedtoolcache"
     r"|at (?:\S+/)?(?:java|jdk|sun|org\.(?:junit|gradle|apache\.maven))\."
 )
 _NOISE = re.compile(r"##\[endgroup\]|\[command\]/usr/bin/git |\W*$")
-_WIDTH = 400
-_GAP_TOKENS = 8
+_WIDTH = 400  # This holds a compiler's longest messages.
+_GAP_TOKENS = 8  # The mark of a jump costs this much.
 
 
 class Sign(NamedTuple):
@@ -76,23 +111,28 @@ class Sign(NamedTuple):
 
 
 def _sign(line: str) -> Sign:
-    line = line[:1000]
+    line = line[:_SIGN_WIDTH]
     text = line[prefix.end() :] if (prefix := _PREFIX.match(line)) else line
-    shape = _SHAPE.sub("w", text[:200])[:12]
+    shape = _SHAPE.sub("w", text[:_SHAPE_WIDTH])[:_SHAPE_LENGTH]
     if _PASSED.search(text) and not _VERDICT.match(text):
         return Sign(0, shape, text, is_fine=True)
     if not (found := _VERDICT.search(text)) and _FINE.search(text):
         return Sign(0, shape, text, is_fine=True)
     score = VERDICT if found else ERROR
     if found := found or _ERROR.search(text) or (_ERROR.search(line) if prefix else None):
-        shape = _SHAPE.sub("w", found.string[: found.start()])[:12] + re.sub(r"\d|\S*[_./]\S*", "", found[0])
-        return Sign(score * (0.6 if _LOGGED.match(text) else 1), shape, text)
+        shape = _SHAPE.sub("w", found.string[: found.start()])[:_SHAPE_LENGTH]
+        shape += re.sub(r"\d|\S*[_./]\S*", "", found[0])
+        return Sign(score * (_LOGGED_WEIGHT if _LOGGED.match(text) else 1), shape, text)
     if _COMPLAINT.match(text):
-        return Sign(7, shape, text)
+        return Sign(_COMPLAINED, shape, text)
     prose = re.sub(r"(?<!\S)\S*/\S*", "", text)  # a file may be called errors.js
     if failure := templates.FAILURE.search(prose.encode()):
-        return Sign(8 if re.search(r"(?i)\bfailed\b", prose) else 6, shape + failure[0].decode(), text)
-    return Sign(4 if "WARNING:" in text else 3 if _TROUBLE.search(prose) else "warn" in text.lower(), shape, text)
+        return Sign(
+            _FAILED if re.search(r"(?i)\bfailed\b", prose) else _FAILURE_WORD, shape + failure[0].decode(), text
+        )
+    if "WARNING:" in text:
+        return Sign(_LOUD_WARNING, shape, text)
+    return Sign(_TROUBLED if _TROUBLE.search(prose) else _WARNING if "warn" in text.lower() else 0, shape, text)
 
 
 def excerpt(kept: dict[int, bytes], tokens: int, *, drops_times: bool) -> tuple[str, int]:
@@ -108,10 +148,10 @@ def excerpt(kept: dict[int, bytes], tokens: int, *, drops_times: bool) -> tuple[
     signs = [known[text] for text in texts]
     chosen = sorted(_choose(texts, signs, _scores(texts, signs), tokens))
     lines = []
-    for before, place in zip([-2, *chosen], chosen, strict=False):
-        if place > before + 1 or numbers[place] > numbers[before] + 20:
-            lines.append(f"[line {numbers[place]}]\n")
-        lines.append(shown(texts[place], _WIDTH) + "\n")
+    for before, index in zip([-2, *chosen], chosen, strict=False):
+        if index > before + 1 or numbers[index] > numbers[before] + _SKIPPED:
+            lines.append(f"[line {numbers[index]}]\n")
+        lines.append(shown(texts[index], _WIDTH) + "\n")
     return "".join(lines), len(chosen)
 
 
@@ -119,18 +159,19 @@ def _own_scores(signs: Sequence[Sign], alike: Iterable[list[int]]) -> list[float
     """Score each line by its own sign, less if many are alike, and more if it names a failed test."""
     own = [sign.score for sign in signs]
     # Of many alike, the first is the likeliest to be the cause, and the last to be the summary.
-    for places in alike:
-        least = 0.6 if own[places[0]] == VERDICT else 0.35
-        for before, place in enumerate(places):
-            own[place] *= least + (1 - least) * max(0.8**before, 0.9 * 0.8 ** (len(places) - before - 1))
+    for indexes in alike:
+        least = _ALIKE_FLOORS[own[indexes[0]] == VERDICT]
+        for before, index in enumerate(indexes):
+            faded = max(_ALIKE_DECAY**before, _LAST_ALIKE * _ALIKE_DECAY ** (len(indexes) - before - 1))
+            own[index] *= least + (1 - least) * faded
     # What names a failed test is about it, though it has no sign of its own.
     failed = {name for sign in signs if sign.score == VERDICT for name in _NAME.findall(sign.text)}
     names = [failed.intersection(_NAME.findall(sign.text)) for sign in signs] if failed else []
     counts = Counter(name for found in names for name in found)
-    rare = {name for name, count in counts.items() if count <= 10}
-    for place, found in enumerate(names):
-        if found & rare and (not signs[place].is_fine or "RUN" in signs[place].text):
-            own[place] = max(own[place], ERROR * max(0.5, 0.98 ** len(rare)))
+    rare = {name for name, count in counts.items() if count <= _RARE_NAME}
+    for index, found in enumerate(names):
+        if found & rare and (not signs[index].is_fine or "RUN" in signs[index].text):
+            own[index] = max(own[index], ERROR * max(_NAME_FLOOR, _NAME_DECAY ** len(rare)))
     return own
 
 
@@ -138,23 +179,23 @@ def _near_scores(signs: Sequence[Sign], own: Sequence[float]) -> list[float]:
     """Score each line by the failures near it. A failure's report goes on while its lines are unlike the others."""
     shapes = Counter(sign.shape for sign in signs)
     near = [0.0] * len(signs)
-    for places, decays in ((range(len(signs)), (0.95, 0.85)), (range(len(signs) - 1, -1, -1), (0.8, 0.65))):
+    for indexes, decays in ((range(len(signs)), _DECAYS_DOWN), (range(len(signs) - 1, -1, -1), _DECAYS_UP)):
         carried = 0.0
-        for place in places:
-            sign = signs[place]
-            if carried > 0.1 and _LIBRARY.search(sign.text):  # the frame that matters may be below many of these
-                near[place] = max(near[place], 0.3 * carried)
-                carried *= 0.98
+        for index in indexes:
+            sign = signs[index]
+            if carried > _FADED and _LIBRARY.search(sign.text):
+                near[index] = max(near[index], _FRAME_WEIGHT * carried)
+                carried *= _FRAME_DECAY
             else:
-                carried *= 0.4 if sign.is_fine else decays[shapes[sign.shape] > 20]
-                near[place] = max(near[place], carried)
-            carried = max(carried, own[place] ** 2 / 20)
+                carried *= _FINE_DECAY if sign.is_fine else decays[shapes[sign.shape] > _COMMON_SHAPE]
+                near[index] = max(near[index], carried)
+            carried = max(carried, own[index] ** 2 / (2 * ERROR))  # An error lends half its score, and a verdict more.
     heading = 0  # such as the file that a linter's indented lines are about
-    for place, sign in enumerate(signs):
+    for index, sign in enumerate(signs):
         if not sign.text[:1].isspace():
-            heading = place
+            heading = index
         elif sign.score >= ERROR and not signs[heading].is_fine:
-            near[heading] = max(near[heading], 0.7 * own[place])
+            near[heading] = max(near[heading], _HEADING_WEIGHT * own[index])
     return near
 
 
@@ -163,29 +204,38 @@ def _scores(texts: Sequence[str], signs: Sequence[Sign]) -> list[float]:
     alike = grouped((sign.shape, sign.score) for sign in signs).values()
     own = _own_scores(signs, alike)
     near = _near_scores(signs, own)
-    ends = [place for place, text in enumerate(texts) if _STEP_FAILED.match(text)] or [len(texts) - 1]
-    steps = [place for place, text in enumerate(texts) if _STEP.match(text)]
+    ends = [index for index, text in enumerate(texts) if _STEP_FAILED.match(text)] or [len(texts) - 1]
+    steps = [index for index, text in enumerate(texts) if _STEP.match(text)]
     scores = []
-    for place, text in enumerate(texts):
-        following = bisect_left(ends, place)
+    for index, text in enumerate(texts):
+        following = bisect_left(ends, index)
         if following == len(ends):  # cleaning up, or a dump of other logs
-            scores.append(0.35 * (own[place] + near[place]) + 2 * 0.7 ** (len(texts) - 1 - place))
+            scores.append(
+                _OTHER_STEP * (own[index] + near[index]) + _LAST_LINE * _LAST_DECAY ** (len(texts) - 1 - index)
+            )
             continue
-        distance = ends[following] - place
-        later_steps = bisect_left(steps, ends[following]) - bisect_left(steps, place + 1)
-        score = max(own[place], near[place]) + 0.2 * min(own[place], near[place]) + 0.2
-        score += (3 if signs[place].is_fine else 8) * 0.96**distance
-        if score > 1 and _PLACE.search(signs[place].text):
-            score *= 0.4 if _LIBRARY.search(text) and own[place] < ERROR else 1.3
+        distance = ends[following] - index
+        later_steps = bisect_left(steps, ends[following]) - bisect_left(steps, index + 1)
+        score = max(own[index], near[index]) + _BOTH_WEIGHT * min(own[index], near[index]) + _BOTH_WEIGHT
+        score += (_FINE_NEAR_END if signs[index].is_fine else _NEAR_END) * _END_DECAY**distance
+        if score > _WARNING and _LOCATION.search(signs[index].text):
+            score *= _LIBRARY_CODE if _LIBRARY.search(text) and own[index] < ERROR else _OWN_CODE
         if not later_steps and _STEP.match(text):
-            score = 20
-        scores.append(score * (0.35 if later_steps else 0.75 + 0.25 * 0.998**distance))
-    for first, *later in alike:
-        if later and signs[first].score >= 8:  # a list's first line is not to lose to those that are nearer the end
-            scores[first] = 1.1 * max(scores[place] for place in (first, *later))
-    for place in ends[:3] + ends[-3:] if texts else ():
-        scores[place] += 20
+            score = _STEP_MARK
+        scores.append(
+            score * (_OTHER_STEP if later_steps else _EARLY_FLOOR + (1 - _EARLY_FLOOR) * _EARLY_DECAY**distance)
+        )
+    _favour_firsts(scores, signs, alike)
+    for index in ends[:_MARKED_ENDS] + ends[-_MARKED_ENDS:] if texts else ():
+        scores[index] += _STEP_MARK
     return scores
+
+
+def _favour_firsts(scores: list[float], signs: Sequence[Sign], alike: Iterable[list[int]]) -> None:
+    """Raise the score of the first of several failures that are alike above those of the others."""
+    for first, *later in alike:
+        if later and signs[first].score >= _FAILED:
+            scores[first] = _FIRST_ALIKE * max(scores[index] for index in (first, *later))
 
 
 def _choose(texts: Sequence[str], signs: Sequence[Sign], scores: Sequence[float], tokens: int) -> set[int]:
@@ -195,37 +245,37 @@ def _choose(texts: Sequence[str], signs: Sequence[Sign], scores: Sequence[float]
     shapes: Counter[str] = Counter()
     chosen: set[int] = set()
 
-    def worth(place: int) -> float:
-        text = signs[place].text[:_WIDTH]
+    def worth(index: int) -> float:
+        text = signs[index].text[:_WIDTH]
         if text.strip() in taken_texts:
             return 0
-        repeats = sorted(seen.get(word, 0) for word in set(_WORD.findall(text))) or [3]
-        novelty = (sum(0.8**count for count in repeats) / len(repeats) + 0.8 ** repeats[0]) / 2
-        alike = shapes[signs[place].shape]
+        repeats = sorted(seen.get(word, 0) for word in set(_WORD.findall(text))) or [_WORDLESS]
+        novelty = (sum(_WORD_DECAY**count for count in repeats) / len(repeats) + _WORD_DECAY ** repeats[0]) / 2
+        alike = shapes[signs[index].shape]
         return (
-            scores[place]
-            * max(novelty, 0.8 * 0.6**alike)
-            * (0.4 + 0.6 * 0.95**alike)
-            / math.sqrt(max(1, len(text) / 120))
+            scores[index]
+            * max(novelty, _FRESH_SHAPE * _FRESH_DECAY**alike)
+            * (_SHAPE_FLOOR + (1 - _SHAPE_FLOOR) * _SHAPE_DECAY**alike)
+            / math.sqrt(max(1, len(text) / _NORMAL_LENGTH))
         )
 
-    heap = [(-score, place) for place, score in enumerate(scores)]
+    heap = [(-score, index) for index, score in enumerate(scores)]
     heapq.heapify(heap)
     while heap and tokens > _GAP_TOKENS:
-        _, place = heapq.heappop(heap)
-        value = worth(place)
-        if value and heap and value < -0.98 * heap[0][0]:  # it has lost worth since it was queued
-            heapq.heappush(heap, (-value, place))
+        _, index = heapq.heappop(heap)
+        value = worth(index)
+        if value and heap and value < -_STALE * heap[0][0]:
+            heapq.heappush(heap, (-value, index))
         elif value:
-            neighbours = (place - 1 in chosen) + (place + 1 in chosen)
-            cost = estimate_tokens(shown(texts[place], _WIDTH) + "\n") + _GAP_TOKENS * (1 - neighbours)
+            neighbours = (index - 1 in chosen) + (index + 1 in chosen)
+            cost = estimate_tokens(shown(texts[index], _WIDTH) + "\n") + _GAP_TOKENS * (1 - neighbours)
             if cost <= tokens:
                 tokens -= cost
-                chosen.add(place)
-                taken_texts.add(signs[place].text[:_WIDTH].strip())
-                shapes[signs[place].shape] += 1
-                for word in set(_WORD.findall(signs[place].text[:_WIDTH])):
+                chosen.add(index)
+                taken_texts.add(signs[index].text[:_WIDTH].strip())
+                shapes[signs[index].shape] += 1
+                for word in set(_WORD.findall(signs[index].text[:_WIDTH])):
                     seen[word] = seen.get(word, 0) + 1
-            elif tokens < 100:
+            elif tokens < _NEARLY_FULL:
                 break
     return chosen

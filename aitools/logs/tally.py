@@ -2,8 +2,7 @@
 
 import math
 import random
-import re
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
@@ -14,60 +13,75 @@ import numpy as np
 from aitools.logs import templates
 from aitools.logs.fields import UNITS, Column, field_columns, field_number
 from aitools.logs.grouping import NO_TEMPLATE, TOO_VARIED, Places, Scan, Sizes, groups
-from aitools.logs.parser import ParsedLines, Parser
+from aitools.logs.parser import ParsedLines, Parser, Times
 from aitools.logs.templates import Role, Template
 
-EXTREMES = 200  # lines kept at each end of a number's range
-_MOST_VALUES = 200  # a field with more is not counted by value
+EXTREMES = 200  # So many lines are kept at each end of a number's range, to count outliers exactly.
+ABSENCES = 4  # The longest absence of a value is judged by the fourth longest.
+MOST_GROUPS = 40  # A field with no more values, such as hosts, has each of them watched.
+_MOST_VALUES = 200  # A field with more is most likely an id, and is not counted by value.
+_PROBES = 8  # A field is parsed as a number if more than one in so many of its values is one.
+_MOST_VERDICTS, _VERDICT_PROBES = 30, 200  # A word with more values in so many lines is no status or exit code.
+_LEAST_VERDICT_SHARE = 0.75  # Nor is one that is less often spelled like one.
 
-_START = 1000  # lines
-_END = 4  # batches that are kept whole
-_KIND_SAMPLE = 16_384  # a kind with no more lines keeps them all
-_ALL_SAMPLES = 40 << 20  # bytes
-_ROW_COST = 150
-_MOST_VERDICTS = 30  # kinds that one template may split into
-_BEFORE, _AFTER = 5, 25  # lines kept around the first line of a kind of failure
+_KIND_SAMPLE, _LEAST_SAMPLE = 16_384, 16  # The first shows a change in 0.1% of a kind, and the second a few examples.
+_ALL_SAMPLES, _ROW_COST = 40 << 20, 190  # The samples get this many bytes, and Python needs so many more for a row.
+_START_LINES = 1000  # A build makes itself known within these.
+_END_BATCHES = 4  # A build's failure is most often in these last few MB.
+_BEFORE, _AFTER = 5, 25  # These lines around the first of a kind of failure hold its cause and its stack trace.
 _MOST_SURROUNDINGS = 16 << 20  # bytes
 
 
-_ID_NAME = re.compile(
-    r"(?i)(?:.*[_.-])?(?:[a-z]?id|port|seq\w*|line|thread|worker|job|task|shard|partition|version|user|order|item|node"
-    r"|request|req|session|trace|span|block|txn?|index|ts|uptime|step|epoch|iteration|status|code)|\w+(?-i:I[dD])"
-)
-
-
 class Row(NamedTuple):
-    """A Row is one line of a log, with its number."""
+    """A Row is one line of a log, with its number and its provisional time."""
 
     line: int
     text: bytes
+    time: int
 
 
-def _named_id(column: Column, words: list[bytes]) -> Column:
-    """Mark a column as an id if its name says so, and its value has no unit."""
-    word, name = words[column.word], column.name.partition(" (")[0]
-    is_measured = column.length > 1 or (word[-1:] not in b"0123456789." and field_number(word) is not None)
-    return column._replace(is_id=bool(_ID_NAME.fullmatch(name)) and (name == "uptime" or not is_measured))
+class LineSelection(NamedTuple):
+    """A LineSelection is a selection from the lines of a scan."""
+
+    scan: Scan
+    indexes: Places  # in the scan
+    numbers: Places  # in the log
+    times: Times
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> "LineSelection":
+        numbers, texts, times = zip(*rows, strict=True)
+        return cls(Scan(list(texts)), np.arange(len(rows)), np.array(numbers), np.array(times))
+
+    def only(self, chosen: Places | list[int]) -> "LineSelection":
+        return LineSelection(self.scan, self.indexes[chosen], self.numbers[chosen], self.times[chosen])
+
+    def row(self, index: int) -> Row:
+        return Row(int(self.numbers[index]), self.scan.lines[self.indexes[index]], int(self.times[index]))
+
+    def rows(self) -> Iterator[Row]:
+        texts = map(self.scan.lines.__getitem__, self.indexes.tolist())
+        return map(Row, self.numbers.tolist(), texts, self.times.tolist())
 
 
 class Values:
-    """Values gives access to one column's values in some of the lines of a scan."""
+    """Values gives access to one column's values in some lines."""
 
-    def __init__(self, column: Column, scan: Scan, places: Places, lines: Places) -> None:
-        """`places` are the indexes of the lines in the scan, and `lines` are their numbers in the log."""
-        self._column, self._scan, self._places, self._lines = column, scan, places, lines
-        self._words = scan.first_words[places] + column.word
-        self._units = sum(
-            (scan.hashes[self._words + step] * np.uint64(3**step) for step in range(1, column.length)), np.uint64(0)
-        )
-        self.hashes = scan.hashes[self._words] + self._units
+    def __init__(self, column: Column, lines: LineSelection) -> None:
+        self._column, self._scan, self.row = column, lines.scan, lines.row
+        self._words = self._scan.first_words[lines.indexes] + column.word
+        # Each further word has its own multiplier, so that 00:01:02 and 00:02:01 differ.
+        units = (self._scan.hashes[self._words + step] * np.uint64(3**step) for step in range(1, column.length))
+        self._units = sum(units, np.uint64(0))
+        self.hashes = self._scan.hashes[self._words] + self._units
 
-    def value(self, place: int) -> bytes:
-        first = int(self._words[place])
+    def value(self, index: int) -> bytes:
+        first = int(self._words[index])
         return self._column.joint.join(map(self._scan.word, range(first, first + self._column.length)))
 
-    def row(self, place: int) -> Row:
-        return Row(int(self._lines[place]), self._scan.lines[self._places[place]])
+    def has_numbers(self) -> bool:
+        probes = range(len(self.hashes))[:: math.ceil(len(self.hashes) / _PROBES)]
+        return _PROBES * sum(field_number(self.value(index)) is not None for index in probes) > len(probes)
 
     def sizes(self) -> Sizes:
         """Return the `field_number` of each value, or NaN where there is none."""
@@ -82,9 +96,8 @@ class Values:
             is_odd |= np.isnan(sizes)
         if len(odd := np.flatnonzero(is_odd)):  # such as -3 and 1m30s
             _, firsts, inverse = np.unique(self.hashes[odd], return_index=True, return_inverse=True)
-            sizes[odd] = np.array([field_number(self.value(place)) for place in odd[firsts].tolist()], np.float64)[
-                inverse
-            ]
+            parsed = [field_number(self.value(index)) for index in odd[firsts].tolist()]
+            sizes[odd] = np.array(parsed, np.float64)[inverse]
         return sizes
 
 
@@ -96,51 +109,75 @@ class Extreme(NamedTuple):
     row: Row
 
 
-class FieldTally:
-    """A FieldTally keeps what a sample of the lines could miss: rare values, and both ends of a number's range."""
+class Absence(NamedTuple):
+    """An Absence is a wait between two lines that have one value, measured in lines of their kind."""
 
-    def __init__(self, column: Column) -> None:
+    wait: int
+    before: Row
+    after: Row
+
+
+class FieldTally:
+    """A FieldTally keeps what a sample could miss: rare values, a value's absences, and a number's extremes."""
+
+    def __init__(self, column: Column, values: Values) -> None:
         self.column = column
         self.counts: Counter[bytes] | None = Counter()  # None once there are too many values
         self.firsts: dict[bytes, Row] = {}
         self.lasts: dict[bytes, Row] = {}
+        self.last_indexes: dict[bytes, int] = {}  # among the lines of the kind
+        self.absences: dict[bytes, list[Absence]] = defaultdict(list)  # the longest first
         self.highest: list[Extreme] = []
         self.lowest: list[Extreme] = []
-        self.is_number = not column.is_id
-
-    @property
-    def is_tallied(self) -> bool:
-        return self.is_number or self.counts is not None
+        self.is_number = not column.is_id and values.has_numbers()
+        self.add(values)
 
     def add(self, values: Values) -> None:
         if self.counts is not None:
             self._count(values, self.counts)
-        if self.is_number and (
-            self.highest or field_number(values.value(0)) is not None or field_number(values.value(-1))
-        ):
+        if self.is_number:
             sizes = values.sizes()
             _keep_extremes(self.highest, -1, sizes, values)
             _keep_extremes(self.lowest, 1, sizes, values)
-        self.is_number = bool(self.highest)
 
     def _count(self, values: Values, counts: Counter[bytes]) -> None:
-        if len(np.unique(values.hashes[: 2 * _MOST_VALUES])) <= _MOST_VALUES:
-            for places in islice(groups(values.hashes), _MOST_VALUES + 1):
-                value = values.value(places[0])
+        distinct = len(np.unique(values.hashes[: 2 * _MOST_VALUES]))
+        if distinct <= _MOST_VALUES:
+            earlier = counts.total()
+            for indexes in islice(groups(values.hashes), _MOST_VALUES + 1):
+                value = values.value(indexes[0])
                 if value not in counts:
-                    self.firsts[value] = values.row(places[0])
-                counts[value] += len(places)
-                self.lasts[value] = values.row(places[-1])
+                    self.firsts[value] = values.row(indexes[0])
+                if (
+                    max(distinct, len(counts)) <= MOST_GROUPS
+                    and not self.is_number
+                    and (earlier or len(indexes) > ABSENCES)
+                ):
+                    self._keep_absences(value, values, indexes, earlier)
+                counts[value] += len(indexes)
+                self.lasts[value], self.last_indexes[value] = values.row(indexes[-1]), earlier + int(indexes[-1])
             if len(counts) <= _MOST_VALUES:
                 return
         self.counts, self.firsts, self.lasts = None, {}, {}
 
+    def _keep_absences(self, value: bytes, values: Values, indexes: Places, earlier: int) -> None:
+        """Keep the longest waits before the lines at `indexes`, which follow `earlier` lines of the kind."""
+        kept = self.absences[value]
+        if value in self.lasts:
+            wait = earlier + int(indexes[0]) - self.last_indexes[value]
+            kept.append(Absence(wait, self.lasts[value], values.row(indexes[0])))
+        waits = indexes[1:] - indexes[:-1]
+        if len(waits) and (len(kept) <= ABSENCES or waits.max() > kept[ABSENCES - 1].wait):
+            for at in waits.argsort()[-ABSENCES:].tolist():
+                kept.append(Absence(int(waits[at]), values.row(indexes[at]), values.row(indexes[at + 1])))
+        kept[:] = sorted(kept, reverse=True)[:ABSENCES]
+
 
 def _keep_extremes(kept: list[Extreme], sign: int, sizes: Sizes, values: Values) -> None:
     """Keep the lines whose size times `sign` is least."""
-    places = np.flatnonzero(sign * sizes < (sign * kept[-1].size if len(kept) == EXTREMES else math.inf))
-    for place in places[np.argsort(sign * sizes[places], kind="stable")[:EXTREMES]].tolist():
-        kept.append(Extreme(float(sizes[place]), values.value(place), values.row(place)))
+    indexes = np.flatnonzero(sign * sizes < (sign * kept[-1].size if len(kept) == EXTREMES else math.inf))
+    for index in indexes[np.argsort(sign * sizes[indexes], kind="stable")[:EXTREMES]].tolist():
+        kept.append(Extreme(float(sizes[index]), values.value(index), values.row(index)))
     kept.sort(key=lambda extreme: sign * extreme.size)
     del kept[EXTREMES:]
 
@@ -158,25 +195,26 @@ class LineKind:
         self.severity = templates.severity(template, verdicts)
 
     @cached_property
+    def key(self) -> str:
+        """Return a name for the kind that is the same in every run, such as `* GET * took * | 200`."""
+        words = [b"*" if word == templates.VALUE else word for word in self.template.words]
+        return templates.unglued(b" ".join([*words, b"|", *self.verdicts])).decode(errors="replace")
+
+    @cached_property
     def fields(self) -> list[FieldTally]:
         """Return the fields' tallies. They are made when first needed, at the latest before the sample loses a line."""
-        words = templates.words(self.first.text)
-        made = [FieldTally(_named_id(column, words)) for column in field_columns(self.template, self.first.text)]
-        scan, lines = Scan([row.text for row in self.sample]), np.array([row.line for row in self.sample])
-        for field in made:
-            field.add(Values(field.column, scan, np.arange(len(lines)), lines))
-        return made
+        lines = LineSelection.of(self.sample)
+        return [FieldTally(column, Values(column, lines)) for column in field_columns(self.template, self.first.text)]
 
-    def add(self, scan: Scan, places: Places, lines: Places, chance: random.Random) -> None:
-        self.count += len(places)
-        self.last = Row(int(lines[-1]), scan.lines[places[-1]])
+    def add(self, lines: LineSelection, chance: random.Random) -> None:
+        self.count += len(lines.indexes)
+        self.last = lines.row(-1)
         if self.stride > 1:
             for field in self.fields:
-                if field.is_tallied:
-                    field.add(Values(field.column, scan, places, lines))
-            sampled = _one_in(self.stride, len(places), chance)
-            places, lines = places[sampled], lines[sampled]
-        self.sample += map(Row, lines.tolist(), map(scan.lines.__getitem__, places.tolist()))
+                if field.is_number or field.counts is not None:
+                    field.add(Values(field.column, lines))
+            lines = lines.only(_one_in(self.stride, len(lines.indexes), chance))
+        self.sample += lines.rows()
 
     def thin(self, most: int, chance: random.Random) -> None:
         """Halve the sample until it has at most `most` rows.
@@ -185,14 +223,14 @@ class LineKind:
         """
         while len(self.sample) > most:
             _ = self.fields
-            self.sample = [self.sample[place] for place in _one_in(2, len(self.sample), chance)]
+            self.sample = [self.sample[index] for index in _one_in(2, len(self.sample), chance)]
             self.stride *= 2
 
 
 def _one_in(stride: int, count: int, chance: random.Random) -> list[int]:
     """Return one random index from each run of `stride` among `count`."""
-    places = (start + int(stride * chance.random()) for start in range(0, count, stride))
-    return [place for place in places if place < count]
+    indexes = (start + int(stride * chance.random()) for start in range(0, count, stride))
+    return [index for index in indexes if index < count]
 
 
 class Tally:
@@ -205,33 +243,33 @@ class Tally:
         self.unsorted = 0  # lines that came when there was no room for another kind
         self.start: list[bytes] = []
         self._by_template: dict[int, dict[tuple[bytes, ...], LineKind]] = {}
-        self._judged: dict[int, list[tuple[int, Role]]] = {}
+        self._verdict_words: dict[int, list[tuple[int, Role]]] = {}
         self._chance = random.Random(0)
         self._kind_sample = _KIND_SAMPLE
-        self._end: deque[tuple[int, list[bytes]]] = deque(maxlen=_END)
+        self._end: deque[tuple[int, list[bytes]]] = deque(maxlen=_END_BATCHES)
         self._surroundings: dict[int, bytes] = {}
         self._surroundings_size = 0
 
     def add(self, batch: ParsedLines) -> Places:
         """Count a batch of lines, and return the number of each line's kind, or 0 for a line that has none."""
-        lines, scan, indexes = batch.lines, batch.scan, batch.templates
-        self.start = self.start or lines[:_START]
+        self.start = self.start or batch.lines[:_START_LINES]
         start, known = self.lines + 1, len(self.kinds)
-        numbers = np.zeros(len(lines), np.intp)
-        for places in groups(indexes):
-            if (index := int(indexes[places[0]])) == TOO_VARIED:
-                self.unsorted += len(places)
-            elif index != NO_TEMPLATE:
-                for kind, own in self._by_kind(index, scan, places):
-                    kind.add(scan, own, own + start, self._chance)
+        numbers = np.zeros(len(batch.lines), np.intp)
+        for indexes in groups(batch.templates):
+            if (template := int(batch.templates[indexes[0]])) == TOO_VARIED:
+                self.unsorted += len(indexes)
+            elif template != NO_TEMPLATE:
+                alike = LineSelection(batch.scan, indexes, indexes + start, batch.times[indexes])
+                for kind, lines in self._by_kind(template, alike):
+                    kind.add(lines, self._chance)
                     kind.thin(self._kind_sample, self._chance)
-                    numbers[own] = kind.number
-        self.lines += len(lines)
-        self._end.append((start, lines))
+                    numbers[lines.indexes] = kind.number
+        self.lines += len(batch.lines)
+        self._end.append((start, batch.lines))
         for kind in self.kinds[known:]:
             if kind.severity == templates.FAILED and self._surroundings_size < _MOST_SURROUNDINGS:
                 at = kind.first.line - start
-                around = lines[max(0, at - _BEFORE) : at + _AFTER]
+                around = batch.lines[max(0, at - _BEFORE) : at + _AFTER]
                 self._surroundings.update(enumerate(around, start + max(0, at - _BEFORE)))
                 self._surroundings_size += sum(map(len, around))
         self._bound_samples()
@@ -244,51 +282,47 @@ class Tally:
             kept.update(enumerate(lines, start))
         return kept
 
-    def _by_kind(self, index: int, scan: Scan, places: Places) -> Iterator[tuple[LineKind, Places]]:
+    def _by_kind(self, index: int, lines: LineSelection) -> Iterator[tuple[LineKind, LineSelection]]:
         """Divide the lines of one template into kinds by their status, level or exit code."""
-        template = self.parser.templates[index]
+        template, scan = self.parser.templates[index], lines.scan
         known = self._by_template.setdefault(index, {})
-        firsts, keys = scan.first_words[places], np.zeros(len(places), np.uint64)
+        firsts, keys = scan.first_words[lines.indexes], np.zeros(len(lines.indexes), np.uint64)
         if not known:
-            self._judged[index] = _verdict_places(template, scan, firsts)
-        judged = self._judged[index]
-        for place, _ in judged:
-            keys = keys * np.uint64(31) + scan.hashes[firsts + place]
+            self._verdict_words[index] = _verdict_words(template, scan, firsts)
+        words = self._verdict_words[index]
+        for word, _ in words:
+            keys = keys * np.uint64(31) + scan.hashes[firsts + word]
         members: dict[LineKind, list[Places]] = {}
         for alike in groups(keys):
-            verdicts = tuple(templates.verdict(scan.word(firsts[alike[0]] + place), role) for place, role in judged)
+            verdicts = tuple(templates.verdict(scan.word(firsts[alike[0]] + word), role) for word, role in words)
             if verdicts not in known and len(known) >= _MOST_VERDICTS:
                 verdicts = ()
             if verdicts not in known:
-                first = int(places[alike[0]])
-                row = Row(self.lines + 1 + first, scan.lines[first])
-                known[verdicts] = LineKind(len(self.kinds) + 1, template, verdicts, row)
+                known[verdicts] = LineKind(len(self.kinds) + 1, template, verdicts, lines.row(alike[0]))
                 self.kinds.append(known[verdicts])
-            members.setdefault(known[verdicts], []).append(places[alike])
-        return ((kind, np.sort(np.concatenate(parts))) for kind, parts in members.items())
+            members.setdefault(known[verdicts], []).append(alike)
+        for kind, parts in members.items():
+            yield kind, lines if len(members) == 1 else lines.only(np.sort(np.concatenate(parts)))
 
     def _bound_samples(self) -> None:
         """Thin every kind's sample until all of them together fit in their share of memory."""
-        while (
-            self._kind_sample > 16
-            and sum(
-                len(kind.sample) * ((len(kind.first.text) + len(kind.last.text)) // 2 + _ROW_COST)
-                for kind in self.kinds
-            )
-            > _ALL_SAMPLES
-        ):
+
+        def size(kind: LineKind) -> int:
+            return len(kind.sample) * ((len(kind.first.text) + len(kind.last.text)) // 2 + _ROW_COST)
+
+        while self._kind_sample > _LEAST_SAMPLE and sum(map(size, self.kinds)) > _ALL_SAMPLES:
             self._kind_sample //= 2
             for kind in self.kinds:
                 kind.thin(self._kind_sample, self._chance)
 
 
-def _verdict_places(template: Template, scan: Scan, firsts: Places) -> list[tuple[int, Role]]:
-    """Return the indexes and roles of the words that are verdicts. A number with too many values is not one."""
+def _verdict_words(template: Template, scan: Scan, firsts: Places) -> list[tuple[int, Role]]:
+    """Return the indexes and roles of the words that are verdicts, given the first word of each of some lines."""
     found = []
-    for place, role in enumerate(template.roles):
+    for index, role in enumerate(template.roles):
         if role in templates.VERDICTS:
-            words = [scan.word(first + place) for first in firsts[:200].tolist()]
-            verdicts = [templates.verdict(word, role) for word in words]
-            if len(set(verdicts)) <= _MOST_VERDICTS and 4 * verdicts.count(b"") <= len(verdicts):
-                found.append((place, role))
+            words = [scan.word(first + index) for first in firsts[:_VERDICT_PROBES].tolist()]
+            verdicts = [verdict for word in words if (verdict := templates.verdict(word, role))]
+            if len(set(verdicts)) <= _MOST_VERDICTS and len(verdicts) >= _LEAST_VERDICT_SHARE * len(words):
+                found.append((index, role))
     return found

@@ -4,14 +4,21 @@ import json
 import math
 import random
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-INCIDENTS = ("spike", "zero", "drift", "step", "slow", "burst", "silence", "stop", "new", "dominant", "setting")
+from aitools.logs.changes import ChangeShape
+from aitools.logs.parser import Parser
+from aitools.logs.report import Report
+from aitools.logs.series import ALL_LINES, Measure
+from aitools.logs.tally import Tally
+
 HOSTS = ("web1", "web2", "web3", "alpha", "bravo", "delta")
 USERS = ("alice", "bob", "carol", "dave", "erin", "frank", "grace", "heidi", "ivan", "judy")
 PATHS = ("/", "/api/orders", "/api/items/{}", "/login", "/static/app.js", "/users/{}/cart")
-_MOMENT = r"(?=((?:\d\d )?\d\d:\d\d:\d\d|line \d+))"  # with its day, and without
+_YEAR = 365 * 86_400
+_GAUGES = ("goroutines", "threads", "fds", "connections", "widgets")
 
 
 def _pairs(values):
@@ -65,28 +72,92 @@ OTHER_FORMATS = {
 }
 
 
+def rate_of(words, change):
+    """Tell whether a change is in the rate of a kind that has these words."""
+    return change.subject.measure is Measure.RATE and words in change.subject.kind
+
+
+def number_rose(change, times):
+    return change.subject.measure in (Measure.NUMBER, Measure.TAIL) and change.is_up and change.size >= times
+
+
+def value_rose(value, change):
+    return value in change.subject.value and change.is_up
+
+
+# Each incident has a test of whether a change is that incident.
+INCIDENTS = {
+    "spike": lambda change: change.value == 45,
+    "zero": lambda change: change.subject.field == "orders" and change.value == 0,
+    "drift": lambda change: change.shape is ChangeShape.DRIFT and 30 <= change.usual < 50 and change.value >= 90,
+    "step": lambda change: change.shape is ChangeShape.STEP and number_rose(change, 1.5) and change.is_lasting,
+    "slow": lambda change: number_rose(change, 1.5),
+    "burst": lambda change: rate_of("upstream refused", change) and change.is_up,
+    "silence": lambda change: rate_of(ALL_LINES, change) and change.value == 0,
+    "stop": lambda change: rate_of("health report", change) and change.value == 0,
+    "new": lambda change: value_rose("2.5.0", change) and change.usual == 0,
+    "dominant": lambda change: value_rose("203.0.113.9", change),
+    "setting": lambda change: change.subject.field == "pool" and change.subject.value == "5",
+    "leak": lambda change: change.subject.field in _GAUGES and change.shape is ChangeShape.DRIFT and change.size > 2,
+    "nan": lambda change: change.subject.field == "loss" and change.subject.measure is Measure.NOT_NUMBER,
+    "slow tail": lambda change: number_rose(change, 3),
+    "stuck sensor": lambda change: change.subject.field == "temp" and change.subject.measure is Measure.REPEAT,
+    "stuck offset": lambda change: change.subject.field == "offset" and change.subject.measure is Measure.REPEAT,
+    "restart": lambda change: change.subject.field == "uptime" and change.shape is ChangeShape.RESTART,
+}
+
+
 class Case(NamedTuple):
+    """A Case is a log, with a test for the change that was planted in it and the span in which that should start."""
+
     text: str
     incident: str | None
     format: str
-    says: str = ""  # a pattern for what changed and by how much
-    onsets: tuple[str, ...] = ()  # ways to write a time or a line near its start
+    is_it: Callable | None = None
+    onset: tuple[float, float] = (0, 0)  # in seconds since the epoch, or in lines
+
+
+def _gauges(chance, incident, start, end, span, beats):
+    """Yield the time and the values of each line of a process that reports on itself."""
+    name, growth, jitter = chance.choice(_GAUGES), chance.choice((3, 20)), chance.choice((0, 4))
+    leaked, offset, booted, temp = 0, chance.choice((0, 10**7)), -chance.randrange(2 * span, 10**6), 0
+    for at in (span * (beat + 0.5) / beats for beat in range(beats)):
+        hit = incident if start <= at < end else None
+        leaked += growth * (hit == "leak")
+        offset += 0 if hit == "stuck offset" else chance.randint(1, 500)
+        booted = start if hit == "restart" else booted
+        temp = temp if hit == "stuck sensor" else chance.gauss(21, 0.8)
+        yield (
+            at,
+            {
+                name: 100 + leaked + chance.randint(-jitter, jitter),
+                "loss": "nan" if hit == "nan" else f"{chance.gauss(0.4, 0.03):.4f}",
+                "temp": f"{temp:.2f}",
+                "offset": offset,
+                "uptime": f"{at - booted:.0f}s",
+            },
+        )
 
 
 def generate(seed, incident, formats=FORMATS, lines=None):
     chance = random.Random(seed)
-    name = chance.choice(sorted(formats))
-    while name == "untimed" and incident == "silence":
-        name = chance.choice(sorted(formats))
+    # A log without times cannot show a silence, and in prose `nan` is a word like any other.
+    unfit = {"silence": {"untimed"}, "nan": {"untimed", "syslog", "access", "apache", "java"}}.get(incident, set())
+    if not (names := sorted(set(formats) - unfit)):
+        raise ValueError(f"none of these formats can show a {incident}")
+    name = chance.choice(names)
     count = lines or chance.choice((600, 1500, 4000))
     span = chance.choice((1800, 7200, 40_000, 86_000))
     origin = datetime(2026, chance.randint(1, 12), chance.randint(1, 28), chance.randrange(24), tzinfo=UTC)
     start = span * chance.uniform(0.15, 0.8)
-    end = span if incident in ("step", "drift", "stop") else start + span * chance.uniform(0.02, 0.15)
+    is_subtle = incident in ("slow tail", "stuck sensor", "stuck offset")  # These need more lines to leave a trace.
+    end = start + span * (chance.uniform(0.12, 0.2) if is_subtle else chance.uniform(0.02, 0.15))
+    end = span if incident in ("step", "drift", "stop", "leak") else end
+    start = chance.choice((0, start)) if incident == "leak" else start
     factor = chance.choice((2, 3, 7, 30))
     latency, spread = chance.choice((8, 40, 300)), chance.choice((0.15, 0.4, 0.6))
     wave = chance.choice((0, 0.3))  # the traffic of a day
-    events = []
+    events, slowed = [], []
 
     def arrivals(total, low=0, high=span):
         moments = (chance.uniform(low, high) for _ in range(total))
@@ -98,6 +169,9 @@ def generate(seed, incident, formats=FORMATS, lines=None):
     for at in arrivals(count):
         is_hit = start <= at < end
         took = latency * chance.lognormvariate(0, spread) * (factor if is_hit and incident in ("slow", "step") else 1)
+        if is_hit and incident == "slow tail" and chance.random() < 0.08:
+            took *= 30
+            slowed.append(at)
         values = {
             "client": "203.0.113.9" if is_hit and incident == "dominant" and chance.random() < 0.8 else address(),
             "user": chance.choice(USERS),
@@ -116,6 +190,9 @@ def generate(seed, incident, formats=FORMATS, lines=None):
         values = {"host": chance.choice(HOSTS), "disk": f"{used:.0f}%", "orders": rate, "heap": f"{heap:.0f}MB"}
         if not (is_hit and incident == "stop"):
             events.append((at, "INFO", "health report", values))
+    events += [
+        (at, "INFO", "runtime stats", values) for at, values in _gauges(chance, incident, start, end, span, beats)
+    ]
     end = start + chance.choice((10, span / 50)) if incident == "burst" else end
     for at in arrivals(count // 100) + arrivals((incident == "burst") * (count // 200 + 5) * factor, start, end):
         events.append((at, "ERROR", "upstream refused", {"peer": address(), "id": chance.randbytes(6).hex()}))
@@ -130,37 +207,33 @@ def generate(seed, incident, formats=FORMATS, lines=None):
     if incident == "spike":
         start, _, _, values = next(event for event in events if event[0] >= start and "took" in event[3])
         values["took"] = "45s"
-    says = {
-        "spike": r"45s",
-        "zero": r"fell .* 0\b|lower .*: 0,",
-        "drift": r"rose gradually from about (3|4)\d% .* to (9\d|10\d)%",
-        "step": r"rose from about .* to about .* to the end",
-        "slow": r"rose from about .* to about|far higher",
-        "burst": r"(surged|New).*\n.*upstream refused",
-        "silence": r"silent",
-        "stop": r"stopped.*\n.*health report",
-        "new": r"2\.5\.0 is new",
-        "dominant": r"203\.0\.113\.9 (is new|rose)",
-        "setting": r"pool is 5 .* usually 50",
-        None: "",
-    }[incident]
     text = "".join(formats[name](origin + timedelta(seconds=at), *rest) + "\n" for at, *rest in events)
-    slack = span * (0.2 if incident == "drift" else 0.025)
+    slack = span * (0.2 if incident in ("drift", "leak") else 0.025)
+    low, high = start - slack, min(slowed, default=start) + slack
     if name == "untimed":
-        onsets = [f"line {line}" for line, event in enumerate(events, 1) if abs(event[0] - start) <= slack]
+        onset = sum(at < low for at, *_ in events), sum(at <= high for at, *_ in events)
     else:
-        onsets = [f"{origin + timedelta(seconds=at):%T}" for at in range(int(start - slack), int(start + slack) + 1)]
-    return Case(text, incident, name, says, tuple(onsets))
+        onset = origin.timestamp() + low - 1, origin.timestamp() + high
+    return Case(text, incident, name, INCIDENTS.get(incident), onset)
 
 
-def is_shown(case, digest):
-    """Whether one finding says what changed, by how much, and when. For a quiet log, whether none is a change."""
+def reported(text, tokens=2000):
+    """Return the changes that the digest of a log has room for."""
+    counted = Tally(Parser())
+    for batch in counted.parser.batches([text]):
+        counted.add(batch)
+    report = Report(counted, tokens, "")
+    report.write()
+    return report.told
+
+
+def is_shown(case, changes):
+    """Tell whether one change is the incident, and starts when it did. For a quiet log, tell whether none is news."""
     if case.incident is None:
-        return "Changes over time:\nNone found." in digest
-    return any(
-        re.search(case.says, finding) and set(re.findall(_MOMENT, finding)) & set(case.onsets)
-        for finding in digest.partition("\nKinds of line")[0].split("\n- ")[1:]
-    )
+        return not any(change.is_news for change in changes)
+    low, high = case.onset
+    # A format without years leaves the year to be guessed.
+    return any(case.is_it(change) and (change.start - low) % _YEAR <= high - low for change in changes)
 
 
 def pool_outage(count):

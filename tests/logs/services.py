@@ -5,17 +5,34 @@ import math
 import random
 from datetime import UTC, datetime, timedelta
 
-from tests.logs.incidents import FORMATS, OTHER_FORMATS, Case
+from aitools.logs.series import ALL_LINES
+from tests.logs.incidents import FORMATS, OTHER_FORMATS, Case, number_rose, rate_of, value_rose
 
-INCIDENTS = ("surge", "drop", "silence", "slow", "step", "burst", "new", "misses", "long job")
+
+def _requests_fell(change):
+    return (rate_of(ALL_LINES, change) or rate_of("request done", change)) and not change.is_up
+
+
+INCIDENTS = {
+    "surge": lambda change: rate_of("request done", change) and change.is_up,
+    "drop": _requests_fell,
+    "silence": _requests_fell,
+    "slow": lambda change: change.subject.field == "took" and number_rose(change, 2),
+    "step": lambda change: change.subject.field == "took" and number_rose(change, 2) and change.is_lasting,
+    "burst": lambda change: rate_of("upstream refused", change) and change.is_up,
+    "new": lambda change: value_rose("b42", change) and change.usual == 0,
+    "misses": lambda change: change.subject.field == "hit_rate" and 0.89 <= change.value < 0.91,
+    "long job": lambda change: change.subject.field == "job_time" and change.value == 21 * 60 + 25,
+    "silent host": lambda change: change.subject.value == "node3" and change.value == 0,
+}
 HOUR, DAY = 3600, 86_400
 _NOUNS = "cart mail index ledger photo route queue badge quota lease shard token invoice report topic"
 _VERBS = "loaded saved checked merged synced parsed signed queued renewed copied listed scored"
 _NAMES = "amber birch cedar dune elm fern grove heath iris jade kelp larch moss nettle oak pine"
 
 
-def _traffic(chance, span):
-    """The share of the peak's traffic at each second."""
+def _traffic(chance, span, origin, has_weekends):
+    """Return a function from the second to the share of the peak's traffic."""
     if span < DAY:
         return lambda at: 1
     night, peak = chance.choice((0.03, 0.1, 0.3)), chance.uniform(0, 24)
@@ -27,7 +44,16 @@ def _traffic(chance, span):
         )
     )
     days = [chance.uniform(0.85, 1) for _ in range(span // DAY + 1)]
-    return lambda at: (night + (1 - night) * shape((at / HOUR - peak) % 24)) * days[int(at // DAY)]
+    # At a weekend, either all traffic is lower, or the day stays as quiet as the night.
+    overall, daytime = chance.choice(((0.2, 1), (0.4, 1), (1, 0.3), (1, 0))) if has_weekends else (1, 1)
+    since_monday = origin.weekday() * DAY + origin.hour * HOUR
+
+    def traffic(at):
+        busy = (1 - night) * shape((at / HOUR - peak) % 24)
+        is_weekend = (since_monday + at) // DAY % 7 >= 5
+        return (overall * (night + daytime * busy) if is_weekend else night + busy) * days[int(at // DAY)]
+
+    return traffic
 
 
 def _field(chance, traffic):
@@ -96,22 +122,36 @@ def _chatter(chance, traffic, span, lines):
             yield at, level, f"{noun}_{verb} {verb} {noun}", {name: value(at) for name, value in fields.items()}
 
 
-def generate(seed, incident, days=0, lines=None):
-    """A log of some hours, or of at least `days` days and nights."""
+def _heartbeats(chance, span, silent):
+    """Yield the lines of four hosts, of which one says nothing in the `silent` span."""
+    period = 300 if span > DAY else 60
+    for host in range(1, 5):
+        for at in range(chance.randrange(period), span - 2, period):
+            if host != 3 or not silent[0] <= at < silent[1]:
+                yield at + 2 * chance.random(), "INFO", "agent alive", {"host": f"node{host}"}
+
+
+def generate(seed, incident, days=0, lines=None, has_weekends=False):
+    """Return a log of some hours, or of at least `days` days and nights. With `has_weekends`, it has a quiet one."""
     chance = random.Random(seed)
     formats = {name: form for name, form in (FORMATS | OTHER_FORMATS).items() if name not in ("access", "untimed")}
     name, count = chance.choice(sorted(formats)), lines or chance.choice((2000, 5000))
     span = days * DAY + chance.choice((0, 7 * HOUR)) if days else chance.choice((1, 8, 20)) * HOUR
-    origin = datetime(2026, chance.randint(1, 12), chance.randint(1, 20), chance.randrange(24), tzinfo=UTC)
-    traffic, factor = _traffic(chance, span), chance.choice((3, 7, 30))
-    requests = _moments(chance, traffic, count, 0, span)
+    origin = datetime(2026, chance.randint(1, 11), chance.randint(1, 20), chance.randrange(24), tzinfo=UTC)
+    if has_weekends:  # One of its whole days is a Saturday or a Sunday.
+        origin += timedelta(days=(chance.choice((5, 6)) - chance.randint(1, days - 1) - origin.weekday()) % 7)
+    traffic, factor = _traffic(chance, span, origin, has_weekends), chance.choice((3, 7, 30))
+    requests = sorted(_moments(chance, traffic, count, 0, span))
     # An incident lasts for some of the requests, since one that meets none leaves no trace.
     first = int(count * chance.uniform(0.2, 0.8))
-    start, end = sorted(requests)[first :: int(count * chance.uniform(0.03, 0.06))][:2]
-    end = span if incident == "step" else start + 60 if incident == "burst" else end
+    start, end = requests[first :: int(count * chance.uniform(0.03, 0.06))][:2]
+    end = {"step": span, "burst": start + 60, "silent host": start + min(1500, span / 8)}.get(incident, end)
+    low, high = min(requests[first - 20], start - span / 200), max(requests[first + 20], start + span / 200)
     if incident == "surge":
         requests += _moments(chance, traffic, sum(start <= at < end for at in requests) * min(factor, 7), start, end)
     events = list(_chatter(chance, traffic, span, count))
+    if incident == "silent host" or chance.random() < 0.25:
+        events += _heartbeats(chance, span, (start, end) if incident == "silent host" else (0, 0))
     strain = chance.choice((0, 1, 2))  # how much slower the peak is
     for at in requests:
         is_hit = start <= at < end
@@ -129,23 +169,11 @@ def generate(seed, incident, days=0, lines=None):
     failures += _moments(chance, traffic, (incident == "burst") * 5 * factor, start, end)
     events += [(at, "ERROR", "upstream refused", {"id": chance.randrange(10**6)}) for at in failures]
     events = sorted((event for event in events if incident != "silence" or not start <= event[0] < end), key=_time)
-    says = {
-        "surge": r"surged.*\n.*request done",
-        "drop": r"(dropped|stopped).*\n.*request done",
-        "silence": r"silent|all kinds (stopped|dropped)|(stopped|dropped).*\n.*request done",
-        "slow": r"took (rose from|is far higher)",
-        "step": r"took rose from .* to the end",
-        "burst": r"surged.*\n.*upstream refused",
-        "new": r"b42 is new",
-        "misses": r"hit_rate fell from about 0\.9[78]\d to about 0\.(89|90)",
-        "long job": r"job_time rose from about 00:03:\d\d to about 00:21:25",
-        None: "",
-    }[incident]
     text = "".join(formats[name](origin + timedelta(seconds=at), *rest) + "\n" for at, *rest in events)
-    near = sorted(at for at in requests if not start <= at < end or incident != "surge")
-    low, high = min(near[first - 20], start - span / 200), max(near[first + 20], start + span / 200)
-    onsets = [f"{origin + timedelta(seconds=at):{'%d ' * bool(days)}%T}" for at in range(int(low), int(high) + 1)]
-    return Case(text, incident, name, says, tuple(onsets))
+    low = min(low, start - 300) if incident == "silent host" else low  # It was last heard a beat earlier.
+    return Case(
+        text, incident, name, INCIDENTS.get(incident), (origin.timestamp() + low - 1, origin.timestamp() + high)
+    )
 
 
 def _time(event):

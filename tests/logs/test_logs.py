@@ -7,14 +7,19 @@ from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
+from pytest import approx
 
 from aitools.core.errors import LimitError
 from aitools.core.messages import estimate_tokens
 from aitools.logs import grouping, tally
+from aitools.logs.changes import ChangeShape
 from aitools.logs.digest import digest
+from aitools.logs.series import Measure
 from tests.input.helpers import parts, pieces, rendered
 from tests.logs import incidents, services
 
+TEN = datetime(2026, 3, 1, 10, tzinfo=UTC).timestamp()
+STEP, DRIFT = ChangeShape.STEP, ChangeShape.DRIFT
 NIGHTLY = Path(__file__).parents[2] / "examples" / "nightly.sh"
 
 
@@ -31,6 +36,24 @@ def told(lines, tokens=800):
     assert not found.is_whole
     assert estimate_tokens(found.text) <= tokens
     return found.text
+
+
+def changes(lines, tokens=800):
+    return incidents.reported(text_of(lines), tokens)
+
+
+def news(lines):
+    return [change for change in changes(lines) if change.is_news]
+
+
+def like(text=None, **wanted):
+    """Return a test of whether a change, or its subject, has these attributes. `text` is the subject's value."""
+
+    def is_it(change):
+        found = {name: getattr(change if hasattr(change, name) else change.subject, name) for name in wanted}
+        return found == wanted and text in (None, change.subject.value)
+
+    return is_it
 
 
 def words(chance, count):
@@ -50,12 +73,115 @@ HOSTS = random.Random(0).choices(["alpha", "beta", "gamma", "delta", "eps", "zet
 FAULTS = {
     "a disk that fills": (
         [f"{at(60 * n)} disk usage {10 + n}%" for n in range(90)],
-        "usage rose gradually from about 10% at 10:00:00 to 99% at 11:29:00",
+        like(shape=DRIFT, usual=10, value=99, start=TEN, end=TEN + 89 * 60),
     ),
     "one of four disks": (
         [f"{at(n)} /dev/sda{d} {used}% used" for n in range(90) for d, used in enumerate((41, 80, 10 + n, 12))],
-        "For path /dev/sda2, used rose gradually from about 10% at 10:00:00 to 99%",
+        like(shape=DRIFT, group="path /dev/sda2", usual=10, value=99, start=TEN),
     ),
+    "300 slow": (
+        requests(set(random.Random(0).sample(range(1000), 300))),
+        like(shape=ChangeShape.OUTLIERS, usual=approx(0.037), lines=300),
+    ),
+    "20 slow": (
+        requests(range(7, 1000, 50)),
+        like(shape=ChangeShape.OUTLIERS, lines=20, value=approx(30.957)),
+    ),
+    "1 slow": (
+        requests([31], 60),
+        like(lines=1, value=approx(30.031), start=TEN + 31),
+    ),
+    "slow from then on": (
+        requests(range(700, 1000)),
+        like(shape=STEP, start=TEN + 700, is_lasting=True, lines=300),
+    ),
+    "another unit": (
+        [f"{at(n)} took {'45s' if n == 9 else '60ms'}" for n in range(99)],
+        like(field="took", text="45s", start=TEN + 9),
+    ),
+    "money": (
+        [f"{at(n)} paid=${20 + n % 7 + 2000 * (n >= 700)}.50" for n in range(1000)],
+        like(field="paid", usual=approx(23.5), value=approx(2023.5)),
+    ),
+    "out of a limit": (
+        [f"{at(60 * n)} disk usage {10 + n}G/100G" for n in range(90)],
+        like(field="usage", shape=DRIFT, is_up=True),
+    ),
+    "timers": (
+        [f"{at(n)} web/s1 0/0/1/{n % 7}/{20 + n % 7 + 3000 * (n >= 700)} done" for n in range(1000)],
+        like(shape=STEP, is_up=True, start=TEN + 700, is_lasting=True),
+    ),
+    "one address": (
+        [f"{at(n)} Failed login from {'203.0.113.7' if n % 10 else f'10.0.{n % 7}.{n % 251}'}" for n in range(1000)],
+        like(shape=ChangeShape.DOMINANT, text="203.0.113.7", lines=900),
+    ),
+    "a burst": (
+        [f"{at(second)} ERROR db down" for second in (0, *(14_000 + n // 100 for n in range(998)), 30_000)],
+        like(measure=Measure.RATE, is_up=True, start=TEN + 14_000, end=TEN + 14_009, lines=998),
+    ),
+    "a host that stops": (
+        [f"{at(n)} host=db{host} alive" for n in range(200) for host in (1, 2, 3) if host != 2 or n <= 120],
+        like(text="db2", value=0, start=approx(TEN + 120, abs=1), is_lasting=True),
+    ),
+    "a named host that stops": (
+        [f"{at(n)} {host} agent: alive" for n, host in enumerate(HOSTS) if host != "gamma" or n < 900],
+        like(text="gamma", value=0, start=approx(TEN + 900, abs=60)),
+    ),
+    "thousands": (
+        [
+            f"{at(n)} sync rows={(900 + n * 7 % 300) // (6 if n >= 300 else 1):,} done at 10:{n // 10:02}"
+            for n in range(500)
+        ],
+        like(field="rows", shape=STEP, usual=approx(1050, abs=50), is_up=False),
+    ),
+    "a hit rate": (
+        [f"{at(n)} cache hit_rate={(0.98 if n < 700 else 0.9) + n % 3 / 1000:.3f}" for n in range(1000)],
+        like(usual=approx(0.981), value=approx(0.901), start=TEN + 700, is_lasting=True),
+    ),
+    "one poor share": (
+        [f"{at(n)} cache hits={70 if n == 400 else 97 + n * 7 % 20 / 10}%" for n in range(1000)],
+        like(field="hits", usual=approx(98), value=70, lines=1),
+    ),
+    "a duration like a time": (
+        [
+            f"{at(n)} backup done in 00:{21 if n >= 700 else 3:02}:{20 + n % 11} at 09:{n // 20:02}:00"
+            for n in range(1000)
+        ],
+        like(field="duration", usual=approx(205), value=1285, start=TEN + 700),
+    ),
+    "such a duration and no times": (
+        [f"job {n} took 0:{21 if n >= 700 else 3:02}:{20 + n % 11}" for n in range(1000)],
+        like(field="took", usual=approx(205), value=1285, start=701),
+    ),
+    "a step in a small kind": (
+        [*requests(()), *(f"{at(40 * n)} disk usage {(40 if n < 16 else 97) + n % 3}%" for n in range(24))],
+        like(shape=STEP, usual=approx(41), value=98),
+    ),
+    "no times": (
+        [f"job {n} took {900 if n > 399 else 20 + n % 5} ms" for n in range(600)],
+        like(shape=STEP, start=401, is_lasting=True),
+    ),
+    "a loss that becomes nan": (
+        [f"step={n} loss={'nan' if n >= 3000 else f'{1 + n * 7 % 13 / 50:.2f}'}" for n in range(4000)],
+        like(measure=Measure.NOT_NUMBER, shape=STEP, start=3001, lines=1000),
+    ),
+    "a loss that is nan now and then": (
+        [f"step={n} loss={'nan' if n % 4 == 1 else f'{1 + n * 7 % 13 / 50:.2f}'}" for n in range(4000)],
+        like(measure=Measure.NOT_NUMBER, lines=1000),
+    ),
+    "an uptime that starts again": (
+        [f"{at(10 * n)} alive uptime={10 * (n - 300) if n >= 300 else 50_000 + 10 * n}" for n in range(500)],
+        like(shape=ChangeShape.RESTART, start=TEN + 3000, usual=52_990, value=0),
+    ),
+    **{
+        f"a leak of {name}": (
+            [f"{at(n)} stats {name}={100 + 3 * n}" for n in range(5000)],
+            like(field=name, shape=DRIFT, usual=100, value=15_097),
+        )
+        for name in ("goroutines", "order")
+    },
+}
+DETAILS = {
     "a full disk among other lines": (
         [*requests(()), *(f"{at(1000)} /dev/sda{d} {used}% used" for d, used in enumerate((41, 37, 100, 12)))],
         "/dev/sda2 100% used",
@@ -64,74 +190,46 @@ FAULTS = {
         [f"{at(0)} config reloaded pool=50", *requests(()), f"{at(999)} config reloaded pool=5", *requests((), 5)],
         "config reloaded pool=5\n",
     ),
-    "300 slow": (requests(set(random.Random(0).sample(range(1000), 300))), "its usual 37ms in 300 of 1,000 lines"),
-    "20 slow": (requests(range(7, 1000, 50)), "in 20 of 1,000 lines of kind #1: 30007ms to 30957ms"),
-    "1 slow": (requests([31], 60), "in 1 of 60 lines of kind #1: 30031ms, at 10:00:31"),
-    "slow from then on": (requests(range(700, 1000)), "from 10:11:40 to the end, in 300 lines"),
-    "another unit": ([f"{at(n)} took {'45s' if n == 9 else '60ms'}" for n in range(99)], "took is 45s at 10:00:09"),
-    "money": ([f"{at(n)} paid=${20 + n % 7 + 2000 * (n >= 700)}.50" for n in range(1000)], "paid rose from about $23"),
-    "out of a limit": ([f"{at(60 * n)} disk usage {10 + n}G/100G" for n in range(90)], "usage rose gradually"),
-    "timers": (
-        [f"{at(n)} web/s1 0/0/1/{n % 7}/{20 + n % 7 + 3000 * (n >= 700)} done" for n in range(1000)],
-        "times higher, from 10:11:40 to the end",
-    ),
-    "one address": (
-        [f"{at(n)} Failed login from {'203.0.113.7' if n % 10 else f'10.0.{n % 7}.{n % 251}'}" for n in range(1000)],
-        "One address, 203.0.113.7, is in 900 of 1,000 lines",
-    ),
-    "a burst": (
-        [f"{at(second)} ERROR db down" for second in (0, *(14_000 + n // 100 for n in range(998)), 30_000)],
-        "surged from 13:53:20 to 13:53:29 (9 seconds): 998 lines of 1,000",
-    ),
-    "a host that stops": (
-        [f"{at(n)} host=db{host} alive" for n in range(200) for host in (1, 2, 3) if host != 2 or n <= 120],
-        "host db2 is missing from 10:02:00 to the end",
-    ),
-    "a named host that stops": (
-        [f"{at(n)} {host} agent: alive" for n, host in enumerate(HOSTS) if host != "gamma" or n < 900],
-        "gamma is missing from 10:1",
-    ),
-    "thousands": (
-        [
-            f"{at(n)} sync rows={(900 + n * 7 % 300) // (6 if n >= 300 else 1):,} done at 10:{n // 10:02}"
-            for n in range(500)
-        ],
-        "Changes over time:\n- rows fell from about 1,0",
-    ),
     "day first": (
         [f"{11 + n // 200}/04/2026 10:{n % 200 // 4:02}:00 up" for n in range(600)],
         "from 2026-04-11 10:00:00 to 2026-04-13 10:49:00",
     ),
-    "a hit rate": (
-        [f"{at(n)} cache hit_rate={(0.98 if n < 700 else 0.9) + n % 3 / 1000:.3f}" for n in range(1000)],
-        "hit_rate fell from about 0.981 to about 0.901, from 10:11:40 to the end",
-    ),
-    "one poor share": (
-        [f"{at(n)} cache hits={70 if n == 400 else 97 + n * 7 % 20 / 10}%" for n in range(1000)],
-        "hits is far lower than its usual 98.0% in 1 of 1,000 lines",
-    ),
-    "a duration like a time": (
-        [
-            f"{at(n)} backup done in 00:{21 if n >= 700 else 3:02}:{20 + n % 11} at 09:{n // 20:02}:00"
-            for n in range(1000)
-        ],
-        "Changes over time:\n- duration rose from about 00:03:25 to about 00:21:25, 6.3 times higher, from 10:11:40",
-    ),
-    "such a duration and no times": (
-        [f"job {n} took 0:{21 if n >= 700 else 3:02}:{20 + n % 11}" for n in range(1000)],
-        "took rose from about 0:03:25 to about 0:21:25, 6.3 times higher, from line 701",
-    ),
-    "a step in a small kind": (
-        [*requests(()), *(f"{at(40 * n)} disk usage {(40 if n < 16 else 97) + n % 3}%" for n in range(24))],
-        "usage rose from about 41% to about 98%",
-    ),
-    "no times": ([f"job {n} took {900 if n > 399 else 20 + n % 5} ms" for n in range(600)], "from line 401 to the end"),
 }
 
 
-@pytest.mark.parametrize(("lines", "wanted"), FAULTS.values(), ids=FAULTS)
-def test_the_incident_is_in_the_digest(lines, wanted):
+@pytest.mark.parametrize(("lines", "is_it"), FAULTS.values(), ids=FAULTS)
+def test_the_incident_is_in_the_digest(lines, is_it):
+    assert any(map(is_it, changes(lines)))
+
+
+@pytest.mark.parametrize(("lines", "wanted"), DETAILS.values(), ids=DETAILS)
+def test_what_is_no_change_still_shows(lines, wanted):
     assert wanted in told(lines)
+
+
+@pytest.mark.parametrize("value", ["{n}", "{big}", "{total}", "{uptime}s"])
+def test_a_counter_is_no_news_whatever_its_name(value):
+    totals = list(itertools.accumulate(random.Random(0).choices(range(1, 900), k=600), initial=20_000))
+    values = (value.format(n=500 + n, big=10**7 + 100 * n, total=totals[n], uptime=900 + 5 * n) for n in range(600))
+    assert news(f"{at(5 * n)} stats depth={one}" for n, one in enumerate(values)) == []
+
+
+def test_no_unit_is_assumed_where_m_may_be_minutes_or_thousandths():
+    found = changes(f"{at(n)} pod cpu={2 if n >= 700 else f'{200 + n * 7 % 90}m'}" for n in range(1000))
+    assert [(change.subject.measure, change.subject.value) for change in found] == [(Measure.SHARE, "2")]
+
+
+def test_a_host_that_misses_a_few_turns_is_found_in_a_sampled_kind(monkeypatch):
+    monkeypatch.setattr(tally, "_KIND_SAMPLE", 200)
+    turns = [(n, host) for n in range(900) for host in range(4) if host != 2 or not 400 <= n < 405]
+    [change] = news(f"{at(30 * n + host)} alive host=db{host}" for n, host in turns)
+    assert (change.subject.value, change.value, change.start) == ("db2", 0, TEN + 30 * 399 + 3)
+
+
+def test_a_change_is_worded_with_its_size_and_time():
+    text = told(requests(range(700, 1000)))
+    assert "- duration rose from about 37ms to about 30850ms, 834 times higher, from 10:11:40 to the end" in text
+    assert "Changes over time:\nNone found." in told(requests(()))
 
 
 @pytest.mark.parametrize("is_hit", [True, False])
@@ -148,15 +246,16 @@ def test_a_code_without_a_name_is_judged_by_its_values(codes, weights, is_hit):
     chance = random.Random(0)
     drawn = chance.choices(codes, weights, k=3000)
     drawn[2000:2100] = [codes[-1] if is_hit and n % 5 < 2 else code for n, code in enumerate(drawn[2000:2100])]
-    text = told(f"{at(n)} GET /a/{n} - 443 - {code} 0 {chance.randrange(20, 90)}" for n, code in enumerate(drawn))
-    assert re.search(rf" {codes[-1]} rose to 4\d% .* from 10:33:2" if is_hit else "None found", text)
+    found = news(f"{at(n)} GET /a/{n} - 443 - {code} 0 {chance.randrange(20, 90)}" for n, code in enumerate(drawn))
+    is_it = like(text=str(codes[-1]), value=approx(0.45, abs=0.05), start=approx(TEN + 2000, abs=9))
+    assert any(map(is_it, found)) if is_hit else found == []
 
 
 def test_generated_incidents_are_shown_and_quiet_logs_have_no_change():
     formats = incidents.FORMATS | incidents.OTHER_FORMATS
-    planted = [*incidents.INCIDENTS, None] * 2
+    planted = [*incidents.INCIDENTS, None, None, None]
     cases = [incidents.generate(f"test {seed}", incident, formats, 600) for seed, incident in enumerate(planted)]
-    missed = [case for case in cases if not incidents.is_shown(case, digest([case.text], 2000).text)]
+    missed = [case for case in cases if not incidents.is_shown(case, incidents.reported(case.text))]
     assert len(missed) <= 0.05 * len(cases), [(case.incident, case.format) for case in missed]
     assert all(case.incident for case in missed)
 
@@ -165,16 +264,22 @@ def test_generated_incidents_are_shown_and_quiet_logs_have_no_change():
     ("incident", "days"), [(None, 0), (None, 2), (None, 4), ("drop", 3), ("slow", 4), ("silence", 3), ("step", 3)]
 )
 def test_many_kinds_and_days_and_nights_are_no_change_but_an_incident_is(incident, days):
-    case = services.generate(f"test {days}", incident, days, 1500)
-    assert incidents.is_shown(case, digest([case.text], 2000).text)
+    case = services.generate(f"test {days}", incident, days, 2500)
+    assert incidents.is_shown(case, incidents.reported(case.text))
+
+
+@pytest.mark.parametrize(("incident", "days"), [(None, 3), (None, 9), ("slow", 7)])
+def test_a_quiet_weekend_is_no_news_but_an_incident_is(incident, days):
+    case = services.generate(f"weekend {days}", incident, days, 1500, has_weekends=True)
+    assert incidents.is_shown(case, incidents.reported(case.text))
 
 
 def test_a_number_is_never_said_to_move_to_where_it_was():
-    case = services.generate("days and nights 8010 15", None, 2)
-    assert "from about 0 to about 0" not in digest([case.text], 2000).text
+    case = services.generate("days and nights", None, 2, 1000)
+    assert all(change.value != change.usual for change in incidents.reported(case.text))
 
 
-@pytest.mark.parametrize(("missed", "wanted"), [(None, "None found."), (3, "stopped: none from 2026-03-02 02:")])
+@pytest.mark.parametrize(("missed", "wanted"), [(None, []), (3, [(0, "03-02 02")])])
 def test_a_nightly_job_is_news_only_when_it_does_not_run(missed, wanted):
     lines = []
     for day, hour in itertools.product(range(1, 6), range(24)):
@@ -184,7 +289,7 @@ def test_a_nightly_job_is_news_only_when_it_does_not_run(missed, wanted):
             for n in range(80)
             if hour == 2 and day != missed
         ]
-    assert wanted in told(lines)
+    assert [(one.value, f"{datetime.fromtimestamp(one.start, UTC):%m-%d %H}") for one in news(lines)] == wanted
 
 
 def test_a_day_that_ends_just_before_a_job_is_due_does_not_make_the_job_news():
@@ -192,7 +297,7 @@ def test_a_day_that_ends_just_before_a_job_is_due_does_not_make_the_job_news():
     events = [(second, "alive") for second in range(0, 3 * 86_400 - 200, 100)]
     for day, steps in enumerate([(60, 72, 184, 231), (0, 69, 100, 135), (30, 68, 74, 113)]):
         events += [(day * 86_400 + 1300 + step, "ERROR stale lock") for step in steps]
-    assert "None found." in told(f"{first + timedelta(seconds=second)} {text}" for second, text in sorted(events))
+    assert news(f"{first + timedelta(seconds=second)} {text}" for second, text in sorted(events)) == []
 
 
 def test_a_few_lines_at_the_edge_of_the_night_may_have_the_nights_values():
@@ -204,7 +309,7 @@ def test_a_few_lines_at_the_edge_of_the_night_may_have_the_nights_values():
         for minute in minutes
         for is_day in [minute % 1440 >= 480 and minute != 2 * 1440 + 485]
     ]
-    assert "active fell" not in told(lines)
+    assert not any(map(like(field="active", is_up=False), news(lines)))
 
 
 @pytest.mark.parametrize("is_local", [True, False], ids=["local habits", "habits by UTC"])
@@ -229,21 +334,20 @@ def test_summer_time_is_no_change(form, zones, is_local):
             chance.random() < (0.8 if habit.hour > 14 else 0.1)
         )
         lines += [f"{stamp} saved a table"] * 4 * (habit.hour == 4 and habit.minute < 5)
-    text = told(lines)
-    assert "None found." in text
-    assert "#3" not in text
+    assert news(lines) == []
+    assert "#3" not in told(lines)
 
 
 def test_queries_referrers_and_agents_are_values_of_one_kind():
     chance = random.Random(0)
     agents = ["curl/8.5", "Mozilla/5.0 (X11; Linux) Gecko", "-"]
-    text = told(
+    lines = [
         f'10.0.0.1 - - [{at(n)}] "GET /a{chance.choice(["", "?q=x", "?a=1&b=c"])} HTTP/1.1" 200 5'
         f' "{chance.choice(["-", "https://a.example/"])}" "{"Bad Bot (v2)" if n >= 500 else chance.choice(agents)}"'
         for n in range(600)
-    )
-    assert "#1 (600 lines" in text
-    assert "agent Bad Bot (v2) is new: 100 lines" in text
+    ]
+    assert "#1 (600 lines" in told(lines)
+    assert any(map(like(field="agent", text="Bad Bot (v2)", usual=0, lines=100), news(lines)))
 
 
 def test_a_sampled_log_still_shows_the_cause_the_effects_and_the_one_odd_line(monkeypatch):
@@ -251,12 +355,13 @@ def test_a_sampled_log_still_shows_the_cause_the_effects_and_the_one_odd_line(mo
     lines = list(incidents.pool_outage(25_000))
     lines[20_001] = odd = re.sub(r"duration=\w+", "duration=2m5s", lines[20_001])
     text = told(lines, 2000)
-    cause, *effects = text.partition("Unusual")[0].split("\n- ")[1:]
-    assert re.match(r"pool_size is 5 at 14:01:5\d.* usually 50", cause)
-    assert any(re.match(r"duration rose .* [678](\.\d)? times higher, from 14:0", effect) for effect in effects)
+    found, outage = changes(lines, 2000), approx(TEN + 14_514, abs=90)
+    assert text.partition("\n- ")[2].startswith("pool_size is 5")
+    assert any(map(like(field="pool_size", text="5", start=outage), found))
     assert any(
-        re.match(r"Lines .* surged from 14:0[12].* \d{2,3} times higher.*\n.*ERROR", effect) for effect in effects
+        map(like(field="duration", shape=STEP, size=approx(7.5, abs=1.5), start=approx(TEN + 14_700, abs=300)), found)
     )
+    assert any(incidents.rate_of("ERROR", one) and one.size > 50 and one.start == outage for one in found)
     assert "duration=2m5s" in odd
     assert odd in text
     assert "web-1 (" not in text  # an even spread
