@@ -161,8 +161,10 @@ class Rows:
     def _interruption(self, line: str, table_at: TableAt, start: int, end: int) -> "Rows | Tuples | None":
         """Return a masker for another table that starts at this line. If it may be a row, mask for both tables."""
         other = table_at(start, end)
-        if not isinstance(other, Rows) or other.heading.is_first:
-            return None if self.layout.is_row(line) and not self._is_paused and not isinstance(other, Rows) else other
+        if not isinstance(other, Rows):  # An INSERT may also be the text of a cell.
+            return other if self._is_paused else None
+        if other.heading.is_first:
+            return other
         if not self.layout.is_row(line) or (self._is_paused and not self.heading.is_first):
             other._outer = self if self.heading.is_first and isinstance(self.layout, Delimited) else self._outer
             return other
@@ -208,24 +210,24 @@ class Rows:
         signs = '"' + re.escape(layout.delimiter) if keeps_signs else ""
         value = cell.strip(" \r\n" + signs[:1])
         value = value[1:-1] if len(value) > 2 and value[0] == value[-1] == "`" else value
-        is_name = is_in_doubt and value in layout.heading  # The line may begin a repeated header.
+        # The line may begin a repeat of a header that has several lines.
+        is_name = is_in_doubt and "\n" in layout.heading.strip() and value in layout.heading
         # Under a sure header, a sentence is a passphrase. Elsewhere the table may be one that explains some settings.
         may_be_prose = is_in_doubt or not self.heading.is_first or self.columns.label is not None
         if is_name or not is_secret(encoded(value), hint, may_be_prose=may_be_prose):
             return []
         start = span[0] + cell.find(value)
+        if not signs and value.isprintable():
+            return [(start, start + len(value))]
         part = re.compile(rf"[^ \r\n{signs}]++(?: ++[^ \r\n{signs}]++)*+")
         return [found.span() for found in part.finditer(line, start, start + len(value))]
 
     def _emit(self, line: str, secrets: list[Span], pieces: list[bytes]) -> None:
-        done = 0
-        for (start, end), placeholder in zip(secrets, self._placeholders(line, secrets), strict=True):
+        done, placeholders = 0, self._hide([encoded(line[start:end]) for start, end in secrets])
+        for (start, end), placeholder in zip(secrets, placeholders, strict=True):
             pieces += encoded(line[done:start]), placeholder
             done = end
         pieces.append(encoded(line[done:]))
-
-    def _placeholders(self, line: str, secrets: list[Span]) -> list[bytes]:
-        return self._hide([encoded(line[start:end]) for start, end in secrets])
 
     def _plain_rows(self, data: bytes, start: int, pieces: list[bytes]) -> int:
         """Mask in one pass the rows from `start` on that can be read in only one way, and return their size."""
@@ -237,6 +239,7 @@ class Rows:
             return 0
         batch = self._above_any_header(data[start : line_end(data, start + self._batch_size)])
         if not batch or not (pattern := layout.plain_row(wanted, batch)):
+            self._batch_size = 0
             return 0
         parts = regex(rb"(%s)|((?s:.+))" % pattern).split(batch)
         left, step = parts[-2] or b"", 2 * len(wanted) + 3
@@ -308,7 +311,9 @@ class AlignedRows(Rows):
         self._sample += [line for line, _ in held if line.rstrip() != self.layout.heading.rstrip()][
             : _SAMPLE_ROWS - len(self._sample)
         ]
-        pieces += [encoded(self._masked(line, secrets, self._widened)) for line, secrets in held]
+        placeholders = iter(self._hide([encoded(line[slice(*span)]) for line, secrets in held for span in secrets]))
+        for line, secrets in held:
+            pieces.append(encoded(self._masked(line, {span: next(placeholders).decode() for span in secrets})))
         return end, following
 
     def _ends_at(self, line: str, below: str) -> bool:
@@ -333,23 +338,34 @@ class AlignedRows(Rows):
     def _emit(self, line: str, secrets: list[Span], pieces: list[bytes]) -> None:
         self._held.append((line, secrets))
 
+    def _plain_rows(self, data: bytes, start: int, pieces: list[bytes]) -> int:
+        """Take the rows from `start` on whose cells all start under their names, and return their size."""
+        end, layout, hints = start, self.layout, self.columns.hints
+        while self.columns.label is None and not self._stray_lines and (layout.is_ruled or not self.heading.needs_rule):
+            line = decoded(data[end : line_end(data, end)])
+            if not (cells := layout.plain_spans(line)) or line[0] == "-" or layout.header_offset(line) is not None:
+                break
+            secrets = [part for index in sorted(hints) for part in self._parts(line, cells[index], hints[index], False)]
+            self._held.append((line, secrets))
+            end, self._above = end + len(line), line
+        return end - start
+
     def _narrow_columns(self, held: list[tuple[str, list[Span]]], has_no_rows: bool) -> set[int]:
         """Return where the names end of the secret columns that may be too narrow, as far as this block shows."""
         is_narrow = any(end - start < PLACEHOLDER_SIZE for _, secrets in held for start, end in secrets)
         must_guess = has_no_rows and not self.heading.needs_rule and "  " in self.layout.heading
         return {
             end
-            for index, ((start, end), (following, _)) in enumerate(pairwise(self.layout.columns))
+            for index, ((_, end), (following, _)) in enumerate(pairwise(self.layout.columns))
             if (hint := self.columns.hints.get(index))
-            and (is_narrow or (must_guess and hint >= KEY and following - start < PLACEHOLDER_SIZE))
+            and (is_narrow or (must_guess and hint >= KEY and following - end < PLACEHOLDER_SIZE))
         }
 
-    def _masked(self, line: str, secrets: list[Span], widened: set[int]) -> str:
-        """Return a line with its secrets replaced, and what follows each widened column moved to the right."""
-        columns = self.layout.columns
+    def _masked(self, line: str, new: dict[Span, str]) -> str:
+        """Return a line with the `new` text at its spans, and what follows each widened column moved to the right."""
+        columns, widened = self.layout.columns, self._widened or ()
         cells = zip(self.layout.spans(line), columns, strict=False) if widened else ()
         extra = {cell: PLACEHOLDER_SIZE for cell, (start, end) in cells if any(start < at <= end for at in widened)}
-        new = dict(zip(secrets, map(decoded, self._placeholders(line, secrets)), strict=True))
         for start, end in sorted({*new, *extra}, reverse=True):
             cell, rest = new.get((start, end), line[start:end]), line[end:].lstrip(" ")
             width, gap = screen_width(line[start:end]), len(line) - len(rest) - end

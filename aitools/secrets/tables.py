@@ -35,6 +35,7 @@ class Tables:
         self._hide, self._hints = hide, hints
         self._rows: Rows | Tuples | None = None  # This masks the table that the last block ended in.
         self._above = [b"", b""]  # These are the last two lines of that block.
+        self._has_names = False
         self._start = b""
         self._top: list[bytes] = []  # These are the first lines of the start.
         self._found: tuple[int, list[str]] | None = None  # The reader may change its mind as more of the start comes.
@@ -67,6 +68,11 @@ class Tables:
 
         return first_table(self._start, self._hints(), self._hide) if self._hints else None
 
+    def _has_top_words(self, line: bytes) -> bool:
+        """Tell whether a line has all the words of one at the top, as a header has that adds columns to the first."""
+        words = set() if b":" in line else set(regex(_WORD).findall(line.lower()))  # A log's lines have colons.
+        return bool(words) and any(names < words for names in self._top_words)
+
     @cached_property
     def _top_words(self) -> list[set[bytes]]:
         return [words for line in self._top if len(words := set(regex(_WORD).findall(line.lower()))) > 1]
@@ -75,9 +81,12 @@ class Tables:
         pieces: list[bytes] = []
         done = seen = self._read(data, 0, pieces)
         text = SearchText(data if done < len(data) else b"", 0, separator)
+        is_assigned = regex(_ASSIGNED).match
         for index, hit, _ in hits(_ANCHORS, text.lower):
-            if hit < seen or not _is_name(data, index, hit):
+            # Judging a name spares the import of the layouts, but after that it would only cost time.
+            if hit < seen or (is_assigned(data, hit) if self._has_names else not _is_name(data, index, hit)):
                 continue
+            self._has_names = True
             start, seen = text.line(hit)
             rows = self._table_at(data, start, seen) if start >= done else None
             if rows and not (separator and text.cell(start)):  # A quoted cell is searched by itself.
@@ -108,9 +117,7 @@ class Tables:
         """Return a masker for the table that this line heads, if it heads one with a secret column."""
         from aitools.secrets.columns import table_under
 
-        # A header that adds a secret column to the first one has all the words of some line at the top.
-        words = set(regex(_WORD).findall(data[start : min(end, start + _START_BYTES)].lower()))
-        may_repeat = self._found or any(names < words for names in self._top_words)
+        may_repeat = self._found or self._has_top_words(data[start : min(end, start + _START_BYTES)])
         for known in (self._rows, self._first[0] if may_repeat and self._first else None):
             if known and (rows := known.repeated_by(data[start:end])):
                 return rows if rows.columns.hints else None

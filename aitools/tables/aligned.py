@@ -32,6 +32,7 @@ _TRIAL_ROWS = 20  # These few show a line of prose to be no header, at a small p
 _MOSTLY = 0.8  # In a sure table, this share of the lines are rows, and this share of those have several cells.
 _SURE_IN_LINE = 0.65  # In a sure table, this share of the cells start or end where their names do.
 _NAME = r"[%#(\[]?[\w%#][\w%#/:.()\[\]+*-]*+(?<!:)|[%#]"
+_PHRASE = "[^ ]++(?: [^ ]++)*+"
 _ONE_NAME = r"[A-Z][a-z]+ [a-z]+"  # This is one name, as `Mounted on` is, whatever happens to line up beneath it.
 _BRANCHES = ("│", "├", "└", "|", "`-")  # These draw a tree in the first column, as `findmnt` does.
 _MOSTLY_IN_LINE = 0.7  # A row with empty cells is cut by position only if this share of the others line up.
@@ -82,10 +83,9 @@ class Aligned(TableLayout):
         return other
 
     def spans(self, row: str) -> list[Span]:
-        count, phrases = len(self.columns), _words(content(row), "[^ ]++(?: [^ ]++)*+")
-        if row.isascii() and [start for start, _ in phrases] == [start for start, _ in self.columns]:
-            return phrases  # This is the commonest row, and needs none of the checks below.
-        placed = self.by_position(row)
+        if plain := self.plain_spans(row):
+            return plain
+        count, placed = len(self.columns), self.by_position(row)
         filled = [span for span in placed if span[0] < span[1]]
         if len(filled) == count:
             return placed
@@ -94,12 +94,22 @@ class Aligned(TableLayout):
             return placed
         if len(words) < count:
             return placed
+        phrases = _words(content(row), _PHRASE)
         if len(phrases) == count and all(right[0] - left[1] > 1 for left, right in pairwise(self.columns)):
             return phrases
         is_unambiguous = not self._has_spaces and not (self._has_gaps and len(words) > count)
         if is_unambiguous and all(row[words[index][0]].isdigit() for index in self.numeric):
             return [*words[: count - 1], (words[count - 1][0], words[-1][1])]
         return []
+
+    def plain_spans(self, row: str) -> list[Span]:
+        """Return a row's cells if each starts under its name and has a clear gap before it, as is usual."""
+        phrases = _words(content(row), _PHRASE)
+        return (
+            phrases
+            if row.isascii() and next(zip(*phrases, strict=True), ()) == next(zip(*self.columns, strict=True))
+            else []
+        )
 
     def by_position(self, row: str) -> list[Span]:
         """Cut a row between the names, or return nothing if its cells do not line up with them."""

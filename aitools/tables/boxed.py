@@ -25,6 +25,7 @@ DRAWN_RULE = r"(?!│)[-+=\u2500-\u257f]{3,}+"  # Unlike Markdown's, it is as wi
 _MARKDOWN_RULE = r" *+\|?(?: *+:?-++:? *+\|)++(?: *+:?-++:?)?"
 # psql's marks stand in place of the padding: at the right edge of a cell that goes on, and at the left where it wraps.
 _LINE_ENDS, _WRAPS = ("+", "↵"), (".", "…")
+_SPECIAL = r"[\\+↵.…][|│]|[|│][.…]|\n|^[.…]|[+↵.…]$"  # These are the marks, an escaped bar and a line end.
 _MOST_OVERFLOW = 2000  # A boxed row that is this much longer than its rule has lost its end.
 
 
@@ -52,6 +53,9 @@ class Boxed(TableLayout):
         return [unpadded(row, *piece) for piece in self._marked_off(content(row))]
 
     def cells(self, row: str) -> list[str]:
+        if self.is_ruled and self._is_plain(row):
+            pieces = content(row).split(self.delimiter)
+            return [piece.strip(" ") for piece in (pieces[1:-1] if self.is_framed else pieces)]
         lines = content(row).split("\n")
         if len(lines) > 1 and self._goes_on(lines[0]):
             return self._joined(list(map(content, lines)))
@@ -72,6 +76,8 @@ class Boxed(TableLayout):
         return (may_begin and _begins_table(line, below)) or super().is_end(above, line, below)
 
     def further_lines(self, line: str, following: Iterator[str]) -> int:
+        if self._is_plain(line):
+            return 0
         row, count = line, 0
         while (goes_on := self._goes_on(line)) or (self.is_framed and self.widths and not self._is_full(row)):
             line = next(following, "")
@@ -115,6 +121,14 @@ class Boxed(TableLayout):
         # A line of a row that mysql has spread over several is too short.
         is_full = rb"(?=[^\r\n]{%d}\r?\n)" % (sum(self.widths) + len(self.widths) + 1) if self.widths else b""
         return (is_full + rb"\|%s\|" % cells if self.is_framed else cells) + rb"\r?\n"
+
+    def _is_plain(self, row: str) -> bool:
+        """Tell whether a row is one whole line with just the bars that it needs, no mark and no escape, as is usual."""
+        line, bar = content(row), self.delimiter
+        if line.count(bar) != len(self.names) + (1 if self.is_framed else -1) or re.search(_SPECIAL, line):
+            return False
+        is_full = not self.widths or len(line) == sum(self.widths) + len(self.widths) + 1
+        return not self.is_framed or (is_full and line[0] == line[-1] == bar)
 
     def _edges(self, row: str) -> list[int]:
         """Return the offsets of the bars that could part cells, and of the row's ends where no bar stands there."""
@@ -231,7 +245,7 @@ def find(lines: Lines, hints: Hints) -> FoundTable | None:
 
 
 def _begins_table(heading: str, rule: str) -> bool:
-    if not rule.lstrip(" |:").startswith(("-", "+", "=")) and rule.isascii():
+    if not rule.lstrip(" |:").startswith(("-", "+", "=")) and rule.isascii():  # This is only a shortcut.
         return False
     layout, text = Boxed(heading, rule), heading.rstrip()
     # psql centres a lone name. Otherwise it is an underlined title, or the header of aligned columns.

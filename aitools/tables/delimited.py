@@ -84,11 +84,14 @@ class Delimited(TableLayout):
     def readings(self, carried: str, line: str) -> list[list[Span]]:
         is_open = self.is_open(carried + line)
         joined = self.spans(carried + line + '"' if is_open else carried + line)
-        if not is_open or (carried and '"' in line):
+        if not is_open:
             return [joined]
         # If the quote turns out to be a stray one, each line is a row.
         alone = [(start + len(carried), end + len(carried)) for start, end in self.spans(line)]
-        return [alone] if carried and len(alone) == len(self.names) else [joined, alone]
+        is_row = len(alone) == len(self.names)
+        if carried and '"' not in line:
+            return [alone] if is_row else [joined, alone]
+        return [joined, alone] if is_row or not carried else [joined]
 
     def plain_row(self, wanted: Sequence[int], batch: bytes) -> bytes:
         if not self.delimiter.isascii():

@@ -139,3 +139,9 @@ def test_the_originals_of_a_widened_table_are_cut_as_they_came():
     rows = [["NAME", "PASSWORD", "ROLE", "AGE"], ["ann lee", "x1y2z3", "", "5"], ["bob", "hunter", "team lead", "17"]]
     found = pipeline().records(aligned(rows), Hints()).rows
     assert [list(record.original.value.values()) for record in found] == rows[1:]
+
+
+def test_a_text_that_names_no_secret_loads_no_layout(ai):
+    script = "from aitools.secrets.masker import Masker; import sys; Masker().mask('id,monkey\\n1,author\\n')"
+    ai.write("check.py", script + "\nassert not [name for name in sys.modules if 'aitools.tables' in name]\n")
+    ai.sh("python check.py")
