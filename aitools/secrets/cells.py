@@ -44,8 +44,8 @@ class Columns(NamedTuple):
         return hint if self.label is None else min(hint, hint_of(label.strip(b" \"'`")))
 
 
-class Heading(NamedTuple):
-    """A Heading says how a table's header was found, which holds for any repeat of it too."""
+class HeaderTrust(NamedTuple):
+    """A HeaderTrust says how far a header is believed, which holds for any repeat of it too."""
 
     judge: Callable[[TableLayout], Columns]
     is_first: bool = False  # The reader takes the input for this table, so stray lines do not end it.
@@ -61,17 +61,17 @@ def encoded(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def rows_under(layout: TableLayout, heading: Heading, hide: Hide, size: int) -> "Rows":
+def rows_under(layout: TableLayout, trust: HeaderTrust, hide: Hide, size: int) -> "Rows":
     """Return a masker for a table whose header takes `size` bytes."""
-    return (AlignedRows if isinstance(layout, Aligned) else Rows)(layout, heading, hide, size)
+    return (AlignedRows if isinstance(layout, Aligned) else Rows)(layout, trust, hide, size)
 
 
 class Rows:
     """Rows masks one table from its header on. The table may run on over several blocks."""
 
-    def __init__(self, layout: TableLayout, heading: Heading, hide: Hide, heading_size: int) -> None:
-        self.layout, self.heading, self._hide, self._heading_size = layout, heading, hide, heading_size
-        self.columns = heading.judge(layout)
+    def __init__(self, layout: TableLayout, trust: HeaderTrust, hide: Hide, heading_size: int) -> None:
+        self.layout, self.trust, self._hide, self._heading_size = layout, trust, hide, heading_size
+        self.columns = trust.judge(layout)
         self._outer: Rows | None = None  # This table has interrupted that one.
         self._row = ""  # The next line may continue this.
         self._above = layout.heading
@@ -83,7 +83,7 @@ class Rows:
     def in_place_of(self, other: "Rows | Tuples | None", size_seen: int) -> "Rows":
         """Take over from any masker that has seen this table's start, which is `size_seen` bytes with the header."""
         rows = other if size_seen > 0 and isinstance(other, type(self)) else copy(self)
-        rows.layout, rows.heading, rows.columns = self.layout, self.heading, self.columns
+        rows.layout, rows.trust, rows.columns = self.layout, self.trust, self.columns
         rows._heading_size = max(0, self._heading_size - max(0, size_seen))
         return rows
 
@@ -137,10 +137,10 @@ class Rows:
         return (start, other) if other else None
 
     def _under(self, heading: str, size: int) -> "Rows":
-        return rows_under(self.layout.under(heading), self.heading._replace(needs_rule=False), self._hide, size)
+        return rows_under(self.layout.under(heading), self.trust._replace(needs_rule=False), self._hide, size)
 
     def _margin_end(self, data: bytes, start: int) -> int:
-        margin = self.heading.margin and regex(self.heading.margin).match(data, start)
+        margin = self.trust.margin and regex(self.trust.margin).match(data, start)
         return margin.end() if margin else start
 
     def _ends_at(self, line: str, below: str) -> bool:
@@ -155,18 +155,18 @@ class Rows:
         self._is_paused = True
         self._stray_lines += not re.match(_NO_STRAY, line)
         if isinstance(layout, Boxed) and line.isspace():  # People leave empty lines in Markdown.
-            return bool(layout.widths) or not self.heading.is_first
-        return self._stray_lines > _MAX_STRAY_LINES and not self.heading.is_first
+            return bool(layout.widths) or not self.trust.is_first
+        return self._stray_lines > _MAX_STRAY_LINES and not self.trust.is_first
 
     def _interruption(self, line: str, table_at: TableAt, start: int, end: int) -> "Rows | Tuples | None":
         """Return a masker for another table that starts at this line. If it may be a row, mask for both tables."""
         other = table_at(start, end)
         if not isinstance(other, Rows):  # An INSERT may also be the text of a cell.
             return other if self._is_paused else None
-        if other.heading.is_first:
+        if other.trust.is_first:
             return other
-        if not self.layout.is_row(line) or (self._is_paused and not self.heading.is_first):
-            other._outer = self if self.heading.is_first and isinstance(self.layout, Delimited) else self._outer
+        if not self.layout.is_row(line) or (self._is_paused and not self.trust.is_first):
+            other._outer = self if self.trust.is_first and isinstance(self.layout, Delimited) else self._outer
             return other
         if other.layout.delimiter == self.layout.delimiter and other.columns.label is self.columns.label is None:
             self.columns = Columns(other.columns.hints | self.columns.hints)
@@ -176,19 +176,19 @@ class Rows:
         """Return a line with the rest of its row, which starts at `end`, if the block leaves no doubt of it."""
         following, again = tee(decoded(found[0]) for found in regex(rb".*+\n|.++").finditer(data, end))
         row = line + "".join(islice(again, self.layout.further_lines(line, following)))
-        return row if row != line and not self.heading.margin and self.layout.is_one_row(row) else line
+        return row if row != line and not self.trust.margin and self.layout.is_one_row(row) else line
 
     def _secrets(self, carried: str, line: str) -> list[Span]:
         """Return the spans in `line` of all that could be secret cells."""
         layout, row = self.layout, carried + line
-        if not (carried or self.heading.is_first or isinstance(layout, Aligned) or layout.is_row(line)):
+        if not (carried or self.trust.is_first or isinstance(layout, Aligned) or layout.is_row(line)):
             return []
         readings = layout.readings(carried, line)
         likeliest, size, label = readings[0], len(layout.names), self.columns.label
         if label is not None and label < len(likeliest):  # A row's further lines do not repeat its name.
             self._label = encoded(row[slice(*likeliest[label])]) or self._label
         # After lines that are no rows, one that does not fit may be prose, where only a random value is a secret.
-        is_stray = self._stray_lines > (_MAX_STRAY_LINES if self.heading.is_first else 0)
+        is_stray = self._stray_lines > (_MAX_STRAY_LINES if self.trust.is_first else 0)
         found = []
         for index in self.columns.hints:
             hint = self.columns.hint(index, self._label)
@@ -213,7 +213,7 @@ class Rows:
         # The line may begin a repeat of a header that has several lines.
         is_name = is_in_doubt and "\n" in layout.heading.strip() and value in layout.heading
         # Under a sure header, a sentence is a passphrase. Elsewhere the table may be one that explains some settings.
-        may_be_prose = is_in_doubt or not self.heading.is_first or self.columns.label is not None
+        may_be_prose = is_in_doubt or not self.trust.is_first or self.columns.label is not None
         if is_name or not is_secret(encoded(value), hint, may_be_prose=may_be_prose):
             return []
         start = span[0] + cell.find(value)
@@ -233,7 +233,7 @@ class Rows:
         """Mask in one pass the rows from `start` on that can be read in only one way, and return their size."""
         layout, columns = self.layout, self.columns
         wanted = sorted({*columns.hints, *([] if columns.label is None else [columns.label])})
-        if self._is_paused or self.heading.margin or wanted[-1] >= len(layout.names):
+        if self._is_paused or self.trust.margin or wanted[-1] >= len(layout.names):
             return 0
         if isinstance(layout, Boxed) and columns.label is not None:  # A row's further lines do not repeat its name.
             return 0
@@ -292,8 +292,8 @@ class AlignedRows(Rows):
 
     layout: Aligned
 
-    def __init__(self, layout: TableLayout, heading: Heading, hide: Hide, heading_size: int) -> None:
-        super().__init__(layout, heading, hide, heading_size)
+    def __init__(self, layout: TableLayout, trust: HeaderTrust, hide: Hide, heading_size: int) -> None:
+        super().__init__(layout, trust, hide, heading_size)
         self._held: list[tuple[str, list[Span]]] = []  # These are the lines of this block, with their secrets.
         self._sample: list[str] = []
         self._widened: set[int] | None = None  # The names of the widened columns end at these offsets.
@@ -301,7 +301,7 @@ class AlignedRows(Rows):
     def mask(self, data: bytes, start: int, pieces: list[bytes], table_at: TableAt) -> Progress:
         if not self._heading_size and len(self._sample) < _SAMPLE_ROWS:  # The first block showed too few rows.
             self.layout = self.layout.refitted([*self._sample, *lines_from(data, start)])
-            self.columns = self.heading.judge(self.layout)
+            self.columns = self.trust.judge(self.layout)
         end, following = super().mask(data, start, pieces, table_at)
         held, self._held = [(line, secrets) for line, secrets in self._held if line], []
         if self._widened is None:
@@ -318,18 +318,18 @@ class AlignedRows(Rows):
 
     def _ends_at(self, line: str, below: str) -> bool:
         layout = self.layout
-        if self.heading.needs_rule and not layout.is_ruled and not layout.take_rule(line):
+        if self.trust.needs_rule and not layout.is_ruled and not layout.take_rule(line):
             return True
         if line.strip():  # An empty line is no end: sqlite3 puts one between all rows once a cell has several lines.
             self._stray_lines = 0 if self._may_be_row(line) else self._stray_lines + 1
         is_other_text = self._above.isspace() and line.strip() and not layout.is_row(line)
-        is_over = not self.heading.is_first and (is_other_text or self._stray_lines > _MAX_STRAY_LINES)
+        is_over = not self.trust.is_first and (is_other_text or self._stray_lines > _MAX_STRAY_LINES)
         return bool(is_over) or layout.is_end(self._above, line, below)
 
     def _may_be_row(self, line: str) -> bool:
         """Tell a row, which may be out of line, from prose, which has many words and no padding."""
         words, size = len(line.split()), len(self.layout.names)
-        is_padded = "  " in line.strip() and (self.heading.is_first or words <= 2 * size)
+        is_padded = "  " in line.strip() and (self.trust.is_first or words <= 2 * size)
         return words == size or is_padded or (self.layout.is_ruled and words == 1) or self.layout.is_row(line)
 
     def _interruption(self, line: str, table_at: TableAt, start: int, end: int) -> "Rows | Tuples | None":
@@ -341,7 +341,7 @@ class AlignedRows(Rows):
     def _plain_rows(self, data: bytes, start: int, pieces: list[bytes]) -> int:
         """Take the rows from `start` on whose cells all start under their names, and return their size."""
         end, layout, hints = start, self.layout, self.columns.hints
-        while self.columns.label is None and not self._stray_lines and (layout.is_ruled or not self.heading.needs_rule):
+        while self.columns.label is None and not self._stray_lines and (layout.is_ruled or not self.trust.needs_rule):
             line = decoded(data[end : line_end(data, end)])
             if not (cells := layout.plain_spans(line)) or line[0] == "-" or layout.header_offset(line) is not None:
                 break
@@ -353,7 +353,7 @@ class AlignedRows(Rows):
     def _narrow_columns(self, held: list[tuple[str, list[Span]]], has_no_rows: bool) -> set[int]:
         """Return where the names end of the secret columns that may be too narrow, as far as this block shows."""
         is_narrow = any(end - start < PLACEHOLDER_SIZE for _, secrets in held for start, end in secrets)
-        must_guess = has_no_rows and not self.heading.needs_rule and "  " in self.layout.heading
+        must_guess = has_no_rows and not self.trust.needs_rule and "  " in self.layout.heading
         return {
             end
             for index, ((_, end), (following, _)) in enumerate(pairwise(self.layout.columns))

@@ -12,7 +12,7 @@ from itertools import islice
 
 from aitools.core.errors import AitoolsError
 from aitools.core.events import ignore
-from aitools.secrets.cells import Columns, Heading, Rows, Tuples, decoded, encoded, lines_from, rows_under
+from aitools.secrets.cells import Columns, HeaderTrust, Rows, Tuples, decoded, encoded, lines_from, rows_under
 from aitools.secrets.names import KEY, LIKELY, NONE, PASSWORD, Hint, hint_of, is_foreign, looks_random
 from aitools.secrets.search import Hide, regex
 from aitools.tables import table_records
@@ -58,8 +58,8 @@ def first_table(start: bytes, hints: Hints | None, hide: Hide) -> tuple[Rows, in
         return None
     if not table or table.has_header is False:
         return None
-    heading = Heading(partial(_columns_of, max_hint=PASSWORD, is_sure=True), is_first=True)
-    rows = rows_under(table.layout, heading, hide, len(encoded(table.layout.heading)))
+    trust = HeaderTrust(partial(_columns_of, max_hint=PASSWORD, is_sure=True), is_first=True)
+    rows = rows_under(table.layout, trust, hide, len(encoded(table.layout.heading)))
     return rows, sum(map(len, lines[: table.titles]))
 
 
@@ -75,22 +75,22 @@ def table_under(data: bytes, start: int, end: int, lines_above: list[bytes], hid
     return rows if rows and rows.columns.hints else None
 
 
-def _heading(max_hint: Hint, margin: bytes = b"", needs_rule: bool = False) -> Heading:
-    return Heading(partial(_columns_of, max_hint=max_hint), margin=margin, needs_rule=needs_rule)
+def _trust(max_hint: Hint, margin: bytes = b"", needs_rule: bool = False) -> HeaderTrust:
+    return HeaderTrust(partial(_columns_of, max_hint=max_hint), margin=margin, needs_rule=needs_rule)
 
 
-def _dump(line: bytes) -> tuple[TableLayout, Heading] | None:
+def _dump(line: bytes) -> tuple[TableLayout, HeaderTrust] | None:
     """Try the line as the start of a record in psql's expanded display, or of pg_dump's COPY."""
     if line.startswith(b"-[ RECORD "):
-        return Boxed("name | value", "-+-"), _heading(PASSWORD)
+        return Boxed("name | value", "-+-"), _trust(PASSWORD)
     if line[:5].upper() == b"COPY " and (copy := regex(_COPY).match(line)):
-        return Delimited(decoded(copy[1].replace(b", ", b",").replace(b",", b"\t")), "\t"), _heading(PASSWORD)
+        return Delimited(decoded(copy[1].replace(b", ", b",").replace(b",", b"\t")), "\t"), _trust(PASSWORD)
     return None
 
 
 def _printed(
     line: bytes, higher: bytes, above: bytes, below: Callable[[], list[str]]
-) -> tuple[TableLayout, Heading] | None:
+) -> tuple[TableLayout, HeaderTrust] | None:
     """Try the line as a header of names, given the two lines above it."""
     if line.count(b'"') % 2 and regex(rb'(?:^|[,;\t])"[^"]*+\Z').search(above):  # A name is wrapped.
         line, above, higher = above.rstrip() + b" " + line, higher, b""
@@ -104,7 +104,7 @@ def _printed(
     margin = b"." if is_diff else _LINE_NUMBER if regex(_LINE_NUMBER).match(line) else b""
     own, over = (regex(b"^" + margin).sub(b"", text) for text in (line, above))
     if found := _divided(own, b"@@" if is_diff else over, is_second=not higher):
-        return found[0], _heading(found[1], margin)
+        return found[0], _trust(found[1], margin)
     return _aligned(line, above, below)
 
 
@@ -130,24 +130,27 @@ def _divided(line: bytes, above: bytes, *, is_second: bool) -> tuple[TableLayout
     return Boxed(decoded(line)) if is_boxed else layout, max_hint
 
 
-def _aligned(line: bytes, above: bytes, below: Callable[[], list[str]]) -> tuple[TableLayout, Heading] | None:
+def _aligned(line: bytes, above: bytes, below: Callable[[], list[str]]) -> tuple[TableLayout, HeaderTrust] | None:
     """Try the line as a header whose names are lined up with spaces."""
     name = regex(rb"\S++(?: \S++)*+" if b"  " in line.strip() or not line.isupper() else rb"\S++")
     cells = name.findall(line)
-    are_brief = all(cell.count(b" ") < _WORDS_IN_NAME and not regex(rb"[0-9(\[_]").match(cell) for cell in cells)
-    if not are_brief or b"\t" in line or not are_words_names(decoded(line)) or _is_data(cells):
+    if b"\t" in line or not all(map(_is_brief, cells)) or not are_words_names(decoded(line)) or _is_data(cells):
         return None
     is_clear = line.isupper() or all(cell[:1].isupper() for cell in cells) or not (above or hint_of(cells[0]))
     needs_rule = False
     if len(cells) == 1:  # A word alone on its line is more often a heading.
         is_clear = False
-        if b" " in cells[0] or (above and not line.startswith(b" ")) or line.startswith(b"    "):
+        if not regex(rb" {1,3}\S++ *+" if above else rb" {0,3}\S++ *+").fullmatch(line):
             return None
     elif not line.isupper() and len(name.findall(above)) == len(cells) and not regex(_RULE).match(above):
         needs_rule = is_clear = True
     if not is_clear and max(map(hint_of, cells)) < KEY:
         return None
-    return Aligned.fitted(decoded(line), below()), _heading(PASSWORD if is_clear else LIKELY, needs_rule=needs_rule)
+    return Aligned.fitted(decoded(line), below()), _trust(PASSWORD if is_clear else LIKELY, needs_rule=needs_rule)
+
+
+def _is_brief(name: bytes) -> bool:
+    return name.count(b" ") < _WORDS_IN_NAME and not regex(rb"[0-9(\[_]").match(name)
 
 
 def _is_code(line: bytes, cells: list[bytes], is_barred: bool, is_loose: bool, is_csv: bool) -> bool:

@@ -270,14 +270,34 @@ def find(lines: Lines, hints: Hints) -> FoundTable | None:
         table = _table_at(sample, starts[0], hints, is_first=True, is_forced=True)
         if not table:
             raise UsageError("the input has no header to find columns by; '-i lines' takes it as it is")
-    if not table or not table.layout.is_ruled:
-        return table
-    below = sample[table.head :]
-    if _is_wrapped(below, table.layout) and hints.is_named:
-        raise UsageError(WRAPPED)
-    others = (line for line, rule in pairwise(below) if is_dashes(rule) and table.layout.is_end("", line, rule))
-    is_one_of_many = any(table.layout.header_offset(line) is None for line in others)
-    return None if not hints.is_named and (is_one_of_many or _is_wrapped(below, table.layout)) else table
+    is_unclear = table and table.layout.is_ruled and _is_unclear(sample[table.head :], table.layout, hints)
+    return None if is_unclear else table
+
+
+def _is_unclear(lines: list[str], layout: TableLayout, hints: Hints) -> bool:
+    """Tell whether an underlined table is better left as lines, since its rows are wrapped or other tables follow."""
+    if hints.is_named:
+        if _is_wrapped(lines, layout):
+            raise UsageError(WRAPPED)
+        return False
+    headings = (line for line, rule in pairwise(lines) if is_dashes(rule) and layout.is_end("", line, rule))
+    return any(layout.header_offset(line) is None for line in headings) or _is_wrapped(lines, layout)
+
+
+def _first_rows(lines: list[str], heading: str, titles: list[str]) -> list[str]:
+    """Return the lines up to a repeat of the header, below which the columns may stand elsewhere."""
+    names = set(heading.split())
+    rows = [line for line in lines if line.strip() and line not in titles]
+    return rows[:1] + list(takewhile(lambda line: 2 * len(names.intersection(line.split())) <= len(names), rows[1:]))
+
+
+def _may_head(heading: str, rule: str, rows: list[str], fields: Collection[str]) -> bool:
+    """Tell from a few rows whether a line could be their header."""
+    is_title = is_dashes(rule) and "  " not in heading.rstrip() and " " not in rule.rstrip()  # It is underlined.
+    if is_title or not is_heading(heading, rows):
+        return False
+    trial = Aligned(heading, rows, fields)
+    return len(trial.names) > 1 and 2 * sum(bool(trial.spans(row)) for row in rows) >= len(rows)
 
 
 def _table_at(
@@ -286,33 +306,28 @@ def _table_at(
     """Return the table whose header is the line at `index`, if it surely is one or `is_forced`."""
     heading, rule = [*sample[index : index + 2], ""][:2]
     head = index + 1 + is_dashes(rule)
-    is_title = is_dashes(rule) and "  " not in heading.rstrip() and " " not in rule.rstrip()  # It is underlined.
-    if len(heading) > _WIDEST_HEADER or not (is_forced or (is_heading(heading, sample[head:]) and not is_title)):
-        return None
     titles = [line for line in sample[:index] if line.strip() and not is_dashes(line)]
-    names = set(heading.split())
-    rows = [line for line in sample[head:] if line.strip() and line not in titles]
-    rows = rows[:1] + list(takewhile(lambda line: 2 * len(names.intersection(line.split())) <= len(names), rows[1:]))
-    trial, first_rows = Aligned(heading, rows[:_TRIAL_ROWS], hints.fields), rows[:_TRIAL_ROWS]
-    if not is_forced and (
-        len(trial.names) < 2 or 2 * sum(bool(trial.spans(row)) for row in first_rows) < len(first_rows)
-    ):
+    if len(heading) > _WIDEST_HEADER or not (is_forced or are_words_names(heading)):
+        return None
+    rows = _first_rows(sample[head:], heading, titles)
+    if not is_forced and not _may_head(heading, rule, rows[:_TRIAL_ROWS], hints.fields):
         return None
     layout = Aligned.fitted(heading, rows, hints.fields)
     data = [cells for row in rows if (cells := layout.cells(row))]
     if data and is_units(data[0], data[1:]):
         layout = Aligned.fitted(heading, rows[1:], hints.fields)
     is_said = layout.take_rule(rule) or (bool(hints.header) and is_first)
-    # If a line above fits the columns, this one is only a row among others.
-    are_titles = len(titles) <= len(rows) and not any(map(layout.is_in_line, filter(layout.is_row, titles)))
-    is_sure = are_titles and _line_up(layout, rows, data) and (is_said or _are_names(layout.names, data, hints.fields))
+    is_sure = _line_up(layout, titles, rows, data) and (is_said or _are_names(layout.names, data, hints.fields))
     return FoundTable(layout, index, head, data) if is_sure or is_forced else None
 
 
-def _line_up(layout: Aligned, rows: list[str], data: list[list[str]]) -> bool:
+def _line_up(layout: Aligned, titles: list[str], rows: list[str], data: list[list[str]]) -> bool:
     in_line = [fits for row in rows for fits in layout.in_line(row)]
     return (
         len(layout.names) > 1
+        and len(titles) <= len(rows)
+        # If a line above fits the columns, this header is only a row among others.
+        and not any(map(layout.is_in_line, filter(layout.is_row, titles)))
         and all(name.count(" ") < 3 for name in layout.names)
         and len(data) >= max(1, _MOSTLY * len(rows))
         and sum(sum(map(bool, cells)) > 1 for cells in data) >= _MOSTLY * len(data)

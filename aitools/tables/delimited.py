@@ -147,19 +147,21 @@ def find(lines: Lines, hints: Hints) -> FoundTable | None:
     declared = re.fullmatch(r"sep=(.)", content(sample[0]))  # This is Excel's way to name the delimiter.
     if declared:
         sample[0] = "\n"
-    # Any delimiter that is absent gives one column, so one of those is enough.
-    absent = next((sign for sign in "," + DELIMITERS if not any(sign in line for line in sample)), "")
-    present = [sign for sign in DELIMITERS if sign == absent or any(sign in line for line in sample)]
-    signs = declared[1] if declared else present
-    best = max(
-        filter(None, (_guess(sample, sign, hints) for sign in signs)), key=lambda guess: guess.rank, default=None
-    )
+    guesses = (_guess(sample, sign, hints) for sign in (declared[1] if declared else _delimiters_to_try(sample)))
+    best = max(filter(None, guesses), key=lambda guess: guess.rank, default=None)
     if not best:
         return None
     # Only the names that the user asks for can show a table of one column, or of no rows.
     has_fields = hints.fields and set(map(headers.folded, hints.fields)) <= set(best.table.layout.keys)
     is_table = best.is_sure or hints.delimited_format or declared or (has_fields and hints.header is not False)
     return best.table if is_table else None
+
+
+def _delimiters_to_try(sample: list[str]) -> list[str]:
+    """Return the delimiters that occur. Any other gives one column, so one of those is enough."""
+    text = "".join(sample)
+    absent = next((sign for sign in "," + DELIMITERS if sign not in text), "")
+    return [sign for sign in DELIMITERS if sign == absent or sign in text]
 
 
 def _guess(sample: list[str], delimiter: str, hints: Hints) -> _Guess | None:
@@ -173,42 +175,64 @@ def _guess(sample: list[str], delimiter: str, hints: Hints) -> _Guess | None:
     data, is_alone = _body([row for row in below if row.text not in sample[: top.line]], first, layout)
     layout.is_plainly_named = bool(data) and headers.are_values(data)
     data = [cells for cells in data if cells != first.cells or not layout.is_plainly_named]
-    has_header = hints.header
-    if has_header is None:
-        body = data[1:] if data and headers.is_units(data[0], data[1:]) else data
-        has_header = is_header(first.cells, body, hints.fields) or None
-        has_header = False if headers.is_data(first.cells, body, hints.fields) else has_header
+    has_header = _has_header(first.cells, data, hints)
     head = first.line + (0 if has_header is False else content(first.text).count("\n") + 1)
     table = FoundTable(layout, first.line, head, data, has_header)
-    is_regular, rank = _regularity(first, table, hints)
     is_sound = layout.is_sound(first.text.removeprefix(MARK))
-    is_sure = is_sound and is_regular and is_alone and bool(data) and bool(has_header or hints.header is False)
-    return _Guess((rank[0], is_sure and len(first.cells) > 1, rank[1], is_sound, *rank[2:]), is_sure, table)
+    is_known = bool(data) and bool(has_header or hints.header is False)
+    is_sure = is_sound and is_alone and is_known and _is_regular(first, layout, table)
+    return _Guess(_rank(first, layout, table, is_sure, hints), is_sure, table)
 
 
-def _regularity(first: _Row, table: FoundTable, hints: Hints) -> tuple[bool, tuple[float, ...]]:
-    """Tell whether the rows are divided too regularly for prose or code, and rank how well the delimiter fits."""
-    delimiter, width, data = table.layout.delimiter, len(first.cells), table.sample
-    fit = sum(len(cells) == width for cells in data) / len(data) if data else 1
-    divided = sum(len(cells) > 1 for cells in data) / len(data) if data else 0
-    looks, is_spaced = _looks(first), Delimited(first.text, delimiter).is_spaced
-    is_plain = all(re.fullmatch(_PLAIN, headers.folded(cell)) for cell in looks if cell.strip())
-    is_tidy = bool(table.has_header) and is_plain and not is_spaced and all(len(cell.split()) < 4 for cell in looks)
+def _has_header(cells: list[str], data: list[list[str]], hints: Hints) -> bool | None:
+    """Tell whether the first row is a header, or return None if nothing shows it."""
+    if hints.header is not None:
+        return hints.header
+    body = data[1:] if data and headers.is_units(data[0], data[1:]) else data
+    return False if headers.is_data(cells, body, hints.fields) else is_header(cells, body, hints.fields) or None
+
+
+def _shares(data: headers.Rows, width: int) -> tuple[float, float]:
+    """Return the share of the rows that have `width` cells, and the share that have more than one."""
+    if not data:
+        return 1, 0
+    return sum(len(cells) == width for cells in data) / len(data), sum(len(cells) > 1 for cells in data) / len(data)
+
+
+def _is_plain(row: _Row) -> bool:
+    return all(re.fullmatch(_PLAIN, headers.folded(cell)) for cell in _looks(row) if cell.strip())
+
+
+def _is_tidy(first: _Row, layout: Delimited, table: FoundTable) -> bool:
+    """Tell whether the first row is a header of short, plain names, as a program writes them."""
+    are_short = all(len(cell.split()) < 4 for cell in first.cells)
+    return bool(table.has_header) and are_short and not layout.is_spaced and _is_plain(first)
+
+
+def _is_regular(first: _Row, layout: Delimited, table: FoundTable) -> bool:
+    """Tell whether the rows are too regular for prose or code. The less tidy the first is, the more that takes."""
+    width, is_long = len(first.cells), len(table.sample) > _FEW_ROWS
+    fit, divided = _shares(table.sample, width)
+    if first.filled == 1:
+        return layout.is_plainly_named and _is_tidy(first, layout, table)
+    if layout.delimiter == "|" and any(cell != cell.strip() for cell in first.cells):  # It is a box with no rule.
+        return False
+    if _is_tidy(first, layout, table):
+        return divided >= 0.5
+    is_no_accident = fit >= _EVEN and (width > 2 or is_long or _is_plain(first))
+    return is_no_accident and not _is_code_or_prose(first, layout.is_spaced, is_long)
+
+
+def _rank(first: _Row, layout: Delimited, table: FoundTable, is_sure: bool, hints: Hints) -> tuple[float, ...]:
+    width, is_tab, is_sound = len(first.cells), layout.delimiter == "\t", layout.is_sound(first.text.removeprefix(MARK))
+    fit, divided = _shares(table.sample, width)
     if width == 1:  # The delimiter must cut no cell, and a comma is what most programs would have used.
-        return is_tidy and table.layout.is_plainly_named, (False, False, fit, delimiter == ",")
-    # The less the first row looks like names, the more regular the rest must be.
-    is_long = len(data) > _FEW_ROWS
-    is_even = fit >= _EVEN and (width > 2 or is_plain or is_long) and not _is_code_or_prose(first, is_spaced, is_long)
-    is_box = delimiter == "|" and any(cell != cell.strip() for cell in first.cells)  # It has lost its rule.
-    is_regular = (
-        (divided >= 0.5 if is_tidy else is_even)
-        and (first.filled > 1 or (is_tidy and table.layout.is_plainly_named))
-        and not is_box
-    )
+        return False, False, False, is_sound, fit, layout.delimiter == ","
     # Cells often hold commas, but hardly ever the same number of tabs.
-    is_tabbed = delimiter == "\t" and first.filled > 1 and (fit >= _EVEN or hints.delimited_format == "tsv")
-    is_divided = is_tidy or fit >= _MOSTLY or (not is_spaced and (divided >= _MOSTLY or (width > 2 and divided > 0)))
-    return is_regular, (is_tabbed and bool(divided), is_divided, round(fit, 1), width * (2 if delimiter == "\t" else 1))
+    is_tabbed = is_tab and first.filled > 1 and divided > 0 and (fit >= _EVEN or hints.delimited_format == "tsv")
+    is_ragged = not layout.is_spaced and (divided >= _MOSTLY or (width > 2 and divided > 0))
+    is_divided = fit >= _MOSTLY or is_ragged or _is_tidy(first, layout, table)
+    return is_tabbed, is_sure, is_divided, is_sound, round(fit, 1), width * (2 if is_tab else 1)
 
 
 def _rows(sample: list[str], start: int, layout: Delimited) -> Iterator[_Row]:
@@ -290,10 +314,16 @@ def _stands_over(rows: list[_Row], above: _Row, is_wider: bool, hints: Hints) ->
         is_title = is_apart and above.line == 0 and not is_header(above.cells, [], hints.fields)
         return is_title and is_header(first.cells, [], hints.fields)
     data = [row.cells for row in rows[1:] if row.cells != above.cells and set(row.cells) != set(first.cells)]
+    return _heads_wider_rows(first, above, data, is_apart, hints)
+
+
+def _heads_wider_rows(first: _Row, above: _Row, data: list[list[str]], is_apart: bool, hints: Hints) -> bool:
     fitting = [cells for cells in data if len(cells) == len(first.cells)]
     is_spaced = all(cell.startswith(" ") for cell in first.cells[1:])
     if not is_apart and (2 * len(fitting) <= len(data) or _is_code_or_prose(first, is_spaced)):
         return False
+    if is_header(first.cells, data, hints.fields) or (is_apart and hints.header):
+        return True
+    # In what is said to be a table, a title needs no sure header below it.
     is_said = hints.header or (hints.delimited_format and above.filled == 1)
-    is_said = is_said and (is_apart or len(first.cells) > 2) and not headers.is_data(first.cells, data, hints.fields)
-    return is_header(first.cells, data, hints.fields) or bool(is_said) or (is_apart and bool(hints.header))
+    return bool(is_said) and (is_apart or len(first.cells) > 2) and not headers.is_data(first.cells, data, hints.fields)

@@ -374,7 +374,7 @@ def test_any_aligned_table_is_read_rightly_or_kept_whole():
         "Fixes since v1.2\n----------------\n  * one thing  here\n  * and another",
         "seed, 0xdeadbeef\n0, 0x1f\n1, 0x2e",
         "Alice   Paris\nBob     Oslo",
-        "server:\n  name: a\n  port: 80",
+        "name: a\nport: 80",
         "INFO  server started\nWARN  disk full\nINFO  took 5 ms",
     ],
 )
