@@ -59,17 +59,18 @@ def shape_of(item: Input) -> Shape:
 def settle_for_query(item: Input, columns: Collection[str]) -> None:
     """Have an input read as a query expects it, which needs these `columns` if it has been written already.
 
-    A log in JSON is a table of lines, as any other log is. A first line with all the columns' names is a header, even
-    if no row follows.
+    A log in JSON is a table of lines, as any other log is. A first line with all the columns' names is a header, and so
+    is a lone line of names, which is what a query with no rows prints.
     """
     params, _, _, reading = item.pipeline
-    first = "" if item.is_parquet else item.start(START_CHARACTERS).lstrip().partition("\n")[0]
+    first, _, rest = ("" if item.is_parquet else item.start(START_CHARACTERS)).lstrip().partition("\n")
     if first.startswith("{"):
         if params["input"] == "auto" and shape_of(item) == "log":
             item.pipeline = item.pipeline._replace(params={**params, "input": "lines"})
-    elif columns and reading.header is None:
+    elif reading.header is None:
         cells = {cell.strip('"\r ').lower() for cell in re.split("[,;|\t]", first)}
-        if cells.issuperset(map(str.lower, columns)):
+        is_bare_header = not rest and len(cells) > 1 and all(map(str.isidentifier, cells))
+        if is_bare_header or (columns and cells.issuperset(map(str.lower, columns))):
             item.pipeline = item.pipeline._replace(reading=reading._replace(header=True))
 
 

@@ -110,6 +110,8 @@ class _Run:
             needs = database.needs(query, result.columns)
             notices = list(chain(_cautions(database, needs), self._about_placeholders(needs, result)))
             text_index = _own_lines(database, needs, result.columns, is_asked_for=job.output == "lines")
+            if text_index is not None and job.output in (None, "lines"):  # SELECT * then needs none of a log's fields.
+                needs = database.needs(query, ["text"])
             output = job.output or _default_output(database, needs, has_own_lines=text_index is not None)
             names, types = result.columns, row_text.types_of(result)
             heading = Heading(output, names, types, row_text.header(names, output), needs, notices)

@@ -185,6 +185,8 @@ def _converge(
             break
         checked |= changed
         misfits |= _find_misfits(connection, source, changed)
+        if not any(misfits[index].total for index in changed):  # The same samples would give the same types.
+            break
         for index in changed.keys() & samples.keys():
             samples[index] += misfits[index].counts
     return checked, misfits

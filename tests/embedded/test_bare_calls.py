@@ -9,8 +9,8 @@ from aitools.config.presets import LOCAL, PRESETS
 from aitools.core import params
 from aitools.core.messages import Message, Querying, Request, Text, ToolCall, ToolResult, ToolSpec, user_message
 from aitools.embedded.engine import EmbeddedAdapter, with_json_calls, with_queries
-from aitools.embedded.prompts import is_query_due
-from aitools.query.wording import QUERY, SEARCH
+from aitools.embedded.prompts import called_by_block, is_query_due
+from aitools.query.wording import PRINT, QUERY, SEARCH
 
 BLOCK = '```sql\nSELECT "a b" FROM data\n```'
 ARGUMENTS = json.dumps({"sql": 'SELECT "a b" FROM data'}, separators=(",", ":"))
@@ -129,3 +129,17 @@ def test_a_table_that_it_has_read_is_defined_and_is_answered_from_reading_once_q
     assert "grammar" in body(1)
     assert body(2)["messages"] == [{"role": "user", "content": "q"}] and "tools" not in body(2)
     assert "response_format" in body(0, {"type": "object"}) and "tools" not in body(0, {"type": "object"})
+
+
+def test_for_rows_a_block_is_the_final_query_and_a_follow_up_sees_it_as_text():
+    querying = QUERYING._replace(lookups={QUERY.name, PRINT.name})
+    printed = [
+        Message("assistant", (ToolCall("1", PRINT.name, ARGUMENTS),)),
+        Message("tool", (ToolResult("1", PRINT.name, "printed"),)),
+        Message("assistant", (Text("printed"),)),
+    ]
+    request = Request([user_message("q"), *printed, user_message("and?")], None, [QUERY, PRINT], None, querying, 4)
+    body = EmbeddedAdapter(PRESETS[LOCAL], "m", params.resolve([])).body(request)
+    assert [message["content"] for message in body["messages"]][2:] == [BLOCK, "printed", "printed", "and?"]
+    assert ("grammar" in body, "tools" in body) == (True, False)
+    assert (called_by_block(querying), called_by_block(QUERYING)) == (PRINT.name, QUERY.name)

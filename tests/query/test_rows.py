@@ -140,7 +140,7 @@ def test_tickets_are_picked_labelled_and_counted(ai, server):
         return prints("FROM t WHERE body <> 'closed'") if "open" in asked else "billing" if "a bill" in asked else "bug"
 
     server.default = reply
-    line = 'ai-query "open ones" t.csv | ai-map -i csv --choices billing,bug "topic?" | ai-query "count by answer"'
+    line = 'ai-query "open ones" t.csv | ai-map --choices billing,bug "topic?" | ai-query "count by answer"'
     found = rows(ai.sh(f"set -o pipefail; {line}"))
     assert found[1:] == [["billing", "2", texts[2], "002"], ["bug", "1", texts[1], "001"]]
 

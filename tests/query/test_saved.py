@@ -133,6 +133,7 @@ def test_the_input_decides_the_default_output(bare):
     assert bare("query", "--sql", "FROM data WHERE line = 1", stdin=LOG).out == LOG.splitlines(True)[0]
     assert bare("query", "--sql", "SELECT count(text) AS n FROM data", stdin=LOG).out == "n\n3000\n"
     assert bare("query", "--sql", "SELECT a FROM data", stdin="a,b\n,1\nx,2\n").out == 'a\n""\nx\n'
+    assert bare("query", "--sql", "SELECT b FROM data", stdin="a,b\n", status=1).out == "b\n"
     entries = "".join(
         f'{{"time": "2026-01-01T00:00:{n:02}Z",  "level": "info", "msg": "m", "n": {n}}}\n' for n in range(30)
     )
