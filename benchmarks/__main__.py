@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import aitools
-from benchmarks import costs, failures, management, peers, sends, tables, volume
+from benchmarks import costs, failures, management, peers, rows, sends, tables, volume
 from benchmarks.bench import HERE, Bench
 
 SCENARIOS = {
@@ -33,6 +33,7 @@ SCENARIOS = {
     "large-table": tables.large_table,
     "table-formats": tables.table_formats,
     "wide-table": tables.wide_table,
+    "saved-query": rows.saved_query,
     "bulk": volume.bulk,
     "fewer-requests": volume.fewer_requests,
     "caps": costs.caps,

@@ -28,7 +28,7 @@ _FORMATS = {
 _WIDE_ROWS = 30
 
 
-def _write(bench: Bench, name: str, rows: int) -> Path:
+def write_table(bench: Bench, name: str, rows: int) -> Path:
     """Write the generated table in one of the formats."""
     file, options, _ = _FORMATS[name]
     writing = f"COPY ({_ROWS.format(rows)}) TO '{file}' ({options})"
@@ -51,7 +51,7 @@ def _loading(bench: Bench, name: str, path: Path, *flags: str) -> Contender:
 def large_table(bench: Bench) -> None:
     rows, seconds = [], []
     for megabytes in (bench.scaled(100), bench.scaled(1000)):
-        path, env = _write(bench, "CSV", megabytes * _ROWS_PER_MB), bench.home()
+        path, env = write_table(bench, "CSV", megabytes * _ROWS_PER_MB), bench.home()
         size = f"{path.stat().st_size / 1e6:,.0f} MB"
         bare = bench.run(_bare(bench, "CSV"))
         # The shell gives way to ai-send, so that the peak is that of ai-send or its look-up, whichever is higher.
@@ -80,7 +80,7 @@ def large_table(bench: Bench) -> None:
 def table_formats(bench: Bench) -> None:
     rows, notes = [], []
     for name in _FORMATS:
-        path = _write(bench, name, bench.scaled(100) * _ROWS_PER_MB)
+        path = write_table(bench, name, bench.scaled(100) * _ROWS_PER_MB)
         ours = [_loading(bench, "masked", path), _loading(bench, "unmasked", path, "-p", "mask_secrets=false")]
         found = bench.race([_bare(bench, name), *ours], 3, warm=False)
         times = [f"{each.seconds:.2f} s ({each.cpu:.2f} s)" for each in found.values()]
