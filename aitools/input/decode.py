@@ -46,7 +46,8 @@ class Reading(NamedTuple):
         """Return what the reader of records is told."""
         from aitools.tables.records import Hints
 
-        return Hints(params["input"], fields=self.fields, header=self.header, notify=notify, file=self.file)
+        hints = Hints(params["input"], fields=self.fields, header=self.header, notify=notify, file=self.file)
+        return hints._replace(format="csv", header=True, is_strict=True) if hints.format == "strict-csv" else hints
 
     @property
     def is_narrowed(self) -> bool:

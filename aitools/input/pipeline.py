@@ -89,7 +89,7 @@ class Pipeline(NamedTuple):
         """Return the pipeline that reads a source, of which more may be known than the user has said."""
         params, reading = self.params, self.reading
         if source.part or source.format == "mail":
-            params = {**params, "input": "csv" if source.part else "jsonl"}
+            params = {**params, "input": "strict-csv" if source.header else "csv" if source.part else "jsonl"}
         header = reading.header if source.header is None else source.header
         reading = reading._replace(encoding=source.encoding or reading.encoding, header=header, file=source.path)
         return self._replace(params=params, reading=reading)

@@ -114,17 +114,17 @@ def _text_parts(blocks: Iterator[str], params: Params, reading: Reading, notify:
 def _cut(blocks: Iterator[str], params: Params, reading: Reading, tokens: int) -> Iterator[str]:
     """Cut between the rows of a table, and any other input between its lines."""
     from aitools.tables import reader
-    from aitools.tables.records import JSON_FORMATS, TABLE_FORMATS, Hints, with_heads
+    from aitools.tables.records import JSON_FORMATS, TABLE_FORMATS, with_heads
 
-    input_format, limit = params["input"], params["max_input"]
-    first = ""
+    limit, first = params["max_input"], ""
     while len(first) <= _HEAD_CHARACTERS and (block := next(blocks, None)) is not None:
         first += block
     start = first
     if len(first) > _HEAD_CHARACTERS:
         start = first[: max(first.rfind(end, 0, _HEAD_CHARACTERS) for end in "\r\n") + 1]
-    hints = Hints("lines" if input_format in (*JSON_FORMATS, "yaml") else input_format, TABLE_FORMATS)
-    hints = hints._replace(header=reading.header, file=reading.file)
+    hints = reading.hints(params)._replace(candidates=TABLE_FORMATS, fields=())
+    if hints.format in (*JSON_FORMATS, "yaml"):
+        hints = hints._replace(format="lines")
     table = reader.read([start], limit, hints)
     if table.header and start.startswith(table.head):
         # Only the reader knows where a row ends, and which header it stands under.

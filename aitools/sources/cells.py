@@ -6,7 +6,8 @@ from typing import Any
 
 import orjson
 
-_NEEDS_QUOTES = re.compile(r'[",\r\n]').search
+_SIGNS = '",\r\n;|\t'  # A cell with another delimiter is quoted too, so that no reader takes it to divide the row.
+_NEEDS_QUOTES = re.compile(f"[{_SIGNS}]").search
 
 
 def csv_block(columns: Iterable[Sequence[str]]) -> bytes:
@@ -15,6 +16,12 @@ def csv_block(columns: Iterable[Sequence[str]]) -> bytes:
     lines = map(",".join, zip(*written, strict=True)) if len(written) > 1 else (text or '""' for text in written[0])
     # A byte that was not UTF-8 is passed on as it was. A NUL would make the whole table count as binary.
     return ("\n".join(lines) + "\n").encode(errors="surrogateescape").replace(b"\0", b"\\x00")
+
+
+def csv_header(names: Sequence[str]) -> bytes:
+    """Return a header whose first name is always quoted, so that it differs from a row with the same values."""
+    first = '"' + names[0].replace('"', '""') + '"'
+    return (",".join([first, *map(_quoted, names[1:])]) + "\n").encode(errors="surrogateescape")
 
 
 def texts_of(values: Sequence[Any], text_of: Callable[[Any], str]) -> Sequence[str]:
@@ -28,7 +35,7 @@ def texts_of(values: Sequence[Any], text_of: Callable[[Any], str]) -> Sequence[s
 
 
 def _needs_quotes(text: str) -> bool:
-    return "," in text or '"' in text or "\n" in text or "\r" in text
+    return any(sign in text for sign in _SIGNS)
 
 
 def _quoted(text: str) -> str:

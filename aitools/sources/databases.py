@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from aitools.core.errors import UsageError
 from aitools.core.events import Notice, Notify
-from aitools.sources.cells import csv_block, texts_of
+from aitools.sources.cells import csv_block, csv_header, texts_of
 from aitools.sources.source import Source, file_source, identity_of
 from aitools.sources.spool import no_room
 
@@ -60,7 +60,7 @@ class _Database:
         with self._reporting_errors():
             with self._lock:
                 cursor = self._snapshot().execute(f"SELECT * FROM {_quoted(table)}")
-            yield csv_block([column[0]] for column in cursor.description)
+            yield csv_header([column[0] for column in cursor.description])
             count = 1  # This grows for as long as the rows prove to be short.
             while True:
                 with self._lock:

@@ -38,6 +38,7 @@ class Staged(NamedTuple):
     apart: Sequence[str] = ()  # the sources of what is no row, each with its role, line and text
     marks: Marks = _POINT_IS_DECIMAL
     is_json: bool = False
+    may_have_totals: bool = True
 
 
 class TypedColumn(NamedTuple):
@@ -75,7 +76,7 @@ def load(
     for source in staged.apart:
         connection.execute(f"INSERT INTO {APART} FROM {source}")
     columns, counts = _load_rows(connection, staged, progress, needs or {})
-    found = totals.find(connection)
+    found = totals.find(connection) if staged.may_have_totals else totals.FoundTotals({}, "")
     if found.roles:
         # Only numbers show which rows are totals, but such a row's label or average may have spoilt a column's type.
         connection.execute(f"DROP TABLE {TABLE}")

@@ -42,6 +42,7 @@ class Hints(NamedTuple):
     notify: Notify = ignore
     sends_records_only: bool = False  # what stands beside the records would reach no model
     file: str = ""  # the name of the input's file, whose extension may tell the format
+    is_strict: bool = False  # commas divide the cells, the first row is the header, and all others are data
     sample_lines: int | None = None  # only this many lines are waited for, to find the layout of a live table
 
     @property

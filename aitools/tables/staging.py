@@ -104,7 +104,7 @@ class RowStager:
 
     def __init__(self, blocks: Iterable[str], limit: int, hints: Hints) -> None:
         self._handed = self._consumed = 0  # the last line that the reader was given, and that its records cover
-        self._limit = limit
+        self._limit, self._is_strict = limit, hints.is_strict
         self._can_bypass = False
         self._positions: dict[_Key, int] = {}
         self._seen: set[tuple[int, type]] = set()  # each column's index, with the type of each of its values
@@ -133,7 +133,7 @@ class RowStager:
         dialect = self.records.dialect
         marks = _USUAL_MARKS.get(dialect.delimiter if dialect and len(self._positions) > 1 else "", Marks(True, None))
         columns = list(map(self._column, self._positions))
-        yield Staged(columns, self._staging.sources(), apart.sources(), marks, self._is_json)
+        yield Staged(columns, self._staging.sources(), apart.sources(), marks, self._is_json, not self._is_strict)
 
     def _stage_records(self, apart: Staging) -> None:
         null, size = self.records.null, 0

@@ -31,6 +31,9 @@ _TOLD = {
 
 def find(lines: Lines, hints: Hints) -> FoundTable | None:
     """Return the table that the input surely is, or that the user says it is. No line is consumed."""
+    if hints.is_strict:
+        heading = Lines(iter(lines.peek(SAMPLE_LINES)[1:]), lines.limit).row(lines.below(), Delimited("", ","))
+        return FoundTable(Delimited(heading, ","), 0, content(heading).count("\n") + 1, [])
     has_columns, has_delimiters = "columns" in hints.formats, "csv" in hints.formats or "tsv" in hints.formats
     table = boxed.find(lines, hints) if has_columns else None
     if table and (hints.is_named or not _is_document(table, lines)):
@@ -110,7 +113,9 @@ class _RowReader:
         above, count = "", 0
         for number, line in self._lines:
             text = line if self._is_over else self._lines.row(line, self._layout)
-            offset = None if self._table.has_header is False else self._first.header_offset(text)
+            # Strict tables that are joined quote the first name of each header, which sets it apart from any row.
+            is_data = self._table.has_header is False or (self._hints.is_strict and not text.startswith('"'))
+            offset = None if is_data else self._first.header_offset(text)
             if offset != 0 and (record := self._record(text[:offset], number, above, count)):
                 count += 1
                 yield record
@@ -159,7 +164,8 @@ class _RowReader:
         layout = self._layout
         cells, is_delimited = layout.cells(text), isinstance(layout, Delimited)
         is_plain = is_delimited and count and len(cells) == len(layout.names) > 1 and cells[1].strip()
-        if not is_plain or self._is_over or self.titles:  # Nearly every row of a CSV file is spared these checks.
+        # Nearly every row of a CSV file is spared these checks.
+        if (not is_plain or self._is_over or self.titles) and not self._hints.is_strict:
             self._is_over = self._is_over or self._ends_at(text, above, count)
             is_open_csv = is_delimited and not self._is_over
             if not "".join(cells).strip() if is_open_csv else re.fullmatch(_FILLER, text.strip()):
@@ -167,7 +173,8 @@ class _RowReader:
             if role := self._role(text, cells, above, count):
                 return self._aside(role, text, number)
         value = _value(cells, layout.fields)
-        if isinstance(layout, Delimited) and (len(value) > len(layout.fields) or '"' in text):
+        has_quotes = '"' in text and not self._hints.is_strict
+        if isinstance(layout, Delimited) and (len(value) > len(layout.fields) or has_quotes):
             self._check(layout, text, number, len(value))
         if layout is not self._first:
             value = {name: value[name] for name in self._first.fields if name in value} | value

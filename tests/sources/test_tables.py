@@ -161,6 +161,30 @@ def test_a_databases_tables_are_exact_and_its_folder_is_untouched(write, mode):
         read(write("cut.db", before[name][:5000]))
 
 
+@pytest.mark.parametrize(
+    "table",
+    [
+        [["a", "b"], ["1", "x"], ["", ""], ["3", ""], ["", ""]],
+        [["a;b"], ["x;y"], [""], ["# no"], ["(3 rows)"], ["p|q"]],
+        [["name", "sort"], ["kg", "EUR"], ["name", "sort"], ["# c", ""], ["two\nname,sort\nlines", "x"]],
+        [["region", "n"], ["N", "1"], ["S", "2"], ["E", "3"], ["Total", "6"]],
+    ],
+    ids=["nulls", "one column", "like headers", "like totals"],
+)
+def test_every_row_of_a_database_is_data_whatever_it_looks_like(ai, table):
+    names, *values = table
+    with closing(database(ai.folder / "t.db", f"CREATE TABLE t ({', '.join(map(repr, names))})")) as connection:
+        connection.executemany(f"INSERT INTO t VALUES ({', '.join('?' * len(names))})", values)
+    found = rows(ai("query", "--sql", "SELECT * FROM t", "t.db").out)
+    assert [row or [""] for row in found] == table
+
+
+def test_only_the_cells_divide_a_sheet(ai):
+    table = [["tags", "n"], ["x;y;z", "1"], ["p;q;r", "2"]]
+    ai.write("t.xlsx", xlsx({"Sheet1": table}))
+    assert rows(ai("query", "--sql", "SELECT * FROM t", "t.xlsx").out) == table
+
+
 def test_rows_that_are_only_in_the_log_are_read_and_change_the_identity(write):
     with closing(database("t.db", "PRAGMA journal_mode = wal; CREATE TABLE t (n); INSERT INTO t VALUES (1)")) as writer:
         time.sleep(0.03)
@@ -173,7 +197,7 @@ def test_rows_that_are_only_in_the_log_are_read_and_change_the_identity(write):
         for name in files:
             shutil.copy(name, "copy")
         for argument in ("t.db", "copy/t.db", write("t.zip", zipped(files))):
-            assert list(read(argument).values()) == ["n\n1\n2\n"]
+            assert list(read(argument).values()) == ['"n"\n1\n2\n']
     assert sorted(os.listdir("copy")) == list(files)
 
 
