@@ -99,6 +99,7 @@ class Records(NamedTuple):
     width: int = 0  # the cells of a delimited header as it was written, with any empty ones at its end
     null: str | None = None  # the word that the program which printed this table has for no value
     original_head: str = ""  # kept only for bulk work
+    is_yaml: bool = False  # It is read as JSON is, but people leave a version such as 1.10 without quotes.
     # Given the lines that come next, this returns the names of their cells, or None if only the reader can tell.
     columns_of: Callable[[str], tuple[str, ...] | None] = lambda block: None
 

@@ -116,7 +116,7 @@ class RowStager:
         records = reader.read_lines(self._numbered(blocks), limit, hints)
         self.records = select_fields(records, list(hints.fields)) if hints.fields else records
         self._is_json = records.format in JSON_FORMATS
-        self._has_json_lines = records.format in JSON_FORMATS and not hints.fields
+        self._has_json_lines = records.format in JSON_FORMATS and not (hints.fields or records.is_yaml)
         dialect = None if hints.fields else records.dialect
         is_plain = dialect and dialect.delimiter in ",;|\t" and not dialect.skipinitialspace and len(records.header) > 1
         self._delimiter = dialect.delimiter if dialect and is_plain else ""  # of the blocks that may bypass the reader
@@ -163,7 +163,7 @@ class RowStager:
             JSON if (index, dict) in self._seen or (index, list) in self._seen else None,
             self._notes.get(key, ""),
             is_quoted=self._is_json and not has_numbers,
-            is_bare=has_numbers,
+            is_bare=has_numbers and not self.records.is_yaml,
         )
 
     def _flush(self) -> None:

@@ -62,8 +62,8 @@ def read(lines: Lines, hints: Hints) -> Records | None:
         if second := next(documents, None):
             seen.append(second)
         elif found := unwrapped(first.record, lambda _, items: _items(first, items), hints):
-            return found
-    return Records("json", _rows(chain(seen, documents), hints))
+            return found._replace(is_yaml=True)
+    return Records("json", _rows(chain(seen, documents), hints), is_yaml=True)
 
 
 def is_surely_yaml(lines: Lines) -> bool:

@@ -48,6 +48,12 @@ def test_scalars_stay_as_written():
     assert codec.dumps(values(text, format="yaml")) == written + ',{"1.10":"a","no":"b"}]'
 
 
+def test_versions_stay_apart_in_a_table_and_prices_are_numbers(ai):
+    ai.write("t.yaml", "- {version: 1.10, price: 1.10}\n- {version: 1.1, price: 2.5}\n")
+    found = ai("query", "--sql", "SELECT list(version ORDER BY version) AS v, sum(price) AS p FROM t", "t.yaml").json
+    assert found == {"v": ["1.1", "1.10"], "p": 3.6}
+
+
 def test_aliases_and_merges_are_expanded():
     text = "- &a {x: 1, y: 1}\n- &b {y: 2, z: 2}\n- {x: 3, <<: [*a, *b]}\n- {x: *masked}\n"
     assert values(text, file="t.yml")[2:] == [{"x": 3, "y": 1, "z": 2}, {"x": "*masked"}]
