@@ -298,7 +298,7 @@ class Inputs:
             from aitools.query.keeper import Keeper
 
             self._keeper = Keeper(self._params["max_kept"], self._notify_once, reuses=self._reuses, needs=self._needs)
-        if self._pipeline.masker.enabled:
+        if self._pipeline.masker.enabled or len(dataset.items) > 1:  # Otherwise each file would be held in memory.
             self._spool = self._spool or self._keeper.new_spool()
             for item in dataset.items:
                 item.hold_in(self._spool)

@@ -6,7 +6,7 @@ import weakref
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ from aitools.sources.source import CHUNK_BYTES, STDIN, Source
 START_CHARACTERS = 1 << 16  # This much of an input shows what it is.
 LARGEST_WINDOW = 4 << 20  # No model could read more characters, so no more are held in memory to be read again.
 _NAMED = r"(?s)([^\W\d]\w*)=(.+)"  # pods=dumps/*.yaml
+_MOST_ALIKE_NOTICES = 3
 _TWO_FORMS = ("pdf", "html", "image")  # These are read once to choose their form, and again to be sent.
 
 Attached = str | tuple[str, ...]
@@ -260,7 +261,7 @@ def open_arguments(attached: Sequence[Attached], data: Any, pipeline: Pipeline) 
     if data is not None and not any(isinstance(each, str) and split_name(each)[1] == STDIN for each in attached):
         given.append(None)
     whole_span = pipeline._replace(reading=pipeline.reading._replace(since=None, until=None))
-    has_input = False
+    has_input, notices = False, FileNotices(pipeline.notify)
     for each in given:
         name, paths = _name_and_paths(each)
         found = []
@@ -272,7 +273,10 @@ def open_arguments(attached: Sequence[Attached], data: Any, pipeline: Pipeline) 
             found += of_path
             empty += [] if of_path else ["stdin" if path == STDIN else label]
         reader = whole_span if len(given) > 1 or len(found) > 1 else pipeline
-        items = [Input(file, _rereadable(content, pipeline), reader) for file, content in found]
+        items = []
+        for file, content in found:
+            named = reader._replace(notify=notices.about(file)) if reader is whole_span else reader
+            items.append(Input(file, _rereadable(content, pipeline), named))
         has_input |= bool(items)
         yield Argument(items, name, paths[0] if len(paths) == 1 else "", each is None and len(items) == 1)
     if empty and not has_input:
@@ -317,6 +321,25 @@ def _rereadable(content: Any, pipeline: Pipeline) -> Any:
         return content
     whole = stdin.read_whole(content.chunks(), pipeline.params["max_input"], content.name)
     return content._replace(chunks=lambda: iter([whole]), is_pipe=False, length=len(whole))
+
+
+class FileNotices:
+    """FileNotices says which of several files a notice is about. Of many that are alike, only a few are given."""
+
+    def __init__(self, notify: Notify) -> None:
+        self._notify = notify
+        self._counts: dict[str, int] = {}
+
+    def about(self, file: str | None) -> Notify:
+        return partial(self._tell, file or "stdin")
+
+    def _tell(self, file: str, notice: Notice) -> None:
+        alike = re.sub(r"\d+", "", notice.text)  # Each file has its own numbers of lines.
+        count = self._counts[alike] = self._counts.get(alike, 0) + 1
+        if count <= _MOST_ALIKE_NOTICES:
+            self._notify(notice._replace(text=f"{file}: {notice.text}"))
+        elif count == _MOST_ALIKE_NOTICES + 1:
+            self._notify(notice._replace(text=f"{file}, and perhaps later files: {notice.text}"))
 
 
 @contextmanager

@@ -88,12 +88,12 @@ def _key(
     """Return what an input has in common with those that it belongs with, or the input itself if it stands alone."""
     if shape == "log" or (shape == "text" and form == "query"):
         return shape, argument.name
-    if shape == "text" or not columns:
+    # Records may lack any field, so their first ones need not show that they are of one sort. The user's name does.
+    is_free_form = argument.name and item.format in ("json", "jsonl", "yaml")
+    if shape == "text" or not (columns or is_free_form):
         return item
     # The sheets of one workbook stay apart, and each joins its namesakes in other workbooks.
     part = item.source.part.casefold() if item.source and item.source.path in sheets else ""
-    # Records may lack any field, so their first ones need not show that they are of one sort. The user's name does.
-    is_free_form = argument.name and item.format in ("json", "jsonl", "yaml")
     return index, part, None if is_free_form else columns
 
 

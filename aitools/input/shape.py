@@ -2,13 +2,19 @@
 
 import re
 from collections.abc import Collection
-from typing import Literal, NamedTuple
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from aitools.core.errors import AitoolsError
 from aitools.core.events import ignore
 from aitools.input.attached import START_CHARACTERS, Input, naming
 from aitools.secrets.masker import Masker
+from aitools.sources.source import Source
 from aitools.tables.glance import is_plain_table
+
+if TYPE_CHECKING:
+    from aitools.tables.sql import Connection
 
 Shape = Literal["table", "json", "log", "text"]
 
@@ -32,23 +38,45 @@ class Surveyor:
 
     def __init__(self) -> None:
         self._by_header: dict[bytes, Survey] = {}
+        self._connection: Connection | None = None
 
     def survey(self, item: Input) -> Survey:
         source = item.source
         if not source or source.is_pipe:
             return _surveyed(item, _SAMPLE_CHARACTERS)
-        first_line = next(source.chunks(), b"").partition(b"\n")[0] if item.format in ("csv", "tsv") else b""
+        if item.is_parquet:
+            return Survey("table", self._parquet_columns(source))
+        first_line = next(source.chunks(), b"").partition(b"\n")[0] if item.format in ("csv", "tsv", "text") else b""
         if first_line in self._by_header:
             return self._by_header[first_line]
         # A copy is looked at, so that the starts of thousands of files are not all held.
         copy = Input(item.file, source, item.pipeline._replace(masker=Masker(False), notify=ignore))
         with naming(item.file):
             found = _surveyed(copy, _TEXT_SAMPLE_CHARACTERS if item.format == "text" else _SAMPLE_CHARACTERS)
-            if found.shape == "json" and item.format == "text":  # It may be a list that the short sample has cut.
-                found = _surveyed(copy, _SAMPLE_CHARACTERS)
+            if found.shape == "json" and not found.columns:  # It may be a list that the sample has cut.
+                found = _of_records(copy, None) or found
         if first_line and found.head.count("\n") == 1:
             self._by_header[first_line] = found
         return found
+
+    def _parquet_columns(self, source: Source) -> frozenset[str]:
+        """Return the names in a Parquet file, or none if it is damaged, which loading it will report."""
+        from tempfile import NamedTemporaryFile
+
+        import duckdb
+
+        from aitools.tables import sql
+        from aitools.tables.headers import folded
+
+        self._connection = self._connection or sql.connect(":memory:", "")
+        with suppress(duckdb.Error, OSError), NamedTemporaryFile() as copy:
+            if not source.file:
+                copy.writelines(source.chunks())
+                copy.flush()
+            path = sql.path(Path(source.file or copy.name).absolute())
+            table = self._connection.sql(f"FROM read_parquet({path}, hive_partitioning = false)")
+            return frozenset(map(folded, table.columns))
+        return frozenset()
 
 
 def shape_of(item: Input) -> Shape:
@@ -94,8 +122,11 @@ def _surveyed(item: Input, length: int) -> Survey:
     return Survey("log" if pipeline.reading.is_narrowed or is_log else "text")
 
 
-def _of_records(item: Input, length: int) -> Survey | None:
-    """Survey an input in whose start a reader finds records, and return None for any other."""
+def _of_records(item: Input, length: int | None) -> Survey | None:
+    """Survey an input in whose start a reader finds records, and return None for any other.
+
+    With no `length`, it is read as far as its first records need.
+    """
     from aitools.tables import reader
     from aitools.tables.headers import folded
     from aitools.tables.records import JSON_FORMATS
@@ -104,12 +135,17 @@ def _of_records(item: Input, length: int) -> Survey | None:
     if item.is_parquet:
         return Survey("table")
     is_called_a_table = bool(reading.fields) or named not in ("auto", "lines", "json", "yaml")
-    start = item.start(min(length, START_CHARACTERS))
-    sample = whole_lines = start[:length]
+    start = item.start(min(length or START_CHARACTERS, START_CHARACTERS))
+    sample = whole_lines = start[: length or _SAMPLE_CHARACTERS]
     if len(start) > len(sample) and "\n" in sample:
         whole_lines = sample[: sample.rfind("\n") + 1]
+    hints = reading.hints(item.pipeline.params)
     try:
-        records = reader.read([whole_lines], _SAMPLE_CHARACTERS, reading.hints(item.pipeline.params))
+        if length:
+            records = reader.read([whole_lines], _SAMPLE_CHARACTERS, hints)
+        else:
+            by_item = reader.by_item(item.blocks(), _SAMPLE_CHARACTERS, hints)
+            records = reader.read(by_item, item.pipeline.params["max_input"], hints)
         first, second = next(records.rows, None), next(records.rows, None)
     except AitoolsError:  # The cut may be to blame. If it is not, loading the input will say what is wrong.
         return Survey("table" if is_called_a_table else "json")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, AnyStr
@@ -16,7 +16,7 @@ from aitools.core.params import Params
 from aitools.core.records import WholeTable
 from aitools.core.text import excerpt
 from aitools.core.values import show_size
-from aitools.input.attached import BlockSpool, Input
+from aitools.input.attached import BlockSpool, FileNotices, Input, naming
 from aitools.input.datasets import Dataset
 from aitools.input.decode import Reading
 from aitools.input.pipeline import Pipeline
@@ -85,11 +85,13 @@ class Keeper:
         item = dataset.items[0]
         params, reading = item.pipeline.params, item.pipeline.reading
         with self._adding(dataset.name) as (name, database):
-            if item.is_parquet:
-                return self._add_rows(name, database, partial(self._staged_parquet, name, item), budget)
-            hints = reading.hints(params, self._notify)
+            if all(each.is_parquet for each in dataset.items):
+                return self._add_rows(name, database, partial(self._staged_parquet, name, dataset), budget)
+            if len(dataset.items) > 1 and dataset.shape == "table":
+                return self._add_rows(name, database, partial(self._staged_files, name, dataset), budget)
             blocks = (block for each in dataset.items for block in each.blocks())
-            rows = RowStager(self._counted(name, blocks, dataset.size), params["max_input"], hints)
+            rows = RowStager(params["max_input"])
+            rows.open(self._counted(name, blocks, dataset.size), reading.hints(params, self._notify))
             if rows.records.format == "lines":
                 return _add_lines(name, database, (row.value for row in rows.records.rows))
             outline = self._add_rows(name, database, rows.stage, budget)
@@ -179,22 +181,57 @@ class Keeper:
         with self._adding(f"{table}_rest") as (name, database):
             if isinstance(records.beside, dict):
                 text = codec.dumps(records.beside)
-                rows = RowStager([text], len(text), Hints("jsonl"))
+                rows = RowStager(len(text))
+                rows.open([text], Hints("jsonl"))
                 outline = self._add_rows(name, database, rows.stage, budget)
             else:
                 outline = _add_lines(name, database, lines)
         return f"-- What the input holds beside the rows of {table}:\n{outline}\n"
 
     @contextmanager
-    def _staged_parquet(self, name: str, item: Input, connection: "Connection", folder: Path) -> Iterator["Staged"]:
+    def _staged_files(self, name: str, dataset: Dataset, connection: "Connection", folder: Path) -> Iterator["Staged"]:
+        from aitools.tables.union import UnionStager
+
+        size, notices = dataset.size, FileNotices(self._notify)
+        with closing(UnionStager(dataset.items[0].pipeline.params["max_input"], connection, folder)) as stager:
+            for item in dataset.items:
+                hints = item.pipeline.reading.hints(item.pipeline.params, notices.about(item.file))
+                with naming(item.file):
+                    if item.is_parquet:
+                        blocks = self._parquet_as_csv(name, item, size, folder)
+                        stager.add(item.file or "stdin", blocks, Hints("csv", header=True))
+                    else:
+                        stager.add(item.file or "stdin", self._counted(name, item.blocks(), size), hints)
+            staged = stager.staged()
+        yield staged
+
+    @contextmanager
+    def _staged_parquet(
+        self, name: str, dataset: Dataset, connection: "Connection", folder: Path
+    ) -> Iterator["Staged"]:
         from aitools.query import parquet
 
-        path, before = folder / "input.parquet", self._kept_bytes  # Its index is at its end, so it cannot be streamed.
-        with open(files.open_private(path, os.O_WRONLY), "wb") as file:
-            file.writelines(self._counted(name, item.data(), item.size))
+        size, items = dataset.size, dataset.items
+        paths = [self._copied(name, item, size, folder / f"{number}.parquet") for number, item in enumerate(items, 1)]
+        names = [item.file or "stdin" for item in items] if len(items) > 1 else []
+        with parquet.reporting_errors(dict(zip(paths, names or ["the input"], strict=True))):
+            yield parquet.Parquet(connection, paths, items[0].pipeline, self._count).stage(names)
+
+    def _parquet_as_csv(self, name: str, item: Input, size: int | None, folder: Path) -> Iterator[str]:
+        from aitools.query import parquet
+        from aitools.tables import sql
+
+        path = self._copied(name, item, size, folder / "input.parquet")
+        with parquet.reporting_errors({path: "the input"}), sql.connect(":memory:", str(folder)) as connection:
+            yield from parquet.Parquet(connection, [path], item.pipeline, self._count).blocks()
+
+    def _copied(self, name: str, item: Input, size: int | None, path: Path) -> Path:
+        """Copy a Parquet file to `path`. Its index is at its end, so it cannot be streamed."""
+        before = self._kept_bytes
+        with open(files.open_private(path, os.O_WRONLY | os.O_TRUNC), "wb") as file:
+            file.writelines(self._counted(name, item.data(), size))
         self._kept_bytes = before  # What counts is the size that it unpacks to.
-        with parquet.reporting_errors(path):
-            yield parquet.Parquet(connection, path, item.pipeline, self._count).stage()
+        return path
 
     @contextmanager
     def _adding(self, wanted: str) -> Iterator[tuple[str, Path]]:

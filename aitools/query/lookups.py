@@ -63,9 +63,10 @@ class Lookups:
         self._tables = _by_distinct_names([*latest, *chain.from_iterable(earlier)])
         newest = dict(islice(self._tables.items(), len(latest)))
         whole = [name for name, table in newest.items() if isinstance(table, list)]
+        unions = [name for name, table in newest.items() if isinstance(table, list) and len(table) > 1]
         self._outlined = [name for name, table in newest.items() if not _is_digested(table)]
         # A model that has read all of the data has no need to search it.
-        query = wording.query_tool(whole, has_kept=bool(data[0].kept), has_earlier=bool(earlier))
+        query = wording.query_tool(whole, unions, has_kept=bool(data[0].kept), has_earlier=bool(earlier))
         self._specs = [query, SEARCH] if data[0].kept else [query]
         self._specs += [PRINT] if prints else []
         self._names = frozenset(spec.name for spec in self._specs)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
@@ -20,7 +20,7 @@ from aitools.secrets.names import ANCHORS, hint_of
 from aitools.secrets.search import hits, line_end
 from aitools.tables import sql
 from aitools.tables.column_types import CELL, JSON, TIDIED, ColumnType
-from aitools.tables.load import RawColumn, Staged
+from aitools.tables.load import RawColumn, Staged, StagedFile
 from aitools.tables.records import require_fields
 from aitools.tables.sql import Connection
 
@@ -29,27 +29,42 @@ _BATCH, _BATCH_CHARACTERS = 8192, 1 << 19  # the most rows that are fetched at o
 _QUOTED = r"""'"' || regexp_replace(replace({0}, '"', '""'), '\r+([^\r\n]|$)', chr(10) || '\1', 'g') || '"' """
 _AS_CELL = rf"""if(regexp_matches({{0}}, '[",\r\n]'), {_QUOTED}, coalesce({{0}}, ''))"""
 _MOST_NAMES = 500  # In a batch with more words like "key", judging each would take longer than masking the rows.
+_PATH = "(path of the file)"  # No column of the user's is likely to have this name.
 _NESTED = r"STRUCT|MAP|UNION|JSON|VARIANT|.*\]$"
 _TEXTUAL = "VARCHAR|BLOB|ENUM|GEOMETRY"
 
 
 class Parquet:
-    """Parquet reads a Parquet file. `count` is told the bytes that it unpacks to, and may raise to stop."""
+    """Parquet reads files as one table. `count` is told the bytes that they unpack to, and may raise to stop.
 
-    def __init__(self, connection: Connection, path: Path, pipeline: Pipeline, count: Callable[[int], None]) -> None:
-        self._connection, self._path, self._count = connection, path, count
+    If there are several `paths`, each is named by its number, from 1.
+    """
+
+    def __init__(
+        self, connection: Connection, paths: Sequence[Path], pipeline: Pipeline, count: Callable[[int], None]
+    ) -> None:
+        self._connection, self._path, self._count = connection, paths[0], count
         self._pipeline = pipeline._replace(reading=AS_IT_IS)
         # Prefetching takes a whole row group into memory. Without it, DuckDB reads a page of each column at a time.
         connection.execute("SET disable_parquet_prefetching = true")
-        table = connection.sql(f"FROM read_parquet({sql.path(path)}, hive_partitioning = false)")
+        options = f"hive_partitioning = false, union_by_name = {len(paths) > 1}, filename = '{_PATH}'"
+        reading = f"read_parquet([{', '.join(map(sql.path, paths))}], {options})"
+        table = connection.sql(f"SELECT * EXCLUDE ({sql.quoted(_PATH)}) FROM {reading}")
         if picked := pipeline.reading.fields:
             require_fields(picked, [dict.fromkeys(table.columns)])
             table = table.project(", ".join(map(sql.quoted, picked)))
         self._names, self._types = sql.distinct_names(table.columns), list(map(str, table.types))
-        self._source = f"({table.sql_query()}) AS file({', '.join(f'p{index}' for index in range(len(self._names)))})"
+        cells = ", ".join(f"{sql.quoted(name)} AS p{index}" for index, name in enumerate(picked or table.columns))
+        self._source = f"(SELECT {cells}, {sql.quoted(_PATH)} AS path FROM {reading})"
 
-    def stage(self) -> Staged:
-        """Mask what must be, and return the rows."""
+    def blocks(self) -> Iterator[str]:
+        """Yield all the rows as masked CSV, for a table that has files of other formats too."""
+        columns = range(len(self._names))
+        lines = chain([self._header(columns, ())], self._lines(columns, self._source, ()))
+        return self._pipeline.blocks(map(to_bytes, lines))
+
+    def stage(self, names: Sequence[str] = ()) -> Staged:
+        """Mask what must be, and return the rows. If there are several files, `names` has theirs."""
         [(rows,)] = self._connection.sql(f"SELECT count(*) FROM {self._source}").fetchall()
         self._count(rows * len(self._names))  # Each cell counts as a byte, besides the text that is read.
         # Only text can hold a secret, and a number whose column is named like one.
@@ -71,9 +86,9 @@ class Parquet:
             RawColumn(self._pipeline.masker.mask(name), _declared(type_name, is_text=index in exposed))
             for index, (name, type_name) in enumerate(zip(self._names, self._types, strict=True))
         ]
-        return Staged(
-            columns, [f"(SELECT {', '.join(f'{cell} AS c{n}' for n, cell in enumerate(cells))} FROM {source})"]
-        )
+        cells = [f"{cell} AS c{index}" for index, cell in enumerate(cells)]
+        cells += ["parse_filename(path, true)::INT AS file"] if names else []
+        return Staged(columns, [f"(SELECT {', '.join(cells)} FROM {source})"], files=list(map(StagedFile, names)))
 
     def _is_harmless(self, index: int) -> bool:
         """Tell from a column's distinct values, which are often few, that the pipeline would change nothing for it."""
@@ -94,14 +109,14 @@ class Parquet:
                 longest = max(longest, file.write(to_bytes(block)))
         return sql.read_csv(path, len(columns) + 1, 2 * longest)
 
-    def _header(self, columns: Sequence[int]) -> str:
+    def _header(self, columns: Sequence[int], extra: Sequence[str] = ("(row)",)) -> str:
         names = [self._names[index] for index in columns]
-        return ",".join(["(row)", *(name if name.isidentifier() else sql.quoted(name) for name in names)]) + "\n"
+        return ",".join([*extra, *(name if name.isidentifier() else sql.quoted(name) for name in names)]) + "\n"
 
-    def _lines(self, columns: Sequence[int], source: str) -> Iterator[str]:
-        """Yield batches of rows as CSV. An extra first column keeps an empty row from being a blank line."""
-        connection, cells = self._connection, ", ".join(_AS_CELL.format(self._text(index)) for index in columns)
-        sql.interruptibly(connection, lambda: connection.execute(f"SELECT concat_ws(',', '1', {cells}) FROM {source}"))
+    def _lines(self, columns: Sequence[int], source: str, extra: Sequence[str] = ("1",)) -> Iterator[str]:
+        """Yield batches of rows as CSV. An `extra` first column keeps an empty row from being a blank line."""
+        connection, cells = self._connection, ", ".join([*extra, *(_AS_CELL.format(self._text(i)) for i in columns)])
+        sql.interruptibly(connection, lambda: connection.execute(f"SELECT concat_ws(',', {cells}) FROM {source}"))
         rows = 1  # The batches grow once it is known how long the rows are.
         while batch := sql.interruptibly(connection, partial(connection.fetchmany, rows)):
             text = "".join([f"{line}\n" for (line,) in batch])
@@ -114,8 +129,11 @@ class Parquet:
 
 
 @contextmanager
-def reporting_errors(path: Path) -> Iterator[None]:
-    """Translate the errors that DuckDB raises while it reads a Parquet file, but not those of a full disk."""
+def reporting_errors(names: Mapping[Path, str]) -> Iterator[None]:
+    """Translate the errors that DuckDB raises while it reads Parquet files, but not those of a full disk.
+
+    `names` says what to call each.
+    """
     try:
         yield
     except duckdb.OutOfMemoryException:
@@ -126,7 +144,9 @@ def reporting_errors(path: Path) -> Iterator[None]:
     except duckdb.Error as error:
         if "Could not write" in str(error):
             raise
-        cause = sql.first_line(error).replace(str(path), "the input")
+        cause = sql.first_line(error)
+        for path, name in names.items():
+            cause = cause.replace(str(path), name)
         raise UsageError(f"cannot read the input as Parquet: {cause}") from None
 
 

@@ -22,6 +22,7 @@ QUERY = ToolSpec(
 
 _OVER_WHOLE = "Run one DuckDB SELECT over the user's data. Use it to count or do arithmetic over more than a few rows."
 _WHOLE_NAMES = " What you were shown whole is in {}, with its own column names."
+_WHOLE_FILES = " In {}, the column file names each row's file."
 _EARLIER = " A name means the latest table that had it; the one before that is NAME_2, and so on."
 
 CAUTIONS = "\n[On the table {}: {}]"
@@ -64,9 +65,14 @@ def rows_wanted(output: str | None) -> str:
     return _ROWS_WANTED.format(_FOR_A_CHART if output == "chart" else "")
 
 
-def query_tool(whole: Sequence[str], *, has_kept: bool, has_earlier: bool) -> ToolSpec:
-    """Describe `query_data`. No outline names the tables that went `whole`, so the description does."""
+def query_tool(whole: Sequence[str], unions: Sequence[str], *, has_kept: bool, has_earlier: bool) -> ToolSpec:
+    """Describe `query_data`. No outline names the tables that went `whole`, so the description does.
+
+    The `unions` among those are made of several files.
+    """
     description = QUERY.description if has_kept else _OVER_WHOLE
     if whole:
         description += _WHOLE_NAMES.format(("the table " if len(whole) == 1 else "the tables ") + ", ".join(whole))
+    if unions:
+        description += _WHOLE_FILES.format(", ".join(unions))
     return QUERY._replace(description=description + _EARLIER if has_earlier else description)

@@ -26,6 +26,8 @@ class ColumnType(NamedTuple):
     note: str = ""  # for the outline
     decimal_mark: str = ""  # where the cells leave no doubt about it
     spelling: tuple[str, ...] = ()  # for a saved query, as in a Need
+    is_empty: bool = False  # No cell has a value.
+    is_mixed: bool = False  # It is text because some cells have digits, but are not spelt as its numbers or dates are.
 
 
 class Marks(NamedTuple):
@@ -51,7 +53,7 @@ _TRIMMED = f"nullif(regexp_replace(rtrim(replace({CELL}, '\xa0', ' '), ' '), '^ 
 _COMPOSED = f"nfc_normalize(if({_HAS_SPACES}, {_TRIMMED}, {CELL}))"
 TIDIED = ColumnType(value=f"if(contains({CELL}, chr(0)), {CELL}, {_COMPOSED})")  # nfc_normalize would stop at a NUL.
 TIDY = ColumnType(test=f"NOT {_HAS_SPACES} AND nfc_normalize({CELL}) = {CELL}")
-_EMPTY = TIDIED._replace(test=f"{FILLED} IS NULL")
+_EMPTY = TIDIED._replace(test=f"{FILLED} IS NULL", is_empty=True)
 
 # Chinese and Japanese keyboards type these in full width.
 _NARROW = "0123456789+-.,/:"
@@ -169,7 +171,7 @@ def _number(name: str, cells: list[str], marks: Marks, need: Need | None) -> tup
     scale = need.scale if need else 0
     marked = [match[0] for match in numbers if mark in match["digits"]]
     other = ("," if mark == "." else ".", mark)
-    if separator or not marked or len(_in_style(found, other)) < len(numbers):
+    if separator or not marked or len(_in_style(numbers, other)) < len(numbers):
         return len(numbers), _numeric(numbers, mark, separator, scale)._replace(
             decimal_mark=mark if marked or separator else ""
         )

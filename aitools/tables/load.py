@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from aitools.core import codec
 from aitools.core.text import excerpt
-from aitools.tables import column_types, totals
+from aitools.tables import column_types, conventions, totals
 from aitools.tables.column_types import CELL, FILLED, QUANTITY_CELL, TEXT, TIDIED, TIDY, ColumnType, Marks
-from aitools.tables.needs import NUMERIC, WORD_FOR_NULL, Need, TableNeeds, of_column
-from aitools.tables.sql import APART, TABLE, Connection, distinct_names, identifier, literal, quoted
+from aitools.tables.conventions import Convention
+from aitools.tables.needs import DATE_ORDERS, DECIMAL_MARKS, NUMERIC, WORD_FOR_NULL, Need, TableNeeds, of_column
+from aitools.tables.sql import APART, FILE, TABLE, Connection, distinct_names, identifier, literal, quoted
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 400, 20_000
 _MOST_MISFITS = 50  # distinct ones of a column that are looked at in one round
@@ -17,6 +18,8 @@ _MOST_ROUNDS = 8
 _NARROW = 100  # Up to this many columns, a test for each is quicker than taking the rows apart.
 _CHECKED_SHARE = 0.3  # of the time that loading takes
 _POINT_IS_DECIMAL = Marks(True, None)
+# These give the name, and the index of the convention, for a staged row's number of its file.
+_FILE_NAME, _CONVENTION = "getvariable('files')[file]", "getvariable('conventions')[file]"
 
 
 class RawColumn(NamedTuple):
@@ -30,8 +33,19 @@ class RawColumn(NamedTuple):
     need: Need | None = None  # A saved query was written for this.
 
 
+class StagedFile(NamedTuple):
+    """A StagedFile is one of a table's several files."""
+
+    name: str
+    marks: Marks = _POINT_IS_DECIMAL
+    is_json: bool = False
+
+
 class Staged(NamedTuple):
-    """Staged is a table that is ready to be loaded. A source is SQL for some rows, in the columns c0, c1 and so on."""
+    """Staged is a table that is ready to be loaded. A source is SQL for some rows, in the columns c0, c1 and so on.
+
+    If there are `files`, the rows come in their order, and a last column `file` has the number of each one's, from 1.
+    """
 
     columns: Sequence[RawColumn]
     sources: Sequence[str]
@@ -39,6 +53,7 @@ class Staged(NamedTuple):
     marks: Marks = _POINT_IS_DECIMAL
     is_json: bool = False
     may_have_totals: bool = True
+    files: Sequence[StagedFile] = ()
 
 
 class TypedColumn(NamedTuple):
@@ -52,6 +67,7 @@ class TypedColumn(NamedTuple):
 class LoadedTable(NamedTuple):
     columns: list[TypedColumn]
     doubt: str  # about a row that was kept though it may hold totals
+    files: int = 0  # If it is made of several, its last column names each row's.
 
 
 class TableFacts(NamedTuple):
@@ -73,10 +89,15 @@ def load(
         pairs = zip(names, staged.columns, strict=True)
         staged = staged._replace(columns=[column._replace(need=of_column(needs, name)) for name, column in pairs])
     connection.execute(f"CREATE TABLE {APART} (role VARCHAR, line BIGINT, text VARCHAR)")
+    if staged.files:
+        _set_list(connection, "files", codec.distinct(file.name for file in staged.files), "VARCHAR")
+        connection.execute(f"ALTER TABLE {APART} ADD {FILE} VARCHAR")
     for source in staged.apart:
-        connection.execute(f"INSERT INTO {APART} FROM {source}")
+        connection.execute(f"INSERT INTO {APART} SELECT c0, c1, c2{_and_file(staged)} FROM {source}")
     columns, counts = _load_rows(connection, staged, progress, needs or {})
-    found = totals.find(connection) if staged.may_have_totals else totals.FoundTotals({}, "")
+    found = totals.FoundTotals({}, "")
+    if staged.may_have_totals:
+        found = totals.find(connection, has_files=bool(staged.files))
     if found.roles:
         # Only numbers show which rows are totals, but such a row's label or average may have spoilt a column's type.
         connection.execute(f"DROP TABLE {TABLE}")
@@ -91,20 +112,35 @@ def load(
     )
     connection.execute(f"COMMENT ON TABLE {TABLE} IS {literal(codec.dumps(facts._asdict()))}")
     connection.execute("CHECKPOINT")
-    return LoadedTable(columns, found.doubt)
+    return LoadedTable(columns, found.doubt, len(staged.files))
+
+
+def _set_list(connection: Connection, variable: str, values: Sequence[object], type_name: str) -> None:
+    """Give SQL a list, as JSON, which DuckDB reads far faster than thousands of literals."""
+    connection.execute(f"SET VARIABLE {variable} = {literal(codec.dumps(values))}::JSON::{type_name}[]")
+
+
+def _and_file(staged: Staged) -> str:
+    """Return SQL that adds the name of a row's file to a list of cells, if there are several files."""
+    return f", {_FILE_NAME}" if staged.files else ""
 
 
 def _load_rows(
     connection: Connection, staged: Staged, progress: Callable[[float], None], needs: TableNeeds
 ) -> tuple[list[TypedColumn], list[int]]:
     """Make the table. Return its columns, and the number of rows from each source."""
-    typed = choose_types(connection, staged.sources, staged.columns, staged.marks)
+    if staged.files:
+        typed = _choose_for_files(connection, staged)
+    else:
+        typed = choose_types(connection, staged.sources, staged.columns, staged.marks)
     cells = list(enumerate(typed))
     for index, (name, _, missing) in enumerate(typed):
         if missing:
             cells.append((index, TypedColumn(f"{name}_missing", missing)))
         elif f"{name}_missing" in needs and all(column.name != f"{name}_missing" for column in typed):
             cells.append((index, TypedColumn(f"{name}_missing", ColumnType(value="NULL"))))
+    if staged.files:
+        cells.append((0, TypedColumn(FILE, ColumnType(value=_FILE_NAME))))
     names = distinct_names(column.name for _, column in cells)
     columns = [column._replace(name=name) for name, (_, column) in zip(names, cells, strict=True)]
     connection.execute(
@@ -124,14 +160,65 @@ def _set_apart(connection: Connection, staged: Staged, counts: list[int], roles:
     sources, start = [], 0
     for source, count in zip(staged.sources, counts, strict=True):
         if own := {index - start + 1: role for index, role in roles.items() if 0 <= index - start < count}:
-            role = f"MAP {own!r}[row_number() OVER ()]"
-            numbered = f"(SELECT *, {role} AS role FROM {source})"
-            text = f"concat_ws(', ', {', '.join(cells)})"
+            numbers = {role: [number for number in own if own[number] == role] for role in set(own.values())}
+            cases = " ".join(f"WHEN number IN {tuple(each)} THEN '{role}'" for role, each in numbers.items())
+            counted = f"(SELECT *, row_number() OVER () AS number FROM {source})"
+            numbered = f"(SELECT * EXCLUDE (number), CASE {cases} END AS role FROM {counted})"
+            text = f"concat_ws(', ', {', '.join(cells)}){_and_file(staged)}"
             connection.execute(f"INSERT INTO {APART} SELECT role, NULL, {text} FROM {numbered} WHERE role NOTNULL")
             source = f"(SELECT * EXCLUDE (role) FROM {numbered} WHERE role IS NULL)"
         sources.append(source)
         start += count
     return sources
+
+
+def _choose_for_files(connection: Connection, staged: Staged) -> list[TypedColumn]:
+    """Return a type for each column that holds over all files. Their cells are asked for conventions only in doubt."""
+    assumed = [Convention(file.marks, file.is_json) for file in staged.files]
+    found = _by_convention(connection, staged, assumed)
+    types = [(index, column.type) for typed in found for index, column in enumerate(typed)]
+    if any(each.is_mixed or each.decimal_mark == "," for _, each in types):
+        indexes = {index for index, each in types if each.is_mixed or each.name != TEXT.name}
+        shown = conventions.shown_by_files(connection, _all_of(staged.sources), indexes, assumed)
+        found = found if shown == assumed else _by_convention(connection, staged, shown)
+    return found[0] if len(found) == 1 else list(map(_joined, zip(*found, strict=True)))
+
+
+def _by_convention(connection: Connection, staged: Staged, of_files: Sequence[Convention]) -> list[list[TypedColumn]]:
+    """Choose the types for the files of each convention."""
+    distinct = list(dict.fromkeys(of_files))
+    if len(distinct) == 1:
+        return [choose_types(connection, staged.sources, staged.columns, distinct[0].marks)]
+    _set_list(connection, "conventions", list(map(distinct.index, of_files)), "INT")
+    columns = list(map(_without_convention, staged.columns))
+    return [
+        choose_types(connection, [f"(FROM {_all_of(staged.sources)} WHERE {_CONVENTION} = {index})"], columns, marks)
+        for index, (marks, _, _) in enumerate(distinct)
+    ]
+
+
+def _without_convention(column: RawColumn) -> RawColumn:
+    """Return a column whose need names no decimal mark or order of dates, since that cannot hold for all the files."""
+    if not column.need:
+        return column
+    named = [*DECIMAL_MARKS.values(), *DATE_ORDERS.values()]
+    spelling = tuple(remark for remark in column.need.spelling if remark not in named)
+    return column._replace(need=Need(column.need.type, spelling))
+
+
+def _joined(columns: Sequence[TypedColumn]) -> TypedColumn:
+    """Return one column for all files, given how it was typed for those of each convention."""
+    types = [column.type for column in columns]
+    joined = conventions.joined(types, _CONVENTION) or conventions.as_text(types)
+    marks = {index: column.missing for index, column in enumerate(columns) if column.missing}
+    if not marks or joined.name == TEXT.name:
+        return TypedColumn(columns[0].name, joined)
+    cases = " ".join(f"WHEN {index} THEN {missing.value}" for index, missing in marks.items())
+    return TypedColumn(columns[0].name, joined, marks[min(marks)]._replace(value=f"CASE {_CONVENTION} {cases} END"))
+
+
+def _all_of(sources: Sequence[str]) -> str:
+    return f"({' UNION ALL '.join(f'FROM {source}' for source in sources)})"
 
 
 class _Misfits(NamedTuple):
@@ -145,7 +232,7 @@ def choose_types(
     connection: Connection, sources: Sequence[str], columns: Sequence[RawColumn], marks: Marks = _POINT_IS_DECIMAL
 ) -> list[TypedColumn]:
     """Return a type for each column that all of its cells fit."""
-    source = f"({' UNION ALL '.join(f'FROM {source}' for source in sources)})"
+    source = _all_of(sources)
     samples = _samples(connection, sources[0], columns)
     tried, misfits = _converge(connection, source, columns, samples, marks)
     marked = _with_missing_values(connection, source, tried, misfits)
@@ -293,7 +380,7 @@ def _typed(name: str, note: str, tried: ColumnType, misfits: _Misfits, *, has_ma
             remark += f"; the others as numbers: TRY_{tried.value.replace(CELL, identifier(name))}"
             if re.search("[0-9]", examples):
                 remark += ", which drops those cells, so convert them too or say that they are left out"
-        chosen = TIDIED._replace(note=remark)
+        chosen = TIDIED._replace(note=remark, is_mixed=bool(re.search("[0-9]", "".join(misfits.counts))))
     return TypedColumn(name, chosen._replace(note="; ".join(filter(None, [note, chosen.note]))), missing)
 
 

@@ -10,7 +10,7 @@ from aitools.core import messages
 from aitools.core.text import excerpt
 from aitools.core.values import counted
 from aitools.tables.needs import NUMERIC
-from aitools.tables.sql import APART, TABLE, Connection, connect, identifier, literal, quoted
+from aitools.tables.sql import APART, FILE, TABLE, Connection, connect, identifier, literal, quoted
 
 if TYPE_CHECKING:
     from aitools.tables.load import LoadedTable, TypedColumn
@@ -114,7 +114,7 @@ def outline(connection: Connection, name: str, table: "LoadedTable", budget: int
         lines.append(f"  -- and {width - len(lines)} more columns, which DESCRIBE {identifier(name)} lists")
     else:
         lines[-1] = _definition(facts[-1], count, listed, comma="")
-    text = "\n".join([f"CREATE TABLE {identifier(name)} ( -- {count} rows", *lines, ");"])
+    text = "\n".join([f"CREATE TABLE {identifier(name)} ( -- {count} rows{_from_files(table)}", *lines, ");"])
     rows = _examples(connection, facts, count) if len(facts) == width else []
     if shown := _fitting(rows, budget - messages.estimate_tokens(text)):
         text = "\n".join([text, "-- A few of the rows:", *shown])
@@ -123,7 +123,8 @@ def outline(connection: Connection, name: str, table: "LoadedTable", budget: int
 
 def cautions(connection: Connection, name: str, table: "LoadedTable") -> str:
     """Say only what the table's text does not show, for a model that has read that. There may be nothing."""
-    lines = _about_rows(connection, name, table)
+    lines = [f"-- {identifier(name)} has the rows{_from_files(table)}"] if table.files else []
+    lines += _about_rows(connection, name, table)
     for fact in _all_facts(connection, table):
         if remarks := _remarks(fact):
             lines.append(f"-- {identifier(name)}.{identifier(fact.column.name)} {fact.column.type.name}: {remarks}")
@@ -141,15 +142,21 @@ def bare_definition(database: Path, name: str) -> str:
     return f"CREATE TABLE {identifier(name)} (\n" + ",\n".join(columns) + "\n);\n"
 
 
+def _from_files(table: "LoadedTable") -> str:
+    return f" of {table.files} files, which {identifier(table.columns[-1].name)} names" if table.files else ""
+
+
 def _about_rows(connection: Connection, name: str, table: "LoadedTable") -> list[str]:
     """Return lines that tell what was kept apart from the rows, and which row perhaps should have been."""
     lines = [f"-- In {identifier(name)}, {excerpt(table.doubt, 400)}"] if table.doubt else []
+    last = f"'in ' || {FILE} || ', ' || text" if table.files else "text"
     found = connection.sql(
-        f"SELECT role, count(*), arg_max(text, rowid) FROM {APART} GROUP BY 1 ORDER BY 1 DESC"
+        f"SELECT role, count(*), arg_max({last}, rowid) FROM {APART} GROUP BY 1 ORDER BY 1 DESC"
     ).fetchall()
     if found:
         counts = ", ".join(counted(count, _ROLES.get(role, role)) for role, count, _ in found)
-        lines.append(f"-- Not in {identifier(name)}, but in {APART}.{identifier(name)} (role, line, text): {counts}")
+        columns = ", ".join(connection.table(APART).columns)
+        lines.append(f"-- Not in {identifier(name)}, but in {APART}.{identifier(name)} ({columns}): {counts}")
     for role, count, text in found:
         if role != "header":
             lines.append(f"-- {'The last' if count > 1 else 'The'} {_ROLES.get(role, role)}: {excerpt(text, 200)}")

@@ -20,6 +20,7 @@ _Result = TypeVar("_Result")
 
 TABLE = "kept"  # each table has a database file of its own, in which this is its name
 APART = "apart"  # beside it, this table has what the input held among its rows but is no row
+FILE = "file"  # in a table of several files, this column names each row's
 
 _USUAL_LINE, _BUFFER = 1 << 20, 8 << 20  # bytes of CSV; threads lose their way unless a buffer holds several lines
 _MOST_THREADS = 4  # each has buffers of its own, which must fit the memory below

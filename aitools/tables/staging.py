@@ -21,7 +21,7 @@ from aitools.tables import json_records, reader, sql
 from aitools.tables.column_types import JSON, Marks
 from aitools.tables.layout import content
 from aitools.tables.load import RawColumn, Staged
-from aitools.tables.records import JSON_FORMATS, Hints, Line, Record, select_fields, split, unnamed_columns
+from aitools.tables.records import JSON_FORMATS, Hints, Line, Record, Records, select_fields, split, unnamed_columns
 from aitools.tables.sql import Connection, identifier
 
 _CHUNK = 48 << 20  # bytes that are loaded by one statement, which bounds DuckDB's memory
@@ -50,22 +50,29 @@ class Staging:
     """A Staging holds rows in CSV files in a scratch folder until they are loaded.
 
     Its columns are c0, c1 and so on. Rows may grow wider as they come, and then the earlier ones lack cells.
+    If `file` is set, each row ends with that number, in the column `file`.
     """
 
     def __init__(self, stem: Path, delimiter: str = ",", *, keeps_empty_text: bool = False) -> None:
-        self._stem, self._delimiter, self._keeps_empty_text = stem, delimiter, keeps_empty_text
+        self._stem, self.delimiter, self._keeps_empty_text = stem, delimiter, keeps_empty_text
+        self.file = 0
         self._chunks: list[_Chunk] = []
         self._file: BinaryIO | None = None
         self._longest = 0
 
     def write_rows(self, rows: Sequence[Sequence[str | None]], width: int) -> None:
-        join = self._delimiter.join
+        join = self.delimiter.join
         lines = [
             join(["" if cell is None else '"' + cell.replace('"', '""') + '"' for cell in row])
-            + self._delimiter * (width - max(len(row), 1))
+            + self.delimiter * (width - max(len(row), 1))
             for row in rows
         ]
-        self.write("\n".join([*lines, ""]), width, max(map(len, lines), default=0))
+        self.write(self.line_end.join([*lines, ""]), width, max(map(len, lines), default=0))
+
+    @property
+    def line_end(self) -> str:
+        """Return what follows the cells of a row."""
+        return f"{self.delimiter}{self.file}\n" if self.file else "\n"
 
     def write(self, text: str, width: int, longest: int) -> None:
         """Add whole rows of CSV, each with `width` cells and at most `longest` characters."""
@@ -73,7 +80,7 @@ class Staging:
             path = Path(f"{self._stem}{len(self._chunks)}.csv")
             self.add(path, width)
             self._file = os.fdopen(files.open_private(path, os.O_WRONLY | os.O_TRUNC), "wb")
-            self._file.write(self._delimiter.join(["header"] * width).encode() + b"\n")
+            self._file.write((self.delimiter.join(["header"] * width) + self.line_end).encode())
         size = self._file.write(to_bytes(text))
         self._longest = max(self._longest, longest + size - len(text))
 
@@ -94,27 +101,40 @@ class Staging:
         for source, width in self._chunks:
             missing = "".join(f", NULL::VARCHAR AS c{index}" for index in range(width, self._chunks[-1].width))
             if isinstance(source, Path):
-                source = sql.read_csv(source, width, self._longest, self._delimiter, self._keeps_empty_text)
-            sources.append(f"(SELECT *{missing} FROM {source})")
+                written = width + bool(self.file)
+                source = sql.read_csv(source, written, self._longest, self.delimiter, self._keeps_empty_text)
+            cells = f"* EXCLUDE (c{width}){missing}, c{width}::INT AS file" if self.file else f"*{missing}"
+            sources.append(f"(SELECT {cells} FROM {source})")
         return sources
 
 
 class RowStager:
-    """A RowStager stages an input's records as rows. It reads the start when it is made, and the rest in `stage`."""
+    """A RowStager stages an input's records as rows. It reads the start in `open`, and the rest in `stage`."""
 
-    def __init__(self, blocks: Iterable[str], limit: int, hints: Hints) -> None:
-        self._handed = self._consumed = 0  # the last line that the reader was given, and that its records cover
-        self._limit, self._is_strict = limit, hints.is_strict
-        self._can_bypass = False
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._most_columns = _MOST_COLUMNS
+        self._may_have_totals = self._has_yaml = False
         self._positions: dict[_Key, int] = {}
         self._seen: set[tuple[int, type]] = set()  # each column's index, with the type of each of its values
         self._batch: list[list[str | None]] = []
         self._is_lone = False  # the input is one JSON document
         self._notes: dict[_Key, str] = {_OTHER: "the fields that have no column"}
+
+    def open(self, blocks: Iterable[str], hints: Hints) -> Records:
+        """Read the start of an input, and return what the reader has found."""
+        self._handed = self._consumed = 0  # the last line that the reader was given, and that its records cover
+        self._can_bypass = False
         if "json" in hints.formats:
-            blocks = json_records.unrolled(blocks, limit, eagerly_from=_BATCH)
-        records = reader.read_lines(self._numbered(blocks), limit, hints)
-        self.records = select_fields(records, list(hints.fields)) if hints.fields else records
+            blocks = json_records.unrolled(blocks, self._limit, eagerly_from=_BATCH)
+        records = reader.read_lines(self._numbered(blocks), self._limit, hints)
+        self._use(select_fields(records, list(hints.fields)) if hints.fields else records, hints)
+        return self.records
+
+    def _use(self, records: Records, hints: Hints) -> None:
+        self.records = records
+        self._may_have_totals |= not hints.is_strict
+        self._has_yaml |= records.is_yaml
         self._is_json = records.format in JSON_FORMATS
         self._has_json_lines = records.format in JSON_FORMATS and not (hints.fields or records.is_yaml)
         dialect = None if hints.fields else records.dialect
@@ -126,21 +146,30 @@ class RowStager:
         """Read all the records, and write them to files in a scratch folder or to temporary tables."""
         self._connection, self._folder = connection, folder
         self._staging = Staging(folder / "rows", self._delimiter or ",", keeps_empty_text=self._is_json)
-        self._positions = {name: index for index, name in enumerate(self.records.header)}
-        self._most_columns = max(_MOST_COLUMNS, len(self._positions))
-        with closing(self._staging), closing(Staging(folder / "apart")) as apart:
-            self._stage_records(apart)
-        dialect = self.records.dialect
-        marks = _USUAL_MARKS.get(dialect.delimiter if dialect and len(self._positions) > 1 else "", Marks(True, None))
-        columns = list(map(self._column, self._positions))
-        yield Staged(columns, self._staging.sources(), apart.sources(), marks, self._is_json, not self._is_strict)
-
-    def _stage_records(self, apart: Staging) -> None:
-        null, size = self.records.null, 0
+        self._add_columns(self.records.header)
         first = list(islice(self.records.rows, 2 if self._is_json else 0))
         self._is_lone = len(first) == 1
+        with closing(self._staging), closing(Staging(folder / "apart")) as apart:
+            self._stage_records(apart, chain(first, self.records.rows))
+            columns = self._columns(is_json=self._is_json)
+        yield Staged(
+            columns, self._staging.sources(), apart.sources(), self._marks, self._is_json, self._may_have_totals
+        )
+
+    @property
+    def _marks(self) -> Marks:
+        dialect = self.records.dialect
+        return _USUAL_MARKS.get(dialect.delimiter if dialect and len(self._positions) > 1 else "", Marks(True, None))
+
+    def _add_columns(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._positions.setdefault(name, len(self._positions))
+        self._most_columns = max(self._most_columns, len(self._positions))
+
+    def _stage_records(self, apart: Staging, records: Iterable[Record]) -> None:
+        null, size = self.records.null, 0
         self._can_bypass = True
-        for record in chain(first, self.records.rows):
+        for record in records:
             if _is_row(record):
                 cells = self._cells(record.value)
                 self._batch.append([None if cell == null else cell for cell in cells] if null else cells)
@@ -151,19 +180,23 @@ class RowStager:
             if (size := size + len(record.text)) > _BATCH:
                 self._flush()
                 size = 0
-        if not self._positions:
-            self._positions[_VALUE] = 0
         self._flush()
 
-    def _column(self, key: _Key) -> RawColumn:
+    def _columns(self, *, is_json: bool) -> list[RawColumn]:
+        if not self._positions:
+            self._positions[_VALUE] = 0
+        self._flush()  # Even a table with no rows needs a source.
+        return [self._column(key, is_json) for key in self._positions]
+
+    def _column(self, key: _Key, is_json: bool) -> RawColumn:
         index = self._positions[key]
         has_numbers = any((index, number) in self._seen for number in _NUMBERS)
         return RawColumn(
             key if isinstance(key, str) else ".".join(key),
             JSON if (index, dict) in self._seen or (index, list) in self._seen else None,
             self._notes.get(key, ""),
-            is_quoted=self._is_json and not has_numbers,
-            is_bare=has_numbers and not self.records.is_yaml,
+            is_quoted=is_json and not has_numbers,
+            is_bare=is_json and has_numbers and not self._has_yaml,
         )
 
     def _flush(self) -> None:
@@ -241,15 +274,19 @@ class RowStager:
         delimiter, header = self._delimiter, self.records.header
         if not delimiter or self.records.columns_of(block) != header:
             return False
-        padding = delimiter * (len(self._positions) - len(header))
-        if not _is_regular(block, delimiter, len(header), allows_breaks=not padding and delimiter != "\t"):
+        allows_breaks = len(self._positions) == len(header) and delimiter != "\t"
+        if not _is_regular(block, delimiter, len(header), allows_breaks=allows_breaks):
             return False
         if self._batch:
             self._flush()
-        text = block.replace("\r\n", "\n") if "\r" in block else block
-        text = text.replace("\n", padding + "\n") if padding else text
-        self._staging.write(text, len(self._positions), len(block) + len(padding))
+        self._write_block(block.replace("\r\n", "\n") if "\r" in block else block)
         return True
+
+    def _write_block(self, block: str) -> None:
+        """Stage regular rows, each with an empty cell for any column that its header lacks."""
+        end = self._delimiter * (len(self._positions) - len(self.records.header)) + self._staging.line_end
+        text = block if end == "\n" else block.replace("\n", end)
+        self._staging.write(text, len(self._positions), len(block) + len(end))
 
     def _bypass_json(self, blocks: list[str]) -> bool:
         """Stage JSON Lines without the reader if they bring no new field and DuckDB reads them exactly."""
@@ -279,8 +316,12 @@ class RowStager:
             return False
         if self._batch:
             self._flush()
-        self._staging.add(table, len(paths))
+        self._add_table(table, len(paths), max(map(len, blocks)))
         return True
+
+    def _add_table(self, table: str, width: int, longest: int) -> None:
+        """Stage the rows of a temporary table, of which none had more than `longest` characters."""
+        self._staging.add(table, width)
 
     def _news(self) -> str:
         """Return SQL that is true of a row with a column's first value, or with a list or an object among numbers."""
@@ -341,9 +382,14 @@ def _is_regular(block: str, delimiter: str, width: int, *, allows_breaks: bool) 
         if b"\r" in skeleton and block.count("\r\n") == skeleton.count(b"\r"):
             skeleton = skeleton.replace(b"\r", b"")
         return skeleton == (delimiter * (width - 1) + "\n").encode() * skeleton.count(b"\n")
-    inside = '[^"\r]*+' if allows_breaks else '[^"\r\n]*+'
-    cell = f'(?>"{inside}(?:""{inside})*+"|[^"\r\n{delimiter}]*+)'
+    cell = csv_cell(delimiter, allows_breaks=allows_breaks)
     return bool(re.fullmatch(f"(?:{cell}(?:[{delimiter}]{cell}){{{width - 1}}}\r?\n)*+", block))
+
+
+def csv_cell(delimiter: str, *, allows_breaks: bool = True) -> str:
+    """Return a pattern for a cell that has no quotes, or has them as in RFC 4180."""
+    inside = '[^"\r]*+' if allows_breaks else '[^"\r\n]*+'
+    return f'(?>"{inside}(?:""{inside})*+"|[^"\r\n{delimiter}]*+)'
 
 
 def _is_map(value: dict[str, Any]) -> bool:

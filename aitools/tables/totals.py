@@ -1,11 +1,14 @@
 """Rows of totals are found by their numbers, which are the sums of other rows, and by how unlike those they look.
 
 A real row may equal such a sum too, by chance or because the books balance. So a sum alone only raises a doubt.
+In a table of several files, each file has its own totals.
 """
 
 import math
 import re
-from collections.abc import Collection, Iterable, Sequence
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from aitools.tables.needs import NUMERIC
@@ -77,26 +80,56 @@ class _Columns(NamedTuple):
     dates: list[int]
 
 
-def find(connection: Connection) -> FoundTotals:
-    """Find the rows of TABLE that hold totals or subtotals, below the rows that they sum up or above them."""
+def find(connection: Connection, *, has_files: bool = False) -> FoundTotals:
+    """Find the rows of TABLE that hold totals or subtotals, below the rows that they sum up or above them.
+
+    If it `has_files`, its last column names each row's.
+    """
     table = connection.sql(f"FROM {TABLE}")
     types = list(map(str, table.types))
 
     def having(pattern: str) -> list[int]:
-        return [index for index, name in enumerate(types) if re.match(pattern, name)][:_MOST_COLUMNS]
+        own = types[:-1] if has_files else types
+        return [index for index, name in enumerate(own) if re.match(pattern, name)][:_MOST_COLUMNS]
 
     renamed = f"{TABLE} AS renamed({_listed('c{}', range(len(types)))})"  # One of its columns may be called rowid.
     columns = _Columns(renamed, having(NUMERIC), having("VARCHAR"), having("DATE|TIME"))
     units = [10.0 ** -int(types[index].partition(",")[2][:-1] or 0) for index in columns.numbers]
-    parts = _parts(connection, columns, _suspects(connection, columns))
+    files = _files(connection, columns, f"c{len(types) - 1}") if has_files else {range(len(table)): True}
+    suspects = _suspects(connection, columns, files)
+    starts = [rows.start for rows in files]
+    parts = _parts(connection, columns, suspects, starts) if suspects else []
+    by_file = [list(own) for _, own in groupby(parts, lambda part: bisect_right(starts, part.start))]
     roles, doubts = dict[int, str](), list[_Part]()
-    for ordered in (parts, parts[::-1]) if parts else ():
-        found, suspects = _walk([part for part in ordered if part.start not in roles], units)
-        roles, doubts = roles | found, doubts + suspects[::-1]
+    for step in (1, -1):
+        for own in by_file:
+            if own[0].looks and (left := [part for part in own[::step] if part.start not in roles]):
+                found, unsure = _walk(left, units)
+                roles |= found
+                doubts += unsure[::-1]
+        roles |= _like_other_files([own[::step][-1] for own in by_file], roles)
     for start, run, looks in doubts:
         if start not in roles and looks:
             return FoundTotals(roles, _doubt(run, looks, columns, table.columns))
     return FoundTotals(roles, "")
+
+
+def _files(connection: Connection, columns: _Columns, file: str) -> dict[range, bool]:
+    """Return the indexes of each file's rows, and whether a first or last number in it is the sum of the others."""
+    ends = [(f"arg_{end}(c{index}, rowid)", f"c{index}") for index in columns.numbers for end in ("min", "max")]
+    sums = " OR ".join(f"abs(2 * {end}::DOUBLE - fsum({cell})) < 1e-9 * abs({end}::DOUBLE)" for end, cell in ends)
+    query = f"SELECT min(rowid), max(rowid) + 1, {sums or 'false'} FROM {columns.source} GROUP BY {file} ORDER BY 1"
+    return {range(start, stop): bool(adds_up) for start, stop, adds_up in connection.sql(query).fetchall()}
+
+
+def _like_other_files(ends: list[_Part], roles: dict[int, str]) -> dict[int, str]:
+    """Return the role of each row at a file's end that is labelled as the totals at the same end of another file are.
+
+    A file with one row or none cannot show by its numbers that it has totals.
+    """
+    labelled = {start: (*looks.labels, looks.has_date) for start, _, looks in ends if looks and looks.is_labelled}
+    known = {labels for start, labels in labelled.items() if roles.get(start) == "totals" and any(labels[:-1])}
+    return {start: "totals" for start, labels in labelled.items() if labels in known and start not in roles}
 
 
 def _doubt(row: _Run, looks: _Looks, columns: _Columns, names: list[str]) -> str:
@@ -112,8 +145,13 @@ def _listed(form: str, indexes: Iterable[int]) -> str:
     return ", ".join(map(form.format, indexes))
 
 
-def _suspects(connection: Connection, columns: _Columns) -> dict[int, _Looks]:
-    """Return the rows that could hold totals, by their indexes."""
+def _among(indexes: Iterable[int]) -> str:
+    """Return SQL that is true of the rows with these indexes. DuckDB reads one text faster than many literals."""
+    return f"(rowid IN (SELECT unnest('{list(indexes)}'::BIGINT[])))"
+
+
+def _suspects(connection: Connection, columns: _Columns, files: Mapping[range, bool]) -> dict[int, _Looks]:
+    """Return the rows that could hold totals, by their indexes. `files` says which need no label to be suspected."""
     source, _, texts, dates = columns
     counting = f"SELECT count(*), [{_listed('count(c{})', texts + dates)}] FROM {source}"
     [(count, filled)] = connection.sql(counting).fetchall()
@@ -124,24 +162,30 @@ def _suspects(connection: Connection, columns: _Columns) -> dict[int, _Looks]:
     is_named, is_statistic = (
         f"regexp_matches({text}, '(^|{_GAP})({words})($|{_GAP})')" for words in (_SUM, _STATISTIC)
     )
+    is_labelled, most = f"({is_blank} OR {is_named} OR {is_statistic})", _MOST_LABELLED + 2 * _EDGE * len(files)
 
     def rows(condition: str) -> dict[int, _Looks]:
         facts = f"rowid, [{_listed('c{}', texts)}], {has_date}, {is_blank}, {is_bare}, {is_named}, {is_statistic}"
-        found = connection.sql(f"SELECT {facts} FROM {source} WHERE {condition} LIMIT {_MOST_LABELLED}").fetchall()
+        found = connection.sql(f"SELECT {facts} FROM {source} WHERE {condition} LIMIT {most}").fetchall()
         return {index: _Looks(*looks) for index, *looks in found}
 
-    edges = rows(f"rowid < {_EDGE}") | rows(f"rowid >= {count - _EDGE}")
-    if not any(looks.is_labelled for looks in edges.values()):
-        return edges
-    labelled = rows(f"{is_blank} OR {is_named} OR {is_statistic}")
-    return edges | labelled if len(labelled) < _MOST_LABELLED else edges
+    def edges(chosen: Iterable[range]) -> list[int]:
+        return [index for own in chosen for index in {*own[:_EDGE], *own[-_EDGE:]}]
+
+    # The inner query keeps the patterns from being tried on every row.
+    at_edges = f"(SELECT *, rowid FROM {source} WHERE {_among(edges(files))} LIMIT {most})"
+    marked = {index for (index,) in connection.sql(f"SELECT rowid FROM {at_edges} WHERE {is_labelled}").fetchall()}
+    chosen = [own for own, adds_up in files.items() if adds_up or not marked.isdisjoint(edges([own]))]
+    found = rows(_among(edges(chosen)))
+    labelled = rows(is_labelled) if marked else {}
+    return found | labelled if len(labelled) < most else found
 
 
-def _parts(connection: Connection, columns: _Columns, suspects: dict[int, _Looks]) -> list[_Part]:
-    """Cut the table into the suspects and the runs between them."""
+def _parts(connection: Connection, columns: _Columns, suspects: dict[int, _Looks], files: list[int]) -> list[_Part]:
+    """Cut the table into the suspects and the runs between them, and at the first row of each of the `files`."""
     source, numbers, texts, dates = columns
-    starts = sorted({0, *suspects, *(index + 1 for index in suspects)})
-    part = f"sum((rowid IN {starts})::INT) OVER (ROWS UNBOUNDED PRECEDING)"
+    starts = sorted({*files, *suspects, *(index + 1 for index in suspects)})
+    part = f"sum({_among(starts)}::INT) OVER (ROWS UNBOUNDED PRECEDING)"
     filled, sums = _listed("count(c{})", numbers + texts + dates), _listed("coalesce(fsum(c{}), 0)", numbers)
     parted = f"SELECT *, rowid AS index, {part} AS part FROM {source}"
     runs = connection.sql(f"SELECT min(index), count(*), [{filled}], [{sums}] FROM ({parted}) GROUP BY part ORDER BY 1")
