@@ -1,9 +1,10 @@
 """A question's data and attachments are fitted to the model: each goes whole, or as an outline or a digest."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from aitools.core.errors import LimitError
+from aitools.core.errors import EmptySpanError, LimitError
 from aitools.core.events import Notice, ignore
 from aitools.core.messages import Attachment, Message, estimate_messages, estimate_tokens
 from aitools.core.params import Params
@@ -60,7 +61,7 @@ class _Fit(NamedTuple):
     room: Room
     has_tools: bool
     formats: Mapping[str, str] = {}  # By their names, these datasets do not go whole under `auto`.
-    spare: int = 0  # So many tokens are left for merged logs to go whole.
+    spare: int = 0  # So many tokens are left for each merged log to go whole.
     shares: int = 1  # So many datasets share the room.
 
 
@@ -213,8 +214,9 @@ class Inputs:
         sized = sorted(((_tokens(each, most), each) for each in found if not each.is_merged), key=lambda pair: pair[0])
         wanted = sum(size for size, _ in sized)
         budget = fit.room(min(wanted, most) if len(sized) == len(found) else most)
+        merged_logs = len(found) - len(sized) or 1
         if wanted <= budget:
-            return fit._replace(spare=budget - wanted)
+            return fit._replace(spare=(budget - wanted) // merged_logs)
         shapes = {each.name: each.shape or shape_of(each.items[0]) for _, each in sized}
         formats, left = {}, budget
         for size, each in sized:
@@ -226,7 +228,7 @@ class Inputs:
                 self._note_size(each, budget, formats[each.name])
         if fit.has_tools and "query" in formats.values():  # Small tables are kept too, to be joined with the large.
             formats |= {name: "query" for name, shape in shapes.items() if shape == "table"}
-        return fit._replace(formats=formats, spare=left)
+        return fit._replace(formats=formats, spare=left // merged_logs)
 
     def _note_size(self, dataset: Dataset, budget: int, format_name: str) -> None:
         what = dataset.file or (f"{len(dataset.items):,} files" if len(dataset.items) > 1 else "stdin")
@@ -253,9 +255,13 @@ class Inputs:
 
     def _of_dataset(self, dataset: Dataset, fit: _Fit) -> Iterator[Piece]:
         format_name = fit.formats.get(dataset.name) or self._params["format"]
+        if dataset.is_merged and (self._pipeline.reading.fields or format_name not in (*_FITTED_FORMATS, "text")):
+            yield from _each_narrowed(dataset)
+            return
         if format_name == "query" and not fit.has_tools:
             if (wanted := _tokens(dataset, LARGEST_WINDOW)) > LARGEST_WINDOW or wanted > fit.room(wanted):
                 raise needs_tools(self._params)
+            fit = fit._replace(spare=LARGEST_WINDOW)
         elif format_name == "query" and not (len(dataset.items) == 1 and dataset.items[0].is_blank()):
             full_outlines = (
                 1 if self._for_rows else _FULL_OUTLINES
@@ -269,7 +275,10 @@ class Inputs:
             with naming(dataset.file):
                 digest = self._digest(dataset, fit)
             yield Piece(digest, _label(dataset))
-            return
+        else:
+            yield from self._whole(dataset, fit, format_name)
+
+    def _whole(self, dataset: Dataset, fit: _Fit, format_name: str) -> Iterator[Piece]:
         is_offered = fit.has_tools and self._params["format"] == "auto" and dataset.name not in fit.formats
         is_offered = is_offered and (dataset.shape == "table" if dataset.shape else is_table(dataset.items[0]))
         for item in dataset.items:
@@ -282,9 +291,20 @@ class Inputs:
         budget = max(fit.room(self._params["digest_size"]) // fit.shares, _SMALLEST_DIGEST)
         reading = self._pipeline.reading
         if fit.has_tools and not reading.fields and (log.is_merged or _tokens(log, budget) > budget):
-            return self._keeper_for(log).add_log(log, budget)
+            return self._keeper_for(log).add_log(log, budget, fit.spare)
+        if log.is_merged:
+            from aitools.logs.digest import merged_digest
+            from aitools.logs.merging import MergedLog
+
+            if not log.size or log.size > LARGEST_WINDOW:  # Each file would hold up to that much in memory.
+                self._spool = self._spool or BlockSpool(None)
+                for item in log.items:
+                    item.hold_in(self._spool)
+            named = ((item.file or "stdin", item.blocks()) for item in log.items)
+            with closing(MergedLog(named, log.span, self._notify_once)) as merged:
+                return merged_digest(merged, budget, fit.spare).text
         alone = self._pipeline._replace(params={**self._params, "format": "logs", "digest_size": budget})
-        return alone.formatted(block for item in log.items for block in item.blocks())
+        return alone.formatted(log.items[0].blocks())
 
     def _require_room(self, pieces: Iterable[Piece]) -> None:
         if sum(map(_size, pieces)) > self._params["max_input"]:
@@ -315,6 +335,22 @@ class Inputs:
             self._pipeline.notify(notice)
         if notice.level != "progress":
             self._noticed.add(notice)
+
+
+def _each_narrowed(log: Dataset) -> Iterator[Piece]:
+    """Yield each file's records within the span. A formatter of records cannot take files that are merged."""
+    from aitools.logs.narrowing import narrowed
+
+    empty = []
+    for item in log.items:
+        try:
+            with naming(item.file):
+                text = item.pipeline.formatted(narrowed(item.blocks(), *log.span))
+            yield Piece(text, _label(log._replace(items=[item])))
+        except EmptySpanError as error:
+            empty.append(error)
+    if len(empty) == len(log.items):
+        raise empty[0]
 
 
 def _tokens(dataset: Dataset, most: int) -> int:

@@ -34,9 +34,9 @@ Attached = str | tuple[str, ...]
 
 
 class BlockSpool:
-    """A BlockSpool holds the blocks of any number of inputs in one file in `folder`, which has no name."""
+    """A BlockSpool holds the blocks of any number of inputs in one nameless file, in `folder` or else in TMPDIR."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path | None) -> None:
         from tempfile import TemporaryFile
 
         self._file = TemporaryFile(dir=folder)  # noqa: SIM115

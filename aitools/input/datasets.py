@@ -67,6 +67,7 @@ def datasets(arguments: Sequence[Argument], format_name: str, reading: Reading, 
                 key = _key(item, shape, columns, argument, index, sheets, format_name)
             members.setdefault(key, []).append((argument, item))
             shapes[key] = shape
+    _join_short_logs(members, shapes)
     wanted = [_name(group, shapes[key]) for key, group in members.items()]
     _, *names = codec.distinct([reserved, *wanted])
     return [
@@ -80,6 +81,26 @@ def datasets(arguments: Sequence[Argument], format_name: str, reading: Reading, 
         )
         for name, (key, group) in zip(names, members.items(), strict=True)
     ]
+
+
+def _join_short_logs(
+    members: dict[Hashable, list[tuple[Argument, Input]]], shapes: dict[Hashable, Shape | None]
+) -> None:
+    """Move a file to the log beside it if its name says so, since one that was just rotated is too short to tell."""
+    logs = {(one.name, _unrotated(item)) for key, own in members.items() if shapes[key] == "log" for one, item in own}
+    for key in [key for key in members if shapes[key] in ("text", "json")] if logs else ():
+        others: list[tuple[Argument, Input]] = []
+        for argument, item in members[key]:
+            name, log = _unrotated(item), members.get(("log", argument.name))
+            is_log = name and ((argument.name, name) in logs or name.endswith(".log"))
+            (log if log and is_log else others).append((argument, item))
+        members[key] = others
+        if not others:
+            del members[key]
+
+
+def _unrotated(item: Input) -> str:
+    return re.sub(r"[.-]\d[\d-]*$", "", item.file or "")
 
 
 def _key(
@@ -107,7 +128,7 @@ def _files_with_parts(items: Iterable[Input]) -> set[str]:
 def _name(group: Sequence[tuple[Argument, Input]], shape: Shape | None) -> str:
     """Name a dataset as the user has, or after its sheet, its folder or its files."""
     argument, first = group[0]
-    is_whole_argument = [item for _, item in group] == argument.items
+    is_whole_argument = {item for _, item in group} == set(argument.items)
     if argument.name and is_whole_argument:
         return argument.name
     if any(each.is_data for each, _ in group):

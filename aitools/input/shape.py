@@ -20,6 +20,8 @@ Shape = Literal["table", "json", "log", "text"]
 
 _SAMPLE_CHARACTERS = 1 << 18  # No more than this of the start is looked at.
 _TEXT_SAMPLE_CHARACTERS = 1 << 13  # Among many files, less is looked at of one whose name suggests no format.
+_OPENING_BYTES = 32  # These hold a stamp and a little of what follows it.
+_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _OPENS_JSON = r'\s*(?:\[\s*)*(?:\{\s*"(?:[^"\\\n]|\\.)*"\s*:|\[\s*(?:"[^"\n]*"|-?[0-9.]+)\s*,)'  # {"a":  or  [1,
 _LOG_FIELDS = {"level", "severity", "lvl", "log.level", "levelname", "priority", "msg", "log"}
 _MESSAGE_FIELDS = {"msg", "message", "log"}
@@ -34,11 +36,12 @@ class Survey(NamedTuple):
 
 
 class Surveyor:
-    """A Surveyor looks at many inputs. A table whose header it has seen before needs no reader."""
+    """A Surveyor looks at many inputs. A table or a log that begins as an earlier one did needs no reader."""
 
     def __init__(self) -> None:
         self._by_header: dict[bytes, Survey] = {}
         self._connection: Connection | None = None
+        self._log_openings: set[bytes] = set()
 
     def survey(self, item: Input) -> Survey:
         source = item.source
@@ -49,6 +52,10 @@ class Surveyor:
         first_line = next(source.chunks(), b"").partition(b"\n")[0] if item.format in ("csv", "tsv", "text") else b""
         if first_line in self._by_header:
             return self._by_header[first_line]
+        # The logs of one program begin alike but for their digits.
+        opening = first_line[:_OPENING_BYTES].translate(_AS_ZEROS) if item.format == "text" else b""
+        if opening in self._log_openings:
+            return Survey("log")
         # A copy is looked at, so that the starts of thousands of files are not all held.
         copy = Input(item.file, source, item.pipeline._replace(masker=Masker(False), notify=ignore))
         with naming(item.file):
@@ -57,6 +64,8 @@ class Surveyor:
                 found = _of_records(copy, None) or found
         if first_line and found.head.count("\n") == 1:
             self._by_header[first_line] = found
+        if found.shape == "log" and b"0:00:00" in opening:
+            self._log_openings.add(opening)
         return found
 
     def _parquet_columns(self, source: Source) -> frozenset[str]:

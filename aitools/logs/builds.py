@@ -5,7 +5,7 @@ import math
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from aitools.core.messages import estimate_tokens
@@ -135,7 +135,9 @@ def _sign(line: str) -> Sign:
     return Sign(_TROUBLED if _TROUBLE.search(prose) else _WARNING if "warn" in text.lower() else 0, shape, text)
 
 
-def excerpt(kept: dict[int, bytes], tokens: int, *, drops_times: bool) -> tuple[str, int]:
+def excerpt(
+    kept: dict[int, bytes], tokens: int, *, drops_times: bool, file_of: Callable[[int], str] | None = None
+) -> tuple[str, int]:
     """Return the most useful of the `kept` lines in their order, within `tokens`, and how many those are."""
     numbers, texts = [], []
     for number in sorted(kept):
@@ -147,10 +149,11 @@ def excerpt(kept: dict[int, bytes], tokens: int, *, drops_times: bool) -> tuple[
     known = {text: _sign(text) for text in set(texts)}
     signs = [known[text] for text in texts]
     chosen = sorted(_choose(texts, signs, _scores(texts, signs), tokens))
-    lines = []
+    lines, file = [], ""
     for before, index in zip([-2, *chosen], chosen, strict=False):
-        if index > before + 1 or numbers[index] > numbers[before] + _SKIPPED:
-            lines.append(f"[line {numbers[index]}]\n")
+        last_file, file = file, f", from {file_of(numbers[index])}" if file_of else ""
+        if index > before + 1 or numbers[index] > numbers[before] + _SKIPPED or file != last_file:
+            lines.append(f"[line {numbers[index]}{file}]\n")
         lines.append(shown(texts[index], _WIDTH) + "\n")
     return "".join(lines), len(chosen)
 

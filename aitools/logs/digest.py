@@ -1,6 +1,6 @@
 """The digest tells, within a number of tokens, what changed in a log, what is unusual, and each kind of line."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -9,6 +9,7 @@ from aitools.core.text import MOST_CHARACTERS_PER_TOKEN
 
 if TYPE_CHECKING:
     from aitools.logs.grouping import Places
+    from aitools.logs.merging import MergedLog
     from aitools.logs.parser import ParsedLines, Parser
 
 _FRAME_TOKENS = 20  # The words that a request puts around kept data take about this many.
@@ -40,19 +41,45 @@ def digest(blocks: Iterable[str], tokens: int, *, keep: Recorder | None = None) 
     text, blocks = _whole(blocks, tokens)
     if text is not None:
         return Digest(text, True)
-    from aitools.logs import report, tally
     from aitools.logs.parser import Parser
 
     parser = Parser()
+    return _of_batches(parser, parser.batches(blocks), tokens, keep)
+
+
+def merged_digest(
+    log: "MergedLog",
+    tokens: int,
+    spare: int,
+    *,
+    keep: Recorder | None = None,
+    progress: Callable[[float], None] = lambda share: None,
+) -> Digest:
+    """Return a merged log's digest within `tokens`, or the log itself if it fits in those or in `spare` tokens."""
+    if (text := log.whole(max(tokens, spare))) is not None:
+        return Digest(text, True)
+    return _of_batches(log.parser, log.batches(progress), tokens, keep, log)
+
+
+def _of_batches(
+    parser: "Parser",
+    batches: Iterable["ParsedLines"],
+    tokens: int,
+    keep: Recorder | None,
+    merged: "MergedLog | None" = None,
+) -> Digest:
+    from aitools.logs import report, tally
+
     counted = tally.Tally(parser)
-    for batch in parser.batches(blocks):
+    for batch in batches:
         numbers = counted.add(batch)
         if keep:
             keep.add(parser, batch, numbers)
     # The table's definition comes first, since a small model answers about what it read last.
     head, reach = (f"{keep.finish(parser)}\n", "; search_data and query_data reach every line") if keep else ("", "")
-    room = max(tokens - estimate_tokens(head) - _FRAME_TOKENS, tokens // 2) if keep else tokens
-    return Digest(head + report.Report(counted, room, reach).write(), False)
+    head += merged.heading() if merged else ""
+    room = max(tokens - estimate_tokens(head) - _FRAME_TOKENS, tokens // 2) if head else tokens
+    return Digest(head + report.Report(counted, room, reach, merged.file_of if merged else None).write(), False)
 
 
 def with_every_kind(blocks: Iterable[str], tokens: int) -> Iterator[str]:

@@ -21,6 +21,14 @@ _LONGEST_HELD = 32 << 20
 _MOST_LEVELS = 256  # Each has a number of one byte.
 
 
+class Origins(NamedTuple):
+    """Origins says where each of some lines of a merged log is from."""
+
+    files: Places  # indexes into the log's files
+    lines: Places  # numbers within those, from 1
+    series: Places  # Lines of different series are never of one kind.
+
+
 class ParsedLines(NamedTuple):
     """A ParsedLines is some consecutive lines of a log, with what the parser found in each."""
 
@@ -30,6 +38,7 @@ class ParsedLines(NamedTuple):
     templates: Places  # indexes into `Parser.templates`, or NO_TEMPLATE or TOO_VARIED
     times: Times  # provisional, until they have been through `Parser.final_times`
     novel: list[int]  # the indexes of the lines that are the first with their fixed words
+    origins: Origins | None = None
 
 
 class Parser:
@@ -51,15 +60,18 @@ class Parser:
 
     def batches(self, blocks: Iterable[str], most_lines: int = 50_000) -> Iterator[ParsedLines]:
         """Yield the log in batches that are the same however the input arrived."""
-        for text, times in self.clock.read(_even_blocks(blocks)):
+        for text, times in self.clock.read(even_blocks(blocks)):
             every = text.encode(errors="replace").split(b"\n")[: len(times)]
             for start in range(0, len(every), most_lines):
-                lines = whole = every[start : start + most_lines]
-                if max(map(len, whole)) > LONGEST_LINE:
-                    lines = [line[:LONGEST_LINE] for line in whole]
-                scan, own_times = Scan(lines), np.array(times[start : start + most_lines], np.int64)
-                indexes, novel = self._grouper.indexes(scan)
-                yield ParsedLines(whole, lines, scan, indexes, own_times, novel)
+                own = slice(start, start + most_lines)
+                yield self.parse(every[own], np.array(times[own], np.int64))
+
+    def parse(self, whole: list[bytes], times: Times, origins: Origins | None = None) -> ParsedLines:
+        """Parse a batch of lines whose times are known."""
+        lines = [line[:LONGEST_LINE] for line in whole] if max(map(len, whole)) > LONGEST_LINE else whole
+        scan = Scan(lines)
+        indexes, novel = self._grouper.indexes(scan)
+        return ParsedLines(whole, lines, scan, indexes, times, novel, origins)
 
     def levels(self, batch: ParsedLines) -> NDArray[np.uint8]:
         """Return each line's level as an index into `level_names`, which is 0 for a line without one."""
@@ -94,7 +106,7 @@ def final_times(times: Times, slots: Sequence[int]) -> Times:
     return np.where(indexes < 0, times, np.take(slots, indexes, mode="clip") + since_start - DAY)
 
 
-def _even_blocks(blocks: Iterable[str]) -> Iterator[str]:
+def even_blocks(blocks: Iterable[str]) -> Iterator[str]:
     """Yield the text in blocks of about one size, with a newline alone at the end of each line."""
     held: list[str] = []
     size = 0

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum, IntEnum
 from itertools import chain, count
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from aitools.logs.finder import find
 from aitools.logs.samples import FEW_VALUES, FieldSample, Sample, Timeline, samples_of
 from aitools.logs.series import Measure, quantile
 from aitools.logs.tally import LineKind, Row, Tally
+from aitools.logs.times import NO_TIME
 from aitools.logs.wording import Wording, brief, shown, spelled
 
 _EDGE_LINES, _EDGE_WIDTH = 1000, 200  # The marks of a build are near the starts of a log's first and last lines.
@@ -86,8 +87,9 @@ class Passage(NamedTuple):
 class Report:
     """A Report writes the digest of a tallied log."""
 
-    def __init__(self, tally: Tally, tokens: int, reach: str) -> None:
-        """`reach` is the ending of the sentence that says what the digest leaves out."""
+    def __init__(self, tally: Tally, tokens: int, reach: str, file_of: Callable[[int], str] | None = None) -> None:
+        """`reach` ends the sentence that says what the digest leaves out. A merged log tells the `file_of` a line."""
+        self._file_of = file_of
         self._tally, self._tokens, self._reach = tally, tokens, reach
         self._missing = set(tally.kinds)
         self._kept = tally.kept_lines()
@@ -105,7 +107,8 @@ class Report:
         self._timeline = Timeline(tally)
         self._samples = {} if self._is_build else samples_of(tally, self._timeline)
         self._wording = Wording(self._timeline, self._samples)
-        self._changes = find(self._samples, self._timeline, sorted_lines)
+        timed = {key: sample for key, sample in self._samples.items() if not self._is_timeless(sample.kind)}
+        self._changes = find(timed, self._timeline, sorted_lines)
         if self._is_varied and not self._timeline.has_times:  # One step after another is no change.
             self._changes = [change for change in self._changes if change.subject.measure is not Measure.RATE]
         self._about_changes = list(self._describe_changes())
@@ -174,13 +177,20 @@ class Report:
 
     def _with_excerpt(self, passages: Sequence[Passage], tokens: float) -> str:
         """Write the digest of a build or a very varied log: the passages, and then an excerpt of its lines."""
-        text, kept = excerpt(self._kept, int(tokens), drops_times=self._is_build)
+        text, kept = excerpt(self._kept, int(tokens), drops_times=self._is_build, file_of=self._file_of)
         times = ", and the times" if self._is_build and self._timeline.has_times else ""
         head = self._head(f"the other {counted(self._tally.lines - kept, 'line')}{times}")
         return f"{head}{_sections(passages)}\nFailures with their surroundings, and the end:\n{text}"
 
     def _line(self, row: Row, indent: int = 4) -> str:
-        return f"{' ' * indent}{shown(row.text, self._width)}\n"
+        return f"{' ' * indent}{self._label(row.line)}{shown(row.text, self._width)}\n"
+
+    def _label(self, line: int) -> str:
+        return f"{self._file_of(line)}: " if self._file_of else ""
+
+    def _is_timeless(self, kind: LineKind) -> bool:
+        """Tell whether a kind is from a file without times, whose lines only seem to come all at the start."""
+        return bool(self._file_of) and self._timeline.has_times and kind.last.time == NO_TIME
 
     def _describe_changes(self) -> Iterator[Passage]:
         """Yield a passage for each change, and for rare lines that came just as one began."""
@@ -254,7 +264,9 @@ class Report:
         facts = [counted(kind.count, "line")]
         if kind.verdicts and len(example.text) > self._width:
             facts.insert(0, f"codes {' '.join(map(brief, kind.verdicts))}")
-        if kind.count > 1 or not self._timeline.has_times or b":" not in example.text[: len("2026-03-05 14:02:07")]:
+        if self._is_timeless(kind):
+            facts.append("no times")
+        elif kind.count > 1 or not self._timeline.has_times or b":" not in example.text[: len("2026-03-05 14:02:07")]:
             positions = self._timeline.positions([kind.first, kind.last, *kind.sample])
             start, end = self._wording.at(positions.min()), self._wording.at(positions.max())
             facts.append(f"at {start}" if start == end else f"{start} to {end}")
@@ -328,7 +340,7 @@ class Report:
         """Yield passages for the last lines of the log."""
         lines = (line for line in range(self._tally.lines, 0, -1)[:_EDGE_LINES] if self._kept.get(line, b"").strip())
         for rank, line in zip((Rank.LAST_LINE, Rank.LATE_LINE, Rank.LATE_LINE), lines, strict=False):
-            yield Passage(rank, Section.END, (line,), shown(self._kept[line], self._width) + "\n")
+            yield Passage(rank, Section.END, (line,), f"{self._label(line)}{shown(self._kept[line], self._width)}\n")
 
 
 def _is_even(field: FieldSample) -> bool:

@@ -28,6 +28,9 @@ _PAUSE = 60  # Lines may be this many seconds out of order, and a log that goes 
 _Guess = list[int]
 """What a stamp would mean in each order of its date's numbers, or nothing if it is no time."""
 
+KnownLayouts = dict[tuple[Layout, ...], Layout]
+"""These are the layouts that other files settled on, each by all the layouts in that file's first line."""
+
 
 class StampedLines(NamedTuple):
     """StampedLines is a block of whole lines, with the stamp of each and its layout."""
@@ -40,9 +43,10 @@ class StampedLines(NamedTuple):
 class StampReader:
     """A StampReader finds the stamps of one log."""
 
-    def __init__(self) -> None:
+    def __init__(self, known: KnownLayouts | None = None) -> None:
+        self._known = known
         self.has_undated_part = False  # The stamps of one joined log have dates, and those of another have none.
-        self._layout: Layout | None = None
+        self.layout: Layout | None = None
         self._above: _Guess = []  # the last time of the earlier blocks
         self._offset: int | None = None  # the zone in which guesses are compared
         self._today = stamps.today()
@@ -60,15 +64,15 @@ class StampReader:
 
     def _read(self, text: str, *, is_last: bool) -> StampedLines:
         self._today = stamps.today()
-        if not self._layout:
+        if not self.layout:
             lines = split_lines(text)
             if len(lines) < _LEAST_LINES and not is_last:
                 return StampedLines("", [], [])
-            self._layout = self._first_layout([line for line in lines if line.strip()])
-            if not self._layout:
+            self.layout = self._known_or_first_layout([line for line in lines if line.strip()])
+            if not self.layout:
                 return StampedLines(text, [NO_STAMP] * len(lines), [])
-        found = self._layout.stamps(text)
-        block, end = StampedLines(text, found, [self._layout] * len(found)), len(found)
+        found = self.layout.stamps(text)
+        block, end = StampedLines(text, found, [self.layout] * len(found)), len(found)
         if NO_STAMP in found:
             lines = split_lines(text)
             self._add_other_logs(block, lines, is_last)
@@ -78,6 +82,18 @@ class StampReader:
                 block = StampedLines(text[: -len(rest)], found[:end], block.layouts[:end])
         self._above = self._guess_at(block, end - 1) or self._above
         return block
+
+    def _known_or_first_layout(self, lines: list[str]) -> Layout | None:
+        """Take the layout of an earlier file that begins alike, if most lines have it, since the search is slow."""
+        if self._known is None or not lines:
+            return self._first_layout(lines)
+        opening = tuple(layout for layout, _ in stamps.layouts(lines[0][:_LONGEST_SEARCHED]))
+        known, tried = self._known.get(opening), lines[:_TRIAL_LINES]
+        if known and 2 * known.stamps("".join(tried)).count(NO_STAMP) < len(tried):
+            return known
+        if (layout := self._first_layout(lines)) and layout in opening:
+            self._known[opening] = layout
+        return layout
 
     def _first_layout(self, lines: list[str]) -> Layout | None:
         """Return the layout of the log's own times. A lone date, as in a banner, is not one of them."""
@@ -109,7 +125,7 @@ class StampReader:
 
     def _add_other_logs(self, block: StampedLines, lines: list[str], is_last: bool) -> None:
         """Give lines without the settled stamp one in another layout, where that is their own."""
-        tried, unread = {self._layout}, _unread(block)
+        tried, unread = {self.layout}, _unread(block)
         while others := [one for one in self._candidates([lines[index] for index in unread]) if one not in tried]:
             tried.update(others)
             before = len(unread)
@@ -125,10 +141,10 @@ class StampReader:
 
     def _add_layout(self, block: StampedLines, layout: Layout, gaps: Iterable[dict[int, Stamp]], is_last: bool) -> bool:
         """Take a layout's stamps, given by gap and line, where they are their lines' own. Tell whether any were."""
-        assert self._layout
+        assert self.layout
         # Where words precede the settled stamp, their number may vary, as a thread's name may have a space.
-        is_shifted = layout.format == self._layout.format and self._layout.standing is not Standing.LEADING
-        is_alike = layout.format.has_date == self._layout.format.has_date
+        is_shifted = layout.format == self.layout.format and self.layout.standing is not Standing.LEADING
+        is_alike = layout.format.has_date == self.layout.format.has_date
         may_mix = is_shifted or (is_alike and layout.standing >= Standing.IN_HEADER)
         last_minute = ""  # Further stamps of a minute that was taken need no check, which is slow.
         for found in gaps:
@@ -143,16 +159,16 @@ class StampReader:
         self, block: StampedLines, layout: Layout, found: dict[int, Stamp], may_mix: bool, is_last: bool
     ) -> dict[int, Stamp]:
         """Return all of a gap's stamps if they form a log, and else those that fit between their neighbours' times."""
-        assert self._layout
+        assert self.layout
         start = _first_stamped(block, range(min(found), -1, -1))
         end = _first_stamped(block, range(max(found), len(block.stamps)))
         above, below = self._guess_at(block, start) or self._above, self._guess_at(block, end)
         goes_on = block.layouts[end] == block.layouts[max(start, 0)] if below else not is_last
         if _is_other_log(layout, self._guesses(layout, found.values()), above if goes_on else [], below):
-            self.has_undated_part |= layout.format.has_date != self._layout.format.has_date
-            if self._layout.format.has_date and not layout.format.has_date:
+            self.has_undated_part |= layout.format.has_date != self.layout.format.has_date
+            if self.layout.format.has_date and not layout.format.has_date:
                 return {}
-            self._layout = self._layout if below else layout
+            self.layout = self.layout if below else layout
             return found
         is_open = goes_on and not below and len(block.stamps) - start <= _MOST_HELD_LINES
         if is_open or not may_mix:  # The next block may show that the stamps of an open gap start a log.

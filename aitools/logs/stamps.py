@@ -145,6 +145,7 @@ _DURATION = r"""(?xi)  # It looks like a time of day, so only the word before it
     (\d+ (?::[0-5]\d){1,2} (?:\.\d+)?) (?![\d:]|\ ?[AP]M)
 """
 _LONGEST_KEY = 80  # Only so many characters before a stamp are searched for its key.
+_LONGEST_SAMPLE = 1 << 14  # So many characters show whether a log's stamps have fractions.
 _MOST_STAMPS = 8  # Only so many of one format are considered in a line.
 _LEAP_CYCLE = 8  # A February 29 is never more years ago than this.
 
@@ -177,6 +178,19 @@ class Layout(NamedTuple):
             if repeats:
                 found += found[-1:] * repeats.count("\n")
         return found[:-1]  # The pattern also matches the empty end of the text.
+
+    def milliseconds(self, text: str) -> list[int]:
+        """Return the fraction of a second in each line's stamp, or nothing if the first lines have none."""
+        head = re.sub(r"\(\?P<\w+>", "(?:", _expanded(self.format.head)).replace(")?", "|)")
+        pattern = _compiled(rf"(?:{self.before}(?<!\d){head}\D?\d\d[.,:]?(\d{{0,3}})|).*+\n?")
+        if not any(pattern.findall(text, 0, _LONGEST_SAMPLE)):
+            return []
+        return list(map(_milliseconds, pattern.findall(text)[:-1]))
+
+
+@cache
+def _milliseconds(digits: str) -> int:
+    return int(digits.ljust(3, "0"))
 
 
 class WrittenTime(NamedTuple):

@@ -185,8 +185,8 @@ def _keep_extremes(kept: list[Extreme], sign: int, sizes: Sizes, values: Values)
 class LineKind:
     """A LineKind has the count of one kind of line, an even sample of its lines, and a tally of each field."""
 
-    def __init__(self, number: int, template: Template, verdicts: Sequence[bytes], first: Row) -> None:
-        self.number, self.template = number, template
+    def __init__(self, number: int, template: Template, verdicts: Sequence[bytes], first: Row, series: int = 0) -> None:
+        self.number, self.template, self._series = number, template, series
         self.verdicts = [verdict for verdict in verdicts if verdict]
         self.first = self.last = first
         self.count = 0
@@ -198,7 +198,8 @@ class LineKind:
     def key(self) -> str:
         """Return a name for the kind that is the same in every run, such as `* GET * took * | 200`."""
         words = [b"*" if word == templates.VALUE else word for word in self.template.words]
-        return templates.unglued(b" ".join([*words, b"|", *self.verdicts])).decode(errors="replace")
+        key = templates.unglued(b" ".join([*words, b"|", *self.verdicts])).decode(errors="replace")
+        return f"{key} | in log {self._series}" if self._series else key
 
     @cached_property
     def fields(self) -> list[FieldTally]:
@@ -242,8 +243,8 @@ class Tally:
         self.lines = 0
         self.unsorted = 0  # lines that came when there was no room for another kind
         self.start: list[bytes] = []
-        self._by_template: dict[int, dict[tuple[bytes, ...], LineKind]] = {}
-        self._verdict_words: dict[int, list[tuple[int, Role]]] = {}
+        self._by_template: dict[tuple[int, int], dict[tuple[bytes, ...], LineKind]] = {}
+        self._verdict_words: dict[tuple[int, int], list[tuple[int, Role]]] = {}
         self._chance = random.Random(0)
         self._kind_sample = _KIND_SAMPLE
         self._end: deque[tuple[int, list[bytes]]] = deque(maxlen=_END_BATCHES)
@@ -255,12 +256,13 @@ class Tally:
         self.start = self.start or batch.lines[:_START_LINES]
         start, known = self.lines + 1, len(self.kinds)
         numbers = np.zeros(len(batch.lines), np.intp)
-        for indexes in groups(batch.templates):
+        series = batch.origins.series if batch.origins else np.zeros(len(numbers), np.intp)
+        for indexes in groups(batch.templates * (series.max() + 1) + series):
             if (template := int(batch.templates[indexes[0]])) == TOO_VARIED:
                 self.unsorted += len(indexes)
             elif template != NO_TEMPLATE:
                 alike = LineSelection(batch.scan, indexes, indexes + start, batch.times[indexes])
-                for kind, lines in self._by_kind(template, alike):
+                for kind, lines in self._by_kind(template, int(series[indexes[0]]), alike):
                     kind.add(lines, self._chance)
                     kind.thin(self._kind_sample, self._chance)
                     numbers[lines.indexes] = kind.number
@@ -282,14 +284,14 @@ class Tally:
             kept.update(enumerate(lines, start))
         return kept
 
-    def _by_kind(self, index: int, lines: LineSelection) -> Iterator[tuple[LineKind, LineSelection]]:
-        """Divide the lines of one template into kinds by their status, level or exit code."""
+    def _by_kind(self, index: int, series: int, lines: LineSelection) -> Iterator[tuple[LineKind, LineSelection]]:
+        """Divide the lines of one template and series into kinds by their status, level or exit code."""
         template, scan = self.parser.templates[index], lines.scan
-        known = self._by_template.setdefault(index, {})
+        known = self._by_template.setdefault((index, series), {})
         firsts, keys = scan.first_words[lines.indexes], np.zeros(len(lines.indexes), np.uint64)
         if not known:
-            self._verdict_words[index] = _verdict_words(template, scan, firsts)
-        words = self._verdict_words[index]
+            self._verdict_words[index, series] = _verdict_words(template, scan, firsts)
+        words = self._verdict_words[index, series]
         for word, _ in words:
             keys = keys * np.uint64(31) + scan.hashes[firsts + word]
         members: dict[LineKind, list[Places]] = {}
@@ -298,7 +300,7 @@ class Tally:
             if verdicts not in known and len(known) >= _MOST_VERDICTS:
                 verdicts = ()
             if verdicts not in known:
-                known[verdicts] = LineKind(len(self.kinds) + 1, template, verdicts, lines.row(alike[0]))
+                known[verdicts] = LineKind(len(self.kinds) + 1, template, verdicts, lines.row(alike[0]), series)
                 self.kinds.append(known[verdicts])
             members.setdefault(known[verdicts], []).append(alike)
         for kind, parts in members.items():

@@ -5,14 +5,14 @@ that says 14:00 is at 14:00, whatever its zone.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import groupby, pairwise
 from operator import itemgetter
 
 from aitools.logs import stamps
-from aitools.logs.stamp_reader import StampReader
+from aitools.logs.stamp_reader import KnownLayouts, StampReader
 from aitools.logs.stamps import DAY as DAY
 from aitools.logs.stamps import HOUR, NO_STAMP, TIME_OF_DAY, UPTIME, Layout, Stamp, TimeFormat, WrittenTime
 
@@ -20,6 +20,9 @@ NO_TIME = -(1 << 62)
 YEAR = 365 * DAY
 # A time whose date only the rest of the log can settle is given a slot far in the future, one for each such date.
 FIRST_SLOT, SLOT = DAY << 24, 4 * DAY  # A slot has room on both sides of its day for the shift between two zones.
+
+Extent = tuple[int, int]
+"""An Extent is the earliest and the latest time of a log."""
 
 _EPOCH = datetime(1970, 1, 1)
 _LONGEST_SILENCE = 18 * HOUR  # In a log without dates, a longer step forward is taken for a step back.
@@ -29,6 +32,7 @@ _ABSURD_STEP = 300
 _BREAK = 300 * DAY  # A log without years that jumps this far has been put in the wrong year.
 _JUMP = 45  # A step of more days than this between two lines is no ordinary pause, nor the next file of a rotation.
 _LEAP_CYCLE = 4  # One of so many years has a February 29.
+_FAR_LONGER = 10  # An order of day and month is ruled out if it makes several files cover so many times more days.
 _SECONDS = {"": 0} | {text: number for number in range(100) for text in (str(number), f"{number:02}")}
 
 
@@ -50,6 +54,7 @@ class _Calendar:
         self.orders = list(range(len(form.orders)))  # those that are still possible
         self.is_mixed = False  # Some dates fit only one order, and some only another.
         self.slots: list[tuple[int, WrittenTime]] = []  # the open dates in the order of the log, by their slots
+        self.years_back = 0  # Other files show that dates without years are this much older than they could be.
         self._indexes: dict[tuple[int | None, ...], int] = {}  # where each date is in that list, at the latest
         self._is_unordered = False  # The dates jump back, so their order says nothing about their years.
         self._last: WrittenTime | None = None
@@ -81,24 +86,29 @@ class _Calendar:
     @property
     def order(self) -> int:
         """Return the likeliest order, which is the one in which the log covers the least time."""
-        return min(self.orders, key=lambda order: sum(abs(b - a) for a, b in pairwise(self._days(order))))
+        return min(self.orders, key=lambda order: sum(abs(b - a) for a, b in pairwise(self.days(order))))
 
     @property
     def is_ambiguous(self) -> bool:
-        return self.is_mixed or any(self._days(order) != self._days(self.orders[0]) for order in self.orders[1:])
+        return self.is_mixed or any(self.days(order) != self.days(self.orders[0]) for order in self.orders[1:])
 
     def final_days(self, asked: int | None) -> dict[int, int]:
         """Return the day of each slot. See `Clock.settle` for `asked`."""
-        days = self._days(self.order)
+        days = self.days(self.order)
         if days and not self.has_year and asked is not None and (years := round((min(days) - asked) / YEAR)) > 0:
             earlier = _in_sequence(days, days[-1] - years * YEAR)
             days = earlier if asked < max(earlier) + DAY else days
         return {slot: day for (slot, _), day in zip(self.slots, days, strict=True)}
 
-    def _days(self, order: int) -> list[int]:
+    def days(self, order: int) -> list[int]:
+        """Return the day of each open date, if its numbers are in this order."""
         days = [written.time(order) - written.seconds for _, written in self.slots]
         if self.has_year or not days:
             return days
+        days = self._latest_days(days)
+        return _in_sequence(days, days[-1] - self.years_back * YEAR) if self.years_back else days
+
+    def _latest_days(self, days: list[int]) -> list[int]:
         if not self._is_unordered:
             return _as_late_as_possible(days)
         # A log with lines on both sides of today's date is taken to start after its longest pause.
@@ -131,12 +141,12 @@ def _in_sequence(days: list[int], end: int) -> list[int]:
 class Clock:
     """A Clock reads the times of one log. What its lines leave open, such as the year, it settles at the end."""
 
-    def __init__(self) -> None:
+    def __init__(self, known: KnownLayouts | None = None) -> None:
         self.offset: int | None = None  # seconds east of UTC
         self.zone = ""  # the first that the log names, as it is written
         self.is_moved = False  # Some line is an hour from that zone, as in summer time.
         self.timed_lines = 0  # those with a stamp of their own
-        self._reader = StampReader()
+        self._reader = StampReader(known)
         self._calendars: dict[TimeFormat, _Calendar] = {}
         self._slots: list[int] = []  # the day that each slot stands for
         self._time = NO_TIME  # of the last line
@@ -166,6 +176,15 @@ class Clock:
     @property
     def knows_weekdays(self) -> bool:
         return self.has_years and not self.is_ambiguous
+
+    @property
+    def calendars(self) -> list[_Calendar]:
+        """Return a calendar for each format of dates in the log."""
+        return [calendar for calendar in self._calendars.values() if calendar.format.has_date]
+
+    def milliseconds(self, text: str) -> list[int]:
+        """Return the fraction of a second in each of the lines that were last read, or nothing if they have none."""
+        return self._reader.layout.milliseconds(text) if self._reader.layout else []
 
     def read(self, blocks: Iterable[str]) -> Iterator[tuple[str, list[int]]]:
         """Yield blocks of whole lines as they arrive, each with the provisional time of every line.
@@ -252,3 +271,68 @@ class Clock:
             return 0
         self.is_moved |= 0 < abs(self.offset - offset) <= HOUR
         return self.offset - offset
+
+
+def settle_together(series: Sequence[Sequence[Clock]], known: Extent | None, asked: int | None) -> None:
+    """Let the files of one log decide what each leaves open: the order of day and month, and the year.
+
+    Each of the `series` has the clocks of one file's rotations, the oldest first. `known` is the extent of the times
+    that leave nothing open. See `Clock.settle` for `asked`.
+    """
+    calendars = [[calendar for clock in clocks for calendar in clock.calendars] for clocks in series]
+    dated = _choose_orders(calendars, [*(known or ())])
+    if any(yearless := [[one for one in own if not one.has_year] for own in calendars]):
+        _choose_years(yearless, max(dated, default=None), asked)
+
+
+def _choose_orders(series: Sequence[Sequence[_Calendar]], dated: list[int]) -> list[int]:
+    """Choose the order of day and month for each format of each series. Return the extent of the `dated` lines then."""
+    groups: dict[tuple[int, TimeFormat], list[_Calendar]] = {}
+    for index, calendars in enumerate(series):
+        for calendar in calendars:
+            groups.setdefault((index, calendar.format), []).append(calendar)
+    for group in sorted(groups.values(), key=lambda group: min(len(one.orders) for one in group)):  # surest first
+        _choose_order(group, dated if group[0].has_year else [])
+        if group[0].has_year and not any(one.is_ambiguous for one in group):
+            days = [*dated, *(day for one in group for day in one.days(one.order))]
+            dated = [min(days), max(days)]
+    return dated
+
+
+def _choose_order(group: Sequence[_Calendar], dated: Sequence[int]) -> None:
+    """Give the calendars of one program's files the order in which they add the least time to the `dated` lines."""
+
+    def added(order: int) -> int:
+        days = [*dated, *(day for one in group for day in one.days(order))]
+        return max(days) - min(days) - (dated[-1] - dated[0] if dated else 0)
+
+    if orders := sorted((order for order in group[0].orders if all(order in one.orders for one in group)), key=added):
+        longest = _FAR_LONGER * (added(orders[0]) + DAY)
+        orders = [order for order in orders if added(order) <= longest]
+        for calendar in group:
+            calendar.orders = orders
+
+
+def _choose_years(series: Sequence[Sequence[_Calendar]], dated_end: int | None, asked: int | None) -> None:
+    """Move files without years back, so that they are in sequence, and near the lines with years or the asked time."""
+
+    def end(calendar: _Calendar) -> int:
+        return max(calendar.days(calendar.order))
+
+    for rotations in series:
+        for newer, older in pairwise(rotations[::-1]):
+            older.years_back = max(0, round((end(older) - end(newer)) / YEAR))
+    every = sorted((calendar for rotations in series for calendar in rotations), key=end)
+    starts = [min(calendar.days(calendar.order)) for calendar in every]
+    # Files on both sides of today's date seem to be most of a year apart.
+    split = next((at for at in range(1, len(every)) if min(starts[at:]) - end(every[at - 1]) > YEAR // 2), len(every))
+    for calendar in every[split:]:
+        calendar.years_back += 1
+    first, last = min(min(one.days(one.order)) for one in every), max(map(end, every))
+    years = 0
+    if dated_end is not None:
+        years = round((last - dated_end) / YEAR)
+    elif asked is not None and asked < last - round((first - asked) / YEAR) * YEAR + DAY:
+        years = round((first - asked) / YEAR)
+    for calendar in every:
+        calendar.years_back += max(0, years)

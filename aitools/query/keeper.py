@@ -1,6 +1,7 @@
 """The keeper stores a question's large inputs as tables, and returns the outline or digest that is sent for each."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
@@ -29,6 +30,7 @@ from aitools.tables.needs import Needs, of_table
 from aitools.tables.records import Hints, Records
 
 if TYPE_CHECKING:
+    from aitools.logs.merging import MergedLog
     from aitools.tables.load import Staged
     from aitools.tables.sql import Connection
 
@@ -77,7 +79,18 @@ class Keeper:
         With no budget, return only what a model that has read the input cannot see there, which may be nothing.
         """
         self._has_outline = True
-        return self._once(dataset, ("table", budget), partial(self._add_table, dataset, budget))
+        has_lines = dataset.is_merged or (dataset.shape == "text" and len(dataset.items) > 1)
+        add = self._add_files_of_lines if has_lines else self._add_table
+        return self._once(dataset, ("table", budget), partial(add, dataset, budget))
+
+    def _add_files_of_lines(self, dataset: Dataset, budget: int | None) -> str:
+        from aitools.query.line_writer import add_merged, add_texts
+
+        with self._adding(dataset.name) as (name, database):
+            if not dataset.is_merged:
+                return add_texts(name, database, self._named_blocks(name, dataset), budget or 0)
+            with self._merged(name, dataset) as log:
+                return add_merged(name, database, log, partial(self._merging_progress, name))
 
     def _add_table(self, dataset: Dataset, budget: int | None) -> str:
         from aitools.tables.staging import RowStager
@@ -112,21 +125,42 @@ class Keeper:
         # Text that only looked like a table has become lines, and then the cautions are their definition.
         return database, bare_definition(database, name) if database.exists() else cautions, cautions
 
-    def add_log(self, log: Dataset, budget: int) -> str:
-        """Store a log as a table of lines, and return its digest within `budget` tokens."""
-        return self._once(log, ("log", budget), partial(self._add_log, log, budget))
+    def add_log(self, log: Dataset, budget: int, spare: int = 0) -> str:
+        """Store a log as a table of lines, and return its digest within `budget` tokens.
 
-    def _add_log(self, log: Dataset, budget: int) -> str:
-        from aitools.logs.digest import digest
+        A log that fits in those, or a merged one that fits in `spare` tokens, is returned whole instead.
+        """
+        spare = spare if log.is_merged else 0
+        return self._once(log, ("log", budget, spare), partial(self._add_log, log, budget, spare))
+
+    def _add_log(self, log: Dataset, budget: int, spare: int) -> str:
+        from aitools.logs.digest import digest, merged_digest
         from aitools.query.line_writer import LogRecorder
 
         with self._adding(log.name) as (name, database):
-            blocks = self._counted(name, (block for item in log.items for block in item.blocks()), log.size)
             table = LineTable(database)
-            found = digest(blocks, budget, keep=LogRecorder(table, name))
+            if log.is_merged:
+                with self._merged(name, log) as merged:
+                    keep, progress = LogRecorder(table, name, merged.names), partial(self._merging_progress, name)
+                    found = merged_digest(merged, budget, spare, keep=keep, progress=progress)
+            else:
+                blocks = self._counted(name, log.items[0].blocks(), log.size)
+                found = digest(blocks, budget, keep=LogRecorder(table, name))
             if not found.is_whole:
                 table.mark_digested()
             return found.text
+
+    def _merged(self, name: str, log: Dataset) -> "closing[MergedLog]":
+        from aitools.logs.merging import MergedLog
+
+        return closing(MergedLog(self._named_blocks(name, log), log.span, self._notify))
+
+    def _named_blocks(self, name: str, dataset: Dataset) -> Iterator[tuple[str, Iterator[str]]]:
+        size = dataset.size
+        return ((item.file or "stdin", self._counted(name, item.blocks(), size)) for item in dataset.items)
+
+    def _merging_progress(self, name: str, share: float) -> None:
+        self._progress(f"merging {name}", _READING_SHARE + (_LOADED_SHARE - _READING_SHARE) * share)
 
     def finish(self, masker: Masker) -> None:
         """Keep what later questions need, such as the placeholders by which their prompts spell a secret alike."""
@@ -312,6 +346,8 @@ def _key(dataset: Dataset, asked: object) -> str | None:
     from hashlib import blake2s
 
     facts: list[object] = [__version__, dataset.name, dataset.is_merged, asked]
+    if dataset.is_merged:  # A file that names no zone is taken to be in this machine's.
+        facts += os.environ.get("TZ"), time.tzname, time.timezone
     for item in dataset.items:
         params, _, _, reading = item.pipeline
         if not (item.source and item.source.identity) or dataset.span != (None, None):

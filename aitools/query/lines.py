@@ -10,7 +10,8 @@ from aitools.core import codec
 from aitools.core.text import excerpt
 from aitools.logs.keys import FieldKey
 
-PARSED_LINE = [("time", "<i8"), ("kind", "<u4"), ("level", "u1")]  # This is a numpy type.
+PARSED_LINE = [("time", "<i8"), ("kind", "<u4"), ("level", "u1")]  # These are numpy types.
+ORIGIN = [("file", "<u4"), ("file_line", "<i8")]
 
 _LOADED_BYTES = 4 << 20  # So much of the text is loaded at once.
 _EXAMPLE_LINES = 5  # This many lines are shown from each end of a text.
@@ -39,14 +40,17 @@ class LineTable:
         self._lines, self._parsed, self._facts, self._digested = (
             database.with_suffix(end) for end in (".lines", ".parsed", ".facts", ".digested")
         )
+        self._origins, self._files = database.with_suffix(".origins"), database.with_suffix(".files")
         self._first: list[bytes] = []
         self._last: list[bytes] = []
 
-    def append(self, lines: list[bytes], parsed: bytes = b"") -> None:
-        """Add lines, and for a log a PARSED_LINE for each."""
+    def append(self, lines: list[bytes], parsed: bytes = b"", origins: bytes = b"") -> None:
+        """Add lines, for a log with a PARSED_LINE for each, and for several files with an ORIGIN for each."""
         _append(self._lines, b"\n".join([*lines, b""]))
         if parsed:
             _append(self._parsed, parsed)
+        if origins:
+            _append(self._origins, origins)
         self.count += len(lines)
         self._first += lines[: 2 * _EXAMPLE_LINES - len(self._first)]
         self._last = (self._last + lines[-_EXAMPLE_LINES:])[-_EXAMPLE_LINES:]
@@ -59,6 +63,10 @@ class LineTable:
         """Note that the model was sent a digest of these lines."""
         _append(self._digested, b"")
 
+    def write_files(self, names: Sequence[str]) -> None:
+        """Write down the names of the files that the origins refer to."""
+        _append(self._files, codec.dumpb(list(names)))
+
     def write_facts(self, facts: LogFacts) -> None:
         fields = {name: list(map(list, keys)) for name, keys in facts.fields.items()}
         _append(self._facts, codec.dumpb(facts._asdict() | {"fields": fields}))
@@ -70,9 +78,9 @@ class LineTable:
         facts = LogFacts(**codec.loads(self._facts.read_bytes()))
         return facts._replace(fields={name: list(map(FieldKey._make, keys)) for name, keys in facts.fields.items()})
 
-    def definition(self, name: str, more: Sequence[tuple[str, str]] = ()) -> str:
-        """Return the CREATE TABLE statement for the model, given `more` columns with their remarks."""
-        columns = [("line BIGINT", "from 1"), ("text VARCHAR", ""), *more]
+    def definition(self, name: str, more: Sequence[tuple[str, str]] = (), line: str = "from 1") -> str:
+        """Return the CREATE TABLE statement for the model, given `more` columns with their remarks, and `line`'s."""
+        columns = [("line BIGINT", line), ("text VARCHAR", ""), *more]
         commas = [","] * (len(columns) - 1) + [""]
         lines = [
             f"{column}{comma} -- {remark}".removesuffix(" -- ")
@@ -100,7 +108,7 @@ class LineTable:
         with files.lock(self._database.with_suffix(".lock")), TemporaryDirectory(dir=folder) as scratch:
             if not self._database.exists():
                 self._load(Path(scratch, "draft.duckdb"), check)
-                for end in (".lines", ".parsed", ".kinds", ".timed"):
+                for end in (".lines", ".parsed", ".kinds", ".timed", ".origins", ".files"):
                     self._database.with_suffix(end).unlink(missing_ok=True)
 
     def _load(self, draft: Path, check: Callable[[], None]) -> None:
@@ -108,19 +116,12 @@ class LineTable:
         import numpy as np
 
         from aitools.logs.parser import final_times
-        from aitools.logs.times import NO_TIME
         from aitools.tables import sql
 
         is_older = self._database.with_suffix(".timed").exists()
         facts = self._parse_older(draft.with_suffix(".parsed")) if is_older else self.facts()
-        # Compressing the text would double the time that the first look-up takes.
-        columns = {"line BIGINT": "line", "text VARCHAR USING COMPRESSION uncompressed": "text"}
-        if facts:
-            columns["time TIMESTAMP"] = f"make_timestamp(nullif(time, {NO_TIME}) * 1000000)"
-        if facts and facts.levels:  # A query need not know whether this log writes `error` or `ERROR`.
-            columns["level VARCHAR COLLATE NOCASE"] = f"[{', '.join(map(sql.literal, facts.levels[1:]))}][level]"
-        if facts and facts.has_kinds:
-            columns["kind INTEGER"] = "nullif(kind, 0)"
+        names = np.array(codec.loads(self._files.read_bytes()) if self._files.exists() else [], object)
+        columns = _columns(facts, has_files=bool(len(names)))
         with sql.creating(draft) as connection:
             connection.execute(f"CREATE TABLE {sql.TABLE} ({', '.join(columns)})")
             connection.begin()  # In one transaction, the rows are written once, and not to a journal first.
@@ -134,6 +135,9 @@ class LineTable:
                     parsed = np.fromfile(path, PARSED_LINE, len(lines), offset=done * np.dtype(PARSED_LINE).itemsize)
                     batch |= {name: parsed[name].copy() for name in ("kind", "level")}
                     batch["time"] = final_times(parsed["time"].copy(), facts.slots)
+                if len(names):
+                    origins = np.fromfile(self._origins, ORIGIN, len(lines), offset=done * np.dtype(ORIGIN).itemsize)
+                    batch |= {"file": names[origins["file"]], "file_line": origins["file_line"].copy()}
                 connection.register("batch", batch)
                 connection.execute(f"INSERT INTO {sql.TABLE} SELECT {', '.join(columns.values())} FROM batch")
                 done += len(lines)
@@ -161,6 +165,24 @@ class LineTable:
             _append(parsed, rows.tobytes())
             done += len(rows)
         return LogFacts(clock.settle(), [], kinds.exists(), {})
+
+
+def _columns(facts: LogFacts | None, *, has_files: bool) -> dict[str, str]:
+    """Return the definition of each of a table's columns, with the SQL for its value in a batch."""
+    from aitools.logs.times import NO_TIME
+    from aitools.tables import sql
+
+    # Compressing the text would double the time that the first look-up takes.
+    columns = {"line BIGINT": "line", "text VARCHAR USING COMPRESSION uncompressed": "text"}
+    if has_files:  # Texts have no order among them, so their lines have only the numbers that they have in the files.
+        columns |= {"file VARCHAR": "file", "file_line BIGINT" if facts else "line BIGINT": "file_line"}
+    if facts:
+        columns["time TIMESTAMP"] = f"make_timestamp(nullif(time, {NO_TIME}) * 1000000)"
+    if facts and facts.levels:  # A query need not know whether this log writes `error` or `ERROR`.
+        columns["level VARCHAR COLLATE NOCASE"] = f"[{', '.join(map(sql.literal, facts.levels[1:]))}][level]"
+    if facts and facts.has_kinds:
+        columns["kind INTEGER"] = "nullif(kind, 0)"
+    return columns
 
 
 def _append(path: Path, content: bytes) -> None:

@@ -28,7 +28,7 @@ _MIN_ERROR_LENGTH = 1000  # An error is not cut shorter than this, since the mod
 _NOTE_BYTES = 150  # This much of a result's size is left for the note that it was cut.
 _NOTES_SHARE = 4  # The notes on the fields of a log take at most one part in so many of a result.
 _MIN_RESULT_BYTES = 100
-_BOUNDS = {"from_line": "number >=", "to_line": "number <=", "since": "time >=", "until": "time <="}
+_BOUNDS = {"from_line": "line >=", "to_line": "line <=", "since": "time >=", "until": "time <="}
 _NO_VALUE = "[no value was found; text is compared exactly, and ILIKE ignores case]"
 _NO_OUTLIER = "[none; this view misses odd text, odd values that are common, and all in a very small table]"
 
@@ -125,8 +125,8 @@ def _search_table(database: Database, name: str, arguments: dict[str, Any], size
     time = _time_column(relation)
     if not time and (arguments.get("since") or arguments.get("until")):
         raise Refusal(f"{name} has no times; use from_line and to_line")
-    number, text = ("line", "text") if is_text else _row_as_line(relation.columns)
-    lines = f"(SELECT {number} AS number, {text} AS text, {time or 'NULL'} AS time FROM {table})"
+    columns = f"{_searched_columns(relation.columns, is_text=is_text)}, {time or 'NULL'} AS time"
+    lines = f"(SELECT {columns} FROM {table})"
     found = f"SELECT count(*), min(number, {_MAX_MATCHES}) FROM {lines} WHERE {_search_condition(arguments)}"
     total, matches = connection.sql(found).fetchall()[0]
     heading = f"{name}: {total} matching {'line' if is_text else 'row'}{'' if total == 1 else 's'}"
@@ -134,8 +134,8 @@ def _search_table(database: Database, name: str, arguments: dict[str, Any], size
         return heading
     rows = connection.sql(_context_query(lines, matches, arguments, size)).fetchall()
     # As in grep, a colon marks a match and a dash its context.
-    shown = list(_lines_that_fit((f"{at}{':' if at in matches else '-'} {line}" for at, line in rows), size))
-    if (count := sum(at in matches for at, _ in rows[: len(shown)])) < total:
+    shown = list(_lines_that_fit((f"{tag}{':' if at in matches else '-'} {found}" for at, tag, found in rows), size))
+    if (count := sum(at in matches for at, _, _ in rows[: len(shown)])) < total:
         heading += f"; the first {count} follow"
     if not is_text:
         heading += "\n" + "\t".join(map(_cell, relation.columns))
@@ -148,6 +148,17 @@ def _time_column(relation: duckdb.DuckDBPyRelation) -> str | None:
         if str(column_type).startswith(("DATE", "TIMESTAMP")):
             return quoted(column)
     return None
+
+
+def _searched_columns(columns: list[str], *, is_text: bool) -> str:
+    """Return SQL for a row's position, the number that bounds apply to, the label that it is shown by, and its text."""
+    number, text = ("line", "text") if is_text else _row_as_line(columns)
+    line = label = number
+    if is_text and "file_line" in columns:
+        label = "line || ' ' || file"
+    elif is_text and "file" in columns:  # The numbers of the lines start again in each file.
+        number, label = "rowid + 1", "file || ':' || line"
+    return f"{number} AS number, {line} AS line, {label} AS label, {text} AS text"
 
 
 def _row_as_line(columns: list[str]) -> tuple[str, str]:
@@ -168,7 +179,7 @@ def _search_condition(arguments: dict[str, Any]) -> str:
 
 
 def _context_query(lines: str, matches: list[int], arguments: dict[str, Any], size: int) -> str:
-    """Return SQL for the number and text of each match and of the lines around it. A long line is cut to its match."""
+    """Return SQL for the number, label and text of each match and its context. A long line is cut to its match."""
     context = min(max(int(arguments.get("context") or 0), 0), _MAX_CONTEXT_LINES)
     wanted = {near for match in matches for near in range(match - context, match + context + 1)}
     where = f"number BETWEEN {min(wanted)} AND {max(wanted)} AND number IN ({', '.join(map(str, wanted))})"
@@ -176,7 +187,7 @@ def _context_query(lines: str, matches: list[int], arguments: dict[str, Any], si
     start = f"greatest(1, strpos(text, regexp_extract(text, {pattern}, 0, 'i')) - {longest // 4})"
     excerpt = f"'[part of ' || length(text) || ' characters] ' || substr(text, {start}, {longest})"
     written = f"replace(if(length(text) > {longest}, {excerpt}, text), chr(10), '\\n')"
-    return f"SELECT number, {written} FROM {lines} WHERE {where} ORDER BY number"
+    return f"SELECT number, label, {written} FROM {lines} WHERE {where} ORDER BY number"
 
 
 if __name__ == "__main__":
