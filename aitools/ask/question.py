@@ -14,7 +14,11 @@ from aitools.core.messages import Attachment, Message, Text, estimate_tokens, us
 from aitools.core.params import DEFAULT_CONTEXT_FORMAT, Params, script_path
 from aitools.core.records import Turn, WholeTable
 from aitools.input import stdin
-from aitools.input.decode import decode
+from aitools.input.attached import Input
+from aitools.input.datasets import DATA
+from aitools.input.decode import Reading, decode
+from aitools.input.pipeline import Pipeline
+from aitools.input.shape import is_table
 from aitools.secrets.masker import Masker
 
 _PIPED_PROMPT_TOKENS = 1000  # Anything longer is data that follow-ups will be about.
@@ -102,6 +106,14 @@ def read_question(options: SendOptions, written: Written, params: Params, masker
     if remark := options.remark or written.remark:
         return question._replace(messages=tuple(with_instruction(question.messages, remark)))
     return question
+
+
+def with_its_table(question: Question, params: Params, reading: Reading) -> Question:
+    """Let the model query a question's data if that is a table, as it could had the data not been read for --split."""
+    item = Input(None, question.data, Pipeline(params, Masker(False), reading=reading._replace(since=None, until=None)))
+    if not (question.has_data and params["format"] == "auto" and is_table(item)):
+        return question
+    return question._replace(tables=tuple(_located([Piece(question.data, "", (DATA, item))], question.messages)))
 
 
 def _attached(piece: Piece, params: Params) -> Text | Attachment | None:

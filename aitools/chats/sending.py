@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 from aitools.ask.agent import Agent, AgentRun, StoredThread, open_toolbox, resolve_params
 from aitools.ask.context import History, answer_room, cut_text
 from aitools.ask.fitting import Inputs, Written, needs_tools
-from aitools.ask.question import Question, read_messages, read_question
+from aitools.ask.question import Question, read_messages, read_question, with_its_table
 from aitools.ask.send_options import RowOptions, SendOptions
 from aitools.config import files, settings
 from aitools.core import messages
@@ -500,7 +500,7 @@ class _Send:
         was_refused = bool(self._replaces and self._replaces.model == self._agent.client.model)
         parts = splitter.cut_stored(stored, was_refused) if stored else splitter.cut_input(options)
         if len(parts) < 2:
-            whole = splitter.whole(parts)
+            whole = with_its_table(splitter.whole(parts), self._agent.params, options.reading)
             try:
                 yield from self._ask(whole)
                 return
