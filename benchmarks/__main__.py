@@ -33,6 +33,7 @@ SCENARIOS = {
     "large-table": tables.large_table,
     "table-formats": tables.table_formats,
     "wide-table": tables.wide_table,
+    "files": tables.files,
     "saved-query": rows.saved_query,
     "bulk": volume.bulk,
     "fewer-requests": volume.fewer_requests,

@@ -1,6 +1,10 @@
 """Questions about tables that no model could read."""
 
+import gzip
+import shutil
 import sys
+import zipfile
+from itertools import islice
 from pathlib import Path
 
 from benchmarks.bench import Bench, Contender, table, target
@@ -26,6 +30,19 @@ _FORMATS = {
     "Parquet": ("t.parquet", "FORMAT parquet", "read_parquet('t.parquet')"),
 }
 _WIDE_ROWS = 30
+_CALAMINE = "import python_calamine as c; c.load_workbook('t.xlsx').get_sheet_by_index(0).to_python()"
+_OFFICE = "http://schemas.openxmlformats.org"
+_SHEETS, _LINKS = f"{_OFFICE}/spreadsheetml/2006/main", f"{_OFFICE}/officeDocument/2006/relationships"
+_LINK = (
+    f'<Relationships xmlns="{_OFFICE}/package/2006/relationships">'
+    f'<Relationship Id="r" Type="{_LINKS}/%s" Target="%s"/></Relationships>'
+)
+_WORKBOOK = {
+    "_rels/.rels": _LINK % ("officeDocument", "xl/workbook.xml"),
+    "xl/_rels/workbook.xml.rels": _LINK % ("worksheet", "worksheets/1.xml"),
+    "xl/workbook.xml": f'<workbook xmlns="{_SHEETS}" xmlns:r="{_LINKS}">'
+    '<sheets><sheet name="Sales" sheetId="1" r:id="r"/></sheets></workbook>',
+}
 
 
 def write_table(bench: Bench, name: str, rows: int) -> Path:
@@ -107,3 +124,81 @@ def wide_table(bench: Bench) -> None:
     rows = [(name, f"{each.seconds:.2f} s", f"{each.megabytes:.0f} MB") for name, each in found.items()]
     growth = target("Time for ten times the columns", wide.seconds / narrow.seconds, most=10)
     table(f"A wide table of {_WIDE_ROWS} rows", ["Columns", "Time", "Peak memory"], rows, growth)
+
+
+def files(bench: Bench) -> None:
+    def asking(name: str, path: str) -> Contender:
+        command = ["ai-send", "--temp", "-f", "query", "which region sold most?", path]
+        return Contender(name, command, bench.home())
+
+    def compare(what: str, ours: Contender, other: Contender) -> None:
+        own, base = bench.race([ours, other], 3, warm=False).values()
+        rows.append((what, f"{own.seconds:.2f} s", f"{own.megabytes:.0f} MB", other.name, f"{base.seconds:.2f} s"))
+        notes.append(target(f"{what} against {other.name}", own.seconds / base.seconds, most=2))
+
+    def bare(name: str, script: str) -> Contender:
+        database = bench.folder / "bare.duckdb"
+        command = [sys.executable, "-c", script]
+        return Contender(name, command, bench.home(), prints="", before=lambda: database.unlink(missing_ok=True))
+
+    rows: list[tuple[str, ...]] = []
+    notes: list[str] = []
+    count = bench.scaled(1000)
+    for kilobytes in (5, 100):
+        each = kilobytes * _ROWS_PER_MB // 1000
+        folder = _cut(write_table(bench, "CSV", count * each), each)
+        compare(f"{count:,} files of {kilobytes} KB", asking("many", folder.name), asking("one file", "t.csv"))
+        shutil.rmtree(folder)
+
+    length = bench.scaled(200_000)
+    _as_workbook(write_table(bench, "CSV", length))
+    compare(f"A workbook of {length:,} rows", asking("ours", "t.xlsx"), bare("python-calamine", _CALAMINE))
+
+    path, megabytes = write_table(bench, "CSV", bench.scaled(1000) * _ROWS_PER_MB), bench.scaled(1000)
+    with path.open("rb") as plain, gzip.open(f"{path}.gz", "wb", compresslevel=1) as packed:
+        shutil.copyfileobj(plain, packed)
+    reading = _BARE.format("read_csv('t.csv.gz', sample_size = -1)")
+    compare(f"{megabytes:,} MB as csv.gz", asking("ours", "t.csv.gz"), bare("DuckDB", reading))
+
+    question = Contender(
+        "ai-send", ["ai-send", "--new", "-f", "query", "which region sold most?", "t.csv"], bench.home()
+    )
+    first, second = bench.run(question), bench.run(question)
+    what = f"A second question on {megabytes:,} MB"
+    rows.append((what, f"{second.seconds:.2f} s", f"{second.megabytes:.0f} MB", "the first", f"{first.seconds:.2f} s"))
+    notes.append(target(f"{what} against the first", second.seconds / first.seconds, most=0.1))
+    for made in (*bench.folder.glob("t.*"), bench.folder / "bare.duckdb"):
+        made.unlink(missing_ok=True)
+    shutil.rmtree(question.env["HOME"])
+    table("Files as they come", ["", "Time", "Peak memory", "Against", "Its time"], rows, "\n".join(notes))
+
+
+def _cut(path: Path, rows: int) -> Path:
+    """Cut a CSV file into files of so many rows, each with the header, and return their folder."""
+    folder = path.with_name("daily")
+    folder.mkdir()
+    with path.open() as file:
+        header = next(file)
+        for number, text in enumerate(iter(lambda: "".join(islice(file, rows)), "")):
+            (folder / f"day{number}.csv").write_text(header + text)
+    return folder
+
+
+def _as_workbook(path: Path) -> None:
+    """Write a CSV file that has no quotes as an xlsx file beside it."""
+
+    def cell(text: str, position: str) -> str:
+        if text.replace(".", "").isdigit():
+            return f'<c r="{position}"><v>{text}</v></c>'
+        return f'<c r="{position}" t="inlineStr"><is><t>{text}</t></is></c>'
+
+    with path.open() as file, zipfile.ZipFile(path.with_suffix(".xlsx"), "w", zipfile.ZIP_DEFLATED) as book:
+        for name, content in _WORKBOOK.items():
+            book.writestr(name, content)
+        with book.open("xl/worksheets/1.xml", "w") as sheet:
+            sheet.write(f'<worksheet xmlns="{_SHEETS}"><sheetData>'.encode())
+            for number, line in enumerate(file, 1):
+                texts = zip("ABCDEFG", line.rstrip().split(","), strict=True)
+                cells = (cell(text, f"{letter}{number}") for letter, text in texts)
+                sheet.write(f'<row r="{number}">{"".join(cells)}</row>'.encode())
+            sheet.write(b"</sheetData></worksheet>")

@@ -8,7 +8,7 @@ from aitools.core.errors import EmptySpanError, LimitError
 from aitools.core.events import Notice, ignore
 from aitools.core.messages import Attachment, Message, estimate_messages, estimate_tokens
 from aitools.core.params import Params
-from aitools.core.text import too_big
+from aitools.core.text import MOST_CHARACTERS_PER_TOKEN, too_big
 from aitools.input.attached import LARGEST_WINDOW, Argument, Attached, BlockSpool, Input, naming, open_arguments
 from aitools.input.datasets import Dataset, datasets
 from aitools.input.pipeline import Pipeline
@@ -31,11 +31,15 @@ _NOTES = {
     "logs": "the model gets a digest of it",
     "auto": "'-f query' would save tokens; being neither a table nor a log, it goes whole",
 }
+_MOST_NOTES = 5  # A database may have hundreds of tables.
+_LISTED = "These tables are named after their files or sheets."
 _OUTLINE_TOKENS = 1200
 _FULL_OUTLINES = 3  # More tables than this share the tokens of this many outlines.
 # With fewer tokens than these, an outline or a digest says too little to be of use.
 _SMALLEST_OUTLINE = 400
 _SMALLEST_DIGEST = 200
+_MANY_TABLES, _BRIEF_OUTLINE = 20, 150  # More tables than this go in one list, where each has only its columns.
+_MANY_TEXTS = 100  # Fewer files are quickly read, and then their true size is known.
 _LABEL_TOKENS = 25  # A file that goes whole costs this much for its name and the tags around it.
 
 
@@ -63,6 +67,7 @@ class _Fit(NamedTuple):
     formats: Mapping[str, str] = {}  # By their names, these datasets do not go whole under `auto`.
     spare: int = 0  # So many tokens are left for each merged log to go whole.
     shares: int = 1  # So many datasets share the room.
+    is_brief: bool = False  # There are many outlines.
 
 
 class Inputs:
@@ -104,6 +109,8 @@ class Inputs:
         if format_name in _FITTED_FORMATS or reading.is_narrowed:
             found = self._grouped(arguments)
             fit = self._chosen(found, fit._replace(shares=len(found)))
+            outlined = sum(fit.formats.get(each.name, format_name) == "query" for each in found)
+            fit = fit._replace(is_brief=outlined > _MANY_TABLES)
             pieces = self._pieces(found, fit)
             if self._has_two_spellings(found):
                 self._reuses = False
@@ -209,6 +216,7 @@ class Inputs:
         """Choose, for `auto`, the format of each dataset that there is no room for. The smallest get the room first."""
         if self._params["format"] != "auto":
             return fit._replace(spare=0 if self._params["format"] in _FITTED_FORMATS else LARGEST_WINDOW)
+        self._refuse_large_tree([each.size or 0 for each in found if each.shape == "text"], fit.room)
         most = self._params["max_data"] if fit.has_tools else LARGEST_WINDOW
         # Only merging shows how much of a merged log is within --since.
         sized = sorted(((_tokens(each, most), each) for each in found if not each.is_merged), key=lambda pair: pair[0])
@@ -219,16 +227,30 @@ class Inputs:
             return fit._replace(spare=(budget - wanted) // merged_logs)
         shapes = {each.name: each.shape or shape_of(each.items[0]) for _, each in sized}
         formats, left = {}, budget
+        noted = 0
         for size, each in sized:
             if size <= left:
                 left -= size
                 continue
             formats[each.name] = _FORMAT_OF_SHAPE[shapes[each.name]]
-            if fit.has_tools or formats[each.name] == "logs":
+            noted += formats[each.name] == "query"
+            if formats[each.name] == "logs" or (
+                fit.has_tools and (formats[each.name] == "auto" or noted <= _MOST_NOTES)
+            ):
                 self._note_size(each, budget, formats[each.name])
         if fit.has_tools and "query" in formats.values():  # Small tables are kept too, to be joined with the large.
             formats |= {name: "query" for name, shape in shapes.items() if shape == "table"}
         return fit._replace(formats=formats, spare=left // merged_logs)
+
+    def _refuse_large_tree(self, sizes: Sequence[int], room: Room) -> None:
+        """Refuse many texts by their `sizes` if they surely cannot go whole, since masking them would take long."""
+        if len(sizes) < _MANY_TEXTS:
+            return
+        if sum(sizes) > self._params["max_input"]:
+            raise self._too_big()
+        if (least := sum(sizes) // MOST_CHARACTERS_PER_TOKEN) > room(least):
+            problem = f"{len(sizes):,} text files have over {least:,} tokens, more than the model's window holds"
+            raise LimitError(f"{problem}; attach fewer, or use '-f query'")
 
     def _note_size(self, dataset: Dataset, budget: int, format_name: str) -> None:
         what = dataset.file or (f"{len(dataset.items):,} files" if len(dataset.items) > 1 else "stdin")
@@ -251,6 +273,8 @@ class Inputs:
                 pieces.append(piece)
                 if (left := left - _size(piece)) < 0:
                     raise self._too_big()
+        if brief := "".join(str(piece.content) for piece in pieces if piece.label == _LISTED):
+            return [Piece(brief, _LISTED), *(piece for piece in pieces if piece.label != _LISTED)]
         return pieces
 
     def _of_dataset(self, dataset: Dataset, fit: _Fit) -> Iterator[Piece]:
@@ -268,8 +292,8 @@ class Inputs:
             )  # A query needs the columns more than their figures.
             budget = max(fit.room(_OUTLINE_TOKENS * min(fit.shares, full_outlines)) // fit.shares, _SMALLEST_OUTLINE)
             with naming(dataset.file):
-                outline = self._keeper_for(dataset).add_table(dataset, budget)
-            yield Piece(outline, _label(dataset))
+                outline = self._keeper_for(dataset).add_table(dataset, _BRIEF_OUTLINE if fit.is_brief else budget)
+            yield Piece(outline, _LISTED if fit.is_brief else _label(dataset))
             return
         if format_name == "logs" or dataset.is_merged:
             with naming(dataset.file):

@@ -1,6 +1,8 @@
 """The start of an input shows whether it is a table, one JSON document, a log or other text."""
 
+import os
 import re
+from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +24,7 @@ _SAMPLE_CHARACTERS = 1 << 18  # No more than this of the start is looked at.
 _TEXT_SAMPLE_CHARACTERS = 1 << 13  # Among many files, less is looked at of one whose name suggests no format.
 _OPENING_BYTES = 32  # These hold a stamp and a little of what follows it.
 _AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_MANY_TEXTS = 20  # After so many texts, an extension is taken to mean text.
 _OPENS_JSON = r'\s*(?:\[\s*)*(?:\{\s*"(?:[^"\\\n]|\\.)*"\s*:|\[\s*(?:"[^"\n]*"|-?[0-9.]+)\s*,)'  # {"a":  or  [1,
 _LOG_FIELDS = {"level", "severity", "lvl", "log.level", "levelname", "priority", "msg", "log"}
 _MESSAGE_FIELDS = {"msg", "message", "log"}
@@ -36,10 +39,14 @@ class Survey(NamedTuple):
 
 
 class Surveyor:
-    """A Surveyor looks at many inputs. A table or a log that begins as an earlier one did needs no reader."""
+    """A Surveyor looks at many inputs. A table or a log that begins as an earlier one did needs no reader.
+
+    Nor does a small file with an extension under which nearly all have been plain text, as in source code.
+    """
 
     def __init__(self) -> None:
         self._by_header: dict[bytes, Survey] = {}
+        self._texts: Counter[str] = Counter()  # Under each extension, any other shape outweighs many texts.
         self._connection: Connection | None = None
         self._log_openings: set[bytes] = set()
 
@@ -56,12 +63,17 @@ class Surveyor:
         opening = first_line[:_OPENING_BYTES].translate(_AS_ZEROS) if item.format == "text" else b""
         if opening in self._log_openings:
             return Survey("log")
+        suffix, is_small = os.path.splitext(source.path)[1], (source.length or _SAMPLE_CHARACTERS) < _SAMPLE_CHARACTERS
+        is_like_texts = is_small and item.format == "text" and self._texts[suffix] > _MANY_TEXTS
+        if is_like_texts and not re.search(rb":\d\d", source.start(_TEXT_SAMPLE_CHARACTERS)):  # A log would have times.
+            return Survey("text")
         # A copy is looked at, so that the starts of thousands of files are not all held.
         copy = Input(item.file, source, item.pipeline._replace(masker=Masker(False), notify=ignore))
         with naming(item.file):
             found = _surveyed(copy, _TEXT_SAMPLE_CHARACTERS if item.format == "text" else _SAMPLE_CHARACTERS)
             if found.shape == "json" and not found.columns:  # It may be a list that the sample has cut.
                 found = _of_records(copy, None) or found
+        self._texts[suffix] += 1 if found.shape == "text" else -_MANY_TEXTS
         if first_line and found.head.count("\n") == 1:
             self._by_header[first_line] = found
         if found.shape == "log" and b"0:00:00" in opening:

@@ -24,6 +24,7 @@ _UNUSUAL = 3  # standard deviations
 _MOST_DESCRIBED = 120  # columns
 _DEFINITION_SHARE = 0.7  # of the budget; the rest is for some rows
 _CAUTION_TOKENS = 400
+_SMALLEST_FULL = 200  # With fewer tokens than this, there is no room for figures or rows.
 _PLACEHOLDER = "MASKED_"
 _ROLES = {
     "totals": "totals row",
@@ -102,6 +103,8 @@ class Outline(NamedTuple):
 def outline(connection: Connection, name: str, table: "LoadedTable", budget: int) -> Outline:
     """Describe a table in as much detail as fits in `budget` tokens."""
     count: int = _row(connection, f"SELECT count(*) FROM {TABLE}")[0]
+    if budget < _SMALLEST_FULL:
+        return Outline(_brief(connection, name, table, count, budget), False)
     facts, width = _all_facts(connection, table), len(table.columns)
     apart = _fitting(_about_rows(connection, name, table), budget // 2)
     budget -= messages.estimate_tokens("\n".join(apart))
@@ -119,6 +122,16 @@ def outline(connection: Connection, name: str, table: "LoadedTable", budget: int
     if shown := _fitting(rows, budget - messages.estimate_tokens(text)):
         text = "\n".join([text, "-- A few of the rows:", *shown])
     return Outline("\n".join([text, *apart, ""]), any(max(fact.spread) > _beyond_chance(count) for fact in facts))
+
+
+def _brief(connection: Connection, name: str, table: "LoadedTable", count: int, budget: int) -> str:
+    """Describe one of many tables by its columns, and by what about them could mislead the model."""
+    columns = _fitting([f"{identifier(each.name)} {each.type.name}" for each in table.columns], budget)
+    more = len(table.columns) - len(columns)
+    rest = f"; DESCRIBE lists {more} more columns" if more else ""
+    definition = f"CREATE TABLE {identifier(name)} ({', '.join(columns)}); -- {count} rows{_from_files(table)}{rest}"
+    notes = [f"-- {identifier(each.name)}: {each.type.note}" for each in table.columns if each.type.note]
+    return "\n".join([definition, *_fitting([*_about_rows(connection, name, table), *notes], budget), ""])
 
 
 def cautions(connection: Connection, name: str, table: "LoadedTable") -> str:

@@ -5,6 +5,8 @@ import gzip
 import io
 import json
 import random
+import sqlite3
+from contextlib import closing
 from decimal import Decimal
 
 import duckdb
@@ -193,3 +195,26 @@ def test_hundreds_of_files_take_few_descriptors_and_a_short_outline(ai, server):
     assert server.last.texts[-1].splitlines()[1] == str(sum(range(2, 402)))
     sent = "".join(server.requests[0].texts)
     assert "800 rows of 400 files" in sent and estimate_tokens(sent) < 2000
+
+
+def test_many_tables_go_in_one_short_list_and_can_be_joined(ai, server):
+    with closing(sqlite3.connect(ai.folder / "shop.db")) as shop:
+        shop.executescript("".join(f"CREATE TABLE t{n} AS SELECT 1 AS id, {n} AS v{n};" for n in range(22)))
+    server.script(query("SELECT v3 + v21 FROM t3 JOIN t21 USING (id)"), "ok")
+    ai("send", "-f", "query", "how much?", "shop.db")
+    assert server.last.texts[-1].splitlines()[1] == "24"
+    sent = "".join(server.requests[0].texts)
+    assert "CREATE TABLE t21 (id BIGINT, v21 BIGINT); -- 1 rows" in sent and estimate_tokens(sent) < 1000
+
+
+@pytest.mark.parametrize("limit", ["context_window=4000", "max_input=50000"])
+def test_a_source_tree_that_cannot_fit_is_refused_before_any_request(ai, server, limit):
+    write(ai, {f"src/m{n}.py": f"def f{n}():\n    return {n}\n" * 40 for n in range(120)})
+    assert "attach" in ai("send", "-p", limit, "where is it?", "src", status=6).err
+    assert not server.requests
+
+
+def test_a_saved_query_runs_over_several_files(ai):
+    write(ai, {"daily/a.csv": "item,amount\nbolt,1.50\n", "daily/b.csv": "amount;item\n2,25;nut\n"})
+    ran = ai("query", "--sql", "SELECT file, item, amount FROM daily", "daily")
+    assert ran.out == "file,item,amount\ndaily/a.csv,bolt,1.50\ndaily/b.csv,nut,2.25\n"
