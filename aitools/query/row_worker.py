@@ -1,6 +1,6 @@
 """This process runs a final query: it reads a RowJob on stdin, and writes a Heading and then batches of rows to stdout.
 
-All of them are pickled, and so is an error that ends the rows early.
+All of them are pickled, and so is an error that ends the rows early. None comes last.
 """
 
 import pickle
@@ -33,24 +33,22 @@ _Result = TypeVar("_Result")
 
 _BATCH_ROWS = 8192
 _DATA_FIELD = 5  # In statm, this counts the pages of data.
-_GRACE_SECONDS = 2  # A query that has been interrupted gets this long to notice.
+_LONGEST_TIMER_SECONDS = 10**7  # macOS refuses a timer that is ten times as long.
+_GRACE_SECONDS = 5  # A query that has been interrupted gets this long to notice.
 _PLACEHOLDER = literal(f"{PREFIX}[0-9a-f]{{{DIGITS}}}")
 
 
 def main() -> None:
-    job: RowJob = pickle.load(sys.stdin.buffer)
-    pieces = _pieces(job)
-    while True:
-        signal.setitimer(signal.ITIMER_REAL, job.seconds + _GRACE_SECONDS)  # Some of DuckDB's loops heed no interrupt.
-        try:
-            piece: Heading | Batch | AitoolsError | None = next(pieces, None)
-        except AitoolsError as error:
-            piece = error
-        signal.setitimer(signal.ITIMER_REAL, 0)  # The reader may take as long as it likes.
+    def write(piece: Heading | Batch | AitoolsError | None) -> None:
         pickle.dump(piece, sys.stdout.buffer)
         sys.stdout.buffer.flush()
-        if piece is None:
-            return
+
+    try:
+        for piece in _pieces(pickle.load(sys.stdin.buffer)):
+            write(piece)
+    except AitoolsError as error:
+        write(error)
+    write(None)
 
 
 def in_this_process(job: RowJob) -> Generator[Heading | Batch, None, None]:
@@ -66,8 +64,11 @@ def _pieces(job: RowJob) -> Generator[Heading | Batch, None, None]:
     """Yield the heading, once the first rows have been computed, and then all the batches."""
     try:
         database = Database(job.tables, job.spill, job.max_spill_bytes)
-        with database.connection:
+        try:
             yield from _Run(database, job).pieces()
+        finally:
+            database.connection.interrupt()  # DuckDB's threads compute ahead, and closing would wait for them.
+            database.connection.close()
     except (duckdb.OutOfMemoryException, MemoryError):
         raise LimitError("the query ran out of memory; filter or aggregate more") from None
     except duckdb.Error as error:
@@ -90,6 +91,9 @@ class _Run:
             rows = self._in_time(lambda: self._database.connection.fetchmany(_BATCH_ROWS))
 
     def _in_time(self, work: Callable[[], _Result]) -> _Result:
+        """Do some of the query's work. The time that the reader takes between two calls does not count."""
+        # Some of DuckDB's loops heed no interrupt, and then this ends the process.
+        signal.setitimer(signal.ITIMER_REAL, min(self._job.seconds, _LONGEST_TIMER_SECONDS) + _GRACE_SECONDS)
         try:
             return sql.interruptibly(self._database.connection, work, self._job.seconds)
         except TimeoutError:
@@ -98,6 +102,8 @@ class _Run:
             raise self._failure(f"the query failed: {self._database.explain(error)}") from None
         except Refusal as refusal:
             raise self._failure(str(refusal)) from None
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
     def _start(self) -> tuple[Heading, list[tuple[Any, ...]]]:
         """Start the query, and return its heading and its first rows."""

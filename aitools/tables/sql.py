@@ -4,10 +4,11 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from threading import Thread
 from typing import TypeVar
 
 import duckdb
@@ -69,14 +70,22 @@ def interruptibly(connection: Connection, work: Callable[[], _Result], seconds: 
 
     After `seconds`, the work is interrupted, and a TimeoutError is raised.
     """
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(work)
-        try:
-            return running.result(seconds)
-        finally:
-            while not running.done():
-                connection.interrupt()
-                wait([running], 0.01)
+    running: Future[_Result] = Future()
+
+    def run() -> None:
+        if running.set_running_or_notify_cancel():
+            try:
+                running.set_result(work())
+            except BaseException as error:
+                running.set_exception(error)
+
+    try:
+        Thread(target=run).start()  # A signal may come during this call too, when the work has already begun.
+        return running.result(seconds)
+    finally:
+        while not (running.cancel() or running.done()):
+            connection.interrupt()
+            wait([running], 0.01)
 
 
 def path(file: Path) -> str:

@@ -14,6 +14,7 @@ from aitools.tables.csv_cells import safe_cell
 from aitools.tables.needs import Need
 from tests.query.test_rows import prints, rows
 from tests.query.test_sending import LOG, SALES, kept
+from tests.shell import finish
 
 TODAY = "id;due;net amount;memo\n007;25/03/2026;1.234,50;a\n012;26/03/2026;2,25;b\n"
 REPORT = """SELECT max(id) AS id, min(due) AS due, sum("net amount") AS total FROM orders WHERE id LIKE '%'"""
@@ -194,6 +195,13 @@ def test_a_closed_pipe_ends_an_endless_query_and_leaves_nothing(ai, asking):
     with process.stdout:
         assert process.stdout.readline() == b"n\n"
     assert (process.wait(60), kept(ai)) == (-signal.SIGPIPE, [])
+
+
+def test_ctrl_c_ends_a_query_that_has_stopped_giving_rows(ai, asking):
+    process = ai.start(*asking(f"{ENDLESS} WHERE n < 300000 OR hash(n) = 1"), "--temp", "-p", "tool_timeout=600")
+    process.stdout.read(100_000)
+    process.send_signal(signal.SIGINT)
+    assert (finish(process, status=-signal.SIGINT).err, kept(ai)) == ("", [])
 
 
 @pytest.mark.parametrize(
