@@ -73,7 +73,7 @@ def datasets(arguments: Sequence[Argument], format_name: str, reading: Reading, 
     return [
         Dataset(
             name,
-            [item for _, item in group],
+            _each_once(item for _, item in group) if shapes[key] == "log" else [item for _, item in group],
             "table" if shapes[key] == "json" and len(group) > 1 else shapes[key],
             is_merged=shapes[key] == "log" and (len(group) > 1 or is_narrowed),
             span=(reading.since, reading.until),
@@ -97,6 +97,16 @@ def _join_short_logs(
         members[key] = others
         if not others:
             del members[key]
+
+
+def _each_once(items: Iterable[Input]) -> list[Input]:
+    """Leave out a file that two patterns have both matched, since its lines would count twice."""
+    distinct: dict[Hashable, Input] = {}
+    for item in items:
+        source = item.source
+        key = (os.path.realpath(source.stored_path), source.part) if source and not source.is_pipe else item
+        distinct.setdefault(key, item)
+    return list(distinct.values())
 
 
 def _unrotated(item: Input) -> str:

@@ -106,10 +106,13 @@ class CommonClock:
 
     def _settle(self, timed: Sequence[LogFile], asked: int | None) -> None:
         fixed = _extent(time for file in timed if file.clock.has_dates for time in file.fixed)
-        settle_together([[file.clock for file in own] for own in _by_series(timed)], fixed, asked)
+        settle_together([[file.clock for file in own] for own in by_series(timed)], fixed, asked)
         for file in timed:
             file.move(0)
         self.clock = copy(max((file.clock for file in timed), key=attrgetter("knows_weekdays", "has_dates")))
+        yearless = [file for file in timed if file.clock.has_dates and not file.clock.has_years]
+        if yearless and self.clock.has_years:
+            self.remarks.append(f"The year of {listed(yearless)} is assumed.")
 
     def _choose_zone(self, timed: Sequence[LogFile]) -> None:
         """Use the zone that all the logs begin in, or else UTC. Beside a file that names none, use this machine's."""
@@ -119,7 +122,7 @@ class CommonClock:
         if extent := extent_of(local):
             offset = _local_offset(extent[0])
         else:
-            first, *others = {own[0].clock.offset or 0 for own in _by_series(timed)}
+            first, *others = {own[0].clock.offset or 0 for own in by_series(timed)}
             offset = 0 if others else first
         for file in timed:
             file.is_local = file.clock.offset is None
@@ -170,7 +173,7 @@ def extent_of(files: Iterable[LogFile]) -> Extent | None:
 
 def listed(named: Iterable[LogFile], about: Callable[[list[LogFile]], str] = lambda rotations: "") -> str:
     """Name a few series of files, each with what there is to say `about` it, and count the other files."""
-    series = _by_series(named)
+    series = by_series(named)
     names = [
         (f"{own[0].name} to {own[-1].name}" if own[1:] else own[0].name) + about(own) for own in series[:_MOST_NAMED]
     ]
@@ -178,7 +181,8 @@ def listed(named: Iterable[LogFile], about: Callable[[list[LogFile]], str] = lam
     return ", ".join(names) + (f" and {counted(more, 'more file')}" if more else "")
 
 
-def _by_series(files: Iterable[LogFile]) -> list[list[LogFile]]:
+def by_series(files: Iterable[LogFile]) -> list[list[LogFile]]:
+    """Group files that are in the order of their series."""
     return [list(own) for _, own in groupby(files, attrgetter("series"))]
 
 

@@ -51,11 +51,14 @@ def rates_of(
     alone: list[Sample], every: list[Sample], routine: list[Sample], start: float, end: float
 ) -> dict[str, Series]:
     """Return the rate of each kind in `alone`, and those of the failures, the routine lines and all lines."""
-    members = {sample.kind.key: [sample] for sample in alone}
-    members[FAILURES] = [sample for sample in every if sample.kind.severity == templates.FAILED]
-    is_enough = sum(one.kind.count for one in routine) > _LEAST_ROUTINE * sum(one.kind.count for one in every)
-    members |= {ROUTINE: routine if is_enough else every, ALL_LINES: every}
-    return {key: rate_series(key, own, start, end) for key, own in members.items()}
+    rates = {one.kind.key: rate_series(one.kind.key, [one], one.late_start or start, end) for one in alone}
+    # A total would seem to jump where a log begins that does not reach as far back as the others. That of all lines has
+    # such a log too, since it shows the silences.
+    early, routine = ([one for one in some if not one.late_start] for some in (every, routine))
+    members = {FAILURES: [sample for sample in early if sample.kind.severity == templates.FAILED]}
+    is_enough = sum(one.kind.count for one in routine) > _LEAST_ROUTINE * sum(one.kind.count for one in early)
+    members |= {ROUTINE: routine if is_enough else early, ALL_LINES: every}
+    return rates | {key: rate_series(key, own, start, end) for key, own in members.items()}
 
 
 class ChangeFinder:
@@ -93,8 +96,9 @@ class ChangeFinder:
                 usual = float((every.values @ every.weights - lines) / max(every.weights.sum() - seconds, 1))
                 if 0 < (rate := float(lines / seconds)) < usual:
                     yield change_of(every, Shift(start, end, rate, usual, is_ordinary=True), {})
+        untested = (ROUTINE, ALL_LINES) if any(one.late_start for one in self._samples.values()) else (ROUTINE,)
         for key, series in self._rates.items():
-            for shift in shifts(series.cut(edges, self._silences), baseline, self.tests) if key != ROUTINE else ():
+            for shift in () if key in untested else shifts(series.cut(edges, self._silences), baseline, self.tests):
                 change = change_of(series, shift, self._samples)
                 is_early = shift.end - baseline.start < min(_START_UP * (baseline.end - baseline.start), _BURST_SECONDS)
                 least = _LEAST_SURGE[change.kind.severity if change.kind else 0]

@@ -4,12 +4,14 @@ Each file is read once, with a clock of its own, into a temporary file. Only an 
 pieces, so memory does not grow with the log, in whatever order its lines are.
 """
 
+import math
 import mmap
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain, pairwise, takewhile
-from operator import mul
+from operator import itemgetter, mul
 from typing import IO
 
 import numpy as np
@@ -20,7 +22,7 @@ from aitools.core.events import Notify
 from aitools.core.messages import estimate_tokens
 from aitools.core.text import MOST_CHARACTERS_PER_TOKEN
 from aitools.core.values import When, counted
-from aitools.logs.common_clock import ROW_BYTES, CommonClock, LogFile, extent_of, listed, read_rows
+from aitools.logs.common_clock import ROW_BYTES, CommonClock, LogFile, by_series, extent_of, listed, read_rows
 from aitools.logs.narrowing import TimeSpan, nothing_within
 from aitools.logs.parser import Origins, ParsedLines, Parser, Times
 from aitools.logs.stamp_reader import KnownLayouts
@@ -55,6 +57,10 @@ class MergedLog:
             self._sort_pieces()
             self._text = _mapped(text)
             self.close = stack.pop_all().close
+        self._series = np.array(_series_numbers(self._files))
+        for series, file in zip(self._series.tolist(), self._files, strict=True):
+            if file.extent:
+                self.parser.starts[series] = min(file.extent[0], self.parser.starts.get(series, file.extent[0]))
         self.names = [file.name for file in self._files]
         folders = zip(*(name.split("/")[:-1] for name in self.names), strict=False)
         self._folder = "".join(f"{alike[0]}/" for alike in takewhile(lambda alike: len(set(alike)) == 1, folders))
@@ -168,9 +174,6 @@ class MergedLog:
 
     def _sorted(self) -> Iterator[tuple[list[bytes], Times, Origins]]:
         """Yield the lines in order, in batches, with their times and origins."""
-        _, series = np.unique([file.series for file in self._files], return_inverse=True)
-        if series.max() >= _MOST_SERIES_APART:
-            series[:] = 0
         for final in self._sorted_rows():
             batch_numbers = np.cumsum(final[:, _END] - final[:, _START] + ROW_BYTES) // _BATCH_BYTES
             for rows in np.split(final, np.flatnonzero(np.diff(batch_numbers)) + 1) if len(final) else ():
@@ -182,8 +185,22 @@ class MergedLog:
                 yield (
                     lines,
                     np.where(keys == NO_TIME, NO_TIME, keys // 1000),
-                    Origins(indexes, numbers, series[indexes]),
+                    Origins(indexes, numbers, self._series[indexes]),
                 )
+
+
+def _series_numbers(every: Sequence[LogFile]) -> list[int]:
+    """Return the number of each file's series. Logs in one folder that follow one another count as one."""
+    numbers: dict[str, int] = {}
+    ends: list[tuple[str, float]] = []  # the folder of each series so far, and its last time
+    extents = {own[0].series: extent_of(own) or (-math.inf, math.inf) for own in by_series(every)}
+    for name, (start, end) in sorted(extents.items(), key=itemgetter(1)):
+        folder = os.path.dirname(name)
+        number = next((at for at, (own, last) in enumerate(ends) if own == folder and last <= start), len(ends))
+        if number == _MOST_SERIES_APART:
+            return [0] * len(every)
+        numbers[name], ends[number : number + 1] = number, [(folder, end)]
+    return [numbers[file.series] for file in every]
 
 
 def _mapped(text: IO[bytes]) -> bytes | mmap.mmap:

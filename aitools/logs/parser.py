@@ -47,6 +47,7 @@ class Parser:
     def __init__(self, known: Iterable[Template] = ()) -> None:
         self.clock = Clock()
         self.level_names = [""]
+        self.starts: dict[int, int] = {}  # In a merged log, this has the time at which each series begins.
         self._grouper = Grouper(known)
         self._level_indexes: dict[int, int | None] = {}  # which word of each template is the level
 

@@ -16,6 +16,7 @@ from aitools.logs.tally import MOST_GROUPS, FieldTally, LineKind, LineSelection,
 from aitools.logs.times import NO_TIME
 
 _MOST_SAMPLED = 400  # The commonest kinds are searched for changes, which bounds the time for a varied log.
+_LATE_SHARE = 0.01  # A log that begins within this share of the whole begins with the others.
 _LEAST_SECONDS = 10  # In a shorter log, line numbers tell more than whole seconds do.
 _LEAST_TIMED = 0.05  # Stack traces may leave few lines with a time, but a date in a smaller share is only quoted.
 _TAILS = (3, 10)  # The first multiple of the median suits a number that varies little, and the second any other.
@@ -42,6 +43,15 @@ class Timeline:
         self.has_times = self._is_timed or now is not None
         ends = (times.min(), times.max()) if self._is_timed else (now or 1, now or tally.lines)
         self.start, self.end = float(ends[0]), float(ends[1])
+        self.late_starts = self._find_late_starts(tally) if self._is_timed else {}
+
+    def _find_late_starts(self, tally: Tally) -> dict[int, float]:
+        """Return the start of each of several logs that begins late, but not of a log of errors, where that is news."""
+        routine = Counter[int]()
+        for kind in tally.kinds:
+            routine[kind.series] += -kind.count if kind.severity else kind.count
+        on_time = self.start + _LATE_SHARE * (self.end - self.start)
+        return {one: start for one, start in tally.parser.starts.items() if on_time < start and routine[one] > 0}
 
     def positions(self, rows: Sequence[Row]) -> Floats:
         if self._is_timed:
@@ -57,6 +67,7 @@ class Sample:
 
     def __init__(self, kind: LineKind, timeline: Timeline) -> None:
         self.kind, self.timeline = kind, timeline
+        self.late_start = timeline.late_starts.get(kind.series)  # Its file does not reach back further than this.
         rows = kind.sample or [kind.first]
         positions = timeline.positions(rows)
         order = positions.argsort(kind="stable")

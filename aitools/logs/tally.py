@@ -186,7 +186,7 @@ class LineKind:
     """A LineKind has the count of one kind of line, an even sample of its lines, and a tally of each field."""
 
     def __init__(self, number: int, template: Template, verdicts: Sequence[bytes], first: Row, series: int = 0) -> None:
-        self.number, self.template, self._series = number, template, series
+        self.number, self.template, self.series = number, template, series
         self.verdicts = [verdict for verdict in verdicts if verdict]
         self.first = self.last = first
         self.count = 0
@@ -199,7 +199,7 @@ class LineKind:
         """Return a name for the kind that is the same in every run, such as `* GET * took * | 200`."""
         words = [b"*" if word == templates.VALUE else word for word in self.template.words]
         key = templates.unglued(b" ".join([*words, b"|", *self.verdicts])).decode(errors="replace")
-        return f"{key} | in log {self._series}" if self._series else key
+        return f"{key} | in log {self.series}" if self.series else key
 
     @cached_property
     def fields(self) -> list[FieldTally]:

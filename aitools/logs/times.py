@@ -282,7 +282,7 @@ def settle_together(series: Sequence[Sequence[Clock]], known: Extent | None, ask
     calendars = [[calendar for clock in clocks for calendar in clock.calendars] for clocks in series]
     dated = _choose_orders(calendars, [*(known or ())])
     if any(yearless := [[one for one in own if not one.has_year] for own in calendars]):
-        _choose_years(yearless, max(dated, default=None), asked)
+        _choose_years(yearless, dated, asked)
 
 
 def _choose_orders(series: Sequence[Sequence[_Calendar]], dated: list[int]) -> list[int]:
@@ -313,7 +313,7 @@ def _choose_order(group: Sequence[_Calendar], dated: Sequence[int]) -> None:
             calendar.orders = orders
 
 
-def _choose_years(series: Sequence[Sequence[_Calendar]], dated_end: int | None, asked: int | None) -> None:
+def _choose_years(series: Sequence[Sequence[_Calendar]], dated: Sequence[int], asked: int | None) -> None:
     """Move files without years back, so that they are in sequence, and near the lines with years or the asked time."""
 
     def end(calendar: _Calendar) -> int:
@@ -329,10 +329,19 @@ def _choose_years(series: Sequence[Sequence[_Calendar]], dated_end: int | None, 
     for calendar in every[split:]:
         calendar.years_back += 1
     first, last = min(min(one.days(one.order)) for one in every), max(map(end, every))
-    years = 0
-    if dated_end is not None:
-        years = round((last - dated_end) / YEAR)
-    elif asked is not None and asked < last - round((first - asked) / YEAR) * YEAR + DAY:
-        years = round((first - asked) / YEAR)
+    years = _years_too_late((first, last), dated, asked)
     for calendar in every:
-        calendar.years_back += max(0, years)
+        calendar.years_back += years
+
+
+def _years_too_late(extent: Extent, dated: Sequence[int], asked: int | None) -> int:
+    """Return how many years earlier a log would be near the `dated` lines, or have the asked time. It may be none."""
+    first, last = extent
+    if dated:
+        years = max(0, round((last - dated[-1]) / YEAR))
+        if first - years * YEAR < dated[-1] + _JUMP * DAY and dated[0] - _JUMP * DAY < last - years * YEAR:
+            return years
+    if asked is None:
+        return 0
+    years = max(0, round((first - asked) / YEAR))
+    return years if asked < last - years * YEAR + DAY else 0

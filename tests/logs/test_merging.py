@@ -118,6 +118,35 @@ def test_one_of_two_alike_services_is_seen_to_stop_and_a_file_without_times_is_n
     assert re.search(r"stopped: none from 10:33:\d\d.*\n +b\.log: ", changes) and "c.log" not in changes
 
 
+@pytest.mark.parametrize(("level", "is_news"), [("INFO", False), ("ERROR", True)])
+def test_a_log_that_does_not_reach_as_far_back_is_no_change_unless_it_is_of_errors(ai, server, level, is_news):
+    ai.write("a.log", text_of(f"{at(n)} INFO served request {n}" for n in range(6000)))
+    ai.write("b.log", text_of(f"{at(n)} {level} payment {n}" for n in range(4000, 6000)))
+    ai("send", "what changed?", "a.log", "b.log")
+    assert ("None found." in server.last.texts[-1]) != is_news
+
+
+def test_files_that_follow_one_another_are_one_log_whatever_their_names(ai, server):
+    for name, start in (("monday.txt", 0), ("tuesday.txt", 3000)):
+        ai.write(name, text_of(f"{at(start + n)} INFO served request {n % 7}" for n in range(3000)))
+    ai("send", "what changed?", "tuesday.txt", "monday.txt")
+    assert "None found." in server.last.texts[-1] and "#1 (6,000 lines" in server.last.texts[-1]
+
+
+def test_a_secret_is_masked_in_every_file(ai, server):
+    secret = "hunter2-Xq81vLp0zz"
+    ai.write("a.log", text_of(f"{at(n)} INFO tried {secret}" for n in range(3000)))
+    ai.write("b.log", text_of(f"{at(n)} INFO password={secret}" for n in range(3000)))
+    server.script(Say(calls=[("search_data", {"pattern": "tried"})]))
+    ai("send", "what is this?", "a.log", "b.log")
+    assert secret.encode() not in server.last.raw and "3000 matching lines" in server.last.texts[-1]
+
+
+def test_a_file_that_is_named_twice_counts_once(ai):
+    files = two_services(ai, 30)
+    assert ai("query", "--sql", "SELECT count(*) AS n FROM app", "./api/app.log", *files).out == '{"n":60}\n'
+
+
 def test_a_model_without_tools_gets_the_digest(ai, server):
     ai("provider", "add", "plain", "--url", server.url, "--without", "tools")
     ai("send", "-m", "plain:m", "-p", "context_window=8000", "why did payments fail?", *two_services(ai, 3000))
@@ -168,6 +197,12 @@ def test_a_year_comes_from_the_other_files_or_from_the_span():
     expected = ["2019-12-31 23:59:58", "2020-01-01 00:00:00", "2020-01-01 00:00:02"]
     assert merged(syslog | {"app.log": ["2020-01-01 00:00:00 INFO up"]})[0] == expected
     assert merged(syslog, since="2019-12-31 12:00")[0] == expected[::2]
+
+
+def test_a_live_log_without_years_is_not_moved_to_an_old_file_beside_it():
+    now = datetime.now().replace(microsecond=0)
+    logs = {"syslog": [f"{now:%b %e %T} host up"], "old.log": [f"{now - timedelta(days=250)} INFO installed"]}
+    assert merged(logs, since="2h")[0] == [str(now)]
 
 
 @pytest.mark.parametrize("other", [{"a.log.1": ["28/03/2024 10:00:00 up"]}, {"b.log": ["2024-04-03 09:00:00 up"]}])
