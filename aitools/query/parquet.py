@@ -147,7 +147,17 @@ def reporting_errors(names: Mapping[Path, str]) -> Iterator[None]:
         cause = sql.first_line(error)
         for path, name in names.items():
             cause = cause.replace(str(path), name)
-        raise UsageError(f"cannot read the input as Parquet: {cause}") from None
+        damaged = next((name for path, name in names.items() if len(names) > 1 and _is_damaged(path)), "the input")
+        raise UsageError(f"cannot read {damaged} as Parquet: {cause}") from None
+
+
+def _is_damaged(path: Path) -> bool:
+    """Tell whether a file cannot be read by itself. DuckDB does not say which of several has failed."""
+    reading = f"SELECT max(hash(COLUMNS(*))) FROM read_parquet({sql.path(path)}, hive_partitioning = false)"
+    with suppress(duckdb.Error), sql.connect(":memory:", "") as connection:
+        sql.interruptibly(connection, lambda: connection.execute(reading).fetchall())
+        return False
+    return True
 
 
 def _names_a_secret(lines: bytes) -> bool:

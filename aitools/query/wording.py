@@ -22,7 +22,7 @@ QUERY = ToolSpec(
 
 _OVER_WHOLE = "Run one DuckDB SELECT over the user's data. Use it to count or do arithmetic over more than a few rows."
 _WHOLE_NAMES = " What you were shown whole is in {}, with its own column names."
-_WHOLE_FILES = " In {}, the column file names each row's file."
+_WHOLE_FILES = " In {}, an added column names each row's file: file, or file_2 if that is taken."
 _EARLIER = " A name means the latest table that had it; the one before that is NAME_2, and so on."
 
 CAUTIONS = "\n[On the table {}: {}]"

@@ -107,6 +107,12 @@ def test_parquet_files_are_matched_by_name_and_masked(ai, ask, others):
     assert rows == [[*row, "MASKED_"] for row in expected[: 2 + len(others)]]
 
 
+def test_a_damaged_parquet_file_is_named(ai):
+    sound = as_parquet(ai.folder, "FROM range(1000)")
+    write(ai, {"daily/a.parquet": sound, "daily/b.parquet": sound[:6] + b"\xff" * 50 + sound[56:]})
+    assert "cannot read daily/b.parquet as Parquet" in ai("send", "how many?", "daily", status=2).err
+
+
 @pytest.mark.parametrize("count", [2, 1500])
 @pytest.mark.parametrize("suffix", ["yaml", "json", "jsonl"])
 def test_dumps_of_records_are_one_table(ask, suffix, count):
