@@ -6,10 +6,11 @@ Where a row could be read in several ways, every cell that could be the secret i
 import re
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 from itertools import islice, pairwise, takewhile, tee
 from typing import NamedTuple
 
-from aitools.secrets.names import KEY, LIKELY, NONE, Hint, hint_of, is_secret, secrets_among
+from aitools.secrets.names import KEY, LIKELY, NONE, Hint, hint_of, is_secret, is_secret_cell, secrets_among
 from aitools.secrets.restore import PLACEHOLDER_SIZE
 from aitools.secrets.search import Hide, line_end, regex
 from aitools.tables.aligned import Aligned
@@ -212,15 +213,19 @@ class Rows:
         value = value[1:-1] if len(value) > 2 and value[0] == value[-1] == "`" else value
         # The line may begin a repeat of a header that has several lines.
         is_name = is_in_doubt and "\n" in layout.heading.strip() and value in layout.heading
-        # Under a sure header, a sentence is a passphrase. Elsewhere the table may be one that explains some settings.
-        may_be_prose = is_in_doubt or not self.trust.is_first or self.columns.label is not None
-        if is_name or not is_secret(encoded(value), hint, may_be_prose=may_be_prose):
+        if is_name or not self._judge(is_in_doubt)(encoded(value), hint):
             return []
         start = span[0] + cell.find(value)
         if not signs and value.isprintable():
             return [(start, start + len(value))]
         part = re.compile(rf"[^ \r\n{signs}]++(?: ++[^ \r\n{signs}]++)*+")
         return [found.span() for found in part.finditer(line, start, start + len(value))]
+
+    def _judge(self, is_in_doubt: bool = False) -> Callable[[bytes, Hint], bool]:
+        """Return the test for a cell. Under a sure header it is data, but another table may explain some settings."""
+        if self.trust.is_first and self.columns.label is None:
+            return partial(is_secret_cell, may_be_prose=is_in_doubt)
+        return is_secret
 
     def _emit(self, line: str, secrets: list[Span], pieces: list[bytes]) -> None:
         done, placeholders = 0, self._hide([encoded(line[start:end]) for start, end in secrets])
@@ -269,10 +274,10 @@ class Rows:
         if labels is not None:
             hints = (self.columns.hint(index, label) for label in labels)
             return [self._hide([cell])[0] if is_secret(cell, next(hints)) else cell for cell in cells]
-        secrets = secrets_among(cells, hint := self.columns.hints[index])
+        secrets = secrets_among(cells, hint := self.columns.hints[index], self._judge())
         if hint < KEY and len(secrets) >= max(_MIN_RANDOM_CELLS, _RANDOM_SHARE * (len(cells) - cells.count(b""))):
             self.columns.hints[index] = KEY
-            secrets = list({*secrets, *secrets_among(cells, KEY)})
+            secrets = list({*secrets, *secrets_among(cells, KEY, is_secret)})
         elif len(secrets) == len(cells):
             return self._hide(secrets)
         return list(map(dict(zip(secrets, self._hide(secrets), strict=True)).get, cells, cells))

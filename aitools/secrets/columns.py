@@ -24,12 +24,12 @@ from aitools.tables.records import TABLE_FORMATS, Hints, Lines
 
 _RULE = rb"(?:[-+=|: \t]|\xe2[\x94\x95].)*+\r?$"  # This matches a drawn rule, or an empty line.
 _WORDS_IN_NAME = 4
-# In a table of names and values, the two columns are headed by one of each of these.
+# In a table of names and values, one of the first heads the names, and the values' headers end in one of the second.
 _LABEL_COLUMNS = (
     b"name key variable variablename setting settingname parameter parameterkey option optionname field property"
     b" metakey configkey"
 ).split()
-_VALUE_COLUMNS = b"value parametervalue optionvalue metavalue configvalue settingvalue setting".split()
+_VALUE_COLUMNS = (b"value", b"setting")
 _BARS = (b"|", "│".encode())
 _SEPARATORS = (b"\t", *_BARS, b",", b";")
 _MAX_HEADER_LENGTH = 20_000
@@ -43,7 +43,13 @@ _LINE_NUMBER = rb" ++[0-9]++\t"  # `cat -n` and `nl` put this before each line.
 _NOTE = rb"(?: ?(?:\([^()=]++\)|\[[^\[\]]++\]))?"  # A column's name may end in a note, such as (required).
 _COPY = rb"(?i)COPY \S++ \(([^()]++)\) FROM stdin"
 _INSERT = rb"(?i)(?:INSERT|REPLACE) (?:\w++ ){0,2}?INTO [^\s(]++ ?\(([^()]{1,4000}+)\)"
-_JSON_ROWS = rb"""(?:\[\s*+|"columns": ?)\[((?:"[^"\n]{0,80}+",? ?){2,200}+)\],"""
+# JSON's rows are headed by a list of names, or of objects that each have a name.
+_JSON_HEADER = rb"""(?x)
+      (?: \[\s*+ | "(?:columns|headers?|fields)":[ ]? ) \[ \s*+ ( (?: "[^"\n]{0,80}+" ,? \s*+ ){2,200}+ ) \],
+    | "(?:columns|fields)":[ ]? \[ \s*+ ( (?: \{ [^{}]{0,400}+ \} ,? \s*+ ){2,200}+ ) \],
+"""
+_INDENTED_NAME = rb'\s++(?:\{? ?"name": ?"[^"]*+".*|"[^"]*+",?)'  # Such a line may be a part of that list.
+_JSON_LEAD = 80  # What shows the list to be a header starts at most this many bytes before it.
 
 
 def first_table(start: bytes, hints: Hints | None, hide: Hide) -> tuple[Rows, int] | None:
@@ -66,13 +72,30 @@ def first_table(start: bytes, hints: Hints | None, hide: Hide) -> tuple[Rows, in
 def table_under(data: bytes, start: int, end: int, lines_above: list[bytes], hide: Hide) -> Rows | Tuples | None:
     """Return a masker for the table that the line between two offsets heads, if it has a secret column."""
     line = data[start : min(end, start + _MAX_HEADER_LENGTH)].rstrip(b"\r\n")
-    if b"INTO " in line or b"into " in line or b'["' in line:
-        header = regex(_INSERT).search(line) or regex(_JSON_ROWS).search(line)
-        if header and not _is_data(names := header[1].split(b",")) and (columns := _secret_columns(names)).hints:
-            return Tuples(columns, hide, header.end())
+    names, header_end = _bracketed_names(data, start, line)
+    if names and not _is_data(names) and (columns := _secret_columns(names)).hints:
+        return Tuples(columns, hide, header_end - start)
     found = _dump(line) or _printed(line, lines_above[0], lines_above[1], lambda: lines_from(data, end))
     rows = rows_under(*found, hide, end - start) if found else None
     return rows if rows and rows.columns.hints else None
+
+
+def _bracketed_names(data: bytes, start: int, line: bytes) -> tuple[list[bytes], int]:
+    """Return the names of an INSERT or of JSON's rows that the line at `start` has a part in, and where they end."""
+    header, end = None, start + len(line)
+    if (b"INTO " in line or b"into " in line) and (header := regex(_INSERT).search(data, start, end)):
+        return header[1].split(b","), header.end()
+    if b'["' in line or b'[{"' in line:
+        header = regex(_JSON_HEADER).search(data, start, end)
+    elif b'"' in line and regex(_INDENTED_NAME).fullmatch(line):
+        opener = data.rfind(b"[", max(0, start - _MAX_HEADER_LENGTH), start)
+        closer = data.find(b"],", start, start + _MAX_HEADER_LENGTH)
+        if opener >= 0 and closer >= 0 and data.find(b"]", opener, start) < 0:
+            header = regex(_JSON_HEADER).search(data, max(0, opener - _JSON_LEAD), closer + len(b"],"))
+    if not header or header.end() <= start:
+        return [], start
+    name = rb'"([^"]*+)"' if header[1] else rb'"name": ?"([^"]*+)"'
+    return regex(name).findall(header[1] or header[2]), header.end()
 
 
 def _trust(max_hint: Hint, margin: bytes = b"", needs_rule: bool = False) -> HeaderTrust:
@@ -132,7 +155,10 @@ def _divided(line: bytes, above: bytes, *, is_second: bool) -> tuple[TableLayout
 
 def _aligned(line: bytes, above: bytes, below: Callable[[], list[str]]) -> tuple[TableLayout, HeaderTrust] | None:
     """Try the line as a header whose names are lined up with spaces."""
-    name = regex(rb"\S++(?: \S++)*+" if b"  " in line.strip() or not line.isupper() else rb"\S++")
+    is_unpadded = b"  " not in line.strip()
+    if is_unpadded and not above and _heads_words(line, below):
+        return Delimited(decoded(line), " "), _trust(PASSWORD)
+    name = regex(rb"\S++" if is_unpadded and line.isupper() else rb"\S++(?: \S++)*+")
     cells = name.findall(line)
     if b"\t" in line or not all(map(_is_brief, cells)) or not are_words_names(decoded(line)) or _is_data(cells):
         return None
@@ -147,6 +173,16 @@ def _aligned(line: bytes, above: bytes, below: Callable[[], list[str]]) -> tuple
     if not is_clear and max(map(hint_of, cells)) < KEY:
         return None
     return Aligned.fitted(decoded(line), below()), _trust(PASSWORD if is_clear else LIKELY, needs_rule=needs_rule)
+
+
+def _heads_words(line: bytes, below: Callable[[], list[str]]) -> bool:
+    """Tell whether a line has one space between names, above rows of as many words, with a secret under its name."""
+    names = line.split(b" ")
+    if not all(map(regex(rb"[A-Za-z_]++").fullmatch, names)) or not (secret := _secret_columns(names).hints):
+        return False
+    rows = [encoded(row).rstrip().split(b" ") for row in below()]
+    is_even = len(rows) > 1 and all(len(row) == len(names) for row in rows)
+    return is_even and any(looks_random(row[index]) for row in rows for index in secret)
 
 
 def _is_brief(name: bytes) -> bool:
@@ -171,7 +207,7 @@ def _follows_row(cells: list[bytes], above: bytes, separator: bytes, is_second: 
 
 def _column_name(cell: bytes) -> bytes:
     """Return a header's cell without its padding, quotes and markup."""
-    name = cell.replace("\xa0".encode(), b" ").removeprefix("\ufeff".encode()).strip(b" \t\"'`*")
+    name = b" ".join(cell.replace("\xa0".encode(), b" ").split()).removeprefix("\ufeff".encode()).strip(b" \t\"'`*")
     return name.strip(b"[]\"'") if name.startswith(b"[") or b"[" not in name else name
 
 
@@ -188,9 +224,9 @@ def _secret_columns(
     }
     plain = [name.lower().translate(None, b"_ -") for name in names]
     label = next((plain.index(name) for name in _LABEL_COLUMNS if name in plain), None)
-    value = next((plain.index(name) for name in _VALUE_COLUMNS if name in plain), None)
-    if not hints and label is not None and value is not None and value != label:
-        return Columns({value: max_hint}, label)
+    values = [index for index, name in enumerate(plain) if name.endswith(_VALUE_COLUMNS) and index != label]
+    if not hints and label is not None and values:
+        return Columns(dict.fromkeys(values, max_hint), label)
     return Columns(hints)
 
 
@@ -220,4 +256,8 @@ def _hint_of_column(cell: bytes) -> Hint:
         return NONE
     if is_foreign(match[1]):
         return PASSWORD
-    return max(hint_of(match[0]), min(hint_of(match[1]), LIKELY)) if match[1].isascii() else NONE
+    if not match[1].isascii():
+        return NONE
+    # A note leaves the name its hint, unless it makes the column a fact about the secret, as `(last changed)` does.
+    whole, bare = hint_of(match[0]), hint_of(match[1])
+    return max(whole, bare if whole else min(bare, LIKELY))

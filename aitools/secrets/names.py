@@ -13,6 +13,7 @@ it strengthen the hint (`api_key`), weaken it (`reset_password`) or cancel it (`
     NONE      user, password_length    never
 """
 
+from collections.abc import Callable
 from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
@@ -50,6 +51,16 @@ _STAND_IN = rb"""(?ix)
     | (?-i: [A-Z_]+_(?:KEY|TOKEN|SECRET|PASSWORD)$ )                # OPENAI_API_KEY, the name of a variable
     | -----BEGIN[ ]                                                 # the first line of a key, which is public
     | (?: \*[a-z]++ ){3,} \*$                                       # *p*a*s*s*, a glob
+"""
+# The cells of a table are data, so `$uperman` is no variable there. Only these say that a password is absent.
+_NO_PASSWORD = rb"""(?ix)
+      (?: [^\w\x80-\xff]* | x+ | \\N | [-+]?[0-9]{1,3} (?:\.[0-9]{1,2}|%|\ ?days?)?   # ****  xxx  NULL  90 days
+        | [0-9]{4}-[0-9]{2}-[0-9]{2} [0-9.: TZ+-]*                                  # a date
+        | [\[(<]? (?:redacted|hidden|filtered|masked|sensitive(?:\ value)?|not\ set|none|password) [\])>]
+        | redacted | hidden | filtered | masked | not\ set
+        | \$\{\w+\} | \{\{.*\}\} | (?-i: \$[A-Z]+_[A-Z_]+ )                         # ${DB_PASS}  {{ key }}  $DB_PASS
+      )$
+    | your[_-] | .* (?: [_-]here$ | x{8} | MASKED_[0-9a-f]{12} )                    # your-key  key_here  sk-xxxxxxxx
 """
 _SWITCH_OR_STATUS = rb"""(?ix)
     (?: true|false|yes|no|[yntf]|on|off|none|null|nil|nan|n/?a|undefined|unknown|empty|blank|unset|set|ok
@@ -170,7 +181,7 @@ _SECRET_QUALIFIERS = _words("client app api jwt consumer shared webhook session 
 _SECRET_WORDS = {
     **dict.fromkeys(_words("password passwd passphrase passcode passwort psk"), _SecretWord(PASSWORD)),
     **dict.fromkeys(_words("pass pwd pw"), _SecretWord(LIKELY, _PASSWORD_QUALIFIERS, PASSWORD)),
-    **dict.fromkeys(_words("passwords secrets credential credentials creds authorization"), _SecretWord(LIKELY)),
+    **dict.fromkeys(_words("passwords secrets credential credentials creds authorization totp"), _SecretWord(LIKELY)),
     b"secret": _SecretWord(LIKELY, _SECRET_QUALIFIERS, KEY),
     b"token": _SecretWord(FAINT, _TOKEN_QUALIFIERS, KEY),
     b"key": _SecretWord(NONE, _KEY_QUALIFIERS, KEY),
@@ -185,7 +196,7 @@ _FOREIGN = (
     *"пароль Пароль 密码 密碼 パスワード 비밀번호".encode().split(),
     b"mot de passe",
 )
-ANCHORS = (b"pass", b"pw", b"psk", b"secret", b"token", b"cred", b"auth", b"key", b"salt", *_FOREIGN)
+ANCHORS = (b"pass", b"pw", b"psk", b"secret", b"token", b"cred", b"auth", b"key", b"salt", b"totp", *_FOREIGN)
 """Every secret word holds one of these, so a text without them has no name that gives a hint."""
 
 # After a secret word, these change nothing: DB_PASSWORD_PROD is still a password.
@@ -197,7 +208,7 @@ _VARIANTS = _words(
 _ATTRIBUTES = _words(
     "id ids uuid name names file filename path dir directory url uri endpoint host server domain port type kind mode"
     " method provider scheme algorithm format encoding length len size min max count counts limit policy rule rules"
-    " regex pattern label hint prompt placeholder message msg error text title description help field param header"
+    " regex pattern label hint prompt placeholder message msg error title description help field param header"
     " prefix suffix env var ref arn version status state enabled required expiry expires expired expiration ttl age"
     " timeout date time at on changed updated created last used usage strength score rate fingerprint user username"
     " email class selector command cmd stdin source sock"
@@ -221,7 +232,7 @@ def hint_of(name: bytes) -> Hint:
     """Return the strongest hint that any secret word in a name gives."""
     if not regex(b"(?i)" + b"|".join(ANCHORS)).search(name) or len(name) > _MAX_NAME_LENGTH:
         return NONE
-    if is_foreign(name):
+    if any(map(is_foreign, [name, *regex(rb"[-_. ]").split(name)])):
         return LIKELY
     spelt_apart = regex(rb"[A-Z]+(?![a-z])|[A-Z]?[a-z]+").findall(name)
     words = [word for compound in spelt_apart for word in _split_compound(compound.lower())]
@@ -321,15 +332,27 @@ def is_secret_under(name: bytes, value: bytes, hint: Hint, *, may_be_prose: bool
     return plain_value != plain_name and not (hint <= KEY and plain_name.endswith(plain_value))
 
 
-def secrets_among(cells: list[bytes], hint: Hint) -> list[bytes]:
-    """Return the cells of a column that are secrets. No cell may hold a line end.
+def is_secret_cell(value: bytes, hint: Hint, *, may_be_prose: bool = True) -> bool:
+    """Tell whether a cell is a secret, in a table that surely holds data. A password may then look like anything."""
+    if is_secret(value, hint, may_be_prose=may_be_prose):
+        return True
+    value = value[:_JUDGED_LENGTH].strip()
+    if value.startswith(b"[") and any(is_secret(item.strip(b" \"'"), hint) for item in value.strip(b"[]").split(b",")):
+        return True  # A database writes a column of lists so.
+    if hint < PASSWORD or (may_be_prose and _is_label(value)):
+        return False
+    return not regex(_NO_PASSWORD).match(value) and not regex(_SWITCH_OR_STATUS).match(value)
 
-    This is faster than `is_secret` on each cell, because one search passes over all the typical passwords.
+
+def secrets_among(cells: list[bytes], hint: Hint, judge: Callable[[bytes, Hint], bool]) -> list[bytes]:
+    """Return the cells of a column that `judge` takes for secrets. No cell may hold a line end.
+
+    This is faster than judging each cell, because one search passes over all the typical passwords.
     """
     doubtful = cells
     if hint >= KEY:
         doubtful = regex(rb"\n(?!%s\n)(.*+)(?=\n)" % _TYPICAL_PASSWORD).findall(b"\n%s\n" % b"\n".join(cells))
-    harmless = {cell for cell in set(doubtful) if not is_secret(cell, hint)}
+    harmless = {cell for cell in set(doubtful) if not judge(cell, hint)}
     return [cell for cell in cells if cell not in harmless] if harmless else cells
 
 

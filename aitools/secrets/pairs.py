@@ -69,6 +69,9 @@ _CALL_ARGUMENT = rb"""(?:["'], ?|\()%s ?(?:, ?["']?[\w.]++["']?)?\)""" % _STRING
 _OPTION_VALUE = rb"""(?:(?P<listed>["'],\s{0,80}+(?=["'])|["']?\r?\n *+- )| )(?!["']?-)""" + _VALUE
 # This matches "password ...", "password is ...", "PASSWORD || ...", Cisco's "password 7 ..." and "password,...".
 _SPACED = rb"(?P<sign>[ \t]{1,40}+(?:is:? |\|\|? ++|\?\? |[0-9] )?|[,;|])(?!-)" + _VALUE
+_CELLS = (
+    rb" *+([,;\t]|(?<= )\|(?= )|\|(?! ))(?!\|).{1,4096}+"  # This is the rest of a row, from its first separator on.
+)
 _REST_OF_VALUE = rb"""["'`]\S*|(?: \w[\w!?.]*)+"""  # `env` and YAML leave quotes and spaces in a value as they are.
 
 # This is a line of nsswitch.conf, where passwd is a database and its value lists where to look accounts up.
@@ -369,6 +372,8 @@ def _call_argument(text: SearchText, name_span: Span, lead: bytes, hint: Hint) -
 
 def _spaced(text: SearchText, name_span: Span, lead: bytes, hint: Hint) -> list[Span]:
     """Find the secret in `name value`. Prose has the same form, so the value must have a digit and look random."""
+    if hint >= KEY and not lead.strip(b"| ") and (spans := _row_of_values(text, name_span[1], hint)):
+        return spans
     match = regex(_SPACED).match(text.data, name_span[1])
     if not match or (match["sign"].strip() in (b",", b";", b"|") and lead.strip(b"| ")):
         return []  # In a row of cells, only the first can be a name.
@@ -382,6 +387,18 @@ def _spaced(text: SearchText, name_span: Span, lead: bytes, hint: Hint) -> list[
         return []
     spans = _if_secret(text, name_span[0], match, min(hint, LIKELY))
     return [(start, start + len(text.data[start:end].rstrip(b".,;"))) for start, end in spans]
+
+
+def _row_of_values(text: SearchText, start: int, hint: Hint) -> list[Span]:
+    """Find the secrets in a row that starts with their name, as in `password,old,new`. One must look random."""
+    if not (row := regex(_CELLS).match(text.data, start)):
+        return []
+    cell = regex(rb'[%s] *+(?:"(%s)"|([^%s\r\n]*[^%s\s]))?' % (row[1], QUOTED, row[1], row[1]))
+    spans = [found.span(found.lastindex) for found in cell.finditer(text.data, *row.span()) if found.lastindex]
+    values = [text.data[slice(*span)] for span in spans]
+    if not any(regex(rb"[0-9]").search(value) and names.looks_random(value) for value in values):
+        return []
+    return [span for span, value in zip(spans, values, strict=True) if names.is_secret(value, hint)]
 
 
 def _unpacked(text: SearchText, name_span: Span, lead: bytes, hint: Hint) -> list[Span] | None:
@@ -418,7 +435,10 @@ def _members(text: SearchText, start: int, hint: Hint, *, is_all_secret: bool = 
     depth, field = 0, b""
     is_list = text.data.startswith(b"[", start)
     max_depth = _MAX_SENSITIVE_NESTING if is_all_secret else _MAX_NESTING
-    for match in regex(rb"[\[\]{}(]|%s(?P<colon> ?:)?" % _STRING).finditer(text.data, start, start + _MEMBERS_REACH):
+    # With no brackets inside, it may be a whole column, and no other name can have it read again.
+    flat = regex(rb'.(?:"%s"|[-\w\s.,:]++)*+' % QUOTED).match(text.data, start)
+    end = max(start + _MEMBERS_REACH, flat.end() if flat else 0)
+    for match in regex(rb"[\[\]{}(]|%s(?P<colon> ?:)?" % _STRING).finditer(text.data, start, end):
         if match["colon"]:
             field = (match["double"] or match["single"] or b"").lower()
         elif not match.lastindex:
@@ -433,9 +453,11 @@ def _members(text: SearchText, start: int, hint: Hint, *, is_all_secret: bool = 
 
 def _hint_of_field(field: bytes, hint: Hint) -> Hint:
     """Return the hint for one field of an object whose own name gives `hint`."""
-    if field == b"value":
+    if field == b"value" or field.isdigit() or len(field) == 1:  # A row's number or a type's letter names nothing.
         return hint
-    return FAINT if hint >= LIKELY and not field.endswith(_PUBLIC_FIELDS) else NONE
+    if hint < LIKELY or field.endswith(_PUBLIC_FIELDS):
+        return NONE
+    return LIKELY if hint == PASSWORD else FAINT
 
 
 def _marked_secret(text: SearchText, start: int, end: int) -> Iterable[Span]:

@@ -8,11 +8,11 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from copy import copy
-from itertools import pairwise, takewhile
+from itertools import accumulate, pairwise, takewhile
 from typing import Self
 
 from aitools.core.errors import UsageError
-from aitools.tables.headers import column, folded, is_header, is_number, is_numeric, is_units
+from aitools.tables.headers import PLACEHOLDER, column, folded, is_header, is_number, is_numeric, is_units
 from aitools.tables.layout import (
     MARK,
     MOST_TITLE_LINES,
@@ -119,9 +119,12 @@ class Aligned(TableLayout):
     def in_line(self, row: str) -> list[bool]:
         """Tell for each filled cell whether it starts or ends where its name does, or is masked."""
         drawn = self._drawn(row)[0]
+        cells = self._placed(drawn)
+        if not cells and "MASKED_" in drawn and len(words := _words(drawn)) == len(self.columns):
+            cells = [word for word in words if word[0] <= drawn.find("MASKED_")]  # It has pushed the rest aside.
         return [
             start == name[0] or end == name[1] or drawn.startswith("MASKED_", start)
-            for (start, end), name in zip(self._placed(drawn), self.columns, strict=False)
+            for (start, end), name in zip(cells, self.columns, strict=False)
             if start < end
         ]
 
@@ -145,10 +148,26 @@ class Aligned(TableLayout):
         return super().is_end(above, line, below)
 
     def readings(self, carried: str, line: str) -> list[list[Span]]:
-        if spans := self.spans(line):
+        spans, words = self.spans(line), _words(content(line))
+        if not spans:  # Any word could be in any column.
+            return [[], words[:1], *([word] * len(self.names) for word in words[1:])]
+        if spans == words or self._is_neat(line, spans):
             return [spans]
-        first, *others = _words(content(line)) or [(0, 0)]
-        return [[], [first], *([word] * len(self.names) for word in others)]  # Any word could be in any column.
+        # Stray spaces may have moved cells under other names, so the row is also read by counting.
+        counted = (self._by_words(words), _words(content(line), _PHRASE))
+        return [spans, *(cells for cells in counted if len(cells) == len(spans) and cells != spans)]
+
+    def _is_neat(self, row: str, spans: list[Span]) -> bool:
+        """Tell whether every cell stands in line with its name, and has no gap that could part two cells."""
+        is_in_line = spans == self.by_position(row) and all(self.in_line(row))
+        return is_in_line and not any("  " in row[start:end] for start, end in spans)
+
+    def _by_words(self, words: list[Span]) -> list[Span]:
+        """Give each column as many of a row's words as its name has, or one each if that does not come out."""
+        counts = [len(name.split()) or 1 for name in self.names]
+        if len(words) != sum(counts):
+            return words
+        return [(words[first][0], words[last - 1][1]) for first, last in pairwise(accumulate(counts, initial=0))]
 
     def _drawn(self, line: str) -> tuple[str, Sequence[int]]:
         """Return a line with one letter for each column on the screen, and the offset in the line of each."""
@@ -251,9 +270,18 @@ def _are_apart(
     )
     if both and 4 * both >= sum(crossings):  # Long values cross a real gap too, but not in most rows.
         return True
+    if lines and all(_is_pushed_by_mask(line[left[0] :], heading[left[0] :]) for line in lines):
+        return True
     if any(crossings) or (heading[right[0]].islower() and heading[left[0]].isupper()):
         return False
     return all(any(line[start:end].strip() for line in lines) for start, end in (left, right)) or None
+
+
+def _is_pushed_by_mask(cells: str, names: str) -> bool:
+    """Tell whether some cells start with a placeholder that has pushed a word for each later name out of line."""
+    if not (mask := re.match(f"{PLACEHOLDER} {{1,2}}(?=[^ ])", cells)) or len(cells.split()) != len(names.split()):
+        return False
+    return mask.end() not in dict(_words(names))
 
 
 def find(lines: Lines, hints: Hints) -> FoundTable | None:

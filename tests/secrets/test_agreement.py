@@ -1,5 +1,6 @@
 """The masker hides whatever the reader takes for a secret's column, and leaves the table as it was."""
 
+import json
 import random
 import re
 from contextlib import suppress
@@ -95,6 +96,50 @@ def test_no_flaw_lets_a_secret_through_under_its_name(layout):
     for seed in range(25):
         with suppress(UsageError):  # TSV with stray quotes is refused.
             check_masking(layout, seed, is_flawed=True)
+
+
+@pytest.mark.parametrize("seed", [205, 321])
+@pytest.mark.parametrize("is_flawed", [False, True])
+def test_columns_with_one_space_between_that_arrive_a_line_at_a_time(seed, is_flawed):
+    check_masking("single-spaced", seed, is_flawed)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda rows: [["user", "password"], *rows],
+        lambda rows: {"range": "A1:B9", "values": [["user", "password"], *rows]},
+        lambda rows: {"columns": ["user", "password"], "data": rows},
+        lambda rows: {"columns": [{"name": "user", "type": "text"}, {"name": "password"}], "rows": rows},
+        lambda rows: {"password": {str(number): row[1] for number, row in enumerate(rows)}},
+        lambda rows: {"password": [row[1] for row in rows]},
+        lambda rows: [{"user": {"S": user}, "password": {"S": password}} for user, password in rows],
+    ],
+)
+def test_a_secret_column_is_masked_in_every_shape_of_json(shape, indent):
+    masked = Masker().mask(json.dumps(shape([["ann", "swordfish"]] * 300), indent=indent))
+    assert json.loads(re.sub(r"MASKED_\w{12}", "§", masked)) == shape([["ann", "§"]] * 300)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "name,old_value,new_value\nhost,h1,h2\ndb_password,«marlin»,«swordfish»\n",
+        'field,prod,stage,dev\nuser,a,b,c\npassword,«swordfish»,"«Zq7,xKw93v»",\n',
+        " setting  | prod | stage\n----------+------+------\n password | «Zq7xKw93v» | «marlin»\n",
+        "id,password\n1,«%Autumn31%»\n2,«$parrow»\n3,«<Zq7xK>»\n4,«***ab1»\n5,«/a/b»\n6,****\n7,${DB_PASS}\n8,NULL\n",
+        "id,passwords\n1,«[Zq7xKw93v]»\n2,[]\n",
+        'id,"Admin\nPassword"\n1,«swordfish»\n',
+        'id,"Password\n(case sensitive)",Password (last changed)\n1,«swordfish»,Monday\n',
+        "id,PasswordText,Kennwort alt,login_totp\n1,«Zq7xKw93v»,«Zq8xKw93v»,«Zq9xKw93v»\n",
+        "Password\n«Zq7xKw93v»\n«swordfish»\n",
+        "user password role\nann «Zq7xKw93v» dev\nbob «swordfish» ops\n",
+    ],
+)
+def test_just_the_marked_cells_are_masked(form):
+    masked = Masker().mask(re.sub("[«»]", "", form))
+    assert re.sub(r"MASKED_\w{12}", "§", masked) == re.sub("«.*?»", "§", form)
 
 
 @pytest.mark.parametrize(
