@@ -31,7 +31,7 @@ _NOTES = {
     "logs": "the model gets a digest of it",
     "auto": "'-f query' would save tokens; being neither a table nor a log, it goes whole",
 }
-_MOST_NOTES = 5  # A database may have hundreds of tables.
+_MOST_NOTES = 5  # Only the largest datasets get a note, since a database may have hundreds of tables.
 _LISTED = "These tables are named after their files or sheets."
 _OUTLINE_TOKENS = 1200
 _FULL_OUTLINES = 3  # More tables than this share the tokens of this many outlines.
@@ -216,7 +216,7 @@ class Inputs:
         """Choose, for `auto`, the format of each dataset that there is no room for. The smallest get the room first."""
         if self._params["format"] != "auto":
             return fit._replace(spare=0 if self._params["format"] in _FITTED_FORMATS else LARGEST_WINDOW)
-        self._refuse_large_tree([each.size or 0 for each in found if each.shape == "text"], fit.room)
+        self._refuse_large_tree(found, fit.room)
         most = self._params["max_data"] if fit.has_tools else LARGEST_WINDOW
         # Only merging shows how much of a merged log is within --since.
         sized = sorted(((_tokens(each, most), each) for each in found if not each.is_merged), key=lambda pair: pair[0])
@@ -226,24 +226,23 @@ class Inputs:
         if wanted <= budget:
             return fit._replace(spare=(budget - wanted) // merged_logs)
         shapes = {each.name: each.shape or shape_of(each.items[0]) for _, each in sized}
-        formats, left = {}, budget
-        noted = 0
+        formats, left, large = {}, budget, []
         for size, each in sized:
             if size <= left:
                 left -= size
                 continue
             formats[each.name] = _FORMAT_OF_SHAPE[shapes[each.name]]
-            noted += formats[each.name] == "query"
-            if formats[each.name] == "logs" or (
-                fit.has_tools and (formats[each.name] == "auto" or noted <= _MOST_NOTES)
-            ):
-                self._note_size(each, budget, formats[each.name])
+            if fit.has_tools or formats[each.name] == "logs":
+                large.append(each)
+        for each in large[-_MOST_NOTES:]:
+            self._note_size(each, budget, formats[each.name])
         if fit.has_tools and "query" in formats.values():  # Small tables are kept too, to be joined with the large.
             formats |= {name: "query" for name, shape in shapes.items() if shape == "table"}
         return fit._replace(formats=formats, spare=left // merged_logs)
 
-    def _refuse_large_tree(self, sizes: Sequence[int], room: Room) -> None:
-        """Refuse many texts by their `sizes` if they surely cannot go whole, since masking them would take long."""
+    def _refuse_large_tree(self, found: Sequence[Dataset], room: Room) -> None:
+        """Refuse many texts by their sizes if they surely cannot go whole, since masking them would take long."""
+        sizes = [each.size or 0 for each in found if each.shape == "text"]
         if len(sizes) < _MANY_TEXTS:
             return
         if sum(sizes) > self._params["max_input"]:

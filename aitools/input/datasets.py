@@ -137,8 +137,8 @@ def _files_with_parts(items: Iterable[Input]) -> set[str]:
 
 def _name(group: Sequence[tuple[Argument, Input]], shape: Shape | None) -> str:
     """Name a dataset as the user has, or after its sheet, its folder or its files."""
-    argument, first = group[0]
-    is_whole_argument = {item for _, item in group} == set(argument.items)
+    argument = group[0][0]
+    is_whole_argument = len(group) == len(argument.items) and all(each is argument for each, _ in group)
     if argument.name and is_whole_argument:
         return argument.name
     if any(each.is_data for each, _ in group):
@@ -146,13 +146,19 @@ def _name(group: Sequence[tuple[Argument, Input]], shape: Shape | None) -> str:
     if is_whole_argument and len(group) > 1 and os.path.isdir(argument.path):
         return _as_name(os.path.basename(os.path.abspath(argument.path)))
     name = _of_files([item for _, item in group]) or (_LOGS if shape == "log" and len(group) > 1 else DATA)
-    source = first.source
-    if source and source.part and all(item.source and item.source.part == source.part for _, item in group):
-        if source.header or not re.fullmatch(_UNNAMED_SHEET, source.part):  # A database's table always has a true name.
-            name = source.part
-        elif source.path in _files_with_parts(argument.items):
-            name = f"{name}_{source.part}"
+    name = _of_part(group, name)
     return _as_name(f"{argument.name}_{name}" if argument.name else name)
+
+
+def _of_part(group: Sequence[tuple[Argument, Input]], of_files: str) -> str:
+    """Return the name of the sheet or table that all of a group are, if that says more than the name `of_files`."""
+    argument, first = group[0]
+    source = first.source
+    if not (source and source.part and all(item.source and item.source.part == source.part for _, item in group)):
+        return of_files
+    if source.header or not re.fullmatch(_UNNAMED_SHEET, source.part):  # A database's table always has a true name.
+        return source.part
+    return f"{of_files}_{source.part}" if source.path in _files_with_parts(argument.items) else of_files
 
 
 def _of_files(items: Sequence[Input]) -> str:

@@ -16,6 +16,7 @@ from aitools.sources.source import Source
 from aitools.tables.glance import is_plain_table
 
 if TYPE_CHECKING:
+    from aitools.tables.records import Records
     from aitools.tables.sql import Connection
 
 Shape = Literal["table", "json", "log", "text"]
@@ -63,16 +64,10 @@ class Surveyor:
         opening = first_line[:_OPENING_BYTES].translate(_AS_ZEROS) if item.format == "text" else b""
         if opening in self._log_openings:
             return Survey("log")
-        suffix, is_small = os.path.splitext(source.path)[1], (source.length or _SAMPLE_CHARACTERS) < _SAMPLE_CHARACTERS
-        is_like_texts = is_small and item.format == "text" and self._texts[suffix] > _MANY_TEXTS
-        if is_like_texts and not re.search(rb":\d\d", source.start(_TEXT_SAMPLE_CHARACTERS)):  # A log would have times.
+        suffix = os.path.splitext(source.path)[1]
+        if self._texts[suffix] > _MANY_TEXTS and _may_be_plain_text(source):
             return Survey("text")
-        # A copy is looked at, so that the starts of thousands of files are not all held.
-        copy = Input(item.file, source, item.pipeline._replace(masker=Masker(False), notify=ignore))
-        with naming(item.file):
-            found = _surveyed(copy, _TEXT_SAMPLE_CHARACTERS if item.format == "text" else _SAMPLE_CHARACTERS)
-            if found.shape == "json" and not found.columns:  # It may be a list that the sample has cut.
-                found = _of_records(copy, None) or found
+        found = _of_copy(item)
         self._texts[suffix] += 1 if found.shape == "text" else -_MANY_TEXTS
         if first_line and found.head.count("\n") == 1:
             self._by_header[first_line] = found
@@ -98,6 +93,24 @@ class Surveyor:
             table = self._connection.sql(f"FROM read_parquet({path}, hive_partitioning = false)")
             return frozenset(map(folded, table.columns))
         return frozenset()
+
+
+def _may_be_plain_text(source: Source) -> bool:
+    """Tell whether a file is small, and has neither the name of a format nor the times of a log."""
+    is_small = source.length and source.length < _SAMPLE_CHARACTERS
+    return (
+        source.format == "text" and bool(is_small) and not re.search(rb":\d\d", source.start(_TEXT_SAMPLE_CHARACTERS))
+    )
+
+
+def _of_copy(item: Input) -> Survey:
+    """Survey a copy of an input, so that the starts of thousands of files are not all held."""
+    copy = Input(item.file, item.source, item.pipeline._replace(masker=Masker(False), notify=ignore))
+    with naming(item.file):
+        found = _surveyed(copy, _TEXT_SAMPLE_CHARACTERS if item.format == "text" else _SAMPLE_CHARACTERS)
+        if found.shape == "json" and not found.columns:  # It may be a list that the sample has cut.
+            return _of_records(copy, None) or found
+    return found
 
 
 def shape_of(item: Input) -> Shape:
@@ -148,7 +161,6 @@ def _of_records(item: Input, length: int | None) -> Survey | None:
 
     With no `length`, it is read as far as its first records need.
     """
-    from aitools.tables import reader
     from aitools.tables.headers import folded
     from aitools.tables.records import JSON_FORMATS
 
@@ -156,17 +168,9 @@ def _of_records(item: Input, length: int | None) -> Survey | None:
     if item.is_parquet:
         return Survey("table")
     is_called_a_table = bool(reading.fields) or named not in ("auto", "lines", "json", "yaml")
-    start = item.start(min(length or START_CHARACTERS, START_CHARACTERS))
-    sample = whole_lines = start[: length or _SAMPLE_CHARACTERS]
-    if len(start) > len(sample) and "\n" in sample:
-        whole_lines = sample[: sample.rfind("\n") + 1]
-    hints = reading.hints(item.pipeline.params)
+    sample = _whole_lines(item, length or _SAMPLE_CHARACTERS)
     try:
-        if length:
-            records = reader.read([whole_lines], _SAMPLE_CHARACTERS, hints)
-        else:
-            by_item = reader.by_item(item.blocks(), _SAMPLE_CHARACTERS, hints)
-            records = reader.read(by_item, item.pipeline.params["max_input"], hints)
+        records = _records(item, sample if length else None)
         first, second = next(records.rows, None), next(records.rows, None)
     except AitoolsError:  # The cut may be to blame. If it is not, loading the input will say what is wrong.
         return Survey("table" if is_called_a_table else "json")
@@ -179,6 +183,24 @@ def _of_records(item: Input, length: int | None) -> Survey | None:
     if records.format == "jsonl" and first and _is_log_entry(first.value) and _looks_like_log(sample):
         return Survey("log")
     return table if second else table._replace(shape="json")
+
+
+def _whole_lines(item: Input, length: int) -> str:
+    """Return at most `length` characters of an input's start, cut at the end of a line if there is one."""
+    start = item.start(min(length, START_CHARACTERS))
+    sample = start[:length]
+    return sample[: sample.rfind("\n") + 1] if len(start) > length and "\n" in sample else sample
+
+
+def _records(item: Input, sample: str | None) -> "Records":
+    """Return the records in a sample of an input, or with none, in all of it."""
+    from aitools.tables import reader
+
+    params = item.pipeline.params
+    hints = item.pipeline.reading.hints(params)
+    if sample is None:
+        return reader.read(reader.by_item(item.blocks(), _SAMPLE_CHARACTERS, hints), params["max_input"], hints)
+    return reader.read([sample], _SAMPLE_CHARACTERS, hints)
 
 
 def _is_log_entry(value: object) -> bool:

@@ -68,8 +68,12 @@ def joined(types: Sequence[ColumnType], number: str) -> ColumnType | None:
     if name == TEXT.name:
         return TIDIED._replace(note=note and f"in some files, {note}")
     values = (f"WHEN {index} THEN CAST({each.value} AS {name})" for index, each in enumerate(types) if each in filled)
-    spelling = tuple(remark for remark in filled[0].spelling if all(remark in each.spelling for each in filled))
-    return ColumnType(name, value=f"CASE {number} {' '.join(values)} END", note=note, spelling=spelling)
+    return ColumnType(name, value=f"CASE {number} {' '.join(values)} END", note=note, spelling=_spelling(filled))
+
+
+def _spelling(types: Sequence[ColumnType]) -> tuple[str, ...]:
+    """Return what is true of how the cells of all these types are spelt."""
+    return tuple(remark for remark in types[0].spelling if all(remark in each.spelling for each in types))
 
 
 def as_text(types: Sequence[ColumnType]) -> ColumnType:

@@ -88,12 +88,9 @@ def load(
         names = distinct_names(column.name for column in staged.columns)
         pairs = zip(names, staged.columns, strict=True)
         staged = staged._replace(columns=[column._replace(need=of_column(needs, name)) for name, column in pairs])
-    connection.execute(f"CREATE TABLE {APART} (role VARCHAR, line BIGINT, text VARCHAR)")
     if staged.files:
-        _set_list(connection, "files", codec.distinct(file.name for file in staged.files), "VARCHAR")
-        connection.execute(f"ALTER TABLE {APART} ADD {FILE} VARCHAR")
-    for source in staged.apart:
-        connection.execute(f"INSERT INTO {APART} SELECT c0, c1, c2{_and_file(staged)} FROM {source}")
+        _set_list(connection, "files", codec.distinct([file.name for file in staged.files]), "VARCHAR")
+    _load_apart(connection, staged)
     columns, counts = _load_rows(connection, staged, progress, needs or {})
     found = totals.FoundTotals({}, "")
     if staged.may_have_totals:
@@ -113,6 +110,13 @@ def load(
     connection.execute(f"COMMENT ON TABLE {TABLE} IS {literal(codec.dumps(facts._asdict()))}")
     connection.execute("CHECKPOINT")
     return LoadedTable(columns, found.doubt, len(staged.files))
+
+
+def _load_apart(connection: Connection, staged: Staged) -> None:
+    file = f", {FILE} VARCHAR" if staged.files else ""
+    connection.execute(f"CREATE TABLE {APART} (role VARCHAR, line BIGINT, text VARCHAR{file})")
+    for source in staged.apart:
+        connection.execute(f"INSERT INTO {APART} SELECT c0, c1, c2{_and_file(staged)} FROM {source}")
 
 
 def _set_list(connection: Connection, variable: str, values: Sequence[object], type_name: str) -> None:
