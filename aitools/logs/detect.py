@@ -3,10 +3,13 @@
 import re
 
 from aitools.core.text import without_colours
+from aitools.logs.stamps import MAY_HAVE_STAMP
 from aitools.logs.times import Clock
 
-_LINES = 300
-_TOOL_LINES, _LEAST_STEPS = 2000, 20
+_LINES, _FEWEST_LINES = 300, 3  # So many lines show whether half have a time, and fewer may do so by chance.
+_TOOL_LINES, _LEAST_STEPS = 2000, 20  # A build may talk for long before its steps, and prose may quote a few.
+_STEP_SHARE, _QUOTED_STEP_SHARE = 0.3, 0.8  # Steps are this share of a build's lines, or that if it looks authored.
+_WIDTH, _HEADER_WIDTH = 1000, 100  # A time is within so many characters, even in JSON, and a level within fewer.
 _LEVEL = (
     r"\b(?:TRACE|DEBUG|INFO|NOTICE|WARN(?:ING)?|ERROR|FATAL|CRITICAL)\b"
     r"|(?i:(?:\[|\b(?:level|severity)\"?[=:] ?\"?)(?:debug|info|notice|warn|error))"
@@ -43,14 +46,21 @@ _AUTHORED = (  # a fence of Markdown, or the start of a program
 
 def looks_like_log(start: str) -> bool:
     """Tell whether the text that begins with `start` is a log. A table with a column of times passes too."""
-    lines = [line[:1000] for line in start.split("\n", _LINES)[:_LINES] if line[:1].strip()]
-    if len(lines) < 3:
+    lines = [line[:_WIDTH] for line in start.split("\n", _LINES)[:_LINES] if line[:1].strip()]
+    if len(lines) < _FEWEST_LINES:
         return False
+    without_level = [line for line in lines if not re.search(_LEVEL, line[:_HEADER_WIDTH])]
+    return _has_times(without_level, len(without_level) - len(lines) / 2) or _is_tool_output(start)
+
+
+def _has_times(lines: list[str], least: float) -> bool:
+    """Tell whether at least so many of the lines have a time. The clock is slow to start, so it is the last resort."""
+    if least <= 0 or sum(bool(re.search(MAY_HAVE_STAMP, line)) for line in lines) < least:
+        return least <= 0
     clock = Clock()
-    for _ in clock.read(["\n".join(line for line in lines if not re.search(_LEVEL, line[:100]))]):
+    for _ in clock.read(["\n".join(lines)]):
         continue
-    marked = clock.timed_lines + sum(bool(re.search(_LEVEL, line[:100])) for line in lines)
-    return 2 * marked >= len(lines) or _is_tool_output(start)
+    return clock.timed_lines >= least
 
 
 def _is_tool_output(text: str) -> bool:
@@ -58,9 +68,9 @@ def _is_tool_output(text: str) -> bool:
     authored = re.search(_AUTHORED, text)
     if is_build(text[: authored.start()] if authored else text):
         return True
-    lines = [without_colours(line[:1000]).strip() for line in text.split("\n", _TOOL_LINES)[:_TOOL_LINES]]
+    lines = [without_colours(line[:_WIDTH]).strip() for line in text.split("\n", _TOOL_LINES)[:_TOOL_LINES]]
     steps = sum(bool(re.match(_PROGRESS, line)) for line in lines)
-    return steps >= max(_LEAST_STEPS, (0.8 if authored else 0.3) * sum(map(bool, lines)))
+    return steps >= max(_LEAST_STEPS, (_QUOTED_STEP_SHARE if authored else _STEP_SHARE) * sum(map(bool, lines)))
 
 
 def is_build(text: str) -> bool:

@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aitools.logs.baseline import LATE, LONG_QUIET, Baseline
-from aitools.logs.series import ALL_LINES, Floats, Series, deviation, overlap, quantile, ratio, running_sum
+from aitools.logs.series import ALL_LINES, Floats, Series, deviation, overlap, quantile, ratio, running_sum, unique
 from aitools.logs.stamps import DAY, HOUR
 
 _ODDS = 100_000  # These are the odds against a false alarm in a log whose lines are independent.
@@ -242,7 +242,7 @@ class _Model:
         """Tell whether stretches of some strength recur in one direction all through the series."""
         days = (self.series.ends[-1] - self.series.starts[0]) / DAY
         count = int(min(max(_PARTS, _PARTS_PER_DAY * days), _MOST_PARTS))
-        edges = np.unique(self._positions[:-1].searchsorted(np.linspace(0, 1, count + 1))).tolist()
+        edges = unique(self._positions[:-1].searchsorted(np.linspace(0, 1, count + 1))).tolist()
         parts = [slice(*part) for part in pairwise(edges) if self._observed[slice(*part)].any()]
         if len(parts) < (rank := max(RIVAL, count // 4)):
             return False
@@ -297,8 +297,8 @@ def _is_large(model: _Model, value: float, usual: float) -> bool:
         return times >= _RATE_RATIO
     if not series.is_number:
         return times >= _SHARE_RATIO or distance >= _SHARE_GAIN
-    distinct, normal = np.unique(series.values), series.values[model.is_normal]
-    if len(np.unique(normal)) > 1 and distance <= _ROUNDING * np.diff(distinct).min():
+    distinct, normal = unique(series.values), series.values[model.is_normal]
+    if np.ptp(normal) and distance <= _ROUNDING * np.diff(distinct).min():
         return False
     if len(normal) < _FEWEST_STEADY or distance <= _STEADY_DEVIATIONS * deviation(normal):
         return times >= _NUMBER_RATIO
@@ -358,7 +358,7 @@ def _drift(model: _Model, strength: float) -> Shift | None:
     cells = np.flatnonzero(model.is_normal & (series.weights > 0))
     weights = series.weights[cells]
     firsts = running_sum(weights).searchsorted(np.linspace(0, weights.sum(), _RAMP_BLOCKS, endpoint=False))
-    firsts = np.unique(firsts[firsts < len(cells)])
+    firsts = unique(firsts[firsts < len(cells)])
     if not (series.is_rate or series.is_number) or len(firsts) < FEWEST_NUMBERS:
         return None
     values, usual = (

@@ -5,13 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from aitools.logs import templates
 from aitools.logs.grouping import Places, groups
-from aitools.logs.series import Flags, Floats, Measure, Series, SeriesName, quantile
+from aitools.logs.parser import final_times
+from aitools.logs.series import Flags, Floats, Measure, Series, SeriesName, quantile, unique
 from aitools.logs.tally import MOST_GROUPS, FieldTally, LineKind, LineSelection, Row, Tally, Values
 from aitools.logs.times import NO_TIME
 
@@ -35,7 +36,8 @@ class Timeline:
 
     def __init__(self, tally: Tally, *, now: int | None = None) -> None:
         """With `now`, even a brief slice has times, and lines without any count as written then."""
-        self.clock, self._final_times = tally.parser.clock, tally.parser.final_times
+        self.clock = tally.parser.clock
+        self._final_times = partial(final_times, slots=self.clock.settle())
         rows = (row for kind in tally.kinds for row in (kind.first, kind.last, *kind.sample))
         times = self._final_times(np.fromiter((row.time for row in rows if row.time != NO_TIME), np.int64))
         is_timed = len(times) > 0 and self.clock.timed_lines >= _LEAST_TIMED * sum(kind.count for kind in tally.kinds)
@@ -104,7 +106,7 @@ def rate_series(kind: str, samples: Sequence[Sample], start: float, end: float) 
     """Return the joint rate of some kinds. Each second with lines is a cell, and so is each gap between them."""
     positions = np.concatenate([np.empty(0), *(sample.positions for sample in samples)]).clip(start, end)
     strides = [sample.kind.stride for sample in samples]
-    edges = np.unique(np.concatenate(([start, end + 1], positions, positions + 1)))
+    edges = unique(np.concatenate(([start, end + 1], positions, positions + 1)))
     weights = np.repeat(strides, [len(sample.rows) for sample in samples]) / max(strides, default=1)
     lines = np.bincount(edges.searchsorted(positions), weights, len(edges) - 1)
     subject, seconds = SeriesName(Measure.RATE, kind), np.diff(edges)

@@ -76,7 +76,7 @@ class Series:
         if not len(edges) and not silences:
             return self
         edges = np.append(edges, [(silence.start, silence.end + 1) for silence in silences])
-        starts = np.union1d(self.starts, edges[(self.starts[0] < edges) & (edges <= self.ends[-1])])
+        starts = unique(np.append(self.starts, edges[(self.starts[0] < edges) & (edges <= self.ends[-1])]))
         ends, cells = np.append(starts[1:] - 1, self.ends[-1]), self.starts.searchsorted(starts, "right") - 1
         weights = (self.weights / (self.ends + 1 - self.starts))[cells] * (ends + 1 - starts)
         for silence in silences:
@@ -133,6 +133,11 @@ def quantile(values: Floats, share: float = 0.5) -> float:
     """Return the value that `share` of the others lie below. It is one of the values, and quicker than numpy's."""
     index = min(int(share * len(values)), len(values) - 1)
     return float(np.partition(values, index)[index])
+
+
+def unique(values: NDArray[Any]) -> NDArray[Any]:
+    """Return the distinct values in order. Unless it is asked to count, numpy first imports its masked arrays."""
+    return np.unique(values, return_counts=True)[0]
 
 
 def ratio(one: float, other: float) -> float:

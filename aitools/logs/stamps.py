@@ -289,6 +289,8 @@ def layouts(line: str) -> Iterator[tuple[Layout, re.Match[str]]]:
     """Yield each stamp in a line, with the layout that would find it in other lines."""
     dated: list[re.Match[str]] = []
     for form in FORMATS if _compiled(MAY_HAVE_STAMP).search(line) else ():
+        if not _compiled(_expanded(form.head)).search(line):  # A whole pattern is slow to compile, for its zones.
+            continue
         for found in islice(_compiled(_pattern(form)).finditer(line), _MOST_STAMPS):
             layout = _layout(form, line[: found.start()])
             if decode(form, found[1], found[3], today()) and _is_time(layout, found, dated):

@@ -141,7 +141,7 @@ class FieldTally:
             _keep_extremes(self.lowest, 1, sizes, values)
 
     def _count(self, values: Values, counts: Counter[bytes]) -> None:
-        distinct = len(np.unique(values.hashes[: 2 * _MOST_VALUES]))
+        distinct = len(set(values.hashes[: 2 * _MOST_VALUES].tolist()))
         if distinct <= _MOST_VALUES:
             earlier = counts.total()
             for indexes in islice(groups(values.hashes), _MOST_VALUES + 1):
