@@ -57,10 +57,12 @@ _IDENTITY_KEY = re.compile(
     rb"(?i).*(?:user(?:name)?|host(?:name)?|[_.-]id|uuid|path|file)|id|\w+(?-i:Id)|logname|login|account|customer|tenant"
     rb"|client|peer|node|pod|email|from|to|ur[il]|session|trace|request"
 )
-_NAME = re.compile(rb"[a-f-]{8,}|[A-F-]{8,}|.+@.+\..+|[\w.-]+\.(?:com|net|org|edu|gov|io|internal|local)")
+NAME = re.compile(rb"[a-f-]{8,}|[A-F-]{8,}|.+@.+\..+|[\w.-]+\.(?:com|net|org|edu|gov|io|internal|local)")
 _HEX_PAIR = re.compile(rb"[a-f]{2}|[A-F]{2}")
-_UNIT = re.compile(rb"[nmu]?s|\xc2\xb5s|secs?|seconds?|min|minutes?|[kKMGT]i?B|B|bytes")
+UNIT = "[nmu]?s|µs|secs?|seconds?|mins?|minutes?|h|hours?|[kKMGT]i?B|B|bytes"
+_UNIT = re.compile(UNIT.encode())
 _DATE_WORDS = frozenset(b"Mon Tue Wed Thu Fri Sat Sun Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec AM PM".split())
+_HALVES = frozenset("am pm a. p. a.m. p.m. 上午 下午 午前 午後 오전 오후".encode().split())  # of a day
 _MONTHS = frozenset(name.encode() for name in MONTHS)  # Some are English words too, so they count only beside a date.
 _ZONES = frozenset(name.encode() for name in ZONE_NAMES)
 METHODS = frozenset(b"GET HEAD POST PUT PATCH DELETE OPTIONS".split())
@@ -193,7 +195,9 @@ def _role_of_number(before: bytes, gap: bytes) -> Role:
 
 
 def _is_in_date(before: bytes, gap: bytes, word: bytes) -> bool:
-    """Tell whether a word is the name of a day, a month or a zone."""
+    """Tell whether a word is the name of a day, its half, a month or a zone."""
+    if word in _HALVES:
+        return before == VALUE
     if word in _ZONES:
         return before in (VALUE, b"AM", b"PM") and gap in (b" ", b" (")
     return word in _DATE_WORDS or (before in (b"", VALUE) and word.lower().rstrip(b".") in _MONTHS)
@@ -202,7 +206,7 @@ def _is_in_date(before: bytes, gap: bytes, word: bytes) -> bool:
 def _role_of_plain_word(before: bytes, gap: bytes, word: bytes) -> Role:
     if word in METHODS:
         return Role.SETTING
-    if _NAME.fullmatch(word) or (before.lower() in (b"user", b"host") and gap == b" " and not word.endswith(b"ed")):
+    if NAME.fullmatch(word) or (before.lower() in (b"user", b"host") and gap == b" " and not word.endswith(b"ed")):
         return Role.VALUE
     is_keyed = gap.rstrip(b"\\\"'") == b"=" or gap.replace(b"\\", b"") in (b'":"', b'": "', b'":', b'": ')
     if not is_keyed or _CODE_KEY.fullmatch(before) or _MESSAGE_KEY.fullmatch(before):
