@@ -12,10 +12,10 @@ _MOST_FIELDS = 40  # A digest would have no room to describe more.
 _AFTER_KEY = re.compile(rb'.*=.*|[\\"]*:(?:\\?")?|":.*')  # the gap between a key and its value
 _DATE_PART = rf"(?<![\d.:])\d\d?:\d\d(?![\d:])|\b(?:{'|'.join(stamps.WEEKDAYS)}|\d{{4}}-\d\d-\d\d)\b"
 
-UNITS = {b"": 1.0, b"ns": 1e-9, b"us": 1e-6, "µs".encode(): 1e-6, b"ms": 1e-3, b"min": 60.0, b"h": 3600.0}
+UNITS = {b"": 1.0, b"ns": 1e-9, b"us": 1e-6, "µs".encode(): 1e-6, b"ms": 1e-3}
 UNITS |= dict.fromkeys(b"s sec secs second seconds % B bytes x C F rps qps".split(), 1.0)
 UNITS |= dict.fromkeys("°C °F €".encode().split(), 1.0)
-UNITS |= dict.fromkeys(b"m minute minutes".split(), 60.0)
+UNITS |= dict.fromkeys(b"m min mins minute minutes".split(), 60.0) | dict.fromkeys(b"h hour hours".split(), 3600.0)
 UNITS |= {
     prefix + suffix: 1024.0**power
     for power, prefixes in enumerate(([b"k", b"K"], [b"M"], [b"G"], [b"T"]), 1)
@@ -25,7 +25,16 @@ UNITS |= {
 _QUANTITY = re.compile(
     rb"(?:\$|\xe2\x82\xac|\xc2\xa3)?([-+]?\d{1,15}(?:\.\d+)?(?:e[-+]\d\d?)?)([^\d\s./]*)(?:/s(?:ec)?)?\.?"
 )
-_DURATION = re.compile(rb"(?:(\d{1,6})[h:])?(\d{1,6})[m:](\d{1,2}(?:\.\d+)?)[s.]?")
+_DURATION = re.compile(
+    rb"""(?x) (?:(\d{1,6}):)? (\d{1,6}): (\d{1,2}(?:\.\d+)?) \.?  # 1:02:03
+    | (?:PT)?(?=\d) (?:(\d{1,6})(?:H|h(?:ours?)?))?  # Go's 1h2m3s, ISO's PT1H2M3S, and 2min3sec
+      (?:(\d{1,6})(?:M|m(?:in(?:ute)?s?)?))? (?:(\d{1,6}(?:\.\d+)?)(?:S|s(?:ec(?:ond)?s?)?))? \.?
+    """
+)
+_SPACED_DURATION = (  # as in `1h 2m` and `2 min 3 sec`
+    rb"(?x) (?<![\w.]) (?: \d+\ ?h(?:ours?)?\ (?=\d+\ ?m) | (?=\d+\ ?m[a-z]*\ \d) ) \d+\ ?m(?:in(?:ute)?s?)?"
+    rb"(?:\ [\d.]+\ ?s(?:ec(?:ond)?s?)?)? \b"
+)
 
 
 class Column(NamedTuple):
@@ -47,6 +56,7 @@ def field_columns(template: Template, example: bytes) -> list[Column]:
     """Return a column for each value in a kind's lines, except its times."""
     example = templates.glued(example)
     durations = dict(stamps.durations(example.decode("latin-1")))
+    durations |= dict(one.span() for one in re.finditer(_SPACED_DURATION, example))
     times = time_words(example)
     found = list(templates.find_words(example))
     roles = (*template.roles, Role.FIXED)
@@ -57,11 +67,12 @@ def field_columns(template: Template, example: bytes) -> list[Column]:
         if end or (not is_time and roles[index] not in (Role.FIXED, Role.UNIT, Role.PRIORITY)):
             name = _name(found, roles, index)
             name = "duration" if end and name in ("in", "after", "number", "port") else name
-            length = example.count(b":", word.start(2), end) + 1 if end else 1 + (roles[index + 1] is Role.UNIT)
+            whole = example[word.start(2) : end] if end else b""
+            length = len(templates.words(whole)) or 1 + (roles[index + 1] is Role.UNIT)
             is_id = name in ("pid", "port", "line") and b"=" not in word[1] and word[2].isdigit()
             repeats = sum(column.name.partition(" (")[0] == name for column in result)
             name = f"{name} ({repeats + 1})" if repeats else name
-            result.append(Column(name, index, length, b":" if end else b"", is_id))
+            result.append(Column(name, index, length, b":" if b":" in whole else b"", is_id))
     return result[:_MOST_FIELDS]
 
 
@@ -124,7 +135,7 @@ def field_number(value: bytes) -> float | None:
         scale = UNITS.get(found[2])
         return None if scale is None else float(found[1]) * scale
     if found := _DURATION.fullmatch(value):
-        return int(found[1] or 0) * 3600 + int(found[2]) * 60 + float(found[3])
+        return sum(float(part or 0) * unit for part, unit in zip(found.groups(), (stamps.HOUR, 60, 1) * 2, strict=True))
     parts = value.split(b"/")
     if len(parts) in (2, 5) and None not in (sizes := list(map(field_number, parts))):
         return sizes[0 if len(parts) == 2 else -1]  # 45/50 is used out of a limit, and HAProxy's last timer the total

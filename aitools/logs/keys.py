@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from aitools.core import codec
@@ -18,8 +18,10 @@ _DEEPEST = 4  # An object below so many others stays one field.
 _LEVEL_KEY = rb"(?i)(?:log[_.]?)?level(?:_?name)?|lvl|@l|(?:error_)?severity(?:_?text)?|(?-i:PRIORITY)"
 _LEVEL = rb"""(?xi) (?:\w+\.)?  # as in production.ERROR and daemon.err
     (?: trace|debug|fine|verbose|info|information|notice|warn|warning|error|err|severe|crit|critical|alert|emerg|fatal
-      | panic | (?-i:TRC|DBG|INF|WRN|FTL) )
+      | panic | (?-i:VRB|TRC|DBG|INF|WRN|FTL) )
 """
+_POSTGRES_LEVELS = (b"LOG", b"DETAIL", b"HINT", b"CONTEXT", b"STATEMENT")  # A colon and two spaces follow them.
+_CISCO_CODE = rb"%[\w-]+-([0-7])-\w+"  # Its digit is a level of syslog.
 _SYSLOG_LEVELS = ("EMERG", "ALERT", "CRIT", "ERROR", "WARNING", "NOTICE", "INFO", "DEBUG")
 _NUMBERED = dict(enumerate(_SYSLOG_LEVELS)) | {
     10: "TRACE",
@@ -60,7 +62,10 @@ def _members(path: tuple[str, ...], value: Any) -> Iterator[tuple[FieldKey, Any]
 
 
 def level_index(line: bytes) -> int | None:
-    """Return the index of the word that is a line's level, if it has one. A name is preferred to a number."""
+    """Return the index of the word that is a line's level, if it has one.
+
+    One before all keys and quotes comes first. Of those with a key, the outermost does, and a name before a number.
+    """
     found = [word.groups() for word in templates.find_words(templates.glued(line))]
     keyed = [
         index
@@ -70,9 +75,20 @@ def level_index(line: bytes) -> int | None:
         and (b'":' in gap.replace(b" ", b"") or (b"=" in gap and word.isalpha()))
         and level_name(word)
     ]
-    if keyed:
-        return min(keyed, key=lambda index: found[index][1].isdigit())
-    return next(_unkeyed_levels(found), 0 if re.match(rb"[IWEF]\d{4,8} \d\d:|<\d{1,3}>", line) else None)
+    unkeyed = _unkeyed_level(found)
+    if keyed and (unkeyed is None or any(re.search(b'["={]', gap) for gap, _ in found[: unkeyed + 1])):
+        depths = list(accumulate(gap.count(b"{") - gap.count(b"}") for gap, _ in found))
+        return min(keyed, key=lambda index: (depths[index], found[index][1].isdigit()))
+    return 0 if unkeyed is None and re.match(rb"[IWEF]\d{4,8} \d\d:|<\d{1,3}>", line) else unkeyed
+
+
+def _unkeyed_level(found: list[tuple[bytes, ...]]) -> int | None:
+    """Return the first word that stands as a level does, unless it names a thread, as in `[trace] ERROR`."""
+    indexes = _unkeyed_levels(found)
+    first = next(indexes, None)
+    if first is not None and found[first][1].islower() and next(indexes, None) == first + 1:
+        return first + 1 if found[first + 1][1].isupper() else first
+    return first
 
 
 def _unkeyed_levels(found: list[tuple[bytes, ...]]) -> Iterator[int]:
@@ -80,7 +96,8 @@ def _unkeyed_levels(found: list[tuple[bytes, ...]]) -> Iterator[int]:
     is_after_values = False
     for index, ((gap, word), (next_gap, _)) in enumerate(pairwise([*found[:_HEADER_WORDS], (b" ", b"")])):
         around = gap + next_gap[:1]
-        if word in _LETTERED and (is_after_values or around in (b" []", b'":""')):
+        is_letter = word in _LETTERED and (is_after_values or around in (b" []", b'":""', b'": ""'))
+        if is_letter or (word in _POSTGRES_LEVELS and next_gap.startswith(b":  ")) or re.fullmatch(_CISCO_CODE, word):
             yield index
         elif re.fullmatch(_LEVEL, word) and b"=" not in around and not next_gap.startswith(b'":'):
             is_set_off = next_gap[:1] in (b"]>|\t" if index else b"]>|\t:")
@@ -93,6 +110,8 @@ def level_name(word: bytes, *, is_first: bool = False) -> str:
     """Return a level as it is written, or its name if it is a code. The first word may be klog's or syslog's code."""
     if is_first and re.fullmatch(rb"\d{1,3}", word):
         return _SYSLOG_LEVELS[int(word) % len(_SYSLOG_LEVELS)]
+    if code := re.fullmatch(_CISCO_CODE, word):
+        return _SYSLOG_LEVELS[int(code[1])]
     if re.fullmatch(rb"[VDIWEF]\d*", word):
         return _LETTERED[word[:1]]
     if re.fullmatch(rb"\d\d?", word):

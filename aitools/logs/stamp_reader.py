@@ -72,6 +72,8 @@ class StampReader:
             if not self.layout:
                 return StampedLines(text, [NO_STAMP] * len(lines), [])
         found = self.layout.stamps(text)
+        for index in self._quoted_stamps(self.layout, found, text):
+            found[index] = NO_STAMP
         block, end = StampedLines(text, found, [self.layout] * len(found)), len(found)
         if NO_STAMP in found:
             lines = split_lines(text)
@@ -82,6 +84,24 @@ class StampReader:
                 block = StampedLines(text[: -len(rest)], found[:end], block.layouts[:end])
         self._above = self._guess_at(block, end - 1) or self._above
         return block
+
+    def _quoted_stamps(self, layout: Layout, found: list[Stamp], text: str) -> list[int]:
+        """Return the lines that only begin as the log's own do, as a row of data below an error may.
+
+        They are spelled otherwise than the lines around them, which follow each other, and are far from those in time.
+        """
+        minutes = self._guesses(layout, ((head, "", tail) for head, tail in dict(map(itemgetter(0, 2), found)).items()))
+        if not any(map(_is_far, minutes, minutes[1:])):
+            return []
+        lines = split_lines(text)
+        stamped = (index for index, stamp in enumerate(found) if stamp[0])
+        runs = [list(run) for _, run in groupby(stamped, lambda index: _spelling(lines[index], found[index]))]
+        quoted: list[int] = []
+        for before, run, after in zip(runs, runs[1:], runs[2:], strict=False):
+            above, below = (self._guess(layout, found[index]) for index in (before[-1], after[0]))
+            if len(run) < _LONG_RUN and quoted[-1:] != before[-1:] and above and below and not _is_far(above, below):
+                quoted += [index for index in run if _is_far(above, self._guess(layout, found[index]))]
+        return quoted
 
     def _known_or_first_layout(self, lines: list[str]) -> Layout | None:
         """Take the layout of an earlier file that begins alike, if most lines have it, since the search is slow."""
@@ -118,7 +138,8 @@ class StampReader:
             is_running, has_date = _is_running(times[layout]), layout.format.has_date
             is_likely = layout.standing >= (Standing.IN_HEADER if is_running else Standing.LEADING)
             is_likely &= is_running or has_date
-            return is_likely, 2 * count >= most, is_running, has_date, layout.standing, count, -start, end
+            is_own = (is_likely, 2 * count >= most, not layout.is_nested, is_running)
+            return *is_own, has_date, layout.standing, count, -start, end
 
         likely = (one for one in spans if times[one] and (not one.may_be_number or _is_running(times[one])))
         return {layout: len(times[layout]) for layout in sorted(likely, key=rank, reverse=True)}
@@ -194,6 +215,20 @@ class StampReader:
 def split_lines(text: str) -> list[str]:
     """Return the lines with their ends. Unlike `str.splitlines`, this cuts only at a newline."""
     return re.findall(r".*\n|.+", text)
+
+
+def _spelling(line: str, stamp: Stamp) -> tuple[bool, bool, str]:
+    """Return whether a line's stamp has a fraction and a zone, and the character that follows it."""
+    head, _, tail = stamp
+    rest = line.partition(head)[2]
+    seconds = re.match(r"\D?\d*([.,:]\d+)?", rest)
+    assert seconds  # The pattern matches any text.
+    return bool(seconds[1]), bool(tail), rest[seconds.end() + len(tail) :][:1]
+
+
+def _is_far(one: _Guess, other: _Guess) -> bool:
+    """Tell whether two times are over a day apart, in every order of their dates' numbers."""
+    return all(abs(first - second) > DAY for first, second in zip(one, other, strict=False))
 
 
 def _first_stamped(block: StampedLines, indexes: Iterable[int]) -> int:

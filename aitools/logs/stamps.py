@@ -10,6 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 HOUR, DAY = 3600, 86400
+_NOON = 12
 _EPOCH = date(1970, 1, 1)
 _ZONES_AHEAD = timedelta(hours=14)  # A log's clock may be this far ahead of this machine's.
 
@@ -51,10 +52,12 @@ ZONE_NAMES = ("UTC", *dict.fromkeys(" ".join(_ZONES).split()))
 
 _ZONE = rf"""
     Z\b
-    | (?: (?:UTC|GMT) (?![-+]\d+[a-zA-Z]) [-+](?:1[0-4]|0?\d) | [-+](?:0\d|1[0-4]) )  # GMT+1, or the +05 of +05:30
+    | (?: (?:UTC|GMT) (?![-+]\d+[a-zA-Z]) [-+](?:1[0-4]|0?\d)  # GMT+1
+      | (?!(?<=\ )...\ [a-z]) [-+](?:0\d|1[0-4]) )  # the +05 of +05:30, but not the -12 of ` -12 dBm`
       (?::?[0-5]\d)? (?![\d.])
     | (?:{"|".join(ZONE_NAMES)})\b
 """
+_MORNING, _AFTERNOON = "上午|午前|오전", "下午|午後|오후"  # in Chinese, Japanese and Korean
 _PARTS = {
     "%Y": r"(?P<y>(?:19|20)\d\d)",
     "%y": r"(?P<y>\d\d)",
@@ -68,13 +71,15 @@ _PARTS = {
     "%2": r"(?P<second>\d\d?)",
     "%3": r"(?P<third>\d\d)",
     "%_": r"(?:[T_]|[^\w\n]{1,4}(?:(?:at|um|à|[Tt]ime)[^\w\n]{1,4})?)",  # whatever parts a date from its time
-    "%R": r"(?P<hour>[012]?\d):(?P<minute>[0-5]\d|\d(?=:))",
+    "%R": rf"(?:(?P<early_half>{_MORNING}|{_AFTERNOON}) ?)?(?P<hour>[012]?\d):(?P<minute>[0-5]\d|\d(?=:))",
     "%H": r"(?P<hour>[012]\d)",
+    "%k": r"(?P<hour>[012]?\d)",  # an hour that may lack its leading zero
     "%M": r"(?P<minute>[0-5]\d)",
 }
 _SECONDS = r"(?::([0-6]?[0-9])(?:[.,]\d++|:\d{1,6}+)?)?(?!:?\d)"
 _PACKED_SECONDS = r"([0-6][0-9])(?:[.,]\d++|\d{3})?(?!\d)"
-_HALF_AND_ZONE = rf"(?:[ \u202f]?(?P<half>[AaPp])\.?[Mm]\b\.?)?(?: ?(?P<zone>(?x:{_ZONE}))(?: \(?[A-Z]{{2,3}}T\b)?)?"
+_HALF = rf"[AaPp](?:\.[ \xa0\u202f]?)?[Mm]\b(?!-[a-zA-Z])\.?|{_MORNING}|{_AFTERNOON}"  # such as PM, p.m. and p. m.
+_HALF_AND_ZONE = rf"(?:[ \xa0\u202f]?(?P<half>{_HALF}))?(?: ?(?P<zone>(?x:{_ZONE}))(?: \(?[A-Z]{{2,3}}T\b)?)?"
 
 
 class TimeFormat(NamedTuple):
@@ -112,9 +117,12 @@ FORMATS = (
     TimeFormat("2024 Mar  5 14:02:07", "%Y[- /]%b[- /]+%e,? ?%a%_?%R"),
     TimeFormat("05/Mar/2024:14:02:07 +0100", r"%a%e\.?(?: de |[- /])?%b(?: de |[- /])?%Y%_%R"),
     TimeFormat("05-Mar-24 14:02:07", "%a%d[- /]%b[- /]%y%_%R"),
+    TimeFormat("05-MAR-24 02.02.07.123456 PM", r"%d-%b-%y %H\.%M", r"\." + _PACKED_SECONDS),
+    TimeFormat("3月 05, 2024 2:02:07 下午", "%n月 %e, %Y %R"),
     TimeFormat("Mar 5, 2024 2:02:07 PM", "%a%b[- /]+%e(?:st|nd|rd|th)?,?[- /]%Y%_%R"),
     TimeFormat("Tue Mar  5 14:02:07 CET 2024", "%a%b +%e %R", tail=_HALF_AND_ZONE + r" %Y(?![.:]?\w)"),
     TimeFormat("05.03.2024 14:02:07", r"%a%e\.%n\.%Y%_%R"),
+    TimeFormat("5.3.2024 14.02.07", r"%e\.%n\.%Y %k\.%M", r"\." + _PACKED_SECONDS),
     TimeFormat("03/05/2024 2:02:07 PM", "%a%1[-/]%2[-/]%Y%_%R", orders=("md", "dm")),
     TimeFormat("03/05/24 14:02:07", "%a%1[-/]%2[-/]%3%_%R", orders=("mdy", "dmy", "ymd")),
     TimeFormat("05.03.24 14:02:07", r"%1\.%2\.%3%_%R", orders=("dmy", "ymd")),
@@ -134,7 +142,7 @@ FORMATS = (
 MAY_HAVE_STAMP = r"\d(?::\d|\d{5}|[-.]\d\d[-.]\d|\.\d{3,}\])"  # This is a cheap test that every stamp passes.
 
 _KEY = r"""(?x) (?: \\?["'] (?P<quoted>[\w.@$-]+) \\?["'] \ ?:\ ? | (?P<bare>[\w.@$-]+) = ) (?:\\?["'])? $"""
-_USUAL_KEY = r"(?i)[@_$]*(?:time(?:stamp)?|ts?|date(?:_?time)?|asctime|realtime_timestamp)"
+_USUAL_KEY = r"(?i)[@_$]*(?:time(?:stamp)?|ts?|date(?:_?time)?|asctime|realtime_timestamp|rt)"
 _TIME_KEY = r"(?i)time|date|stamp|epoch|_ts$"
 _FILE_NAME_END = r"[\w.-]{0,40}?(?:/|\.[a-z])[\w./-]{0,100}[-:]"  # as `grep -H` puts before each line
 _DURATION = r"""(?xi)  # It looks like a time of day, so only the word before it tells, as in `took 00:21:25`.
@@ -144,6 +152,9 @@ _DURATION = r"""(?xi)  # It looks like a time of day, so only the word before it
     )
     (\d+ (?::[0-5]\d){1,2} (?:\.\d+)?) (?![\d:]|\ ?[AP]M)
 """
+_JSON_STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
+_JSON_START = r'[^"{\n]*+\{'
+_DEEPEST = 12  # A record's own time is found after objects that are nested so deeply.
 _LONGEST_KEY = 80  # Only so many characters before a stamp are searched for its key.
 _LONGEST_SAMPLE = 1 << 14  # So many characters show whether a log's stamps have fractions.
 _MOST_STAMPS = 8  # Only so many of one format are considered in a line.
@@ -164,6 +175,7 @@ class Layout(NamedTuple):
     format: TimeFormat
     before: str  # the pattern for the line up to the stamp
     standing: Standing
+    is_nested: bool = False  # It is inside a member of a JSON record, so it may be the time of something else.
 
     @property
     def may_be_number(self) -> bool:
@@ -244,8 +256,8 @@ def decode(form: TimeFormat, head: str, tail: str, today: int) -> WrittenTime | 
         parts |= found.groupdict("") if found else {}
     if (hour := int(parts["hour"])) >= DAY // HOUR:
         return None
-    if parts["half"] and hour <= 12:
-        hour = hour % 12 + (12 if parts["half"] in "Pp" else 0)
+    if (half := parts["half"] or parts.get("early_half")) and hour <= _NOON:
+        hour = hour % _NOON + (_NOON if re.match(f"[Pp]|{_AFTERNOON}", half) else 0)
     numbers = [parts.get(name, "") for name in ("first", "second", "third")]
     dates = (parts | dict(zip(order, numbers, strict=False)) for order in form.orders)
     days = tuple(_day(one.get("y"), one["m"], one["d"], today) for one in dates) if form.has_date else (0,)
@@ -315,19 +327,32 @@ def _is_time(layout: Layout, found: re.Match[str], earlier: list[re.Match[str]])
 
 def _layout(form: TimeFormat, before: str) -> Layout:
     """Return the layout of a stamp that follows the text `before`: a key, or so many cells, or so many words."""
+    is_nested = False
     if key := _compiled(_KEY).search(before, max(0, len(before) - _LONGEST_KEY)):
         name, first = key["quoted"] or key["bare"], re.escape(key[0][0])
         standing = Standing.IN_HEADER if re.search(_TIME_KEY, name) else Standing.MENTIONED
         standing = Standing.LEADING if re.fullmatch(_USUAL_KEY, name) else standing
         # Stepping from one occurrence of the key's first character to the next is several times faster than `.*?`.
         pattern = rf"(?:[^{first}\n]*+{first})+?(?<![\w\\].){re.escape(key[0][1:])}"
+        if key["quoted"] and re.match(_JSON_START, before):
+            is_nested = not _compiled(_before_member()).fullmatch(before, 0, key.start())
+            pattern = pattern if is_nested else _before_member() + re.escape(key[0])
     elif delimiter := re.search(r'([,;|\t])"?$', before.lstrip()[-2:]):
         cell = rf'(?:"(?:[^"\n]|"")*+"|[^{delimiter[1]}\n]*+)[{delimiter[1]}]'
         cells = re.findall(cell, before)
         pattern, standing = f'(?:{cell}){{{len(cells)}}}"?', _standing_after(cells[0])
     else:
         pattern, standing = _words_pattern(before), _standing_after(before)
-    return Layout(form, pattern, Standing.MENTIONED if before[:1].isspace() else standing)
+    return Layout(form, pattern, Standing.MENTIONED if before[:1].isspace() else standing, is_nested)
+
+
+@cache
+def _before_member() -> str:
+    """Return the pattern for a JSON record up to one of its own members. It steps over strings and whole objects."""
+    value = _JSON_STRING
+    for _ in range(_DEEPEST):
+        value = rf'{_JSON_STRING}|\{{(?:[^"{{}}\n]++|{value})*+\}}'
+    return rf'{_JSON_START}(?:[^"{{}}\n]*+(?:{value}))*?[^"{{}}\n]*+'
 
 
 def _words_pattern(before: str) -> str:

@@ -58,6 +58,12 @@ def test_each_format_reads_its_example(form, in_2024):
     assert f"{moments([form.example])[0]:%T}" == "14:02:07"
 
 
+@pytest.mark.parametrize("row", ["2021-01-01 00:00:00,ann,3", "2021-01-01 00:00:00 ann 3"])
+def test_a_row_of_data_that_starts_with_a_date_has_the_time_of_the_line_above(row):
+    lines = [line("{t:%F %T}.123 UTC [7] ERROR:  bad row", number) for number in range(8)]
+    assert moments([*lines[:3], row, lines[3], row, row, *lines[4:]]) == every([0, 1, 2, 2, 3, 3, 3, 4, 5, 6, 7])
+
+
 @pytest.mark.parametrize("form", FORMATS.values(), ids=FORMATS)
 def test_real_layouts_are_read_and_narrowed(form, in_2024):
     lines = [line(form, number) for number in range(16)]

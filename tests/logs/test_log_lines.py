@@ -7,6 +7,7 @@ import pytest
 
 from aitools.logs import templates
 from aitools.logs.detect import looks_like_log
+from aitools.logs.fields import field_columns, field_number
 from aitools.logs.grouping import Scan
 from aitools.logs.line_kinds import LineKinds
 from aitools.logs.parser import Parser
@@ -33,8 +34,16 @@ def kinds(lines, *, is_previewed):
         ("request {} took 12 ms", [*"12345678", "3f2a9c", "deadbeefcafe", "/a/b", "db.example.com"], ["failed"]),
         ("sync done errors={}", [*map(str, range(1, 40))], ["0"]),
         ("queue lag={}", [f"{number}.5s" for number in range(40)], ["0.0s"]),
+        ("moved to /spool/{}.xml", [f"done/{number}" for number in range(40)], ["held/7", "failed/7"]),
+        ("GET /cb?id={}", [f"{number}&result=ok" for number in range(40)], ["7&result=declined"]),
+        ("saw /blog/{}/7", [one + other for one in "ghijklmn" for other in "opqrstuv"], ["error"]),
+        ("task gave {}", [f"Order{number}" for number in range(40)], ["S3Exception"]),
+        ("passed/broken {}", [f"{number}/0" for number in range(1, 40)], ["12/7", "12/12"]),
+        ("timers 0/{}/45", [*map(str, range(1, 40))], ["0", "-1"]),
+        ("read gave back {}", [*map(str, range(1, 40))], ["-1"]),
         ("served status={}", ["2xx"], ["5xx"]),
         ("sudo: bob : USER=root ; COMMAND={}", ["/bin/ls"], ["/bin/rm"]),
+        ("05/03/2024 02:02:07 {} up", ["a. m.", "p. m."], []),
         ("{} gate cron[9]: up", ["Mar  5 14:02:07", "Apr  6 15:00:00", "mai  7 00:00:00"], []),
     ],
 )
@@ -89,6 +98,12 @@ def test_one_status_never_shares_a_kind_with_another(form, is_previewed):
         ('{"level":200,"level_name":"INFO"}', "INFO"),
         ('{"t":{"$date":"2024-03-05T14:02:07Z"},"s":"W","msg":"slow"}', "WARNING"),
         ('ts=1709647327 msg="an ERROR" level=debug', "debug"),
+        ('{"alert":{"level":"critical"},"level":30}', "INFO"),
+        ("2024-03-05T14:02:07Z INF loaded level=debug", "INF"),
+        ("2024-03-05 14:02:07 [trace] ERROR a.B - down", "ERROR"),
+        ("2024-03-05 14:02:07 UTC [7] STATEMENT:  SELECT 'INFO'", "STATEMENT"),
+        ('{"t": {"$date": "2024-03-05T14:02:07Z"}, "s": "E", "msg": "down"}', "ERROR"),
+        ("Mar  5 14:02:07: %LINK-3-UPDOWN: down", "ERROR"),
         ("Mar  5 14:02:07 gate app: no error in the info file", ""),
         ("Mar  5 14:02:07 gate battery: level=50 error=none", ""),
         ('{"msg":"done","error":null}', ""),
@@ -99,6 +114,17 @@ def test_a_level_is_read_as_its_log_writes_it(line, level):
     parser = Parser()
     [[number]] = map(parser.levels, parser.batches([line]))
     assert parser.level_names[number] == level
+
+
+@pytest.mark.parametrize(
+    ("written", "seconds"),
+    [("PT0.5S", 0.5), ("PT1H2M3S", 3723), ("1 min 5 sec", 65), ("1h 2m 3s", 3723), ("2 hours 1 minute", 7260)],
+)
+def test_a_duration_is_one_number(written, seconds):
+    line = f"backup done in {written} today".encode()
+    [column] = field_columns(templates.template(templates.outline(line)), line)
+    words = templates.words(line)
+    assert [field_number(value) for value in column.of(words, len(words))] == [seconds]
 
 
 def test_a_known_template_takes_the_lines_that_fit_it():

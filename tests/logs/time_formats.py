@@ -54,6 +54,15 @@ FORMATS = {
     "OpenTelemetry": '{{"body":"n{n}","timeUnixNano":"{unix}000000000","severityText":"INFO"}}',
     "MongoDB": '{{"t":{{"$date":"{t:%FT%T}.123+00:00"}},"s":"I","msg":"n{n}"}}',
     "Docker": '{{"log":"{{\\"time\\":\\"2019-05-05T10:00:00Z\\"}} n{n}\\n","time":"{t:%FT%T}.1Z"}}',
+    "nested time": '{{"job":{{"a":"}}","b":{{}},"time":"{earlier:%FT%T}Z"}},"msg":"n{n} {{","time":"{t:%FT%T}Z"}}',
+    "Kubernetes audit": '{{"object":{{"timestamp":"{earlier:%FT%T}Z"}},"n":{n},"stageTimestamp":"{t:%FT%T}Z"}}',
+    "CEF": "CEF:0|V|P|1|7|n{n}|3|start={earlier:%FT%T}Z rt={unix}000",
+    "Spanish Windows": "{t:%d/%m/%Y} {hour}:{t:%M:%S} {half}. m. n{n}",
+    "Korean Windows": "{t:%F} {korean} {hour}:{t:%M:%S} n{n}",
+    "Oracle": "{t:%d-%b-%y %I.%M.%S}.123456 {t:%p} n{n}",
+    "Finnish": "{t.day}.{t.month}.{t:%Y} {t.hour}.{t:%M.%S} n{n}",
+    "a number that is no zone": "{t:%F %T} -0{digit} dBm n{n}",
+    "a name that is no PM": "{t:%F %T} PM-worker n{n}",
     "any key": '{{"id":{falling},"msg":"n{n}","when":{unix}}}',
 }
 
@@ -69,6 +78,8 @@ def line(form: str, number: int, time: datetime | None = None) -> str:
         falling=1_900_000_000 - number,
         digit=1 + number * 5 % 9,
         hour=time.hour % 12 or 12,
+        half="ap"[time.hour // 12],
+        korean=("오전", "오후")[time.hour // 12],
         french=_FRENCH.get(time.month),
         german=_GERMAN.get(time.month),
     )

@@ -69,6 +69,13 @@ def test_the_obvious_sql_is_right(ai, server, write):
     assert '"host"' in server.requests[0].texts[-1] and "time_2" not in server.requests[0].texts[-1]
 
 
+def test_a_unit_counts_even_after_a_space(ai, server):
+    pair = ("took=900 ms size=900 KB mem=512Mi wait=PT0.5S n=7 s=1", "took=2 s, size=2 MB mem=1Gi wait=PT1M n=8 s=1")
+    lines = [f"10:00:{number % 60:02} done {pair[number % 2]}" for number in range(2000)]
+    [rows] = ask(ai, server, lines, "SELECT avg(took), max(size), max(mem), max(wait), max(n) FROM data")
+    assert list(map(float, rows[0])) == [1450, 2e6, 1 << 30, 60_000, 8]
+
+
 def test_a_key_is_text_to_sql_and_a_value_ends_where_it_should(ai, server):
     odd = json.dumps({"it's": {'a"/b': 4}, "Line": 1})
     lines = [f"10:00:{number % 60:02} (a=1, f=g(x),b='c d') loss={number} {odd}" for number in range(2000)]
