@@ -151,7 +151,7 @@ def _length_of_bare(text: SearchText, start: int, rest: bytes, separator: bytes,
 def in_command(text: SearchText, name_span: Span, hint: Hint) -> list[Span]:
     """Find the secret in a command that sets a name, as in `set -gx NAME value` or `put --name NAME --value value`."""
     data, (start, end) = text.data, name_span
-    if b"secret" in text.lower[start:end] and (store := regex(_SECRET_STORE).match(data, start)):
+    if b"secret" in data[start:end].lower() and (store := regex(_SECRET_STORE).match(data, start)):
         return _in_secret_store(text, store)
     first = max(0, start - _REACH_BEFORE)
     earlier_lines, _, before = data[first:start].rpartition(b"\n")

@@ -14,14 +14,13 @@ from typing import NamedTuple
 
 from aitools.secrets import names
 from aitools.secrets.names import FAINT, LIKELY, PASSWORD, Hint, hint_of
-from aitools.secrets.search import QUOTED, SearchText, Span, hits, line_end, regex
+from aitools.secrets.search import QUOTED, SearchText, Span, line_end, regex
 
 _KIND_REACH = 1500  # A document's `kind` is sought this many bytes above its data, which the masker's overlap covers.
 _NAME_REACH = 200  # The `name` that belongs to a `value` is sought this many bytes above it.
 _MIN_KEY_BYTES = 16  # Base64 that decodes to fewer bytes, and not to text, is more likely a word than a key.
 
 _LIST_NAMES = (b"passwords:", b"keys:", b"tokens:", b"secrets:")
-_ANCHORS = (b"data:", b'data":', b": |", b": >", *_LIST_NAMES)
 _MARGIN = rb"(?!---)[-+]?[ -]*+"  # Indentation may include a diff's sign and a list's dash.
 # This matches a line that opens a block, such as `data:`, `"data": {` or `password: |-`.
 _OPENER = _MARGIN + rb"""(["']?([\w./-]{1,100}+)["']?):(?: ++([|>][-+0-9]{0,2}|\{))? *+(?:#.*+)?\r?\n"""
@@ -45,6 +44,8 @@ class _Block(NamedTuple):
 class Blocks:
     """Blocks finds the secrets below a name, and keeps a block open from one piece of the input to the next."""
 
+    anchors = (b"data:", b'data":', b": |", b": >", *_LIST_NAMES)
+
     def __init__(self) -> None:
         self._open: _Block | None = None
 
@@ -52,7 +53,7 @@ class Blocks:
         """Yield the secrets in the block that is still open, and in each one that opens in `text`."""
         data, start = text.data, text.start
         done = yield from self._read(data, start)
-        for _, first, last in hits(_ANCHORS, text.lower):
+        for _, first, last in text.hits(self.anchors):
             if first < start:
                 continue
             if data.startswith((b"{", b" {"), last):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from aitools.secrets.names import KEY, LIKELY, NONE, Hint, hint_of, is_secret, is_secret_cell, secrets_among
 from aitools.secrets.restore import PLACEHOLDER_SIZE
-from aitools.secrets.search import Hide, line_end, regex
+from aitools.secrets.search import Hide, line_before, line_end, regex
 from aitools.tables.aligned import Aligned
 from aitools.tables.boxed import Boxed
 from aitools.tables.delimited import Delimited
@@ -21,6 +21,8 @@ from aitools.tables.layout import SAMPLE_LINES, Span, TableLayout, screen_width
 _NO_STRAY = r"[-+=|: \t\u2500-\u257f]*+\r?$|@@|-\[ RECORD|#"  # A rule, an empty line or a comment may stand in a table.
 _MAX_STRAY_LINES = 3  # A table in other text ends after more lines than this in a row that are not its rows.
 _BATCH_BYTES = 1 << 16
+_MIN_BATCH_ROWS = 3
+_WAIT_LINES = 20
 _SAMPLE_BYTES = 1 << 13
 _SAMPLE_ROWS = 20  # This many aligned rows show which words of the header make one name.
 _MIN_RANDOM_CELLS = 8  # Once a column has so many random cells, and few others, those are secrets too.
@@ -80,6 +82,7 @@ class Rows:
         self._stray_lines = 0
         self._is_paused = False  # A line that is no row has come, so another table may begin.
         self._batch_size = _BATCH_BYTES
+        self._wait = 0  # This many lines are read one by one before another batch is tried.
 
     def in_place_of(self, other: "Rows | Tuples | None", size_seen: int) -> "Rows":
         """Take over from any masker that has seen this table's start, which is `size_seen` bytes with the header."""
@@ -103,7 +106,8 @@ class Rows:
             first, end = self._margin_end(data, start), line_end(data, start)
             line = decoded(data[first:end])
             carried = self.layout.carried(self._row, line)
-            if not carried and (size := self._plain_rows(data, start, pieces)):
+            self._wait -= 1
+            if not carried and self._wait < 0 and (size := self._plain_rows(data, start, pieces)):
                 start, self._row = start + size, ""
                 continue
             if not carried:
@@ -250,6 +254,8 @@ class Rows:
         left, step = parts[-2] or b"", 2 * len(wanted) + 3
         if left:
             del parts[-step:]
+            # Where odd rows are many, batches cost more than they save.
+            self._wait = _WAIT_LINES if len(parts) < step * _MIN_BATCH_ROWS and self._batch_size < _BATCH_BYTES else 0
         # After an odd row the batch is small, or each such row would cost a whole batch.
         self._batch_size = min(_BATCH_BYTES, 4 * (len(batch) - len(left)))
         slices = {index: slice(2 * order + 2, None, step) for order, index in enumerate(wanted)}
@@ -265,7 +271,7 @@ class Rows:
         lower, sign = batch.lower(), re.escape(self.layout.delimiter.encode())
         for index in self.columns.hints:
             name = encoded(self.layout.names[index]).lower().replace(b'"', b'""')
-            if name in lower and (found := regex(rb'%s[ "]*+[%s\r\n]' % (re.escape(name), sign)).search(lower)):
+            if name in lower and (found := regex(rb'%s[ "]*[%s\r\n]' % (re.escape(name), sign)).search(lower)):
                 lower = lower[: lower.rfind(b"\n", 0, found.start()) + 1]
         return batch[: len(lower)]
 
@@ -308,18 +314,21 @@ class AlignedRows(Rows):
             self.layout = self.layout.refitted([*self._sample, *lines_from(data, start)])
             self.columns = self.trust.judge(self.layout)
         end, following = super().mask(data, start, pieces, table_at)
+        self._release(pieces, may_go_on=following is self)
+        return end, following
+
+    def _release(self, pieces: list[bytes], may_go_on: bool = False) -> None:
+        """Add the held lines to `pieces`, masked. The first ones decide which columns are widened."""
         held, self._held = [(line, secrets) for line, secrets in self._held if line], []
         if self._widened is None:
-            self._widened = self._narrow_columns(
-                held, has_no_rows=following is self and len(held) == 1 + self.layout.is_ruled
-            )
+            has_no_rows = may_go_on and len(held) == 1 + self.layout.is_ruled
+            self._widened = self._narrow_columns(held, has_no_rows)
         self._sample += [line for line, _ in held if line.rstrip() != self.layout.heading.rstrip()][
             : _SAMPLE_ROWS - len(self._sample)
         ]
         placeholders = iter(self._hide([encoded(line[slice(*span)]) for line, secrets in held for span in secrets]))
         for line, secrets in held:
             pieces.append(encoded(self._masked(line, {span: next(placeholders).decode() for span in secrets})))
-        return end, following
 
     def _ends_at(self, line: str, below: str) -> bool:
         layout = self.layout
@@ -344,16 +353,25 @@ class AlignedRows(Rows):
         self._held.append((line, secrets))
 
     def _plain_rows(self, data: bytes, start: int, pieces: list[bytes]) -> int:
-        """Take the rows from `start` on whose cells all start under their names, and return their size."""
-        end, layout, hints = start, self.layout, self.columns.hints
-        while self.columns.label is None and not self._stray_lines and (layout.is_ruled or not self.trust.needs_rule):
-            line = decoded(data[end : line_end(data, end)])
-            if not (cells := layout.plain_spans(line)) or line[0] == "-" or layout.header_offset(line) is not None:
-                break
-            secrets = [part for index in sorted(hints) for part in self._parts(line, cells[index], hints[index], False)]
-            self._held.append((line, secrets))
-            end, self._above = end + len(line), line
-        return end - start
+        """Take plain rows in one pass too, once enough rows and a secret have shown the columns and their widths."""
+        is_known = len(self._sample) + len(self._held) > _SAMPLE_ROWS and self.columns.label is None
+        if not is_known or self._stray_lines or (self._widened is None and not (self._held and self._held[-1][1])):
+            return 0
+        self._release(pieces)
+        if size := super()._plain_rows(data, start, pieces):
+            self._above = decoded(line_before(data, start + size))
+        return size
+
+    def _hidden(self, cells: list[bytes], index: int, labels: list[bytes] | None) -> list[bytes]:
+        values = list(map(bytes.rstrip, cells))
+        hidden, (start, end) = super()._hidden(values, index, labels), self.layout.columns[index]
+        if index == len(self.layout.columns) - 1:
+            return hidden
+        extra = PLACEHOLDER_SIZE if any(start < at <= end for at in self._widened or ()) else 0
+        return [
+            new.ljust(room) if len(new) < (room := len(cell) + extra) else new + cell[len(value) :][:2]
+            for cell, value, new in zip(cells, values, hidden, strict=True)
+        ]
 
     def _narrow_columns(self, held: list[tuple[str, list[Span]]], has_no_rows: bool) -> set[int]:
         """Return where the names end of the secret columns that may be too narrow, as far as this block shows."""

@@ -29,10 +29,11 @@ from aitools.secrets.blocks import Blocks
 from aitools.secrets.names import looks_random
 from aitools.secrets.patterns import PrivateKeys
 from aitools.secrets.restore import PREFIX, Quoting, Restorer, Secret
-from aitools.secrets.search import Hide, SearchText, Span, hits, regex, replace
+from aitools.secrets.search import Hide, SearchText, Span, regex, replace
 from aitools.secrets.tables import GetHints, Tables
 
 _ANCHORS, _RULES = zip(*patterns.RULES, *pairs.RULES, strict=True)
+_ANCHOR_GROUPS = (_ANCHORS, Blocks.anchors, Tables.anchors)
 _OVERLAP = 2000  # This many bytes of a block are read again before the next, for a name whose value is yet to come.
 _MAX_DEPTH = 4  # Strings within strings are unescaped to this depth.
 _LONG_SECRET = 200  # Anchors inside a longer secret are skipped, or each would have it read again.
@@ -96,8 +97,10 @@ class SecretScanner:
         if self._separator is None:
             header = regex(_CSV_HEADER).match(block, 0, _MAX_HEADER_LENGTH)
             self._separator = header[1] if header else b""
-        data = self._overlap + self._tables.mask(block, self._separator)
-        text = SearchText(data, len(self._overlap), self._separator)
+        text = SearchText(self._overlap + block, len(self._overlap), self._separator, _ANCHOR_GROUPS)
+        if (masked_block := self._tables.mask(block, text)) is not block:
+            text = SearchText(self._overlap + masked_block, text.start, text.separator, _ANCHOR_GROUPS)
+        data = text.data
         self._overlap = data if len(data) <= _OVERLAP else data[-_OVERLAP:].partition(b"\n")[2]
         spans, strings = self._find(text)
         declared = found.end() if (found := regex(_DECLARED_HEADER).match(data)) else 0
@@ -123,7 +126,7 @@ class SecretScanner:
         strings: set[Span] = set()
         has_escapes = self._depth < _MAX_DEPTH and (b"\\" in data or (b'"' if self._separator else b'""') in data)
         skipped = (0, 0)
-        for index, start, end in hits(_ANCHORS, text.lower):
+        for index, start, end in text.hits(_ANCHORS):
             if skipped[0] <= start < skipped[1]:
                 continue
             if has_escapes and (string := self._string_to_unescape(text, start)):

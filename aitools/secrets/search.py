@@ -8,12 +8,14 @@ again from a later anchor, so the time is linear on any input.
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from functools import cache, cached_property
 
 from aitools.secrets.automaton import Automaton, Hit
 
 Span = tuple[int, int]
 """A Span is the offsets at which some bytes start and end."""
+
+Anchors = tuple[bytes, ...]
 
 Hide = Callable[[list[bytes]], list[bytes]]
 """A Hide turns secrets into placeholders. It takes many at a time, since a column may hold millions."""
@@ -32,13 +34,19 @@ def regex(pattern: bytes) -> re.Pattern[bytes]:
 
 
 @cache
-def _automaton(anchors: tuple[bytes, ...], is_for_long_text: bool) -> Automaton:
+def _automaton(anchors: Anchors, is_for_long_text: bool) -> Automaton:
     return Automaton(anchors, is_for_long_text=is_for_long_text)
 
 
-def hits(anchors: tuple[bytes, ...], lower: bytes) -> list[Hit]:
+def hits(anchors: Anchors, lower: bytes) -> list[Hit]:
     """Return the index, start and end of every anchor in lower-cased text, in the order of their ends."""
     return _automaton(anchors, len(lower) > _LONG_TEXT).find(lower)
+
+
+@cache
+def _joined(groups: tuple[Anchors, ...]) -> tuple[Anchors, list[tuple[int, int]]]:
+    """Return the anchors of all groups, and for each one the index of its group and its index in that."""
+    return sum(groups, ()), [(number, index) for number, group in enumerate(groups) for index in range(len(group))]
 
 
 def line_end(data: bytes, offset: int) -> int:
@@ -83,15 +91,31 @@ def _span_holding(spans: list[Span], offset: int) -> Span | None:
 class SearchText:
     """A SearchText is a block that is being searched. It keeps what it learns about a line for the next hit there."""
 
-    def __init__(self, data: bytes, start: int, separator: bytes) -> None:
-        """The bytes before `start` repeat the end of the previous block. `separator` is empty unless this is CSV."""
-        self.data, self.lower, self.start, self.separator = data, data.lower(), start, separator
+    def __init__(self, data: bytes, start: int, separator: bytes, groups: tuple[Anchors, ...]) -> None:
+        """The bytes before `start` repeat the end of the previous block. `separator` is empty unless this is CSV.
+
+        `groups` holds the anchors of every finder, so that one pass serves them all.
+        """
+        self.data, self.start, self.separator, self._groups = data, start, separator, groups
         self._cells: list[Span] | None = None
         self._without_escapes: set[Span] = set()
         self._line = (0, 0)
         self._has_escapes: bool | None = None
         self._strings: list[Span] | None = None
         self._separators: bytes | None = None
+
+    def hits(self, anchors: Anchors) -> list[Hit]:
+        """Return the hits of one of the groups of anchors."""
+        return self._hits[self._groups.index(anchors)]
+
+    @cached_property
+    def _hits(self) -> list[list[Hit]]:
+        anchors, owners = _joined(self._groups)
+        found: list[list[Hit]] = [[] for _ in self._groups]
+        for joined_index, start, end in hits(anchors, self.data.lower()):
+            group, index = owners[joined_index]
+            found[group].append((index, start, end))
+        return found
 
     def line(self, offset: int) -> Span:
         """Return the line that holds `offset`, with its line end."""

@@ -23,6 +23,8 @@ _TOP_LINES = 40  # The reader finds no header further down.
 _START_LINES = 100  # The reader has made up its mind by then.
 _START_BYTES = 1 << 18
 _ASSIGNED = rb'[\w.-]{0,64}+(?:"?=|":|:(?!"? *+[,;\t|\r\n]))'  # After a secret word, this shows that a value follows.
+# These lines are no headers: each has a time before any separator, and neither JSON's strings nor an INSERT.
+_LOG_LINES = rb'(?:[^\n",;\t:@]*+(?<=[0-9]):[0-9](?:[^\n"tT]++|(?<![iI][nN])[tT]|[tT](?![oO] ))*+\n)++'
 _WORD = rb"[a-z0-9]++"
 _PROSE = rb"(?:^| )(?:the|an?|to|of|is|are|for|in|and|or|be|if|with|from|import) "  # A secret's name has no such word.
 _NAME_REACH = 40  # A name starts at most this many bytes before its secret word.
@@ -30,6 +32,8 @@ _NAME_REACH = 40  # A name starts at most this many bytes before its secret word
 
 class Tables:
     """Tables masks one block after another. It has no `hints` inside a string, which no reader will read."""
+
+    anchors = _ANCHORS
 
     def __init__(self, hide: Hide, hints: GetHints | None) -> None:
         self._hide, self._hints = hide, hints
@@ -41,10 +45,10 @@ class Tables:
         self._found: tuple[int, list[str]] | None = None  # The reader may change its mind as more of the start comes.
         self._is_settled = hints is None  # No more of the start is needed.
 
-    def mask(self, data: bytes, separator: bytes) -> bytes:
-        """Return the next block with its secret cells masked. `separator` is empty unless the whole input is CSV."""
+    def mask(self, data: bytes, text: SearchText) -> bytes:
+        """Return the next block with its secret cells masked, or the same object if it has no table. It ends `text`."""
         if self._is_settled:
-            return self._scan(data, separator)
+            return self._scan(data, text)
         before = len(self._start)
         self._start += data[: line_end(data, _START_BYTES)]
         self._is_settled = len(self._start) > _START_BYTES or self._start.count(b"\n") >= _START_LINES
@@ -52,14 +56,15 @@ class Tables:
             vars(self).pop(name, None)
         self._top = self._start.split(b"\n", _TOP_LINES)[:_TOP_LINES]
         if not _names_secret(b"\n".join(self._top), in_prose=False) or not self._first:
-            return self._scan(data, separator)
+            return self._scan(data, text)
         rows, offset = self._first
         if (offset, rows.layout.names) == self._found or not rows.columns.hints:
-            return self._scan(data, separator)
+            return self._scan(data, text)
         self._found = offset, rows.layout.names
-        titles = self._scan(data[: max(0, offset - before)], separator)
+        titles, rest = data[: max(0, offset - before)], data[max(0, offset - before) :]
+        titles = self._scan(titles, SearchText(titles, 0, text.separator, (_ANCHORS,)))
         self._rows = rows.in_place_of(self._rows, before - offset)
-        return titles + self._scan(data[max(0, offset - before) :], separator)
+        return titles + self._scan(rest, SearchText(rest, 0, text.separator, (_ANCHORS,)))
 
     @cached_property
     def _first(self) -> "tuple[Rows, int] | None":
@@ -77,19 +82,22 @@ class Tables:
     def _top_words(self) -> list[set[bytes]]:
         return [words for line in self._top if len(words := set(regex(_WORD).findall(line.lower()))) > 1]
 
-    def _scan(self, data: bytes, separator: bytes) -> bytes:
+    def _scan(self, data: bytes, text: SearchText) -> bytes:
         pieces: list[bytes] = []
         done = seen = self._read(data, 0, pieces)
-        text = SearchText(data if done < len(data) else b"", 0, separator)
         is_assigned = regex(_ASSIGNED).match
-        for index, hit, _ in hits(_ANCHORS, text.lower):
+        for index, offset, _ in text.hits(_ANCHORS) if done < len(data) else ():
+            hit = offset - text.start
             # Judging a name spares the import of the layouts, but after that it would only cost time.
             if hit < seen or (is_assigned(data, hit) if self._has_names else not _is_name(data, index, hit)):
                 continue
             self._has_names = True
-            start, seen = text.line(hit)
+            start, seen = data.rfind(b"\n", 0, hit) + 1, line_end(data, hit)
+            if not self._found and (entries := regex(_LOG_LINES).match(data, start)):
+                seen = entries.end()
+                continue
             rows = self._table_at(data, start, seen) if start >= done else None
-            if rows and not (separator and text.cell(start)):  # A quoted cell is searched by itself.
+            if rows and not (text.separator and text.cell(text.start + start)):  # A quoted cell is searched by itself.
                 self._rows = rows
                 pieces.append(data[done:start])
                 done = self._read(data, start, pieces)

@@ -83,8 +83,9 @@ class Aligned(TableLayout):
         return other
 
     def spans(self, row: str) -> list[Span]:
-        if plain := self.plain_spans(row):
-            return plain
+        phrases = _words(content(row), _PHRASE)
+        if row.isascii() and [start for start, _ in phrases] == [start for start, _ in self.columns]:
+            return phrases  # Each cell starts under its name and has a clear gap before it, as is usual.
         count, placed = len(self.columns), self.by_position(row)
         filled = [span for span in placed if span[0] < span[1]]
         if len(filled) == count:
@@ -94,7 +95,6 @@ class Aligned(TableLayout):
             return placed
         if len(words) < count:
             return placed
-        phrases = _words(content(row), _PHRASE)
         if len(phrases) == count and all(right[0] - left[1] > 1 for left, right in pairwise(self.columns)):
             return phrases
         is_unambiguous = not self._has_spaces and not (self._has_gaps and len(words) > count)
@@ -102,14 +102,24 @@ class Aligned(TableLayout):
             return [*words[: count - 1], (words[count - 1][0], words[-1][1])]
         return []
 
-    def plain_spans(self, row: str) -> list[Span]:
-        """Return a row's cells if each starts under its name and has a clear gap before it, as is usual."""
-        phrases = _words(content(row), _PHRASE)
-        return (
-            phrases
-            if row.isascii() and next(zip(*phrases, strict=True), ()) == next(zip(*self.columns, strict=True))
-            else []
-        )
+    def plain_row(self, wanted: Sequence[int], batch: bytes) -> bytes:
+        """Match a row whose cells are all in line. A wanted cell is one word, and its group holds its padding too."""
+        if not self.names[0]:
+            return b""
+        # Where cells are one word each, one space parts them. Otherwise it takes two.
+        word, last = rb"[!-~]++", len(self.columns) - 1
+        phrase = rb"%s(?: %s)*+" % (word, word)
+        cell, gap = (phrase, rb"(?<=  )") if self._has_spaces else (word, b"")
+        pattern = rb"(?!-) *+"
+        for index, (start, end) in enumerate(self.columns):
+            starts, ends = (rb"(?<=(?m:^).{%d})" % offset for offset in (start, end))
+            if index in wanted:
+                pattern += starts + (rb")([!-_a-~]++)( *+" if index == last else rb")([!-_a-~]++ ++)(")
+            else:
+                own = phrase if index == last else cell
+                pattern += rb"(?:%s%s|%s%s) %s" % (starts, own, own, ends, b"*+" if index == last else b"++")
+            pattern += b"" if index == last else gap
+        return pattern + rb"\r?\n"
 
     def by_position(self, row: str) -> list[Span]:
         """Cut a row between the names, or return nothing if its cells do not line up with them."""
@@ -270,18 +280,19 @@ def _are_apart(
     )
     if both and 4 * both >= sum(crossings):  # Long values cross a real gap too, but not in most rows.
         return True
-    if lines and all(_is_pushed_by_mask(line[left[0] :], heading[left[0] :]) for line in lines):
+    if lines and all(_is_pushed_by_mask(line, heading, left[0]) for line in lines):
         return True
     if any(crossings) or (heading[right[0]].islower() and heading[left[0]].isupper()):
         return False
     return all(any(line[start:end].strip() for line in lines) for start, end in (left, right)) or None
 
 
-def _is_pushed_by_mask(cells: str, names: str) -> bool:
-    """Tell whether some cells start with a placeholder that has pushed a word for each later name out of line."""
-    if not (mask := re.match(f"{PLACEHOLDER} {{1,2}}(?=[^ ])", cells)) or len(cells.split()) != len(names.split()):
+def _is_pushed_by_mask(line: str, heading: str, offset: int) -> bool:
+    """Tell whether a placeholder that starts by `offset` has pushed a word for each later name out of line."""
+    mask, starts = re.search(f"{PLACEHOLDER} {{1,2}}(?=[^ ])", line), dict(_words(heading))
+    if not mask or mask.start() > offset or mask.start() not in starts or mask.end() in starts:
         return False
-    return mask.end() not in dict(_words(names))
+    return len(line[mask.start() :].split()) == len(heading[mask.start() :].split())
 
 
 def find(lines: Lines, hints: Hints) -> FoundTable | None:

@@ -25,7 +25,7 @@ DRAWN_RULE = r"(?!│)[-+=\u2500-\u257f]{3,}+"  # Unlike Markdown's, it is as wi
 _MARKDOWN_RULE = r" *+\|?(?: *+:?-++:? *+\|)++(?: *+:?-++:?)?"
 # psql's marks stand in place of the padding: at the right edge of a cell that goes on, and at the left where it wraps.
 _LINE_ENDS, _WRAPS = ("+", "↵"), (".", "…")
-_SPECIAL = r"[\\+↵.…][|│]|[|│][.…]|\n|^[.…]|[+↵.…]$"  # These are the marks, an escaped bar and a line end.
+_PLAIN_CELL = r"(?![.…])[^{bar}\r\n]*+(?<![\\+↵.…])"  # It has none of those marks, and does not escape the next bar.
 _MOST_OVERFLOW = 2000  # A boxed row that is this much longer than its rule has lost its end.
 
 
@@ -37,6 +37,9 @@ class Boxed(TableLayout):
         self.is_framed = heading.lstrip(f" {MARK}").startswith(self.delimiter)  # There are bars at both ends too.
         self.widths: list[int] = []  # These include the padding. Markdown has none, since it need not line up.
         super().__init__(heading)
+        bar = re.escape(self.delimiter)
+        cells = f"{_PLAIN_CELL}(?:{bar}{_PLAIN_CELL}){{{max(0, len(self.names) - 1)}}}".replace("{bar}", bar)
+        self._plain = re.compile((bar + cells + bar if self.is_framed else cells) + r"(?=\r?\n?\Z)")
         self.take_rule(rule)
 
     def take_rule(self, line: str) -> bool:
@@ -53,9 +56,8 @@ class Boxed(TableLayout):
         return [unpadded(row, *piece) for piece in self._marked_off(content(row))]
 
     def cells(self, row: str) -> list[str]:
-        if self.is_ruled and self._is_plain(row):
-            pieces = content(row).split(self.delimiter)
-            return [piece.strip(" ") for piece in (pieces[1:-1] if self.is_framed else pieces)]
+        if cells := self.plain_cells(row):
+            return cells
         lines = content(row).split("\n")
         if len(lines) > 1 and self._goes_on(lines[0]):
             return self._joined(list(map(content, lines)))
@@ -76,7 +78,7 @@ class Boxed(TableLayout):
         return (may_begin and _begins_table(line, below)) or super().is_end(above, line, below)
 
     def further_lines(self, line: str, following: Iterator[str]) -> int:
-        if self._is_plain(line):
+        if self.plain_cells(line):
             return 0
         row, count = line, 0
         while (goes_on := self._goes_on(line)) or (self.is_framed and self.widths and not self._is_full(row)):
@@ -122,13 +124,14 @@ class Boxed(TableLayout):
         is_full = rb"(?=[^\r\n]{%d}\r?\n)" % (sum(self.widths) + len(self.widths) + 1) if self.widths else b""
         return (is_full + rb"\|%s\|" % cells if self.is_framed else cells) + rb"\r?\n"
 
-    def _is_plain(self, row: str) -> bool:
-        """Tell whether a row is one whole line with just the bars that it needs, no mark and no escape, as is usual."""
-        line, bar = content(row), self.delimiter
-        if line.count(bar) != len(self.names) + (1 if self.is_framed else -1) or re.search(_SPECIAL, line):
-            return False
-        is_full = not self.widths or len(line) == sum(self.widths) + len(self.widths) + 1
-        return not self.is_framed or (is_full and line[0] == line[-1] == bar)
+    def plain_cells(self, row: str) -> list[str]:
+        """Return the cells of a row that is one whole line with just the bars that it needs, as is usual, or none."""
+        if not self.is_ruled or not (line := self._plain.match(row)):
+            return []
+        if not self.is_framed:
+            return [piece.strip(" ") for piece in line[0].split(self.delimiter)]
+        is_full = not self.widths or line.end() == sum(self.widths) + len(self.widths) + 1
+        return [piece.strip(" ") for piece in line[0][1:-1].split(self.delimiter)] if is_full else []
 
     def _edges(self, row: str) -> list[int]:
         """Return the offsets of the bars that could part cells, and of the row's ends where no bar stands there."""

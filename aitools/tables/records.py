@@ -163,7 +163,9 @@ class Lines:
 
     def below(self) -> str:
         """Return the next line without consuming it, or nothing at the end."""
-        return "".join(text for _, text in self.peek(1))
+        if not self._ahead:
+            self._ahead.extend(islice(self._source, 1))
+        return self._ahead[0][1] if self._ahead else ""
 
     def take(self, count: int) -> str:
         """Consume the next `count` lines, and return their text."""

@@ -112,6 +112,10 @@ class _RowReader:
         """Yield a record for each row, and for each line that is no row and is more than a frame."""
         above, count = "", 0
         for number, line in self._lines:
+            if count and (record := self._plain_boxed_row(line, number, above)):
+                above, count = line, count + 1
+                yield record
+                continue
             text = line if self._is_over else self._lines.row(line, self._layout)
             # Strict tables that are joined quote the first name of each header, which sets it apart from any row.
             is_data = self._table.has_header is False or (self._hints.is_strict and not text.startswith('"'))
@@ -123,6 +127,21 @@ class _RowReader:
                 count = 0
                 yield self._repeated_header(text[offset:], number + content(text[:offset]).count("\n"))
             above = text
+
+    def _plain_boxed_row(self, line: str, number: int, above: str) -> Record | None:
+        """Return the record for a line of a boxed table that can only be a row. This is a shortcut for speed."""
+        layout = self._layout
+        if not isinstance(layout, Boxed) or layout is not self._first or self._is_over or self.titles:
+            return None
+        cells = layout.plain_cells(line)
+        # A rule has dashes or lines in every cell, and a header starts with a name.
+        if len(cells) < 2 or not cells[0].strip("-=:") or headers.folded(cells[0]) in layout.keys or above.isspace():
+            return None
+        if layout.keys[-1:] and layout.keys[-1] in headers.folded(line):
+            return None
+        if not layout.is_framed and not self._lines.below().startswith(" "):  # Another table's rule may follow.
+            return None
+        return Record(dict(zip(layout.fields, cells, strict=True)), line, number, layout=layout)
 
     def columns_of(self, block: str) -> tuple[str, ...] | None:
         """Return the names of the cells in a block of rows that all have as many, or None if some may be no rows."""

@@ -31,7 +31,7 @@ SIGNS["mysql"] = [" | b", "|b", "\nb", " |\nb", "\n\nb"]
 SIGNS |= dict.fromkeys(QUOTING, (",", ";", "\t", "|", '"', "\n", "\nb,c,d\n", " b", ',"'))
 
 
-def make(layout, chance):
+def make(layout, chance, most_rows=9):
     """Return a table's text, perhaps with a second header, and its rows. Each secret holds `zq`."""
     names = chance.sample(NAMES + (QUOTED_NAMES if layout in QUOTING else []), chance.randint(1, 3))
     names = [*names, "ID", chance.choice(SECRET_NAMES)]
@@ -46,7 +46,7 @@ def make(layout, chance):
     text, rows = chance.choice(["", "", "Staff\n\n"]) if layout != "declared" else "", []
     for _ in range(1 if layout == "declared" else chance.randint(1, 2)):
         chance.shuffle(names)
-        section = [{name: cell(name) for name in names} for _ in range(chance.randint(3, 9))]
+        section = [{name: cell(name) for name in names} for _ in range(chance.randint(3, most_rows))]
         text += LAYOUTS[layout]([names, *(list(row.values()) for row in section)])
         rows += section
     return text, rows
@@ -65,9 +65,9 @@ def secrets_in(rows):
     return [value for row in rows for name, value in row.items() if name in SECRET_NAMES]
 
 
-def check_masking(layout, seed, is_flawed):
+def check_masking(layout, seed, is_flawed, most_rows=9):
     chance = random.Random(f"{layout}{seed}")
-    text, rows = make(layout, chance)
+    text, rows = make(layout, chance, most_rows)
     for _ in range(2 if is_flawed else 0):
         flaws = ['"', '"', ",", "\n", "|"] if layout in QUOTING else [" | ", "      "]
         before, flaw = chance.choice([("ann|ops|Zoë|db:", chance.choice(flaws)), (r"(?<=\n)\d|$", "the end\n")])
@@ -98,7 +98,14 @@ def test_no_flaw_lets_a_secret_through_under_its_name(layout):
             check_masking(layout, seed, is_flawed=True)
 
 
-@pytest.mark.parametrize("seed", [205, 321])
+@pytest.mark.parametrize("layout", ["aligned", "single-spaced", "underlined"])
+@pytest.mark.parametrize("is_flawed", [False, True])
+def test_rows_that_are_taken_in_batches_are_masked_alike(layout, is_flawed):
+    for seed in range(6):
+        check_masking(layout, seed, is_flawed, most_rows=80)
+
+
+@pytest.mark.parametrize("seed", [205, 321, 495, 1069])
 @pytest.mark.parametrize("is_flawed", [False, True])
 def test_columns_with_one_space_between_that_arrive_a_line_at_a_time(seed, is_flawed):
     check_masking("single-spaced", seed, is_flawed)
