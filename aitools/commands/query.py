@@ -111,14 +111,11 @@ def _load(given: Given, console: Console) -> tuple["SendOptions", "Prepared | No
     from aitools.ask import rows
     from aitools.ask.send_options import query_options
     from aitools.config import settings
-    from aitools.input import stdin
 
     asked = query_options(given)._replace(notify=console.notify)
     query = rows.read_query(given["sql"])
-    if not given["no_stdin"] and stdin.is_piped():
-        asked = asked._replace(data=stdin.wait_for_data(console.notify, lambda: None))
-        if asked.data is None and not (asked.attachments or asked.skip_empty) and send.misses_data():
-            raise UsageError("stdin was empty, so there is nothing to query; did the command before it fail?")
+    if not given["no_stdin"]:
+        asked = _with_stdin(asked)
     if asked.skip_empty and asked.data is None:
         return asked, None
     names_chat = given["chat"] or given["thread"]
@@ -131,6 +128,16 @@ def _load(given: Given, console: Console) -> tuple["SendOptions", "Prepared | No
         if tables := thread_tables(selection.current_thread(), params):
             return asked, rows.with_earlier_data(query, tables, params)
     return asked, rows.with_inputs(query, asked, params)
+
+
+def _with_stdin(asked: "SendOptions") -> "SendOptions":
+    """Add any piped data. If a pipe was to give the only input and is empty, older data must not stand in for it."""
+    from aitools.input import stdin
+
+    data = stdin.wait_for_data(asked.notify, lambda: None) if stdin.is_piped() else None
+    if data is None and not (asked.attachments or asked.skip_empty) and send.misses_data():
+        raise UsageError("stdin was empty, so there is nothing to query; did the command before it fail?")
+    return asked._replace(data=data)
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from aitools.core import codec
 from aitools.core.errors import UsageError
 from aitools.core.events import ToolStarted
-from aitools.core.messages import Message, Querying, ToolCall
+from aitools.core.messages import Message, Querying, ToolCall, ToolSpec
 from aitools.core.params import Params
 from aitools.core.records import WholeTable
 from aitools.core.toolbox import Outcome, Toolbox
@@ -78,10 +78,7 @@ class Lookups:
             is_optional=not (data[0].kept or prints),
             define=lambda: self._calls.definitions if whole else "",
         )
-        self.specs = [*self._specs, *(own.specs if own else ())]
-        for spec in own.specs if own else ():
-            if spec.name in self._names:
-                raise UsageError(f"your tool {spec.name!r} has the name of a look-up; rename it, or use '-f text'")
+        self.specs = [*self._specs, *self._own_specs()]
 
     def run(self, calls: Sequence[ToolCall]) -> Generator[ToolStarted | Outcome, None, None]:
         others = [call for call in calls if self._own and call.name not in self._names]
@@ -119,6 +116,13 @@ class Lookups:
         """Stop the look-ups, but leave the user's own toolbox open."""
         if "_calls" in vars(self):
             self._calls.close()
+
+    def _own_specs(self) -> Sequence[ToolSpec]:
+        specs = self._own.specs if self._own else ()
+        for spec in specs:
+            if spec.name in self._names:
+                raise UsageError(f"your tool {spec.name!r} has the name of a look-up; rename it, or use '-f text'")
+        return specs
 
     @cached_property
     def _calls(self) -> "LookupCalls":

@@ -96,6 +96,11 @@ def _proposed(name: str, cells: list[str], marks: Marks, need: Need | None) -> C
     fitting, best = max(options, key=lambda option: option[0])
     if 2 * fitting < len(filled) or best == TEXT:
         return TIDY
+    return _allowing_padding(best, cells)
+
+
+def _allowing_padding(best: ColumnType, cells: list[str]) -> ColumnType:
+    """Return a type that also takes blank and padded cells, if there are any among these."""
     if best.test and any(cell in ("", _NULL) or cell != cell.strip(_PADDING) for cell in cells):
         value = TIDIED.value if best.name == TEXT.name else best.value.replace(CELL, FILLED)
         return best._replace(test=f"({FILLED} IS NULL OR {best.test.replace(CELL, FILLED)})", value=value)
@@ -168,17 +173,19 @@ def _number(name: str, cells: list[str], marks: Marks, need: Need | None) -> tup
     numbers, (mark, separator) = _in_usual_style(found, need.choice(DECIMAL_MARKS) if need else "")
     if not numbers or (not need and _are_codes(name, numbers, mark, separator)):
         return 0, TEXT
-    scale = need.scale if need else 0
+    return len(numbers), _with_settled_mark(numbers, mark, separator, marks, need.scale if need else 0)
+
+
+def _with_settled_mark(numbers: list[re.Match[str]], mark: str, separator: str, marks: Marks, scale: int) -> ColumnType:
+    """Return the type for numbers of one style. Where their mark could also part thousands, `marks` decides."""
     marked = [match[0] for match in numbers if mark in match["digits"]]
     other = ("," if mark == "." else ".", mark)
     if separator or not marked or len(_in_style(numbers, other)) < len(numbers):
-        return len(numbers), _numeric(numbers, mark, separator, scale)._replace(
-            decimal_mark=mark if marked or separator else ""
-        )
+        return _numeric(numbers, mark, separator, scale)._replace(decimal_mark=mark if marked or separator else "")
     is_decimal = marks.is_point_decimal if mark == "." else marks.is_comma_decimal
     column = _numeric(numbers, mark, "", scale) if is_decimal else _numeric(numbers, *other, scale)
     doubt = f"kept as text: in {literal(marked[0])}, '{mark}' may mark decimals or thousands{_SAY_WHICH}"
-    return len(numbers), ColumnType(test=column.test, note=doubt) if is_decimal is None else column
+    return ColumnType(test=column.test, note=doubt) if is_decimal is None else column
 
 
 def _with_usual_unit(cells: list[str]) -> list[re.Match[str]]:
@@ -266,9 +273,15 @@ def _numeric(numbers: list[re.Match[str]], mark: str, separator: str, least_scal
     test = _matches("|".join(spellings))
     if any(match["exponent"] for match in numbers):  # no pattern can tell how many places such a number needs
         test += f" AND TRY_CAST({text} AS {name})::VARCHAR::DOUBLE IS NOT DISTINCT FROM TRY_CAST({text} AS DOUBLE)"
-    remarks = [DECIMAL_MARKS[mark]] if name.startswith(("DECIMAL", "DOUBLE")) or separator else []
-    remarks += [UNIT + (currency + unit).strip()] if currency or unit else []
-    return ColumnType(name, test, f"CAST({text} AS {name})", note, spelling=tuple(remarks))
+    return ColumnType(
+        name, test, f"CAST({text} AS {name})", note, spelling=_spelling(name, mark, separator, currency + unit)
+    )
+
+
+def _spelling(type_name: str, mark: str, separator: str, unit: str) -> tuple[str, ...]:
+    """Return the remarks on some numbers for a saved query. Plain whole ones show no decimal mark."""
+    remarks = (DECIMAL_MARKS[mark],) if type_name.startswith(("DECIMAL", "DOUBLE")) or separator else ()
+    return (*remarks, UNIT + unit.strip()) if unit else remarks
 
 
 def _verbatim(text: str) -> str:

@@ -85,9 +85,7 @@ def load(
 ) -> LoadedTable:
     """Load the rows into TABLE, and what is no row into APART. The columns get the types in `needs` if they can."""
     if needs:
-        names = distinct_names(column.name for column in staged.columns)
-        pairs = zip(names, staged.columns, strict=True)
-        staged = staged._replace(columns=[column._replace(need=of_column(needs, name)) for name, column in pairs])
+        staged = _with_needs(staged, needs)
     if staged.files:
         _set_list(connection, "files", codec.distinct([file.name for file in staged.files]), "VARCHAR")
     _load_apart(connection, staged)
@@ -100,16 +98,21 @@ def load(
         connection.execute(f"DROP TABLE {TABLE}")
         sources = _set_apart(connection, staged, counts, found.roles)
         columns, _ = _load_rows(connection, staged._replace(sources=sources), lambda share: None, needs or {})
-    facts = TableFacts(
-        staged.is_json,
-        {column.name: column.type.spelling for column in columns if column.type.spelling},
-        {column.name: column.type.note for column in columns if column.type.note},
-        [column.name for column in columns if column.missing],
-        found.doubt,
-    )
+    facts = _facts(columns, found.doubt, is_json=staged.is_json)
     connection.execute(f"COMMENT ON TABLE {TABLE} IS {literal(codec.dumps(facts._asdict()))}")
     connection.execute("CHECKPOINT")
     return LoadedTable(columns, found.doubt, len(staged.files))
+
+
+def _with_needs(staged: Staged, needs: TableNeeds) -> Staged:
+    pairs = zip(distinct_names(column.name for column in staged.columns), staged.columns, strict=True)
+    return staged._replace(columns=[column._replace(need=of_column(needs, name)) for name, column in pairs])
+
+
+def _facts(columns: Sequence[TypedColumn], doubt: str, *, is_json: bool) -> TableFacts:
+    spellings = {column.name: column.type.spelling for column in columns if column.type.spelling}
+    notes = {column.name: column.type.note for column in columns if column.type.note}
+    return TableFacts(is_json, spellings, notes, [column.name for column in columns if column.missing], doubt)
 
 
 def _load_apart(connection: Connection, staged: Staged) -> None:
