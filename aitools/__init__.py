@@ -3,9 +3,7 @@
 Every command imports this package, so each public name is loaded only when it is first used.
 """
 
-import sys
 from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 __version__ = "0.2.0"
@@ -69,14 +67,6 @@ else:
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]
-
-    class _Package(ModuleType):
-        def __setattr__(self, name: str, value: object) -> None:
-            """Keep a subpackage from taking the place of the function of its name, as `query` would when imported."""
-            if not (name in __all__ and isinstance(value, ModuleType)):
-                super().__setattr__(name, value)
-
-    sys.modules[__name__].__class__ = _Package
 
 
 __all__ = [

@@ -13,7 +13,7 @@ LEVELS = [
     {"chats"},
     {"bulk"},
     {"ask"},
-    {"query", "costs"},
+    {"kept", "costs"},
     {"input", "providers", "tools", "store"},
     {"sources", "secrets", "embedded"},
     {"tables", "logs", "protocols"},

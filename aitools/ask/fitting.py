@@ -13,12 +13,12 @@ from aitools.input.attached import LARGEST_WINDOW, Argument, Attached, BlockSpoo
 from aitools.input.datasets import Dataset, datasets
 from aitools.input.pipeline import Pipeline
 from aitools.input.shape import is_table, settle_for_query, shape_of
-from aitools.query.wording import OUTLIERS
+from aitools.kept.wording import OUTLIERS
 from aitools.secrets.masker import Masker
 
 if TYPE_CHECKING:
-    from aitools.query.cache import Kept
-    from aitools.query.keeper import Keeper
+    from aitools.kept.cache import Kept
+    from aitools.kept.keeper import Keeper
     from aitools.tables.needs import Needs
 
 Room = Callable[[int], int]
@@ -338,7 +338,7 @@ class Inputs:
 
     def _keeper_for(self, dataset: Dataset) -> "Keeper":
         if not self._keeper:
-            from aitools.query.keeper import Keeper
+            from aitools.kept.keeper import Keeper
 
             self._keeper = Keeper(self._params["max_kept"], self._notify_once, reuses=self._reuses, needs=self._needs)
         if self._pipeline.masker.enabled or len(dataset.items) > 1:  # Otherwise each file would be held in memory.

@@ -17,11 +17,11 @@ from aitools.core.errors import IncompleteError, UsageError
 from aitools.core.events import Notice, Notify
 from aitools.core.params import Params
 from aitools.input.pipeline import Pipeline
-from aitools.query import cache, saved
-from aitools.query.cache import Kept
-from aitools.query.lines import LineTable
-from aitools.query.row_job import GIVE_IT_AGAIN, Batch, Heading, QueryTables, RowJob, in_worker
-from aitools.query.saved import FinalQuery
+from aitools.kept import cache, saved
+from aitools.kept.cache import Kept
+from aitools.kept.lines import LineTable
+from aitools.kept.row_job import GIVE_IT_AGAIN, Batch, Heading, QueryTables, RowJob, in_worker
+from aitools.kept.saved import FinalQuery
 from aitools.secrets import restore
 from aitools.secrets.masker import Masker
 from aitools.secrets.restore import Secret
@@ -84,7 +84,7 @@ class RowStream:
 
     def batches(self) -> Iterator[Batch]:
         if self.heading.has_own_lines and self._inputs:
-            from aitools.query.originals import Originals, are_clean
+            from aitools.kept.originals import Originals, are_clean
 
             if not are_clean(items := self._inputs.items(self.heading.needs)):
                 return map(Originals(items, self._stack).of, self._pieces)

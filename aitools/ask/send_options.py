@@ -178,7 +178,7 @@ def send_options(given: Given, resolve: ResolveParams | None = None) -> SendOpti
 def query_options(given: Given, resolve: ResolveParams | None = None) -> SendOptions:
     """Return the request for rows that merged values ask for. A wrong --save is refused before any cost."""
     if given["save"] is not None:
-        from aitools.query.saved import require_savable
+        from aitools.kept.saved import require_savable
 
         require_savable(given["save"])
     rows = RowOptions(given["sql"], given["save"], given["output"])

@@ -27,7 +27,7 @@ from aitools.core.params import Params
 from aitools.input.decode import Reading
 from aitools.input.pipeline import Pipeline
 from aitools.input.text_formatters import parts_of_records
-from aitools.query import cache
+from aitools.kept import cache
 from aitools.secrets.masker import Masker
 from aitools.sources.finder import Finder
 from aitools.store.protocol import Store

@@ -240,7 +240,7 @@ def move_usage(store: Store, old: str, new: str) -> None:
 @contextmanager
 def erasing(store: Store) -> Iterator[None]:
     """After the block, clear what it erased out of the cache and the store's files, or say why not."""
-    from aitools.query.cache import clear_erased, referred_to
+    from aitools.kept.cache import clear_erased, referred_to
 
     referred = referred_to(store)
     yield

@@ -5,7 +5,7 @@ from aitools.ask.rows import Prepared
 from aitools.ask.send_options import SendOptions, ToolOptions
 from aitools.core.errors import IncompleteError, UsageError
 from aitools.core.events import Result
-from aitools.query import wording
+from aitools.kept import wording
 
 
 def as_send(options: SendOptions) -> SendOptions:

@@ -22,13 +22,13 @@ from aitools.core.params import Params
 from aitools.core.records import ANSWERED, Turn, TurnStatus, new_id
 from aitools.core.values import counted
 from aitools.input.pipeline import Pipeline
-from aitools.query.lookups import Lookups, TurnData
-from aitools.query.wording import QUERY
+from aitools.kept.lookups import Lookups, TurnData
+from aitools.kept.wording import QUERY
 from aitools.secrets.masker import Masker
 
 if TYPE_CHECKING:
-    from aitools.query.cache import Kept
-    from aitools.query.row_job import QueryTables
+    from aitools.kept.cache import Kept
+    from aitools.kept.row_job import QueryTables
 
 _SLOW_READ_SECONDS = 0.25  # If the data takes longer to read, the turn is put on record without waiting for it.
 _MAX_SAVES_PER_REPLY = 32  # A save writes the whole turn, so with more tool calls than this, not each gets its own.
@@ -244,7 +244,7 @@ def _open_data(source: Question | Turn, stack: ExitStack) -> TurnData | None:
     """Open the data of a question or a turn, or return None if it has none or its kept data is gone."""
     if not source.kept:
         return TurnData(None, source.tables, source.messages) if source.tables else None
-    from aitools.query.cache import find
+    from aitools.kept.cache import find
 
     kept = find(source.kept)
     return TurnData(stack.enter_context(closing(kept)), source.tables, source.messages) if kept else None
@@ -363,7 +363,7 @@ def _clear_stale_data(notify: Notify) -> None:
     """Remove kept data that has expired. Every send does so, since the next one with large data may never come."""
     with suppress(OSError):
         if any(files.kept_dir().iterdir()):
-            from aitools.query.cache import clear_stale
+            from aitools.kept.cache import clear_stale
 
             clear_stale(notify)
 

@@ -67,7 +67,7 @@ def cli(console: Console, /, **typed: Any) -> int:
     model gives no query that runs.
     """
     from aitools.ask.rows import RowStream, Runner
-    from aitools.query.row_job import in_worker
+    from aitools.kept.row_job import in_worker
     from aitools.terminal.rows import show
 
     given = options.merge_typed(QUERY, typed, console)
@@ -77,7 +77,7 @@ def cli(console: Console, /, **typed: Any) -> int:
         return Status.OK
     runner: Runner = in_worker
     if given["sql"] is not None:  # The user's own query is spared the start of a second process.
-        from aitools.query.row_worker import in_this_process
+        from aitools.kept.row_worker import in_this_process
 
         runner = in_this_process
     with closing(RowStream(prepared, asked.rows, console.notify, runner)) as stream:

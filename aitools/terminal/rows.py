@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from aitools.query.row_job import Batch, Heading
+from aitools.kept.row_job import Batch, Heading
 from aitools.tables.needs import NUMERIC
 from aitools.terminal.console import one_line, write, write_bytes
 

@@ -10,7 +10,7 @@ from aitools.core import params
 from aitools.core.messages import Message, Querying, Request, Text, ToolCall, ToolResult, ToolSpec, user_message
 from aitools.embedded.engine import EmbeddedAdapter, with_json_calls, with_queries
 from aitools.embedded.prompts import called_by_block, is_query_due
-from aitools.query.wording import PRINT, QUERY, SEARCH
+from aitools.kept.wording import PRINT, QUERY, SEARCH
 
 BLOCK = '```sql\nSELECT "a b" FROM data\n```'
 ARGUMENTS = json.dumps({"sql": 'SELECT "a b" FROM data'}, separators=(",", ":"))

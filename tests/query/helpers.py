@@ -7,7 +7,7 @@ from aitools.core import params
 from aitools.input.attached import Input
 from aitools.input.datasets import Dataset
 from aitools.input.pipeline import Pipeline
-from aitools.query.keeper import Keeper, LineTable
+from aitools.kept.keeper import Keeper, LineTable
 from aitools.secrets.masker import Masker
 
 

@@ -30,7 +30,7 @@ def at_start(ai, code):
 
 
 def in_worker(ai, code):
-    return at_start(ai, f"import os, sys\nif 'aitools.query.lookup_worker' in sys.orig_argv:\n    {code}\n")
+    return at_start(ai, f"import os, sys\nif 'aitools.kept.lookup_worker' in sys.orig_argv:\n    {code}\n")
 
 
 def cpus(ai, count):

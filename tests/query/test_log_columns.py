@@ -7,9 +7,9 @@ from array import array
 import duckdb
 import pytest
 
+from aitools.kept.lines import LineTable
+from aitools.kept.log_fields import create_view
 from aitools.logs.keys import FieldKey
-from aitools.query.lines import LineTable
-from aitools.query.log_fields import create_view
 from tests.query.helpers import Loaded
 from tests.server import Say
 

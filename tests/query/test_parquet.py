@@ -4,7 +4,7 @@ import duckdb
 import pytest
 
 import aitools
-from aitools.query import parquet
+from aitools.kept import parquet
 from tests.query.test_sending import kept
 
 SECRET = "hunter2-Xq9zLm4"

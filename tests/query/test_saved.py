@@ -8,8 +8,8 @@ import subprocess
 import duckdb
 import pytest
 
-from aitools.query import row_text, saved
-from aitools.query.saved import FinalQuery
+from aitools.kept import row_text, saved
+from aitools.kept.saved import FinalQuery
 from aitools.tables.csv_cells import safe_cell
 from aitools.tables.needs import Need
 from tests.query.test_rows import prints, rows

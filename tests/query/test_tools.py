@@ -8,7 +8,7 @@ import pytest
 
 from aitools.core.messages import ToolCall
 from aitools.core.toolbox import Outcome
-from aitools.query.lookups import Lookups, TurnData
+from aitools.kept.lookups import Lookups, TurnData
 from tests.query.helpers import Loaded
 
 TABLE = "id,name\n" + "".join(f"{n},name {n}\n" for n in range(3000))

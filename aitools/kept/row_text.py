@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from aitools.core import codec
-from aitools.query.database import Refusal
+from aitools.kept.database import Refusal
 from aitools.tables import csv_cells
 from aitools.tables.arithmetic import Relation
 from aitools.tables.needs import NUMERIC

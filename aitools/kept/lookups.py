@@ -16,15 +16,15 @@ from aitools.core.messages import Message, Querying, ToolCall, ToolSpec
 from aitools.core.params import Params
 from aitools.core.records import WholeTable
 from aitools.core.toolbox import Outcome, Toolbox
-from aitools.query import wording
-from aitools.query.wording import PRINT, QUERY, SEARCH
+from aitools.kept import wording
+from aitools.kept.wording import PRINT, QUERY, SEARCH
 from aitools.secrets.restore import holds_placeholder
 
 if TYPE_CHECKING:
-    from aitools.query.cache import Kept
-    from aitools.query.lookup_calls import LookupCalls, Table
-    from aitools.query.row_job import QueryTables
-    from aitools.query.saved import FinalQuery
+    from aitools.kept.cache import Kept
+    from aitools.kept.lookup_calls import LookupCalls, Table
+    from aitools.kept.row_job import QueryTables
+    from aitools.kept.saved import FinalQuery
 
 
 class TurnData(NamedTuple):
@@ -95,7 +95,7 @@ class Lookups:
 
     def tables(self) -> "QueryTables":
         """Return all the tables, opened so that they outlast this toolbox."""
-        from aitools.query.row_job import QueryTables
+        from aitools.kept.row_job import QueryTables
 
         kept = [turn.kept for turn in self._data if turn.kept]
         with_secrets = {each.folder for each in kept if each.placeholders()}
@@ -126,7 +126,7 @@ class Lookups:
 
     @cached_property
     def _calls(self) -> "LookupCalls":
-        from aitools.query.lookup_calls import LookupCalls
+        from aitools.kept.lookup_calls import LookupCalls
 
         return LookupCalls(self._specs, self._tables, self._outlined, self._params, self._output)
 
@@ -141,6 +141,6 @@ def _is_digested(table: "Table") -> bool:
     """Tell whether a table is a log. A digest says what is in a log, but an outline does not say what is in a table."""
     if isinstance(table, list):
         return False
-    from aitools.query.lines import LineTable
+    from aitools.kept.lines import LineTable
 
     return LineTable(table).is_digested

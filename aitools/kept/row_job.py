@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from aitools.core.errors import AitoolsError, IncompleteError, LimitError
 from aitools.core.events import Notice
-from aitools.query.cache import Kept
+from aitools.kept.cache import Kept
 from aitools.tables.needs import Needs
 
 GIVE_IT_AGAIN = "the thread's data has placeholders in place of its secrets; give the input again for the real values"
@@ -72,7 +72,7 @@ def in_worker(job: RowJob) -> Generator[Any, None, None]:
     child = Child()
     try:
         # With -P, a file in the working directory cannot stand in for a module.
-        process = child.start(Launch([sys.executable, "-P", "-m", "aitools.query.row_worker"], memory=MEMORY_BYTES))
+        process = child.start(Launch([sys.executable, "-P", "-m", "aitools.kept.row_worker"], memory=MEMORY_BYTES))
     except CallError as error:
         raise IncompleteError(f"the query could not run: {error}") from None
     assert process.stdin and process.stdout and process.stderr

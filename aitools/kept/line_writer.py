@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from aitools.core import codec
 from aitools.core.messages import estimate_tokens
 from aitools.core.text import excerpt
+from aitools.kept.lines import ORIGIN, PARSED_LINE, LineTable, LogFacts
 from aitools.logs import keys, stamps
 from aitools.logs.detect import looks_like_log
 from aitools.logs.keys import FieldKey
 from aitools.logs.merging import MergedLog
 from aitools.logs.parser import Origins, ParsedLines, Parser, even_blocks
 from aitools.logs.times import NO_TIME, moment
-from aitools.query.lines import ORIGIN, PARSED_LINE, LineTable, LogFacts
 
 _BATCH_CHARACTERS = 1 << 20
 _LOG_SAMPLE_LINES = 300  # This many lines decide whether a text is a log.

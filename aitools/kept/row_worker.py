@@ -20,9 +20,9 @@ from aitools.core import codec
 from aitools.core.errors import AitoolsError, IncompleteError, LimitError, UsageError
 from aitools.core.events import Notice
 from aitools.core.values import counted
-from aitools.query import row_text
-from aitools.query.database import QUERY_ERRORS, Database, Refusal
-from aitools.query.row_job import GIVE_IT_AGAIN, MEMORY_BYTES, Batch, Heading, RowJob
+from aitools.kept import row_text
+from aitools.kept.database import QUERY_ERRORS, Database, Refusal
+from aitools.kept.row_job import GIVE_IT_AGAIN, MEMORY_BYTES, Batch, Heading, RowJob
 from aitools.secrets.restore import DIGITS, PREFIX
 from aitools.tables import arithmetic, sql
 from aitools.tables.arithmetic import Relation

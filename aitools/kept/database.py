@@ -9,8 +9,8 @@ from typing import Any
 import duckdb
 
 from aitools.core import codec
-from aitools.query.lines import LineTable
-from aitools.query.wording import OUTLIERS
+from aitools.kept.lines import LineTable
+from aitools.kept.wording import OUTLIERS
 from aitools.tables import arithmetic, sql
 from aitools.tables.load import TableFacts
 from aitools.tables.needs import Need, Needs, of_table
@@ -67,7 +67,7 @@ class Database:
             create_outliers_view(connection, OUTLIERS, {name: self.full_names[name] for name in outlined})
         for name, path in self._paths.items():
             if (facts := LineTable(Path(path)).facts()) and facts.fields:
-                from aitools.query.log_fields import create_view
+                from aitools.kept.log_fields import create_view
 
                 wanted = of_table(needs or {}, name)
                 notes += create_view(connection, name, self.full_names[name], facts.fields, query, wanted)

@@ -23,14 +23,14 @@ from aitools.core.messages import ToolCall, ToolSpec
 from aitools.core.params import Params
 from aitools.core.records import WholeTable
 from aitools.core.toolbox import Outcome
+from aitools.kept.cache import Kept
+from aitools.kept.keeper import Keeper
+from aitools.kept.lines import LineTable
+from aitools.kept.row_job import MEMORY_BYTES
+from aitools.kept.saved import FinalQuery
+from aitools.kept.wording import CAUTIONS, ONE_RESULT, PRINT, TRY_AGAIN
 from aitools.process.child import Launch, Limits, Ran, ending, run
 from aitools.process.scope import CallError, Scope
-from aitools.query.cache import Kept
-from aitools.query.keeper import Keeper
-from aitools.query.lines import LineTable
-from aitools.query.row_job import MEMORY_BYTES
-from aitools.query.saved import FinalQuery
-from aitools.query.wording import CAUTIONS, ONE_RESULT, PRINT, TRY_AGAIN
 from aitools.tables.needs import Need
 from aitools.tools.runner import Runner, Tool
 
@@ -148,7 +148,7 @@ def _look_up(job: dict[str, Any], tables: dict[str, Path], params: Params, scope
         job |= {"tables": {name: str(path) for name, path in tables.items()}, "size": size}
         job |= {"spill": spill, "most_spilled": params["max_kept"]}
         # With -P, a file in the working directory cannot stand in for a module.
-        launch = Launch([sys.executable, "-P", "-m", "aitools.query.lookup_worker"], memory=MEMORY_BYTES)
+        launch = Launch([sys.executable, "-P", "-m", "aitools.kept.lookup_worker"], memory=MEMORY_BYTES)
         return run(
             launch, codec.dumpb(job), Limits(params["tool_timeout"], _JSON_GROWTH * size + _SPARE_OUTPUT_BYTES), scope
         )

@@ -13,9 +13,9 @@ import duckdb
 
 from aitools.core import codec
 from aitools.core.messages import CUT_RESULT
-from aitools.query.database import QUERY_ERRORS, Database, Refusal
-from aitools.query.row_text import require_fit
-from aitools.query.wording import OUTLIERS, PRINT, PRINTED, SEARCH, TRY_AGAIN
+from aitools.kept.database import QUERY_ERRORS, Database, Refusal
+from aitools.kept.row_text import require_fit
+from aitools.kept.wording import OUTLIERS, PRINT, PRINTED, SEARCH, TRY_AGAIN
 from aitools.tables import arithmetic, sql
 from aitools.tables.sql import literal, quoted
 

@@ -21,10 +21,10 @@ from aitools.input.attached import BlockSpool, FileNotices, Input, naming
 from aitools.input.datasets import Dataset
 from aitools.input.decode import Reading
 from aitools.input.pipeline import Pipeline
-from aitools.query import cache
-from aitools.query.cache import Loaded
-from aitools.query.lines import LineTable
-from aitools.query.wording import HAS_OUTLIERS, NOT_SEEN, OUTLIERS
+from aitools.kept import cache
+from aitools.kept.cache import Loaded
+from aitools.kept.lines import LineTable
+from aitools.kept.wording import HAS_OUTLIERS, NOT_SEEN, OUTLIERS
 from aitools.secrets.masker import MAX_JOINED_SECRETS, Masker
 from aitools.tables.needs import Needs, of_table
 from aitools.tables.records import Hints, Records
@@ -84,7 +84,7 @@ class Keeper:
         return self._once(dataset, ("table", budget), partial(add, dataset, budget))
 
     def _add_files_of_lines(self, dataset: Dataset, budget: int | None) -> str:
-        from aitools.query.line_writer import add_merged, add_texts
+        from aitools.kept.line_writer import add_merged, add_texts
 
         with self._adding(dataset.name) as (name, database):
             if not dataset.is_merged:
@@ -134,8 +134,8 @@ class Keeper:
         return self._once(log, ("log", budget, spare), partial(self._add_log, log, budget, spare))
 
     def _add_log(self, log: Dataset, budget: int, spare: int) -> str:
+        from aitools.kept.line_writer import LogRecorder
         from aitools.logs.digest import digest, merged_digest
-        from aitools.query.line_writer import LogRecorder
 
         with self._adding(log.name) as (name, database):
             table = LineTable(database)
@@ -243,7 +243,7 @@ class Keeper:
     def _staged_parquet(
         self, name: str, dataset: Dataset, connection: "Connection", folder: Path
     ) -> Iterator["Staged"]:
-        from aitools.query import parquet
+        from aitools.kept import parquet
 
         size, items = dataset.size, dataset.items
         paths = [self._copied(name, item, size, folder / f"{number}.parquet") for number, item in enumerate(items, 1)]
@@ -252,7 +252,7 @@ class Keeper:
             yield parquet.Parquet(connection, paths, items[0].pipeline, self._count).stage(names)
 
     def _parquet_as_csv(self, name: str, item: Input, size: int | None, folder: Path) -> Iterator[str]:
-        from aitools.query import parquet
+        from aitools.kept import parquet
         from aitools.tables import sql
 
         path = self._copied(name, item, size, folder / "input.parquet")
@@ -336,7 +336,7 @@ class Keeper:
 
 def _add_lines(name: str, database: Path, lines: Iterable[str]) -> str:
     """Store lines as a table. That imports numpy, which would take longer than loading a small table of rows."""
-    from aitools.query.line_writer import add_lines
+    from aitools.kept.line_writer import add_lines
 
     return add_lines(name, database, lines)
 
