@@ -12,6 +12,7 @@ Each block of lines goes through these finders, in this order:
 """
 
 import os
+import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -79,6 +80,7 @@ MAX_JOINED_SECRETS = 3_000_000
 _PINNED_SECRETS = 200  # The first ones are never forgotten, since those of a prompt go with every record of a long run.
 _KEY_BYTES = 32  # This is the longest key that BLAKE2s takes.
 _QUOTING_REACH_BYTES = 4 * restore.QUOTING_REACH  # A character takes up to four bytes.
+_CELL_QUOTINGS = (("csv",), ("json",))  # Whatever reads a table undoes these, so a join compares what is inside.
 _PREFIX = PREFIX.encode()
 _SWAPPED_ENDS = bytes.maketrans(b"\r\n", b"\n\r")
 
@@ -306,6 +308,7 @@ class Masker:
         self._older: dict[bytes, bytes] = {}
         self._size = 0
         self._quotings: dict[bytes, tuple[Quoting, ...]] = {}
+        self._escaped: dict[bytes, dict[Quoting, str]] = {}
         self._repeats = Repeats()
 
     def mask(self, text: str) -> str:
@@ -330,7 +333,7 @@ class Masker:
             with self._lock:
                 self._repeats.add(found.values())
                 data = replace(data, self._repeats.find(data), hide)
-                self._remember(found, data, keys.further_lines)
+                data = self._remember(found, data, keys.further_lines)
             if not found and len(data) == len(raw):  # A table's column may have been widened for secrets to come.
                 yield block
                 continue
@@ -384,7 +387,7 @@ class Masker:
         data, found = text.encode(errors="surrogatepass"), dict[bytes, bytes]()
         with self._lock:
             data = replace(data, find(data), self._hider(found))
-            self._remember(found, data, set())
+            data = self._remember(found, data, set())
         return data.decode(errors="surrogatepass") if found else text
 
     def secret_of(self, digest: str) -> Secret | None:
@@ -392,50 +395,75 @@ class Masker:
         placeholder = _PREFIX + digest.encode()
         with self._lock:
             spelt = self._current.get(placeholder) or self._older.get(placeholder)
-            return Secret(spelt.decode(errors="surrogatepass"), self._quotings.get(placeholder, ())) if spelt else None
+            quotings, escaped = self._quotings.get(placeholder, ()), self._escaped.get(placeholder, {})
+            return Secret(spelt.decode(errors="surrogatepass"), quotings, tuple(escaped.items())) if spelt else None
 
-    def _remember(self, found: dict[bytes, bytes], masked: bytes, uncounted: set[bytes]) -> None:
-        """Keep and count the secrets of one block. The `uncounted` ones are further lines of a private key."""
+    def _remember(self, found: dict[bytes, bytes], masked: bytes, uncounted: set[bytes]) -> bytes:
+        """Keep and count a block's secrets, and return it. The `uncounted` are further lines of a private key."""
         if not found:
-            return
+            return masked
         if len(self._current) > _GENERATION_SECRETS or self._size > _GENERATION_BYTES:
             self._start_generation(found.values())
+        joined = b"".join(found.values())
+        self._size += len(joined)
+        # Letters and digits are spelt alike in every quoting.
+        if not joined.isalnum() and (b"://" in masked or b"</" in masked or any(sign in joined for sign in b"\"'\\\t")):
+            masked = self._note_quotings(found, masked)
         before = len(self._current)
         if uncounted:
+            lines = (restore.value_of(line.decode(), ("json",)).encode() for line in uncounted)
+            uncounted = uncounted.union(lines)
             before += sum(secret in uncounted and key not in self._current for key, secret in found.items())
         self._current.update(found)
         if self._for_joins and not self.has_forgotten:
             self.placeholders += b"".join(found)
         self.count += len(self._current) - before
-        joined = b"".join(found.values())
-        self._size += len(joined)
-        if joined.isalnum():  # Letters and digits are spelt alike in every quoting.
-            return
-        if b"://" in masked or b"</" in masked or any(sign in joined for sign in b"\"'\\\t"):
-            self._note_quotings(found, masked)
+        return masked
 
     def _start_generation(self, latest: Iterable[bytes]) -> None:
         """Forget the older generation of secrets, and let the current one take its place."""
         self._older, self._size = self._current, 0
         self._current = dict(islice(self._older.items(), _PINNED_SECRETS))
         self._quotings = {key: quotings for key, quotings in self._quotings.items() if key in self._older}
+        self._escaped = {key: spellings for key, spellings in self._escaped.items() if key in self._older}
         if self._for_joins and len(self._repeats) < MAX_JOINED_SECRETS:
             return
         self._repeats, self.has_forgotten = Repeats(), True
         self._repeats.add([*self._current.values(), *islice(reversed(self._older.values()), _OLDER_REPEATS), *latest])
 
-    def _note_quotings(self, found: dict[bytes, bytes], masked: bytes) -> None:
-        """Note the quoting around each secret that may be escaped, and seek repeats of its unescaped value too."""
-        escapable = {key for key, secret in found.items() if regex(rb"[^\w.~!*$=-]").search(secret)}
-        for match in regex(_PREFIX + rb"[0-9a-f]{12}").finditer(masked) if escapable else ():
-            if match[0] in escapable:
-                before = masked[max(0, match.start() - _QUOTING_REACH_BYTES) : match.start()].rpartition(b"\n")[2]
-                line = before.decode(errors="replace")
-                quoting, known = restore.quoting_at(line, len(line)), self._quotings.get(match[0], ())
-                if quoting not in known:
-                    self._quotings[match[0]] = (*known, quoting)
-                    value = restore.value_of(found[match[0]].decode(errors="surrogatepass"), quoting)
-                    self._repeats.add([value.encode(errors="surrogatepass")] if "\n" not in value else [])
+    def _note_quotings(self, found: dict[bytes, bytes], masked: bytes) -> bytes:
+        """Note the quoting around each secret that may be escaped, and seek repeats of its unescaped value too.
+
+        A secret that a CSV cell or a JSON string has escaped gets the placeholder of its value, here and in `found`.
+        """
+        escapable = {key: secret for key, secret in found.items() if regex(rb"[^\w.~!*$=-]").search(secret)}
+        replaced: set[bytes] = set()
+        standing: dict[bytes, bytes] = {}
+
+        def noted(match: re.Match[bytes]) -> bytes:
+            if (key := match[0]) not in escapable:
+                return key
+            before = masked[max(0, match.start() - _QUOTING_REACH_BYTES) : match.start()].rpartition(b"\n")[2]
+            line, spelt = before.decode(errors="replace"), escapable[key].decode(errors="surrogatepass")
+            quoting = restore.quoting_at(line, len(line))
+            value = restore.value_of(spelt, quoting).encode(errors="surrogatepass")
+            self._repeats.add([value] if value != escapable[key] and b"\n" not in value else [])
+            if quoting in _CELL_QUOTINGS and value != escapable[key]:
+                replaced.add(key)
+                key = _placeholders([value], self._key)[0]
+                self._escaped.setdefault(key, {}).setdefault(quoting, spelt)
+                standing[key] = value
+                return key
+            if quoting not in (known := self._quotings.get(key, ())):
+                self._quotings[key] = (*known, quoting)
+            standing[key] = escapable[key]
+            return key
+
+        result = regex(_PREFIX + rb"[0-9a-f]{12}").sub(noted, masked) if escapable else masked
+        for key in replaced:
+            del found[key]
+        found.update(standing)
+        return result
 
 
 def _placeholders(secrets: list[bytes], key: bytes) -> list[bytes]:

@@ -144,7 +144,9 @@ def _at_name(text: SearchText, start: int, end: int) -> Iterable[Span]:
     if lead.endswith((b' ["', b" [")) and (dumped := regex(_PHP_DUMP).match(data, end)):
         return _if_secret(text, start, dumped, hint) if dumped.lastindex else ()  # It may be in the next block.
     if lead[-1:] == b'"' and (member := regex(_JSON_MEMBER).match(data, end)):  # This is by far the commonest form.
-        return [member.span(1)] if names.is_secret_under(name, member[1], hint) else ()
+        # A label has a capital, and people do use this very word as their password.
+        is_secret = names.is_secret_under(name, member[1], hint) or name == member[1] == b"password"
+        return [member.span(1)] if is_secret else ()
     if spans := arguments.in_connection_string(text, (start, end), hint):
         return spans
     lead = lead.rpartition(b"\n")[2]

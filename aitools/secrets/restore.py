@@ -122,10 +122,14 @@ def _spell(value: str, quoting: Quoting) -> str:
 
 
 class Secret(NamedTuple):
-    """A Secret is a value as the input spelt it, with the quotings in which it stood there."""
+    """A Secret is a value as the input spelt it, with the quotings in which it stood there.
+
+    The escapes of a CSV cell or a JSON string are not in `spelt`, so that a value has one placeholder in both.
+    """
 
     spelt: str
     quotings: tuple[Quoting, ...] = ()  # These are noted only if the secret has a character that quoting changes.
+    escaped: tuple[tuple[Quoting, str], ...] = ()  # This is how the input spelt it in a cell, or in a string.
 
     def as_cell(self) -> str:
         """Return the secret as a table holds it, without the escapes of the CSV cell or the JSON string it was in."""
@@ -134,8 +138,11 @@ class Secret(NamedTuple):
 
     def spelt_for(self, quoting: Quoting) -> str:
         """Return the secret as it must be spelt inside `quoting`."""
+        # A file that is piped through must come out byte for byte.
+        if known := dict(self.escaped).get(quoting):
+            return known
         if quoting in self.quotings:
-            return self.spelt  # A file that is piped through must come out byte for byte.
+            return self.spelt
         return _spell(value_of(self.spelt, self.quotings[0] if self.quotings else ()), quoting)
 
 
@@ -174,7 +181,7 @@ class Restorer:
         pieces: list[str] = []
         for match in re.compile(PLACEHOLDER).finditer(text, start) if self else ():
             if secret := self._secrets.get(match[1].lower()):
-                is_plain = secret.spelt.isalnum()
+                is_plain = secret.spelt.isalnum() and not secret.escaped
                 spelt = secret.spelt if is_plain else secret.spelt_for(quoting_at(text, match.start()))
                 pieces += text[start : match.start()], spelt
                 start = match.end()

@@ -39,7 +39,6 @@ class Tables:
         self._hide, self._hints = hide, hints
         self._rows: Rows | Tuples | None = None  # This masks the table that the last block ended in.
         self._above = [b"", b""]  # These are the last two lines of that block.
-        self._has_names = False
         self._start = b""
         self._top: list[bytes] = []  # These are the first lines of the start.
         self._found: tuple[int, list[str]] | None = None  # The reader may change its mind as more of the start comes.
@@ -88,10 +87,8 @@ class Tables:
         is_assigned = regex(_ASSIGNED).match
         for index, offset, _ in text.hits(_ANCHORS) if done < len(data) else ():
             hit = offset - text.start
-            # Judging a name spares the import of the layouts, but after that it would only cost time.
-            if hit < seen or (is_assigned(data, hit) if self._has_names else not _is_name(data, index, hit)):
+            if hit < seen or is_assigned(data, hit) or not _is_name(data, index, hit):
                 continue
-            self._has_names = True
             start, seen = data.rfind(b"\n", 0, hit) + 1, line_end(data, hit)
             if not self._found and (entries := regex(_LOG_LINES).match(data, start)):
                 seen = entries.end()

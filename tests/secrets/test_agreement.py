@@ -197,3 +197,16 @@ def test_a_text_that_names_no_secret_loads_no_layout(ai):
     script = "from aitools.secrets.masker import Masker; import sys; Masker().mask('id,monkey\\n1,author\\n')"
     ai.write("check.py", script + "\nassert not [name for name in sys.modules if 'aitools.tables' in name]\n")
     ai.sh("python check.py")
+
+
+@pytest.mark.parametrize("is_csv_first", [True, False])
+def test_a_secret_has_one_placeholder_however_csv_and_json_escape_it(is_csv_first):
+    secrets = ['zq"7xKw93', "zq\\7xKw93", "zq\\\\7xKw93", "Zürich7xKw93", "zq/7xKw93", "password"]
+    table = delimited([["id", "password"], *(["1", secret] for secret in secrets)], ",")
+    records = "".join(json.dumps({"password": secret}).replace("/", "\\/") + "\n" for secret in secrets)
+    masker, texts = Masker(), [table, records] if is_csv_first else [records, table]
+    masked = list(map(masker.mask, texts))
+    first, second = (re.findall(r"MASKED_\w{12}", text) for text in masked)
+    assert (first, len(set(first)), masker.count) == (second, len(secrets), len(secrets))
+    assert list(map(masker.restorer(masked).restore, masked)) == texts
+    assert [masker.secret_of(placeholder[7:]).as_cell() for placeholder in first] == secrets
