@@ -1,8 +1,8 @@
 """Every query runs through `run`, which mends its arithmetic so that the obvious SQL gives the right number.
 
 Left alone, DuckDB cuts the median of a DECIMAL to the column's scale, lets rounding errors pile up in a sum of
-quotients, and stops at a product that outgrows its factors' type. The syntax tree is rewritten, since a macro in place
-of an aggregate could take no FILTER, DISTINCT or WITHIN GROUP.
+quotients, rounds 1.15 / 2 down to 0.57, and stops at a product that outgrows its factors' type. The syntax tree is
+rewritten, since a macro in place of an aggregate could take no FILTER, DISTINCT or WITHIN GROUP.
 """
 
 import json
@@ -36,6 +36,16 @@ CREATE OR REPLACE TEMP MACRO _denoised(plain, better, size) AS if(
     cast_to_type(_nearest(_number(better), _size(size)), plain),
     plain
 );
+-- A tie such as 0.575 is held as a double that may lie just below it, so a double is moved away from zero before it is
+-- rounded: by its own error, and by a trace of the last place for the error of a difference, as in (a / b - 1) * 100.
+-- With more than 13 digits before the tie, that could move it past a number that is no tie.
+CREATE OR REPLACE TEMP MACRO _outward(x, unit) AS
+    if(abs(x) < 1e13 * unit, x + sign(x) * (4e-16 * abs(x) + 1e-11 * unit), x);
+CREATE OR REPLACE TEMP MACRO _past_tie(x, places) AS list_transform(
+    [x],
+    lambda _item: if(typeof(_item) = 'DOUBLE', cast_to_type(_outward(_number(_item), 0.1 ** places), _item), _item)
+)[1];
+CREATE OR REPLACE TEMP MACRO _round(x) AS round(_past_tie(x, 0)), (x, places) AS round(_past_tie(x, places), places);
 CREATE OR REPLACE TEMP MACRO _wide(x) AS 1::HUGEINT * x;
 """
 
@@ -83,7 +93,8 @@ def _relation(connection: Connection, query: str, widening: str) -> Relation:
 
     try:
         mended = bound(_mended(tree, widening, denoises=True))
-    except duckdb.BinderException:  # The query may call a subquery's column by its expression, as in "sum(x)".
+    except (duckdb.BinderException, duckdb.InvalidInputException):
+        # The query may call a subquery's column by its expression, as in "sum(x)", or round a NULL that has no type.
         mended = bound(_mended(tree, widening, denoises=False))
     names = (mended if written is None else written).columns
     return mended.project(", ".join(f"#{index} AS {quoted(name)}" for index, name in enumerate(names, 1)))
@@ -106,7 +117,12 @@ def _mended(node: Any, widening: str, *, denoises: bool) -> Any:
 
 
 def _without_noise(node: _Node, name: str) -> _Node:
-    """If a call is to an aggregate that can give a double, return one that drops its rounding errors."""
+    """If an expression aggregates or rounds what may be a double, return one that drops its rounding errors."""
+    if name == "round":
+        return _named(_as_function(node), "_round")
+    is_computed_cast = node.get("class") == "CAST" and node["child"]["class"] != "CONSTANT"
+    if is_computed_cast and (places := _places(node.get("type_expr") or {})):
+        return node | {"child": _call("_past_tie", node["child"], places)}
     if name in _COMPENSATED:
         better = _named(_with_first_argument(node, "_number"), _COMPENSATED[name])
         return _denoised(node, better, _with_first_argument(node, "_size"))
@@ -122,12 +138,24 @@ def _without_noise(node: _Node, name: str) -> _Node:
     return node
 
 
+def _places(sql_type: _Node) -> _Node | None:
+    """Return the scale of a type such as DECIMAL(9, 2), or None for any other."""
+    is_decimal = sql_type.get("type_name", "").upper() in ("DECIMAL", "NUMERIC")
+    return sql_type["children"][1] if is_decimal and len(sql_type["children"]) > 1 else None
+
+
+def _as_function(call: _Node) -> _Node:
+    """Return median(x) for x.median(), and any other call as it is."""
+    *owner, name = call["qualified_name"]["path"]
+    if not owner or owner[-1] in ("main", "system"):
+        return call
+    column = {"expression": {"class": "COLUMN_REF", "type": "COLUMN_REF", "column_names": owner}}
+    return _named(call, name) | {"arguments": [column, *call["arguments"]]}
+
+
 def _with_first_argument(call: _Node, macro: str) -> _Node:
     """Return a call whose first argument goes through a macro. With WITHIN GROUP, that is the value to order by."""
-    *owner, name = call["qualified_name"]["path"]
-    if owner and owner[-1] not in ("main", "system"):  # x.median() means median(x).
-        column = {"expression": {"class": "COLUMN_REF", "type": "COLUMN_REF", "column_names": owner}}
-        call = _named(call, name) | {"arguments": [column, *call["arguments"]]}
+    call = _as_function(call)
     orders = call.get("order_bys", {}).get("orders")
     if orders and call["function_name"] == "quantile_cont" and len(call["arguments"]) == 1:
         return call | {"order_bys": call["order_bys"] | {"orders": _with_first(orders, macro)}}

@@ -51,8 +51,11 @@ _LONGEST_TYPED = 80  # characters
 _HAS_SPACES = f"(suffix({CELL}, ' ') OR contains({CELL}, '\xa0') OR (prefix({CELL}, ' ') AND NOT prefix({CELL}, '  ')))"
 _TRIMMED = f"nullif(regexp_replace(rtrim(replace({CELL}, '\xa0', ' '), ' '), '^ ([^ ])', '\\1'), '')"
 _COMPOSED = f"nfc_normalize(if({_HAS_SPACES}, {_TRIMMED}, {CELL}))"
-TIDIED = ColumnType(value=f"if(contains({CELL}, chr(0)), {CELL}, {_COMPOSED})")  # nfc_normalize would stop at a NUL.
-TIDY = ColumnType(test=f"NOT {_HAS_SPACES} AND nfc_normalize({CELL}) = {CELL}")
+_EVENED = f"if(contains({CELL}, chr(0)), {CELL}, {_COMPOSED})"  # nfc_normalize would stop at a NUL.
+# Nearly every cell is ASCII with no space at either end, which is far quicker to see.
+_IS_PLAIN = f"(strlen({CELL}) = length({CELL}) AND NOT prefix({CELL}, ' ') AND NOT suffix({CELL}, ' '))"
+TIDIED = ColumnType(value=f"if({_IS_PLAIN}, {CELL}, {_EVENED})")
+TIDY = ColumnType(test=f"if({_IS_PLAIN}, true, NOT {_HAS_SPACES} AND nfc_normalize({CELL}) = {CELL})")
 _EMPTY = TIDIED._replace(test=f"{FILLED} IS NULL", is_empty=True)
 
 # Chinese and Japanese keyboards type these in full width.

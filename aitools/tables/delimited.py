@@ -253,6 +253,8 @@ def _body(rows: list[_Row], first: _Row, layout: Delimited) -> tuple[list[list[s
             return data, all(re.fullmatch(FOOTER, content(later.text)) for later in rows[index:])
         offset = layout.header_offset(row.text)
         cells = current.cells(row.text[:offset])
+        if offset is None and _follows_gap(rows, index) and headers.heads_another_table(cells, layout.names, data):
+            break
         if current.keys != layout.keys:
             named = dict(zip(map(headers.folded, current.names), cells, strict=False))
             cells = [named.get(headers.folded(name), "") for name in layout.names]
@@ -265,6 +267,12 @@ def _body(rows: list[_Row], first: _Row, layout: Delimited) -> tuple[list[list[s
         if offset is not None:
             current = layout.under(row.text[offset:])
     return data, True
+
+
+def _follows_gap(rows: list[_Row], index: int) -> bool:
+    """Tell whether an empty line stands above the row with this index, or above its title."""
+    start = index - 2 if index > 1 and rows[index - 1].filled == 1 else max(index - 1, 0)
+    return rows[index].line - rows[start].line > sum(row.text.count("\n") for row in rows[start:index])
 
 
 def is_row_count(line: str, layout: TableLayout, count: int) -> bool:
@@ -301,7 +309,9 @@ def _header_index(rows: list[_Row], hints: Hints) -> int:
         if index and row.filled >= widest and _stands_over(rows[index:], rows[index - 1], row.filled > widest, hints):
             best = index
         widest = max(widest, row.filled)
-        if row.filled > 1 and len(row.cells) >= usual_width and row.filled >= usual_width - 1:
+        # A header may leave one column unnamed. With a number in it, such a row may be a title: `Balance,,5.00`.
+        least = usual_width if headers.is_data(row.cells, [], hints.fields) else usual_width - 1
+        if row.filled > 1 and len(row.cells) >= usual_width and row.filled >= least:
             break
     return best
 

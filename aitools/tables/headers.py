@@ -97,6 +97,18 @@ def is_units(cells: Sequence[str], rows: Rows) -> bool:
     return bool(numeric) and all(index in numeric or re.fullmatch(_UNIT, cell) for index, cell in filled.items())
 
 
+def heads_another_table(cells: Sequence[str], names: Sequence[str], rows: Rows) -> bool:
+    """Tell whether a row below a gap is the header of something other than the `rows`, which have these `names`.
+
+    It is if it has no number, has a word where they have numbers, and shares a name with them or has usual ones.
+    """
+    words = {index: cell.strip() for index, cell in enumerate(cells) if not re.fullmatch(_NO_VALUE, cell.strip())}
+    if len(words) < 2 or any(map(is_number, words.values())):
+        return False
+    is_named = _is_expected(list(words.values()), names) or _are_usual(list(words.values()))
+    return is_named and any(is_numeric(column(full_rows(rows), index)) for index in words)
+
+
 def is_numeric(cells: Sequence[str]) -> bool:
     """Tell whether a column's filled cells are mostly numbers or dates."""
     return sum(map(is_number, cells)) >= _MOSTLY * len(cells) > 0

@@ -90,7 +90,7 @@ def load(
         _set_list(connection, "files", codec.distinct([file.name for file in staged.files]), "VARCHAR")
     _load_apart(connection, staged)
     columns, counts = _load_rows(connection, staged, progress, needs or {})
-    found = totals.FoundTotals({}, "")
+    found = totals.FoundTotals({}, [])
     if staged.may_have_totals:
         found = totals.find(connection, has_files=bool(staged.files))
     if found.roles:
@@ -98,10 +98,11 @@ def load(
         connection.execute(f"DROP TABLE {TABLE}")
         sources = _set_apart(connection, staged, counts, found.roles)
         columns, _ = _load_rows(connection, staged._replace(sources=sources), lambda share: None, needs or {})
-    facts = _facts(columns, found.doubt, is_json=staged.is_json)
+    doubt = totals.doubt(connection, found.doubtful, has_files=bool(staged.files))
+    facts = _facts(columns, doubt, is_json=staged.is_json)
     connection.execute(f"COMMENT ON TABLE {TABLE} IS {literal(codec.dumps(facts._asdict()))}")
     connection.execute("CHECKPOINT")
-    return LoadedTable(columns, found.doubt, len(staged.files))
+    return LoadedTable(columns, doubt, len(staged.files))
 
 
 def _with_needs(staged: Staged, needs: TableNeeds) -> Staged:
@@ -386,7 +387,7 @@ def _typed(name: str, note: str, tried: ColumnType, misfits: _Misfits, *, has_ma
         if re.match(NUMERIC, tried.name) and not all(map(str.isdigit, misfits.counts)):
             remark += f"; the others as numbers: TRY_{tried.value.replace(CELL, identifier(name))}"
             if re.search("[0-9]", examples):
-                remark += ", which drops those cells, so convert them too or say that they are left out"
+                remark += ", which drops or rounds those cells, so convert them too or say that they are left out"
         chosen = TIDIED._replace(note=remark, is_mixed=bool(re.search("[0-9]", "".join(misfits.counts))))
     return TypedColumn(name, chosen._replace(note="; ".join(filter(None, [note, chosen.note]))), missing)
 

@@ -103,8 +103,12 @@ class _RowReader:
         self.titles = [text for text in above if not re.fullmatch(boxed.DRAWN_RULE, text.strip())]
         self._first.head, self._first.fields = lines.take(table.head), self._names(table.layout)
         full_rows = headers.full_rows([cells for cells in table.sample if len(cells) >= len(self._first.fields)])
+        self._rows = full_rows
         self._samples = {name: headers.column(full_rows, index) for index, name in enumerate(self._first.fields)}
         self._is_over = False  # Something else has begun, and only a repeated header brings the table back.
+        self._is_after_gap = False  # An empty line has come since the last row, and after it at most titles.
+        # Each of several joined files has titles with the same labels, such as `Account`, but with its own values.
+        self._title_labels = {label for text in self.titles for label in self._first.cells(text)[:1] if label.strip()}
         self._units: list[str] = []
         self._told: set[str] = set()
 
@@ -145,7 +149,7 @@ class _RowReader:
 
     def columns_of(self, block: str) -> tuple[str, ...] | None:
         """Return the names of the cells in a block of rows that all have as many, or None if some may be no rows."""
-        is_other = self._is_over or self._layout.delimiter != self._first.delimiter
+        is_other = self._is_over or self._is_after_gap or self._layout.delimiter != self._first.delimiter
         return None if is_other or self._may_be_no_row.search("\n" + block) else self._layout.fields
 
     @cached_property
@@ -156,6 +160,7 @@ class _RowReader:
             f'(?i:{re.escape(name)}) *+"?{sign}' for name in names if self._table.has_header is not False and name
         ]
         starts += [delimited.COMMENT, *(re.escape(content(text).lstrip('"')) for text in self.titles if text.strip())]
+        starts += map(re.escape, self._title_labels)
         if self.titles or headers.is_numeric(self._samples[self._first.fields[0]]):
             starts.append(rf'(?!\d)(?:[^"\n]*+"|[^{sign}\n]*+)(?:{sign}(?:"")?){{{len(names) - 1}}}\r?\n')
         return re.compile(f'\n(?:{MARK}|"?(?:{"|".join(starts)}))')
@@ -184,10 +189,9 @@ class _RowReader:
         cells, is_delimited = layout.cells(text), isinstance(layout, Delimited)
         is_plain = is_delimited and count and len(cells) == len(layout.names) > 1 and cells[1].strip()
         # Nearly every row of a CSV file is spared these checks.
-        if (not is_plain or self._is_over or self.titles) and not self._hints.is_strict:
+        if (not is_plain or self._is_over or self._is_after_gap or self.titles) and not self._hints.is_strict:
             self._is_over = self._is_over or self._ends_at(text, above, count)
-            is_open_csv = is_delimited and not self._is_over
-            if not "".join(cells).strip() if is_open_csv else re.fullmatch(_FILLER, text.strip()):
+            if self._is_filler(text, cells):
                 return None
             if role := self._role(text, cells, above, count):
                 return self._aside(role, text, number)
@@ -199,10 +203,21 @@ class _RowReader:
             value = {name: value[name] for name in self._first.fields if name in value} | value
         return Record(value, text, number, layout=layout)
 
+    def _is_filler(self, text: str, cells: list[str]) -> bool:
+        """Tell whether a line is empty or only frames the table, and note any gap that it leaves."""
+        if self._is_over or not isinstance(self._layout, Delimited):
+            self._is_after_gap = False
+            return bool(re.fullmatch(_FILLER, text.strip()))
+        is_empty, is_lone = not "".join(cells).strip(), not "".join(cells[1:]).strip()
+        self._is_after_gap = len(self._layout.names) > 1 and (is_empty or (is_lone and self._is_after_gap))
+        return is_empty
+
     def _ends_at(self, text: str, above: str, count: int) -> bool:
         layout = self._layout
         if isinstance(layout, Boxed) and not layout.is_row(text):  # People leave empty lines in Markdown.
             return bool(layout.widths or text.strip())
+        if self._is_after_gap and headers.heads_another_table(cells := layout.cells(text), layout.names, self._rows):
+            return bool(count) or not headers.is_units(cells, self._rows[1:])
         below = self._lines.below() if layout.is_ruled else ""
         return delimited.is_row_count(text, layout, count) or layout.is_end(above, text, below)
 
@@ -211,7 +226,7 @@ class _RowReader:
         layout, is_same = self._layout, text.removeprefix(MARK) in self.titles
         is_lone = len(layout.names) > 1 and not "".join(cells[1:]).strip()
         is_odd = is_lone or len(cells) != len(layout.names)
-        if (is_same and is_odd) or (self.titles and (is_same or is_odd) and self._is_header_next()):
+        if (is_same and is_odd) or (self.titles and (is_odd or self._is_like_title(text)) and self._is_header_next()):
             return "header" if is_same else "title"
         if self._is_over or not layout.fits(text, len(cells)):
             return "misfit"
@@ -219,12 +234,16 @@ class _RowReader:
             return self._role_of_first(cells)
         return "note" if isinstance(layout, Delimited) and self._is_note(text, cells, above, is_lone) else None
 
+    def _is_like_title(self, text: str) -> bool:
+        text = text.removeprefix(MARK)
+        return text in self.titles or not self._title_labels.isdisjoint(self._first.cells(text)[:1])
+
     def _is_header_next(self) -> bool:
         """Tell whether the header is repeated below, with nothing but titles in between."""
         for _, line in self._lines.peek(len(self.titles) + _FEW_LINES):
             if self._first.header_offset(line) == 0:
                 return True
-            if line not in self.titles and sum(map(bool, self._layout.cells(line))) > 1:
+            if not self._is_like_title(line) and sum(map(bool, self._layout.cells(line))) > 1:
                 break
         return False
 

@@ -3,7 +3,7 @@
 import random
 import statistics
 from datetime import date, datetime
-from decimal import Decimal
+from decimal import ROUND_HALF_UP, Decimal
 
 import duckdb
 import pytest
@@ -50,6 +50,20 @@ def rows(connection, query):
         ("median(name)", "é4.0"),
         ("sum(x)", Decimal("17.0")),
         ("sum(high)", 2),
+        ("round(1.15 / 2, 2)", 0.58),
+        ("ROUND(-2.01 / 2, 2)", -1.01),
+        ("round((200.01 / 200 - 1) * 100, 2)", 0.01),
+        ("round(0.574999999999 / 1, 2)", 0.57),
+        ("round(big * 1000 / 1, 2)", 4e15),
+        ("round(avg(d), 2)", 1000.43),
+        ("round(median(d), 2)", 1000.43),
+        ("round(avg(d) OVER (), 2)", 1000.43),
+        ("round((SELECT avg(d) FROM t), 2)", 1000.43),
+        ("(2.01 / 2)::DECIMAL(9, 2)", Decimal("1.01")),
+        ("'1.005'::NUMERIC(9, 2)", Decimal("1.01")),
+        ("fx.round(3)", Decimal("1.235")),
+        ("round(big, -13)", 0),
+        ("round(NULL, 2)", None),
         ("sum(d - 1000) < 2", True),
         ("sum(d) FILTER (x < 5)", 3001.2),
         ("sum(x / 100)", 0.17),
@@ -90,6 +104,8 @@ def test_an_expression_has_its_true_value(connection, expression, value):
         ("SELECT DISTINCT median(max(day)) OVER () FROM t GROUP BY x", [(datetime(2024, 1, 9, 12),)]),
         ("SELECT median(NULL), median((SELECT max(x) FROM t))", [(None, 5)]),
         ("SELECT sum(long) * sum(long) > 1, count(*) * INTERVAL 1 DAY > INTERVAL 3 DAY FROM t", [(True, True)]),
+        ("SELECT round(x / 700, 2), count(*) FROM t GROUP BY round(x / 700, 2)", [(0.01, 4)]),
+        ("SELECT round(big / 4e12 * 1.005, 2) AS r, round(r / 2, 2) FROM t GROUP BY ALL", [(1.01, 0.51)]),
         ("SELECT 1 AS a, 2 AS a", [(1, 2)]),
         ("SELECT column_name FROM (DESCRIBE SELECT sum(x) FROM t)", [("sum(x)",)]),
         ("SELECT DISTINCT sum(d) FROM t GROUP BY ROLLUP (big) ORDER BY sum(d)", [(4001.7,)]),
@@ -119,3 +135,15 @@ def test_amounts_that_cancel_out_have_exact_sums_and_medians(connection, seed, s
     [found] = rows(connection, f"SELECT sum(x), sum(x / 100), avg(x), median(x) FROM ({cells})")
     total = sum(amounts)
     assert [Decimal(str(value)) for value in found] == [total, total / 100, total / 1000, statistics.median(amounts)]
+
+
+@pytest.mark.parametrize("digits", [3, 7, 12])
+def test_quotients_and_averages_are_rounded_as_decimals_are(connection, digits):
+    pick = random.Random(digits)
+    amounts = [Decimal(pick.randrange(-(10**digits), 10**digits)).scaleb(-2) for _ in range(2000)]
+    cells = f"SELECT unnest(string_split('{' '.join(map(str, amounts))}', ' '))::DECIMAL(18,2) AS x"
+    pair = "FROM (SELECT unnest([x, 0.01]) AS y)"
+    rounded = f"round(x / 2, 2), round(x / 0.4, 2), (x / 6)::DECIMAL(18,2), (SELECT round(avg(y), 2) {pair})"
+    for x, *found in rows(connection, f"SELECT x, {rounded}, (SELECT round(median(y), 2) {pair}) FROM ({cells})"):
+        exact = [x / 2, x / Decimal("0.4"), x / 6, *[(x + Decimal("0.01")) / 2] * 2]
+        assert [Decimal(str(each)) for each in found] == [each.quantize(x, ROUND_HALF_UP) for each in exact]

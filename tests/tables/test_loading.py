@@ -89,7 +89,7 @@ def test_a_column_has_a_type_only_if_every_cell_fits(cells, kind, values):
         (["13.01.02", "13.01.28", "13.02.15"], ",", "day", "day or the year first"),
         (["25-11-01", "25-11-04"], ",", "day", "day or the year first"),
         (["3 Okt 2025", "4 Dez 2025", "5 Nov 2025"], ",", "day", "do not sort by time"),
-        (["30 ms", "5 ms", "2 s"], ",", "amount", "which drops those cells"),
+        (["30 ms", "5 ms", "2 s"], ",", "amount", "which drops or rounds those cells"),
         (["1,5", "2,25", "<1"], ";", "amount", "1 cells like '<1'; the others as numbers: TRY_CAST(replace(amount"),
     ],
 )
