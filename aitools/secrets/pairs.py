@@ -22,6 +22,7 @@ _REACH_BEFORE = 64  # The start of the name, and its lead, are sought this far b
 _REACH_AFTER = 48  # The end of the name is sought this far after the anchor.
 _BARE_REACH = 200  # This much of a bare value, and of the line after it, decides whether it is code.
 _RECORD_REACH = 400  # A record's `value` is sought this far before the field that names it.
+_ALIAS_REACH = 1 << 16  # An anchor is sought this far before its alias.
 _MEMBERS_REACH = 2000  # This much is read of a list or object under a secret name.
 
 _MAX_NESTING = 2  # Deeper brackets under a secret name are more likely a schema or code.
@@ -42,6 +43,7 @@ _ASSIGNMENT = (
     rb"""(?P<quote>["'\]*`]{0,2}+)"""  # what closes the name, as in env["KEY"] or **Password**
     rb"(?:: ?(?:str|string|String|&str)(?= ?=))?"  # a type annotation
     rb"(?P<sign>[ \t]{0,40}+(?:[:?]=|=>|=(?![=~])|:(?!:))(?:\*\*(?=\s))?+[ \t]{0,40}+)"  # = : := ?= => but not == =~ ::
+    rb"(?:(?<= )(?:&[\w.-]++|!![a-z]++) ++){0,2}"  # YAML's anchor and tag
     rb"(?:string (?='))?"  # the type, as Xdebug prints it
     rb"""(?:%s|(?P<opened>"{3}|'{3}))""" % _VALUE
 )
@@ -104,6 +106,7 @@ _SAME_RECORD = rb"""(?:(?!\n[ +]*+-[ -]|\n\r?\n|\bname["']?:)[^{}<>]){0,300}?"""
 _LATER_VALUE_FIELD = rb"""["']?(?: \{)?""" + _SAME_RECORD + _VALUE_FIELD
 _EARLIER_VALUE_FIELD = rb"""(?:[{<]|- (?=value))[^{}<>]{0,200}?%s(?=(?:(?!\n *+- )[^{}<>])*+\Z)""" % _VALUE_FIELD
 _YAML_VALUE = _STRING + rb"|(?P<bare>[^\s,}](?:(?! #|, |\})[^\r\n]){0,512})"
+_ANCHORED = rb" ++(?:!![a-z]++ ++)?(?![|>{\[#])(?:%s)" % _YAML_VALUE
 
 # These patterns match a bare value that is code, and no literal.
 
@@ -150,6 +153,8 @@ def _at_name(text: SearchText, start: int, end: int) -> Iterable[Span]:
     if spans := arguments.in_connection_string(text, (start, end), hint):
         return spans
     lead = lead.rpartition(b"\n")[2]
+    if lead.endswith((b": &", b"- &")):  # The name is that of an anchor in YAML.
+        return _if_secret(text, start, regex(_ANCHORED).match(data, end), hint)
     if match := regex(_ASSIGNMENT).match(data, end):
         return _assigned(text, (start, end), lead, match, hint)
     return _unassigned(text, (start, end), lead, hint)
@@ -191,6 +196,8 @@ def _assigned(text: SearchText, name_span: Span, lead: bytes, match: re.Match[by
         return _triple_quoted(text, name_span[0], triple, hint)
     if match.lastgroup != "bare":
         return _quoted(text, name_span, match, hint)
+    if sign == b": " and regex(rb"\*[\w.-]++$").match(bare) and (spans := _aliased(text, match, hint)):
+        return spans
     if regex(rb"[\[{]++$").match(bare) and not bare.startswith(b"{{"):
         return _members(text, match.start("bare"), hint)
     if b":" in sign and _is_no_setting(text.data, name_span, lead, sign):
@@ -198,6 +205,13 @@ def _assigned(text: SearchText, name_span: Span, lead: bytes, match: re.Match[by
     if match["quote"] == b'"' and regex(_JSON_SCALAR).match(bare):
         return ()  # A placeholder for a number or a constant would not be valid JSON.
     return _bare(text, name_span, lead, match, hint)
+
+
+def _aliased(text: SearchText, match: re.Match[bytes], hint: Hint) -> list[Span]:
+    """Find the secret that an alias in YAML stands for, if its anchor is near."""
+    anchor = b" &" + match["bare"][1:]
+    start = text.data.rfind(anchor + b" ", max(0, match.start() - _ALIAS_REACH), match.start())
+    return _if_secret(text, start, regex(_ANCHORED).match(text.data, start + len(anchor)), hint) if start >= 0 else []
 
 
 def _is_no_setting(data: bytes, name_span: Span, lead: bytes, sign: bytes) -> bool:

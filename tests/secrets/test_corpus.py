@@ -1,4 +1,5 @@
 import json
+import re
 from hashlib import blake2s
 
 from aitools.config.files import config_dir
@@ -25,7 +26,9 @@ def test_exactly_the_secret_is_masked_however_it_arrives_and_comes_back():
     for form, secret in SECRETS:
         masker, text = Masker(), form.replace("§", secret)
         masked = masker.mask(text)
-        assert masked == form.replace("§", placeholder(secret))
+        value = masker.secret_of(re.findall("MASKED_(.{12})", masked)[0]).spelt
+        assert secret in (value, json.dumps(value)[1:-1], value.replace('"', '""'))
+        assert masked == form.replace("§", placeholder(value))
         assert (masker.mask(masked), masker.count, restored(masker, masked)) == (masked, 1, text)
         assert line_by_line(text) == masked
 

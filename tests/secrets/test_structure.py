@@ -286,3 +286,11 @@ def test_time_is_linear_in_a_run_of_anchors(unit):
     seconds(100)
     Masker().mask("long " * 8000)  # the automata for long texts are built once, at their first use
     assert seconds(80_000) < 24 * seconds(10_000) + 0.05
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["password: &pw {}\n", "secret: !!str {}\n", "x: &db_password {}\n", "x: &t '{}'\nprod:\n  password: *t\n"],
+)
+def test_a_secret_in_yaml_is_masked_behind_an_anchor_or_a_tag(text):
+    assert re.sub(r"MASKED_\w{12}", "{}", Masker().mask(text.format("Zq81kkLm3x"))) == text
