@@ -13,6 +13,7 @@ MESSAGE_TOKENS = 4  # These are for the role and its separators.
 IMAGE_TOKENS = 1500
 BYTES_PER_TOKEN = 4  # This serves where only the size of a text is known.
 _LARGEST_IMAGE_TOKENS = 6000  # A large photograph costs about this much where it is least scaled down.
+_TOOL_USE_TOKENS = 100  # A model's template explains how to call tools, in at least about so many.
 _ESTIMATE_MARGIN = 1.5  # A provider's tokenizer may count this many times our estimate.
 # In UTF-8, these bytes begin the letters of scripts such as Ethiopic and Khmer. Many tokenizers spell those byte by
 # byte, which takes this many more tokens than the margin allows.
@@ -199,6 +200,7 @@ def estimate_messages(messages: Iterable[Message]) -> int:
 
 def estimate_request(request: Request) -> int:
     tools = sum(estimate_tokens(tool.name + tool.description + codec.dumps(tool.parameters)) for tool in request.tools)
+    tools += _TOOL_USE_TOKENS if request.tools else 0
     return estimate_messages(request.messages) + estimate_tokens(request.system or "") + tools
 
 

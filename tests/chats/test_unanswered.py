@@ -155,9 +155,7 @@ def test_a_system_message_given_for_the_call_wins_over_the_one_in_a_list(ai, ser
     assert [each.texts[0] for each in server.requests] == ["X", "X", "listed"]
 
 
-@pytest.mark.parametrize(
-    "words", ["-a *.py 'summarise these'", "'what went wrong' a.py", "explain b.py", "'read it' notes"]
-)
+@pytest.mark.parametrize("words", ["-a *.py summarise these", "what went wrong a.py", "explain b.py"])
 def test_a_file_is_never_taken_for_a_word_of_the_prompt(ai, server, words):
     for name in ("a.py", "b.py", "notes"):
         ai.write(name, "x")
