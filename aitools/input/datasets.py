@@ -1,7 +1,8 @@
 """Inputs that belong together become one dataset, under a name that a person would guess.
 
-Tables belong together if they have the same columns and come from one argument. All logs do, and under `-f query` all
-other texts. A name that the user has given keeps an argument's inputs apart from the others.
+Tables belong together if they come from one argument and have the same columns, or are a series that has gained some.
+All logs do, and under `-f query` all other texts. A name that the user has given keeps an argument's inputs apart
+from the others.
 """
 
 import os
@@ -20,7 +21,7 @@ DATA = "data"  # This is the name of stdin, and of whatever else has none of its
 _LOGS = "logs"
 _MAX_NAME_LENGTH = 60
 _ROTATED = r"(?<=\w\.\w\w\w)[.-]\d[\d-]*$"  # app.log.2 or app.log-20260301
-_UNNAMED_SHEET = r"[^\W\d]+ ?\d"  # Sheet1, Tabelle2 or Feuil 1
+_UNNAMED_SHEET = r"[^\W\d]+ ?\d|Sheet"  # Sheet1, Tabelle2 or Feuil 1
 _DESCRIPTOR = r"/(?:dev|proc/self)/(?:fd/\d+|stdin)"  # A shell passes <(command) as /dev/fd/63.
 
 
@@ -46,6 +47,14 @@ class Dataset(NamedTuple):
         return None if None in sizes else sum(filter(None, sizes))
 
 
+class _TableKey(NamedTuple):
+    """A _TableKey is what the files of one table have in common."""
+
+    argument: int
+    part: str
+    columns: frozenset[str]
+
+
 def datasets(arguments: Sequence[Argument], format_name: str, reading: Reading, reserved: str) -> list[Dataset]:
     """Group the arguments' inputs, in the order in which they were given. No dataset gets the `reserved` name."""
     members: dict[Hashable, list[tuple[Argument, Input]]] = {}
@@ -68,7 +77,8 @@ def datasets(arguments: Sequence[Argument], format_name: str, reading: Reading, 
             members.setdefault(key, []).append((argument, item))
             shapes[key] = shape
     _join_short_logs(members, shapes)
-    wanted = [_name(group, shapes[key]) for key, group in members.items()]
+    broken = _join_series(members)
+    wanted = [_name(group[:1] if key in broken else group, shapes[key]) for key, group in members.items()]
     _, *names = codec.distinct([reserved, *wanted])
     return [
         Dataset(
@@ -99,6 +109,32 @@ def _join_short_logs(
             del members[key]
 
 
+def _join_series(members: dict[Hashable, list[tuple[Argument, Input]]]) -> set[Hashable]:
+    """Join the tables of a series, whose files' names differ only in their digits, if one has all the columns.
+
+    Return the tables of the series that cannot be joined. None of those may have the name of the whole series, or a
+    saved query would leave the others out without a word.
+    """
+    series: dict[Hashable, list[_TableKey]] = {}
+    for key, ((_, first), *_) in members.items():
+        if isinstance(key, _TableKey) and re.search(r"\d", os.path.basename(path := _path(first))):
+            series.setdefault((key.argument, key.part, re.sub(r"\d+", "0", path)), []).append(key)
+    broken: set[Hashable] = set()
+    for keys in (keys for keys in series.values() if len(keys) > 1):
+        widest = max((key.columns for key in keys), key=len)
+        if all(key.columns <= widest and 2 * len(key.columns) > len(widest) for key in keys):
+            joined = members[keys[0]] + [member for key in keys[1:] for member in members.pop(key)]
+            order = {item: index for index, item in enumerate(joined[0][0].items)}
+            members[keys[0]] = sorted(joined, key=lambda member: order[member[1]])
+        else:
+            broken.update(keys)
+    return broken
+
+
+def _path(item: Input) -> str:
+    return item.source.path if item.source and item.source.part else item.file or ""
+
+
 def _each_once(items: Iterable[Input]) -> list[Input]:
     """Leave out a file that two patterns have both matched, since its lines would count twice."""
     distinct: dict[Hashable, Input] = {}
@@ -125,7 +161,7 @@ def _key(
         return item
     # The sheets of one workbook stay apart, and each joins its namesakes in other workbooks.
     part = item.source.part.casefold() if item.source and item.source.path in sheets else ""
-    return index, part, None if is_free_form else columns
+    return (index, part) if is_free_form else _TableKey(index, part, columns)
 
 
 def _files_with_parts(items: Iterable[Input]) -> set[str]:
@@ -163,7 +199,7 @@ def _of_part(group: Sequence[tuple[Argument, Input]], of_files: str) -> str:
 
 def _of_files(items: Sequence[Input]) -> str:
     """Return the words that the files' names begin with, or else the name of the folder that they are all in."""
-    paths = [item.source.path if item.source and item.source.part else item.file for item in items if item.file]
+    paths = [_path(item) for item in items if item.file]
     named = [path for path in paths if path and path != "-" and not re.fullmatch(_DESCRIPTOR, path)]
     stems = {os.path.splitext(re.sub(_ROTATED, "", os.path.basename(path)))[0] for path in named}
     if len(stems) < 2:

@@ -36,6 +36,7 @@ class Reading(NamedTuple):
     since: When | None = None  # Only the lines of a log between these two times are read.
     until: When | None = None
     file: str = ""  # This is the name of the input's file, whose extension may tell its format.
+    has_stored_numbers: bool = False  # The input was made from a sheet or a database.
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
@@ -47,6 +48,7 @@ class Reading(NamedTuple):
         from aitools.tables.records import Hints
 
         hints = Hints(params["input"], fields=self.fields, header=self.header, notify=notify, file=self.file)
+        hints = hints._replace(has_stored_numbers=self.has_stored_numbers)
         return hints._replace(format="csv", header=True, is_strict=True) if hints.format == "strict-csv" else hints
 
     @property

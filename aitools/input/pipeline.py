@@ -92,7 +92,7 @@ class Pipeline(NamedTuple):
             params = {**params, "input": "strict-csv" if source.header else "csv" if source.part else "jsonl"}
         header = reading.header if source.header is None else source.header
         reading = reading._replace(encoding=source.encoding or reading.encoding, header=header, file=source.path)
-        return self._replace(params=params, reading=reading)
+        return self._replace(params=params, reading=reading._replace(has_stored_numbers=bool(source.part)))
 
     def hints(self) -> "Hints":
         return self.reading.hints(self.params, self.notify)

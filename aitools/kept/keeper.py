@@ -233,7 +233,7 @@ class Keeper:
                 with naming(item.file):
                     if item.is_parquet:
                         blocks = self._parquet_as_csv(name, item, size, folder)
-                        stager.add(item.file or "stdin", blocks, Hints("csv", header=True))
+                        stager.add(item.file or "stdin", blocks, Hints("csv", header=True, has_stored_numbers=True))
                     else:
                         stager.add(item.file or "stdin", self._counted(name, item.blocks(), size), hints)
             staged = stager.staged()

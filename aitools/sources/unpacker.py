@@ -3,6 +3,7 @@
 import glob
 import math
 import os
+import re
 import stat
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -28,7 +29,7 @@ MAX_NESTING = 8  # Each archive and each compression is one level, so a tar.gz i
 
 _SUSPECT_RATIO = 100  # Real data rarely shrinks as much, so such a file is measured before more of it is passed on.
 _MIN_JUDGED_BYTES = 1 << 14  # A shorter start is judged as if it were this long, since it may be of a live pipe.
-_BINARY_FORMATS = (*COMPRESSED, "zip", "tar", "ole", "sqlite", "parquet", "pdf", "image")
+_HOLE = rb"\A\0+|\0{32,}"  # A text file has a run of NULs where a crash or a truncation has cost it some lines.
 _WORKBOOK_MEMBERS = ("xl/workbook.xml", "xl/workbook.bin")
 _ODS_TYPE = b"application/vnd.oasis.opendocument.spreadsheet"
 _WIDE_MARKS = (b"\xff\xfe", b"\xfe\xff")  # Text in UTF-16 begins with one of these, and is full of NULs.
@@ -125,7 +126,7 @@ class Unpacker:
         if not head:
             if not visit.is_named:
                 visit.left_out["empty file"] += 1
-        elif visit.is_named or source.format in _BINARY_FORMATS or not _is_binary(head):
+        elif visit.is_named or source.format != "text" or not _is_binary(source.path, head):
             yield from self._unpacked(source, head, visit)
         else:
             visit.left_out["binary file"] += 1
@@ -289,12 +290,14 @@ def _redirected(source: Source, head: bytes) -> Source | None:
     return None
 
 
-def _is_binary(head: bytes) -> bool:
-    """Tell whether the start of a file has NULs, or more control characters than text has."""
+def _is_binary(path: str, head: bytes) -> bool:
+    """Tell whether the start of a file has stray NULs, or more control characters than text has."""
     if head.startswith(_WIDE_MARKS):
         return False
-    text = head.lstrip(b"\0")  # A log begins with NULs if it was truncated under its writer.
-    return not text or b"\0" in text or len(text.translate(None, _CONTROLS)) < (1 - _CONTROL_SHARE) * len(text)
+    if not (text := re.sub(_HOLE, b"", head)):  # Only its name tells a truncated log from a disk's image.
+        return ".log" not in os.path.basename(path)
+    has_nuls = b"\0" in text or (text != head and b"\n" not in text)
+    return has_nuls or len(text.translate(None, _CONTROLS)) < (1 - _CONTROL_SHARE) * len(text)
 
 
 def _unsupported(source: Source, visit: _Visit) -> list[Source]:

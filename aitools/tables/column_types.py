@@ -35,6 +35,7 @@ class Marks(NamedTuple):
 
     is_point_decimal: bool | None
     is_comma_decimal: bool | None
+    may_be_stored: bool = False  # Some cells may be numbers that a program has stored, whose point is always decimal.
 
 
 TEXT = ColumnType()
@@ -79,7 +80,7 @@ def propose(name: str, cells: Collection[str], marks: Marks, need: Need | None =
     if need and need.type == TEXT.name:
         return TIDY
     if need and (mark := need.choice(DECIMAL_MARKS)):
-        marks = Marks(mark == ".", mark == ",")
+        marks = Marks(mark == ".", mark == ",", marks.may_be_stored)
     narrow = [cell if cell.isascii() else cell.translate(str.maketrans(_WIDE, _NARROW)) for cell in cells]
     best = _proposed(name, narrow, marks, need)
     if narrow == list(cells) or best.name == TEXT.name:
@@ -92,7 +93,7 @@ def _proposed(name: str, cells: list[str], marks: Marks, need: Need | None) -> C
     is_no_value = re.compile(_NO_VALUE).fullmatch
     filled = [text for cell in dict.fromkeys(cells) if (text := cell.strip(_PADDING)) and not is_no_value(text)]
     if not filled:
-        return _EMPTY._replace(name=need.type, value="NULL") if need else _EMPTY
+        return _EMPTY._replace(name=need.type, value="NULL", spelling=need.spelling) if need else _EMPTY
     short = [cell for cell in filled if len(cell) <= _LONGEST_TYPED]
     booleans = sum(cell.lower() in ("true", "false") for cell in short)
     options = [_number(name, short, marks, need), _date(name, short, need), (booleans, _BOOLEAN)]
@@ -137,6 +138,7 @@ _PLAIN_SIGNS = {("", "", ""), ("-", "", "")}
 _SIGNS = _PLAIN_SIGNS | {("+", "", ""), (_MINUS, "", ""), ("", "-", ""), ("", "", "-"), ("(", "", ")")}
 # The decimal mark and the thousands separator. Of two that fit equally well, the first is taken.
 _STYLES = [(".", ""), (",", ""), (".", ","), (",", "."), *((mark, gap) for gap in "'" + _SPACES for mark in ".,")]
+_STORED = "-?[0-9]{1,3}[.][0-9]{3}%?"  # A stored number that is written so looks like one with thousands.
 _DOUBLE_DIGITS = 17
 _QUICK_DIGITS, _MOST_DIGITS = 18, 38  # DuckDB holds so many in 64 and in 128 bits.
 _MOST_SCIENTIFIC_PLACES = 12  # Numbers with exponents that need more are measurements, not amounts.
@@ -176,7 +178,20 @@ def _number(name: str, cells: list[str], marks: Marks, need: Need | None) -> tup
     numbers, (mark, separator) = _in_usual_style(found, need.choice(DECIMAL_MARKS) if need else "")
     if not numbers or (not need and _are_codes(name, numbers, mark, separator)):
         return 0, TEXT
-    return len(numbers), _with_settled_mark(numbers, mark, separator, marks, need.scale if need else 0)
+    column = _with_settled_mark(numbers, mark, separator, marks, need.scale if need else 0)
+    is_open = marks.may_be_stored and column.name != TEXT.name and DECIMAL_MARKS[","] in column.spelling
+    return len(numbers), _without_stored(numbers, column) if is_open else column
+
+
+def _without_stored(numbers: list[re.Match[str]], column: ColumnType) -> ColumnType:
+    """Keep a type with a decimal comma from taking a stored 1.234 for 1234."""
+    if stored := next((match[0] for match in numbers if re.fullmatch(_STORED, match[0])), ""):
+        return ColumnType(test=column.test, note=_either_mark(stored, "."))
+    return column._replace(test=f"({column.test} AND NOT {_matches(_STORED)})")
+
+
+def _either_mark(cell: str, mark: str) -> str:
+    return f"kept as text: in {literal(cell)}, '{mark}' may mark decimals or thousands{_SAY_WHICH}"
 
 
 def _with_settled_mark(numbers: list[re.Match[str]], mark: str, separator: str, marks: Marks, scale: int) -> ColumnType:
@@ -187,8 +202,7 @@ def _with_settled_mark(numbers: list[re.Match[str]], mark: str, separator: str, 
         return _numeric(numbers, mark, separator, scale)._replace(decimal_mark=mark if marked or separator else "")
     is_decimal = marks.is_point_decimal if mark == "." else marks.is_comma_decimal
     column = _numeric(numbers, mark, "", scale) if is_decimal else _numeric(numbers, *other, scale)
-    doubt = f"kept as text: in {literal(marked[0])}, '{mark}' may mark decimals or thousands{_SAY_WHICH}"
-    return ColumnType(test=column.test, note=doubt) if is_decimal is None else column
+    return ColumnType(test=column.test, note=_either_mark(marked[0], mark)) if is_decimal is None else column
 
 
 def _with_usual_unit(cells: list[str]) -> list[re.Match[str]]:

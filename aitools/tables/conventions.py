@@ -41,7 +41,7 @@ def shown_by_files(
     for number, convention in enumerate(assumed, 1):
         point, comma, *order = shown.get(number, [False] * len(signs))
         if has_commas and (has_points or convention.marks.is_point_decimal):
-            marks = convention.marks if convention.is_json else Marks(None, None)
+            marks = convention.marks if convention.is_json else Marks(None, None, convention.marks.may_be_stored)
             convention = Convention(marks, convention.is_json, (point, comma))
         found.append(convention._replace(shown=(*convention.shown, *order)) if all(orders) else convention)
     return found

@@ -309,11 +309,26 @@ def _header_index(rows: list[_Row], hints: Hints) -> int:
         if index and row.filled >= widest and _stands_over(rows[index:], rows[index - 1], row.filled > widest, hints):
             best = index
         widest = max(widest, row.filled)
-        # A header may leave one column unnamed. With a number in it, such a row may be a title: `Balance,,5.00`.
-        least = usual_width if headers.is_data(row.cells, [], hints.fields) else usual_width - 1
-        if row.filled > 1 and len(row.cells) >= usual_width and row.filled >= least:
+        if row.filled > 1 and len(row.cells) >= usual_width and _fills_the_width(rows[index:], usual_width, hints):
             break
     return best
+
+
+def _fills_the_width(rows: list[_Row], width: int, hints: Hints) -> bool:
+    """Tell whether the first of `rows` has too many cells for a title. A header may leave one column unnamed.
+
+    Such a row is a title after all if it holds a number, as `Balance,,5.00` does, or if it lacks its last cell, and the
+    first full row has only words, above numbers.
+    """
+    first = rows[0]
+    if first.filled != width - 1:
+        return first.filled >= width
+    if headers.is_data(first.cells, [], hints.fields):
+        return False
+    below = [row.cells for row in rows if row.filled >= width]
+    if first.cells[-1].strip() or not below or any(map(headers.is_number, below[0])):
+        return True
+    return not any(headers.is_numeric(headers.column(below[1:], index)) for index in range(width))
 
 
 def _stands_over(rows: list[_Row], above: _Row, is_wider: bool, hints: Hints) -> bool:

@@ -323,17 +323,20 @@ def _cells(source: str, expressions: Mapping[int, str]) -> str:
 
 def _propose_all(columns: Sequence[RawColumn], samples: Mapping[int, list[str]], marks: Marks) -> dict[int, ColumnType]:
     def proposed(marks: Marks) -> dict[int, ColumnType]:
-        names = {index: "" if columns[index].is_bare else columns[index].name for index in samples}
-        return {
-            index: column_types.propose(name, samples[index], marks, columns[index].need)
-            for index, name in names.items()
-        }
+        return {index: _propose(columns[index], cells, marks) for index, cells in samples.items()}
 
     # Where one column shows how this file writes decimals, that settles 1.234 in another.
     first = proposed(marks)
     seen = {each.decimal_mark for each in first.values()} - {""}
     shown = Marks("." in seen, "," in seen) if len(seen) == 1 else Marks(None, None)
+    shown = shown._replace(may_be_stored=marks.may_be_stored)
     return proposed(shown) if seen and shown != marks else first
+
+
+def _propose(column: RawColumn, cells: list[str], marks: Marks) -> ColumnType:
+    if column.is_bare:
+        return column_types.propose("", cells, _POINT_IS_DECIMAL._replace(may_be_stored=True), column.need)
+    return column_types.propose(column.name, cells, marks, column.need)
 
 
 def _find_misfits(connection: Connection, source: str, types: Mapping[int, ColumnType]) -> dict[int, _Misfits]:

@@ -43,7 +43,7 @@ class Need(NamedTuple):
         return next((key for key, remark in remarks.items() if remark in self.spelling), "")
 
     def is_met_by(self, found: "Need") -> bool:
-        return self.family == found.family and (self.unit == found.unit or not (self.unit and found.unit))
+        return self.family == found.family and self.unit == found.unit
 
     def __str__(self) -> str:
         return ", ".join([self.type, *self.spelling])

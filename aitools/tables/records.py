@@ -43,6 +43,7 @@ class Hints(NamedTuple):
     sends_records_only: bool = False  # what stands beside the records would reach no model
     file: str = ""  # the name of the input's file, whose extension may tell the format
     is_strict: bool = False  # commas divide the cells, the first row is the header, and all others are data
+    has_stored_numbers: bool = False  # it was made from a sheet or a database, whose numbers have a decimal point
     sample_lines: int | None = None  # only this many lines are waited for, to find the layout of a live table
 
     @property

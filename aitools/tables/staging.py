@@ -134,6 +134,7 @@ class RowStager:
     def _use(self, records: Records, hints: Hints) -> None:
         self.records = records
         self._may_have_totals |= not hints.is_strict
+        self._has_stored_numbers = hints.has_stored_numbers
         self._has_yaml |= records.is_yaml
         self._is_json = records.format in JSON_FORMATS
         self._has_json_lines = records.format in JSON_FORMATS and not (hints.fields or records.is_yaml)
@@ -159,7 +160,8 @@ class RowStager:
     @property
     def _marks(self) -> Marks:
         dialect = self.records.dialect
-        return _USUAL_MARKS.get(dialect.delimiter if dialect and len(self._positions) > 1 else "", Marks(True, None))
+        usual = _USUAL_MARKS.get(dialect.delimiter if dialect and len(self._positions) > 1 else "", Marks(True, None))
+        return usual._replace(may_be_stored=self._has_stored_numbers)
 
     def _add_columns(self, names: Iterable[str]) -> None:
         for name in names:

@@ -81,6 +81,7 @@ def test_a_renamed_or_retyped_column_is_status_2(report, old, new, named):
 def test_another_unit_or_a_missing_table_is_status_2(bare):
     bare("query", "--save", "r.sql", "--sql", "SELECT sum(price) FROM data", stdin="item,price\na,$5\nb,$6\n")
     assert "in €" in bare("query", "--sql", "r.sql", stdin="item,price\na,€5\nb,€6\n", status=2).err
+    assert "in $" in bare("query", "--sql", "r.sql", stdin="item,price\na,5\nb,6\n", status=2).err
     assert "-a data=FILE" in bare("query", "--sql", "r.sql", status=2).err
 
 

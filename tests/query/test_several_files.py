@@ -224,3 +224,17 @@ def test_a_saved_query_runs_over_several_files(ai):
     write(ai, {"daily/a.csv": "item,amount\nbolt,1.50\n", "daily/b.csv": "amount;item\n2,25;nut\n"})
     ran = ai("query", "--sql", "SELECT file, item, amount FROM daily", "daily")
     assert ran.out == "file,item,amount\ndaily/a.csv,bolt,1.50\ndaily/b.csv,nut,2.25\n"
+
+
+def test_a_series_that_gains_a_column_stays_one_table_and_one_that_renames_it_does_not(ai):
+    write(ai, {f"daily/sales-{day}.csv": f"day,shop,amount\n{day},a,1\n" for day in (1, 3)})
+    write(ai, {"daily/sales-2.csv": "day,shop,amount,coupon\n2,a,5,x\n"})
+    assert ai("query", "--sql", "SELECT day, coupon FROM daily", "daily").out == "day,coupon\n1,\n2,x\n3,\n"
+    write(ai, {"daily/sales-2.csv": "day,shop,price\n2,a,5\n"})
+    assert "sales_2 has" in ai("query", "--sql", "SELECT sum(amount) FROM sales", "daily", status=2).err
+
+
+@pytest.mark.parametrize("argument", ["daily", "daily/*.csv"])
+def test_a_file_with_a_hole_is_named_and_not_left_out(ai, argument):
+    write(ai, {"daily/a.csv": "n,m\n1,2\n", "daily/b.csv": "n,m\n3,4\n" + "\0" * 300})
+    assert "daily/b.csv" in ai("query", "--sql", "FROM daily", "-a", argument, status=2).err

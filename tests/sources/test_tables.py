@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+import json
 import os
 import random
 import shutil
@@ -221,3 +222,21 @@ def test_all_tables_come_from_one_moment_of_a_database_that_is_being_written(wri
         done.set()
         thread.join()
         writer.close()
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.db", "t.json"])
+@pytest.mark.parametrize("last", [[3.456, "7,25"], ["1,50", "7,25"]])
+def test_a_stored_number_keeps_its_point_beside_text_with_a_decimal_comma(ai, name, last):
+    table = [[1.234, "1,50"], [2.345, "2,50"], last]
+    ai.write("t.xlsx", xlsx({"Sheet": [["weight", "price"], *table]}))
+    ai.write("t.json", json.dumps([{"weight": weight, "price": price} for weight, price in table]))
+    with closing(database(ai.folder / "t.db", "CREATE TABLE t (weight, price)")) as connection:
+        connection.executemany("INSERT INTO t VALUES (?, ?)", table)
+    assert ai("query", "--output", "csv", "--sql", "SELECT weight FROM t LIMIT 1", name).out == "weight\n1.234\n"
+
+
+@pytest.mark.parametrize("titles", [[["Account", 12345], ["Holder", "A Ltd"]], [["Holder", "A Ltd"], ["Opening", 5]]])
+def test_pairs_above_a_header_of_three_columns_are_titles(ai, titles):
+    table = [["date", "text", "amount"], *([f"2026-01-0{day}", "x", day] for day in range(1, 6))]
+    ai.write("t.xlsx", xlsx({"Sheet1": titles + table}))
+    assert ai("query", "--sql", "SELECT count(*) AS n, sum(amount) AS s FROM t", "t.xlsx").out == "n,s\n5,15\n"
