@@ -1,5 +1,7 @@
 """The baseline says what is normal at each time: busy days, quiet nights and weekends, and the backup at two."""
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
@@ -17,6 +19,7 @@ _BUSY = 0.85  # This quantile of the traffic is the busy level. More than that i
 _GRADE_RATIO, _GRADES_IN_BIN = 1.15, 3  # Traffic is graded finely, but a level is learned from several grades.
 _TRAFFIC_JUMP = 1.5  # Traffic changes by this ratio from one hour to the next when an office opens or closes.
 _LEAST_RATE = 0.02  # This share of the mean is expected even at the quietest time, so that a stop is still a change.
+_PRIOR_LINES = 2  # A share in a few lines proves little, so this many more are assumed to have the mean.
 _LULL_RATIO = 2.5  # Traffic that is this much lower for hours is worth a mention, though it may be ordinary.
 _FIRST_SATURDAY = 2 * DAY  # The epoch began on a Thursday.
 _ZONE_SLACK = 10 * HOUR  # A log in UTC has its users' weekend this much earlier or later.
@@ -58,14 +61,16 @@ class Baseline:
         counts = (~np.isnan(weekdays)).sum(axis=1)
         self._has_profile = bool(counts.min() >= 2)
         if self._has_profile:
-            # Of two days that disagree, the one nearer to the overall level is the normal one.
-            tie_breaks = np.where(counts % 2 == 0, quantile(logs[is_seen]), np.nan)
+            # Of two days that disagree, the one nearer to the hours around it is the normal one.
+            around = np.where(np.isnan(weekdays), np.nan, self._smoothed(logs).reshape(weekdays.T.shape).T)
+            tie_breaks = np.where(counts % 2 == 0, np.nanmean(around, axis=1), np.nan)
             profile = np.resize(_medians(np.column_stack((weekdays, tie_breaks))), len(logs))
             parts = np.split(logs - profile, np.flatnonzero(np.diff(is_weekend)) + 1)
             falls = np.fmin(np.concatenate([self._smoothed(part) for part in parts]), 0)
             normal = profile + np.where(_is_weekend(starts, _ZONE_SLACK), falls, 0)
         else:
-            smoothed = self._smoothed(logs)
+            is_seen &= ~_is_stop(lines, seconds)
+            smoothed = self._smoothed(np.where(is_seen, logs, np.nan))
             profile = np.full(len(logs), quantile(smoothed[is_seen], _BUSY))
             normal = np.fmin(smoothed, profile)
         normal = np.interp(starts, starts[is_seen], normal[is_seen])
@@ -96,9 +101,12 @@ class Baseline:
         bins = grades // _GRADES_IN_BIN
         totals, centres, sizes = (np.bincount(bins, cells * weights) for cells in (series.levels, grades, 1))
         known = np.flatnonzero(sizes)
+        levels = totals[known] / sizes[known]
+        if not (series.is_number or series.is_rate):
+            levels += (mean - levels) * _PRIOR_LINES / (sizes[known] + _PRIOR_LINES)
         grades = self._grades_at(series.starts + slots_later * self._slot) if slots_later else grades
-        levels: Floats = np.interp(grades, centres[known] / sizes[known], totals[known] / sizes[known])
-        return levels if series.is_number else np.maximum(levels, _LEAST_RATE * mean)
+        expected: Floats = np.interp(grades, centres[known] / sizes[known], levels)
+        return expected if series.is_number else np.maximum(expected, _LEAST_RATE * mean)
 
     def is_rough(self, start: float, end: float) -> bool:
         """Tell whether the daily cycle is only roughly known for a span, since no other day is sure to be like it."""
@@ -136,11 +144,23 @@ class Baseline:
         is_alike = (sign * (levels - bound) >= 0).any(axis=1)
         # A day on which the log has only the minutes before or after that time cannot speak against it.
         votes = is_alike | ((self.start <= end + days) & (start + days <= self.end) & ~np.isnan(levels).all(axis=1))
-        # A working day is no model for a surge at a quiet weekend, unless it is the only one.
-        is_same_sort = _is_weekend(start + days) == _is_weekend(start)
-        if series.is_rate and sign > 0 and self.lulls and (votes & is_same_sort).any():
-            votes &= is_same_sort
-        return 2 * int((is_alike & votes).sum()) >= int(votes.sum()) > 0
+        is_weekend = _is_weekend((start + end) / 2)
+        peers = votes & (_is_weekend((start + end) / 2 + days) == is_weekend)
+        # A working day is no model for a surge at a quiet weekend, nor the weekend for a drop on a working day.
+        if series.is_rate and self.lulls and peers.any() and is_weekend == (sign > 0):
+            votes = peers
+        return any(2 * (is_alike & some).sum() >= some.sum() > 0 for some in (votes, peers))
+
+
+def _is_stop(lines: Floats, seconds: Floats) -> Flags:
+    """Flag the runs of slots without any line that follow a busy slot and end at one. Even a night has some traffic."""
+    is_stop, active = np.zeros(len(lines), np.bool_), np.flatnonzero(lines >= 1)
+    is_busy = lines >= np.maximum(seconds * lines.sum() / seconds.sum() / 2, _FEW_LINES)
+    for before, after in pairwise(active.tolist()):
+        is_stop[before + 1 : after] = (
+            is_busy[max(before - 1, 0) : before + 1].any() and is_busy[after : after + 2].any()
+        )
+    return is_stop
 
 
 def _is_weekend(times: Seconds, slack: int = 0) -> Flags:

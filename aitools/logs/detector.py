@@ -18,7 +18,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aitools.logs.baseline import LATE, LONG_QUIET, Baseline
-from aitools.logs.series import ALL_LINES, Floats, Series, deviation, overlap, quantile, ratio, running_sum, unique
+from aitools.logs.series import (
+    ALL_LINES,
+    Floats,
+    Measure,
+    Series,
+    deviation,
+    overlap,
+    quantile,
+    ratio,
+    running_sum,
+    unique,
+)
 from aitools.logs.stamps import DAY, HOUR
 
 _ODDS = 100_000  # These are the odds against a false alarm in a log whose lines are independent.
@@ -108,15 +119,19 @@ def _search(model: "_Model", least: float) -> list[Shift]:
             break
         if not model.is_sure(stretch, least):
             signs.remove(stretch.sign)
-        elif (step := _step(model, model.stretches[-1])) and not any(_is_echo(step, one) for one in found):
+        elif (step := _step(model, model.stretches[-1])) and not any(_is_echo(series, step, one) for one in found):
             found.append(step)
     return found
 
 
-def _is_echo(shift: Shift, stronger: Shift) -> bool:
-    """Tell whether a shift only refines a stronger one."""
-    is_alike = (shift.value > shift.usual) == (stronger.value > stronger.usual)
-    return is_alike and overlap(shift, stronger) > _LONG
+def _is_echo(series: Series, shift: Shift, stronger: Shift) -> bool:
+    """Tell whether a shift only refines a stronger one, or is a surge that owes most of its lines to it."""
+    if (shift.value > shift.usual) != (stronger.value > stronger.usual) or not overlap(shift, stronger):
+        return False
+    (own, shared), _ = series.sums(
+        [shift.start, max(shift.start, stronger.start)], [shift.end, min(shift.end, stronger.end)]
+    )
+    return overlap(shift, stronger) > _LONG or (series.is_rate and shift.value > shift.usual and 2 * shared > own)
 
 
 class _Model:
@@ -136,6 +151,8 @@ class _Model:
         """Extend a long stretch to an end that it nearly reaches. If that is the start, return what came after it."""
         first, stop, count = stretch.cells.start, stretch.cells.stop, len(self.is_normal)
         before, after = self._positions[first], 1 - self._positions[stop]
+        if not first and stretch.sign < 0 and self.series.is_number:  # It cannot have fallen, so it rose afterwards.
+            return _Stretch(slice(stop, count), 1, stretch.strength)
         if self.share(stretch.cells) <= _LONG or min(before, after) >= _MARGIN:
             return stretch
         if before < after:
@@ -327,7 +344,7 @@ def _sudden_edges(series: Series, shift: Shift, level: float, usual: float) -> F
 def _is_ordinary(model: _Model, shift: Shift, sudden_edges: Floats) -> bool:
     """Tell whether a shift may well be a night or a weekend, at a time whose traffic is only roughly known."""
     series, (start, end, value, usual, *_) = model.series, shift
-    if not (series.is_number or (value and usual)):
+    if not (series.is_number or series.subject.measure is Measure.TAIL or (value and usual)):
         return False
     is_long = end - start > LONG_QUIET
     swing = ratio(series.value_at(model.usual.min()), series.value_at(model.usual.max()))

@@ -17,6 +17,8 @@ _START_UP = 0.1  # Lines that come only in this first share of the log, and its 
 _NEARLY_ALL = 0.9  # The sampled kinds stand for the whole log if they have this share of its lines.
 _LEAST_ROUTINE = 0.15  # With a smaller share of routine lines, the traffic is that of all lines.
 _SHORTEST_BEAT = 5  # Lines that come at shorter intervals look regular, since times are whole seconds.
+_PARTS, _LINES_IN_PART = 24, 8  # A kind's evenness is judged by its counts in parts of the log, if they are so high.
+_EVEN_COUNTS = 0.4  # A timer's counts vary by less than this share of what those of random lines do.
 _BURST_SHARE, _BURST_SECONDS = 0.01, 600  # A log that is active for less than both is a quiet one with a burst.
 _SERIES_IN_FIELD = 4  # So many are tested for a typical field.
 _STUCK, _MOVING = 0.95, 0.6  # A number is stuck if it repeats in this share of lines, and usually in less than that.
@@ -32,9 +34,7 @@ def find(samples: Mapping[str, Sample], timeline: Timeline, lines: int) -> list[
     every = list(samples.values())
     fields = [field for sample in every for field in sample.varying]
     # Failures are no part of the traffic, or a flood would pass for a busy time. Timers would only blur its cycle.
-    routine = [
-        one for one in every if not one.kind.severity and (beat_of(np.diff(one.positions)) or 0) < _SHORTEST_BEAT
-    ]
+    routine = [one for one in every if not one.kind.severity and not _is_timer(one)]
     rates = rates_of([one for one in every if one.kind.count > 1], every, routine, timeline.start, timeline.end)
     if not timeline.has_times or sum(sample.kind.count for sample in every) < _NEARLY_ALL * lines:
         del rates[ALL_LINES]
@@ -45,6 +45,17 @@ def find(samples: Mapping[str, Sample], timeline: Timeline, lines: int) -> list[
     for field in fields:
         found += distinct(finder.in_field(field.all_series()), oddities(field, finder.baseline, finder.tests))
     return merged(found)
+
+
+def _is_timer(sample: Sample) -> bool:
+    """Tell whether a kind's lines come on a beat, or far more evenly than by chance, as those of several timers do."""
+    if (beat_of(np.diff(sample.positions)) or 0) >= _SHORTEST_BEAT:
+        return True
+    if len(sample.positions) < _PARTS * _LINES_IN_PART:
+        return False
+    counts = np.histogram(sample.positions, _PARTS)[0].astype(float)
+    usual = quantile(counts)
+    return bool(quantile(np.abs(counts - usual), 0.75) < _EVEN_COUNTS * np.sqrt(usual / sample.kind.stride))
 
 
 def rates_of(

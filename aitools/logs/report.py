@@ -198,7 +198,8 @@ class Report:
         causes, earlier = count(1), Counter[object]()
         for change in self._changes:
             text = f"- {self._wording.sentence(change)}\n" + "".join(map(self._line, change.rows))
-            topic = (change.subject.measure, change.subject.field, change.is_up, change.is_news, not change.usual)
+            sort = change.subject.field if change.kind else change.subject.kind
+            topic = (change.subject.measure, sort, change.is_up, change.is_news, not change.usual)
             weight = change.weight - _FOR_VARIETY * earlier[topic]
             earlier[topic] += 1
             if change.is_news:
