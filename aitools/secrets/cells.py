@@ -10,9 +10,9 @@ from functools import partial
 from itertools import islice, pairwise, takewhile, tee
 from typing import NamedTuple
 
-from aitools.secrets.names import KEY, LIKELY, NONE, Hint, hint_of, is_secret, is_secret_cell, secrets_among
+from aitools.secrets.names import ANCHORS, KEY, LIKELY, NONE, Hint, hint_of, is_secret, is_secret_cell, secrets_among
 from aitools.secrets.restore import PLACEHOLDER_SIZE
-from aitools.secrets.search import Hide, line_before, line_end, regex
+from aitools.secrets.search import Hide, hits, line_before, line_end, regex
 from aitools.tables.aligned import Aligned
 from aitools.tables.boxed import Boxed
 from aitools.tables.delimited import Delimited
@@ -267,12 +267,15 @@ class Rows:
         return len(batch) - len(left)
 
     def _above_any_header(self, batch: bytes) -> bytes:
-        """Return the lines above the first that has a secret column's name for a cell."""
+        """Return the lines above the first that may repeat this table's header, or head another table."""
         lower, sign = batch.lower(), re.escape(self.layout.delimiter.encode())
         for index in self.columns.hints:
             name = encoded(self.layout.names[index]).lower().replace(b'"', b'""')
             if name in lower and (found := regex(rb'%s[ "]*[%s\r\n]' % (re.escape(name), sign)).search(lower)):
                 lower = lower[: lower.rfind(b"\n", 0, found.start()) + 1]
+        wordy = b"".join(regex(rb"\n[^0-9\n]*+(?=\n)").findall(b"\n" + lower)) + b"\n"  # Few headers have a digit.
+        for _, hit, _ in islice(hits(ANCHORS, wordy), 1):
+            lower = lower[: (b"\n" + lower).index(wordy[wordy.rfind(b"\n", 0, hit) : line_end(wordy, hit)])]
         return batch[: len(lower)]
 
     def _hidden(self, cells: list[bytes], index: int, labels: list[bytes] | None) -> list[bytes]:

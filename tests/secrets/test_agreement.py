@@ -210,3 +210,10 @@ def test_a_secret_has_one_placeholder_however_csv_and_json_escape_it(is_csv_firs
     assert (first, len(set(first)), masker.count) == (second, len(secrets), len(secrets))
     assert list(map(masker.restorer(masked).restore, masked)) == texts
     assert [masker.secret_of(placeholder[7:]).as_cell() for placeholder in first] == secrets
+
+
+@pytest.mark.parametrize("gap", ["", ",,\n", ",,\nKeys,,\n"])
+def test_a_second_table_of_the_same_width_has_its_own_secret_column_masked(gap):
+    first = "Site,User,Password\n" + "a,ann,Hunter2xyz!\n" * 5
+    masked = Masker().mask(f"{first}{gap}Service,API key,\nx,S3cretPass99,\ny,Tr0ub4dor&3,\n")
+    assert not re.search("Hunter2|S3cret|Tr0ub", masked)
