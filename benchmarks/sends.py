@@ -33,7 +33,8 @@ def send(bench: Bench) -> None:
 
 
 def first_byte(bench: Bench) -> None:
-    data = listing(bench)
+    # The input is no table, since a script gets the answer about a table only once it is known to hold no query.
+    data = bench.file("notes.txt", (f"Worker {n} has finished the jobs that were in its queue.\n" for n in range(150)))
     at_once = bench.senders("drip", QUESTION, data)
     script = f'(sleep {_PRODUCER_SECONDS}; cat {shlex.quote(str(data))}) | "$@"'
     waiting = [each._replace(command=["sh", "-c", script, "sh", *each.command], stdin=None) for each in at_once]
