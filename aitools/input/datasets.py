@@ -54,6 +54,11 @@ class _TableKey(NamedTuple):
     part: str
     columns: frozenset[str]
 
+    def resembles(self, other: "_TableKey") -> bool:
+        """Tell whether two tables come from one place, and share at least half of their columns."""
+        is_alike = 2 * len(self.columns & other.columns) >= max(len(self.columns), len(other.columns))
+        return is_alike and (self.argument, self.part) == (other.argument, other.part)
+
 
 def datasets(arguments: Sequence[Argument], format_name: str, reading: Reading, reserved: str) -> list[Dataset]:
     """Group the arguments' inputs, in the order in which they were given. No dataset gets the `reserved` name."""
@@ -77,8 +82,8 @@ def datasets(arguments: Sequence[Argument], format_name: str, reading: Reading, 
             members.setdefault(key, []).append((argument, item))
             shapes[key] = shape
     _join_short_logs(members, shapes)
-    broken = _join_series(members)
-    wanted = [_name(group[:1] if key in broken else group, shapes[key]) for key, group in members.items()]
+    _join_series(members)
+    wanted = [_name(group[:1] if _is_partial(key, members) else group, shapes[key]) for key, group in members.items()]
     _, *names = codec.distinct([reserved, *wanted])
     return [
         Dataset(
@@ -109,26 +114,28 @@ def _join_short_logs(
             del members[key]
 
 
-def _join_series(members: dict[Hashable, list[tuple[Argument, Input]]]) -> set[Hashable]:
-    """Join the tables of a series, whose files' names differ only in their digits, if one has all the columns.
-
-    Return the tables of the series that cannot be joined. None of those may have the name of the whole series, or a
-    saved query would leave the others out without a word.
-    """
+def _join_series(members: dict[Hashable, list[tuple[Argument, Input]]]) -> None:
+    """Join the tables of a series, whose files' names differ only in their digits, if one has all the columns."""
     series: dict[Hashable, list[_TableKey]] = {}
     for key, ((_, first), *_) in members.items():
-        if isinstance(key, _TableKey) and re.search(r"\d", os.path.basename(path := _path(first))):
-            series.setdefault((key.argument, key.part, re.sub(r"\d+", "0", path)), []).append(key)
-    broken: set[Hashable] = set()
+        if isinstance(key, _TableKey):
+            series.setdefault((key.argument, key.part, re.sub(r"\d+", "0", _path(first))), []).append(key)
     for keys in (keys for keys in series.values() if len(keys) > 1):
-        widest = max((key.columns for key in keys), key=len)
-        if all(key.columns <= widest and 2 * len(key.columns) > len(widest) for key in keys):
+        widest = max(keys, key=lambda key: len(key.columns))
+        if all(key.columns <= widest.columns and key.resembles(widest) for key in keys):
             joined = members[keys[0]] + [member for key in keys[1:] for member in members.pop(key)]
             order = {item: index for index, item in enumerate(joined[0][0].items)}
             members[keys[0]] = sorted(joined, key=lambda member: order[member[1]])
-        else:
-            broken.update(keys)
-    return broken
+
+
+def _is_partial(key: Hashable, members: dict[Hashable, list[tuple[Argument, Input]]]) -> bool:
+    """Tell whether a table of several files has a near twin, such as the one day's export with a renamed column.
+
+    It must not be named after the folder then, or a saved query would leave that file out without a word.
+    """
+    if not isinstance(key, _TableKey) or len(members[key]) < 2:
+        return False
+    return any(isinstance(other, _TableKey) and other != key and key.resembles(other) for other in members)
 
 
 def _path(item: Input) -> str:

@@ -52,8 +52,17 @@ class Database:
                 connection.execute(f"CREATE VIEW {APART}.{quoted(name)} AS FROM {apart}")
                 if connection.sql(f"FROM {apart} LIMIT 1").fetchall():
                     self.full_names[f"{APART}.{name}"] = apart
+        self._use_clock_of_logs()
         connection.execute(f"SET max_temp_directory_size = '{max_spill_bytes}B'")
         connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+
+    def _use_clock_of_logs(self) -> None:
+        """Work in the zone that the logs name, so that their times compare rightly with those that carry a zone."""
+        logs = (LineTable(Path(path)).facts() for path in self._paths.values())
+        offsets = {facts.offset for facts in logs if facts and facts.offset is not None}
+        if len(offsets) == 1 and (offset := offsets.pop()):
+            hours, minutes = divmod(abs(offset) // 60, 60)
+            self.connection.execute(f"SET TimeZone = 'GMT{'-' if offset < 0 else '+'}{hours:02}:{minutes:02}'")
 
     def prepare(self, query: str, outlined: Sequence[str] = (), needs: Needs | None = None) -> tuple[str, str]:
         """Make the views that a query uses, and refuse all but one SELECT. Return it, with notes on a log's fields.

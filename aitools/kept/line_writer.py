@@ -84,7 +84,8 @@ class LogRecorder:
         clock, slots = parser.clock, parser.clock.settle()
         has_levels = self._levelled >= _COMMON_SHARE * (clock.timed_lines or self._table.count)
         has_levels |= self._file_has_levels
-        facts = LogFacts(slots, parser.level_names if has_levels else [], self._has_kinds, self._columns(has_levels))
+        levels = parser.level_names if has_levels else []
+        facts = LogFacts(slots, levels, self._has_kinds, self._columns(has_levels), clock.offset)
         self._table.write_facts(facts)
         assumed = ""
         if self._first_time != NO_TIME and not clock.knows_weekdays:

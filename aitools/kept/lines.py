@@ -25,6 +25,7 @@ class LogFacts(NamedTuple):
     levels: list[str]  # by their numbers, or none if the log has no levels
     has_kinds: bool
     fields: dict[str, list[FieldKey]]  # by the names of their columns
+    offset: int | None = None  # how many seconds the log's clock is east of UTC, if the log says
 
 
 class LineTable:
@@ -164,7 +165,7 @@ class LineTable:
                 rows["kind"] = np.fromfile(kinds, np.uint32, len(rows), offset=done * np.uint32().itemsize)
             _append(parsed, rows.tobytes())
             done += len(rows)
-        return LogFacts(clock.settle(), [], kinds.exists(), {})
+        return LogFacts(clock.settle(), [], kinds.exists(), {}, clock.offset)
 
 
 def _columns(facts: LogFacts | None, *, has_files: bool) -> dict[str, str]:

@@ -57,14 +57,15 @@ def as_texts(result: Relation) -> Relation:
 
 def as_values(result: Relation) -> Relation:
     """Return the cells for Python. A time with a zone comes in UTC without it, since DuckDB would need pytz."""
-    cells = (f"#{number}" + ("::TIMESTAMP" if name == ZONED else "") for number, name in enumerate(types_of(result), 1))
+    columns = enumerate(types_of(result), 1)
+    cells = (f"timezone('UTC', #{number})" if name == ZONED else f"#{number}" for number, name in columns)
     return result.project(", ".join(cells))
 
 
 def _text(column: str, type_name: str) -> str:
     text = f"CAST({column} AS VARCHAR)"
     if type_name == ZONED:
-        return f"replace({text}, '+00', '+00:00')"
+        return rf"regexp_replace({text}, '(:.*[-+]..)$', '\1:00')"
     if re.fullmatch(r"DECIMAL\((\d+),\1\)", type_name):  # Such a type has no digit before its point.
         return f"replace({text}, '.', '0.')"
     return text

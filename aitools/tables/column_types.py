@@ -435,7 +435,10 @@ def _dated(dates: dict[str, _Date]) -> ColumnType:
     example, joined = next(iter(dates)), " ".join(forms)
     name, note = "TIMESTAMP" if ":" in joined else "DATE", ""
     if re.search("%z|Z|UTC|GMT", joined):
-        name, note = "TIMESTAMPTZ", f"shown in UTC; was written like {literal(example)}"
+        name, note = (
+            "TIMESTAMPTZ",
+            f"shown in UTC, or in the zone of a log beside it; was written like {literal(example)}",
+        )
     if "%y" in joined:
         example = next(cell for cell, date in dates.items() if "%y" in date.form)
         note = f"{literal(example)} was read as {dates[example].day:%Y-%m-%d}, and all years as 1969 to 2068"

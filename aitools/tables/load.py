@@ -325,11 +325,15 @@ def _propose_all(columns: Sequence[RawColumn], samples: Mapping[int, list[str]],
     def proposed(marks: Marks) -> dict[int, ColumnType]:
         return {index: _propose(columns[index], cells, marks) for index, cells in samples.items()}
 
-    # Where one column shows how this file writes decimals, that settles 1.234 in another.
+    # Where one column shows how this file writes decimals, that settles 1.234 in another. If that goes against what is
+    # usual in the format, it only raises a doubt, since "1,2" may as well be a list.
     first = proposed(marks)
     seen = {each.decimal_mark for each in first.values()} - {""}
-    shown = Marks("." in seen, "," in seen) if len(seen) == 1 else Marks(None, None)
-    shown = shown._replace(may_be_stored=marks.may_be_stored)
+
+    def settled(mark: str, is_usual: bool | None) -> bool | None:
+        return mark in seen if len(seen) == 1 and is_usual in (None, mark in seen) else None
+
+    shown = Marks(settled(".", marks.is_point_decimal), settled(",", marks.is_comma_decimal), marks.may_be_stored)
     return proposed(shown) if seen and shown != marks else first
 
 

@@ -27,6 +27,8 @@ class Need(NamedTuple):
         """Return the name of the types among which a query gives the same figures."""
         if re.match(NUMERIC, self.type):
             return "number"
+        if self.type in ("TIMESTAMPTZ", "TIMESTAMP WITH TIME ZONE"):  # A zone can move a time to another day.
+            return "TIMESTAMPTZ"
         return "TIMESTAMP" if self.type.startswith("TIMESTAMP") else self.type
 
     @property

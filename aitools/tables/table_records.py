@@ -209,6 +209,7 @@ class _RowReader:
             self._is_after_gap = False
             return bool(re.fullmatch(_FILLER, text.strip()))
         is_empty, is_lone = not "".join(cells).strip(), not "".join(cells[1:]).strip()
+        is_empty &= not (len(self._layout.names) == 1 and content(text) == '""')  # This is how a lone NULL is written.
         self._is_after_gap = len(self._layout.names) > 1 and (is_empty or (is_lone and self._is_after_gap))
         return is_empty
 

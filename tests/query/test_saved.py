@@ -229,3 +229,25 @@ def test_a_query_is_held_to_its_time_and_memory(bare):
     assert (
         "memory" in bare("query", "--sql", "SELECT length(repeat('x', 2000000000 + range)) FROM range(2)", status=6).err
     )
+
+
+@pytest.mark.parametrize("zone", ["+01:00", "-03:30", "+00:00"])
+def test_a_logs_times_compare_rightly_with_times_that_carry_a_zone(bare, zone):
+    bare.write("app.log", "".join(f"2026-03-01T1{hour}:00:00{zone} INFO job {hour} done\n" for hour in range(10)))
+    bare.write("deploys.csv", f"name,at\nv1,2026-03-01T17:30:00{zone}\n")
+    sql = 'SELECT count(*) AS n, min("at") AS since FROM app, deploys WHERE time >= "at"'
+    assert bare("query", "--sql", sql, "app.log", "deploys.csv").out == f"n,since\n2,2026-03-01 17:30:00{zone}\n"
+
+
+def test_a_saved_query_refuses_times_that_have_gained_a_zone(bare):
+    bare("query", "--save", "r.sql", "--sql", "SELECT t::DATE FROM data", stdin="id,t\n1,2026-03-01 23:00:00\n")
+    assert "ZONE" in bare("query", "--sql", "r.sql", stdin="id,t\n1,2026-03-01 23:00:00-05:00\n", status=2).err
+
+
+def test_a_list_in_one_cell_changes_no_other_column(bare):
+    table = 'lines,price\n"1,2",1.459\n4,1.529\n7,1.499\n'
+    assert bare("query", "--sql", "SELECT price FROM data LIMIT 1", stdin=table).out == "price\n1.459\n"
+
+
+def test_a_lone_null_survives_a_pipeline(bare):
+    assert bare("query", "--sql", "SELECT count(*) AS n FROM data", stdin='amt\n1\n""\n2\n\n3\n').out == "n\n4\n"

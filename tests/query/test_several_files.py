@@ -238,3 +238,8 @@ def test_a_series_that_gains_a_column_stays_one_table_and_one_that_renames_it_do
 def test_a_file_with_a_hole_is_named_and_not_left_out(ai, argument):
     write(ai, {"daily/a.csv": "n,m\n1,2\n", "daily/b.csv": "n,m\n3,4\n" + "\0" * 300})
     assert "daily/b.csv" in ai("query", "--sql", "FROM daily", "-a", argument, status=2).err
+
+
+def test_a_table_that_lacks_one_of_its_folders_files_does_not_bear_the_folders_name(ai):
+    write(ai, {"daily/mon.csv": "k,amount\na,1\n", "daily/tue.csv": "k,amount\na,2\n", "daily/wed.csv": "k,amt\na,4\n"})
+    assert "wed has" in ai("query", "--sql", "SELECT sum(amount) FROM daily", "daily", status=2).err
