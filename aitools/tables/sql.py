@@ -32,6 +32,8 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "async_threads": 0,
     # Above 64 CPUs, the default pins threads to cores, where look-ups that run side by side would meet.
     "pin_threads": "off",
+    # A table is written once and never changed, so merging its small row groups would only write it a second time.
+    "max_vacuum_tasks": 0,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "allow_persistent_secrets": False,

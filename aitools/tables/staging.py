@@ -307,7 +307,8 @@ class RowStager:
         reading = (
             f"CREATE TEMPORARY TABLE {table} AS SELECT {', '.join(cells)} FROM read_json({sql.path(path)},"
             " format = 'newline_delimited', records = false, sample_size = 1, hive_partitioning = false,"
-            " map_inference_threshold = -1, field_appearance_threshold = 0) OFFSET 1;"
+            " map_inference_threshold = -1, field_appearance_threshold = 0);"
+            f" DELETE FROM {table} WHERE rowid = 0;"  # An OFFSET would leave the reading to one thread.
             f" SELECT 1 FROM {table} WHERE {self._news()} LIMIT 1"
         )
         try:
