@@ -87,8 +87,9 @@ def test_max_cost_holds_over_a_tool_loop(paid, server):
     def tick():
         return 1
 
+    # Input is free here, so that the round at which the cap stops the loop does not depend on our estimate of it.
     with pytest.raises(aitools.CapError, match=r"\$0.03 was spent so far"):
-        aitools.run_tools("q", [tick], params={"max_cost": 0.039})
+        aitools.run_tools("q", [tick], params={"max_cost": 0.039, "price": "0/250"})
     assert len(server.requests) == 3
 
 
