@@ -9,7 +9,16 @@ from aitools.core.text import excerpt
 from aitools.tables import column_types, conventions, totals
 from aitools.tables.column_types import CELL, FILLED, QUANTITY_CELL, TEXT, TIDIED, TIDY, ColumnType, Marks
 from aitools.tables.conventions import Convention
-from aitools.tables.needs import DATE_ORDERS, DECIMAL_MARKS, NUMERIC, WORD_FOR_NULL, Need, TableNeeds, of_column
+from aitools.tables.needs import (
+    DATE_ORDERS,
+    DECIMAL_MARKS,
+    HAS_TWIN,
+    NUMERIC,
+    WORD_FOR_NULL,
+    Need,
+    TableNeeds,
+    of_column,
+)
 from aitools.tables.sql import APART, FILE, TABLE, Connection, distinct_names, identifier, literal, quoted
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 400, 20_000
@@ -99,7 +108,7 @@ def load(
         sources = _set_apart(connection, staged, counts, found.roles)
         columns, _ = _load_rows(connection, staged._replace(sources=sources), lambda share: None, needs or {})
     doubt = totals.doubt(connection, found.doubtful, has_files=bool(staged.files))
-    facts = _facts(columns, doubt, is_json=staged.is_json)
+    facts = _facts(columns, doubt, staged)
     connection.execute(f"COMMENT ON TABLE {TABLE} IS {literal(codec.dumps(facts._asdict()))}")
     connection.execute("CHECKPOINT")
     return LoadedTable(columns, doubt, len(staged.files))
@@ -110,10 +119,16 @@ def _with_needs(staged: Staged, needs: TableNeeds) -> Staged:
     return staged._replace(columns=[column._replace(need=of_column(needs, name)) for name, column in pairs])
 
 
-def _facts(columns: Sequence[TypedColumn], doubt: str, *, is_json: bool) -> TableFacts:
-    spellings = {column.name: column.type.spelling for column in columns if column.type.spelling}
+def _facts(columns: Sequence[TypedColumn], doubt: str, staged: Staged) -> TableFacts:
+    # Only the input's own columns can be twins, and not those that were added after them.
+    own = {column.name.lower() for column in columns[: len(staged.columns)]}
+    spellings = {}
+    for name, column_type, _ in columns:
+        remarks = [remark for remark in column_type.spelling if remark != HAS_TWIN]  # An empty column has its need's.
+        if remarks := remarks + [HAS_TWIN] * (f"{name.lower()}_2" in own):
+            spellings[name] = remarks
     notes = {column.name: column.type.note for column in columns if column.type.note}
-    return TableFacts(is_json, spellings, notes, [column.name for column in columns if column.missing], doubt)
+    return TableFacts(staged.is_json, spellings, notes, [column.name for column in columns if column.missing], doubt)
 
 
 def _load_apart(connection: Connection, staged: Staged) -> None:

@@ -14,6 +14,9 @@ DECIMAL_MARKS = {".": "decimal point", ",": "decimal comma"}
 DATE_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 WORD_FOR_NULL = "a word for no value"
 UNIT = "in "  # The unit or the currency follows.
+HAS_TWIN = (
+    "with a numbered twin"  # A header that repeats a name gives `amount` and `amount_2`, and either may be meant.
+)
 
 
 class Need(NamedTuple):
@@ -39,6 +42,10 @@ class Need(NamedTuple):
     @property
     def unit(self) -> str:
         return next((remark for remark in self.spelling if remark.startswith(UNIT)), "")
+
+    @property
+    def has_twin(self) -> bool:
+        return HAS_TWIN in self.spelling
 
     def choice(self, remarks: Mapping[str, str]) -> str:
         """Return the key of the one among DECIMAL_MARKS or DATE_ORDERS that the cells follow, or an empty string."""

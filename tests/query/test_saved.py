@@ -78,6 +78,23 @@ def test_a_renamed_or_retyped_column_is_status_2(report, old, new, named):
     assert (ran.out, named in ran.err) == ("", True)
 
 
+@pytest.mark.parametrize("header", ["item,amount,amount", "item,Amount,amount", "item,amount,amount_2"])
+def test_a_needed_name_that_is_newly_repeated_or_no_longer_is_status_2(bare, header):
+    once, twice = "item,amount\na,5\nb,6\n", f"{header}\na,100,5\nb,200,6\n"
+    for written_for, other, total, change in ((once, twice, "11", "now has"), (twice, once, "300", "no longer has")):
+        bare("query", "--save", "r.sql", "--sql", "SELECT sum(amount) AS total FROM data", stdin=written_for)
+        assert rows(bare("query", "--sql", "r.sql", stdin=written_for))[1] == [total]
+        ran = bare("query", "--sql", "r.sql", stdin=other, status=2)
+        assert (ran.out, f"{change} amount_2" in ran.err.lower()) == ("", True)
+
+
+def test_another_repeated_name_or_the_added_column_of_files_does_not_stop_a_saved_query(bare):
+    for name in ("a.csv", "days/1.csv", "days/2.csv"):
+        bare.write(name, "file,n,x,x\np,1,2,3\nq,4,5,6\n" if "/" in name else "file,n,x\np,1,2\nq,4,5\n")
+    bare("query", "--save", "r.sql", "--sql", "SELECT max(file) AS last, sum(n) AS n FROM a", "a.csv")
+    assert rows(bare("query", "--sql", "r.sql", "days"))[1] == ["q", "10"]
+
+
 def test_another_unit_or_a_missing_table_is_status_2(bare):
     bare("query", "--save", "r.sql", "--sql", "SELECT sum(price) FROM data", stdin="item,price\na,$5\nb,$6\n")
     assert "in €" in bare("query", "--sql", "r.sql", stdin="item,price\na,€5\nb,€6\n", status=2).err
