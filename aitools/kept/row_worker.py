@@ -157,14 +157,15 @@ def _require(database: Database, needs: Needs) -> None:
         for name, need in wanted.items():
             if not (found := of_column(columns, name)):
                 raise UsageError(f"the query needs the column {identifier(name)}.\n{database.describe(table)}")
+            if need.has_twin == found.has_twin and need.is_met_by(found):
+                continue
             column = f"{identifier(table)}.{identifier(name)}"
             if need.has_twin != found.has_twin:
                 change = f"{'now has' if found.has_twin else 'no longer has'} {identifier(f'{name}_2')} beside it"
                 advice = "check which column is meant, and then delete its line from the query's needs"
                 raise UsageError(f"the query needs {column}, and the input {change}, as a repeated name; {advice}")
-            if not need.is_met_by(found):
-                why = database.facts(table).notes.get(name, "").partition("; ")[0]
-                raise UsageError(f"the query needs {column} to be {need}, and it is {found}" + (why and f" ({why})"))
+            why = database.facts(table).notes.get(name, "").partition("; ")[0]
+            raise UsageError(f"the query needs {column} to be {need}, and it is {found}" + (why and f" ({why})"))
 
 
 def _cautions(database: Database, needs: Needs) -> Iterator[Notice]:

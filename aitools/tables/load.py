@@ -125,7 +125,9 @@ def _facts(columns: Sequence[TypedColumn], doubt: str, staged: Staged) -> TableF
     spellings = {}
     for name, column_type, _ in columns:
         remarks = [remark for remark in column_type.spelling if remark != HAS_TWIN]  # An empty column has its need's.
-        if remarks := remarks + [HAS_TWIN] * (f"{name.lower()}_2" in own):
+        if f"{name.lower()}_2" in own:
+            remarks.append(HAS_TWIN)
+        if remarks:
             spellings[name] = remarks
     notes = {column.name: column.type.note for column in columns if column.type.note}
     return TableFacts(staged.is_json, spellings, notes, [column.name for column in columns if column.missing], doubt)

@@ -14,9 +14,8 @@ DECIMAL_MARKS = {".": "decimal point", ",": "decimal comma"}
 DATE_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 WORD_FOR_NULL = "a word for no value"
 UNIT = "in "  # The unit or the currency follows.
-HAS_TWIN = (
-    "with a numbered twin"  # A header that repeats a name gives `amount` and `amount_2`, and either may be meant.
-)
+# A header that repeats a name gives `amount` and `amount_2`, and a query could mean either.
+HAS_TWIN = "with a numbered twin"
 
 
 class Need(NamedTuple):
