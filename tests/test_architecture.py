@@ -16,7 +16,7 @@ LEVELS = [
     {"kept", "costs"},
     {"input", "providers", "tools", "store"},
     {"sources", "secrets", "embedded"},
-    {"tables", "logs", "protocols"},
+    {"tables", "logs", "documents", "protocols"},
     {"process", "net"},
     {"config"},
     {"core"},

@@ -1,16 +1,17 @@
-"""A question's data and attachments are fitted to the model: each goes whole, or as an outline or a digest."""
+"""A question's data and attachments are fitted to the model: whole, or as an outline, a digest or passages."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from aitools.core import codec
 from aitools.core.errors import EmptySpanError, LimitError
 from aitools.core.events import Notice, ignore
-from aitools.core.messages import Attachment, Message, estimate_messages, estimate_tokens
+from aitools.core.messages import BYTES_PER_TOKEN, Attachment, Message, estimate_messages, estimate_tokens
 from aitools.core.params import Params
-from aitools.core.text import MOST_CHARACTERS_PER_TOKEN, too_big
+from aitools.core.text import too_big
 from aitools.input.attached import LARGEST_WINDOW, Argument, Attached, BlockSpool, Input, naming, open_arguments
-from aitools.input.datasets import Dataset, datasets
+from aitools.input.datasets import Dataset, Member, datasets, members, with_texts_joined
 from aitools.input.pipeline import Pipeline
 from aitools.input.shape import is_table, settle_for_query, shape_of
 from aitools.kept.wording import OUTLIERS
@@ -29,17 +30,18 @@ _FORMAT_OF_SHAPE = {"table": "query", "json": "query", "log": "logs", "text": "a
 _NOTES = {
     "query": "the model gets an outline of it, and queries it",
     "logs": "the model gets a digest of it",
-    "auto": "'-f query' would save tokens; being neither a table nor a log, it goes whole",
+    "auto": "it goes whole; '-f query' would send only the passages that match",
 }
 _MOST_NOTES = 5  # Only the largest datasets get a note, since a database may have hundreds of tables.
 _LISTED = "These tables are named after their files or sheets."
+_PASSAGES = "It is an outline and passages."
 _OUTLINE_TOKENS = 1200
 _FULL_OUTLINES = 3  # More tables than this share the tokens of this many outlines.
 # With fewer tokens than these, an outline or a digest says too little to be of use.
 _SMALLEST_OUTLINE = 400
 _SMALLEST_DIGEST = 200
 _MANY_TABLES, _BRIEF_OUTLINE = 20, 150  # More tables than this go in one list, where each has only its columns.
-_MANY_TEXTS = 100  # Fewer files are quickly read, and then their true size is known.
+_TEMPLATE_BYTES = 1 << 14  # Smaller HTML in a document is likely source code, so it is indexed as it is.
 _LABEL_TOKENS = 25  # A file that goes whole costs this much for its name and the tags around it.
 
 
@@ -57,6 +59,7 @@ class Written(NamedTuple):
     pieces: list[Piece]
     kept: "Kept | None" = None
     remark: str = ""  # This tells the model what it has not seen.
+    needs_query: bool = False  # The model has nothing but outlines to answer from.
 
 
 class _Fit(NamedTuple):
@@ -73,6 +76,7 @@ class _Fit(NamedTuple):
 class Inputs:
     """This reads a send's piped `data` and what is `attached`, and fits them to the model. It starts on `write`.
 
+    Of a document, the passages for the `prompt` are sent.
     If it `reuses`, what an earlier question has loaded of unchanged files is not loaded again. Inputs that are
     `for_rows` can be read once more afterwards, since a final query needs their real values.
     """
@@ -83,10 +87,12 @@ class Inputs:
         data: Any,
         attached: Sequence[Attached],
         *,
+        prompt: str = "",
         reuses: bool = False,
         for_rows: bool = False,
     ) -> None:
         self._pipeline, self._params, self._reuses, self._for_rows = pipeline, pipeline.params, reuses, for_rows
+        self._prompt = prompt
         self._datasets: list[Dataset] = []
         self._needs: Needs | None = None
         self._unopened = open_arguments(attached, data, pipeline)
@@ -102,12 +108,12 @@ class Inputs:
         return self._params["format"] in _FITTED_FORMATS and bool(items) and all(i.can_be_read_again for i in items)
 
     def write(self, room: Room, *, has_tools: bool, takes_pdf: bool = False) -> Written:
-        """Write each dataset whole if there is room for it, and else as an outline or a digest."""
+        """Write each dataset whole if there is room for it, and else as an outline, a digest or passages."""
         fit, media = _Fit(room, has_tools), list[Piece]()
         arguments = self._as_texts(media, room, takes_pdf)
         format_name, reading = self._params["format"], self._pipeline.reading
         if format_name in _FITTED_FORMATS or reading.is_narrowed:
-            found = self._grouped(arguments)
+            found = self._grouped(arguments, fit)
             fit = self._chosen(found, fit._replace(shares=len(found)))
             outlined = sum(fit.formats.get(each.name, format_name) == "query" for each in found)
             fit = fit._replace(is_brief=outlined > _MANY_TABLES)
@@ -123,12 +129,12 @@ class Inputs:
         if not (self._keeper and self._keeper.kept.tables):
             return Written(pieces)
         self._keeper.finish(masker)
-        return Written(pieces, self._keeper.kept, self._keeper.remark)
+        return Written(pieces, self._keeper.kept, self._keeper.remark, self._keeper.needs_query)
 
     def load(self, needs: "Needs") -> "Kept | None":
         """Keep every dataset as a table, with the types that a query `needs`, and describe none of them."""
         self._needs = needs
-        for dataset in self._grouped(self._as_texts([], lambda wanted: wanted, takes_pdf=False)):
+        for dataset in self._grouped(self._as_texts([], lambda wanted: wanted, takes_pdf=False), None):
             if len(dataset.items) > 1 or not dataset.items[0].is_blank():
                 with naming(dataset.file):
                     self._keeper_for(dataset).add_table(dataset, None)
@@ -152,8 +158,17 @@ class Inputs:
         if self._spool:
             self._spool.close()
 
-    def _grouped(self, arguments: Iterable[Argument]) -> list[Dataset]:
-        self._datasets = datasets(list(arguments), self._params["format"], self._pipeline.reading, reserved=OUTLIERS)
+    def _grouped(self, arguments: Iterable[Argument], fit: _Fit | None) -> list[Dataset]:
+        format_name, reading = self._params["format"], self._pipeline.reading
+        found = members(list(arguments), format_name, reading, self._notify_once)
+        is_indexed = bool(fit and fit.has_tools and not self._for_rows and self._needs_index(found, fit.room))
+        if is_indexed or format_name == "query":
+            found = [each if each.shape or not is_indexed else each.as_text() for each in found]
+            found = with_texts_joined(found, takes_small_data=is_indexed)
+        self._datasets = [
+            self._as_document(each) if is_indexed and each.shape == "text" else each
+            for each in datasets(found, reading, reserved=OUTLIERS)
+        ]
         if self._for_rows:
             from aitools.tables.needs import of_table
 
@@ -162,6 +177,30 @@ class Inputs:
                     with naming(item.file):
                         settle_for_query(item, of_table(self._needs or {}, dataset.name))
         return self._datasets
+
+    def _needs_index(self, found: Sequence[Member], room: Room) -> bool:
+        """Tell whether the texts are to be indexed: those of folders past max_data, and any past the window."""
+        format_name, most = self._params["format"], self._params["max_data"]
+        texts = [each for each in found if each.shape in ("text", None)]
+        if format_name not in ("auto", "query") or self._pipeline.reading.fields or not texts:
+            return False
+        if format_name == "auto" and not _exceeds(texts, most, room):
+            return False
+        if texts[0].shape is None and (texts[0].item.is_blank() or shape_of(texts[0].item) != "text"):
+            return False
+        if format_name == "query" or _exceeds([each for each in texts if each.argument.is_tree], most, room):
+            return True
+        window = room(LARGEST_WINDOW)
+        window = LARGEST_WINDOW // BYTES_PER_TOKEN if window == LARGEST_WINDOW else window  # It may be unknown.
+        beside = min(self._params["digest_size"], window // 2) if len(texts) < len(found) else 0
+        return _exceeds(texts, max(1, window - beside), room)
+
+    def _as_document(self, texts: Dataset) -> Dataset:
+        items = [
+            item.as_text(self._notify_once) if item.format == "html" and (item.size or 0) > _TEMPLATE_BYTES else item
+            for item in texts.items
+        ]
+        return texts._replace(items=items, is_document=True)
 
     def _opened(self) -> Iterator[Argument]:
         yield from self._arguments
@@ -213,43 +252,30 @@ class Inputs:
         return tokens <= room(min(tokens, LARGEST_WINDOW))
 
     def _chosen(self, found: Sequence[Dataset], fit: _Fit) -> _Fit:
-        """Choose, for `auto`, the format of each dataset that there is no room for. The smallest get the room first."""
+        """Choose, for `auto`, the format of each dataset that there is no room for."""
         if self._params["format"] != "auto":
             return fit._replace(spare=0 if self._params["format"] in _FITTED_FORMATS else LARGEST_WINDOW)
-        self._refuse_large_tree(found, fit.room)
         most = self._params["max_data"] if fit.has_tools else LARGEST_WINDOW
+        if any(each.is_document for each in found):  # What stands beside a document must not dwarf its passages.
+            most = min(most, fit.room(self._params["digest_size"]) // 3)
         # Only merging shows how much of a merged log is within --since.
-        sized = sorted(((_tokens(each, most), each) for each in found if not each.is_merged), key=lambda pair: pair[0])
-        wanted = sum(size for size, _ in sized)
-        budget = fit.room(min(wanted, most) if len(sized) == len(found) else most)
-        merged_logs = len(found) - len(sized) or 1
-        if wanted <= budget:
-            return fit._replace(spare=(budget - wanted) // merged_logs)
-        shapes = {each.name: each.shape or shape_of(each.items[0]) for _, each in sized}
-        formats, left, large = {}, budget, []
-        for size, each in sized:
-            if size <= left:
-                left -= size
-                continue
-            formats[each.name] = _FORMAT_OF_SHAPE[shapes[each.name]]
-            if fit.has_tools or formats[each.name] == "logs":
-                large.append(each)
-        for each in large[-_MOST_NOTES:]:
+        merged_logs = sum(each.is_merged for each in found)
+        sized = [(_tokens(each, most), each) for each in found if not (each.is_merged or each.is_document)]
+        budget = fit.room(most if merged_logs else min(most, sum(size for size, _ in sized)))
+        large, left = _too_large(sized, budget)
+        formats = self._formats(large, [each for _, each in sized], fit.has_tools) if large else {}
+        for each in [each for each in large if fit.has_tools or formats[each.name] == "logs"][-_MOST_NOTES:]:
             self._note_size(each, budget, formats[each.name])
-        if fit.has_tools and "query" in formats.values():  # Small tables are kept too, to be joined with the large.
-            formats |= {name: "query" for name, shape in shapes.items() if shape == "table"}
-        return fit._replace(formats=formats, spare=left // merged_logs)
+        return fit._replace(formats=formats, spare=left // max(1, merged_logs))
 
-    def _refuse_large_tree(self, found: Sequence[Dataset], room: Room) -> None:
-        """Refuse many texts by their sizes if they surely cannot go whole, since masking them would take long."""
-        sizes = [each.size or 0 for each in found if each.shape == "text"]
-        if len(sizes) < _MANY_TEXTS:
-            return
-        if sum(sizes) > self._params["max_input"]:
-            raise self._too_big()
-        if (least := sum(sizes) // MOST_CHARACTERS_PER_TOKEN) > room(least):
-            problem = f"{len(sizes):,} text files have over {least:,} tokens, more than the model's window holds"
-            raise LimitError(f"{problem}; attach fewer, or use '-f query'")
+    @staticmethod
+    def _formats(large: Sequence[Dataset], every: Sequence[Dataset], has_tools: bool) -> dict[str, str]:
+        """Return the formats of the `large` datasets. Beside a large table the small ones are kept too, for joins."""
+        shapes = {each.name: each.shape or shape_of(each.items[0]) for each in every}
+        formats = {each.name: _FORMAT_OF_SHAPE[shapes[each.name]] for each in large}
+        if has_tools and "query" in formats.values():
+            formats |= {name: "query" for name, shape in shapes.items() if shape == "table"}
+        return formats
 
     def _note_size(self, dataset: Dataset, budget: int, format_name: str) -> None:
         what = dataset.file or (f"{len(dataset.items):,} files" if len(dataset.items) > 1 else "stdin")
@@ -261,13 +287,14 @@ class Inputs:
         """Tell whether a secret may have been kept in clear before it was recognised, so that a join would miss it."""
         if not (self._keeper and self._pipeline.masker.count):
             return False
-        return self._keeper.has_reused or any(item.has_missed_secrets() for each in found for item in each.items)
+        items = (item for each in found if not each.is_document for item in each.items)
+        return self._keeper.may_hold_any(self._pipeline.masker.count) or any(i.has_missed_secrets() for i in items)
 
     def _pieces(self, found: Iterable[Dataset], fit: _Fit) -> list[Piece]:
         """Return what is sent of the datasets. Whatever was kept of them before is let go."""
         self._stop_keeping()
         pieces, left = [], self._params["max_input"]
-        for dataset in found:
+        for dataset in _documents_last(found):
             for piece in self._of_dataset(dataset, fit):
                 pieces.append(piece)
                 if (left := left - _size(piece)) < 0:
@@ -277,6 +304,9 @@ class Inputs:
         return pieces
 
     def _of_dataset(self, dataset: Dataset, fit: _Fit) -> Iterator[Piece]:
+        if dataset.is_document:
+            yield self._passages(dataset, fit)
+            return
         format_name = fit.formats.get(dataset.name) or self._params["format"]
         if dataset.is_merged and (self._pipeline.reading.fields or format_name not in (*_FITTED_FORMATS, "text")):
             yield from _each_narrowed(dataset)
@@ -300,6 +330,15 @@ class Inputs:
             yield Piece(digest, _label(dataset))
         else:
             yield from self._whole(dataset, fit, format_name)
+
+    def _passages(self, document: Dataset, fit: _Fit) -> Piece:
+        documents, size = sum(each.is_document for each in self._datasets), self._params["digest_size"]
+        # Half of a small window is left for what the model looks up, and for the other datasets.
+        budget = max(min(size, fit.room(2 * size) // 2) // documents, _SMALLEST_DIGEST)
+        question = self._pipeline.masker.mask(codec.scrub(self._prompt))
+        with naming(document.file):
+            text = self._keeper_for(document).add_document(document, question, budget)
+        return Piece(text, "" if document.is_data else _PASSAGES)
 
     def _whole(self, dataset: Dataset, fit: _Fit, format_name: str) -> Iterator[Piece]:
         is_offered = fit.has_tools and self._params["format"] == "auto" and dataset.name not in fit.formats
@@ -374,6 +413,35 @@ def _each_narrowed(log: Dataset) -> Iterator[Piece]:
             empty.append(error)
     if len(empty) == len(log.items):
         raise empty[0]
+
+
+def _documents_last(found: Iterable[Dataset]) -> Iterator[Dataset]:
+    """Put documents last, so that every secret is known when they are indexed."""
+    documents = []
+    for dataset in found:
+        if dataset.is_document:
+            documents.append(dataset)
+        else:
+            yield dataset
+    yield from documents
+
+
+def _too_large(sized: Iterable[tuple[int, Dataset]], budget: int) -> tuple[list[Dataset], int]:
+    """Give a budget to the smallest datasets first. Return those that it does not reach, and what is left of it."""
+    large = []
+    for size, dataset in sorted(sized, key=lambda pair: pair[0]):
+        if size <= budget:
+            budget -= size
+        else:
+            large.append(dataset)
+    return large, budget
+
+
+def _exceeds(texts: Sequence[Member], most: int, room: Room) -> bool:
+    """Tell whether texts have over `most` tokens, or more than there is room for."""
+    is_data = all(each.argument.is_data for each in texts)
+    tokens = _tokens(Dataset("", [each.item for each in texts], is_data=is_data), most)
+    return bool(texts) and (tokens > most or tokens > room(tokens))
 
 
 def _tokens(dataset: Dataset, most: int) -> int:

@@ -386,7 +386,6 @@ CONFLICTS = (
     *_not_with("retry", "prompt", "data", *_ABOUT_NEW_DATA),
     *_not_with("messages", "prompt", "data", *CHOOSE_A_CHAT, "attach", "split", "no_stdin"),
     *_not_with("messages", "fields", "format", "input", "since", "until", "tool", "prompt_file"),
-    *_not_with("split", "attach"),
     *_not_with("sql", "prompt", "dry_run", reason="since no model is asked"),
     *_not_with("output csv", "window", "every", reason="since it has no row for each group; use text or jsonl"),
     *_not_with("resume", "every", reason="whose groups differ from run to run; use --window"),

@@ -4,7 +4,6 @@ Answers that do not fit one request are grouped and mapped over in the same way,
 """
 
 import copy
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import islice
@@ -19,17 +18,17 @@ from aitools.bulk.answerer import Answerer, AnswerPolicy, RunTotals
 from aitools.bulk.prompt import ABOUT_PART, PartPrompt, Subject, part_size
 from aitools.bulk.sources import Feed, Item
 from aitools.config import files
-from aitools.core import codec
-from aitools.core.errors import LimitError, StoreError, UsageError, WindowError
+from aitools.core.errors import EmptySpanError, LimitError, StoreError, UsageError, WindowError
 from aitools.core.events import Notice, Preview
-from aitools.core.messages import estimate_tokens
+from aitools.core.messages import BYTES_PER_TOKEN, estimate_tokens
 from aitools.core.params import Params
+from aitools.input.attached import Input, naming, open_arguments
+from aitools.input.datasets import Dataset, datasets, members
 from aitools.input.decode import Reading
 from aitools.input.pipeline import Pipeline
 from aitools.input.text_formatters import parts_of_records
 from aitools.kept import cache
 from aitools.secrets.masker import Masker
-from aitools.sources.finder import Finder
 from aitools.store.protocol import Store
 from aitools.tables.records import Record
 
@@ -37,6 +36,7 @@ _JOBS = 8
 _MIN_PART_TOKENS = 50  # A smaller part would hold too little to ask about.
 _SHARE_AFTER_OVERFLOW = 0.6  # The estimate has proved too low, so the next parts are well under what should fit.
 _MAX_MERGED_SHARE = 0.9  # A round of merging that leaves more of the text than this might never end.
+_TITLE = "File: "
 _ANSWER_FILE = "answers.sqlite"
 
 _ABOUT_SOME = (
@@ -70,35 +70,81 @@ class Splitter:
         if self._agent.params["format"] in ("auto", "query", "text") and not options.reading.fields:
             self._header = options.reading.header
         pipeline = Pipeline(self._agent.params, self._masker, options.notify, options.reading)
-        return self._within_limit(self._parts(options.data, pipeline))
+        arguments = list(open_arguments(options.attachments, options.data, pipeline))
+        found = [Dataset("", [item]) for argument in arguments for item in argument.items]
+        if options.reading.is_narrowed:
+            found = datasets(members(arguments, "text", options.reading, options.notify), options.reading, reserved="")
+        return self._within_limit(self._joined(part for dataset in found for part in self._parts(dataset)))
 
-    def _parts(self, data: Any, pipeline: Pipeline) -> Iterator[str]:
-        """Yield the parts of each source in the data. If there are several sources, each part says which it is of."""
-        finder = Finder(pipeline.params, pipeline.notify)
-        if isinstance(data, os.PathLike):
-            sources = finder.find(os.fspath(data))
-        elif isinstance(data, bytes | Iterator):
-            sources = finder.stream(iter([data]) if isinstance(data, bytes) else data)
-        else:
-            yield from pipeline.parts(data, self.size)
+    def _parts(self, dataset: Dataset) -> Iterator[str]:
+        """Yield the parts of each input. If it has a name, each part says which it is of."""
+        if dataset.is_merged:
+            yield from self._of_log(dataset)
             return
-        for source in sources:
-            title = self._masker.mask(codec.scrub(f"File: {source.name}\n")) if sources[1:] else ""
-            if source.format == "pdf":
-                from aitools.sources.documents import as_text
+        for item in dataset.items:
+            with naming(item.file):
+                text = self._as_text(item)
+                yield from self._titled(text.file, text.pipeline, text.data())
 
-                source = as_text(source, pipeline.notify)
-            parts = pipeline.for_source(source).parts(source.chunks(), self.size - estimate_tokens(title))
-            yield from (title + part for part in parts)
+    def _of_log(self, log: Dataset) -> Iterator[str]:
+        """Yield the parts of each of a log's files that has lines within --since and --until."""
+        empty = []
+        for item in log.items:
+            try:
+                with naming(item.file):
+                    narrowed = item.narrowed(item.pipeline.reading._replace(since=log.span[0], until=log.span[1]))
+                    yield from self._titled(item.file, narrowed.pipeline, narrowed.data())
+            except EmptySpanError as error:
+                empty.append(error)
+        if len(empty) == len(log.items):
+            raise empty[0]
+
+    def _as_text(self, item: Input) -> Input:
+        if item.format == "image":
+            raise UsageError("--split reads only text; ask about each image with 'ai-map --files'")
+        is_long_page = item.format == "html" and (item.size or 0) > self.size * BYTES_PER_TOKEN
+        return item.as_text(self._agent.notify) if item.format == "pdf" or is_long_page else item
+
+    def _titled(self, file: str | None, pipeline: Pipeline, data: Any) -> Iterator[str]:
+        title = f"{_TITLE}{file}\n" if file else ""
+        return (title + part for part in pipeline.parts(data, self.size - (estimate_tokens(title) if title else 0)))
+
+    def _joined(self, parts: Iterable[str]) -> Iterator[str]:
+        """Put small files together, so that a folder does not take a request for each."""
+        held, tokens = "", 0
+        for part in parts:
+            cost = estimate_tokens(part) + 1
+            if held and (tokens + cost > self.size or not part.startswith(_TITLE)):
+                yield held
+                held, tokens = "", 0
+            held, tokens = f"{held}\n{part}" if held else part, tokens + cost
+        yield from [held] if held else []
 
     def cut_stored(self, question: Question, was_refused: bool) -> list[str]:
         """Return the parts of a question's data. If it `was_refused` whole, it is cut whatever the estimate says."""
+        if not question.data and (found := self._within_limit(self._joined(self._of_documents(question.kept)))):
+            return found
         if not question.data:
             raise UsageError("the last question has no data that was too big; pipe the data in again, without --retry")
         if was_refused:
             self.size = min(self.size, estimate_tokens(question.data) * 2 // 3 + 1)
         found = self._within_limit(self._cut(question.data))
         return found if len(found) > 1 else [question.data]
+
+    def _of_documents(self, kept_id: str) -> Iterator[str]:
+        """Yield the parts of a question's kept data, if that is still there and is all documents."""
+        from aitools.kept.document_calls import opened
+        from aitools.kept.lines import LineTable
+
+        if not (kept := cache.find(kept_id)):
+            return
+        databases = list(kept.tables.values())
+        pipeline = Pipeline({**self._agent.params, "format": "text", "input": "lines"}, Masker(enabled=False))
+        with closing(kept), opened(databases if all(LineTable(d).index.exists() for d in databases) else []) as indexes:
+            for index in indexes:
+                for file in index.files:
+                    text = (passage.text.encode() for passage in index.passages(file.first, file.last))
+                    yield from self._titled(file.name, pipeline, text)
 
     def whole(self, texts: list[str]) -> Question:
         """Return the plain question, for data that makes only one part."""

@@ -2,10 +2,11 @@
 
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
-from itertools import islice
+from itertools import islice, takewhile
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from aitools.ask.agent import Agent, AgentRun, StoredThread, open_toolbox, resolve_params
@@ -34,6 +35,7 @@ _SLOW_READ_SECONDS = 0.25  # If the data takes longer to read, the turn is put o
 _MAX_SAVES_PER_REPLY = 32  # A save writes the whole turn, so with more tool calls than this, not each gets its own.
 _MAX_UNFINISHED_BYTES = 256 * 1024  # No more than this is kept of a reply that never ended.
 _MAX_EARLIER_DATA = 8  # A follow-up can look things up in the data of this many earlier turns.
+_MAX_CITED_TURNS = 20  # What was shown before this many turns has long left the context.
 _LARGE_QUESTION_TOKENS = 30_000  # A smaller question is not worth loading the table of prices for.
 
 _NOT_QUERIED = "the model ran no query, so it answered from the outline and its few rows alone"
@@ -225,6 +227,14 @@ def _turns_with_data(thread: StoredThread) -> list[Turn]:
     """Return the answered turns whose data a question on this thread can reach, newest first."""
     turns = thread.chat.store.turns(thread.chat.name, thread.name, with_data=True)
     return [turn for turn in islice(turns, _MAX_EARLIER_DATA) if turn.status in ANSWERED]
+
+
+def _messages_since(thread: StoredThread | None, first: Turn | None) -> list[Message]:
+    """Return the messages of a turn and of the latest turns after it."""
+    if not (thread and first):
+        return []
+    later = takewhile(lambda turn: turn.seq > first.seq, islice(thread.turns(), _MAX_CITED_TURNS))
+    return [message for turn in (first, *later) for message in turn.messages]
 
 
 def _rests_on_cut_result(result: Result) -> bool:
@@ -423,7 +433,7 @@ class _Send:
         """Yield the events of the answer to `question`, or with None to the question that the options describe."""
         options = self._options
         try:
-            if options.split and (options.data is not None or self._replaces):
+            if options.split and (options.has_data or self._replaces):
                 yield from self._in_parts(question)
             elif question:
                 yield from self._ask(question)
@@ -447,7 +457,10 @@ class _Send:
             raise UsageError(f"{agent.params['model']} has no tools to give a query with; choose another model (-m)")
         refusal: AitoolsError | None = None
         refused: Kept | None = None
-        inputs = Inputs(pipeline, options.data, options.attachments, reuses=options.save, for_rows=bool(options.rows))
+        prompt, for_rows = options.prompt or agent.system, bool(options.rows)
+        inputs = Inputs(
+            pipeline, options.data, options.attachments, prompt=prompt, reuses=options.save, for_rows=for_rows
+        )
         self._inputs = inputs if options.has_data else None
         with closing(inputs):
             while True:
@@ -479,7 +492,7 @@ class _Send:
         return isinstance(error, WindowError) or bool(kept and not (self._agent.toolbox or self._options.rows))
 
     def _note_if_unqueried(self, written: Written) -> None:
-        if written.remark and self._recorder.has_paid and not (self._has_looked_up or self._options.rows):
+        if written.needs_query and self._recorder.has_paid and not (self._has_looked_up or self._options.rows):
             self._options.notify(Notice("note", _NOT_QUERIED))
 
     def _room(self, wanted: int) -> int:
@@ -528,12 +541,35 @@ class _Send:
                 raise UsageError("there is no table or log to query; name a file, or pipe one in")
             yield from self._run(question, history)
             return
-        with (
-            _looking_up(self._agent, about, thread if history else None, self._replaces, options.rows) as lookups,
-            closing(self._run(question, history, fresh)) as events,
-        ):
+        with _looking_up(self._agent, about, thread if history else None, self._replaces, options.rows) as lookups:
+            if lookups.documents and not options.rows:
+                yield from self._from_passages(question, history, fresh, lookups.documents)
+                return
+            with closing(self._run(question, history, fresh)) as events:
+                for event in events:
+                    yield self._with_query(event, lookups) if isinstance(event, Result) else event
+
+    def _from_passages(
+        self, question: Question, history: History | None, fresh: "Kept | None", documents: Sequence[Path]
+    ) -> Iterator[Event]:
+        """Ask about documents, and then say how much of them was read and whether the citations are of that."""
+        from aitools.ask import passages
+
+        options, agent = self._options, self._agent
+        is_follow_up = history and not question.has_data
+        if history and is_follow_up and not (options.retry or options.messages):
+            size = agent.params["digest_size"]
+            tokens = min(size, (self._room(history.pinned_size + 2 * size) - history.pinned_size) // 2)
+            question = passages.with_passages(question, documents, tokens, history.pinned_messages, agent.params)
+        earlier = _messages_since(self._thread, history.pinned) if history and is_follow_up else []
+        if not options.dry_run:
+            passages.require_answerable(agent, question, documents, earlier, self._masker)
+        with closing(self._run(question, history, fresh)) as events:
             for event in events:
-                yield self._with_query(event, lookups) if isinstance(event, Result) else event
+                yield event
+                if isinstance(event, Result) and not options.dry_run:
+                    for notice in passages.reviewed(event.text, documents, [*earlier, *event.messages]):
+                        options.notify(notice)
 
     def _with_query(self, result: Result, lookups: Lookups) -> Result:
         """Return the result with the model's final query as its value, if there is one."""

@@ -42,6 +42,10 @@ class NoToolsError(UsageError):
     """The server says that this model takes no tools."""
 
 
+class NoTimesError(UsageError):
+    """No line of an input has a time, so --since and --until cannot apply to it."""
+
+
 class EmptySpanError(UsageError):
     """No line of a log is within --since and --until."""
 

@@ -148,6 +148,7 @@ class Querying(NamedTuple):
     is_due: bool = False  # An answer to this turn's question could only be a guess without a query.
     is_optional: bool = False  # The model has read all of the data, so one that takes no tools can still answer.
     define: Callable[[], str] = str  # This loads the tables that went whole, and returns their CREATE TABLE statements.
+    has_passages: bool = False  # The model has seen passages of a document.
 
 
 class Request(NamedTuple):

@@ -13,7 +13,37 @@ SQL_FENCE = "```sql\n"
 # Asked about a part of a --split without this, the model copies rows until its window is full.
 ONE_SENTENCE = "\n\nAnswer in one short sentence, with no list."
 
+# Shown passages, the model sums them up as if they were the whole text. So it is asked this first, without them.
+SEARCH_OR_READ = """\
+Someone has a request about a very long text. Either a search for a few passages will do ("search"), or all of the \
+text must be read ("read"). A question about one thing in the text is a search. Examples:
+
+Who signed the lease? search
+Summarize it. read
+How does the cache decide what to drop? search
+Translate this into Dutch. read
+what does the -v flag do search
+What are the main points? read
+Explain how logins are checked. search
+Fix the spelling. read
+Sum up what it says about refunds. search
+What is this about? read
+Where is the price computed, and why? search
+List every person who is mentioned. read
+Wann endet der Vertrag? search
+Haz un resumen. read
+Which setting turns off the sound? search
+Review these changes and describe them. read
+Is smoking allowed? search
+
+The request: {}"""
+
 _DEFAULT_SYSTEM = "You are a helpful assistant in a Unix terminal. Unless asked for more, answer in a few sentences."
+
+_PASSAGE_GUIDE = """\
+The user's data holds passages, each under its place in square brackets. Answer from them alone, in one to three \
+sentences, and end with the place of the passage that you used, copied exactly with its brackets. \
+If no passage has the answer, say so."""
 
 _ROWS_GUIDE = """\
 Reply with one DuckDB query in a ```sql block. The user gets all of its rows. Examples, for other tables:
@@ -169,8 +199,13 @@ def without_hopeless_lookups(request: Request) -> Request:
     """Take the look-ups from a model that has read the data, where it does better without them.
 
     That is so if its answer must fit a schema, or if a query and its repair have failed. It then starts afresh.
+    Of a document, it has the passages that its own search would hardly better.
     """
     querying = request.querying
+    if querying and querying.has_passages and querying.is_log and FINAL_TOOL not in querying.lookups:
+        tools = [tool for tool in request.tools if tool.name not in querying.lookups]
+        system = f"{request.system or _DEFAULT_SYSTEM}\n\n{_PASSAGE_GUIDE}"
+        return request._replace(system=system, tools=tools, querying=None)
     if not (querying and querying.is_optional):
         return request
     turn = request.messages[request.turn_start :]
@@ -207,6 +242,8 @@ def _guide(querying: Querying) -> str:
     guide = _LOG_GUIDE if querying.is_log else _TABLE_GUIDE
     if FINAL_TOOL in querying.lookups:
         guide = _ROWS_GUIDE
+    elif querying.has_passages:
+        guide = f"{_PASSAGE_GUIDE}\n\nThe user also has tables. {guide}"
     return f"{guide}\n\nThe user's data also has:\n\n{definitions}" if (definitions := querying.define()) else guide
 
 

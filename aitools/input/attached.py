@@ -18,6 +18,7 @@ from aitools.core.events import Notice, Notify, ignore
 from aitools.core.messages import Attachment
 from aitools.core.text import MOST_CHARACTERS_PER_TOKEN, gather
 from aitools.input import stdin
+from aitools.input.decode import Reading
 from aitools.input.pipeline import DATA_TYPES, Pipeline
 from aitools.secrets.masker import Masker
 from aitools.sources.finder import Finder
@@ -222,6 +223,10 @@ class Input:
         """Return the input to be read from its start with another masker. Its notices have been given already."""
         return Input(self._given_file, self._data, self._given_pipeline._replace(masker=masker, notify=ignore))
 
+    def narrowed(self, reading: Reading) -> "Input":
+        """Return the input to be read from its start, within the --since and --until of `reading`."""
+        return Input(self._given_file, self._data, self._given_pipeline._replace(reading=reading))
+
     def as_text(self, notify: Notify) -> "Input":
         """Return the text of a PDF or of a web page."""
         from aitools.sources.documents import as_text
@@ -242,6 +247,7 @@ class Argument(NamedTuple):
     name: str = ""  # The user has chosen this for its table.
     path: str = ""  # This is its only path or pattern, if it has one.
     is_data: bool = False  # It is the question's own data, and holds one input.
+    is_tree: bool = False  # A folder, an archive or a pattern in it has given several files.
 
 
 def split_name(attached: str) -> tuple[str, str]:
@@ -264,21 +270,24 @@ def open_arguments(attached: Sequence[Attached], data: Any, pipeline: Pipeline) 
     has_input, notices = False, FileNotices(pipeline.notify)
     for each in given:
         name, paths = _name_and_paths(each)
-        found = []
+        found, is_tree = [], False
         for path in paths:
             label = getattr(each, "label", None) or getattr(path, "label", path)  # A prompt file's paths have one.
             of_path = (
                 _of_data(data, finder, is_named=each is not None) if path == STDIN else _of_path(path, label, finder)
             )
             found += of_path
+            is_tree |= len(of_path) > 1
             empty += [] if of_path else ["stdin" if path == STDIN else label]
         reader = whole_span if len(given) > 1 or len(found) > 1 else pipeline
         items = []
         for file, content in found:
             named = reader._replace(notify=notices.about(file)) if reader is whole_span else reader
             items.append(Input(file, _rereadable(content, pipeline), named))
+        if reader is whole_span and pipeline.reading.is_narrowed:  # Only its start shows how each is to be narrowed.
+            items = [item.replayable() for item in items]
         has_input |= bool(items)
-        yield Argument(items, name, paths[0] if len(paths) == 1 else "", each is None and len(items) == 1)
+        yield Argument(items, name, paths[0] if len(paths) == 1 else "", each is None and len(items) == 1, is_tree)
     if empty and not has_input:
         raise UsageError(f"cannot attach {empty[0]}: it is empty")
     if empty:

@@ -1,17 +1,20 @@
 """Inputs that belong together become one dataset, under a name that a person would guess.
 
 Tables belong together if they come from one argument and have the same columns, or are a series that has gained some.
-All logs do, and under `-f query` all other texts. A name that the user has given keeps an argument's inputs apart
-from the others.
+All logs do, and so do all other texts that are to be kept. A name that the user has given keeps an argument's inputs
+apart from the others.
 """
 
 import os
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections import Counter, deque
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 from aitools.core import codec
+from aitools.core.errors import EmptySpanError, NoTimesError, UsageError
+from aitools.core.events import Notice, Notify
 from aitools.core.values import When
 from aitools.input.attached import Argument, Input
 from aitools.input.decode import Reading
@@ -23,6 +26,14 @@ _MAX_NAME_LENGTH = 60
 _ROTATED = r"(?<=\w\.\w\w\w)[.-]\d[\d-]*$"  # app.log.2 or app.log-20260301
 _UNNAMED_SHEET = r"[^\W\d]+ ?\d|Sheet"  # Sheet1, Tabelle2 or Feuil 1
 _DESCRIPTOR = r"/(?:dev|proc/self)/(?:fd/\d+|stdin)"  # A shell passes <(command) as /dev/fd/63.
+_MAX_NAMED_FILES = 5
+_TIME_REACH = 200  # A log's first line has its time within so many characters.
+
+_TEXT_SHARE = 0.5  # A folder is a tree of texts if this share of its files are texts.
+_SMALL_BYTES = 1 << 20  # A larger table or log in such a tree always stays one.
+_SETTINGS_BYTES = 1 << 14  # A smaller list in JSON is more often settings than data.
+_MAX_DATASETS_IN_TREE = 8  # A tree may have hundreds of fixtures, whose outlines would crowd out the passages.
+_PROSE_SUFFIXES = (".md", ".markdown", ".rst", ".adoc", ".tex")
 
 
 class Dataset(NamedTuple):
@@ -34,6 +45,7 @@ class Dataset(NamedTuple):
     is_merged: bool = False  # It is a log whose inputs must be put on one clock.
     span: tuple[When | None, When | None] = (None, None)  # Of a merged log, only the lines between these are wanted.
     is_data: bool = False  # It holds the question's own data.
+    is_document: bool = False  # It is text that is to be indexed.
 
     @property
     def file(self) -> str | None:
@@ -60,82 +72,177 @@ class _TableKey(NamedTuple):
         return is_alike and (self.argument, self.part) == (other.argument, other.part)
 
 
-def datasets(arguments: Sequence[Argument], format_name: str, reading: Reading, reserved: str) -> list[Dataset]:
-    """Group the arguments' inputs, in the order in which they were given. No dataset gets the `reserved` name."""
-    members: dict[Hashable, list[tuple[Argument, Input]]] = {}
-    shapes: dict[Hashable, Shape | None] = {}
-    is_alone = sum(len(argument.items) for argument in arguments) == 1
-    surveyor, is_narrowed = Surveyor(), reading.is_narrowed
+class Member(NamedTuple):
+    """A Member is an input, with the argument that it came from and what its start has shown."""
+
+    argument: Argument
+    item: Input
     shape: Shape | None
-    key: Hashable
+    key: Hashable  # It has this in common with the inputs that it belongs with.
+
+    def as_log(self) -> "Member":
+        return self._replace(shape="log", key=("log", self.argument.name))
+
+    def as_text(self) -> "Member":
+        return self._replace(shape="text", key=("text", self.argument.name))
+
+
+def members(arguments: Sequence[Argument], format_name: str, reading: Reading, notify: Notify) -> list[Member]:
+    """Survey the arguments' inputs. A lone one is left alone, since a short send has no need to know its shape."""
+    inputs = [(argument, item) for argument in arguments for item in argument.items]
+    # An input was opened without --since if others came with it, even if those have turned out empty.
+    is_unnarrowed = reading.is_narrowed and any(not item.pipeline.reading.is_narrowed for _, item in inputs)
+    if len(inputs) == 1 and not is_unnarrowed:
+        return [Member(argument, item, None, item) for argument, item in inputs]
+    if format_name == "logs":
+        return [Member(argument, item, None, item).as_log() for argument, item in inputs]
+    found = _with_series_joined(_with_short_logs(list(_surveyed(arguments))))
+    return _narrowed(found, reading, notify) if is_unnarrowed else found
+
+
+def _surveyed(arguments: Sequence[Argument]) -> Iterator[Member]:
+    surveyor = Surveyor()
     for index, argument in enumerate(arguments):
         sheets = _files_with_parts(argument.items)
         for item in argument.items:
-            # An input was opened without --since if others came with it, even if those have turned out empty.
-            if (is_narrowed and not item.pipeline.reading.is_narrowed) or (format_name == "logs" and not is_alone):
-                shape, key = "log", ("log", argument.name)
-            elif is_alone:
-                shape, key = None, item
-            else:
-                shape, columns, _ = surveyor.survey(item)
-                key = _key(item, shape, columns, argument, index, sheets, format_name)
-            members.setdefault(key, []).append((argument, item))
-            shapes[key] = shape
-    _join_short_logs(members, shapes)
-    _join_series(members)
-    wanted = [_name(group[:1] if _is_partial(key, members) else group, shapes[key]) for key, group in members.items()]
-    _, *names = codec.distinct([reserved, *wanted])
-    return [
-        Dataset(
-            name,
-            _each_once(item for _, item in group) if shapes[key] == "log" else [item for _, item in group],
-            "table" if shapes[key] == "json" and len(group) > 1 else shapes[key],
-            is_merged=shapes[key] == "log" and (len(group) > 1 or is_narrowed),
-            span=(reading.since, reading.until),
-            is_data=any(argument.is_data for argument, _ in group),
-        )
-        for name, (key, group) in zip(names, members.items(), strict=True)
-    ]
+            shape, columns, _ = surveyor.survey(item)
+            yield Member(argument, item, shape, _key(item, shape, columns, argument, index, sheets))
 
 
-def _join_short_logs(
-    members: dict[Hashable, list[tuple[Argument, Input]]], shapes: dict[Hashable, Shape | None]
-) -> None:
+def _with_short_logs(found: list[Member]) -> list[Member]:
     """Move a file to the log beside it if its name says so, since one that was just rotated is too short to tell."""
-    logs = {(one.name, _unrotated(item)) for key, own in members.items() if shapes[key] == "log" for one, item in own}
-    for key in [key for key in members if shapes[key] in ("text", "json")] if logs else ():
-        others: list[tuple[Argument, Input]] = []
-        for argument, item in members[key]:
-            name, log = _unrotated(item), members.get(("log", argument.name))
-            is_log = name and ((argument.name, name) in logs or name.endswith(".log"))
-            (log if log and is_log else others).append((argument, item))
-        members[key] = others
-        if not others:
-            del members[key]
+    logs = {(each.argument.name, _unrotated(each.item)) for each in found if each.shape == "log"}
+    given_names = {given for given, _ in logs}
+
+    def is_short_log(member: Member) -> bool:
+        given, name = member.argument.name, _unrotated(member.item)
+        return bool(name) and given in given_names and ((given, name) in logs or name.endswith(".log"))
+
+    return [each.as_log() if logs and each.shape in ("text", "json") and is_short_log(each) else each for each in found]
 
 
-def _join_series(members: dict[Hashable, list[tuple[Argument, Input]]]) -> None:
+def _with_series_joined(found: list[Member]) -> list[Member]:
     """Join the tables of a series, whose files' names differ only in their digits, if one has all the columns."""
+    firsts = {each.key: each.item for each in reversed(found) if isinstance(each.key, _TableKey)}
     series: dict[Hashable, list[_TableKey]] = {}
-    for key, ((_, first), *_) in members.items():
-        if isinstance(key, _TableKey):
-            series.setdefault((key.argument, key.part, re.sub(r"\d+", "0", _path(first))), []).append(key)
-    for keys in (keys for keys in series.values() if len(keys) > 1):
+    for key, first in firsts.items():
+        series.setdefault((key.argument, key.part, re.sub(r"\d+", "0", _path(first))), []).append(key)
+    joined: dict[Hashable, _TableKey] = {}
+    for keys in series.values():
         widest = max(keys, key=lambda key: len(key.columns))
         if all(key.columns <= widest.columns and key.resembles(widest) for key in keys):
-            joined = members[keys[0]] + [member for key in keys[1:] for member in members.pop(key)]
-            order = {item: index for index, item in enumerate(joined[0][0].items)}
-            members[keys[0]] = sorted(joined, key=lambda member: order[member[1]])
+            joined |= dict.fromkeys(keys, widest)
+    return [each._replace(key=joined[each.key]) if each.key in joined else each for each in found]
 
 
-def _is_partial(key: Hashable, members: dict[Hashable, list[tuple[Argument, Input]]]) -> bool:
+def _narrowed(found: list[Member], reading: Reading, notify: Notify) -> list[Member]:
+    """Apply --since and --until to each table that has times. A log is narrowed later, as it is merged."""
+    kept, untimed, errors = list[Member](), list[Member](), list[UsageError]()
+    for member in found:
+        if member.shape == "log" or (member.shape != "table" and _starts_with_time(member.item)):
+            kept.append(member.as_log())
+            continue
+        try:
+            kept.append(_narrowed_table(member, reading))
+        except EmptySpanError as error:
+            errors.insert(0, error)
+        except NoTimesError as error:
+            errors.append(error)
+            kept.append(member)
+            untimed.append(member)
+    if len(kept) == len(untimed):
+        raise errors[0]
+    if untimed:
+        names = ", ".join(each.item.file or "stdin" for each in untimed[:_MAX_NAMED_FILES])
+        more = f" and {len(untimed) - _MAX_NAMED_FILES:,} more" if untimed[_MAX_NAMED_FILES:] else ""
+        notify(Notice("note", f"--since and --until do not apply to {names}{more}, whose lines have no times"))
+    return kept
+
+
+def _narrowed_table(member: Member, reading: Reading) -> Member:
+    from aitools.logs.narrowing import no_times
+
+    if member.shape != "table" or member.item.is_parquet:
+        raise no_times()
+    item = member.item.narrowed(reading)
+    item.start(0)  # This reads as far as the first row in the span.
+    return member._replace(item=item)
+
+
+def _starts_with_time(item: Input) -> bool:
+    """Tell whether text that did not look like a log is one all the same, as a short one or one full of traces is."""
+    from aitools.logs.times import Clock
+
+    clock = Clock()
+    if ".log" not in os.path.basename(item.file or ""):
+        deque(clock.read([item.start(0).lstrip().partition("\n")[0][:_TIME_REACH]]), 0)
+        return bool(clock.timed_lines)
+    return True
+
+
+def with_texts_joined(found: Sequence[Member], *, takes_small_data: bool) -> list[Member]:
+    """Let all texts belong together. If it `takes_small_data`, the settings and fixtures among them join them."""
+    texts = Counter(id(each.argument) for each in found if each.shape == "text")
+    in_trees = [
+        each
+        for each in found
+        if takes_small_data and each.shape != "text" and each.argument.is_tree
+        if texts[id(each.argument)] >= _TEXT_SHARE * len(each.argument.items)
+    ]
+    sizes: Counter[Hashable] = Counter()
+    for each in filter(_is_surely_data, in_trees):
+        sizes[each.key] += each.item.size or _SMALL_BYTES
+    apart = {key for key, _ in sizes.most_common(_MAX_DATASETS_IN_TREE)}
+    joining = {
+        each.item for each in in_trees if _can_be_text(each) and not (_is_surely_data(each) and each.key in apart)
+    }
+    return [each.as_text() if each.shape == "text" or each.item in joining else each for each in found]
+
+
+def _can_be_text(member: Member) -> bool:
+    item = member.item
+    is_prose = (item.file or "").lower().endswith(_PROSE_SUFFIXES)
+    return is_prose or (not item.is_parquet and item.size is not None and item.size < _SMALL_BYTES)
+
+
+def _is_surely_data(member: Member) -> bool:
+    """Tell whether a file's name agrees that it is a table or a log."""
+    if member.shape == "log":
+        return ".log" in os.path.basename(member.item.file or "") or member.item.format == "jsonl"
+    is_long_list = member.item.format == "json" and (member.item.size or 0) > _SETTINGS_BYTES
+    return member.shape == "table" and (is_long_list or member.item.format not in ("text", "json", "yaml", "html"))
+
+
+def datasets(found: Iterable[Member], reading: Reading, reserved: str) -> list[Dataset]:
+    """Group inputs, in the order in which they were given. No dataset gets the `reserved` name."""
+    groups: dict[Hashable, list[Member]] = {}
+    for member in found:
+        groups.setdefault(member.key, []).append(member)
+    wanted = [_name(group[:1] if _is_partial(key, groups) else group) for key, group in groups.items()]
+    _, *names = codec.distinct([reserved, *wanted])
+    return [_dataset(name, group, reading) for name, group in zip(names, groups.values(), strict=True)]
+
+
+def _dataset(name: str, group: Sequence[Member], reading: Reading) -> Dataset:
+    shape, items, is_several = group[-1].shape, [each.item for each in group], len(group) > 1
+    return Dataset(
+        name,
+        _each_once(items) if is_several and shape in ("log", "text") else items,
+        "table" if shape == "json" and is_several else shape,
+        is_merged=shape == "log" and (is_several or reading.is_narrowed),
+        span=(reading.since, reading.until),
+        is_data=any(each.argument.is_data for each in group),
+    )
+
+
+def _is_partial(key: Hashable, groups: dict[Hashable, list[Member]]) -> bool:
     """Tell whether a table of several files has a near twin, such as the one day's export with a renamed column.
 
     It must not be named after the folder then, or a saved query would leave that file out without a word.
     """
-    if not isinstance(key, _TableKey) or len(members[key]) < 2:
+    if not isinstance(key, _TableKey) or len(groups[key]) < 2:
         return False
-    return any(isinstance(other, _TableKey) and other != key and key.resembles(other) for other in members)
+    return any(isinstance(other, _TableKey) and other != key and key.resembles(other) for other in groups)
 
 
 def _path(item: Input) -> str:
@@ -157,10 +264,10 @@ def _unrotated(item: Input) -> str:
 
 
 def _key(
-    item: Input, shape: Shape, columns: frozenset[str], argument: Argument, index: int, sheets: set[str], form: str
+    item: Input, shape: Shape, columns: frozenset[str], argument: Argument, index: int, sheets: set[str]
 ) -> Hashable:
     """Return what an input has in common with those that it belongs with, or the input itself if it stands alone."""
-    if shape == "log" or (shape == "text" and form == "query"):
+    if shape == "log":
         return shape, argument.name
     # Records may lack any field, so their first ones need not show that they are of one sort. The user's name does.
     is_free_form = argument.name and item.format in ("json", "jsonl", "yaml")
@@ -178,26 +285,25 @@ def _files_with_parts(items: Iterable[Input]) -> set[str]:
     return {source.path for source in sources if first_parts.setdefault(source.path, source.part) != source.part}
 
 
-def _name(group: Sequence[tuple[Argument, Input]], shape: Shape | None) -> str:
+def _name(group: Sequence[Member]) -> str:
     """Name a dataset as the user has, or after its sheet, its folder or its files."""
-    argument = group[0][0]
-    is_whole_argument = len(group) == len(argument.items) and all(each is argument for each, _ in group)
+    argument, shape = group[0].argument, group[0].shape
+    is_whole_argument = len(group) == len(argument.items) and all(each.argument is argument for each in group)
     if argument.name and is_whole_argument:
         return argument.name
-    if any(each.is_data for each, _ in group):
+    if any(each.argument.is_data for each in group):
         return DATA
     if is_whole_argument and len(group) > 1 and os.path.isdir(argument.path):
         return _as_name(os.path.basename(os.path.abspath(argument.path)))
-    name = _of_files([item for _, item in group]) or (_LOGS if shape == "log" and len(group) > 1 else DATA)
+    name = _of_files([each.item for each in group]) or (_LOGS if shape == "log" and len(group) > 1 else DATA)
     name = _of_part(group, name)
     return _as_name(f"{argument.name}_{name}" if argument.name else name)
 
 
-def _of_part(group: Sequence[tuple[Argument, Input]], of_files: str) -> str:
+def _of_part(group: Sequence[Member], of_files: str) -> str:
     """Return the name of the sheet or table that all of a group are, if that says more than the name `of_files`."""
-    argument, first = group[0]
-    source = first.source
-    if not (source and source.part and all(item.source and item.source.part == source.part for _, item in group)):
+    argument, source, sources = group[0].argument, group[0].item.source, (each.item.source for each in group)
+    if not (source and source.part and all(each and each.part == source.part for each in sources)):
         return of_files
     if source.header or not re.fullmatch(_UNNAMED_SHEET, source.part):  # A database's table always has a true name.
         return source.part

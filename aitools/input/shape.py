@@ -53,7 +53,7 @@ class Surveyor:
 
     def survey(self, item: Input) -> Survey:
         source = item.source
-        if not source or source.is_pipe:
+        if not source or source.is_pipe or _is_written(item):
             return _surveyed(item, _SAMPLE_CHARACTERS)
         if item.is_parquet:
             return Survey("table", self._parquet_columns(source))
@@ -147,6 +147,8 @@ def is_table(item: Input) -> bool:
 
 def _surveyed(item: Input, length: int) -> Survey:
     """Survey an input by the first `length` characters."""
+    if _is_written(item):
+        return Survey("text")
     if found := _of_records(item, length):
         return found
     sample, pipeline = item.start(min(length, START_CHARACTERS))[:length], item.pipeline
@@ -154,6 +156,18 @@ def _surveyed(item: Input, length: int) -> Survey:
     if pipeline.params["input"] == "auto" and re.match(_OPENS_JSON, sample) and not is_log:
         return Survey("json")  # The document goes on past the sample.
     return Survey("log" if pipeline.reading.is_narrowed or is_log else "text")
+
+
+def _is_written(item: Input) -> bool:
+    """Tell whether an input is source code, or the text of a PDF or of a Word file, whatever its start looks like."""
+    from aitools.documents.passages import is_code
+
+    params, _, _, reading = item.pipeline
+    if not item.source or params["input"] != "auto" or reading.fields or reading.is_narrowed:
+        return False
+    return (
+        bool(item.source.media_type) or item.format == "word" or (item.format == "text" and is_code(item.source.path))
+    )
 
 
 def _of_records(item: Input, length: int | None) -> Survey | None:

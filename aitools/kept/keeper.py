@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from functools import partial
@@ -13,6 +14,7 @@ from aitools.config import files
 from aitools.core import codec
 from aitools.core.errors import LimitError
 from aitools.core.events import Notice, Notify
+from aitools.core.messages import estimate_tokens
 from aitools.core.params import Params
 from aitools.core.records import WholeTable
 from aitools.core.text import excerpt
@@ -24,12 +26,13 @@ from aitools.input.pipeline import Pipeline
 from aitools.kept import cache
 from aitools.kept.cache import Loaded
 from aitools.kept.lines import LineTable
-from aitools.kept.wording import HAS_OUTLIERS, NOT_SEEN, OUTLIERS
+from aitools.kept.wording import CITE_HEADINGS, HAS_OUTLIERS, NOT_SEEN, ONLY_PASSAGES, QUERY_TABLES, OUTLIERS
 from aitools.secrets.masker import MAX_JOINED_SECRETS, Masker
 from aitools.tables.needs import Needs, of_table
 from aitools.tables.records import Hints, Records
 
 if TYPE_CHECKING:
+    from aitools.documents.passages import Numbering
     from aitools.logs.merging import MergedLog
     from aitools.tables.load import Staged
     from aitools.tables.sql import Connection
@@ -38,6 +41,8 @@ if TYPE_CHECKING:
 
 _MAX_INLINE_CHARACTERS = 500  # More text than this beside a table's rows becomes a table of its own.
 _INLINE_OVERHEAD = 20  # The label of each such line takes about this many characters.
+
+_OUTLINE_SHARE = 0.05  # A document's outline may take this share of its tokens. Passages answer more questions.
 
 _READING_SHARE = 0.4  # This share of a table's time goes by before its rows are loaded.
 _LOADED_SHARE = 0.99  # The progress bar stops short of its end, since the outline is still to be made.
@@ -59,7 +64,8 @@ class Keeper:
         self._reuses = reuses
         self._loaded: dict[str, Loaded] = {}  # By their keys, a later question may reuse these.
         self._notices: list[Notice] = []
-        self._has_outline = self._has_outliers = False
+        self._has_outline = self._has_outliers = self._has_passages = self._has_converted = False
+        self._secrets_at_indexing: int | None = None
         self._limit, self._tell = limit, notify
         self._kept_bytes = self._read_bytes = self._shown_bytes = 0
         self._shows_progress = False
@@ -68,10 +74,53 @@ class Keeper:
 
     @property
     def remark(self) -> str:
-        """Return the reminder, to follow the question, that the model has seen only an outline. It may be empty."""
-        if not self._has_outline:
-            return ""
-        return NOT_SEEN.format(HAS_OUTLIERS if self._has_outliers else "")
+        """Return the reminder, to follow the question, that the model has not seen all. It may be empty."""
+        if self._has_passages:
+            cite, tables = CITE_HEADINGS if self._has_converted else "", QUERY_TABLES if self._has_outline else ""
+            return ONLY_PASSAGES.format(cite=cite, tables=tables)
+        return NOT_SEEN.format(HAS_OUTLIERS if self._has_outliers else "") if self._has_outline else ""
+
+    @property
+    def needs_query(self) -> bool:
+        """Tell whether the model has nothing but outlines to answer from."""
+        return self._has_outline and not self._has_passages
+
+    def may_hold_any(self, secrets: int) -> bool:
+        """Tell whether some of the `secrets` known by now may be in clear in what was reused or indexed."""
+        return self.has_reused or (self._secrets_at_indexing is not None and self._secrets_at_indexing < secrets)
+
+    def add_document(self, document: Dataset, question: str, budget: int) -> str:
+        """Index a document, and return its outline and its best passages for a question, within `budget` tokens."""
+        from aitools.kept.document_calls import excerpts
+
+        self._has_passages = True
+        self._has_converted |= any(_numbering(item) == "converted" for item in document.items)
+        database, tokens = self.kept.next_database, int(budget * _OUTLINE_SHARE)
+        outline = self._once(document, ("document", tokens), partial(self._add_document, document, tokens))
+        return outline + excerpts([database], question, budget - estimate_tokens(outline), fills=True)
+
+    def _add_document(self, document: Dataset, tokens: int) -> str:
+        from aitools.documents.index import DocumentText, open_index, write_index
+        from aitools.documents.outline import outline
+
+        masker = document.items[0].pipeline.masker
+        with self._adding(document.name) as (name, database):
+            named = self._named_blocks(name, document)
+            if masker.enabled:  # A secret that is recognised in the last file must not be indexed from the first.
+                deque((block for _, blocks in named for block in blocks), 0)
+                named = self._blocks_again(name, document)
+            if self._secrets_at_indexing is None:
+                self._secrets_at_indexing = masker.count
+            numberings = map(_numbering, document.items)
+            texts = (DocumentText(file, how, blocks) for (file, blocks), how in zip(named, numberings, strict=True))
+            write_index(path := LineTable(database).index, texts)
+        with open_index(path) as index:
+            return outline(index, tokens)
+
+    def _blocks_again(self, name: str, document: Dataset) -> Iterator[tuple[str, Iterator[str]]]:
+        for number, item in enumerate(document.items):
+            self._progress(f"indexing {name}", _READING_SHARE + (1 - _READING_SHARE) * number / len(document.items))
+            yield item.file or "stdin", item.blocks()
 
     def add_table(self, dataset: Dataset, budget: int | None) -> str:
         """Store a dataset as a table, and return its outline within `budget` tokens.
@@ -339,6 +388,12 @@ def _add_lines(name: str, database: Path, lines: Iterable[str]) -> str:
     from aitools.kept.line_writer import add_lines
 
     return add_lines(name, database, lines)
+
+
+def _numbering(item: Input) -> "Numbering":
+    if item.source and item.source.media_type:
+        return "pages"
+    return "converted" if item.source and item.source.encoding else "lines"
 
 
 def _key(dataset: Dataset, asked: object) -> str | None:

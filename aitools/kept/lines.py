@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ PARSED_LINE = [("time", "<i8"), ("kind", "<u4"), ("level", "u1")]  # These are n
 ORIGIN = [("file", "<u4"), ("file_line", "<i8")]
 
 _LOADED_BYTES = 4 << 20  # So much of the text is loaded at once.
+_LOADED_LINES = 50_000
 _EXAMPLE_LINES = 5  # This many lines are shown from each end of a text.
 _EXAMPLE_LENGTH = 160
 
@@ -32,12 +34,13 @@ class LineTable:
     """A LineTable keeps a text or a log as a table with a row for each line.
 
     The lines go into plain files beside `database`, which is built from them only at the first look-up. A digest often
-    answers the question by itself, and then building the database would have been wasted.
+    answers the question by itself, and then building the database would have been wasted. A document's lines are in its
+    `index` instead, which stays.
     """
 
     def __init__(self, database: Path) -> None:
         self.count = 0
-        self._database = database
+        self._database, self.index = database, database.with_suffix(".index")
         self._lines, self._parsed, self._facts, self._digested = (
             database.with_suffix(end) for end in (".lines", ".parsed", ".facts", ".digested")
         )
@@ -108,7 +111,8 @@ class LineTable:
         folder = self._database.parent
         with files.lock(self._database.with_suffix(".lock")), TemporaryDirectory(dir=folder) as scratch:
             if not self._database.exists():
-                self._load(Path(scratch, "draft.duckdb"), check)
+                load = self._load_document if self.index.exists() else self._load
+                load(Path(scratch, "draft.duckdb"), check)
                 for end in (".lines", ".parsed", ".kinds", ".timed", ".origins", ".files"):
                     self._database.with_suffix(end).unlink(missing_ok=True)
 
@@ -143,6 +147,30 @@ class LineTable:
                 connection.execute(f"INSERT INTO {sql.TABLE} SELECT {', '.join(columns.values())} FROM batch")
                 done += len(lines)
                 batch.clear()  # The transaction holds on to all that was registered.
+            connection.execute("COMMIT; CHECKPOINT")
+        draft.replace(self._database)
+
+    def _load_document(self, draft: Path, check: Callable[[], None]) -> None:
+        import numpy as np
+
+        from aitools.documents.index import open_index
+        from aitools.tables import sql
+
+        with open_index(self.index) as index, sql.creating(draft) as connection:
+            columns = _columns(None, has_files=True)
+            if any(file.pages for file in index.files):
+                columns["page INTEGER"] = "nullif(page, 0)"
+            connection.execute(f"CREATE TABLE {sql.TABLE} ({', '.join(columns)})")
+            connection.begin()
+            rows = ((*line, file.name) for file in index.files for line in index.lines(file))
+            while found := list(islice(rows, _LOADED_LINES)):
+                check()
+                lines, pages, texts, names = zip(*found, strict=True)
+                batch = {"file_line": np.array(lines), "page": np.array(pages)}
+                batch |= {"text": np.array(texts, object), "file": np.array(names, object)}
+                connection.register("batch", batch)
+                connection.execute(f"INSERT INTO {sql.TABLE} SELECT {', '.join(columns.values())} FROM batch")
+                batch.clear()
             connection.execute("COMMIT; CHECKPOINT")
         draft.replace(self._database)
 

@@ -28,7 +28,7 @@ from aitools.kept.keeper import Keeper
 from aitools.kept.lines import LineTable
 from aitools.kept.row_job import MEMORY_BYTES
 from aitools.kept.saved import FinalQuery
-from aitools.kept.wording import CAUTIONS, ONE_RESULT, PRINT, TRY_AGAIN
+from aitools.kept.wording import CAUTIONS, NEEDS_WHOLE, ONE_RESULT, PRINT, READ, SEARCH, TRY_AGAIN, needs_whole_input
 from aitools.process.child import Launch, Limits, Ran, ending, run
 from aitools.process.scope import CallError, Scope
 from aitools.tables.needs import Need
@@ -43,14 +43,15 @@ _JSON_GROWTH = 8
 _SPARE_OUTPUT_BYTES = 1024**2
 _MOST_AT_ONCE = 2  # A reply may hold dozens of calls, and each may take all of that memory.
 _MAX_FAILED_FINALS = 4  # A model that has not mended its query by then only repeats it.
+_ERASED = "the data was erased meanwhile; pipe it in again"
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class LookupCalls:
     """This runs the calls of the look-ups `specs` over `tables`. The `outlined` ones are searched for unusual rows.
 
-    Tables that went whole are loaded when it is made, and last until it is closed. The turn holds their text, so a
-    follow-up can load them again.
+    Words are sought in the `documents`, unless a call names another. Tables that went whole are loaded when it is made,
+    and last until it is closed. The turn holds their text, so a follow-up can load them again.
     """
 
     def __init__(
@@ -58,11 +59,13 @@ class LookupCalls:
         specs: Sequence[ToolSpec],
         tables: Mapping[str, Table],
         outlined: Sequence[str],
+        documents: Sequence[str],
         params: Params,
         output: str | None,
     ) -> None:
         self.final: FinalQuery | None = None
         self._outlined, self._params, self._output = outlined, params, output
+        self._documents = documents
         self._takes_final, self._failed_finals = PRINT in specs, 0
         self._slots = BoundedSemaphore(_MOST_AT_ONCE)
         self._runner = Runner(Tool(spec, partial(self._call, spec.name)) for spec in specs)
@@ -117,6 +120,10 @@ class LookupCalls:
 
     def _call(self, tool: str, arguments: dict[str, Any], scope: Scope) -> str | Exception:
         """Run one look-up. A failure of ours is returned for `run` to raise, since the model sees what this raises."""
+        if tool == NEEDS_WHOLE.name:
+            return needs_whole_input()
+        if tool == READ.name or (tool == SEARCH.name and self._documents and not arguments.get("pattern")):
+            return self._in_documents(tool, arguments)
         job = {"tool": tool, "arguments": arguments, "outlined": self._outlined, "output": self._output}
         try:
             with self._slots:
@@ -136,14 +143,33 @@ class LookupCalls:
             self.final = FinalQuery(reply["sql"], needs)
         return str(reply["text"])
 
+    def _in_documents(self, tool: str, arguments: dict[str, Any]) -> str | Exception:
+        from aitools.kept import document_calls
+
+        documents = {name: path for name, path in self.databases.items() if LineTable(path).index.exists()}
+        if not documents.keys() >= set(self._documents):
+            return IncompleteError(_ERASED)
+        if tool == SEARCH.name and not arguments.get("words"):
+            raise CallError("give either words or a pattern")
+        try:
+            if tool == READ.name:
+                return document_calls.read(documents, arguments, _result_size(self._params))
+            return document_calls.search(documents, self._documents, arguments, _result_size(self._params))
+        except IncompleteError as error:
+            return error
+
+
+def _result_size(params: Params) -> int:
+    """Return the most bytes of a result. It takes max_data as bytes, since a token of digits is little more."""
+    return int(min(params["tool_output_limit"], max(params["max_data"], _SMALLEST_RESULT_BYTES)))
+
 
 def _look_up(job: dict[str, Any], tables: dict[str, Path], params: Params, scope: Scope) -> Ran:
     if not all(database.parent.exists() for database in tables.values()):
-        raise IncompleteError("the data was erased meanwhile; pipe it in again")
+        raise IncompleteError(_ERASED)
     for database in tables.values():
         LineTable(database).build(scope.check)
-    # max_data is taken as bytes here, since a token of digits is little more than one byte.
-    size = min(params["tool_output_limit"], max(params["max_data"], _SMALLEST_RESULT_BYTES))
+    size = _result_size(params)
     with TemporaryDirectory(dir=next(iter(tables.values())).parent) as spill:
         job |= {"tables": {name: str(path) for name, path in tables.items()}, "size": size}
         job |= {"spill": spill, "most_spilled": params["max_kept"]}

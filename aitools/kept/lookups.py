@@ -7,6 +7,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from functools import cached_property
 from itertools import chain, islice
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from aitools.core import codec
@@ -64,21 +65,42 @@ class Lookups:
         newest = dict(islice(self._tables.items(), len(latest)))
         whole = [name for name, table in newest.items() if isinstance(table, list)]
         unions = [name for name, table in newest.items() if isinstance(table, list) and len(table) > 1]
-        self._outlined = [name for name, table in newest.items() if not _is_digested(table)]
-        # A model that has read all of the data has no need to search it.
-        query = wording.query_tool(whole, unions, has_kept=bool(data[0].kept), has_earlier=bool(earlier))
-        self._specs = [query, SEARCH] if data[0].kept else [query]
-        self._specs += [PRINT] if prints else []
+        self._documents = {name: path for name, table in newest.items() if (path := _as_document(table))}
+        others = {name: table for name, table in newest.items() if name not in self._documents}
+        self._outlined = [name for name, table in others.items() if not _is_digested(table)]
+        has_outline = len(others) > len(whole)
+        query = wording.query_tool(
+            whole, unions, list(self._documents), has_outline=has_outline, has_earlier=bool(earlier)
+        )
+        self._specs = [query, *self._searches(prints), *([PRINT] if prints else [])]
         self._names = frozenset(spec.name for spec in self._specs)
         self.querying = Querying(
             self._names,
             QUERY.name,
             is_log=not self._outlined,
-            is_due=len(self._outlined) > len(whole),
+            is_due=len(self._outlined) > len(whole) and not self._documents,
             is_optional=not (data[0].kept or prints),
-            define=lambda: self._calls.definitions if whole else "",
+            define=lambda: "".join(
+                [self._calls.definitions if whole else "", *map(wording.DOCUMENT_TABLE.format, self._documents)]
+            ),
+            has_passages=bool(self._documents),
         )
         self.specs = [*self._specs, *self._own_specs()]
+
+    @property
+    def documents(self) -> list[Path]:
+        """Return the databases of the documents that the question is about."""
+        return list(self._documents.values())
+
+    def _searches(self, prints: bool) -> list[ToolSpec]:
+        """Return the look-ups beside the query. A model that has read all of the data has no need to search it."""
+        if prints or not self._documents:
+            return [SEARCH] if self._data[0].kept else []
+        from aitools.kept.document_calls import opened
+
+        with opened(self.documents) as indexes:
+            has_pages = any(file.pages for index in indexes for file in index.files)
+        return wording.document_tools(has_pages=has_pages, has_other_tables=len(self._tables) > 1)
 
     def run(self, calls: Sequence[ToolCall]) -> Generator[ToolStarted | Outcome, None, None]:
         others = [call for call in calls if self._own and call.name not in self._names]
@@ -128,13 +150,21 @@ class Lookups:
     def _calls(self) -> "LookupCalls":
         from aitools.kept.lookup_calls import LookupCalls
 
-        return LookupCalls(self._specs, self._tables, self._outlined, self._params, self._output)
+        return LookupCalls(self._specs, self._tables, self._outlined, list(self._documents), self._params, self._output)
 
 
 def _by_distinct_names(tables: list[tuple[str, "Table"]]) -> dict[str, "Table"]:
     """Let a name mean the first table that has it, NAME_2 the second, and so on."""
     _, *names = codec.distinct([wording.OUTLIERS, *(name for name, _ in tables)])
     return dict(zip(names, (table for _, table in tables), strict=True))
+
+
+def _as_document(table: "Table") -> Path | None:
+    if isinstance(table, list):
+        return None
+    from aitools.kept.lines import LineTable
+
+    return table if LineTable(table).index.exists() else None
 
 
 def _is_digested(table: "Table") -> bool:

@@ -11,7 +11,7 @@ from typing import IO, Literal, NamedTuple
 
 from aitools.config import files
 from aitools.core import moments
-from aitools.core.errors import EmptySpanError, UsageError
+from aitools.core.errors import EmptySpanError, NoTimesError, UsageError
 from aitools.core.values import When
 from aitools.logs.stamp_reader import split_lines
 from aitools.logs.stamps import DAY, HOUR
@@ -109,10 +109,14 @@ def _latest(time_of_day: int, extent: Extent) -> int:
     return found + DAY if found + DAY - latest < earliest - found else found
 
 
+def no_times() -> NoTimesError:
+    return NoTimesError("--since and --until need a log with times, and no line of the input has one")
+
+
 def nothing_within(clock: Clock, extent: Extent | None) -> UsageError:
     """Return the error for a log with no line in the span. One without times has no `extent`."""
     if not extent:
-        return UsageError("--since and --until need a log with times, and no line of the input has one")
+        return no_times()
     shown = " to ".join(clock.show(one, with_date=True) for one in extent)
     return EmptySpanError(f"no line of the log is within --since and --until; it runs from {shown}")
 

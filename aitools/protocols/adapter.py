@@ -259,6 +259,7 @@ class Adapter(ABC):
     effort_refusal: ClassVar[str] = "think|effort|reasoning"  # This matches the refusal of a level of effort.
     overflow_advice: ClassVar[str | None] = None
     ask_for_brevity: ClassVar[str] = ""  # These words follow a question about a part of a --split.
+    ask_for_scope: ClassVar[str] = ""  # If set, this asks whether the question {} needs a "search" or a whole "read".
 
     def __init__(self, provider: Provider, model: str, params: Params) -> None:
         self.provider = provider

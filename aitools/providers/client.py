@@ -38,6 +38,7 @@ class Client:
         self._first = ModelClient(params, notify, meter)
         self.provider, self.model, self.origin = self._first.provider, self._first.model, self._first.origin
         self.ask_for_brevity = self._first.adapter.ask_for_brevity
+        self.ask_for_scope = self._first.adapter.ask_for_scope
         self._models = [self._first, *(ModelClient(each, notify, meter) for each in fallback_params(params))]
         self._notify = notify
         self._lock = threading.Lock()

@@ -126,7 +126,7 @@ def test_parts_that_overflow_a_shared_window_are_then_asked_one_at_a_time(ai, se
 
 def test_the_command_offered_after_an_overflow_works(ai, server):
     server.default = window_of(3000, answered := [])
-    command = ai("send", "what is here?", stdin=LINES, status=6).err.splitlines()[-1]
+    command = ai("send", "-f", "text", "what is here?", stdin=LINES, status=6).err.splitlines()[-1]
     assert ai.sh(command).out == "fine\n"
     assert sorted("".join(parts_of(answered)).splitlines()) == sorted(LINES.splitlines())
     assert server.last.texts[-1].endswith("what is here?")

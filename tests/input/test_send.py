@@ -39,7 +39,8 @@ def test_an_unknown_field_sends_nothing(ai, server):
 
 
 def test_endless_input_is_refused(ai, server):
-    assert "32 MiB" in ai.sh("yes | ai-send why", status=6).err
+    assert "32 MiB" in ai.sh("yes | ai-send -f text why", status=6).err
+    assert "max_kept" in ai.sh("yes | ai-send -p max_kept=10M why", status=6).err
     assert not server.requests
 
 

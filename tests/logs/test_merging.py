@@ -166,7 +166,7 @@ def test_source_files_are_one_table_of_lines(ai, server):
     sql = "SELECT count(DISTINCT file), count(*), max(line) FROM src"
     server.script(Say(calls=[("query_data", {"sql": sql}), ("search_data", {"pattern": "f42", "context": 1})]))
     ai("send", "-f", "query", "where is it?", "src")
-    assert server.requests[0].texts[-1].count("CREATE TABLE") == 1
+    assert "the table src: file, line, text" in str(server.requests[0].body["tools"])
     counts, found = (text.splitlines()[1:] for text in server.last.texts[-2:])
     assert counts == ["59\t236\t4"]
     assert found == ["src/m42.py:2- ", "src/m42.py:3: def f42(a, b):", "src/m42.py:4-     return a, b"]

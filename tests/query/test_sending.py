@@ -86,7 +86,7 @@ def test_a_failed_question_is_retried_from_its_kept_data(ai, server):
         (LOG, [], "kind INTEGER", True),
         (LOG[:500], ["-f", "logs"], LOG[:500], False),
         (PROSE, [], PROSE, False),
-        (PROSE, ["-f", "query"], "3000 rows, one for each line", True),
+        (PROSE, ["-f", "query"], "stdin has 3,000 lines", True),
     ],
     ids=range(10),
 )
@@ -228,7 +228,7 @@ def test_data_expires_and_a_follow_up_then_says_so(ai, server):
 def test_the_oldest_data_makes_room(ai):
     ai("send", "-f", "query", "q", stdin=PROSE)
     [old] = kept(ai)
-    ai("send", "-f", "query", "-p", "max_kept=300K", "q", stdin=PROSE)
+    ai("send", "-f", "query", "-p", "max_kept=500K", "q", stdin=PROSE)
     assert (len(kept(ai)), old.exists()) == (1, False)
 
 

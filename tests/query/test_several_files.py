@@ -213,13 +213,6 @@ def test_many_tables_go_in_one_short_list_and_can_be_joined(ai, server):
     assert "CREATE TABLE t21 (id BIGINT, v21 BIGINT); -- 1 rows" in sent and estimate_tokens(sent) < 1000
 
 
-@pytest.mark.parametrize("limit", ["context_window=4000", "max_input=50000"])
-def test_a_source_tree_that_cannot_fit_is_refused_before_any_request(ai, server, limit):
-    write(ai, {f"src/m{n}.py": f"def f{n}():\n    return {n}\n" * 40 for n in range(120)})
-    assert "attach" in ai("send", "-p", limit, "where is it?", "src", status=6).err
-    assert not server.requests
-
-
 def test_a_saved_query_runs_over_several_files(ai):
     write(ai, {"daily/a.csv": "item,amount\nbolt,1.50\n", "daily/b.csv": "amount;item\n2,25;nut\n"})
     ran = ai("query", "--sql", "SELECT file, item, amount FROM daily", "daily")

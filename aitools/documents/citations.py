@@ -1,0 +1,71 @@
+"""What a model was shown of a document is read back from its messages, and compared with the places that it cites."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from aitools.documents.excerpts import HEADER
+from aitools.documents.index import Index, IndexedFile
+
+_RANGE = r"(?P<first>\d{1,9})(?:[ ]?[-\u2013][ ]?(?P<last>\d{1,9}))?"
+_CITED_LINES = rf"(?<![\w./@+-])(?P<file>[\w./@+-]++)(?::|`?,? \(?(?:on |at )?lines? ){_RANGE}"
+_CITED_PAGES = rf"(?i)\b(?:pages?|pp?\.) ?{_RANGE}"
+_FOUND_LINE = (
+    r"(?m)^(?P<file>[^\t\n]+?)(?:(?::|\t)(?P<first>\d+)| page (?P<page>\d+))(?:[:-] |\t|$)"  # as a search gives it
+)
+_END_OF_DATA = r"(?m)^</data[\w-]*>"
+
+
+class Place(NamedTuple):
+    """A Place is a range of a file's lines, or of its pages."""
+
+    file: str
+    first: int
+    last: int
+    is_pages: bool
+
+
+def unseen_citations(indexes: Sequence[Index], answer: str, shown: Sequence[str]) -> list[str]:
+    """Return the citations in an answer whose place is in none of the `shown` texts."""
+    places = [_place(found) for text in shown for form in (HEADER, _FOUND_LINE) for found in re.finditer(form, text)]
+    unseen = []
+    for found, files, is_pages in _citations(indexes, answer):
+        names = {file.name for file in files}
+        near = [place for place in places if place.file in names and place.is_pages == is_pages]
+        ends = (int(found["first"]), int(found["last"] or found["first"]))
+        is_shown = all(any(place.first <= end <= place.last for place in near) for end in ends)
+        # The text itself may name a place, as a stack trace or a table of contents does.
+        if not is_shown and not any(re.search(rf"{re.escape(found[0])}(?![\d-])", text) for text in shown):
+            unseen.append(found[0])
+    return list(dict.fromkeys(unseen))
+
+
+def _citations(indexes: Sequence[Index], answer: str) -> Iterator[tuple[re.Match[str], list[IndexedFile], bool]]:
+    """Yield each citation with the files that it could mean, and whether it is of pages."""
+    files = [file for index in indexes for file in index.files]
+    suffixes = {file.name.rpartition(".")[2] for file in files if "." in file.name}
+    for found in re.finditer(_CITED_LINES, answer):
+        name = found["file"].removeprefix("./")
+        meant = [file for file in files if re.search(rf"(?:^|[/ ]){re.escape(name)}$", file.name)]
+        if meant or ("." in name and name.rpartition(".")[2] in suffixes):  # Such a file may have been made up.
+            yield found, meant, False
+    if paged := [file for file in files if file.numbering == "pages"]:
+        yield from ((found, paged, True) for found in re.finditer(_CITED_PAGES, answer))
+
+
+def _place(found: re.Match[str]) -> Place:
+    first = int(found["page"] or found["first"])
+    return Place(found["file"], first, int(found.groupdict().get("last") or first), bool(found["page"]))
+
+
+def excerpts_in(text: str) -> str:
+    """Return the part of a message that holds excerpts, or nothing."""
+    start = re.search(HEADER, text)
+    return re.split(_END_OF_DATA, text[start.start() :])[0] if start else ""
+
+
+def share_shown(indexes: Sequence[Index], shown: Iterable[str]) -> float:
+    """Return about what share of the documents' characters the `shown` texts hold."""
+    excerpts = {excerpt for text in shown for excerpt in re.split(r"(?m)^(?=\[.+\d\])", excerpts_in(text))}
+    length = sum(len(re.sub(r"(?m)^\d+: ", "", excerpt.partition("\n")[2])) for excerpt in excerpts)
+    return min(1.0, length / max(1, sum(index.size for index in indexes)))
