@@ -4,18 +4,16 @@ Read the figures as ratios from one run. A full run takes a quarter of an hour o
 """
 
 import argparse
-import compileall
 import os
 import platform
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import aitools
 from benchmarks import costs, failures, management, peers, rows, sends, tables, volume
-from benchmarks.bench import HERE, Bench
+from benchmarks.bench import HERE, Bench, serving
 
 SCENARIOS = {
     "send": sends.send,
@@ -53,14 +51,7 @@ def main() -> None:
     if unknown := [name for name in given.scenarios if name not in SCENARIOS]:
         parser.error(f"no scenario named {unknown[0]!r}; there are {', '.join(SCENARIOS)}")
     programs = {} if given.no_peers else peers.install(given.peers.resolve())
-    compileall.compile_dir(Path(aitools.__file__).parent, quiet=1)  # each command's first, untimed run does the rest
-    command = [sys.executable, str(HERE / "server.py")]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={}) as server,
-    ):
-        assert server.stdout
-        bench = Bench(Path(folder), f"http://127.0.0.1:{int(server.stdout.readline())}/v1", programs, given.effort)
+    with serving(programs, given.effort) as bench:
         print(_setting(bench))
         for name in given.scenarios or SCENARIOS:
             start = time.monotonic()

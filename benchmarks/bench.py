@@ -1,5 +1,6 @@
 """Runs commands in a cleared environment, in turns, and measures them."""
 
+import compileall
 import json
 import os
 import signal
@@ -8,11 +9,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import aitools
 from benchmarks import peers
 from benchmarks.server import ANSWER
 
@@ -126,6 +128,19 @@ class Bench:
         """Give one of our chats a history, in one process."""
         script = f"import aitools; chat = aitools.Chat.open({chat!r})\nfor _ in range({turns}): chat.send({prompt!r})"
         self.do(env, sys.executable, "-c", script)
+
+
+@contextmanager
+def serving(programs: dict[str, Path], effort: float) -> Iterator[Bench]:
+    """A bench in a scratch folder, with the scripted server running."""
+    compileall.compile_dir(Path(aitools.__file__).parent, quiet=1)  # each command's first, untimed run does the rest
+    command = [sys.executable, str(HERE / "server.py")]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={}) as server,
+    ):
+        assert server.stdout
+        yield Bench(Path(folder), f"http://127.0.0.1:{int(server.stdout.readline())}/v1", programs, effort)
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], *notes: str) -> None:

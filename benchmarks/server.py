@@ -1,7 +1,7 @@
 """A Chat Completions server that costs next to nothing. It prints its port, and ends when its stdin is closed.
 
 The model `wait-N` answers after N ms. `drip` sends its first word at once and the rest later. A request that holds
-SLOW_RECORD is never answered, and one that offers tools gets a call, unless its data is a digest or is whole.
+SLOW_RECORD is never answered, and one that offers tools gets a call, unless it has a digest, passages or all the data.
 `cut` ends its stream with no finish reason, `capped` with `length`, and `status-N` fails.
 `uneven` takes 50 ms, but 3 s for one request in 100.
 `limited` allows 500 requests a minute, of which none are saved up, and says so in OpenAI's headers. A pack of records
@@ -59,7 +59,7 @@ def _reply(request: dict[str, Any]) -> tuple[bytes, bytes]:
     elif "yes or no." in asked:
         message["content"] = "no"
     is_digest = "kind INTEGER" in str(request["messages"][-1]["content"]) if request.get("tools") else False
-    is_whole = "shown whole" in str(request.get("tools"))
+    is_whole = any(mark in str(request.get("tools")) for mark in ("shown whole", "read_data"))
     if request.get("tools") and request["messages"][-1]["role"] != "tool" and not (is_digest or is_whole):
         name = request["tools"][0]["function"]["name"]
         function = {"name": name, "arguments": _QUERY if name == "query_data" else "{}"}

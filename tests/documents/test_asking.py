@@ -196,7 +196,7 @@ def test_no_secret_is_indexed_and_erasing_the_turn_erases_the_index(ai, server):
     assert "opens to MASKED_" in sent(server.requests[0]) and "src/z.txt:10: " in server.last.texts[-1]
     assert not ai.files_holding(secret[3:]) and not ai.files_holding("MIIEvQ") and "No passage" in server.last.texts[-2]
     assert [path.stat().st_mode & 0o077 for path in ai.home.rglob("*.index")] == [0]
-    ai("chat", "rm", "-y", "default")
+    ai("reset", "--purge")
     assert not ai.files_holding("Ansgar")
 
 
