@@ -5,8 +5,9 @@
     python -m benchmarks.documents embedded MODELS
 
 Each line of a NAME.jsonl in FOLDER has `files` (paths and their texts) and `questions`, each with a `question` and its
-`evidence`. An item of evidence has a `file`, and either a `text`, or a first and last of `lines`, or neither if any part
-of the file will do. TREE is a folder of Python files. MODELS is the `models` folder of a cache with the embedded model.
+`evidence`. An item of evidence has a `file`, and either a `text`, or a first and last of `lines`, or neither if any
+part of the file will do. TREE is a folder of Python files. MODELS is the `models` folder of a cache with the embedded
+model.
 """
 
 import argparse
@@ -46,11 +47,13 @@ _REPOSITORY_COMMIT = "3d0a4ac"  # The questions about this repository are not in
 _BARE_INDEX = f"""
 import os, sqlite3, sys
 db = sqlite3.connect("bare.sqlite")
-db.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; CREATE VIRTUAL TABLE t USING fts5(x, tokenize=porter)")
+db.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF")
+db.execute("CREATE VIRTUAL TABLE t USING fts5(x, tokenize=porter)")
 for folder, _, names in os.walk(sys.argv[1]):
     for name in names:
         text = open(os.path.join(folder, name), errors="replace").read()
-        db.executemany("INSERT INTO t VALUES (?)", ((text[at : at + {_CHUNK}],) for at in range(0, len(text), {_CHUNK})))
+        chunks = ((text[at : at + {_CHUNK}],) for at in range(0, len(text), {_CHUNK}))
+        db.executemany("INSERT INTO t VALUES (?)", chunks)
 db.commit()
 """
 _QUESTION, _FOLLOW_UP = "where is a failed connection retried?", "and how are the headers of a response parsed?"
@@ -251,8 +254,8 @@ def answers(given: argparse.Namespace) -> None:
     models = given.models.absolute()
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as folder, chdir(folder):
         bench = embedded.Bench(Path(home), models, PRESETS[LOCAL].model)
-        script = f"MANWIDTH=80 man bash > bash.txt && git -C '{HERE.parent}' archive --prefix repo/ {_REPOSITORY_COMMIT} | tar x"
-        subprocess.run(script, shell=True, check=True)
+        archive = f"git -C '{HERE.parent}' archive --prefix repo/ {_REPOSITORY_COMMIT} | tar x"
+        subprocess.run(f"MANWIDTH=80 man bash > bash.txt && {archive}", shell=True, check=True)
         right = cited = 0
         try:
             for path, questions in (("bash.txt", document_questions.MANUAL), ("repo", document_questions.REPOSITORY)):

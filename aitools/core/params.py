@@ -185,7 +185,7 @@ PARAMS = {
             "digest_size",
             6000,
             values.integer(200),
-            "The most tokens in the digest of a log. 2,000 for the embedded model.",
+            "The most tokens in the digest of a log, or in a document's passages. 2,000 for the embedded model.",
         ),
         Param("max_parts", 100, values.integer(1), "The most parts that --split may cut the input into."),
         Param("max_interactions", 20, values.integer(1), "The most model calls in one send."),

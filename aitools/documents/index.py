@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from aitools.config import files
 from aitools.core.errors import IncompleteError
-from aitools.documents.passages import FileSection, Numbering, FilePassage, passages
+from aitools.documents.passages import FilePassage, FileSection, Numbering, passages
 from aitools.documents.terms import searchable
 
 Field = Literal["words", "titles", "names"]

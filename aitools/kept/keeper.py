@@ -26,7 +26,7 @@ from aitools.input.pipeline import Pipeline
 from aitools.kept import cache
 from aitools.kept.cache import Loaded
 from aitools.kept.lines import LineTable
-from aitools.kept.wording import CITE_HEADINGS, HAS_OUTLIERS, NOT_SEEN, ONLY_PASSAGES, QUERY_TABLES, OUTLIERS
+from aitools.kept.wording import CITE_HEADINGS, HAS_OUTLIERS, NOT_SEEN, ONLY_PASSAGES, OUTLIERS, QUERY_TABLES
 from aitools.secrets.masker import MAX_JOINED_SECRETS, Masker
 from aitools.tables.needs import Needs, of_table
 from aitools.tables.records import Hints, Records

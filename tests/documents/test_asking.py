@@ -207,7 +207,7 @@ def test_the_rows_of_a_document_can_be_printed_afterwards(ai, server):
 
 
 def test_the_library_asks_in_the_same_way(ai, server):
-    aitools.send(KEEPER, data=BOOK, params={"context_window": 8000})
+    aitools.complete(KEEPER, data=BOOK, params={"context_window": 8000})
     assert FACTS[700] in sent(server.last) and len(sent(server.last)) < len(BOOK) / 10
 
 

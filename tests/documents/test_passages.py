@@ -69,7 +69,7 @@ def best_file(tmp_path, files, question):
         ("Le café est fermé", "CAFE?"),
         ("Le cafe\u0301 est ouvert", "café"),
         ("Die Straße", "strasse"),
-        ("Η οδός", "οδος"),
+        ("μία οδός", "οδος"),
         ("Срок действия договора", "договоры"),
         ("会議は東京駅の近くで開かれた", "東京のどこですか"),
         ("合同的违约金是百分之五", "违约金是多少"),
