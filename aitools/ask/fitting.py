@@ -10,8 +10,17 @@ from aitools.core.events import Notice, ignore
 from aitools.core.messages import BYTES_PER_TOKEN, Attachment, Message, estimate_messages, estimate_tokens
 from aitools.core.params import Params
 from aitools.core.text import too_big
-from aitools.input.attached import LARGEST_WINDOW, Argument, Attached, BlockSpool, Input, naming, open_arguments
-from aitools.input.datasets import Dataset, Member, datasets, members, with_texts_joined
+from aitools.input.attached import (
+    LARGEST_WINDOW,
+    START_CHARACTERS,
+    Argument,
+    Attached,
+    BlockSpool,
+    Input,
+    naming,
+    open_arguments,
+)
+from aitools.input.datasets import Dataset, Member, datasets, members, with_settings_as_texts, with_texts_joined
 from aitools.input.pipeline import Pipeline
 from aitools.input.shape import is_table, settle_for_query, shape_of
 from aitools.kept.wording import OUTLIERS
@@ -41,7 +50,6 @@ _FULL_OUTLINES = 3  # More tables than this share the tokens of this many outlin
 _SMALLEST_OUTLINE = 400
 _SMALLEST_DIGEST = 200
 _MANY_TABLES, _BRIEF_OUTLINE = 20, 150  # More tables than this go in one list, where each has only its columns.
-_TEMPLATE_BYTES = 1 << 14  # Smaller HTML in a document is likely source code, so it is indexed as it is.
 _LABEL_TOKENS = 25  # A file that goes whole costs this much for its name and the tags around it.
 
 
@@ -161,9 +169,12 @@ class Inputs:
     def _grouped(self, arguments: Iterable[Argument], fit: _Fit | None) -> list[Dataset]:
         format_name, reading = self._params["format"], self._pipeline.reading
         found = members(list(arguments), format_name, reading, self._notify_once)
-        is_indexed = bool(fit and fit.has_tools and not self._for_rows and self._needs_index(found, fit.room))
+        is_indexed = False
+        if fit and fit.has_tools and not self._for_rows:
+            written = with_settings_as_texts(found)
+            if is_indexed := self._needs_index(written, fit.room):
+                found = [each if each.shape else each.as_text() for each in written]
         if is_indexed or format_name == "query":
-            found = [each if each.shape or not is_indexed else each.as_text() for each in found]
             found = with_texts_joined(found, takes_small_data=is_indexed)
         self._datasets = [
             self._as_document(each) if is_indexed and each.shape == "text" else each
@@ -196,10 +207,8 @@ class Inputs:
         return _exceeds(texts, max(1, window - beside), room)
 
     def _as_document(self, texts: Dataset) -> Dataset:
-        items = [
-            item.as_text(self._notify_once) if item.format == "html" and (item.size or 0) > _TEMPLATE_BYTES else item
-            for item in texts.items
-        ]
+        is_source = _is_source(texts.items)
+        items = [i.as_text(self._notify_once) if i.format == "html" and not is_source else i for i in texts.items]
         return texts._replace(items=items, is_document=True)
 
     def _opened(self) -> Iterator[Argument]:
@@ -212,30 +221,58 @@ class Inputs:
 
     def _as_texts(self, media: list[Piece], room: Room, takes_pdf: bool) -> Iterator[Argument]:
         """Yield the arguments with only their texts. Images, and PDFs that can go as they are, are added to `media`."""
+        beside_pdfs = self._tokens_beside_pdfs(room) if takes_pdf else 0
         for argument in self._opened():
-            texts = []
+            texts, is_source = [], _is_source(argument.items)
             for item in argument.items:
                 with naming(item.file):
                     is_pdf_taken = item.format == "pdf" and takes_pdf
-                    if item.format == "image" or (is_pdf_taken and self._pdf_fits(item, media, room)):
+                    if item.format == "image" or (is_pdf_taken and self._pdf_fits(item, media, room, beside_pdfs)):
                         media.append(Piece(item.attachment))
                         self._require_room(media)
-                    elif item.format == "pdf" or (item.format == "html" and not self._html_fits(item, room)):
+                    elif item.format == "pdf" or (
+                        item.format == "html" and not (is_source or self._html_fits(item, room))
+                    ):
                         texts.append(item.as_text(self._notify_once))
                     else:
                         texts.append(item)
             yield argument._replace(items=texts)
 
-    def _pdf_fits(self, item: Input, media: Sequence[Piece], room: Room) -> bool:
-        """Tell whether a PDF can go as it is, beside the other `media`. It cannot be masked, so not with a secret."""
+    def _tokens_beside_pdfs(self, room: Room) -> int | None:
+        """Return the tokens that PDFs must leave for the texts of several inputs, or None if those will be indexed."""
+        is_fitted = self._params["format"] == "auto" and not self._pipeline.reading.is_narrowed
+        arguments = list(self._opened()) if is_fitted else []
+        formats = [item.format for argument in arguments for item in argument.items]
+        if len(formats) < 2 or "pdf" not in formats:
+            return 0
+
+        def as_text(item: Input) -> Input:
+            with naming(item.file):
+                return item.as_text(ignore) if item.format == "pdf" else item
+
+        arguments = [each._replace(items=[as_text(i) for i in each.items if i.format != "image"]) for each in arguments]
+        found = members(arguments, "auto", self._pipeline.reading, ignore)
+        if self._needs_index(with_settings_as_texts(found), room):
+            return None
+        return _tokens(Dataset("", [each.item for each in found if each.shape == "text"]), LARGEST_WINDOW)
+
+    def _pdf_fits(self, item: Input, media: Sequence[Piece], room: Room, beside: int | None) -> bool:
+        """Tell whether a PDF can go as it is, with the other `media` and so many tokens `beside` them.
+
+        It cannot be masked, so not with a secret. Nor can it be searched, so beside an index only a scan does.
+        """
         from aitools.core import pdf
+        from aitools.sources.documents import is_scan
 
         assert item.source
         text = item.as_text(ignore)  # This refuses one that is damaged or encrypted.
         if self._params["format"] == "query" or (item.source.size or 0) > self._params["max_input"]:
             return False
+        if beside is None and not is_scan(text.start(START_CHARACTERS)):
+            return False
         parts = (*(piece.content for piece in media if isinstance(piece.content, Attachment)), item.attachment)
-        tokens, size = estimate_messages([Message("user", parts)]), pdf.measure(item.attachment.data, estimate_tokens)
+        tokens = estimate_messages([Message("user", parts)]) + (beside or 0)
+        size = pdf.measure(item.attachment.data, estimate_tokens)
         is_long = not size or size.pages > pdf.MAX_PAGES_SENT
         if tokens > room(tokens) or (is_long and room(LARGEST_WINDOW) == LARGEST_WINDOW):
             return False
@@ -413,6 +450,15 @@ def _each_narrowed(log: Dataset) -> Iterator[Piece]:
             empty.append(error)
     if len(empty) == len(log.items):
         raise empty[0]
+
+
+def _is_source(items: Sequence[Input]) -> bool:
+    """Tell whether inputs have HTML that is part of a source tree, where its tags and scripts matter too."""
+    if len(items) < 2 or all(item.format != "html" for item in items):
+        return False
+    from aitools.documents.passages import is_source_tree
+
+    return is_source_tree([item.file or "" for item in items])
 
 
 def _documents_last(found: Iterable[Dataset]) -> Iterator[Dataset]:

@@ -125,7 +125,9 @@ class Splitter:
         if not question.data and (found := self._within_limit(self._joined(self._of_documents(question.kept)))):
             return found
         if not question.data:
-            raise UsageError("the last question has no data that was too big; pipe the data in again, without --retry")
+            raise UsageError(
+                "the last question has no data that can be read in parts; give the data again, with --split"
+            )
         if was_refused:
             self.size = min(self.size, estimate_tokens(question.data) * 2 // 3 + 1)
         found = self._within_limit(self._cut(question.data))

@@ -433,7 +433,9 @@ class _Send:
         """Yield the events of the answer to `question`, or with None to the question that the options describe."""
         options = self._options
         try:
-            if options.split and (options.has_data or self._replaces):
+            if options.split and (follow_up := self._about_documents(question)):
+                yield from self._in_parts(follow_up)
+            elif options.split and (options.has_data or self._replaces):
                 yield from self._in_parts(question)
             elif question:
                 yield from self._ask(question)
@@ -447,6 +449,17 @@ class _Send:
         finally:
             if count := self._masker.count:
                 options.notify(Notice("note", f"masked {counted(count, 'secret')}"))
+
+    def _about_documents(self, stored: Question | None) -> Question | None:
+        """Return a follow-up as a question with its thread's kept data, if there is a document among that."""
+        options, thread = self._options, self._thread
+        if options.has_data or (stored and stored.has_data) or not (thread and options.history):
+            return None
+        if not ((about := _read_history(thread).pinned) and about.kept):
+            return None
+        with _looking_up(self._agent, about, None, None, None) as lookups:
+            question = stored or Question.unread(options, self._masker)
+            return question._replace(kept=about.kept) if lookups.documents else None
 
     def _read_and_ask(self) -> Iterator[Event]:
         """Read the data and ask. If a refusal shows the window, or that the model has no tools, write it again."""

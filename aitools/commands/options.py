@@ -200,6 +200,14 @@ def prompt_and_files(arguments: tuple[str, ...]) -> tuple[tuple[str, ...], tuple
     Any word may be a file's name by chance, so there are files only if the rest is one quoted prompt of several words.
     """
     words = tuple(argument for argument in arguments if not os.path.exists(argument))
-    if len(words) != 1 or not any(map(str.isspace, words[0])):
+    if len(words) != 1 or len(arguments) == 1 or not _has_several_words(words[0]):
         return arguments, ()
     return words, tuple(argument for argument in arguments if argument not in words)
+
+
+def _has_several_words(text: str) -> bool:
+    if text.isascii():
+        return any(map(str.isspace, text))
+    from aitools.documents.terms import is_unspaced
+
+    return any(each.isspace() or is_unspaced(each) for each in text)

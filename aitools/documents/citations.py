@@ -7,12 +7,11 @@ from typing import NamedTuple
 from aitools.documents.excerpts import HEADER
 from aitools.documents.index import Index, IndexedFile
 
-_RANGE = r"(?P<first>\d{1,9})(?:[ ]?[-\u2013][ ]?(?P<last>\d{1,9}))?"
-_CITED_LINES = rf"(?<![\w./@+-])(?P<file>[\w./@+-]++)(?::|`?,? \(?(?:on |at )?lines? ){_RANGE}"
+_RANGE = r"L?(?P<first>\d{1,9})(?:[ ]?[-\u2013][ ]?L?(?P<last>\d{1,9}))?"
+_CITED_LINES = rf"(?<![\w./@+-])(?P<file>[\w./@+-]++)[`*]*(?::|#(?=L)|,? \(?(?:on |at )?lines? ){_RANGE}"
 _CITED_PAGES = rf"(?i)\b(?:pages?|pp?\.) ?{_RANGE}"
-_FOUND_LINE = (
-    r"(?m)^(?P<file>[^\t\n]+?)(?:(?::|\t)(?P<first>\d+)| page (?P<page>\d+))(?:[:-] |\t|$)"  # as a search gives it
-)
+# This matches a line as a search gives it.
+_FOUND_LINE = r"(?m)^(?P<file>[^\t\n]+?)(?:(?::|\t|, converted line )(?P<first>\d+)| page (?P<page>\d+))(?:[:-] |\t|$)"
 _END_OF_DATA = r"(?m)^</data[\w-]*>"
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from aitools.core.text import has_mac_line_ends
@@ -16,6 +16,7 @@ _PIECE_CHARACTERS = 1 << 18  # So much is searched for headings at once.
 _MAX_TITLE_LENGTH = 100
 _PAGE = 0  # This is the level of a page's mark, which is above every heading.
 
+_CODE_SHARE = 0.2  # Files are a source tree if this share of them are code.
 _CODE_SUFFIXES = """
     .asm .bash .c .cc .cjs .clj .cpp .cs .cts .cxx .dart .el .erl .ex .exs .f90 .fish .fs .go .groovy .h .hh .hpp .hs
     .java .jl .js .jsx .kt .kts .lisp .lua .m .mjs .ml .mm .mts .nim .php .pl .pm .proto .ps1 .py .pyi .pyx .r .rb .rs
@@ -74,6 +75,10 @@ class FilePassage(NamedTuple):
 
 def is_code(name: str) -> bool:
     return os.path.splitext(name)[1].lower() in CODE_SUFFIXES
+
+
+def is_source_tree(names: Sequence[str]) -> bool:
+    return len(names) > 1 and sum(map(is_code, names)) >= _CODE_SHARE * len(names)
 
 
 def passages(name: str, numbering: Numbering, blocks: Iterable[str]) -> Iterator[FilePassage]:

@@ -12,7 +12,7 @@ from heapq import nlargest
 from typing import NamedTuple
 
 from aitools.documents.index import Field, Index, IndexedFile, inverse_frequency
-from aitools.documents.passages import is_code
+from aitools.documents.passages import is_code, is_source_tree
 from aitools.documents.terms import Term, phrase, terms, words
 
 
@@ -41,7 +41,7 @@ _COMMON_SHARE = 0.15  # A word that is in more of the passages stands out nowher
 _MAX_FEEDBACK_MATCHES = 1000
 _SURE_PASSAGES = 6  # So many go first for their own words, since one sentence may hold an answer with nothing near it.
 
-_CODE_SHARE = 0.2  # A document is a source tree if this share of its files are code. Then these three apply:
+# These three apply in a source tree.
 _PROSE_IN_TREE = 0.7  # Its manual and its settings repeat the words of the code,
 _SIDE_FILE = 0.5  # and so do tests, examples and what was generated.
 _SAME_FILE = 0.88  # Each further passage of one file counts for less, so that one wrong guess does not fill the room.
@@ -63,7 +63,7 @@ class _Found(NamedTuple):
 
 def ranked(index: Index, question: str) -> list[int]:
     """Return the numbers of the passages that bear on a question, best first."""
-    is_tree = len(index.files) > 1 and sum(is_code(file.name) for file in index.files) >= _CODE_SHARE * len(index.files)
+    is_tree = is_source_tree([file.name for file in index.files])
     scorer = _Scorer(index, question, is_tree)
     scorer.seek(terms(question))
     scores = scorer.scores()

@@ -64,7 +64,7 @@ def _folded(character: str) -> str:
         if unicodedata.category(each)[0] not in "LMN":
             spelt.append(" ")
         else:
-            spelt.append(f" {each} " if _is_unspaced(each) else _PLAIN_LETTERS.get(each, each))
+            spelt.append(f" {each} " if is_unspaced(each) else _PLAIN_LETTERS.get(each, each))
     return "".join(spelt)
 
 
@@ -72,7 +72,8 @@ def _is_in(character: str, ranges: tuple[tuple[int, int], ...]) -> bool:
     return any(first <= ord(character) <= last for first, last in ranges)
 
 
-def _is_unspaced(word: str) -> bool:
+def is_unspaced(word: str) -> bool:
+    """Tell whether a word is one character of a script that is written without spaces."""
     return len(word) == 1 and _is_in(word, (*_ALPHABETS_WITHOUT_SPACES, *_IDEOGRAPHS, *_SYLLABLES))
 
 
@@ -97,8 +98,8 @@ def terms(question: str) -> list[Term]:
     if len(typed) > _MAX_WORDS:
         typed = typed[: _MAX_WORDS // 2] + typed[-_MAX_WORDS // 2 :]
     found: list[Term] = []
-    for is_unspaced, run in groupby(typed, _is_unspaced):
-        found += (_of_characters if is_unspaced else _of_words)(list(run))
+    for has_no_spaces, run in groupby(typed, is_unspaced):
+        found += (_of_characters if has_no_spaces else _of_words)(list(run))
     for name in re.findall(r"\w+(?:(?:[.:/-]|::)\w+)*", question, re.ASCII)[:_MAX_WORDS]:
         if len(parts := words(name)) > 1:
             found.append(Term((phrase(*parts), phrase("".join(parts)))))

@@ -180,6 +180,23 @@ def _starts_with_time(item: Input) -> bool:
     return True
 
 
+def with_settings_as_texts(found: Sequence[Member]) -> list[Member]:
+    """Take a tree's YAML for text if people have written comments in it, since a table would drop those."""
+    small = [each for each in found if each.item.format == "yaml" and each.argument.is_tree and _can_be_text(each)]
+    commented: set[int] = set()
+    for each in small:
+        if not (each.argument.name or id(each.argument) in commented) and _has_comments(each.item):
+            commented.add(id(each.argument))
+    written = {each.item for each in small if id(each.argument) in commented}
+    return [each.as_text() if each.item in written else each for each in found]
+
+
+def _has_comments(item: Input) -> bool:
+    from aitools.tables.yaml_records import has_comments
+
+    return bool(item.source and has_comments(item.source.start(_SMALL_BYTES).decode(errors="replace")))
+
+
 def with_texts_joined(found: Sequence[Member], *, takes_small_data: bool) -> list[Member]:
     """Let all texts belong together. If it `takes_small_data`, the settings and fixtures among them join them."""
     texts = Counter(id(each.argument) for each in found if each.shape == "text")

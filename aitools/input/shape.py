@@ -224,6 +224,6 @@ def _is_log_entry(value: object) -> bool:
 
 
 def _looks_like_log(sample: str) -> bool:
-    from aitools.logs.detect import looks_like_log
+    from aitools.logs.detect import is_transcript, looks_like_log
 
-    return looks_like_log(sample)
+    return looks_like_log(sample) and not is_transcript(sample)

@@ -15,6 +15,7 @@ from aitools.process.scope import CallError
 _SEARCH_TOKENS = 2500  # A model that searches does so several times, so each result is smaller than the first request.
 _REMARK_BYTES = 500  # So much of a result is left for its headers, and for the remark on where to go on.
 _NO_MATCH = "No passage has any of these words. Try others, or a pattern."
+_NOT_SEARCHED = "\n[Earlier texts were not searched. To search one, give it as `table`: {}]"
 
 
 @contextmanager
@@ -34,7 +35,9 @@ def search(documents: Mapping[str, Path], newest: Sequence[str], arguments: dict
     if (named := arguments.get("table")) and named not in documents:
         raise CallError(f"words are sought only in {', '.join(documents)}; for {named!r}, give a pattern")
     databases = [documents[name] for name in ([named] if named else newest)]
-    return excerpts(databases, arguments["words"], min(_SEARCH_TOKENS, size // (BYTES_PER_TOKEN + 1))) or _NO_MATCH
+    found = excerpts(databases, arguments["words"], min(_SEARCH_TOKENS, size // (BYTES_PER_TOKEN + 1))) or _NO_MATCH
+    others = [name for name, database in documents.items() if database not in databases]
+    return found + (_NOT_SEARCHED.format(", ".join(others)) if others and not named else "")
 
 
 def read(documents: Mapping[str, Path], arguments: dict[str, Any], size: int) -> str:

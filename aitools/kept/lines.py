@@ -160,6 +160,8 @@ class LineTable:
             columns = _columns(None, has_files=True)
             if any(file.pages for file in index.files):
                 columns["page INTEGER"] = "nullif(page, 0)"
+            if converted := [sql.literal(file.name) for file in index.files if file.numbering == "converted"]:
+                columns["converted BOOLEAN"] = f"file IN ({', '.join(converted)})"
             connection.execute(f"CREATE TABLE {sql.TABLE} ({', '.join(columns)})")
             connection.begin()
             rows = ((*line, file.name) for file in index.files for line in index.lines(file))

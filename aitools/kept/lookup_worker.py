@@ -158,6 +158,8 @@ def _searched_columns(columns: list[str], *, is_text: bool) -> str:
         label = "line || ' ' || file"
     elif is_text and "file" in columns:  # The numbers of the lines start again in each file.
         number, label = "rowid + 1", "file || ':' || line"
+        if "converted" in columns:
+            label = f"if(converted, file || ', converted line ' || line, {label})"
         if "page" in columns:
             label = f"coalesce(file || ' page ' || page, {label})"
     return f"{number} AS number, {line} AS line, {label} AS label, {text} AS text"

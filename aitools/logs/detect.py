@@ -43,6 +43,32 @@ _AUTHORED = (  # a fence of Markdown, or the start of a program
     r"|use [\w:]+(?:;|::\{)|(?:def|func|fn|function) \w+\(|(?:const|let|var) \w+ = )"
 )
 
+# Most of what people write is plain words, in runs that do not come again. In logs, under 0.6 of it is plain words.
+_LEAST_WORD_SHARE, _LEAST_NEW_RUN_SHARE = 0.7, 0.85
+_RUN_OF_WORDS = 4
+_QUOTED_LEVEL_SHARE = 0.1  # People paste lines of a log into a chat, but no more than this.
+_FEWEST_LETTERS = 1500  # A program, too, may write this much before it repeats itself.
+_LETTERS = r"[^\x00-@\[-`{-\x7f]+"
+_WORD = rf"""["'(<*]*{_LETTERS}(?:['-]{_LETTERS})*["').,:;!?>*]*"""
+_LEADING_STAMP = r"(?:\S*\d\S*\s*|\W+\s+)*+"
+
+
+def is_transcript(start: str) -> bool:
+    """Tell whether lines with times were written by people, as in a chat, subtitles or a diary."""
+    lines = start.split("\n", _LINES)[:_LINES]
+    if sum(bool(re.search(_LEVEL, line[:_HEADER_WIDTH])) for line in lines) > _QUOTED_LEVEL_SHARE * len(lines):
+        return False
+    length, letters, runs = 0, 0, []
+    for line in lines:
+        said = re.sub(_LEADING_STAMP, "", line[:_WIDTH], count=1).split()
+        words = [each for each in said if re.fullmatch(_WORD, each)]
+        length, letters = length + sum(map(len, said)), letters + sum(map(len, words))
+        runs += [
+            tuple(words[at : at + _RUN_OF_WORDS]) for at in range(max(bool(words), len(words) - _RUN_OF_WORDS + 1))
+        ]
+    is_plain = letters >= max(_FEWEST_LETTERS, _LEAST_WORD_SHARE * length)
+    return is_plain and len(set(runs)) >= _LEAST_NEW_RUN_SHARE * len(runs) and not is_build(start)
+
 
 def looks_like_log(start: str) -> bool:
     """Tell whether the text that begins with `start` is a log. A table with a column of times passes too."""

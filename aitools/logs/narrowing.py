@@ -2,6 +2,7 @@
 
 import marshal
 import math
+import re
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -16,6 +17,8 @@ from aitools.core.values import When
 from aitools.logs.stamp_reader import split_lines
 from aitools.logs.stamps import DAY, HOUR
 from aitools.logs.times import FIRST_SLOT, NO_TIME, Clock, Extent, moment, seconds
+
+_OF_GIT = r"(?:\* )?commit [0-9a-f]{7,}\b|diff --git "
 
 _TimedBlock = tuple[str, list[int], int]  # This has some lines, their times, and the number of the first.
 
@@ -167,6 +170,8 @@ class _Selector:
 
     def _note(self, text: str, times: list[int]) -> None:
         """Remember the log's first line and its extent."""
+        if not (self._first_line or self._extremes) and re.match(_OF_GIT, text):
+            raise UsageError("the times in a diff are those of the files' text; give --since and --until to git itself")
         if times[0] == NO_TIME and not self._first_line:
             self._first_line = text[: text.find("\n") + 1] or text
         distinct = sorted(set(times) - {NO_TIME})

@@ -21,7 +21,8 @@ _NAME_REACH = 200  # The `name` that belongs to a `value` is sought this many by
 _MIN_KEY_BYTES = 16  # Base64 that decodes to fewer bytes, and not to text, is more likely a word than a key.
 
 _LIST_NAMES = (b"passwords:", b"keys:", b"tokens:", b"secrets:")
-_MARGIN = rb"(?!---)[-+]?[ -]*+"  # Indentation may include a diff's sign and a list's dash.
+_GRAPH = rb"(?:\| )++ *?(?=[-+])|(?:\| )++| ++(?=\+)"  # `git log --graph` draws this before each line of a diff.
+_MARGIN = rb"(?:%s)?+(?!---)[-+]?[ -]*+" % _GRAPH  # Indentation may include a diff's sign and a list's dash.
 # This matches a line that opens a block, such as `data:`, `"data": {` or `password: |-`.
 _OPENER = _MARGIN + rb"""(["']?([\w./-]{1,100}+)["']?):(?: ++([|>][-+0-9]{0,2}|\{))? *+(?:#.*+)?\r?\n"""
 _ENTRY = (
@@ -71,7 +72,7 @@ class Blocks:
             line = data[start:end].rstrip()
             margin = regex(_MARGIN).match(line)
             indent = margin.end() if margin else 0
-            if line.strip(b"+- ") or not margin:  # A blank line does not end a block, but `---` does.
+            if line.strip(b"+- |") or not margin:  # A blank line does not end a block, but `---` does.
                 if indent <= block.indent:
                     self._open = None
                     break
@@ -130,9 +131,11 @@ def _data_block(name: bytes, resource_type: bytes | None, data: bytes, start: in
 
 def _resource_type(data: bytes, start: int, end: int, indent: int) -> bytes | None:
     """Return the `kind` that stands beside the `data` on the line from `start` to `end`, above or below it."""
-    kind_line = rb"[-+ ]{%d}" % indent + _KIND_FIELD
-    deeper_or_blank = rb"[-+]?(?: {%d}.*+| *+)\r?\n" % (indent + 1)
-    other_field = rb"[-+ ]?+ {%d}(?![\"']?(?:data|kind)\b)[^\s-].*+\n" % max(0, indent - 1)
+    drawn = regex(_GRAPH).match(data, start, end)
+    graph, indent = rb"[| ]{%d}" % len(drawn[0]) if drawn else b"", indent - (len(drawn[0]) if drawn else 0)
+    kind_line = graph + rb"[-+ ]{%d}" % indent + _KIND_FIELD
+    deeper_or_blank = graph + rb"[-+]?(?: {%d}.*+| *+)\r?\n" % (indent + 1)
+    other_field = graph + rb"[-+ ]?+ {%d}(?![\"']?(?:data|kind)\b)[^\s-].*+\n" % max(0, indent - 1)
     if below := regex(rb"(?:%s|%s){0,2000}+" % (deeper_or_blank, other_field) + kind_line).match(data, end):
         return below[1]
     above = data[max(0, start - _KIND_REACH) : start].rpartition(b"\n---")[2]

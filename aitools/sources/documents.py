@@ -50,6 +50,11 @@ def _pdf_text(source: Source, content: str | bytes, notify: Notify) -> Iterator[
         notify(Notice("warning", f"{source.name}: {pages} no text, so any picture or scan there is not read"))
 
 
+def is_scan(start: str) -> bool:
+    """Tell whether no page has any text in the `start` of what was taken from a PDF."""
+    return not re.search(r"(?m)^\[page \d+\]$", start)
+
+
 def _ranges(numbers: list[int]) -> str:
     """Return rising numbers in a form such as "2, 5-9"."""
     every = set(numbers)

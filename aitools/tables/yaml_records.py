@@ -6,6 +6,7 @@ A value becomes a number, a boolean or null only if JSON would spell it so. So `
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
@@ -266,3 +267,18 @@ def _typed(text: str) -> Any:
     if not (text[0] in "-0123456789" and re.fullmatch(_NUMBER, text)):
         return text
     return _json_at(text, 0)[0]
+
+
+def has_comments(text: str) -> bool:
+    """Tell whether YAML has a comment below its first value. One above it may be the title of an export."""
+    import yaml
+
+    end = 0
+    with suppress(yaml.YAMLError):
+        for token in yaml.scan(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)) if "#" in text else ():
+            assert token.start_mark and token.end_mark
+            if end and "#" in text[end : token.start_mark.index]:
+                return True
+            if end or isinstance(token, yaml.ScalarToken):
+                end = token.end_mark.index
+    return False

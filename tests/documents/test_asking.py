@@ -1,4 +1,5 @@
 import json
+import random
 import re
 import time
 
@@ -155,6 +156,8 @@ def test_a_diff_is_outlined_by_its_files(ai, server):
         ("See src/net/backoff.py:4 and `backoff.py:4-5`, at 10:30 on localhost:80.", None),
         ("See src/net/backoff.py:44.", "src/net/backoff.py:44"),
         ("See backoff.py, line 44.", "backoff.py, line 44"),
+        ("See backoff.py#L44-L45.", "backoff.py#L44-L45"),
+        ("See **backoff.py**:44.", "backoff.py**:44"),
         ("See src/retry.py:4.", "src/retry.py:4"),
     ],
 )
@@ -220,3 +223,76 @@ def test_since_narrows_each_table_and_leaves_text_alone(ai, server):
     assert "at,amount\n2026-03-01 10:00:00,2\n" in text and "when,reason\n2026-03-02 10:00:00,broken\n" in text
     assert "We opened" in text and "2026-01-01" not in text and "do not apply to notes.md" in ran.err
     assert "tables sales, refunds" in str(server.last.body["tools"])
+
+
+@pytest.mark.parametrize("again", [("--split", "summarise it"), ("--retry", "--split")])
+def test_split_on_a_follow_up_reads_all_of_the_kept_text(ai, server, again):
+    ai("send", *SMALL, KEEPER, stdin=BOOK)
+    server.script(calls(("needs_whole_input", {})))
+    ai("send", *SMALL, "summarise it", status=6)
+    ai("send", *SMALL, *again)
+    parts = [sent(request) for request in server.requests[2:-1]]
+    assert sum(part.count(FILLER) for part in parts) == BOOK.count(FILLER) and "summarise it" in parts[0]
+
+
+def test_yaml_with_comments_in_a_tree_is_text_and_dumps_stay_a_table(ai, server):
+    for number in range(60):
+        tasks = "".join(f"- name: step {number}.{step}\n  url: 'http://h/#{step}'\n" for step in range(20))
+        ai.write(f"roles/r{number}.yml", tasks + ("  # pinned, since zebra breaks on 2.0\n" if number == 41 else ""))
+        ai.write(f"dumps/d{number}.yml", f"# exported tonight\n{tasks}")
+    ai("send", "-p", "max_data=2000", "why is zebra pinned?", "roles")
+    assert "zebra breaks on 2.0" in sent(server.last) and "[roles/r41.yml:" in sent(server.last)
+    ai("send", "-p", "max_data=2000", "how many steps?", "dumps")
+    assert "CREATE TABLE dumps" in sent(server.last)
+
+
+def test_the_pdfs_of_an_indexed_folder_are_indexed_too_but_a_scan_goes_as_it_is(ai, server):
+    ai.write("papers/book.txt", BOOK.replace(FACTS[700], FILLER))
+    ai.write("papers/short.pdf", pdf([FACTS[700]]))
+    ai.write("papers/scan.pdf", pdf([""]))
+    ai("send", KEEPER, "papers")
+    assert f"[papers/short.pdf page 1]\\n{FACTS[700]}" in str(server.last.body)
+    assert re.findall(r"'filename': '(.*?)'", str(server.last.body)) == ["scan.pdf"]
+
+
+def test_pdfs_leave_room_for_each_other(ai, server):
+    for number in range(9):
+        ai.write(f"papers/{number}.pdf", pdf([f"{FILLER} {number}"] * 20))
+    ai("send", *SMALL, KEEPER, "papers")
+    assert all(f"{FILLER} {number}" in str(server.last.body) for number in range(9))
+
+
+def test_html_is_source_in_a_source_tree_and_text_elsewhere(ai, server):
+    page = "<html><body>\n" + f"<p>\n{FILLER}</p>\n" * 400 + "<script>function zebra() {}</script><p>Okapi</p>\n"
+    tree(ai)
+    ai.write("src/index.html", page)
+    ai("send", "where is zebra defined?", "src")
+    assert "function zebra" in sent(server.last)
+    ai.write("site/index.html", page)
+    ai.write("site/book.txt", BOOK)
+    server.script(calls(("search_data", {"pattern": "okapi"})))
+    ai("send", "where is the zebra?", "site")
+    assert "<p>" not in sent(server.last) and "site/index.html, converted line " in server.last.texts[-1]
+
+
+@pytest.mark.parametrize("stamp", ["13/03/2026, 10:{:02} - Ann: ", "[10:{:02}:00] <ann> ", "2026-03-13 10:{:02}:00 "])
+def test_what_people_wrote_is_a_document_though_it_has_times(ai, server, stamp):
+    chance = random.Random(1)
+    words = f"{FILLER} {FACTS[2100]}".split() + [first + second for first in "bdfgmp" for second in ("ay", "un", "ot")]
+    said = [FACTS[700] if line == 700 else " ".join(chance.choices(words, k=12)) for line in range(1500)]
+    ai("send", *SMALL, KEEPER, stdin="".join(f"{stamp.format(n // 25)}{text}\n" for n, text in enumerate(said)))
+    assert FACTS[700] in sent(server.last) and "needs_whole_input" in str(server.last.body["tools"])
+    ai("send", *SMALL, KEEPER, stdin="".join(f"{stamp.format(n // 25)}{FILLER}\n" for n in range(1500)))
+    assert "needs_whole_input" not in str(server.last.body["tools"])
+
+
+def test_a_question_without_spaces_may_stand_beside_a_file(ai, server):
+    ai.write("lease.txt", "通知期是三个月。\n")
+    ai("send", "通知期是多久", "lease.txt")
+    assert "三个月" in sent(server.last)
+
+
+def test_since_does_not_go_by_the_times_inside_a_diff(ai, server):
+    diff = "commit 0123abcd\n\n    Add a log\n\n" + "".join(f"+2020-01-0{day} 10:00:00 up\n" for day in range(1, 8))
+    assert "to git itself" in ai("send", "--since", "2020-01-04", "what changed?", stdin=diff, status=2).err
+    assert not server.requests
