@@ -10,7 +10,7 @@ from aitools.ask.question import Question, compose
 from aitools.core.events import Notice
 from aitools.core.messages import Message, Text, ToolResult, user_message
 from aitools.core.params import DEFAULT_CONTEXT_FORMAT, Params
-from aitools.documents.citations import share_shown, unseen_citations
+from aitools.documents.citations import closest_place, share_shown, unseen_citations
 from aitools.kept import document_calls, wording
 from aitools.secrets.masker import Masker
 
@@ -36,7 +36,7 @@ def require_answerable(
     agent: Agent, question: Question, documents: Sequence[Path], earlier: Sequence[Message], masker: Masker
 ) -> None:
     """Ask a model that cannot be trusted to call `needs_whole_input` whether the question needs every word."""
-    if not agent.client.ask_for_scope:
+    if not (examples := agent.client.ask_for_scope):
         return
     with document_calls.opened(documents) as indexes:
         if share_shown(indexes, _shown([*earlier, *question.messages])) >= _WHOLE_SHARE:
@@ -45,11 +45,19 @@ def require_answerable(
     if len(asked) > _SCOPE_CHARACTERS:
         asked = f"{asked[: _SCOPE_CHARACTERS // 2]} ... {asked[-_SCOPE_CHARACTERS // 2 :]}"
     judge = copy.copy(agent)
-    judge.toolbox, judge.querying, judge.system, judge.check = None, None, "", choice_check(("search", "read"))
-    judge.for_person = True
-    message = user_message(agent.client.ask_for_scope.format(masker.mask(asked)))
-    if not asked or collect(judge.start([message], masker).events()).text == "read":
+    judge.toolbox, judge.querying, judge.system, judge.for_person = None, None, examples.system or "", True
+    judge.check = choice_check(("topic", "whole"))._replace(instruction="")
+    messages = [*examples.messages, user_message(masker.mask(asked))]
+    if not asked or collect(judge.start(messages, masker).events()).text == "whole":
         raise wording.needs_whole_input()
+
+
+def source_line(agent: Agent, answer: str, question: str, messages: Iterable[Message]) -> str:
+    """Return what follows the answer of a model that cannot cite: the place that is most like that answer."""
+    if not agent.client.ask_for_scope or agent.check:
+        return ""
+    place = closest_place(answer, question, _shown(messages))
+    return f"\n\nClosest passage: {place}" if place else ""
 
 
 def reviewed(answer: str, documents: Sequence[Path], messages: Iterable[Message]) -> Iterator[Notice]:

@@ -579,10 +579,16 @@ class _Send:
             passages.require_answerable(agent, question, documents, earlier, self._masker)
         with closing(self._run(question, history, fresh)) as events:
             for event in events:
-                yield event
-                if isinstance(event, Result) and not options.dry_run:
-                    for notice in passages.reviewed(event.text, documents, [*earlier, *event.messages]):
-                        options.notify(notice)
+                if not isinstance(event, Result) or options.dry_run:
+                    yield event
+                    continue
+                shown = [*earlier, *event.messages]
+                source = passages.source_line(agent, event.text, question.prompt, shown)
+                if source and not (options.hold_remarks and agent.toolbox):
+                    yield TextDelta(source)
+                yield event._replace(text=event.text + source)
+                for notice in passages.reviewed(event.text, documents, shown):
+                    options.notify(notice)
 
     def _with_query(self, result: Result, lookups: Lookups) -> Result:
         """Return the result with the model's final query as its value, if there is one."""

@@ -25,12 +25,13 @@ _CODE_SUFFIXES = """
 CODE_SUFFIXES = frozenset(_CODE_SUFFIXES.split())
 
 # Each pattern begins with a line end, which lets the search skip from line to line.
-_DEFINITION = r"""(?x)\n(?P<indent>[ \t]{0,8}+)(?=[a-zA-Z])(?:
+_DEFINITION = r"""(?x)\n(?P<indent>[ \t]{0,8}+)(?=[a-zA-Z_\#])(?:
       (?:(?:export|default|pub(?:\(\w+\))?|public|private|protected|internal|static|final|abstract|sealed|open|data
            |async|unsafe|local|typedef)[ ])*+
       (?:def[p]?|class|func|function\*?|fn|fun|sub|module|defmodule|interface|trait|struct|enum|object|type|impl|record)
       [ ](?:\([^()\n]*+\)[ ]|self\.)?(?P<name>[^\W\d][\w:$]*+)(?![ ][a-z]++[ ][a-z]++[ ])   # def name, func (r *T) Name
     | (?<=\n)(?:export[ ])?(?:const|let|var)[ ](?P<constant>[\w$]++)[^=\n]{0,40}+=        # const name =
+    | (?<=\n)(?:\#define[ ]|(?=[A-Z_0-9]++(?::[^=\n]++)?[ ]?=))(?P<capitals>\w++)         # NAME =, #define NAME
     | (?:(?<=\n)|(?=public[ ]|private[ ]|protected[ ]|static[ ]))                          # int name(int x) {
       (?:[\w:<>,*&\[\]]++[ ]){0,6}+\**+(?P<function>[\w:]++)\([^;\n]*+(?:(?<=\{)|(?<=\))(?=\r?\n[ \t]*+\{))
 )"""
@@ -187,7 +188,7 @@ def _heading(found: re.Match[str]) -> tuple[int, str]:
 
 def _definitions(text: str) -> Iterator[tuple[int, FileSection]]:
     for found in re.finditer(_DEFINITION, "\n" + text):
-        name = found["name"] or found["constant"] or found["function"]
+        name = found["name"] or found["constant"] or found["capitals"] or found["function"]
         yield _with_comments(text, found.start()), FileSection(len(found["indent"]) + 1, name.rstrip(":"))
 
 

@@ -25,7 +25,7 @@ _INNER_CAPITAL = re.compile(r"([A-Z])(?:(?<=[a-z0-9].)|(?<=[A-Z].)(?=[a-z]{2}))"
 _HYPHENATED = "\u2010\n *"  # A man page breaks a word like this.
 
 _MAX_WORDS = 120  # Of a longer question, the words at its two ends are sought.
-_STEM_LENGTH = 5  # Words that share this many letters are mostly forms of one word, in any language.
+STEM_LENGTH = 5  # Words that share this many letters are mostly forms of one word, in any language.
 _MAX_ENDING = 3
 _MIN_PART, _MAX_COMPOUND = 3, 16
 _RUN_OF_LETTERS = 4  # So many letters of Thai say as much as two characters of Chinese.
@@ -111,8 +111,8 @@ def _of_words(run: list[str]) -> Iterator[Term]:
         # The text may have GitHub or file_name where the question has github or filename.
         cuts = range(_MIN_PART, len(word) - _MIN_PART + 1) if len(word) <= _MAX_COMPOUND else ()
         yield Term((phrase(word), *(phrase(word[:at], word[at:]) for at in cuts)))
-        if len(word) >= _STEM_LENGTH and not word.isdigit():
-            yield Term((phrase(word[: max(_STEM_LENGTH, len(word) - _MAX_ENDING)]) + "*",), _STEM_WEIGHT)
+        if len(word) >= STEM_LENGTH and not word.isdigit():
+            yield Term((phrase(word[: max(STEM_LENGTH, len(word) - _MAX_ENDING)]) + "*",), _STEM_WEIGHT)
     for first, second in pairwise(run):
         yield Term((phrase(first, second),), _PAIR_WEIGHT)
 

@@ -121,7 +121,7 @@ class EmbeddedAdapter(ChatCompletionsAdapter):
     """This speaks Chat Completions, with the guidance and the grammar that a small model needs."""
 
     ask_for_brevity = prompts.ONE_SENTENCE
-    ask_for_scope = prompts.SEARCH_OR_READ
+    ask_for_scope = prompts.TOPIC_OR_WHOLE
 
     def check_setup(self) -> None:
         install.find(self.model)  # This refuses a path with nothing there.

@@ -13,36 +13,43 @@ SQL_FENCE = "```sql\n"
 # Asked about a part of a --split without this, the model copies rows until its window is full.
 ONE_SENTENCE = "\n\nAnswer in one short sentence, with no list."
 
-# Shown passages, the model sums them up as if they were the whole text. So it is asked this first, without them.
-SEARCH_OR_READ = """\
-Someone has a request about a very long text. Either a search for a few passages will do ("search"), or all of the \
-text must be read ("read"). A question about one thing in the text is a search. Examples:
-
-Who signed the lease? search
-Summarize it. read
-How does the cache decide what to drop? search
-Translate this into Dutch. read
-what does the -v flag do search
-What are the main points? read
-Explain how logins are checked. search
-Fix the spelling. read
-Sum up what it says about refunds. search
-What is this about? read
-Where is the price computed, and why? search
-List every person who is mentioned. read
-Wann endet der Vertrag? search
-Haz un resumen. read
-Which setting turns off the sound? search
-Review these changes and describe them. read
-Is smoking allowed? search
-
-The request: {}"""
+# Shown passages, the model sums them up as if they were the whole text. So it is first asked what the question needs.
+# It goes by examples that are turns of the chat, and takes nearly all for a topic if they are lines of one message.
+_SCOPE_SYSTEM = (
+    'The user has a request about a very long text. Say "topic" if it names something that can be looked up in an '
+    'index, or "whole" if it is about all of the text.'
+)
+_SCOPE_EXAMPLES = {
+    "Who signed the lease?": "topic",
+    "Summarize it.": "whole",
+    "How does the cache decide what to drop?": "topic",
+    "translate this into Dutch": "whole",
+    "what does the -v flag do": "topic",
+    "What are the main points?": "whole",
+    "Explain how logins are checked.": "topic",
+    "fix the spelling": "whole",
+    "Sum up what it says about refunds.": "topic",
+    "What is this about?": "whole",
+    "Wann endet der Vertrag?": "topic",
+    "List every person who is mentioned.": "whole",
+    "Is smoking allowed?": "topic",
+    "Haz un resumen.": "whole",
+    "What is the limit on uploads?": "topic",
+    "what stands out, and what should I learn from it?": "whole",
+}
+TOPIC_OR_WHOLE = Request(
+    [
+        message
+        for asked, scope in _SCOPE_EXAMPLES.items()
+        for message in (user_message(asked), Message("assistant", (Text(scope),)))
+    ],
+    _SCOPE_SYSTEM,
+)
 
 _DEFAULT_SYSTEM = "You are a helpful assistant in a Unix terminal. Unless asked for more, answer in a few sentences."
 
 _PASSAGE_GUIDE = """\
-The user's data holds passages, each under its place in square brackets. Answer from them alone, in one to three \
-sentences, and end with the place of the passage that you used, copied exactly with its brackets. \
+The user's data holds passages of a long text. Answer from them alone, in one to three sentences. \
 If no passage has the answer, say so."""
 
 _ROWS_GUIDE = """\

@@ -259,7 +259,9 @@ class Adapter(ABC):
     effort_refusal: ClassVar[str] = "think|effort|reasoning"  # This matches the refusal of a level of effort.
     overflow_advice: ClassVar[str | None] = None
     ask_for_brevity: ClassVar[str] = ""  # These words follow a question about a part of a --split.
-    ask_for_scope: ClassVar[str] = ""  # If set, this asks whether the question {} needs a "search" or a whole "read".
+    # A model that has this can neither cite nor tell when passages will not do. It is asked first whether a question is
+    # about a "topic" or the "whole" text, after these examples.
+    ask_for_scope: ClassVar[Request | None] = None
 
     def __init__(self, provider: Provider, model: str, params: Params) -> None:
         self.provider = provider

@@ -7,6 +7,8 @@ import pytest
 
 import aitools
 from aitools.core.messages import estimate_tokens
+from aitools.embedded.engine import EmbeddedAdapter
+from aitools.protocols.openai import ChatCompletionsAdapter
 from tests.server import Say, error
 from tests.sources.made import docx, paragraph, pdf
 
@@ -296,3 +298,15 @@ def test_since_does_not_go_by_the_times_inside_a_diff(ai, server):
     diff = "commit 0123abcd\n\n    Add a log\n\n" + "".join(f"+2020-01-0{day} 10:00:00 up\n" for day in range(1, 8))
     assert "to git itself" in ai("send", "--since", "2020-01-04", "what changed?", stdin=diff, status=2).err
     assert not server.requests
+
+
+def test_a_small_model_is_asked_for_the_scope_first_and_its_answer_gets_a_source(ai, server, monkeypatch):
+    monkeypatch.setattr(ChatCompletionsAdapter, "ask_for_scope", EmbeddedAdapter.ask_for_scope)
+    given = {"data": BOOK, "params": {"context_window": 8000}}
+    server.script("topic", "It is Ansgar.", "topic", "Ansgar", "whole")
+    assert aitools.complete(KEEPER, **given).text == "It is Ansgar.\n\nClosest passage: stdin:700"
+    assert server.requests[0].texts[-1] == KEEPER and FILLER not in sent(server.requests[0])
+    assert aitools.complete(KEEPER, choices=["Ansgar", "Berit"], **given).text == "Ansgar"
+    with pytest.raises(aitools.LimitError, match="--split"):
+        aitools.complete("summarise", **given)
+    assert len(server.requests) == 5
