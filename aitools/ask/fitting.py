@@ -207,6 +207,10 @@ class Inputs:
         return _exceeds(texts, max(1, window - beside), room)
 
     def _as_document(self, texts: Dataset) -> Dataset:
+        from aitools.documents.passages import is_code
+
+        for item in filter(lambda item: is_code(item.file or ""), texts.items):
+            item.pipeline = item.pipeline._replace(reading=item.pipeline.reading._replace(is_code=True))
         is_source = _is_source(texts.items)
         items = [i.as_text(self._notify_once) if i.format == "html" and not is_source else i for i in texts.items]
         return texts._replace(items=items, is_document=True)

@@ -36,6 +36,7 @@ class Reading(NamedTuple):
     since: When | None = None  # Only the lines of a log between these two times are read.
     until: When | None = None
     file: str = ""  # This is the name of the input's file, whose extension may tell its format.
+    is_code: bool = False  # It is source code that is to be indexed, so no reader will look for a table in it.
     has_stored_numbers: bool = False  # The input was made from a sheet or a database.
 
     @classmethod

@@ -78,7 +78,7 @@ class Pipeline(NamedTuple):
 
     def blocks(self, data: Data) -> Iterator[str]:
         """Return cleaned and masked blocks of whole lines, as they arrive and with no limit on their total size."""
-        blocks = self.masker.stream(self._cleaned(self._decoded(data)), self.hints)
+        blocks = self.masker.stream(self._cleaned(self._decoded(data)), None if self.reading.is_code else self.hints)
         if not self.reading.is_narrowed:
             return blocks
         from aitools.logs.narrowing import narrowed

@@ -315,8 +315,11 @@ class Masker:
         """Return `text` with a placeholder for each secret. Masking it again changes nothing."""
         return "".join(self.stream([text])) if text else text
 
-    def stream(self, blocks: Iterable[str], hints: GetHints = lambda: None) -> Iterator[str]:
-        """Mask the blocks of one input, which hold whole lines. Each keeps the lines and line ends that it had."""
+    def stream(self, blocks: Iterable[str], hints: GetHints | None = lambda: None) -> Iterator[str]:
+        """Mask the blocks of one input, which hold whole lines. Each keeps the lines and line ends that it had.
+
+        There are no `hints` if no reader will take the input for a table.
+        """
         if not self.enabled:
             yield from blocks
             return

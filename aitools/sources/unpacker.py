@@ -294,7 +294,8 @@ def _is_binary(path: str, head: bytes) -> bool:
     """Tell whether the start of a file has stray NULs, or more control characters than text has."""
     if head.startswith(_WIDE_MARKS):
         return False
-    if not (text := re.sub(_HOLE, b"", head)):  # Only its name tells a truncated log from a disk's image.
+    text = re.sub(_HOLE, b"", head) if b"\0" in head else head
+    if not text:  # Only its name tells a truncated log from a disk's image.
         return ".log" not in os.path.basename(path)
     has_nuls = b"\0" in text or (text != head and b"\n" not in text)
     return has_nuls or len(text.translate(None, _CONTROLS)) < (1 - _CONTROL_SHARE) * len(text)
