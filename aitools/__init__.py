@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.2.0"
 
 _EXPORTS = {
-    "api": "complete grep map query run_tools",
+    "api": "complete grep map query run_tools watch",
     "bulk.library": "RecordResult Results",
     "chats.row_library": "QueryRows",
     "chats.threads": "Chat Thread",
@@ -23,10 +23,11 @@ _EXPORTS = {
     "store.document_store": "JsonStore",
     "store.protocol": "Store",
     "store.sqlite": "MemoryStore SqliteStore",
+    "watching.events": "WatchEvent",
 }
 
 if TYPE_CHECKING:
-    from aitools.api import complete, grep, map, query, run_tools
+    from aitools.api import complete, grep, map, query, run_tools, watch
     from aitools.bulk.library import RecordResult, Results
     from aitools.chats.row_library import QueryRows
     from aitools.chats.threads import Chat, Thread
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from aitools.store.document_store import JsonStore
     from aitools.store.protocol import Store
     from aitools.store.sqlite import MemoryStore, SqliteStore
+    from aitools.watching.events import WatchEvent
 else:
 
     def __getattr__(name: str) -> object:
@@ -73,6 +75,6 @@ __all__ = [
     "AitoolsError", "CapError", "Chat", "Event", "IncompleteError", "JsonStore", "LimitError", "MemoryStore", "Message",
     "Notice", "Preview", "QueryRows", "ReasoningDelta", "RecordResult", "RefusedError", "Reply", "Result", "Results",
     "SqliteStore", "Store", "StoreError", "TemporaryError", "TextDelta", "Thread", "ToolCall", "ToolFinished",
-    "ToolResult", "ToolStarted", "Turn", "Usage", "UsageError", "complete", "grep", "map", "open_store", "query",
-    "run_tools",
+    "ToolResult", "ToolStarted", "Turn", "Usage", "UsageError", "WatchEvent", "complete", "grep", "map", "open_store",
+    "query", "run_tools", "watch",
 ]  # fmt: skip

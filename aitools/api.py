@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
     from aitools.bulk.library import GrepKeywords, MapKeywords, RecordResult, Results
     from aitools.chats.row_library import QueryRows
+    from aitools.watching.events import WatchEvent
+    from aitools.watching.library import WatchKeywords
 
 
 T = TypeVar("T")
@@ -69,3 +71,13 @@ def grep(
     from aitools.bulk.library import grep_records
 
     return grep_records(question, records, keywords, invert=invert)
+
+
+def watch(question: str, *paths: "str | PathLike[str]", **keywords: "Unpack[WatchKeywords]") -> "list[WatchEvent]":
+    """Judge what is new in some logs or in `data`, as one run of ai-watch does, and return what has started or ended.
+
+    The position is saved once `deliver` has returned, so events that it fails to pass on come again.
+    """
+    from aitools.watching.library import watch_logs
+
+    return watch_logs(question, paths, keywords)

@@ -10,7 +10,7 @@ import aitools
 LEVELS = [
     {"commands", "api"},
     {"terminal"},
-    {"chats"},
+    {"chats", "watching"},
     {"bulk"},
     {"ask"},
     {"kept", "costs"},
@@ -22,7 +22,7 @@ LEVELS = [
     {"core"},
 ]
 SOURCE = Path(aitools.__file__).parent
-COMMANDS = ["chat", "grep", "map", "param", "provider", "query", "reset", "send", "state", "tool"]
+COMMANDS = ["chat", "grep", "map", "param", "provider", "query", "reset", "send", "state", "tool", "watch"]
 HEAVY = {"httpx", "pydantic", "rich", "prompt_toolkit", "jsonschema", "psycopg", "duckdb", "genai_prices"}
 
 

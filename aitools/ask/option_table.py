@@ -1,4 +1,4 @@
-"""Each option of ai-send, ai-query, ai-map and ai-grep is declared here once, with its parser, help and conflicts.
+"""Each option of the commands that ask a model is declared here once, with its parser, help and conflicts.
 
 The commands' click options, the checks of the library's keywords and the keys of prompt files all come from this table.
 """
@@ -354,6 +354,27 @@ GREP: Sections = {
     "Records": (*_long_only(INPUT), *_RECORDS),
     "Requests": _REQUESTS,
     "Other": _long_only(VERBOSE),
+}
+
+_AGE = ValueType("text", lambda age: values.seconds(age.total_seconds() if isinstance(age, timedelta) else age))
+
+WATCH: Sections = {
+    "Watch": (
+        Option("name", "Keep the state under this name. Stdin needs one.", _TEXT, "NAME", keyword="name"),
+        SINCE._replace(help="The first run judges the lines from this time or age on. The default is the last hour."),
+        Option(
+            "clear_after",
+            "An incident is resolved once the log has gone on for so long without it. The default is 1h.",
+            _AGE,
+            "AGE",
+            keyword="clear_after",
+        ),
+        Option("remind", "Report an incident again after so long, while it lasts.", _AGE, "AGE", keyword="remind"),
+        ENCODING,
+        Option("output", "Text for a mail, or an object for each event.", _one_of("text", "jsonl"), default="text"),
+    ),
+    "Prompt and model": (PROMPT_FILE, VAR, MODEL, SYSTEM, PARAM),
+    "Other": (Option("dry_run", "Show the findings; ask and save nothing.", keyword="dry_run"), QUIET, VERBOSE),
 }
 
 

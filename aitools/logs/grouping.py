@@ -148,6 +148,7 @@ class Grouper:
         for template in known:
             self._index(template)
             self._known[len(template.words)].append(template)
+        self._uncounted = dict(self._known)
 
     def indexes(self, scan: Scan) -> tuple[Places, list[int]]:
         """Return each line's index in `templates`, or NO_TEMPLATE or TOO_VARIED, and the lines with a new outline."""
@@ -182,6 +183,10 @@ class Grouper:
             self._cache[key] = NO_TEMPLATE
             if not _FRAME.match(outline) and (template := templates.template(outline)).words:
                 pending[key] = self._widened(template)
+        # The siblings of a known template may come one by one, in later slices of the log.
+        for length in {len(found.words) for found in pending.values() if found.words not in self._indexes}:
+            known = self._uncounted.pop(length, ())
+            self._siblings.update(hash(blank) for one in known for _, blank in _blanks(one.words))
         counted: set[Words] = set()
         while len(self.templates) < _MOST_TEMPLATES and (
             fresh := {found.words for found in pending.values() if found.words not in self._indexes} - counted

@@ -46,13 +46,13 @@ class _TemplateValues:
     def _values(self, line: list[bytes]) -> list[bytes]:
         """Return a line's values, and then the plain words within each, which may be few where the values are many."""
         own = [line[index] for index in self._own]
-        return [*own, *map(_words_within, own)]
+        return [*own, *map(words_within, own)]
 
     def count_values(self, line: list[bytes]) -> None:
         self.count += 1
         words = self._values(line)
         for index, seen in self.few.items():
-            self._statuses[index] += _is_status(words[index])
+            self._statuses[index] += is_status(words[index])
             if len(seen) <= _SOME:
                 seen.add(words[index])
 
@@ -118,13 +118,13 @@ _template = lru_cache(4096)(templates.template)
 
 
 @lru_cache(4096)
-def _is_status(word: bytes) -> bool:
+def is_status(word: bytes) -> bool:
     """Tell whether a word is an HTTP status, or ends in one as Squid's TCP_MISS/502 does."""
     return templates.unglued(word).rpartition(b"/")[2] in _STATUSES
 
 
 @lru_cache(4096)
-def _words_within(value: bytes) -> bytes:
+def words_within(value: bytes) -> bytes:
     """Return the plain words in a path, a URL or an id, such as `spool failed xml` for /spool/failed/42.xml."""
     runs = _RUN.findall(value)
     if len(runs) == 1 or templates.NAME.fullmatch(value):

@@ -34,18 +34,17 @@ FEW_VALUES = 3  # A number with no more values is a setting.
 class Timeline:
     """A Timeline gives each row a position: its time, or its line number in a log without times."""
 
-    def __init__(self, tally: Tally, *, now: int | None = None) -> None:
-        """With `now`, even a brief slice has times, and lines without any count as written then."""
+    def __init__(self, tally: Tally, *, is_slice: bool = False) -> None:
+        """Each line of a slice was given a final time by whoever read it, however brief the slice is."""
         self.clock = tally.parser.clock
         self._final_times = partial(final_times, slots=self.clock.settle())
         rows = (row for kind in tally.kinds for row in (kind.first, kind.last, *kind.sample))
         times = self._final_times(np.fromiter((row.time for row in rows if row.time != NO_TIME), np.int64))
         is_timed = len(times) > 0 and self.clock.timed_lines >= _LEAST_TIMED * sum(kind.count for kind in tally.kinds)
-        self._is_timed = is_timed and (now is not None or bool(np.ptp(times) >= _LEAST_SECONDS))
-        self.has_times = self._is_timed or now is not None
-        ends = (times.min(), times.max()) if self._is_timed else (now or 1, now or tally.lines)
+        self.has_times = len(times) > 0 if is_slice else is_timed and bool(np.ptp(times) >= _LEAST_SECONDS)
+        ends = (times.min(), times.max()) if self.has_times else (1, tally.lines)
         self.start, self.end = float(ends[0]), float(ends[1])
-        self.late_starts = self._find_late_starts(tally) if self._is_timed else {}
+        self.late_starts = self._find_late_starts(tally) if self.has_times else {}
 
     def _find_late_starts(self, tally: Tally) -> dict[int, float]:
         """Return the start of each of several logs that begins late, but not of a log of errors, where that is news."""
@@ -56,9 +55,9 @@ class Timeline:
         return {one: start for one, start in tally.parser.starts.items() if on_time < start and routine[one] > 0}
 
     def positions(self, rows: Sequence[Row]) -> Floats:
-        if self._is_timed:
+        if self.has_times:
             return np.maximum(self._final_times(np.array([row.time for row in rows], np.int64)), float(self.start))
-        return np.array([self.end if self.has_times else row.line for row in rows], np.float64)
+        return np.array([row.line for row in rows], np.float64)
 
     def of(self, row: Row) -> float:
         return float(self.positions([row])[0])

@@ -374,7 +374,7 @@ class Masker:
 
     @cached_property
     def _key(self) -> bytes:
-        return _host_key(files.config_dir())
+        return host_key(files.config_dir())
 
     def _hider(self, found: dict[bytes, bytes]) -> Hide:
         """Return a function that gives placeholders, and enters each in `found` with its secret."""
@@ -482,7 +482,7 @@ def _placeholders(secrets: list[bytes], key: bytes) -> list[bytes]:
 
 
 @cache
-def _host_key(folder: Path) -> bytes:
+def host_key(folder: Path) -> bytes:
     """Return this host's hashing key. If it cannot be stored, placeholders are stable only within this process."""
     path, fresh = folder / "mask.key", os.urandom(_KEY_BYTES)
     with suppress(StoreError):

@@ -1,0 +1,67 @@
+"""A watch's events are put into words for a mail, or into JSON, and may be handed to a command."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta, timezone
+from typing import Literal, NamedTuple
+
+from aitools.core import codec
+from aitools.core.errors import IncompleteError
+
+_COMMAND_SECONDS = 300  # A command that hangs would keep every later run out.
+
+
+class WatchEvent(NamedTuple):
+    """A WatchEvent is something that a watch tells. Only a dry run gives a `finding`."""
+
+    event: Literal["alert", "resolved", "gap", "finding"]
+    watch: str
+    time: str  # in ISO form, on the log's clock
+    report: str
+    findings: Sequence[str] = ()  # These are our own sentences, with counts and times.
+    lines: Sequence[str] = ()
+    incident: int | None = None  # An alert and its resolution have the same number.
+
+
+def shown_time(time: float, offset: int | None = None) -> str:
+    """Write a time as a clock in a zone shows it, which by default is this machine's."""
+    zone = None if offset is None else timezone(timedelta(seconds=offset))
+    return datetime.fromtimestamp(time, UTC).astimezone(zone).isoformat(" ", "seconds")[:19]
+
+
+def iso_time(time: float, offset: int) -> str:
+    return datetime.fromtimestamp(int(time), timezone(timedelta(seconds=offset))).isoformat()
+
+
+def as_json_lines(events: Iterable[WatchEvent]) -> str:
+    return "".join(f"{codec.dumps(event._asdict())}\n" for event in events)
+
+
+def as_text(events: Iterable[WatchEvent]) -> str:
+    """Return the events as a mail. The log's lines are indented, so none of them can pass for a heading."""
+    return "\n".join(map(_as_text, events))
+
+
+def _as_text(event: WatchEvent) -> str:
+    number = f", incident {event.incident}" if event.incident else ""
+    heading = f"{event.event.upper()} {event.watch}{number}, {event.time[:19].replace('T', ' ')}"
+    parts = [
+        f"{heading}\n{event.report}",
+        "\n".join(f"- {finding}" for finding in event.findings),
+        "\n".join(f"    {line}" for line in event.lines),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def hand_to(command: str, text: str) -> None:
+    """Run the user's command in a shell, with the text on its stdin alone. Raise an error unless it succeeds."""
+    import subprocess
+
+    from aitools.process.child import ending
+
+    try:
+        ran = subprocess.run(command, shell=True, input=text.encode(errors="replace"), timeout=_COMMAND_SECONDS)
+        failure = ending(ran.returncode) if ran.returncode else ""
+    except subprocess.TimeoutExpired:
+        failure = f"was stopped after {_COMMAND_SECONDS} seconds"
+    if failure:
+        raise IncompleteError(f"the command of --exec {failure}; the next run will give it these events again")

@@ -1,0 +1,341 @@
+"""The examiner compares a slice with what earlier runs saw, and finds what is unusual in it. It asks no model."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from hashlib import blake2s
+
+import numpy as np
+
+from aitools.core.values import counted
+from aitools.logs import keys, templates
+from aitools.logs.changes import Change, merged
+from aitools.logs.history import SLOT, Judgement, SavedBaseline
+from aitools.logs.line_kinds import is_status, words_within
+from aitools.logs.samples import Sample, Timeline, as_text
+from aitools.logs.series import FAILURES, TOTALS, Measure, SeriesName, ratio
+from aitools.logs.stamps import DAY, HOUR
+from aitools.logs.tally import FieldTally, LineKind, Row
+from aitools.logs.templates import FAILED, WARNED, Role
+from aitools.logs.wording import Wording, shown
+from aitools.secrets.masker import Masker
+from aitools.secrets.restore import PREFIX
+from aitools.watching.events import shown_time
+from aitools.watching.incidents import silence
+from aitools.watching.slices import LogPart, Slice, stored_template
+from aitools.watching.state import Finding, KnownKind, Pulse, WatchState
+
+_MOST_KINDS, _MOST_TEMPLATES, _LONGEST_TEMPLATE = 12_000, 1000, 1000  # These keep the state within a few MB.
+_LINE_WIDTH, _VALUE_WIDTH, _SHAPE_WORDS = 600, 60, 12
+_MOST_VALUES = 30  # A field with more tells who or which, and not what happened.
+_FEW_VALUES = 8  # So does one with more than these, if most of its lines have a new one.
+_SURGE = 10  # A kind surges if it has so many times more lines in ten minutes than it has ever had.
+_LEAST_SURGE = {0: 30, WARNED: 20, FAILED: 10}  # One visit may well leave fewer lines.
+_LEAST_PACE_SECONDS = 60  # The pace of lines that have only just begun is measured over so long.
+_SEVERITIES = dict.fromkeys(("ERROR", "ERR", "FATAL", "FTL", "CRIT", "ALERT", "EMERG"), FAILED) | {"WRN": WARNED}
+_ERROR_CODE = re.compile(rb"[A-Z]{1,5}-?\d{3,5}")  # as in ORA-00942
+
+_LEAST_HISTORY = HOUR  # Less does not show what is usual.
+_FULL_HISTORY = 8 * DAY - HOUR  # With less, an evening or a weekend may be the first of its sort,
+_LEAST_EARLY_RATIO = 8  # and routine traffic is news only if it changes by this ratio.
+_SURE_RATIO, _MOST_OF_THE_WAY = 3, 0.75  # So large a change lasts while its series stays this far from the usual level.
+
+
+def kind_id(key: str) -> str:
+    return blake2s(key.encode(), digest_size=6).hexdigest()
+
+
+class _Wording(Wording):
+    """A _Wording writes times in a log's zone, since those of a slice are in UTC."""
+
+    offset = 0
+
+    def at(self, position: float, *, with_date: bool = False) -> str:
+        return shown_time(position, self.offset)
+
+
+class Examiner:
+    """An Examiner takes the new lines into `slice`, and then brings what the state knows of the log up to date."""
+
+    def __init__(self, state: WatchState, masker: Masker) -> None:
+        self._state, self._masker = state, masker
+        self._history = SavedBaseline.from_saved(state.history) if state.history else SavedBaseline()
+        self.slice = Slice(state.templates, lambda kind: not self._is_routine(kind.key))
+        self._open = {key: each for incident in state.incidents for key, each in incident.findings.items()}
+
+    def findings(self, start: float) -> list[Finding]:
+        """Return what is unusual in the lines from `start` on. Earlier ones are only learned from."""
+        tally, found = self.slice.tally, list[Finding]()
+        for part in self.slice.parts:
+            found += self._in_waits(part)
+        if not tally.kinds:
+            return found
+        timeline = Timeline(tally, is_slice=True)
+        for kind in tally.kinds:
+            found += self._in_kind(Sample(kind, timeline), start)
+        # The first lines of a log without times would all seem to have come at once.
+        if any(part.has_times or part.before for part in self.slice.parts):
+            found += self._changes(max(start, timeline.start), timeline.end, found)
+        return found
+
+    def finish(self) -> None:
+        """Keep the templates that later slices need, once the verdicts are in, and forget the oldest kinds."""
+        state, kinds = self._state, sorted(self.slice.tally.kinds, key=lambda kind: -kind.count)
+        # A template that is kept makes its siblings one kind. That must not hide them behind an open incident.
+        used = [stored_template(kind.template) for kind in kinds if self._is_routine(kind.key) or _is_widened(kind)]
+        used = [one for one in used if len(one) < _LONGEST_TEMPLATE and self._masker.mask_repeats(one) == one]
+        state.templates = list(dict.fromkeys(used + state.templates))[:_MOST_TEMPLATES]
+        if len(state.kinds) > _MOST_KINDS:  # The kinds of a flood, which came once, go first.
+            ranked = sorted(state.kinds.items(), key=lambda item: (item[1].lines > 1, item[1].last))
+            state.kinds = dict(ranked[-_MOST_KINDS:])
+
+    def _is_routine(self, key: str) -> bool:
+        known = self._state.kinds.get(kind_id(key))
+        return bool(known and known.is_routine)
+
+    def _lines(self, texts: Iterable[bytes]) -> list[str]:
+        masked = (self._masker.mask_repeats(text.decode(errors="replace")) for text in dict.fromkeys(texts))
+        return [shown(text, _LINE_WIDTH) for text in masked]
+
+    def _is_private(self, text: str) -> bool:
+        """Tell whether a value is a secret that was recognised late, or a placeholder, which a new key would change."""
+        return bool(text) and PREFIX in self._masker.mask_repeats(text)
+
+    def _in_waits(self, part: LogPart) -> Iterator[Finding]:
+        """Take a log's pulse, and yield a silence that has ended, unless only the log's own clock has jumped."""
+        before, wait = part.before, part.longest_wait
+        longest = max(wait.seconds, before.longest_wait if before else 0)
+        if before and before.is_silence(wait.seconds) and 2 * (part.written - before.written) >= wait.seconds:
+            found = silence(part.log, before, wait.end - wait.seconds, wait.seconds, has_ended=True)
+            if part.has_times or found.key in self._open:  # Without times, it may be the runs that have paused.
+                longest = before.longest_wait
+                yield found
+        lines = part.lines + (before.lines if before else 0)
+        self._state.pulses[part.log] = Pulse(part.last, part.written, longest, lines, part.has_times, part.offset)
+
+    def _in_kind(self, sample: Sample, start: float) -> list[Finding]:
+        """Return what is unusual about a kind's lines, and remember them."""
+        kind, part, name = sample.kind, self.slice.part_of(sample.kind), kind_id(sample.kind.key)
+        first, last = min(kind.first.time, int(sample.positions[0])), max(kind.last.time, int(sample.positions[-1]))
+        before = self._state.kinds.get(name)
+        severity = kind.severity if before and before.is_routine else _severity(kind)
+        # A failure is never routine merely because it was there before the watch began.
+        known = before or KnownKind(first < start and severity < FAILED, first, last, 0, 0, 0, {})
+        values = dict(known.values)
+        new_values = list(self._new_values(kind, values, known.lines))
+        peak, latest = _peak(sample, known, part, start if not known.is_routine else -np.inf)
+        found: list[Finding] = []
+        if not known.is_routine:
+            found = [self._new_kind(sample, start, severity, before, new_values)] if last >= start else []
+        elif before:
+            found = [self._new_value(kind, *each) for each in new_values]
+            if surge := self._surge(sample, known, peak):
+                found.append(surge)
+            peak = known.peak if surge else max(peak, known.peak)
+        else:
+            for field, value, _ in new_values:
+                values[field] = [*(values.get(field) or ()), value]
+        lines = known.lines + kind.count
+        self._state.kinds[name] = known._replace(last=last, lines=lines, peak=peak, latest=latest, values=values)
+        return found
+
+    def _new_values(
+        self, kind: LineKind, values: dict[str, list[str] | None], earlier_lines: int
+    ) -> Iterator[tuple[str, str, Row]]:
+        """Yield each telling value that is not among a kind's `values`, and note there the fields that tell nothing."""
+        for field in kind.fields:
+            name = field.column.name[:_VALUE_WIDTH]
+            if (known := values.get(name, [])) is None:
+                continue
+            told = _telling_values(kind, field)
+            new = {value: row for value, row in (told or {}).items() if value not in known}
+            count = len(known) + len(new)
+            is_id = len(known) > _FEW_VALUES and earlier_lines < 2 * len(known)
+            if told is None or is_id or count > _MOST_VALUES:
+                values[name] = None
+            else:
+                yield from ((name, value, row) for value, row in new.items() if not self._is_private(value))
+
+    def _finding(self, topic: str, sample: Sample, start: float, what: str) -> Finding:
+        """Return a finding about a kind's lines from `start` on, which says `what` they are."""
+        kind, part = sample.kind, self.slice.part_of(sample.kind)
+        index = int(sample.positions.searchsorted(start))
+        rows = [*(sample.rows[index:][:1] if index else [kind.first]), kind.last]
+        count = (len(sample.rows) - index) * kind.stride or 1 if index else kind.count
+        first, last = min(row.time for row in rows), max(kind.last.time, int(sample.positions[-1]))
+        pace = count * SLOT / max(part.last - first, _LEAST_PACE_SECONDS) if part.has_times else count
+        text = f"{what}: {counted(count, 'line')}{_when(part, first, last)} in {part.log}."
+        name, lines = kind_id(kind.key), self._lines(row.text for row in rows)
+        return Finding(f"{topic} {name}", text, lines, part.log, first, last, count, pace, kind.severity, name)
+
+    def _new_kind(
+        self,
+        sample: Sample,
+        start: float,
+        severity: int,
+        before: KnownKind | None,
+        values: Sequence[tuple[str, str, Row]],
+    ) -> Finding:
+        kind, is_new = sample.kind, not before and sample.kind.first.time >= start
+        found = self._finding("kind", sample, start, "A new kind of line" if is_new else "A kind of line has recurred")
+        entry_start, entry = self.slice.entries[kind.number]
+        variants = self._lines(row.text for _, _, row in values if row.time >= start and row.text not in entry)
+        entry_lines = self._lines(entry)
+        others = [line for line in dict.fromkeys(found.lines + variants) if line not in entry_lines]
+        words = [word for word in kind.template.words if word != templates.VALUE][:_SHAPE_WORDS]
+        return found._replace(
+            lines=others + entry_lines,
+            severity=severity,
+            entry=f"{kind.last.time} {entry_start}",
+            shape=self._masker.mask_repeats(as_text(b" ".join(word[:_VALUE_WIDTH] for word in words))),
+            values=[(field, value) for field, value, row in values if row.time >= start],
+        )
+
+    def _new_value(self, kind: LineKind, field: str, value: str, row: Row) -> Finding:
+        name, part = kind_id(kind.key), self.slice.part_of(kind)
+        text = f"A known kind of line has a new {field}, {value},{_when(part, row.time, row.time)} in {part.log}."
+        found = Finding(f"value {name} {field} {value}", text, self._lines([row.text]), part.log, row.time, row.time)
+        last = kind.last.time
+        return found._replace(last=last, severity=FAILED, kind=name, entry=name, values=[(field, value)])
+
+    def _surge(self, sample: Sample, known: KnownKind, peak: float) -> Finding | None:
+        """Return a surge that is so large that it takes no baseline to see it."""
+        kind, usual = sample.kind, known.peak
+        if not self.slice.part_of(kind).has_times:  # A run's lines may be of any length of time.
+            earlier = sum(pulse.lines for pulse in self._state.pulses.values()) - self.slice.tally.lines
+            others = self.slice.tally.lines - kind.count
+            is_alone = earlier <= known.lines
+            usual = max(usual, known.lines if is_alone else known.lines * others / (earlier - known.lines))
+        if peak < max(_SURGE * usual, _LEAST_SURGE[kind.severity]):
+            return None
+        what = f"A known kind of line has surged to {peak / max(usual, 1):,.0f} times its highest rate so far"
+        return self._finding("surge", sample, -np.inf, what)._replace(size=peak)
+
+    def _changes(self, start: float, end: float, others: Sequence[Finding]) -> Iterator[Finding]:
+        """Yield what the detector finds against the history, and the changes of open incidents that still last."""
+        if end < self._history.end - DAY:  # The log's clock was set back.
+            self._history = SavedBaseline()
+        lasting = {key: found for key, found in self._open.items() if found.series}
+        judged = self._history.judge(self.slice.tally, [_subject(found) for found in lasting.values()])
+        self._state.history = (
+            judged.history.without(self._is_private) if self._masker.count else judged.history
+        ).saved()
+        changes = [change for change in judged.changes if self._is_news(change, judged.history, start, others)]
+        told = {_key(change): change for change in reversed(merged(changes))}
+        told |= {key: change for change in changes if (key := _key(change)) in lasting}
+        yield from (self._change(change, judged) for change in told.values())
+        for key in lasting.keys() - told.keys():
+            found, (*_, value, usual) = lasting[key], lasting[key].series
+            level = judged.history.level(_subject(found), max(start, end - SLOT), end)
+            if ratio(value, usual) >= _SURE_RATIO and _is_beyond(level, value, usual, _MOST_OF_THE_WAY):
+                yield found._replace(last=int(end), line_count=0, size=0)
+
+    def _is_news(self, change: Change, history: SavedBaseline, start: float, others: Sequence[Finding]) -> bool:
+        """Tell whether a change shows in the new lines, rests on enough history, and is no other finding's doing."""
+        subject = change.subject
+        if not change.is_news or change.is_silence or change.end < start or self._is_private("".join(subject[3:])):
+            return False
+        known = self._state.kinds.get(kind_id(subject.kind))
+        if change.start - max(history.start, known.first if known else 0) < _LEAST_HISTORY:
+            return False
+        if not _is_beyond(history.level(subject, max(start, change.start), change.end), change.value, change.usual):
+            return False
+        if subject.kind in TOTALS and change.is_up and any(found.line_count for found in others):
+            return False
+        if subject.kind not in TOTALS and not (known and known.is_routine):
+            return False
+        if subject.measure is not Measure.RATE:
+            return True
+        if change.is_up and any(found.key == f"surge {kind_id(subject.kind)}" for found in others):
+            return False
+        is_failing = change.is_up and (subject.kind == FAILURES or bool(change.kind and change.kind.severity))
+        return is_failing or history.end - history.start >= _FULL_HISTORY or change.size >= _LEAST_EARLY_RATIO
+
+    def _change(self, change: Change, judged: Judgement) -> Finding:
+        kind, subject = change.kind, change.subject
+        part = self.slice.part_of(kind) if kind else max(self.slice.parts, key=lambda part: part.lines)
+        wording = _Wording(judged.timeline, judged.samples)
+        wording.offset = part.offset
+        text = self._masker.mask_repeats(wording.sentence(change._replace(kind=None, likewise=())))
+        if change.likewise:
+            text += f" The same holds for {counted(len(change.likewise), 'other kind')}."
+        rows = list(change.rows)
+        if subject.kind == FAILURES:
+            rows = [one.kind.last for one in judged.samples.values() if one.kind.severity == FAILED][:_FEW_VALUES]
+        return Finding(
+            _key(change),
+            text,
+            self._lines(row.text for row in rows),
+            part.log,
+            int(change.start),
+            int(change.end),
+            size=abs(change.value - change.usual),
+            severity=max(kind.severity if kind else 0, WARNED),
+            kind=kind_id(subject.kind),
+            series=[subject.measure.value, *subject[1:], change.value, change.usual],
+        )
+
+
+def _key(change: Change) -> str:
+    return f"change {kind_id(change.identity)}"
+
+
+def _subject(found: Finding) -> SeriesName:
+    measure, *names, _, _ = found.series
+    return SeriesName(Measure(measure), *names)
+
+
+def _is_beyond(level: float | None, value: float, usual: float, share: float = 0.5) -> bool:
+    """Tell whether a level is a share of the way from the usual one to a value, by ratio where there is one."""
+    bound = usual * (value / usual) ** share if value * usual > 0 else usual + share * (value - usual)
+    return level is not None and (level >= bound if value > usual else level <= bound)
+
+
+def _when(part: LogPart, first: int, last: int) -> str:
+    if not part.has_times:
+        return ""
+    start, end = shown_time(first, part.offset), shown_time(last, part.offset)
+    return f" at {start}" if first == last else f" from {start} to {end}"
+
+
+def _peak(sample: Sample, known: KnownKind, part: LogPart, start: float) -> tuple[float, float]:
+    """Return the most lines that a kind has in ten minutes from `start` on, and how many in its last ten minutes."""
+    if not part.has_times:
+        return sample.kind.count if part.before else 0, 0
+    slots, counts = np.unique(sample.positions // SLOT, return_counts=True)
+    lines = counts * sample.kind.stride + (slots == known.last // SLOT) * known.latest
+    return float(lines[(slots + 1) * SLOT > start].max(initial=0)), float(lines[-1])
+
+
+def _severity(kind: LineKind) -> int:
+    """Return a kind's severity, also where its level is a number or a letter."""
+    index = keys.level_index(kind.first.text) if kind.severity < FAILED else None
+    if index is None:
+        return kind.severity
+    level = keys.level_name(templates.words(kind.first.text)[index], is_first=not index)
+    return max(kind.severity, _SEVERITIES.get(level.upper(), 0))
+
+
+def _is_widened(kind: LineKind) -> bool:
+    """Tell whether a plain word of a kind's template was learned to be a value."""
+    return templates.template(templates.outline(kind.first.text)).words != kind.template.words
+
+
+def _telling_values(kind: LineKind, field: FieldTally) -> Mapping[str, Row] | None:
+    """Return those of a field's values that may make a line mean something else, each with its first line.
+
+    They are a bad status that nothing marks as one, and in a failure the words that say what failed. Return None for a
+    field that can tell nothing.
+    """
+    role = kind.template.roles[field.column.word]
+    if field.counts is None or (role in templates.VERDICTS and kind.verdicts):
+        return None
+    if any(value.isdigit() for value in field.counts):
+        if not all(map(is_status, field.counts)):
+            return None
+        return {as_text(value): row for value, row in field.firsts.items() if value >= b"400"}
+    found: dict[str, Row] = {}
+    for value, row in field.firsts.items():
+        words = value if role is Role.SETTING or _ERROR_CODE.fullmatch(value) else words_within(value)
+        if words and not field.is_number and (kind.severity == FAILED or templates.FAILURE.search(words)):
+            found.setdefault(as_text(words)[:_VALUE_WIDTH], row)
+    return found
