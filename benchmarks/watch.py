@@ -40,7 +40,9 @@ def _simulated(seed: int, incidents: Sequence[tuple[int, int, str]], days: int =
         events = list(weeks.simulate(folder / "app.log", seed, weeks.MONDAY, end, incidents, step))
         size = sum(path.stat().st_size for path in (folder / "state" / "watches").iterdir())
     alerts = [time for time, event in events if event.event == "alert"]
-    delays = [min((time // step - start // step for time in alerts if time > start), default=-1) for start, *_ in incidents]
+    delays = [
+        min((time // step - start // step for time in alerts if time > start), default=-1) for start, *_ in incidents
+    ]
     resolved = sum(event.event == "resolved" for _, event in events)
     counts = (len(incidents), len(alerts), resolved, max(delays, default="-"), len(server.requests))
     return [seed, days, *counts, f"{size / 1e6:.2f} MB"]

@@ -12,4 +12,4 @@ _aitools_complete() {
     fi
     return 0
 }
-complete -F _aitools_complete ai-chat ai-grep ai-map ai-param ai-provider ai-query ai-reset ai-send ai-state ai-tool
+complete -F _aitools_complete ai-chat ai-grep ai-map ai-param ai-provider ai-query ai-reset ai-send ai-state ai-tool ai-watch

@@ -9,7 +9,7 @@ function __aitools_complete
         string join \n -- $lines[2..-1]
     end
 end
-for program in ai-chat ai-grep ai-map ai-param ai-provider ai-query ai-reset ai-send ai-state ai-tool
+for program in ai-chat ai-grep ai-map ai-param ai-provider ai-query ai-reset ai-send ai-state ai-tool ai-watch
     complete -c $program -e
     complete -c $program -f -a '(__aitools_complete)'
 end

@@ -15,4 +15,4 @@ _aitools_complete() {
     return result
 }
 (( ${+functions[compdef]} )) || { autoload -Uz compinit && compinit -i; }
-compdef _aitools_complete ai-chat ai-grep ai-map ai-param ai-provider ai-query ai-reset ai-send ai-state ai-tool
+compdef _aitools_complete ai-chat ai-grep ai-map ai-param ai-provider ai-query ai-reset ai-send ai-state ai-tool ai-watch

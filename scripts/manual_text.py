@@ -72,6 +72,6 @@ FILES_NOTE = "These are the places on Linux, which the XDG variables move. On ma
 FILES = {
     "~/.config/aitools": "Global parameters and tools, providers, keys, trust, and saved prompts.",
     "~/.local/share/aitools/chats.db": "The chats, and the count of what was spent.",
-    "~/.local/state/aitools": "The active chat of each terminal and job, and locks.",
+    "~/.local/state/aitools": "The active chat of each terminal and job, what each watch remembers, and locks.",
     "~/.cache/aitools": "Models, data that is kept for look-ups, learned windows and tool descriptions.",
 }

@@ -107,8 +107,12 @@ class Incidents:
 
     def _add(self, incident: Incident, found: Finding) -> None:
         self._present.setdefault(incident.number, []).append(found)
-        old = incident.findings.get(found.key) or found._replace(line_count=0, lines=found.lines[-_KEPT_LINES:], values=())
-        incident.findings[found.key] = old._replace(line_count=old.line_count + found.line_count, last=max(old.last, found.last))
+        old = incident.findings.get(found.key) or found._replace(
+            line_count=0, lines=found.lines[-_KEPT_LINES:], values=()
+        )
+        incident.findings[found.key] = old._replace(
+            line_count=old.line_count + found.line_count, last=max(old.last, found.last)
+        )
         self._by_key[found.key] = incident
 
     def _prolong(self, log: str, until: int) -> None:
@@ -155,4 +159,6 @@ class Incidents:
 
 
 def _is_much_worse(found: Finding, told: Finding) -> bool:
-    return 0 < _MUCH_WORSE * told.size <= found.size and (found.topic == "change" or found.line_count >= _LEAST_WORSE_LINES)
+    return 0 < _MUCH_WORSE * told.size <= found.size and (
+        found.topic == "change" or found.line_count >= _LEAST_WORSE_LINES
+    )

@@ -105,7 +105,7 @@ class WatchState:
         self.pending = [Finding(*each) for each in saved.get("pending", ())]
         self.reports: dict[str, str] = saved.get("reports", {})  # These were paid for, but not yet delivered.
         self.incident_count: int = saved.get("incident_count", 0)
-        self.incidents = [
+        self.incidents: list[Incident] = [
             Incident(number, opened, told, report, {key: Finding(*each) for key, each in findings.items()})
             for number, opened, told, report, findings in saved.get("incidents", ())
         ]

@@ -203,7 +203,10 @@ def test_a_window_that_slides_over_a_stream_gives_each_line_once(seed, header):
     chance, seen, end, read = random.Random(seed), overlap.Seen(), 0, []
     lines = [b"line %d" % (number // chance.choice((1, 1, 2)) * 2) for number in range(2000)]
     for run in range(30):
-        start, end = max(0, end - chance.randrange(20, 60)) if seed % 2 else 0, end + chance.randrange(0 if run else 20, 40)
+        start, end = (
+            max(0, end - chance.randrange(20, 60)) if seed % 2 else 0,
+            end + chance.randrange(0 if run else 20, 40),
+        )
         window = [b"-- run %d" % run] * header + lines[start:end]
         found = overlap.overlap(seen, b"".join(overlap.digests_of(window, b"k")), has_times=True, is_whole=True)
         read += [line for line, is_new in zip(window, found.is_new, strict=True) if is_new and line[0] != ord("-")]
