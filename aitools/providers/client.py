@@ -1,17 +1,20 @@
 """The client asks the chosen model, and asks its fallbacks in turn when it is down.
 
 A model that fails several times in a row is tried last for a while. Otherwise each record of a long run would sit
-through its retries.
+through its retries. That a fallback has answered is a warning once for each outage, so that cron sends one mail.
 """
 
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from copy import copy
+from functools import cached_property
+from pathlib import Path
 from typing import Any, cast
 
-from aitools.config import providers
+from aitools.config import files, providers
 from aitools.config.presets import defaults_for
 from aitools.core.errors import AitoolsError, RefusedError, TemporaryError, UsageError, WindowError
 from aitools.core.events import Notice, Notify, ReasoningDelta, Reply
@@ -126,14 +129,28 @@ class Client:
         with self._lock:
             is_news = model not in self._announced
             self._announced.add(model)
-        if is_news:
-            self._notify(Notice("warning", f"the fallback {model.model} answered, since {self._cause}"))
+        if not is_news:
+            return
+        text = f"the fallback {model.model} answered, since {self._cause}"
+        told = (files.read_cached(self._outage) or {}).get("told")
+        told = told if isinstance(told, list) else []
+        self._notify(Notice("note" if model.origin in told else "warning", text))
+        if model.origin not in told:
+            files.write_cached(self._outage, {"told": [*told, model.origin]})
+
+    @cached_property
+    def _outage(self) -> Path:
+        """Return the file that has the fallbacks which were announced since the first model last answered."""
+        return files.model_cache("outages", self.origin)
 
     def _note_success(self, model: ModelClient, reply: Reply) -> Reply:
         """Take in that a model is up, and return its reply, whose usage names it if it is a fallback."""
         with self._lock:
             self._down.pop(model, None)
             self._failures_in_row[model] = 0
+        if model is self._first and len(self._models) > 1:
+            with suppress(OSError):
+                self._outage.unlink()
         if model is self._first or not reply.message.usage:
             return reply
         return reply._replace(message=reply.message._replace(usage=reply.message.usage._replace(fallback=model.model)))

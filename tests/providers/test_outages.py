@@ -57,6 +57,14 @@ def test_a_run_warns_once_and_does_not_wait_for_the_first_model_on_each_record(a
     assert len(server.requests) <= 4
 
 
+def test_a_fallback_is_a_warning_once_for_each_outage(ai, server, spare):
+    down = error(503, "busy")
+    server.script(down, down, down, "up again", down)
+    ran = [ai("send", "--temp", *flags, "q") for flags in ([], [], ["-v"], [], [])]
+    assert ["spare:b" in each.err for each in ran] == [True, False, True, False, True]
+    assert ["warning" in each.err for each in ran] == [True, False, False, False, True]
+
+
 @pytest.mark.filterwarnings("ignore:.*fallback")
 def test_the_library_falls_back_too(server, spare):
     server.default = error(429, "slow down")
