@@ -87,7 +87,21 @@ class _File:
                 for offset in offsets:
                     if end - len(chunk) < offset <= end:
                         found[offset] = head[:offset], held[: len(held) - (end - offset)][-_WINDOW:]
+                if len(found) == len(offsets):
+                    break
         return found
+
+    def size_within(self, other: "_File") -> int:
+        """Return the size of the content if a plain file begins with all of it, and otherwise 0."""
+        size = 0 if self.stored else self.status.st_size
+        try:
+            for chunk in self.chunks(0) if self.stored else ():
+                if not size and not other.head.startswith(chunk[:_WINDOW]):
+                    return 0
+                size += len(chunk)
+        except UsageError:
+            return 0
+        return size if size and other.windows([size]) == self.windows([size]) else 0
 
 
 class FileCursor:
@@ -98,6 +112,7 @@ class FileCursor:
         self.gaps: list[str] = []
         self.written: dict[str, float] = {}  # This has the time at which each log's files were last changed.
         self._key, self._now, self._free = key, now, list(marks)
+        self._copied: set[Mark] = set()  # The content of these is still in some file, even if that took another mark.
         self._listed = {log: log.files() for log in logs}
         self._starts: dict[str, list[tuple[_File, Mark | None, bool]]] = {}
         for log, listed in self._listed.items():
@@ -124,14 +139,15 @@ class FileCursor:
                 raise RotationRace
             if any(after.st_size < before.st_size for (_, after), (_, before) in zip(now, listed, strict=True)):
                 raise RotationRace
-        lost = {mark.log for mark in self._free if mark.is_live} & self.written.keys()
+        lost = {mark.log for mark in self._free if mark.is_live and mark not in self._copied} & self.written.keys()
         self.gaps += [
             f"{log} was truncated or replaced, and no rotated copy was found. Any lines that were added to the old"
             " file since the last run are gone."
             for log in sorted(lost)
         ]
-        spare = [mark for mark in self._free if mark.is_dated or mark.log not in self.written]
-        self.marks += [mark._replace(is_live=mark.is_live and mark.log not in lost) for mark in spare[:_SPARE_MARKS]]
+        self.marks += [mark for mark in self._free if mark.log not in self.written][:_SPARE_MARKS]
+        spare = [mark for mark in self._free if mark.is_dated and mark.log in self.written]
+        self.marks += [mark._replace(is_live=False) for mark in spare[:_SPARE_MARKS]]
 
     def _opened(self, log: WatchedLog, listed: list[tuple[str, os.stat_result]]) -> list[_File]:
         """Return those of a log's files that can be read as text. A log that was named must be such a file itself."""
@@ -173,14 +189,14 @@ class FileCursor:
         if not (mark := max(fitting, key=lambda mark: (mark.offset, not mark.is_live), default=None)):
             return None
         self._free.remove(mark)
+        self._copied.update(one for one in fitting if one.is_dated)
         return mark
 
     def _as_copy(self, file: _File, live: _File) -> Mark | None:
         """Return a mark at the end of a file whose lines are all still in the live one, as before a truncation."""
-        size = file.status.st_size
-        if file.stored or live.stored or not size or live.windows([size]) != (own := file.windows([size])):
+        if live.stored or not (size := file.size_within(live)):
             return None
-        mark = self._mark(file, size, *own[size], is_live=False)
+        mark = self._mark(file, size, *live.windows([size])[size], is_live=False)
         if not (mark.is_dated or live.status.st_mtime_ns < file.status.st_mtime_ns):
             return None
         self._free = [one for one in self._free if one != mark]

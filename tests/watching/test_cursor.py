@@ -4,69 +4,21 @@ import gzip
 import os
 import random
 import shutil
-import subprocess
 
 import pytest
 
 from aitools.watching import overlap
 from aitools.watching.cursor import FileCursor, RotationRace
 from aitools.watching.rotations import logs_of, stable_paths
+from tests.watching.rotating import LogFiles, needs_logrotate
 
-LOGROTATE = shutil.which("logrotate", path="/usr/sbin:/usr/bin:/usr/local/sbin")
 
-
-class Log:
-    """A log with its writer, its rotations and a reader. `style` says how well its files can be told apart."""
+class Log(LogFiles):
+    """A log with a reader."""
 
     def __init__(self, folder, style="timed"):
-        self.folder, self.path, self.style = folder, folder / "app.log", style
-        self.header = "#Fields: what happened\n" * 120 if style == "header" else ""
-        self.written, self.read, self.gaps, self.marks, self.rest = [], [], [], [], ""
-        self.path.write_text(self.header)
-
-    def line(self):
-        number = len(self.written)
-        timed = f"2026-03-01T10:{number // 60 % 60:02}:{number % 60:02}Z line {number}"
-        self.written.append({"timed": timed, "same": "ERROR again"}.get(self.style, f"line {number}"))
-        return self.written[-1] + "\n"
-
-    def append(self, count=9):
-        with self.path.open("a") as file:
-            file.write(self.rest + "".join(self.line() for _ in range(count)))
-        self.rest = ""
-
-    def half(self):
-        self.append(0)
-        line = self.line()
-        with self.path.open("a") as file:
-            file.write(line[:4])
-        self.rest = line[4:]
-
-    def shift(self):
-        self.append(0)
-        copies = sorted(self.folder.glob("app.log.*"), key=lambda path: -int(path.name.split(".")[2]))
-        for path in copies:
-            _, _, number, *suffix = path.name.split(".")
-            path.rename(self.folder / ".".join(["app.log", str(int(number) + 1), *suffix]))
-
-    def rename(self):
-        self.shift()
-        self.path.rename(f"{self.path}.1")
-        self.path.write_text(self.header)
-
-    def copytruncate(self):
-        self.shift()
-        shutil.copy(self.path, f"{self.path}.1")
-        self.path.write_text(self.header)
-
-    def compress(self):
-        for path in list(self.folder.glob("app.log.*[0-9]")):
-            path.with_name(f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes()))
-            path.unlink()
-
-    def replace(self):
-        shutil.copy(self.path, self.folder / "new")
-        (self.folder / "new").rename(self.path)
+        super().__init__(folder, style)
+        self.read, self.gaps, self.marks = [], [], []
 
     def cursor(self):
         return FileCursor(logs_of([str(self.path)]), self.marks, b"key", 0)
@@ -81,9 +33,6 @@ class Log:
 
     def kill(self):
         self.run(is_killed=True)
-
-    def grow(self):
-        self.append(100)
 
     def do(self, steps):
         for step in [*steps, "append", "run", "run"]:
@@ -118,7 +67,7 @@ def test_any_mix_of_rotations_and_kills_gives_each_line_once(tmp_path, seed, sty
     Log(tmp_path, style).do(random.Random(seed).choices(steps.split(), k=40))
 
 
-@pytest.mark.skipif(not LOGROTATE, reason="logrotate is not installed")
+@needs_logrotate
 @pytest.mark.parametrize(
     "settings",
     [
@@ -126,17 +75,15 @@ def test_any_mix_of_rotations_and_kills_gives_each_line_once(tmp_path, seed, sty
         "compress nocreate",
         "compress delaycompress",
         "copytruncate compress",
+        "copy compress",
         "dateext compress delaycompress",
     ],
 )
 def test_the_real_logrotate_loses_no_line(tmp_path, settings):
     log, chance = Log(tmp_path), random.Random(0)
     for turn in range(8):
-        log.append()
-        lines = "\n".join([*settings.split(), f"dateformat -%Y%m%d{turn}", "rotate 4"])
-        (tmp_path / "config").write_text(f"{log.path} {{\n{lines}\n}}\n")
-        (tmp_path / "config").chmod(0o600)
-        subprocess.run([LOGROTATE, "-f", "-s", tmp_path / "status", tmp_path / "config"], check=True)
+        log.append(12)
+        log.logrotate(*settings.split())
         if turn % 2 == 0 or chance.random() < 0.5:
             log.run()
     log.do([])
@@ -203,10 +150,8 @@ def test_a_window_that_slides_over_a_stream_gives_each_line_once(seed, header):
     chance, seen, end, read = random.Random(seed), overlap.Seen(), 0, []
     lines = [b"line %d" % (number // chance.choice((1, 1, 2)) * 2) for number in range(2000)]
     for run in range(30):
-        start, end = (
-            max(0, end - chance.randrange(20, 60)) if seed % 2 else 0,
-            end + chance.randrange(0 if run else 20, 40),
-        )
+        start = max(0, end - chance.randrange(20, 60)) if seed % 2 else 0
+        end += chance.randrange(0 if run else 20, 40)
         window = [b"-- run %d" % run] * header + lines[start:end]
         found = overlap.overlap(seen, b"".join(overlap.digests_of(window, b"k")), has_times=True, is_whole=True)
         read += [line for line, is_new in zip(window, found.is_new, strict=True) if is_new and line[0] != ord("-")]
