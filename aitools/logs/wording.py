@@ -207,7 +207,10 @@ def _mostly(change: Change, field: FieldSample | None) -> str:
 
 
 def _kind(change: Change) -> str:
-    return f"kind #{change.kind.number}" if change.kind else f"kind '{shown(change.subject.kind, 2 * _VALUE_WIDTH)}'"
+    if change.kind:
+        return f"kind #{change.kind.number}"
+    words = re.sub(r"\*( \*)+", "*", change.subject.kind).removeprefix("* ").removesuffix(" |")
+    return f"kind '{shown(words, 2 * _VALUE_WIDTH)}'"
 
 
 def _lines(change: Change) -> str:

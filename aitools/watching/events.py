@@ -37,7 +37,10 @@ def as_json_lines(events: Iterable[WatchEvent]) -> str:
 
 
 def as_text(events: Iterable[WatchEvent]) -> str:
-    """Return the events as a mail. The log's lines are indented, so none of them can pass for a heading."""
+    """Return the events as a mail. Only a heading starts at the margin.
+
+    So neither a log nor a model can forge one, or write a line such as `~!command`, which some mail programs obey.
+    """
     return "\n".join(map(_as_text, events))
 
 
@@ -45,11 +48,12 @@ def _as_text(event: WatchEvent) -> str:
     number = f", incident {event.incident}" if event.incident else ""
     heading = f"{event.event.upper()} {event.watch}{number}, {event.time[:19].replace('T', ' ')}"
     parts = [
-        f"{heading}\n{event.report}",
+        event.report,
         "\n".join(f"- {finding}" for finding in event.findings),
-        "\n".join(f"    {line}" for line in event.lines),
+        "\n".join(f"  {line}" for line in event.lines),
     ]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    body = "\n\n".join(filter(None, parts)).split("\n")
+    return "".join([f"{heading}\n", *(f"  {line}\n" if line else "\n" for line in body)])
 
 
 def hand_to(command: str, text: str) -> None:

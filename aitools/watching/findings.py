@@ -104,13 +104,15 @@ class Examiner:
         """Take a log's pulse, and yield a silence that has ended, unless only the log's own clock has jumped."""
         before, wait = part.before, part.longest_wait
         longest = max(wait.seconds, before.longest_wait if before else 0)
+        resumed = before.resumed if before else 0
         if before and before.is_silence(wait.seconds) and 2 * (part.written - before.written) >= wait.seconds:
             found = silence(part.log, before, wait.end - wait.seconds, wait.seconds, has_ended=True)
             if part.has_times or found.key in self._open:  # Without times, it may be the runs that have paused.
-                longest = before.longest_wait
+                longest, resumed = before.longest_wait, wait.end
                 yield found
         lines = part.lines + (before.lines if before else 0)
-        self._state.pulses[part.log] = Pulse(part.last, part.written, longest, lines, part.has_times, part.offset)
+        pulse = Pulse(part.last, part.written, longest, lines, part.has_times, part.offset, resumed)
+        self._state.pulses[part.log] = pulse
 
     def _in_kind(self, sample: Sample, start: float) -> list[Finding]:
         """Return what is unusual about a kind's lines, and remember them."""
@@ -234,15 +236,20 @@ class Examiner:
         subject = change.subject
         if not change.is_news or change.is_silence or change.end < start or self._is_private("".join(subject[3:])):
             return False
+        if subject.kind == FAILURES and not change.is_up:  # The end of an incident is told as its resolution.
+            return False
         known = self._state.kinds.get(kind_id(subject.kind))
         if change.start - max(history.start, known.first if known else 0) < _LEAST_HISTORY:
             return False
         if not _is_beyond(history.level(subject, max(start, change.start), change.end), change.value, change.usual):
             return False
-        if subject.kind in TOTALS and change.is_up and any(found.line_count for found in others):
+        causes = [*others, *(found for found in self._open.values() if found.last >= change.start)]
+        if subject.kind in TOTALS and change.is_up and any(found.line_count for found in causes):
             return False
         if subject.kind not in TOTALS and not (known and known.is_routine):
             return False
+        if subject.measure is Measure.NUMBER:  # Many follow the traffic, and it takes a day to see how far.
+            return history.end - history.start > DAY or change.size >= _SURE_RATIO
         if subject.measure is not Measure.RATE:
             return True
         if change.is_up and any(found.key == f"surge {kind_id(subject.kind)}" for found in others):

@@ -8,8 +8,11 @@ from aitools.watching.events import WatchEvent, iso_time, shown_time
 from aitools.watching.state import Finding, Incident, Pulse, WatchState
 
 _MUCH_WORSE, _LEAST_WORSE_LINES = 10, 50  # An incident is told again at so many times its size, unless it is tiny.
-_MOST_INCIDENTS, _MOST_FINDINGS = 100, 50  # These bound the state. What is dropped is told again if it recurs.
-_KEPT_LINES = 2  # So many lines of a finding are kept for a reminder.
+_TEN_MINUTES = 600
+_SAME_START = 1800  # The detector may date the start of a change so much too early.
+_LONG_ABSENCE = 2  # A log with nothing but errors resolves none. One that is back after so many --clear-after is news.
+_MOST_INCIDENTS, _MOST_FINDINGS = 40, 50  # These bound the state. What is dropped is told again if it recurs.
+_KEPT_LINES = 2  # So many lines of a finding are kept for the resolution.
 _MOST_TOLD, _MOST_LINES = 20, 100  # An alert has at most so many findings and lines.
 
 Report = Callable[[Sequence[Finding]], str]
@@ -32,11 +35,11 @@ def _length(seconds: float) -> str:
 class Incidents:
     """Incidents follows a watch's open incidents through one run."""
 
-    def __init__(self, state: WatchState, watch: str) -> None:
-        self._state, self._watch = state, watch
+    def __init__(self, state: WatchState, watch: str, clear_after: float, remind: float | None) -> None:
+        self._state, self._watch, self._clear_after, self._remind = state, watch, clear_after, remind
         self._by_key = {key: incident for incident in state.incidents for key in incident.findings}
-        self._earlier = state.incident_count  # An incident is never resolved by the run that tells of it.
         self._present: dict[int, list[Finding]] = {}  # By an incident's number, this has its findings of this run.
+        self._last_seen = {one.number: max(found.last for found in one.findings.values()) for one in state.incidents}
 
     @property
     def floods(self) -> list[str]:
@@ -46,86 +49,89 @@ class Incidents:
         """Note the findings that belong to open incidents, and return the others."""
         others = []
         for found in findings:
-            if found.topic == "silence":  # While a log is silent, nothing shows that its incidents are over.
-                self._prolong(found.log, found.last)
             if incident := self._by_key.get(found.key):
                 self._add(incident, found)
             else:
                 others.append(found)
         return others
 
-    def alerts(
-        self, confirmed: Iterable[Finding], report: Report, remind: float | None, remarks: Sequence[str]
-    ) -> Iterator[WatchEvent]:
+    def alerts(self, confirmed: Iterable[Finding], report: Report, remarks: Sequence[str]) -> Iterator[WatchEvent]:
         """Yield an alert for each open incident that must be told again, and one for the new `confirmed` findings."""
-        new = []
+        state, new = self._state, []
         for found in confirmed:
             if incident := self._by_key.get(found.key) or self._cause_of(found):
                 self._add(incident, found)
             else:
                 new.append(found)
-        state = self._state
         for index, incident in enumerate(state.incidents):
-            present, now = self._present.get(incident.number, []), self._now(incident.findings.values())
-            if worse := [found for found in present if _is_much_worse(found, incident.findings[found.key])]:
-                incident.findings.update((one.key, incident.findings[one.key]._replace(size=one.size)) for one in worse)
-                state.incidents[index] = incident = incident._replace(told=now, report=report(worse))
-                yield self._event(
-                    "alert", incident, incident.report, worse, ["This is much worse than in the last alert."]
-                )
-            elif present and remind and now - incident.told >= remind:
-                state.incidents[index] = incident = incident._replace(told=now)
-                yield self._event(
-                    "alert",
-                    incident,
-                    incident.report,
-                    present,
-                    [f"This has lasted for {_length(now - incident.opened)}."],
-                )
+            if again := self._told_again(incident, report):
+                state.incidents[index], event = again
+                yield event
         if new:
             new.sort(key=lambda found: -found.severity)
             state.incident_count += 1
-            now = self._now(new)
-            incident = Incident(state.incident_count, now, now, report(new[:_MOST_TOLD]), {})
-            for found in new[:_MOST_FINDINGS]:
-                self._add(incident, found)
+            now, kept = self._now(new), {found.key: _kept(found) for found in new[:_MOST_FINDINGS]}
+            incident = Incident(state.incident_count, now, now, report(new[:_MOST_TOLD]), kept, {})
             state.incidents = [*state.incidents, incident][-_MOST_INCIDENTS:]
             yield self._event("alert", incident, incident.report, new, remarks)
 
-    def resolutions(self, clear_after: float) -> Iterator[WatchEvent]:
-        """Close the incidents whose logs have all gone on for so long without any of their findings."""
+    def resolutions(self) -> Iterator[WatchEvent]:
+        """End each finding whose log has gone on without it for long enough, and close the incidents that have none.
+
+        A finding that has ended is news if it comes back, even while others keep its old incident open.
+        """
         for incident in list(self._state.incidents):
-            findings = list(incident.findings.values())
-            is_over = all(self._clock(found.log) - found.last >= clear_after for found in findings)
-            if is_over and incident.number <= self._earlier:
+            for key in [key for key, found in incident.findings.items() if self._is_over(found)]:
+                incident.ended[key] = incident.findings.pop(key)
+            if not incident.findings:
                 self._state.incidents.remove(incident)
+                findings = list(incident.ended.values())
                 since = shown_time(max(found.last for found in findings), self._offset(findings))
                 total = sum(found.line_count for found in findings)
                 report = f"This has not been seen since {since}"
                 report += f", after {counted(total, 'line')}" if total else ""
                 yield self._event("resolved", incident, f"{report}. The alert was:\n{incident.report}", findings, [])
 
+    def _told_again(self, incident: Incident, report: Report) -> tuple[Incident, WatchEvent] | None:
+        """Return a further alert for an open incident, if one is due, and the incident as it is after that."""
+        if not (shown := self._present.get(incident.number)):
+            return None
+        now, text, told = self._now(shown), incident.report, incident.findings
+        absence = min(found.first for found in shown) - self._last_seen[incident.number]
+        if worse := [found for found in shown if _is_much_worse(found, told[found.key])]:
+            told.update((found.key, told[found.key]._replace(size=found.size)) for found in worse)
+            shown, text, remark = worse, report(worse), "This is much worse than in the last alert."
+        elif absence >= _LONG_ABSENCE * self._clear_after:
+            text, remark = report(shown), f"This is back, after {_length(absence)} without it."
+        elif self._remind and now - incident.told >= self._remind:
+            remark = f"This has lasted for {_length(now - incident.opened)}."
+        else:
+            return None
+        incident = incident._replace(told=now, report=text)
+        return incident, self._event("alert", incident, text, shown, [remark])
+
     def _add(self, incident: Incident, found: Finding) -> None:
         self._present.setdefault(incident.number, []).append(found)
-        old = incident.findings.get(found.key) or found._replace(
-            line_count=0, lines=found.lines[-_KEPT_LINES:], values=()
-        )
-        incident.findings[found.key] = old._replace(
-            line_count=old.line_count + found.line_count, last=max(old.last, found.last)
-        )
+        old = incident.findings.get(found.key) or _kept(found)._replace(line_count=0)
+        if found.measure != old.measure:  # A slowdown may show first as a share of slow lines, and then as a time.
+            old = old._replace(size=found.size, series=found.series)
+        lines, last = old.line_count + found.line_count, max(old.last, found.last)
+        incident.findings[found.key] = old._replace(line_count=lines, last=last)
         self._by_key[found.key] = incident
 
-    def _prolong(self, log: str, until: int) -> None:
-        for incident in self._state.incidents:
-            own = [found for found in incident.findings.values() if found.log == log]
-            incident.findings.update((found.key, found._replace(last=max(found.last, until))) for found in own)
+    def _is_over(self, found: Finding) -> bool:
+        """Tell whether a log has gone on for long enough without a finding. The count starts anew after a silence."""
+        resumed = pulse.resumed if (pulse := self._state.pulses.get(found.log)) else 0
+        return self._clock(found.log) - max(found.last, resumed) >= self._clear_after
 
     def _cause_of(self, found: Finding) -> Incident | None:
-        """Return the incident of which a finding is another sign: in the same kind, or under way when that was told."""
-        for incident in reversed(self._state.incidents):
-            is_same_kind = found.kind and any(found.kind == one.kind for one in incident.findings.values())
-            is_as_old = found.topic == "change" and found.first < incident.opened
-            if (is_as_old or (is_same_kind and found.topic != "value")) and len(incident.findings) < _MOST_FINDINGS:
+        """Return the incident that a finding is another sign of: the same thing, or a change that began with it."""
+        for incident in self._state.incidents[::-1]:
+            own = incident.findings.values()
+            is_same = found.kind and any((found.kind, found.field) == (one.kind, one.field) for one in own)
+            is_as_old = min(one.first for one in own) - _SAME_START <= found.first < incident.opened
+            is_sign = (is_same and found.topic != "value") or (is_as_old and found.topic == "change")
+            if is_sign and len(own) + len(incident.ended) < _MOST_FINDINGS:
                 return incident
         return None
 
@@ -158,7 +164,10 @@ class Incidents:
         return WatchEvent(event, self._watch, time, report, [*texts, *remarks], lines, incident.number)
 
 
+def _kept(found: Finding) -> Finding:
+    return found._replace(lines=found.lines[-_KEPT_LINES:], values=())
+
+
 def _is_much_worse(found: Finding, told: Finding) -> bool:
-    return 0 < _MUCH_WORSE * told.size <= found.size and (
-        found.topic == "change" or found.line_count >= _LEAST_WORSE_LINES
-    )
+    lines = {"": found.line_count, "rate": found.size * _TEN_MINUTES}.get(found.measure, _LEAST_WORSE_LINES)
+    return 0 < _MUCH_WORSE * told.size <= found.size and lines >= _LEAST_WORSE_LINES

@@ -111,7 +111,7 @@ class NewLines:
             self.quiet_logs.append(log)
             return
         self.examiner = self.examiner or self._examine(self._state, self.masker)
-        self.examiner.slice.add(log, self.masker.stream(chain([first], blocks)), self._state.pulses, written)
+        self.examiner.slice.add(log, self.masker.stream(chain([first], blocks)), self._state, written)
 
 
 Examine = Callable[[WatchState, Masker], "Examiner"]

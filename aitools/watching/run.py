@@ -111,7 +111,7 @@ class _Run(ExitStack):
             return []
         queued = file.queued()
         state, new = self._read([*map(StreamInput.queued, queued), *([stream] if stream else [])])
-        incidents = Incidents(state, file.name)
+        incidents = Incidents(state, file.name, options.clear_after, options.remind)
         verdicts = Verdicts(state, incidents.unknown(self._findings(state, new)))
         verdicts.fold_into(incidents.floods)
         if options.dry_run:
@@ -214,9 +214,9 @@ class _Run(ExitStack):
         if state.pending:
             remarks.append(f"The requests are capped, so {counted(len(state.pending), 'finding')} must wait for a run.")
         confirmed = [found for found in verdicts.findings.values() if found.verdict]
-        events = [*map(self._gap, new.gaps), *incidents.alerts(confirmed, self._report, self._options.remind, remarks)]
+        events = [*map(self._gap, new.gaps), *incidents.alerts(confirmed, self._report, remarks)]
         if not verdicts.error:
-            events += incidents.resolutions(self._options.clear_after)
+            events += incidents.resolutions()
         lines = new.examiner.slice.tally.lines if new.examiner else 0
         summary = f"{counted(lines, 'new line')}, {counted(len(verdicts.findings), 'new finding')}"
         self._options.notify(Notice("note", f"{self._file.name}: {summary}, {len(state.incidents)} open"))

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from aitools.logs.stamps import DAY, HOUR
 from aitools.logs.tally import LineKind, Tally
 from aitools.logs.templates import Role, Template
 from aitools.logs.times import NO_TIME, Clock
-from aitools.watching.state import Pulse
+from aitools.watching.state import Pulse, WatchState
 
 _BATCH_LINES = 50_000
 _LEAST_TIMED = 0.05  # Stack traces may leave few lines with a time, but a date in a smaller share is only quoted.
@@ -38,8 +38,8 @@ class Wait(NamedTuple):
 class LogPart:
     """A LogPart is what one log has added to a slice."""
 
-    def __init__(self, log: str, before: Pulse | None, written: float) -> None:
-        self.log, self.before, self.written = log, before, written
+    def __init__(self, log: str, before: Pulse | None, written: float, last_run: float) -> None:
+        self.log, self.before, self.written, self._last_run = log, before, written, last_run
         self.clock = Clock()
         self.lines = 0
         self.first, self.last = 0, before.last if before else 0
@@ -60,7 +60,7 @@ class LogPart:
         elif self.has_times:  # These are the last lines of an entry that the run before has begun.
             times = np.full(len(times), self.last)
         else:
-            start = min(self.before.last + 1, self.written) if self.before else self.written
+            start = min(max(self.before.last + 1, self._last_run), self.written) if self.before else self.written
             times = np.linspace(self.written, start, len(times))[::-1].astype(np.int64)
         self._note_waits(times)
         return times
@@ -109,9 +109,9 @@ class Slice:
         self._is_of_interest = is_of_interest
         self._first_lines: list[int] = []
 
-    def add(self, log: str, blocks: Iterator[str], pulses: Mapping[str, Pulse], written: float) -> None:
+    def add(self, log: str, blocks: Iterator[str], state: WatchState, written: float) -> None:
         """Tally a log's new lines, which are masked. It was last `written` at that time of the machine's."""
-        part = LogPart(log, pulses.get(log), written)
+        part = LogPart(log, state.pulses.get(log), written, state.ran)
         self.parts.append(part)
         self._first_lines.append(self.tally.lines + 1)
         for text, provisional in part.clock.read(even_blocks(blocks)):

@@ -20,7 +20,7 @@ _VERSION = 1  # Records are stored as lists, so a later release adds a field at 
 _NAME = r"\w[\w.@-]{0,99}"
 _LONGEST_STEM = 40
 _LINES_FOR_HABIT = 20  # Fewer lines do not show how long a log may be quiet.
-_LEAST_SILENCE, _FAR_LONGER = 900, 3  # A restart or a buffer may hold lines back for some minutes.
+_LEAST_SILENCE, _FAR_LONGER = 600, 3  # A restart or a buffer may hold lines back for some minutes.
 
 
 class Pulse(NamedTuple):
@@ -32,6 +32,7 @@ class Pulse(NamedTuple):
     lines: int
     has_times: bool
     offset: int  # of its zone, in seconds east of UTC
+    resumed: int = 0  # Its latest silence ended then.
 
     def is_silence(self, wait: float) -> bool:
         """Tell whether a wait is far longer than any that the log has had."""
@@ -76,6 +77,15 @@ class Finding(NamedTuple):
         """Return `kind`, `value`, `surge`, `change`, `flood` or `silence`."""
         return self.key.partition(" ")[0]
 
+    @property
+    def measure(self) -> str:
+        """Return what `size` is a size of, such as `rate` or `number`. It is empty if that is lines in ten minutes."""
+        return str(self.series[0]) if self.series else ""
+
+    @property
+    def field(self) -> str:
+        return str(self.series[2]) if self.series else ""
+
 
 class Incident(NamedTuple):
     """An Incident is the findings for which one alert was given."""
@@ -85,6 +95,7 @@ class Incident(NamedTuple):
     told: int
     report: str
     findings: dict[str, Finding]  # Each has its count so far, and the size that it had in the last alert.
+    ended: dict[str, Finding]  # These are over, and are kept only for the resolution.
 
 
 class WatchState:
@@ -106,13 +117,13 @@ class WatchState:
         self.reports: dict[str, str] = saved.get("reports", {})  # These were paid for, but not yet delivered.
         self.incident_count: int = saved.get("incident_count", 0)
         self.incidents: list[Incident] = [
-            Incident(number, opened, told, report, {key: Finding(*each) for key, each in findings.items()})
-            for number, opened, told, report, findings in saved.get("incidents", ())
+            Incident(number, opened, told, report, _findings_by_key(findings), _findings_by_key(ended))
+            for number, opened, told, report, findings, ended in saved.get("incidents", ())
         ]
 
     def saved(self) -> dict[str, Any]:
         """Return the state as plain values that JSON can hold."""
-        incidents = [[*each[:-1], _rows_by_key(each.findings)] for each in self.incidents]
+        incidents = [[*each[:-2], _rows_by_key(each.findings), _rows_by_key(each.ended)] for each in self.incidents]
         records = {"marks": list(map(list, self.marks)), "pending": list(map(list, self.pending))}
         tables = {"pulses": _rows_by_key(self.pulses), "kinds": _rows_by_key(self.kinds)}
         return {"version": _VERSION, **vars(self), **records, **tables, "seen": list(self.seen), "incidents": incidents}
@@ -120,6 +131,10 @@ class WatchState:
 
 def _rows_by_key(records: dict[str, Any]) -> dict[str, list[Any]]:
     return {key: list(record) for key, record in records.items()}
+
+
+def _findings_by_key(rows: dict[str, list[Any]]) -> dict[str, Finding]:
+    return {key: Finding(*row) for key, row in rows.items()}
 
 
 def folder() -> Path:

@@ -141,7 +141,7 @@ class Verdicts:
     def _was_dismissed(self, found: Finding) -> bool:
         if found.key not in self._state.dismissed:
             return False
-        return found.size < _REASK.get(found.series[0], _REASK_OTHERS) * self._state.dismissed[found.key]
+        return found.size < _REASK.get(found.measure, _REASK_OTHERS) * self._state.dismissed[found.key]
 
     def _floods(self) -> tuple[dict[str, list[Finding]], list[Finding]]:
         """Return the new kinds of each flood by its key, the gravest flood first, and all other findings."""

@@ -4,6 +4,7 @@ import json
 import math
 import random
 from datetime import UTC, datetime
+from functools import cache
 
 import pytest
 
@@ -17,7 +18,6 @@ from aitools.logs.tally import Tally
 HOUR, DAY = 3600, 86_400
 THURSDAY = int(datetime(2026, 3, 5, tzinfo=UTC).timestamp())
 USERS = ("alice", "bob", "carol", "dave", "erin", "frank", "grace")
-TEMPLATES = []
 
 
 def lines(chance, start, end, incident=None):
@@ -38,12 +38,20 @@ def lines(chance, start, end, incident=None):
     return "".join(f"{datetime.fromtimestamp(at, UTC):%FT%TZ} {text}\n" for at, text in sorted(events))
 
 
-def judge(history, text):
-    tally = Tally(Parser(TEMPLATES))
+def tallied(text, templates=()):
+    tally = Tally(Parser(templates))
     for batch in tally.parser.batches([text]):
         tally.add(batch)
-    TEMPLATES[:] = tally.parser.templates[:10]
-    return history.judge(tally)
+    return tally
+
+
+@cache
+def known_templates():
+    return tuple(tallied(lines(random.Random(0), THURSDAY, THURSDAY + 6 * HOUR)).parser.templates)
+
+
+def judge(history, text):
+    return history.judge(tallied(text, known_templates()))
 
 
 def run(history, chance, end, incident=None, step=600):
@@ -92,7 +100,7 @@ def test_an_incident_has_one_identity_while_it_lasts_and_then_ends(thursday_noon
             for change in news(judged)
             if change.subject.measure is measure and name in " ".join(change.subject[1:])
         ]
-        for judged in during[1:]
+        for judged in during[2 if incident == "stop" else 1 :]  # It takes over 20 missed lines to be sure of a stop.
     ]
     assert [len(changes) for changes in found] == [1] * len(found)
     assert {(change.identity, change.is_up) for [change] in found} == {(found[0][0].identity, is_up)}

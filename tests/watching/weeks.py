@@ -32,7 +32,7 @@ def minute(chance, at, incident=None):
     lines += [f"INFO saved table {number}" for number in range(4)] * (at % DAY // 600 == 12)
     lines += ["ERROR upstream refused"] * 4 * (incident == "surge")
     lines += [f"ERROR payment {chance.randrange(10**5)} was lost"] * 2 * (incident == "new error")
-    lines += ["FATAL replica is unreachable"] * (incident == "flapping" and at // 1200 % 2 == 0)
+    lines += ["FATAL replica is unreachable"] * (incident == "flapping")
     timed = sorted((at + chance.randrange(60), line) for line in lines if incident != "silence")
     return "".join(f"{datetime.fromtimestamp(time, UTC):%FT%TZ} {line}\n" for time, line in timed)
 
@@ -67,6 +67,14 @@ def append(path, text, now):
         os.utime(path, (now, now))
 
 
+def _incident_at(at, incidents):
+    """Return the incident that shows in a minute. One that flaps is away for 20 minutes in every 40."""
+    for first, last, name in incidents:
+        if first <= at < last and not (name == "flapping" and (at - first) // 1200 % 2):
+            return name
+    return None
+
+
 def simulate(path, seed, start, end, incidents=(), step=600):
     """Yield the time of each run with each of its events. The log is rotated at midnight."""
     chance = random.Random(seed)
@@ -75,6 +83,5 @@ def simulate(path, seed, start, end, incidents=(), step=600):
             if at % DAY == 0 and path.exists():
                 path.rename(f"{path}.1")
                 path.touch()
-            incident = next((name for first, last, name in incidents if first <= at < last), None)
-            append(path, minute(chance, at, incident), at + 59)
+            append(path, minute(chance, at, _incident_at(at, incidents)), at + 59)
         yield from ((now, event) for event in watch_at(now, path))
