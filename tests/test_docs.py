@@ -53,13 +53,3 @@ def test_the_examples_run(ai, server, page):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-@pytest.mark.parametrize(
-    ("replies", "status", "out"), [(["no"], 0, ""), (["yes", "Disk."], 0, "Disk.\n"), (["Hm"], 1, "")]
-)
-def test_the_cron_job_speaks_only_when_it_must(ai, server, replies, status, out):
-    server.script(*replies)
-    ran = ai.sh(f"{ROOT}/examples/nightly.sh {ai.write('app.log', 'disk 1 failed')}", status)
-    assert (ran.out, bool(ran.err)) == (out, bool(status))
-    assert "disk 1 failed" in server.last.texts[0]

@@ -4,7 +4,6 @@ import itertools
 import random
 import re
 from datetime import UTC, datetime, timedelta, timezone
-from pathlib import Path
 
 import pytest
 from pytest import approx
@@ -20,7 +19,6 @@ from tests.logs import incidents, services
 
 TEN = datetime(2026, 3, 1, 10, tzinfo=UTC).timestamp()
 STEP, DRIFT = ChangeShape.STEP, ChangeShape.DRIFT
-NIGHTLY = Path(__file__).parents[2] / "examples" / "nightly.sh"
 
 
 def at(second):
@@ -528,14 +526,3 @@ def test_each_window_of_ai_map_has_its_own_digest(ai, server):
     ai("map", "-j1", "--window", "500", "-f", "logs", "why?", stdin=text_of(requests(range(700, 1000))))
     assert "Digest of a log of 500 lines, from 2026-03-01 10:08:20" in server.last.texts[-1]
     assert "duration rose" in server.last.texts[-1]
-
-
-@pytest.mark.parametrize("content", [None, "", "2020-01-01 10:00:00 stale\n"])
-def test_the_cron_job_never_takes_an_unjudged_log_for_a_quiet_one(ai, content):
-    log = "missing.log" if content is None else ai.write("app.log", content)
-    assert ai.sh(f"{NIGHTLY} {log} 25h", 1).err
-
-
-@pytest.mark.parametrize("log", [".", "/dev/null"])
-def test_the_cron_job_refuses_what_is_no_log(ai, log):
-    assert ai.sh(f"{NIGHTLY} {log}", 1).err

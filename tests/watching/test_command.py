@@ -122,6 +122,7 @@ def test_a_truncation_without_a_copy_is_told_as_a_gap(service):
     [
         (["q"], "a line\n", "--name"),
         (["q", "missing.log"], None, "missing.log"),
+        (["q", "/dev/null"], None, "/dev/null"),
         (["logs/app.log"], None, "question"),
         (["--name", "../x", "q", "logs/app.log"], None, "name"),
         (["--exec", " ", "q", "logs/app.log"], None, "--exec"),
