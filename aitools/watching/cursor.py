@@ -6,6 +6,7 @@ than lost.
 """
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -25,6 +26,7 @@ _LEAST_DATED = 256  # Fewer bytes may be written twice within one second.
 _CHUNK_BYTES = 1 << 20
 _LONGEST_LINE = 16 << 20  # A longer one is cut, which bounds memory.
 _UNFINISHED_SECONDS = HOUR  # A last line that has waited so long for its end is all that its writer left.
+_MOST_HOLES = 2
 _SPARE_MARKS = 16  # So many are kept of files that are gone, since they may come back under another name.
 
 
@@ -107,11 +109,14 @@ class _File:
 class FileCursor:
     """A FileCursor reads what is new in some logs. Once all is read, `marks` has the new position."""
 
-    def __init__(self, logs: Sequence[WatchedLog], marks: Sequence[Mark], key: bytes, now: float) -> None:
+    def __init__(
+        self, logs: Sequence[WatchedLog], marks: Sequence[Mark], key: bytes, now: float, encoding: str | None = None
+    ) -> None:
         self.marks: list[Mark] = []
         self.gaps: list[str] = []
         self.written: dict[str, float] = {}  # This has the time at which each log's files were last changed.
-        self._key, self._now, self._free = key, now, list(marks)
+        self._key, self._now, self._encoding, self._free = key, now, encoding, list(marks)
+        self._known = {mark.log for mark in marks}  # These logs have been read as text before.
         self._copied: set[Mark] = set()  # The content of these is still in some file, even if that took another mark.
         self._listed = {log: log.files() for log in logs}
         self._starts: dict[str, list[tuple[_File, Mark | None, bool]]] = {}
@@ -120,7 +125,7 @@ class FileCursor:
                 self.written[log.path] = min(now, max(status.st_mtime for _, status in listed))
                 self._starts[log.path] = list(self._claims(log, self._opened(log, listed)))
 
-    def read(self, log: str, encoding: str | None) -> Iterator[bytes | str]:
+    def read(self, log: str) -> Iterator[bytes | str]:
         """Yield a log's new lines in blocks, the oldest first. Before those of each file comes its encoding."""
         starts = self._starts[log]
         for index, (file, mark, is_live) in enumerate(starts):
@@ -129,7 +134,7 @@ class FileCursor:
                 continue
             has_successor = any(later.status.st_size for later, _, _ in starts[index + 1 :])
             is_finished = has_successor or self._now - file.status.st_mtime > _UNFINISHED_SECONDS
-            yield from self._read_on(file, mark, encoding, is_live=is_live, is_finished=is_finished)
+            yield from self._read_on(file, mark, is_live=is_live, is_finished=is_finished)
 
     def finish(self) -> None:
         """Check that no rotation has got in the way, and note the files that are gone with what they had left."""
@@ -159,10 +164,11 @@ class FileCursor:
                 if path == listed[-1][0]:
                     raise
                 continue  # If the position is in this copy, that shows as a gap.
-            if file.format in (None, *COMPRESSED) and (log.is_named or file.stored or not _is_binary(file.head)):
+            is_text = log.path in self._known or self._encoding or not _is_binary(file.head)
+            if file.stored or (not file.format and is_text):
                 files.append(file)
             elif log.is_named and path == log.path:
-                raise UsageError(f"{path} is {file.format}, and no log")
+                raise UsageError(f"{path} is {file.format or 'binary'}, and no log; pipe in a command that prints it")
         return files
 
     def _claims(self, log: WatchedLog, files: list[_File]) -> Iterator[tuple[_File, Mark | None, bool]]:
@@ -202,13 +208,11 @@ class FileCursor:
         self._free = [one for one in self._free if one != mark]
         return mark
 
-    def _read_on(
-        self, file: _File, mark: Mark | None, encoding: str | None, *, is_live: bool, is_finished: bool
-    ) -> Iterator[bytes | str]:
+    def _read_on(self, file: _File, mark: Mark | None, *, is_live: bool, is_finished: bool) -> Iterator[bytes | str]:
         """Yield a file's encoding and its whole lines from a mark on, and leave a mark after them."""
         offset = mark.offset if mark else 0
         head, tail = file.windows([offset]).get(offset, (b"", b"")) if offset else (b"", b"")
-        yield (encoding := marked_encoding(head or file.head, encoding) or encoding or "utf-8")
+        yield (encoding := marked_encoding(head or file.head, self._encoding) or self._encoding or "utf-8")
         newline = "\n\n".encode(encoding)[len("\n".encode(encoding)) :]  # The first may come after a byte-order mark.
         try:
             for block in _whole_lines(file.chunks(offset), newline, is_finished or bool(file.stored)):
@@ -245,5 +249,5 @@ def _whole_lines(chunks: Iterator[bytes], newline: bytes, is_finished: bool) -> 
 
 
 def _is_binary(head: bytes) -> bool:
-    """Tell whether a file has NULs that are neither UTF-16 nor the hole that a truncation leaves."""
-    return b"\0" in head.lstrip(b"\0") and not marked_encoding(head, None)
+    """Tell whether a file has NULs that are neither UTF-16 nor the holes that a truncation or a crash leaves."""
+    return len(re.findall(b"\0+", head)) > _MOST_HOLES and not marked_encoding(head, None)

@@ -154,7 +154,7 @@ class Incidents:
         findings: Sequence[Finding],
         remarks: Sequence[str],
     ) -> WatchEvent:
-        texts = [found.text for found in findings[:_MOST_TOLD]]
+        texts = list(dict.fromkeys(found.text for found in findings[:_MOST_TOLD]))
         if len(findings) > _MOST_TOLD:
             texts.append(f"The list is capped: {counted(len(findings) - _MOST_TOLD, 'more finding')} had a yes.")
         # Each finding gets its share of the lines.

@@ -83,12 +83,12 @@ class NewLines:
 
     def read_files(self, logs: Sequence[WatchedLog], key: bytes) -> None:
         state = self._state
-        cursor = FileCursor(logs, state.marks, key, self._now)
+        cursor = FileCursor(logs, state.marks, key, self._now, self._encoding)
         missing = [log.path for log in logs if log.path not in cursor.written]
         if unseen := [path for path in missing if path not in state.pulses and path not in state.paths]:
             raise UsageError(f"cannot read {unseen[0]}: No such file or directory")
         for log, written in cursor.written.items():
-            self._take(log, _decoded(cursor.read(log, self._encoding)), written)
+            self._take(log, _decoded(cursor.read(log)), written)
         cursor.finish()
         self.gaps += cursor.gaps
         self.gaps += [f"{path} is missing, and so are its copies." for path in missing if path not in state.missing]

@@ -38,7 +38,7 @@ def described(findings: Iterable[Finding]) -> str:
     if sum(map(len, lines)) > _MOST_CHARACTERS:
         width = max(_MOST_CHARACTERS // len(lines), _GROUP_LINE_WIDTH // 2)
         lines = dict.fromkeys(line[:width] for line in lines)
-    return "\n".join([*(found.text for found in findings[:_GROUP]), *lines])
+    return "\n".join([*dict.fromkeys(found.text for found in findings[:_GROUP]), *lines])
 
 
 def _described_group(units: Sequence[_Unit]) -> str:

@@ -25,7 +25,7 @@ class Log(LogFiles):
 
     def run(self, is_killed=False):
         cursor = self.cursor()
-        blocks = [block for log in cursor.written for block in cursor.read(log, None) if isinstance(block, bytes)]
+        blocks = [block for log in cursor.written for block in cursor.read(log) if isinstance(block, bytes)]
         cursor.finish()
         if not is_killed:
             self.marks, self.gaps = cursor.marks, self.gaps + cursor.gaps
@@ -126,7 +126,7 @@ def test_a_rotation_during_a_reading_is_noticed(tmp_path):
     cursor = log.cursor()
     log.rename()
     with pytest.raises(RotationRace):
-        list(cursor.read(str(log.path), None))
+        list(cursor.read(str(log.path)))
 
 
 def test_copies_are_told_from_other_logs(tmp_path):

@@ -109,6 +109,17 @@ def test_the_library_takes_data_in_place_of_stdin(service):
         aitools.watch(QUESTION)
 
 
+def test_a_binary_file_is_refused_but_a_log_with_a_hole_or_in_utf_16_is_read(ai, server):
+    server.default = model
+    binary = ai.write("logs/wtmp", b"\7\0\0\0root\0\0tty1\0\0FATAL\n" * 9)
+    with pytest.raises(aitools.UsageError, match="binary"):
+        aitools.watch(QUESTION, binary)
+    ai.write("logs/crashed.log", b"started\n\0\0\0\0FATAL disk failed\n")
+    ai.write("logs/wide.log", "FATAL the queue has no reader\n".encode("utf-16"))
+    [alert] = aitools.watch(QUESTION, binary.parent)
+    assert alert.lines == ["FATAL disk failed", "FATAL the queue has no reader"]
+
+
 def test_the_keywords_type_has_every_keyword():
     assert set(get_type_hints(library.WatchKeywords)) == set(library.WATCH.keywords)
 
