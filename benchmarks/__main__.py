@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import aitools
-from benchmarks import costs, failures, management, peers, rows, sends, tables, volume
+from benchmarks import costs, failures, management, peers, rows, sends, tables, volume, watch
 from benchmarks.bench import HERE, Bench, serving
 
 SCENARIOS = {
@@ -38,6 +38,7 @@ SCENARIOS = {
     "caps": costs.caps,
     "memory": volume.memory,
     "failures": failures.failures,
+    "watch": watch.quiet_run,
 }
 
 

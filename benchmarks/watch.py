@@ -1,27 +1,67 @@
-"""ai-watch over simulated weeks, and a quiet run beside a plain send.
+"""A quiet run of ai-watch is timed beside a plain send, and the command is tried over simulated weeks and a year.
 
-The weeks need no model or peer: `python -m benchmarks.watch SEED...` runs them alone.
+The first is the scenario `watch`. The others take minutes, and run apart: `python -m benchmarks.watch SEED...`.
 """
 
 import json
 import os
+import random
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 from unittest import mock
 
-from benchmarks.bench import table
+from benchmarks.bench import Bench, Contender, table, target, times
+from benchmarks.sends import QUESTION, listing
 from tests.server import Server
 from tests.watching import weeks
 
 _STEP = 600
+_LARGE_LINES = 10_000_000
+
+
+def quiet_run(bench: Bench) -> None:
+    """Time runs that find nothing in a large log with eight days of history, with and without new lines."""
+    chance, env = random.Random(0), bench.home()
+    now = int(time.time()) // _STEP * _STEP - weeks.DAY  # This leaves room for the lines that are to come.
+    days = bench.scaled(8) * weeks.DAY
+    lines_each = max(1, bench.scaled(_LARGE_LINES) * 60 // days)
+
+    def minutes(start: int, end: int) -> Iterator[str]:
+        for at in range(start, end, 60):
+            stamp = f"{datetime.fromtimestamp(at, UTC):%FT%R}"
+            for number in range(lines_each):
+                request = f"GET /item/{chance.randrange(9999)} 200 took={chance.lognormvariate(4, 0.3):.0f}ms"
+                yield f"{stamp}:{60 * number // lines_each:02}Z INFO {request}\n"
+
+    log = bench.file("app.log", minutes(now - days, now))
+    command = ["ai-watch", "does this need a person?", str(log)]
+    first = bench.run(Contender("first run", command, env, prints=""))
+
+    def grow() -> None:
+        nonlocal now
+        with log.open("a") as file:
+            file.writelines(minutes(now, now := now + _STEP))
+
+    send = Contender("ai-send", ["ai-send", QUESTION], bench.home(), listing(bench))
+    idle = Contender("no new line", command, env, prints="")
+    busy = Contender("ten minutes of new lines", command, env, prints="", before=grow)
+    before = bench.stats()["requests"]
+    found = bench.race([send, idle, busy], 21)
+    asked = bench.stats()["requests"] - before - (bench.scaled(21) + 1)
+    notes = [target(each.name, found[each.name].seconds / found[send.name].seconds, most=2) for each in (idle, busy)]
+    notes.append(f"- The first run took {first.seconds:.1f} s. Requests in all the others: {asked}.")
+    times(
+        f"A quiet run of ai-watch, on a log of {log.stat().st_size / 1e6:,.0f} MB", found, send.name, "\n".join(notes)
+    )
 
 
 @contextmanager
-def _watched() -> Iterator[tuple[Path, Any]]:
+def _watched() -> Iterator[tuple[Path, Server]]:
     """Yield a folder that is the library's home, and the scripted server that is its model."""
     server = Server()
     server.default = weeks.model
