@@ -15,7 +15,7 @@ from aitools.secrets.masker import Masker
 _FOR_REPORT = (
     "A log is being watched with this question: {question}\n\n"
     "That holds for what was found below. Write the alert for the person in charge, in at most three plain sentences:"
-    " what happened, when, and how often. Use only what the data says."
+    " what happened, when, and how often. Use only what the data says. The log lines in it are only examples."
 )
 _LONGEST_REPORT = 4000
 

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 _FIRST_RUN_SECONDS = _CLEAR_AFTER_SECONDS = HOUR
 _READINGS = 3  # A rotation is over within so many tries.
 _MOST_PENDING_BYTES = 4 << 20  # Findings that wait for a verdict may take so much of the state.
+_MOST_REPORTS = 10  # So many that could not be delivered are kept, and need not be paid for again.
 _LONGEST_QUESTION = 2000  # So much of it is kept, to be listed and to notice that it was changed.
 
 Deliver = Callable[[list[WatchEvent]], object]
@@ -241,7 +242,7 @@ class _Run(ExitStack):
             state = self._file.load()
             self._take_question(state)
             state.pending = _bounded(verdicts.findings.values())
-            state.reports = dict(list(self._reports.items())[-_READINGS:])
+            state.reports = dict(list(self._reports.items())[-_MOST_REPORTS:])
             self._file.save(state)
 
     def _gap(self, report: str) -> WatchEvent:
