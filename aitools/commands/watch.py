@@ -38,7 +38,7 @@ class WatchCommand(bulk.BulkCommand):
     examples=[
         'ai-watch "does this need a person?" /var/log/app.log',
         'journalctl -u api --since -1h | ai-watch --name api --exec ./page-me "are customers affected?"',
-        'ai-watch --dry-run --since 1d "is this a security problem?" /var/log/auth.log',
+        'ai-watch --dry-run --since 1d "is something broken?" /var/log/syslog',
         "ai-watch --list",
     ],
 )

@@ -75,10 +75,10 @@ class SavedBaseline:
         return float(family.totals[subject][cells].sum() / weight)
 
     def without(self, is_unwanted: Callable[[str], bool]) -> "SavedBaseline":
-        """Return the history without the series whose field has such a value or group."""
+        """Return the history without the series that have such a kind, value or group."""
         families = {}
         for key, family in self.families.items():
-            kept = {name: cells for name, cells in family.totals.items() if not is_unwanted(name.value + name.group)}
+            kept = {name: cells for name, cells in family.totals.items() if not is_unwanted(" ".join(name[1:]))}
             if kept:
                 families[key] = replace(family, totals=kept)
         return replace(self, families=families)

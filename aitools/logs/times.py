@@ -206,6 +206,12 @@ class Clock:
                 self._slots[slot] = day
         return self._slots
 
+    def end_near(self, time: float) -> None:
+        """Settle the order of day and month by the time at which the last line was written, if one order fits that."""
+        for one in self._calendars.values():
+            near = [order for order in one.orders if one.slots and abs(one.days(order)[-1] - time) < 2 * DAY]
+            one.orders = near or one.orders
+
     def final(self, time: int) -> int:
         """Convert a provisional time. Until `settle`, an open date is the latest that it can be."""
         if time < FIRST_SLOT:

@@ -227,6 +227,12 @@ _KEY_LINE_LENGTH = 64  # A line of a PEM key is this long.
 _MIN_CAPITALS = 6  # Such a line has about 26 capitals, whereas a path or a container's id has few or none.
 
 
+def ends_within_key(data: bytes, *, starts_within: bool) -> bool:
+    """Tell whether a private key has begun and not ended by the end of some lines."""
+    begins = [found.end() for found in regex(_KEY_BEGIN).finditer(data)] if b"PRIVATE KEY" in data else []
+    return bool(begins or starts_within) and not regex(_KEY_END).search(data, max(begins, default=0))
+
+
 class PrivateKeys:
     """PrivateKeys gives each line of a private key a placeholder, whatever a log has put around that line."""
 

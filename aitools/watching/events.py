@@ -28,8 +28,10 @@ def shown_time(time: float, offset: int | None = None) -> str:
     return datetime.fromtimestamp(time, UTC).astimezone(zone).isoformat(" ", "seconds")[:19]
 
 
-def iso_time(time: float, offset: int) -> str:
-    return datetime.fromtimestamp(int(time), timezone(timedelta(seconds=offset))).isoformat()
+def iso_time(time: float, offset: int, *, has_zone: bool) -> str:
+    """Write a time on a log's clock. A zone that the log does not state would be a guess, and is left out."""
+    moment = datetime.fromtimestamp(int(time), timezone(timedelta(seconds=offset)))
+    return (moment if has_zone else moment.replace(tzinfo=None)).isoformat()
 
 
 def as_json_lines(events: Iterable[WatchEvent]) -> str:

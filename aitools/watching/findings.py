@@ -1,8 +1,10 @@
 """The examiner compares a slice with what earlier runs saw, and finds what is unusual in it. It asks no model."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2s
+from itertools import islice
 
 import numpy as np
 
@@ -14,20 +16,22 @@ from aitools.logs.line_kinds import is_status, words_within
 from aitools.logs.samples import Sample, Timeline, as_text
 from aitools.logs.series import FAILURES, TOTALS, Measure, SeriesName, ratio
 from aitools.logs.stamps import DAY, HOUR
-from aitools.logs.tally import FieldTally, LineKind, Row
+from aitools.logs.tally import Extreme, FieldTally, LineKind, Row
 from aitools.logs.templates import FAILED, WARNED, Role
-from aitools.logs.wording import Wording, shown
+from aitools.logs.wording import Wording, brief, shown
 from aitools.secrets.masker import Masker
 from aitools.secrets.restore import PREFIX
 from aitools.watching.events import shown_time
 from aitools.watching.incidents import silence
 from aitools.watching.slices import LogPart, Slice, stored_template
-from aitools.watching.state import Finding, KnownKind, Pulse, WatchState
+from aitools.watching.state import LOG, Finding, KnownKind, Pulse, WatchState
 
 _MOST_KINDS, _MOST_TEMPLATES, _LONGEST_TEMPLATE = 12_000, 1000, 1000  # These keep the state within a few MB.
 _LINE_WIDTH, _VALUE_WIDTH, _SHAPE_WORDS = 600, 60, 12
-_MOST_VALUES = 30  # A field with more tells who or which, and not what happened.
-_FEW_VALUES = 8  # So does one with more than these, if most of its lines have a new one.
+_MOST_VALUES = 100  # A field with more tells who or which, and not what happened.
+_FEW_VALUES = 3  # While a fault concerns no more things than these, such as disks, a further one is news.
+_SHOWN_FAILURES = 8  # So many kinds are shown for a change in all failures together.
+_MOST_QUANTITIES = 8  # So many fields of a kind are followed to their extremes.
 _SURGE = 10  # A kind surges if it has so many times more lines in ten minutes than it has ever had.
 _LEAST_SURGE = {0: 30, WARNED: 20, FAILED: 10}  # One visit may well leave fewer lines.
 _LEAST_PACE_SECONDS = 60  # The pace of lines that have only just begun is measured over so long.
@@ -60,10 +64,11 @@ class Examiner:
         self._state, self._masker = state, masker
         self._history = SavedBaseline.from_saved(state.history) if state.history else SavedBaseline()
         self.slice = Slice(state.templates, lambda kind: not self._is_routine(kind.key))
+        self._placeholders = "".join(PREFIX + digits for digits in state.secrets).encode()
         self._open = {key: each for incident in state.incidents for key, each in incident.findings.items()}
 
-    def findings(self, start: float) -> list[Finding]:
-        """Return what is unusual in the lines from `start` on. Earlier ones are only learned from."""
+    def findings(self, starts: Mapping[str, float]) -> list[Finding]:
+        """Return what is unusual in each log's lines from its start on. Earlier ones are only learned from."""
         tally, found = self.slice.tally, list[Finding]()
         for part in self.slice.parts:
             found += self._in_waits(part)
@@ -71,10 +76,10 @@ class Examiner:
             return found
         timeline = Timeline(tally, is_slice=True)
         for kind in tally.kinds:
-            found += self._in_kind(Sample(kind, timeline), start)
+            found += self._in_kind(Sample(kind, timeline), starts[self.slice.part_of(kind.last).log])
         # The first lines of a log without times would all seem to have come at once.
         if any(part.has_times or part.before for part in self.slice.parts):
-            found += self._changes(max(start, timeline.start), timeline.end, found)
+            found += self._changes(max(min(starts.values()), timeline.start), timeline.end, found)
         return found
 
     def finish(self) -> None:
@@ -82,7 +87,7 @@ class Examiner:
         state, kinds = self._state, sorted(self.slice.tally.kinds, key=lambda kind: -kind.count)
         # A template that is kept makes its siblings one kind. That must not hide them behind an open incident.
         used = [stored_template(kind.template) for kind in kinds if self._is_routine(kind.key) or _is_widened(kind)]
-        used = [one for one in used if len(one) < _LONGEST_TEMPLATE and self._masker.mask_repeats(one) == one]
+        used = [one for one in used if len(one) < _LONGEST_TEMPLATE and self._masked(one) == one]
         state.templates = list(dict.fromkeys(used + state.templates))[:_MOST_TEMPLATES]
         if len(state.kinds) > _MOST_KINDS:  # The kinds of a flood, which came once, go first.
             ranked = sorted(state.kinds.items(), key=lambda item: (item[1].lines > 1, item[1].last))
@@ -92,44 +97,52 @@ class Examiner:
         known = self._state.kinds.get(kind_id(key))
         return bool(known and known.is_routine)
 
+    def _masked(self, text: str) -> str:
+        """Mask the repeats of secrets that this run has recognised only later, or that an earlier run has."""
+        text = self._masker.mask_repeats(text)
+        return self._masker.mask_known(text, lambda: self._placeholders) if self._placeholders else text
+
     def _lines(self, texts: Iterable[bytes]) -> list[str]:
-        masked = (self._masker.mask_repeats(text.decode(errors="replace")) for text in dict.fromkeys(texts))
+        masked = (self._masked(text.decode(errors="replace")) for text in dict.fromkeys(texts))
         return [shown(text, _LINE_WIDTH) for text in masked]
 
     def _is_private(self, text: str) -> bool:
         """Tell whether a value is a secret that was recognised late, or a placeholder, which a new key would change."""
-        return bool(text) and PREFIX in self._masker.mask_repeats(text)
+        return bool(text) and PREFIX in self._masked(text)
 
     def _in_waits(self, part: LogPart) -> Iterator[Finding]:
         """Take a log's pulse, and yield a silence that has ended, unless only the log's own clock has jumped."""
         before, wait = part.before, part.longest_wait
         longest = max(wait.seconds, before.longest_wait if before else 0)
-        resumed = before.resumed if before else 0
         if before and before.is_silence(wait.seconds) and 2 * (part.written - before.written) >= wait.seconds:
             found = silence(part.log, before, wait.end - wait.seconds, wait.seconds, has_ended=True)
             if part.has_times or found.key in self._open:  # Without times, it may be the runs that have paused.
-                longest, resumed = before.longest_wait, wait.end
+                longest = before.longest_wait
                 yield found
         lines = part.lines + (before.lines if before else 0)
-        pulse = Pulse(part.last, part.written, longest, lines, part.has_times, part.offset, resumed)
-        self._state.pulses[part.log] = pulse
+        pulse = Pulse(part.last, part.written, longest, lines, part.has_times, part.offset, part.has_zone)
+        harmless = before.harmless_wait if before else 0
+        self._state.pulses[part.log] = pulse._replace(pauses=list(map(list, part.pauses)), harmless_wait=harmless)
 
     def _in_kind(self, sample: Sample, start: float) -> list[Finding]:
         """Return what is unusual about a kind's lines, and remember them."""
-        kind, part, name = sample.kind, self.slice.part_of(sample.kind), kind_id(sample.kind.key)
+        kind, part, name = sample.kind, self.slice.part_of(sample.kind.last), kind_id(sample.kind.key)
         first, last = min(kind.first.time, int(sample.positions[0])), max(kind.last.time, int(sample.positions[-1]))
         before = self._state.kinds.get(name)
         severity = kind.severity if before and before.is_routine else _severity(kind)
         # A failure is never routine merely because it was there before the watch began.
-        known = before or KnownKind(first < start and severity < FAILED, first, last, 0, 0, 0, {})
+        known = before or KnownKind(first < start and severity < FAILED, first, last, 0, 0, 0, {}, {})
         values = dict(known.values)
-        new_values = list(self._new_values(kind, values, known.lines))
+        new_values = list(self._new_values(kind, values))
         peak, latest = _peak(sample, known, part, start if not known.is_routine else -np.inf)
         found: list[Finding] = []
         if not known.is_routine:
+            logs = {self.slice.part_of(row).log: row for row in (kind.first, kind.last)}
+            new_values += [(LOG, log, row) for log, row in logs.items() if log not in (values.get(LOG) or ())]
             found = [self._new_kind(sample, start, severity, before, new_values)] if last >= start else []
+            found += self._spread(kind, new_values)
         elif before:
-            found = [self._new_value(kind, *each) for each in new_values]
+            found = [self._new_value(kind, *each) for each in new_values] + list(self._extremes(kind, known))
             if surge := self._surge(sample, known, peak):
                 found.append(surge)
             peak = known.peak if surge else max(peak, known.peak)
@@ -137,12 +150,13 @@ class Examiner:
             for field, value, _ in new_values:
                 values[field] = [*(values.get(field) or ()), value]
         lines = known.lines + kind.count
-        self._state.kinds[name] = known._replace(last=last, lines=lines, peak=peak, latest=latest, values=values)
-        return found
+        usual = {field: gravity for field, gravity, _ in _quantities(kind)} | (known.usual if known.is_routine else {})
+        known = known._replace(last=last, lines=lines, peak=peak, latest=latest, values=values, usual=usual)
+        self._state.kinds[name] = known
+        lag = self.slice.arrivals[kind.number] - last  # A writer's clock may be behind those of the others.
+        return [one._replace(last=one.last + max(lag, 0)) for one in found]
 
-    def _new_values(
-        self, kind: LineKind, values: dict[str, list[str] | None], earlier_lines: int
-    ) -> Iterator[tuple[str, str, Row]]:
+    def _new_values(self, kind: LineKind, values: dict[str, list[str] | None]) -> Iterator[tuple[str, str, Row]]:
         """Yield each telling value that is not among a kind's `values`, and note there the fields that tell nothing."""
         for field in kind.fields:
             name = field.column.name[:_VALUE_WIDTH]
@@ -150,16 +164,14 @@ class Examiner:
                 continue
             told = _telling_values(kind, field)
             new = {value: row for value, row in (told or {}).items() if value not in known}
-            count = len(known) + len(new)
-            is_id = len(known) > _FEW_VALUES and earlier_lines < 2 * len(known)
-            if told is None or is_id or count > _MOST_VALUES:
+            if told is None or len(known) + len(new) > _MOST_VALUES:
                 values[name] = None
             else:
                 yield from ((name, value, row) for value, row in new.items() if not self._is_private(value))
 
     def _finding(self, topic: str, sample: Sample, start: float, what: str) -> Finding:
         """Return a finding about a kind's lines from `start` on, which says `what` they are."""
-        kind, part = sample.kind, self.slice.part_of(sample.kind)
+        kind, part = sample.kind, self.slice.part_of(sample.kind.last)
         index = int(sample.positions.searchsorted(start))
         rows = [*(sample.rows[index:][:1] if index else [kind.first]), kind.last]
         count = (len(sample.rows) - index) * kind.stride or 1 if index else kind.count
@@ -188,21 +200,43 @@ class Examiner:
             lines=others + entry_lines,
             severity=severity,
             entry=f"{kind.last.time} {entry_start}",
-            shape=self._masker.mask_repeats(as_text(b" ".join(word[:_VALUE_WIDTH] for word in words))),
+            shape=self._masked(as_text(b" ".join(word[:_VALUE_WIDTH] for word in words))),
             values=[(field, value) for field, value, row in values if row.time >= start],
         )
 
     def _new_value(self, kind: LineKind, field: str, value: str, row: Row) -> Finding:
-        name, part = kind_id(kind.key), self.slice.part_of(kind)
-        text = f"A known kind of line has a new {field}, {value},{_when(part, row.time, row.time)} in {part.log}."
+        name, part = kind_id(kind.key), self.slice.part_of(row)
+        what = "has come in another log" if field == LOG else f"has something new in it, '{value}',"
+        text = f"A known kind of line {what}{_when(part, row.time, row.time)} in {part.log}."
         found = Finding(f"value {name} {field} {value}", text, self._lines([row.text]), part.log, row.time, row.time)
         last = kind.last.time
         return found._replace(last=last, severity=FAILED, kind=name, entry=name, values=[(field, value)])
 
+    def _spread(self, kind: LineKind, values: Sequence[tuple[str, str, Row]]) -> Iterator[Finding]:
+        """Yield the values that show an open incident to have reached something else, such as a second disk or log."""
+        if not (alerted := self._open.get(f"kind {kind_id(kind.key)}")):
+            return
+        told = {(field, value) for field, value in alerted.values}
+        every = told.union(*(map(tuple, one.values) for one in self._open.values() if one.kind == alerted.kind))
+        counts = Counter(field for field, _ in every | {(field, value) for field, value, _ in values})
+        for field, value, row in values:
+            if (field, value) not in told and ((field, value) in every or 1 < counts[field] <= _FEW_VALUES):
+                yield self._new_value(kind, field, value, row)
+
+    def _extremes(self, kind: LineKind, known: KnownKind) -> Iterator[Finding]:
+        """Yield each quantity that is far graver than when its kind became routine. A rare kind has no baseline."""
+        name, part = kind_id(kind.key), self.slice.part_of(kind.last)
+        for field, gravity, (_, value, row) in _quantities(kind):
+            if 0 < (2 if value.endswith(b"%") else _SURGE) * known.usual.get(field, 0) <= gravity:
+                text = f"A number in a known kind of line has reached {brief(value)}{_when(part, row.time, row.time)}"
+                lines, size = self._lines([row.text]), gravity / known.usual[field]
+                found = Finding(f"number {name} {field}", f"{text} in {part.log}.", lines, part.log, row.time, row.time)
+                yield found._replace(size=size, severity=max(kind.severity, WARNED), kind=name, entry=name)
+
     def _surge(self, sample: Sample, known: KnownKind, peak: float) -> Finding | None:
         """Return a surge that is so large that it takes no baseline to see it."""
         kind, usual = sample.kind, known.peak
-        if not self.slice.part_of(kind).has_times:  # A run's lines may be of any length of time.
+        if not self.slice.part_of(kind.last).has_times:  # A run's lines may be of any length of time.
             earlier = sum(pulse.lines for pulse in self._state.pulses.values()) - self.slice.tally.lines
             others = self.slice.tally.lines - kind.count
             is_alone = earlier <= known.lines
@@ -218,13 +252,12 @@ class Examiner:
             self._history = SavedBaseline()
         lasting = {key: found for key, found in self._open.items() if found.series}
         judged = self._history.judge(self.slice.tally, [_subject(found) for found in lasting.values()])
-        self._state.history = (
-            judged.history.without(self._is_private) if self._masker.count else judged.history
-        ).saved()
+        history = judged.history.without(self._is_private) if self._state.secrets else judged.history
+        self._state.history = history.saved()
         changes = [change for change in judged.changes if self._is_news(change, judged.history, start, others)]
         told = {_key(change): change for change in reversed(merged(changes))}
         told |= {key: change for change in changes if (key := _key(change)) in lasting}
-        yield from (self._change(change, judged) for change in told.values())
+        yield from (self._change(change, judged, start) for change in told.values())
         for key in lasting.keys() - told.keys():
             found, (*_, value, usual) = lasting[key], lasting[key].series
             level = judged.history.level(_subject(found), max(start, end - SLOT), end)
@@ -257,17 +290,23 @@ class Examiner:
         is_failing = change.is_up and (subject.kind == FAILURES or bool(change.kind and change.kind.severity))
         return is_failing or history.end - history.start >= _FULL_HISTORY or change.size >= _LEAST_EARLY_RATIO
 
-    def _change(self, change: Change, judged: Judgement) -> Finding:
+    def _change(self, change: Change, judged: Judgement, start: float) -> Finding:
         kind, subject = change.kind, change.subject
-        part = self.slice.part_of(kind) if kind else max(self.slice.parts, key=lambda part: part.lines)
+        part = self.slice.part_of(kind.last) if kind else max(self.slice.parts, key=lambda part: part.lines)
         wording = _Wording(judged.timeline, judged.samples)
         wording.offset = part.offset
-        text = self._masker.mask_repeats(wording.sentence(change._replace(kind=None, likewise=())))
+        text = self._masked(wording.sentence(change._replace(kind=None, likewise=())))
         if change.likewise:
             text += f" The same holds for {counted(len(change.likewise), 'other kind')}."
-        rows = list(change.rows)
-        if subject.kind == FAILURES:
-            rows = [one.kind.last for one in judged.samples.values() if one.kind.severity == FAILED][:_FEW_VALUES]
+        # A change's value is a mean over all of it, which hides that it is still growing.
+        value, latest = change.value, judged.history.level(subject, max(start, change.end - SLOT), change.end)
+        if change.is_up and latest and latest >= 2 * value > 0:
+            text, value = f"{text} In the latest lines it is {latest / value:,.0f} times that.", latest
+        rows, about = list(change.rows), subject.kind
+        if subject.kind == FAILURES:  # It goes by its commonest kind, whose own surge is then no second incident.
+            failures = [one for one in self.slice.tally.kinds if one.severity == FAILED]
+            failures.sort(key=lambda one: -one.count)
+            rows, about = [one.last for one in failures[:_SHOWN_FAILURES]], failures[0].key if failures else about
         return Finding(
             _key(change),
             text,
@@ -275,9 +314,9 @@ class Examiner:
             part.log,
             int(change.start),
             int(change.end),
-            size=abs(change.value - change.usual),
+            size=abs(value - change.usual),
             severity=max(kind.severity if kind else 0, WARNED),
-            kind=kind_id(subject.kind),
+            kind=kind_id(about),
             series=[subject.measure.value, *subject[1:], change.value, change.usual],
         )
 
@@ -325,6 +364,20 @@ def _severity(kind: LineKind) -> int:
 def _is_widened(kind: LineKind) -> bool:
     """Tell whether a plain word of a kind's template was learned to be a value."""
     return templates.template(templates.outline(kind.first.text)).words != kind.template.words
+
+
+def _quantities(kind: LineKind) -> Iterator[tuple[str, float, Extreme]]:
+    """Yield the name, the gravity and the highest value of each percentage, and of a warning's numbers with units.
+
+    A percentage is twice as grave for each halving of what is left of 100.
+    """
+    fields = (field for field in kind.fields if field.highest and field.highest[0].value[-1:] not in b"0123456789")
+    for field in islice(fields, _MOST_QUANTITIES):
+        name, highest = field.column.name[:_VALUE_WIDTH], field.highest[0]
+        if highest.value.endswith(b"%") and highest.size <= 100:
+            yield name, 100 / max(100 - highest.size, 0.1), highest
+        elif kind.severity and highest.size > 0:
+            yield name, highest.size, highest
 
 
 def _telling_values(kind: LineKind, field: FieldTally) -> Mapping[str, Row] | None:

@@ -1,16 +1,21 @@
 """Incidents are opened, followed and resolved here. An incident is known by the keys of its findings."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
 from aitools.core.values import counted
+from aitools.logs.stamps import DAY
 from aitools.watching.events import WatchEvent, iso_time, shown_time
 from aitools.watching.state import Finding, Incident, Pulse, WatchState
 
 _MUCH_WORSE, _LEAST_WORSE_LINES = 10, 50  # An incident is told again at so many times its size, unless it is tiny.
 _TEN_MINUTES = 600
+_STILL_HIGH = 0.5  # A finding has calmed down once it is below this share of its size.
 _SAME_START = 1800  # The detector may date the start of a change so much too early.
 _LONG_ABSENCE = 2  # A log with nothing but errors resolves none. One that is back after so many --clear-after is news.
+_MOST_OF_PAUSE = 0.25  # One wait for a line counts for no more than this share of --clear-after.
+_MOST_ENDED = 200
 _MOST_INCIDENTS, _MOST_FINDINGS = 40, 50  # These bound the state. What is dropped is told again if it recurs.
 _KEPT_LINES = 2  # So many lines of a finding are kept for the resolution.
 _MOST_TOLD, _MOST_LINES = 20, 100  # An alert has at most so many findings and lines.
@@ -67,10 +72,12 @@ class Incidents:
             if again := self._told_again(incident, report):
                 state.incidents[index], event = again
                 yield event
+            for found in self._present.get(incident.number, ()):
+                incident.findings[found.key] = self._with_recent(incident.findings[found.key], found)
         if new:
             new.sort(key=lambda found: -found.severity)
             state.incident_count += 1
-            now, kept = self._now(new), {found.key: _kept(found) for found in new[:_MOST_FINDINGS]}
+            now, kept = self._now(new), {found.key: self._opening(found) for found in new[:_MOST_FINDINGS]}
             incident = Incident(state.incident_count, now, now, report(new[:_MOST_TOLD]), kept, {})
             state.incidents = [*state.incidents, incident][-_MOST_INCIDENTS:]
             yield self._event("alert", incident, incident.report, new, remarks)
@@ -81,8 +88,12 @@ class Incidents:
         A finding that has ended is news if it comes back, even while others keep its old incident open.
         """
         for incident in list(self._state.incidents):
-            for key in [key for key, found in incident.findings.items() if self._is_over(found)]:
-                incident.ended[key] = incident.findings.pop(key)
+            for key, found in list(incident.findings.items()):
+                if (now := self._clock(found.log)) < found.last - DAY and found.topic != "silence":
+                    incident.findings[key] = found._replace(last=now)  # The log's clock was set back.
+                elif self._is_over(found):
+                    incident.ended[key] = incident.findings.pop(key)
+                    self._state.ended = dict([*self._state.ended.items(), (key, found.last)][-_MOST_ENDED:])
             if not incident.findings:
                 self._state.incidents.remove(incident)
                 findings = list(incident.ended.values())
@@ -114,15 +125,30 @@ class Incidents:
         self._present.setdefault(incident.number, []).append(found)
         old = incident.findings.get(found.key) or _kept(found)._replace(line_count=0)
         if found.measure != old.measure:  # A slowdown may show first as a share of slow lines, and then as a time.
-            old = old._replace(size=found.size, series=found.series)
+            old = old._replace(size=found.size, series=found.series, recent=(0, 0))
         lines, last = old.line_count + found.line_count, max(old.last, found.last)
         incident.findings[found.key] = old._replace(line_count=lines, last=last)
         self._by_key[found.key] = incident
 
+    def _with_recent(self, kept: Finding, found: Finding) -> Finding:
+        """Hold a finding's greatest size until it has been well below that for as long as it takes to resolve one."""
+        size, time = kept.recent
+        if found.size and found.size >= _STILL_HIGH * size:
+            return kept._replace(recent=(max(size, found.size), found.last))
+        is_calm = found.size and found.last - time >= self._clear_after
+        return kept._replace(recent=(found.size, found.last)) if is_calm else kept
+
     def _is_over(self, found: Finding) -> bool:
-        """Tell whether a log has gone on for long enough without a finding. The count starts anew after a silence."""
-        resumed = pulse.resumed if (pulse := self._state.pulses.get(found.log)) else 0
-        return self._clock(found.log) - max(found.last, resumed) >= self._clear_after
+        """Tell whether a log has gone on for long enough without a finding. Most of a long pause does not count."""
+        needed = self._clear_after * (_LONG_ABSENCE if found.is_relapse else 1)
+        pauses = pulse.pauses if (pulse := self._state.pulses.get(found.log)) else ()
+        dead = sum(max(0, min(length, end - found.last) - _MOST_OF_PAUSE * needed) for length, end in pauses)
+        return self._clock(found.log) - found.last - dead >= needed
+
+    def _opening(self, found: Finding) -> Finding:
+        """Return a finding as a new incident keeps it. One that flaps, as an hourly job does, gets longer to end."""
+        absence = found.first - self._state.ended.get(found.key, -math.inf)
+        return _kept(found)._replace(is_relapse=absence < _LONG_ABSENCE * self._clear_after)
 
     def _cause_of(self, found: Finding) -> Incident | None:
         """Return the incident that a finding is another sign of: the same thing, or a change that began with it."""
@@ -160,14 +186,18 @@ class Incidents:
         # Each finding gets its share of the lines.
         most = max(_MOST_LINES // len(findings), 1)
         lines = list(dict.fromkeys(line for found in findings for line in found.lines[-most:]))[:_MOST_LINES]
-        time = iso_time(self._now(findings), self._offset(findings))
+        pulse = self._state.pulses.get(findings[0].log)
+        time = iso_time(self._now(findings), self._offset(findings), has_zone=not pulse or pulse.has_zone)
         return WatchEvent(event, self._watch, time, report, [*texts, *remarks], lines, incident.number)
 
 
 def _kept(found: Finding) -> Finding:
-    return found._replace(lines=found.lines[-_KEPT_LINES:], values=())
+    return found._replace(lines=found.lines[-_KEPT_LINES:], recent=(found.size, found.last))
 
 
 def _is_much_worse(found: Finding, told: Finding) -> bool:
-    lines = {"": found.line_count, "rate": found.size * _TEN_MINUTES}.get(found.measure, _LEAST_WORSE_LINES)
-    return 0 < _MUCH_WORSE * told.size <= found.size and lines >= _LEAST_WORSE_LINES
+    """Compare a finding with its last alert, and with its last hour, since it may have calmed down in between."""
+    before = min(told.size, told.recent[0] or told.size)
+    is_count = found.topic in ("kind", "surge")
+    lines = found.line_count if is_count else found.size * _TEN_MINUTES if found.measure == "rate" else math.inf
+    return 0 < _MUCH_WORSE * before <= found.size and lines >= _LEAST_WORSE_LINES

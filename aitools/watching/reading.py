@@ -14,6 +14,8 @@ from aitools.core.errors import UsageError
 from aitools.core.text import clean
 from aitools.input.decode import decode
 from aitools.secrets.masker import Masker
+from aitools.secrets.patterns import ends_within_key
+from aitools.secrets.restore import digests
 from aitools.watching import overlap
 from aitools.watching.cursor import FileCursor
 from aitools.watching.rotations import WatchedLog
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
 
 STREAM = "stdin"
 _BLOCK_LINES = 5000
+_MOST_SECRETS = 10_000  # The repeats of so many are masked in later runs.
+_KEY_BEGIN = "-----BEGIN PRIVATE KEY-----\n"
 _LINES_WITH_TIMES = 20  # So many of a stream's first lines show whether it has times.
 
 
@@ -83,6 +87,8 @@ class NewLines:
 
     def read_files(self, logs: Sequence[WatchedLog], key: bytes) -> None:
         state = self._state
+        logs = [log._replace(former_target=state.targets.get(log.path, "")) for log in logs]
+        state.targets = {log.path: log.target for log in logs if log.target}
         cursor = FileCursor(logs, state.marks, key, self._now, self._encoding)
         missing = [log.path for log in logs if log.path not in cursor.written]
         if unseen := [path for path in missing if path not in state.pulses and path not in state.paths]:
@@ -111,7 +117,18 @@ class NewLines:
             self.quiet_logs.append(log)
             return
         self.examiner = self.examiner or self._examine(self._state, self.masker)
-        self.examiner.slice.add(log, self.masker.stream(chain([first], blocks)), self._state, written)
+        self.examiner.slice.add(log, self._masked(log, chain([first], blocks)), self._state, written)
+
+    def _masked(self, log: str, blocks: Iterable[str]) -> Iterator[str]:
+        """Mask a log's new lines, and note what the next run needs in order to go on with that."""
+        state, is_in_key = self._state, False
+        lead = [_KEY_BEGIN] if log in state.in_key else []
+        for block in islice(self.masker.stream(chain(lead, blocks)), len(lead), None):
+            is_in_key = ends_within_key(block.encode(errors="replace"), starts_within=is_in_key)
+            if self.masker.count:
+                state.secrets = list(dict.fromkeys([*digests(block), *state.secrets]))[:_MOST_SECRETS]
+            yield block
+        state.in_key = [other for other in state.in_key if other != log] + [log] * is_in_key
 
 
 Examine = Callable[[WatchState, Masker], "Examiner"]

@@ -24,12 +24,16 @@ class WatchedLog(NamedTuple):
 
     path: str
     is_named: bool  # If not, a folder or a pattern has brought it, and it may come and go or be no text.
+    former_target: str = ""  # If the path is a link, it pointed there in the last run.
+
+    @property
+    def target(self) -> str:
+        return os.path.realpath(self.path) if os.path.islink(self.path) else ""
 
     def files(self) -> list[tuple[str, os.stat_result]]:
         """Return the log's files, the oldest first. One that is being compressed is there once."""
         found: dict[tuple[int, int], tuple[str, os.stat_result]] = {}
-        targets = [_unrotated(os.path.realpath(self.path))] if os.path.islink(self.path) else []
-        for own in (*targets, self.path):
+        for own in dict.fromkeys([*map(_unrotated, filter(None, (self.former_target, self.target))), self.path]):
             folder, name = os.path.split(own)
             near = [os.path.join(folder, each) for each in _names_in(folder) if each.startswith(_stem(name))]
             paths = {own, *(path for path in near if _unrotated(path, own) == own)}

@@ -156,6 +156,7 @@ class _Run(ExitStack):
             state, logs = self._file.load(), rotations.logs_of(self._paths)
             if self._paths and not logs and not state.ran:
                 raise UsageError(f"there is no log in {self._paths[0]}")
+            state = self._with_since(state)
             self._take_question(state)
             new = NewLines(state, self._options.encoding, self._now, self._examiner)
             with suppress(RotationRace):
@@ -166,6 +167,17 @@ class _Run(ExitStack):
                 state.pulses = {log: pulse for log, pulse in state.pulses.items() if log in state.paths}
                 return state, new
         raise TemporaryError("the files kept being replaced while they were read; the next run will try again")
+
+    def _with_since(self, state: WatchState) -> WatchState:
+        """Return the state to go on from. A new --since cannot move a watch back, but a dry run may start afresh."""
+        since, name = self._options.since, self._file.name
+        if since is not None and state.ran and str(since) != state.since:
+            if self._options.dry_run:
+                return WatchState({"secrets": state.secrets})
+            advice = f"to judge those lines again, first run 'ai-watch --forget {name}'"
+            self._options.notify(Notice("warning", f"--since counts only in a watch's first run; {advice}"))
+        state.since = state.since if since is None else str(since)
+        return state
 
     def _examiner(self, state: WatchState, masker: Masker) -> "Examiner":
         from aitools.watching.findings import Examiner
@@ -188,14 +200,20 @@ class _Run(ExitStack):
             state.dismissed, state.pending = {}, [found._replace(verdict=None) for found in state.pending]
         state.question = self._question[:_LONGEST_QUESTION]
 
+    def _starts(self, state: WatchState, examiner: "Examiner") -> dict[str, float]:
+        """Return the time from which each log is judged. Their clocks may differ, so each goes by its own."""
+        parts, since = examiner.slice.parts, self._options.since
+        if state.ran:
+            return {part.log: float("-inf") for part in parts}
+        if since is not None:
+            return dict.fromkeys((part.log for part in parts), min(part.time_of(since) for part in parts))
+        written = max(part.written for part in parts)
+        return {part.log: part.last + (written - part.written) - _FIRST_RUN_SECONDS for part in parts}
+
     def _findings(self, state: WatchState, new: NewLines) -> list[Finding]:
         found = []
         if examiner := new.examiner:
-            parts, since = examiner.slice.parts, self._options.since
-            start = max(part.last for part in parts) - _FIRST_RUN_SECONDS if since is None else 0.0
-            if since is not None and not state.ran:
-                start = min(part.time_of(since) for part in parts)
-            found = examiner.findings(float("-inf") if state.ran else start)
+            found = examiner.findings(self._starts(state, examiner))
             if unsorted := examiner.slice.tally.unsorted:
                 new.gaps.append(f"{counted(unsorted, 'line')} came in a flood of too many kinds, and went unjudged.")
         for log in new.quiet_logs:

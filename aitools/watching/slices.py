@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,13 @@ from aitools.core.errors import UsageError
 from aitools.core.values import When
 from aitools.logs.parser import Parser, Times, even_blocks, final_times
 from aitools.logs.stamps import DAY, HOUR
-from aitools.logs.tally import LineKind, Tally
+from aitools.logs.tally import LineKind, Row, Tally
 from aitools.logs.templates import Role, Template
 from aitools.logs.times import NO_TIME, Clock
 from aitools.watching.state import Pulse, WatchState
 
 _BATCH_LINES = 50_000
+_LEAST_PAUSE, _MOST_PAUSES = 600, 50
 _LEAST_TIMED = 0.05  # Stack traces may leave few lines with a time, but a date in a smaller share is only quoted.
 _LONGEST_ENTRY = 200  # Lines further from each other are not of one entry.
 _ENTRY_START, _ENTRY_END = 5, 8  # Of a longer entry, these lines say what failed, and where.
@@ -44,7 +46,9 @@ class LogPart:
         self.lines = 0
         self.first, self.last = 0, before.last if before else 0
         self.longest_wait = Wait(0, 0)
+        self.pauses = [Wait(*each) for each in before.pauses] if before else []
         self.has_times = bool(before and before.has_times)
+        self.has_zone = not before or before.has_zone
         self.offset = before.offset if before else _local_offset(written)
 
     def timed(self, provisional: list[int]) -> Times:
@@ -53,6 +57,7 @@ class LogPart:
         is_stamped = times != NO_TIME
         self.lines += len(times)
         if is_stamped.any() and not clock.is_uptime and clock.timed_lines >= _LEAST_TIMED * self.lines:
+            clock.end_near(self.written)
             own = self._in_utc(final_times(times[is_stamped], clock.settle()))
             times = np.concatenate((np.full(len(times) - len(own), own[0]), own))
             if not self.has_times:
@@ -67,11 +72,16 @@ class LogPart:
 
     def _in_utc(self, times: Times) -> Times:
         clock = self.clock
+        self.has_zone = clock.offset is not None
         self.offset = _local_offset(self.written) if clock.offset is None else clock.offset
         times = times - self.offset
         # A few lines may not show their date, or the order of its numbers. They then follow the last run's.
         if self.has_times and (clock.is_ambiguous or not clock.has_dates):
             times += ((self.last - _EARLY - int(times[0])) // DAY + 1) * DAY
+        if not self.has_zone:  # Summer time may have begun or ended since some of the lines were written.
+            hours, places = np.unique(times.clip(DAY, self.written) // HOUR, return_inverse=True)
+            offsets = np.array([_local_offset(hour * HOUR) for hour in hours.tolist()])[places]
+            times, self.offset = times + self.offset - offsets, int(offsets[-1])
         middle = int(np.sort(times)[(len(times) - 1) // 2])
         # A stray date would move the clock for good, and one before 1970 cannot be shown.
         return np.where((times > max(middle, self.written) + DAY) | (times < DAY), max(middle, DAY), times)
@@ -81,6 +91,8 @@ class LogPart:
             self.last = 0
         latest = np.maximum.accumulate(np.concatenate(([self.last or times.min()], times)))
         waits = np.diff(latest)
+        long = np.flatnonzero(waits > _LEAST_PAUSE)[-_MOST_PAUSES:]
+        self.pauses = [*self.pauses, *map(Wait, waits[long].tolist(), latest[long + 1].tolist())][-_MOST_PAUSES:]
         if not self.has_times:
             waits = np.where(latest[1:] == latest[-1], latest[-1] - latest[0], 0)
         self.longest_wait = max(self.longest_wait, Wait(int(waits.max()), int(latest[waits.argmax() + 1])))
@@ -106,6 +118,7 @@ class Slice:
         self.tally = Tally(Parser(map(_template, templates)))
         self.parts: list[LogPart] = []
         self.entries: dict[int, tuple[int, list[bytes]]] = {}  # By a kind's number, this has a first line and the text.
+        self.arrivals: dict[int, int] = {}  # And this has the log's clock at its last line, whose own time may lag.
         self._is_of_interest = is_of_interest
         self._first_lines: list[int] = []
 
@@ -115,20 +128,23 @@ class Slice:
         self.parts.append(part)
         self._first_lines.append(self.tally.lines + 1)
         for text, provisional in part.clock.read(even_blocks(blocks)):
-            times = part.timed(provisional)
+            earlier, first_line, times = part.last, self.tally.lines + 1, part.timed(provisional)
+            clock = np.maximum.accumulate(times).clip(min(earlier, part.last))
             lines = text.encode(errors="replace").split(b"\n")[: len(times)]
             for start in range(0, len(lines), _BATCH_LINES):
                 own, before = slice(start, start + _BATCH_LINES), self.tally.lines
                 batch = self.tally.parser.parse(lines[own], times[own])
                 self.tally.add(batch)
                 for kind in self.tally.kinds:
+                    if kind.last.line > before:
+                        self.arrivals[kind.number] = int(clock[kind.last.line - first_line])
                     if kind.last.line > before and self._is_of_interest(kind):
                         first, entry = _entry(batch.lines, kind.last.line - before - 1)
                         self.entries[kind.number] = before + first, entry
 
-    def part_of(self, kind: LineKind) -> LogPart:
-        """Return the log in which a kind's last line is."""
-        return self.parts[bisect_right(self._first_lines, kind.last.line) - 1]
+    def part_of(self, row: Row) -> LogPart:
+        """Return the log that has a line."""
+        return self.parts[bisect_right(self._first_lines, row.line) - 1]
 
 
 def _entry(lines: list[bytes], index: int) -> tuple[int, list[bytes]]:
@@ -138,8 +154,11 @@ def _entry(lines: list[bytes], index: int) -> tuple[int, list[bytes]]:
         first -= 1
     while stop < min(len(lines), first + _LONGEST_ENTRY) and _goes_on(lines, stop):
         stop += 1
-    own = (at for at in range(first, stop) if at < first + _ENTRY_START or at >= stop - _ENTRY_END or at == index)
-    return first, [lines[at] for at in own if lines[at].strip()]
+    own = [at for at in range(first, stop) if at < first + _ENTRY_START or at >= stop - _ENTRY_END or at == index]
+    entry = [lines[first]]
+    for before, at in pairwise(own):
+        entry += [lines[at]] if at == before + 1 else [b"[%d left out]" % (at - before - 1), lines[at]]
+    return first, [line for line in entry if line.strip()]
 
 
 def _goes_on(lines: list[bytes], index: int) -> bool:

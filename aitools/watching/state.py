@@ -17,6 +17,7 @@ from aitools.watching.cursor import Mark
 from aitools.watching.overlap import Seen
 
 _VERSION = 1  # Records are stored as lists, so a later release adds a field at the end, and gives it a default.
+LOG = ""  # Among the values of a kind's fields, this name stands for the log that has the line.
 _NAME = r"\w[\w.@-]{0,99}"
 _LONGEST_STEM = 40
 _LINES_FOR_HABIT = 20  # Fewer lines do not show how long a log may be quiet.
@@ -32,12 +33,14 @@ class Pulse(NamedTuple):
     lines: int
     has_times: bool
     offset: int  # of its zone, in seconds east of UTC
-    resumed: int = 0  # Its latest silence ended then.
+    has_zone: bool = True  # If not, its times have none, and `offset` is the machine's.
+    pauses: Sequence[Sequence[int]] = ()  # Each of its latest long waits is here, with its length and its end.
+    harmless_wait: float = 0  # So long a silence has had a no.
 
     def is_silence(self, wait: float) -> bool:
         """Tell whether a wait is far longer than any that the log has had."""
         is_known = self.lines >= _LINES_FOR_HABIT and self.longest_wait > 0
-        return is_known and wait > max(_LEAST_SILENCE, _FAR_LONGER * self.longest_wait)
+        return is_known and wait > max(_LEAST_SILENCE, _FAR_LONGER * max(self.longest_wait, self.harmless_wait))
 
 
 class KnownKind(NamedTuple):
@@ -50,6 +53,7 @@ class KnownKind(NamedTuple):
     peak: float  # This is the most lines in ten minutes that count as routine, or 0 if that is unknown.
     latest: float  # So many lines came in the ten minutes of its last one.
     values: dict[str, list[str] | None]  # These are a field's telling values, or None once they are too many to tell.
+    usual: dict[str, float]  # For each field that is a quantity, this is how grave it was when it was first met.
 
 
 class Finding(NamedTuple):
@@ -71,10 +75,15 @@ class Finding(NamedTuple):
     series: Sequence[Any] = ()  # For a change, this has the name of its series, its value and the usual one.
     verdict: bool | None = None
     failures: int = 0  # So many requests about it were refused, or got no clear answer.
+    recent: Sequence[float] = (
+        0,
+        0,
+    )  # In an incident, this is its greatest size of late, and when it was last near that.
+    is_relapse: bool = False  # It came back soon after it had ended.
 
     @property
     def topic(self) -> str:
-        """Return `kind`, `value`, `surge`, `change`, `flood` or `silence`."""
+        """Return `kind`, `value`, `number`, `surge`, `change`, `flood` or `silence`."""
         return self.key.partition(" ")[0]
 
     @property
@@ -84,7 +93,7 @@ class Finding(NamedTuple):
 
     @property
     def field(self) -> str:
-        return str(self.series[2]) if self.series else ""
+        return str(self.series[2]) if self.series else self.key.split(" ", 2)[2] if self.topic == "number" else ""
 
 
 class Incident(NamedTuple):
@@ -105,8 +114,12 @@ class WatchState:
         self.question: str = saved.get("question", "")
         self.paths: list[str] = saved.get("paths", [])
         self.ran: float = saved.get("ran", 0)  # This is the machine's time of the last run that was completed.
+        self.since: str = saved.get("since", "")  # This is the last --since that was given.
+        self.secrets: list[str] = saved.get("secrets", [])  # The digits of the latest placeholders show a repeat.
+        self.in_key: list[str] = saved.get("in_key", [])  # These logs were read as far as the middle of a private key.
         self.marks = [Mark(*each) for each in saved.get("marks", ())]
         self.seen = Seen(*saved.get("seen", ()))
+        self.targets: dict[str, str] = saved.get("targets", {})  # This says where each link pointed.
         self.missing: list[str] = saved.get("missing", [])  # These logs were reported to have no file.
         self.pulses = {log: Pulse(*each) for log, each in saved.get("pulses", {}).items()}
         self.kinds = {kind: KnownKind(*each) for kind, each in saved.get("kinds", {}).items()}
@@ -115,6 +128,7 @@ class WatchState:
         self.dismissed: dict[str, float] = saved.get("dismissed", {})  # This has the size of each change that got a no.
         self.pending = [Finding(*each) for each in saved.get("pending", ())]
         self.reports: dict[str, str] = saved.get("reports", {})  # These were paid for, but not yet delivered.
+        self.ended: dict[str, int] = saved.get("ended", {})  # This has the last time of each finding that ended lately.
         self.incident_count: int = saved.get("incident_count", 0)
         self.incidents: list[Incident] = [
             Incident(number, opened, told, report, _findings_by_key(findings), _findings_by_key(ended))
@@ -157,7 +171,7 @@ class StateFile:
 
     def lock(self) -> files.Lock:
         """Return the watch's lock, not yet taken."""
-        return files.Lock(folder() / f".{self.name}.lock")
+        return files.Lock(folder() / f".{self.path.name}.lock")
 
     def load(self) -> WatchState:
         saved = files.read_object(self.path)

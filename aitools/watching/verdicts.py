@@ -10,7 +10,7 @@ from itertools import chain
 
 from aitools.core.errors import AitoolsError, FilteredError, IncompleteError, StoreError
 from aitools.logs.templates import FAILED
-from aitools.watching.state import Finding, WatchState
+from aitools.watching.state import LOG, Finding, WatchState
 
 _MOST_REQUESTS = 30  # for the verdicts of one run
 _MOST_ALONE = {FAILED: 12}  # So many failures are asked about one by one,
@@ -22,7 +22,7 @@ _EBB = 5  # So many new kinds with the words of a flood show that it goes on.
 _FLOOD_PROBES = 2  # If so many of its groups all get a yes, it is the flood itself that matters.
 _ROUTINE_FLOOD = 500  # Once so many harmless-looking kinds of a flood have had a no, its further ones are routine too.
 _MOST_FAILURES = 5  # A finding that no request can judge so many times is reported without a verdict.
-_REASK = {"rate": 2.0}  # A change that had a no is asked about again once it is so many times larger.
+_REASK = {"rate": 2.0, "": 2.0}  # A change that had a no is asked about again once it is so many times larger.
 _REASK_OTHERS = 1.5
 _MOST_DISMISSED = 2000
 _GROUP_LINE_WIDTH, _MOST_CHARACTERS = 300, 8000  # A request of this size fits a small model's window.
@@ -201,15 +201,16 @@ def _groups(findings: Iterable[Finding]) -> list[list[_Unit]]:
 
 
 def _dismiss(state: WatchState, found: Finding) -> None:
-    if found.topic == "change":
+    if found.topic in ("change", "number"):
         state.dismissed.pop(found.key, None)  # The latest are the last to be forgotten.
         state.dismissed[found.key] = found.size
     elif found.topic == "silence" and (pulse := state.pulses.get(found.log)):
-        state.pulses[found.log] = pulse._replace(longest_wait=max(pulse.longest_wait, found.last - found.first))
+        state.pulses[found.log] = pulse._replace(harmless_wait=max(pulse.harmless_wait, found.last - found.first))
     elif known := state.kinds.get(found.kind):
         values = dict(known.values)
         for field, value in found.values:
-            if (earlier := values.get(field, [])) is not None:
+            if (earlier := values.get(field, [])) is not None and (field != LOG or found.topic == "value"):
                 values[field] = [*earlier, value]
+        is_routine = known.is_routine or found.topic == "kind"
         peak = max(known.peak, found.size) if found.topic == "surge" else known.peak
-        state.kinds[found.kind] = known._replace(is_routine=True, values=values, peak=peak)
+        state.kinds[found.kind] = known._replace(is_routine=is_routine, values=values, peak=peak)

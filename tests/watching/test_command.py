@@ -1,7 +1,9 @@
 """What ai-watch prints, keeps and refuses."""
 
+import base64
 import json
 import os
+import random
 import re
 import shutil
 import time
@@ -97,6 +99,31 @@ def test_a_secret_is_in_no_request_alert_or_file(service, ai, server):
     out = service.run().out
     assert "cannot log in" in out and PASSWORD not in out
     assert [each for each in server.requests if PASSWORD.encode() in each.raw] == ai.files_holding(PASSWORD) == []
+
+
+def test_a_secret_that_one_run_has_begun_to_mask_stays_masked_in_the_next(service, ai, server):
+    key = base64.b64encode(random.Random(0).randbytes(96)).decode()
+    service.write(f"INFO password={PASSWORD}", "INFO -----BEGIN RSA PRIVATE KEY-----", f"INFO {key[:64]}")
+    service.run()
+    service.write(f"INFO {key[64:]}", "INFO -----END RSA PRIVATE KEY-----", f"FATAL rejected {PASSWORD} for me")
+    out = service.run().out
+    assert "FATAL rejected MASKED_" in out
+    for secret in (PASSWORD, key[64:80]):
+        assert [each for each in server.requests if secret.encode() in each.raw] == ai.files_holding(secret) == []
+
+
+def test_a_later_since_works_in_a_dry_run_and_is_otherwise_a_warning_once(ai, server):
+    server.default, service = model, Service(ai)
+    service.fault()
+    service.minutes(90)
+    assert service.watch() == []
+    assert service.written[:1] in [each["lines"] for each in service.watch("--dry-run", "--since", "00:00")]
+    assert ["--forget app" in service.run("--since", "00:00").err for _ in range(2)] == [True, False]
+
+
+def test_a_watch_may_have_the_name_of_the_key_that_is_kept_beside_it(ai):
+    ai("watch", "--name", "mask", QUESTION, ai.write("app.log", ""))
+    assert ai("watch", "--list").out.startswith("mask: ")
 
 
 def test_a_silence_is_an_alert_and_resolves_nothing(service):

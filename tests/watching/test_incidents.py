@@ -1,6 +1,8 @@
 """What counts as one incident, seen through `aitools.watch`."""
 
 import random
+import time
+from datetime import UTC, datetime
 from typing import get_type_hints
 
 import pytest
@@ -79,6 +81,153 @@ def test_a_change_in_another_field_of_a_line_is_another_incident(ai, server):
         )
         events.append(told(service))
     assert events == [[], [("alert", 1)], [], [("alert", 2)]]
+
+
+def test_an_outage_is_told_again_after_a_calm_although_a_trickle_keeps_its_incident_open(service):
+    events = []
+    for count in (2, 100, *[2] * 8, 100):
+        line = f"{service.line()[:20]} FATAL request failed\n"
+        service.path.write_text(service.path.read_text() + line * count)
+        service.minutes(10)
+        events.append(len(watch(service)))
+    assert events == [1, 1, *[0] * 8, 1]
+
+
+def test_a_fault_that_spreads_to_a_second_thing_is_told_but_not_each_of_many(service):
+    events = []
+    for disk in "aabbcdefg":
+        service.write(f"FATAL disk /dev/sd{disk} failed")
+        events.append(len(watch(service)))
+    assert events == [1, 0, 1, 0, 1, 0, 0, 0, 0]
+
+
+def test_a_no_does_not_cover_a_word_that_was_not_shown(service, server):
+    server.default = lambda request: "yes" if "database" in request.texts[-1] else "no"
+    service.write(*(f"ERROR connection to {first}{second}ache refused" for first in "ghkl" for second in "mnprs"))
+    assert told(service) == []
+    service.write("ERROR connection to database refused")
+    assert told(service) == [("alert", 1)]
+
+
+@pytest.mark.parametrize(
+    ("line", "values", "fault"),
+    [("WARN disk /data is {}% full", (71, 72, 75, 80, 92, 97, 98), 97), ("WARN lag {}s", (2, 5, 30, 40, 900), 900)],
+)
+def test_a_no_does_not_cover_a_far_graver_number(service, server, line, values, fault):
+    server.default = lambda request: "yes" if line.format(fault) in request.texts[-1] else "no"
+    events = []
+    for value in values:
+        service.write(line.format(value))
+        events += [value for _ in watch(service)]
+    assert (events, len(server.requests)) == ([fault], 4)
+
+
+def test_a_rise_that_had_a_no_is_asked_about_again_as_soon_as_it_has_grown(service, server):
+    chance, asked = random.Random(0), []
+    for count, took in ((900, 40), (900, 40), (150, 800), (30, 9000)):
+        service.write(*(f"INFO query took={took * chance.gauss(1, 0.1):.0f}ms" for _ in range(count)))
+        before = len(server.requests)
+        watch(service)
+        asked.append(len(server.requests) - before)
+    assert asked[1:] == [0, 1, 1] and "In the latest lines" in server.last.texts[-1]
+
+
+def test_failures_that_grow_slowly_are_one_incident(service, server):
+    server.default = lambda request: "yes" if "surged" in request.texts[-1] else "no"
+    events = []
+    for count in (1, *[0] * 12, 2, 4, 8, 12, 16, 20, 25, 600):
+        line = f"{service.line()[:20]} ERROR upstream refused\n"
+        service.path.write_text(service.path.read_text() + line * count)
+        service.minutes(10)
+        events += told(service)
+    assert set(events) == {("alert", 1)}
+
+
+def test_the_start_of_summer_time_is_no_silence_and_no_zone_is_made_up(ai, server):
+    server.default, path, zone = model, ai.folder / "app.log", {"TZ": "CET-1CEST,M3.5.0,M10.5.0/3"}
+    change = int(datetime(2026, 3, 29, 1, tzinfo=UTC).timestamp())
+    for start, end, extra in ((-7200, -900, ""), (-900, 60, "2026-03-29 03:01:00 FATAL disk failed\n")):
+        local = (datetime.fromtimestamp(change + at + 3600 * (1 + (at >= 0)), UTC) for at in range(start, end, 20))
+        weeks.append(path, "".join(f"{at:%F %T} INFO served\n" for at in local) + extra, change + end)
+        ran = ai("watch", "--output", "jsonl", QUESTION, path, env=zone)
+    assert (len(ran.json["findings"]), ran.json["time"]) == (1, "2026-03-29T03:01:00")
+
+
+def test_a_long_stack_trace_says_how_much_of_it_is_left_out(service):
+    service.fault()
+    service.path.write_text(service.path.read_text() + "".join(f"\tat a.b(F.java:{at})\n" for at in range(30)))
+    [alert] = watch(service)
+    assert alert.lines[4:7] == ["\tat a.b(F.java:3)", "[18 left out]", "\tat a.b(F.java:22)"]
+
+
+def test_a_fault_whose_lines_are_stamped_late_lasts_while_they_come(service):
+    events = []
+    for is_failing in (True, True, True, False):
+        service.minutes(10 if is_failing else 61)
+        service.now -= 2 * weeks.HOUR
+        service.write(*["FATAL disk failed"] * is_failing)
+        service.now += 2 * weeks.HOUR
+        events += told(service)
+    assert events == [("alert", 1), ("resolved", 1)]
+
+
+def test_time_in_which_a_service_was_dead_does_not_mend_it(service):
+    service.fault()
+    watch(service)
+    service.now += 3 * weeks.HOUR
+    service.minutes(5)
+    assert told(service) == []
+    service.minutes(55)
+    assert told(service) == [("resolved", 1)]
+
+
+def test_a_job_that_fails_every_hour_is_resolved_too_early_only_once(service):
+    events = []
+    for _ in range(5):
+        service.write("FATAL the job failed")
+        events += told(service)
+        service.minutes(60)
+        events += told(service)
+    assert events == [("alert", 1), ("resolved", 1), ("alert", 2)]
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%Y %T", "%m/%d/%Y %T"])
+def test_the_time_of_writing_settles_the_order_of_day_and_month(ai, server, form):
+    server.default, path, events = model, ai.folder / "app.log", []
+    for start, end in ((-1800, -600), (-600, 600), (600, 3600)):
+        times = range(weeks.MONDAY + start, weeks.MONDAY + end, 20)
+        lines = [f"{datetime.fromtimestamp(at, UTC):{form}} INFO served\n" for at in times]
+        lines[0] = lines[0] if events else lines[0].replace("INFO served", "FATAL disk failed")
+        weeks.append(path, "".join(lines), times[-1])
+        events += weeks.watch_at(times[-1], path)
+    assert [(each.event, each.time[:10]) for each in events] == [("alert", "2026-03-01"), ("resolved", "2026-03-02")]
+
+
+def test_a_link_that_is_pointed_at_a_new_file_loses_no_line_of_the_old(service, ai):
+    (link := ai.folder / "current").symlink_to(service.path)
+    aitools.watch(QUESTION, link)
+    service.fault()
+    link.unlink()
+    link.symlink_to(ai.write("logs/next.log", service.line()))
+    assert [each.lines for each in aitools.watch(QUESTION, link)] == [service.written[-2:-1]]
+    assert aitools.watch(QUESTION, link) == []
+
+
+def test_two_logs_have_their_own_clocks_and_a_fault_is_told_when_it_reaches_the_second(ai, server):
+    server.default, events = model, []
+    paths = [ai.write("a.log", ""), ai.write("b.log", "2026-03-02 12:00:00 INFO served\n")]
+    for minute, failing in enumerate(([0], [0], [0, 1], [0, 1])):
+        for index in failing:
+            weeks.append(paths[index], f"2026-03-02 {10 + 2 * index}:0{minute}:00 FATAL disk failed\n", time.time())
+        events.append(["b.log" in each.findings[0] for each in aitools.watch(QUESTION, *paths)])
+    assert events == [[False], [], [True], []]
+
+
+def test_each_unit_that_fails_for_the_first_time_is_asked_about(service, server):
+    server.default = lambda request: "yes" if "postgresql" in request.texts[-1] else "no"
+    for unit in [*(f"{first}{second}upd" for first in "ghkl" for second in "mnpr"), "postgresql"]:
+        service.write(f"host systemd[1]: {unit}.service: Failed with result 'exit-code'.")
+        assert len(watch(service)) == (unit == "postgresql")
 
 
 def test_a_flood_of_new_kinds_is_grouped_and_capped_and_the_alert_says_so(service, server):
