@@ -381,7 +381,7 @@ def _quantities(kind: LineKind) -> Iterator[tuple[str, float, Extreme]]:
 
 
 def _telling_values(kind: LineKind, field: FieldTally) -> Mapping[str, Row] | None:
-    """Return those of a field's values that may make a line mean something else, each with its first line.
+    """Return those of a field's values that may make a line mean something else, each with its last line.
 
     They are a bad status that nothing marks as one, and in a failure the words that say what failed. Return None for a
     field that can tell nothing.
@@ -392,10 +392,10 @@ def _telling_values(kind: LineKind, field: FieldTally) -> Mapping[str, Row] | No
     if any(value.isdigit() for value in field.counts):
         if not all(map(is_status, field.counts)):
             return None
-        return {as_text(value): row for value, row in field.firsts.items() if value >= b"400"}
+        return {as_text(value): row for value, row in field.lasts.items() if value >= b"400"}
     found: dict[str, Row] = {}
-    for value, row in field.firsts.items():
+    for value, row in sorted(field.lasts.items(), key=lambda item: item[1].line):
         words = value if role is Role.SETTING or _ERROR_CODE.fullmatch(value) else words_within(value)
         if words and not field.is_number and (kind.severity == FAILED or templates.FAILURE.search(words)):
-            found.setdefault(as_text(words)[:_VALUE_WIDTH], row)
+            found[as_text(words)[:_VALUE_WIDTH]] = row
     return found

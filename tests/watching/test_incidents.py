@@ -101,6 +101,16 @@ def test_a_fault_that_spreads_to_a_second_thing_is_told_but_not_each_of_many(ser
     assert events == [1, 0, 1, 0, 1, 0, 0, 0, 0]
 
 
+def test_things_that_were_failing_before_the_first_run_are_one_incident(ai, server):
+    server.default, service, events = model, Service(ai), []
+    for rounds in (8, 1):
+        for _ in range(rounds):
+            service.minutes(20)
+            service.write("FATAL disk /dev/sda failed", "FATAL disk /dev/sdb failed")
+        events += told(service)
+    assert events == [("alert", 1)]
+
+
 def test_a_no_does_not_cover_a_word_that_was_not_shown(service, server):
     server.default = lambda request: "yes" if "database" in request.texts[-1] else "no"
     service.write(*(f"ERROR connection to {first}{second}ache refused" for first in "ghkl" for second in "mnprs"))
