@@ -169,14 +169,16 @@ class _Run(ExitStack):
         raise TemporaryError("the files kept being replaced while they were read; the next run will try again")
 
     def _with_since(self, state: WatchState) -> WatchState:
-        """Return the state to go on from. A new --since cannot move a watch back, but a dry run may start afresh."""
+        """Return the state to go on from. --since cannot move a watch back, but makes a dry run start afresh."""
         since, name = self._options.since, self._file.name
-        if since is not None and state.ran and str(since) != state.since:
-            if self._options.dry_run:
-                return WatchState({"secrets": state.secrets})
+        if since is None:
+            return state
+        if self._options.dry_run:
+            return WatchState({"secrets": state.secrets})
+        if state.ran and str(since) != state.since:
             advice = f"to judge those lines again, first run 'ai-watch --forget {name}'"
             self._options.notify(Notice("warning", f"--since counts only in a watch's first run; {advice}"))
-        state.since = state.since if since is None else str(since)
+        state.since = str(since)
         return state
 
     def _examiner(self, state: WatchState, masker: Masker) -> "Examiner":

@@ -117,8 +117,8 @@ def test_a_later_since_works_in_a_dry_run_and_is_otherwise_a_warning_once(ai, se
     service.fault()
     service.minutes(90)
     assert service.watch() == []
-    assert service.written[:1] in [each["lines"] for each in service.watch("--dry-run", "--since", "00:00")]
     assert ["--forget app" in service.run("--since", "00:00").err for _ in range(2)] == [True, False]
+    assert service.written[:1] in [each["lines"] for each in service.watch("--dry-run", "--since", "00:00")]
 
 
 def test_a_watch_may_have_the_name_of_the_key_that_is_kept_beside_it(ai):
