@@ -134,7 +134,7 @@ def test_the_command_offered_after_an_overflow_works(ai, server):
 
 def test_retry_with_no_kept_data_says_what_to_do(ai):
     ai("send", "hi")
-    assert "pipe the data in again" in ai("send", "--retry", "--split", status=2).err
+    assert "give the data again" in ai("send", "--retry", "--split", status=2).err
 
 
 def test_split_needs_a_prompt(ai, server):
