@@ -1,5 +1,6 @@
 """The examiner compares a slice with what earlier runs saw, and finds what is unusual in it. It asks no model."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -32,11 +33,13 @@ _MOST_VALUES = 100  # A field with more tells who or which, and not what happene
 _FEW_VALUES = 3  # While a fault concerns no more things than these, such as disks, a further one is news.
 _SHOWN_FAILURES = 8  # So many kinds are shown for a change in all failures together.
 _MOST_QUANTITIES = 8  # So many fields of a kind are followed to their extremes.
+_LINES_FOR_RANGE = 7  # A week of a nightly job shows what its numbers usually are.
 _SURGE = 10  # A kind surges if it has so many times more lines in ten minutes than it has ever had.
 _LEAST_SURGE = {0: 30, WARNED: 20, FAILED: 10}  # One visit may well leave fewer lines.
 _LEAST_PACE_SECONDS = 60  # The pace of lines that have only just begun is measured over so long.
 _SEVERITIES = dict.fromkeys(("ERROR", "ERR", "FATAL", "FTL", "CRIT", "ALERT", "EMERG"), FAILED) | {"WRN": WARNED}
 _ERROR_CODE = re.compile(rb"[A-Z]{1,5}-?\d{3,5}")  # as in ORA-00942
+_FIRST_CLIENT_PORT = 32768  # A lower port says which service failed, and a higher one was picked by chance.
 
 _LEAST_HISTORY = HOUR  # Less does not show what is usual.
 _FULL_HISTORY = 8 * DAY - HOUR  # With less, an evening or a weekend may be the first of its sort,
@@ -142,13 +145,17 @@ class Examiner:
             found = [self._new_kind(sample, start, severity, before, new_values)] if last >= start else []
             found += self._spread(kind, new_values)
         elif before:
-            found = [self._new_value(kind, *each) for each in new_values] + list(self._extremes(kind, known))
+            numbers = {one.key: one for one in (*self._out_of_range(kind, known), *self._extremes(kind, known))}
+            found = [self._new_value(kind, *each) for each in new_values] + list(numbers.values())
             if surge := self._surge(sample, known, peak):
                 found.append(surge)
             peak = known.peak if surge else max(peak, known.peak)
         else:
             for field, value, _ in new_values:
                 values[field] = [*(values.get(field) or ()), value]
+        for column, numeric in _numeric_fields(kind):
+            if not any(one.field == column for one in found):
+                known = known.widened(column, numeric.lowest[0].size, numeric.highest[0].size)
         lines = known.lines + kind.count
         usual = {field: gravity for field, gravity, _ in _quantities(kind)} | (known.usual if known.is_routine else {})
         known = known._replace(last=last, lines=lines, peak=peak, latest=latest, values=values, usual=usual)
@@ -225,13 +232,30 @@ class Examiner:
 
     def _extremes(self, kind: LineKind, known: KnownKind) -> Iterator[Finding]:
         """Yield each quantity that is far graver than when its kind became routine. A rare kind has no baseline."""
-        name, part = kind_id(kind.key), self.slice.part_of(kind.last)
-        for field, gravity, (_, value, row) in _quantities(kind):
-            if 0 < (2 if value.endswith(b"%") else _SURGE) * known.usual.get(field, 0) <= gravity:
-                text = f"A number in a known kind of line has reached {brief(value)}{_when(part, row.time, row.time)}"
-                lines, size = self._lines([row.text]), gravity / known.usual[field]
-                found = Finding(f"number {name} {field}", f"{text} in {part.log}.", lines, part.log, row.time, row.time)
-                yield found._replace(size=size, severity=max(kind.severity, WARNED), kind=name, entry=name)
+        for field, gravity, extreme in _quantities(kind):
+            if 0 < (2 if extreme.value.endswith(b"%") else _SURGE) * known.usual.get(field, 0) <= gravity:
+                yield self._number(kind, field, extreme, gravity / known.usual[field])
+
+    def _out_of_range(self, kind: LineKind, known: KnownKind) -> Iterator[Finding]:
+        """Yield each number that is far above all before it, or that was steady and is now zero."""
+        if known.lines < max(_LINES_FOR_RANGE, kind.count):  # More lines than ever before may well have a new extreme.
+            return
+        for name, field in _numeric_fields(kind):
+            low, high = known.ranges.get(name, (-math.inf, math.inf))
+            beyond = [one for one in field.highest if one.size > high >= 0 and one.size >= _SURGE * high]
+            beyond = beyond or [one for one in field.lowest if one.size <= 0 < high <= _SURGE * low]
+            if beyond:
+                found = self._number(kind, name, beyond[0], max(1, beyond[0].size / (high or 1)))
+                text = f"{found.text} It used to be {low:g}" + (f" to {high:g}." if high > low else ".")
+                last = max(one.row.time for one in beyond)
+                yield found._replace(text=text, last=last, values=[(name, str(beyond[0].size))])
+
+    def _number(self, kind: LineKind, field: str, extreme: Extreme, size: float) -> Finding:
+        name, part, row = kind_id(kind.key), self.slice.part_of(kind.last), extreme.row
+        text = f"A number in a known kind of line has reached {brief(extreme.value)}{_when(part, row.time, row.time)}"
+        lines = self._lines([row.text])
+        found = Finding(f"number {name} {field}", f"{text} in {part.log}.", lines, part.log, row.time, row.time)
+        return found._replace(size=size, severity=max(kind.severity, WARNED), kind=name, entry=name)
 
     def _surge(self, sample: Sample, known: KnownKind, peak: float) -> Finding | None:
         """Return a surge that is so large that it takes no baseline to see it."""
@@ -317,6 +341,7 @@ class Examiner:
             size=abs(value - change.usual),
             severity=max(kind.severity if kind else 0, WARNED),
             kind=kind_id(about),
+            entry=kind_id(about) if subject.measure is Measure.NUMBER else "",
             series=[subject.measure.value, *subject[1:], change.value, change.usual],
         )
 
@@ -366,6 +391,11 @@ def _is_widened(kind: LineKind) -> bool:
     return templates.template(templates.outline(kind.first.text)).words != kind.template.words
 
 
+def _numeric_fields(kind: LineKind) -> Iterator[tuple[str, FieldTally]]:
+    fields = (field for field in kind.fields if field.highest and field.lowest)
+    return ((field.column.name[:_VALUE_WIDTH], field) for field in islice(fields, _MOST_QUANTITIES))
+
+
 def _quantities(kind: LineKind) -> Iterator[tuple[str, float, Extreme]]:
     """Yield the name, the gravity and the highest value of each percentage, and of a warning's numbers with units.
 
@@ -383,12 +413,15 @@ def _quantities(kind: LineKind) -> Iterator[tuple[str, float, Extreme]]:
 def _telling_values(kind: LineKind, field: FieldTally) -> Mapping[str, Row] | None:
     """Return those of a field's values that may make a line mean something else, each with its last line.
 
-    They are a bad status that nothing marks as one, and in a failure the words that say what failed. Return None for a
-    field that can tell nothing.
+    They are a bad status that nothing marks as one, and in a failure the words or the port that say what failed. Return
+    None for a field that can tell nothing.
     """
     role = kind.template.roles[field.column.word]
     if field.counts is None or (role in templates.VERDICTS and kind.verdicts):
         return None
+    if kind.severity == FAILED and field.column.name.partition(" (")[0] == "port":
+        ports = ((value, row) for value, row in field.lasts.items() if value.isdigit())
+        return {as_text(value): row for value, row in ports if int(value[:6]) < _FIRST_CLIENT_PORT}
     if any(value.isdigit() for value in field.counts):
         if not all(map(is_status, field.counts)):
             return None

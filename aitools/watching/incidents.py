@@ -1,6 +1,7 @@
 """Incidents are opened, followed and resolved here. An incident is known by the keys of its findings."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal
 
@@ -15,6 +16,7 @@ _STILL_HIGH = 0.5  # A finding has calmed down once it is below this share of it
 _SAME_START = 1800  # The detector may date the start of a change so much too early.
 _LONG_ABSENCE = 2  # A log with nothing but errors resolves none. One that is back after so many --clear-after is news.
 _MOST_OF_PAUSE = 0.25  # One wait for a line counts for no more than this share of --clear-after.
+_MISSED_LINES = 3  # A kind of line has stopped once it is absent for so many of its usual waits.
 _MOST_ENDED = 200
 _MOST_INCIDENTS, _MOST_FINDINGS = 40, 50  # These bound the state. What is dropped is told again if it recurs.
 _KEPT_LINES = 2  # So many lines of a finding are kept for the resolution.
@@ -112,7 +114,7 @@ class Incidents:
         if worse := [found for found in shown if _is_much_worse(found, told[found.key])]:
             told.update((found.key, told[found.key]._replace(size=found.size)) for found in worse)
             shown, text, remark = worse, report(worse), "This is much worse than in the last alert."
-        elif absence >= _LONG_ABSENCE * self._clear_after:
+        elif absence >= max(_LONG_ABSENCE * self._clear_after, *map(self._patience, shown)):
             text, remark = report(shown), f"This is back, after {_length(absence)} without it."
         elif self._remind and now - incident.told >= self._remind:
             remark = f"This has lasted for {_length(now - incident.opened)}."
@@ -141,9 +143,17 @@ class Incidents:
     def _is_over(self, found: Finding) -> bool:
         """Tell whether a log has gone on for long enough without a finding. Most of a long pause does not count."""
         needed = self._clear_after * (_LONG_ABSENCE if found.is_relapse else 1)
+        if (known := self._state.kinds.get(found.kind)) and known.last <= found.last:
+            needed = max(needed, self._patience(found))
         pauses = pulse.pauses if (pulse := self._state.pulses.get(found.log)) else ()
         dead = sum(max(0, min(length, end - found.last) - _MOST_OF_PAUSE * needed) for length, end in pauses)
         return self._clock(found.log) - found.last - dead >= needed
+
+    def _patience(self, found: Finding) -> float:
+        """Return how long a bad number is taken to last while no line gives a better one."""
+        known = self._state.kinds.get(found.kind)
+        is_number = "number" in (found.topic, found.measure)
+        return _MISSED_LINES * (known.last - known.first) / known.lines if known and is_number else 0
 
     def _opening(self, found: Finding) -> Finding:
         """Return a finding as a new incident keeps it. One that flaps, as an hourly job does, gets longer to end."""
@@ -180,7 +190,8 @@ class Incidents:
         findings: Sequence[Finding],
         remarks: Sequence[str],
     ) -> WatchEvent:
-        texts = list(dict.fromkeys(found.text for found in findings[:_MOST_TOLD]))
+        counts = Counter(found.text for found in findings[:_MOST_TOLD])
+        texts = [f"{text} There are {count} such findings." if count > 1 else text for text, count in counts.items()]
         if len(findings) > _MOST_TOLD:
             texts.append(f"The list is capped: {counted(len(findings) - _MOST_TOLD, 'more finding')} had a yes.")
         # Each finding gets its share of the lines.

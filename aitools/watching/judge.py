@@ -12,6 +12,11 @@ from aitools.core.params import Layer
 from aitools.input.pipeline import Pipeline
 from aitools.secrets.masker import Masker
 
+# Given only "does this need a person?", a small model says no to every fault, since the line mentions no person.
+_FOR_VERDICT = (
+    "These lines are from a server's log. An on-call engineer wants to know whether to look into them, and puts it"
+    ' like this: "{question}"'
+)
 _FOR_REPORT = (
     "A log is being watched with this question: {question}\n\n"
     "That holds for what was found below. Write the alert for the person in charge, in at most three plain sentences:"
@@ -31,7 +36,7 @@ class Judge:
         self._pipeline = Pipeline(resolved, Masker(enabled=False), notify)
 
     def says_yes(self, findings: str) -> bool:
-        return bool(self._ask(self._question, findings, VERDICT).value)
+        return bool(self._ask(_FOR_VERDICT.format(question=self._question), findings, VERDICT).value)
 
     def report(self, findings: str) -> str:
         """Return the model's report. If it cannot write one on these findings, the alert must still go out."""

@@ -5,7 +5,7 @@ All text in it is masked. Times are in seconds since 1970, on the log's clock un
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -54,6 +54,12 @@ class KnownKind(NamedTuple):
     latest: float  # So many lines came in the ten minutes of its last one.
     values: dict[str, list[str] | None]  # These are a field's telling values, or None once they are too many to tell.
     usual: dict[str, float]  # For each field that is a quantity, this is how grave it was when it was first met.
+    ranges: Mapping[str, Sequence[float]] = {}  # Each numeric field has its lowest and highest routine value here.
+
+    def widened(self, field: str, *numbers: float) -> "KnownKind":
+        """Return the kind with these numbers in a field's range."""
+        every = [*self.ranges.get(field, ()), *numbers]
+        return self._replace(ranges={**self.ranges, field: [min(every), max(every)]})
 
 
 class Finding(NamedTuple):
@@ -75,10 +81,8 @@ class Finding(NamedTuple):
     series: Sequence[Any] = ()  # For a change, this has the name of its series, its value and the usual one.
     verdict: bool | None = None
     failures: int = 0  # So many requests about it were refused, or got no clear answer.
-    recent: Sequence[float] = (
-        0,
-        0,
-    )  # In an incident, this is its greatest size of late, and when it was last near that.
+    # In an incident, this is its greatest size of late, and when it was last near that.
+    recent: Sequence[float] = (0, 0)
     is_relapse: bool = False  # It came back soon after it had ended.
 
     @property

@@ -201,7 +201,10 @@ def _groups(findings: Iterable[Finding]) -> list[list[_Unit]]:
 
 
 def _dismiss(state: WatchState, found: Finding) -> None:
-    if found.topic in ("change", "number"):
+    if found.topic == "number" and found.values and found.kind in state.kinds:
+        ((field, number),) = found.values
+        state.kinds[found.kind] = state.kinds[found.kind].widened(field, float(number))
+    elif found.topic in ("change", "number"):
         state.dismissed.pop(found.key, None)  # The latest are the last to be forgotten.
         state.dismissed[found.key] = found.size
     elif found.topic == "silence" and (pulse := state.pulses.get(found.log)):

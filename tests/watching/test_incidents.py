@@ -308,3 +308,36 @@ def test_the_state_stops_growing_although_new_kinds_never_stop(service, monkeypa
         watch(service)
         sizes.append(StateFile("app").path.stat().st_size)
     assert sizes[-1] < 1.1 * sizes[11]
+
+
+@pytest.mark.parametrize(
+    ("line", "good", "bad"),
+    [
+        ("INFO backup finished errors={}", "0", "57"),
+        ("INFO backup wrote {} bytes", "5000000", "0"),
+        ("INFO queue depth {}", "12", "9000"),
+        ("WARN disk /data has {} free", "19%", "0%"),
+    ],
+)
+def test_a_rare_line_whose_number_goes_bad_is_one_incident_until_it_is_good_again(service, server, line, good, bad):
+    server.default = lambda request: "yes" if line.format(bad) in request.texts[-1] else "no"
+
+    def rounds(value, count):
+        for _ in range(count):
+            service.write(line.format(value))
+            for _ in range(2):
+                service.minutes(70)
+                yield from told(service)
+
+    assert list(rounds(good, 8)) == []
+    assert list(rounds(bad, 1)) == [("alert", 1)]
+    assert list(rounds(bad, 4)) == []
+    assert list(rounds(good, 2)) == [("resolved", 1)]
+
+
+def test_a_no_for_one_port_does_not_cover_another(service, server):
+    server.default = lambda request: "yes" if ":5432" in request.texts[-1] else "no"
+    for address, events in (("127.0.0.1:8125", []), ("10.0.0.7:8125", []), ("10.0.0.5:5432", [("alert", 1)])):
+        service.write(f"ERROR connect ECONNREFUSED {address}")
+        assert told(service) == events
+    assert len(server.requests) == 3
