@@ -246,7 +246,8 @@ class Examiner:
             beyond = beyond or [one for one in field.lowest if one.size <= 0 < high <= _SURGE * low]
             if beyond:
                 found = self._number(kind, name, beyond[0], max(1, beyond[0].size / (high or 1)))
-                text = f"{found.text} It used to be {low:g}" + (f" to {high:g}." if high > low else ".")
+                before = "always zero" if not high else "far lower" if beyond[0].size > high else "never near zero"
+                text = f"{found.text} Until now it was {before}."
                 last = max(one.row.time for one in beyond)
                 yield found._replace(text=text, last=last, values=[(name, str(beyond[0].size))])
 
