@@ -164,7 +164,7 @@ class Incidents:
         """Return the incident that a finding is another sign of: the same thing, or a change that began with it."""
         for incident in self._state.incidents[::-1]:
             own = incident.findings.values()
-            is_same = found.kind and any((found.kind, found.field) == (one.kind, one.field) for one in own)
+            is_same = found.kind and any(_is_of_same_field(found, one) for one in own)
             is_as_old = min(one.first for one in own) - _SAME_START <= found.first < incident.opened
             is_sign = (is_same and found.topic != "value") or (is_as_old and found.topic == "change")
             if is_sign and len(own) + len(incident.ended) < _MOST_FINDINGS:
@@ -200,6 +200,14 @@ class Incidents:
         pulse = self._state.pulses.get(findings[0].log)
         time = iso_time(self._now(findings), self._offset(findings), has_zone=not pulse or pulse.has_zone)
         return WatchEvent(event, self._watch, time, report, [*texts, *remarks], lines, incident.number)
+
+
+def _is_of_same_field(one: Finding, other: Finding) -> bool:
+    """Tell whether findings concern one field of one kind, or one number in kinds that differ only in their status."""
+    if one.field != other.field or one.kind == other.kind:
+        return one.field == other.field
+    are_numbers = one.measure == other.measure == "number" and one.log == other.log
+    return are_numbers and len({str(each.series[1]).partition(" |")[0] for each in (one, other)}) == 1
 
 
 def _kept(found: Finding) -> Finding:

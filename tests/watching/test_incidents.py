@@ -341,3 +341,15 @@ def test_a_no_for_one_port_does_not_cover_another(service, server):
         service.write(f"ERROR connect ECONNREFUSED {address}")
         assert told(service) == events
     assert len(server.requests) == 3
+
+
+def test_a_slowdown_that_shows_late_in_a_rare_status_is_the_same_incident(service, server):
+    server.default = lambda request: "yes" if "took rose" in request.texts[-1] else "no"
+    events = []
+    for run in range(30):
+        slow = {200: run >= 18, 404: run >= 22}
+        service.write(
+            *(f"INFO GET /a {code} took={(40 + n) * (8 if slow[code] else 1)}ms" for n in range(15) for code in slow)
+        )
+        events += told(service)
+    assert events == [("alert", 1)] and sum("| 404" in request.texts[-1] for request in server.requests[1:])

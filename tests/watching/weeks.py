@@ -43,7 +43,7 @@ def model(request):
     if "yes or no" not in text:
         return "Something is wrong."
     is_surge = "surged" in text and "upstream refused" in text
-    signs = ("was lost", "FATAL", "silent for", "took rose", "took is far higher")
+    signs = ("was lost", "FATAL", "silent for", "took rose", "took is far higher", "ms at")
     return "yes" if is_surge or any(sign in text for sign in signs) else "no"
 
 
