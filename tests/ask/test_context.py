@@ -87,7 +87,8 @@ def test_data_that_no_longer_fits_is_left_out_with_a_warning(ai, server):
 
 def test_a_question_that_cannot_fit_prints_a_command_that_works(ai, server):
     server.default = small_model(2000)
-    ran = ai("send", "which are unusual", stdin="".join(f"row {number}\n" for number in range(2000)), status=6)
+    rows = "".join(f"row {number}\n" for number in range(2000))
+    ran = ai("send", "-f", "text", "which are unusual", stdin=rows, status=6)
     assert ai.sh(ran.err.splitlines()[-1]).out == "noted\n"
     assert all(
         any(f"row {number}\\n".encode() in each.raw for each in server.requests[1:]) for number in (0, 999, 1999)

@@ -260,7 +260,7 @@ def test_an_image_on_stdin_is_attached(ai, server, options):
 
 
 def test_attachments_count_against_max_input(ai):
-    assert "max_input" in ai.sh("ai-send -p max_input=1M -a <(yes) q", status=6).err
+    assert "max_input" in ai.sh("ai-send -f text -p max_input=1M -a <(yes) q", status=6).err
 
 
 def test_no_run_if_empty_sends_nothing(ai, server):

@@ -293,7 +293,8 @@ def test_a_pdf_is_counted_by_its_pages(ai, server, vendor):
         "could exceed the max_cost"
         in ai("send", "-a", path, "-p", "max_cost=0.1", "-p", "context_window=1000000", "q", status=6).err
     )
-    assert "context_window is 128,000" in ai("send", "-a", path, "-p", "context_window=128000", "q", status=6).err
+    whole = ai("send", "-f", "text", "-a", path, "-p", "context_window=128000", "q", status=6)
+    assert "context_window is 128,000" in whole.err
     assert not server.requests
     server.default = "ok"
     ai("send", "-a", ai.write("short.pdf", pdf_of(2, "hello")), "-p", "max_cost=0.1", "q")

@@ -72,7 +72,7 @@ def test_a_prompt_file_gives_the_question_and_options_but_no_command(service, ai
     service.fault()
     ai.write("watch.md", "---\nname: app\noutput: jsonl\nvars: {who: nobody}\n---\nIs {var.who} affected?\n")
     assert ai("watch", "-P", "./watch.md", "--var", "who=Ann", service.path).json["event"] == "alert"
-    assert server.requests[0].texts[-1].startswith("Is Ann affected?")
+    assert "Is Ann affected?" in server.requests[0].texts[-1]
     ai.write("bad.md", "---\nexec: touch ran\n---\nq\n")
     assert "'exec'" in ai("watch", "-P", "./bad.md", service.path, status=2).err
 
